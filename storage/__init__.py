@@ -1,0 +1,1 @@
+"""The tables, their migrations, and one module of queries for each kind of record."""

@@ -1,0 +1,48 @@
+"""Tool calls. A result lives in its call's row, so no history can hold one without the other."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import columns_of, values_of
+from storage.records import Call, CallState
+from storage.tables import calls
+
+_INSERT = calls.insert().returning(calls.c.id)
+_UPDATE = calls.update().where(calls.c.id == bindparam("key"))
+_ALL = sa.select(*columns_of(Call, calls)).order_by(calls.c.id)
+_OF_TURN = _ALL.where(calls.c.turn_id == bindparam("key"))
+_OF_MESSAGES = _ALL.where(calls.c.message_id.in_(bindparam("keys", expanding=True)))
+_LAST_RUN = (
+    sa.select(calls.c.state)
+    .where(calls.c.fingerprint == bindparam("key"), calls.c.state.in_([CallState.DONE, CallState.UNKNOWN]))
+    .order_by(calls.c.settled_at.desc(), calls.c.id.desc())
+    .limit(1)
+)
+
+
+def add(conn: Connection, call: Call) -> Call:
+    """Store a call, and give it back with its id."""
+    values = values_of(call)
+    del values["id"]
+    return replace(call, id=conn.execute(_INSERT, values).scalar_one())
+
+
+def save(conn: Connection, call: Call, now: float) -> None:
+    changes = {"state": call.state, "result": call.result, "read_only": call.read_only, "reply": call.reply}
+    conn.execute(_UPDATE, changes | {"key": call.id, "settled_at": None if call.open else now})
+
+
+def of_turn(conn: Connection, turn_id: str) -> list[Call]:
+    return [Call(*row) for row in conn.execute(_OF_TURN, {"key": turn_id})]
+
+
+def of_messages(conn: Connection, message_ids: Sequence[int]) -> list[Call]:
+    return [Call(*row) for row in conn.execute(_OF_MESSAGES, {"keys": message_ids})] if message_ids else []
+
+
+def in_doubt(conn: Connection, fingerprint: str) -> bool:
+    """Whether this very call was cut off, in any session, and has not run to its end since."""
+    return conn.scalar(_LAST_RUN, {"key": fingerprint}) is CallState.UNKNOWN

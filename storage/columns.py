@@ -1,0 +1,69 @@
+"""Column types that behave the same on SQLite and PostgreSQL."""
+
+import dataclasses
+import json
+import re
+import secrets
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from storage.records import Person, Terms
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+# SQLite only counts up by itself in a column that is declared INTEGER.
+Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+class Text(sa.TypeDecorator[str]):
+    """Any Python string. NUL and lone surrogates, which the databases refuse, become U+FFFD."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and _UNSTORABLE.sub("\ufffd", value)
+
+
+class Packed(sa.TypeDecorator[Any]):
+    """A small record, or a tuple of them, as JSON text."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def __init__(self, record: type[Person | Terms]) -> None:
+        super().__init__()
+        self.record = record
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else json.dumps(value, default=dataclasses.asdict)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else self._unpack(json.loads(value))
+
+    def _unpack(self, value: Any) -> Any:
+        match value:
+            case list():
+                return tuple(map(self._unpack, value))
+            case dict():
+                return self.record(**{name: self._unpack(field) for name, field in value.items()})
+        return value
+
+
+def one_of(states: type[StrEnum]) -> sa.Enum:
+    return sa.Enum(states, native_enum=False, length=16, values_callable=lambda _: [s.value for s in states])
+
+
+def columns_of(record: Any, table: sa.Table) -> list[sa.Column[Any]]:
+    """The table's columns in the order of the record's fields, so that `Record(*row)` works."""
+    return [table.c[field.name] for field in dataclasses.fields(record)]
+
+
+def values_of(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)

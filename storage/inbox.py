@@ -1,0 +1,60 @@
+"""Events from the platforms, stored before they are acknowledged, and each account's sync cursor."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import Text, columns_of, values_of
+from storage.records import Arrival
+from storage.tables import cursors, inbox
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """What makes two deliveries the same event."""
+
+    account: str
+    place: str
+    message: str
+    kind: str
+    revision: str = ""
+
+
+_ADD = sa.text(
+    "INSERT INTO inbox (account, place, message, kind, revision, payload, received_at)"
+    " VALUES (:account, :place, :message, :kind, :revision, :payload, :now) ON CONFLICT DO NOTHING"
+).bindparams(*(bindparam(name, type_=Text) for name in ("place", "message", "revision", "payload")))
+_UNHANDLED = (
+    sa.select(*columns_of(Arrival, inbox))
+    .where(inbox.c.account == bindparam("account"), inbox.c.payload.is_not(None))
+    .order_by(inbox.c.id)
+)
+_HANDLE = inbox.update().where(inbox.c.id == bindparam("key"), inbox.c.payload.is_not(None)).values(payload=None)
+_CURSOR = sa.select(cursors.c.position).where(cursors.c.account == bindparam("account"))
+_MOVE = sa.text(
+    "INSERT INTO cursors (account, position) VALUES (:account, :position)"
+    " ON CONFLICT (account) DO UPDATE SET position = excluded.position"
+)
+
+
+def add(conn: Connection, key: Key, payload: str, now: float) -> bool:
+    """Store an event. False if it was seen before."""
+    return conn.execute(_ADD, values_of(key) | {"payload": payload, "now": now}).rowcount == 1
+
+
+def unhandled(conn: Connection, account: str) -> list[Arrival]:
+    return [Arrival(*row) for row in conn.execute(_UNHANDLED, {"account": account})]
+
+
+def mark_handled(conn: Connection, arrival_id: int) -> bool:
+    """Drop all but the key. False if something else handled it first."""
+    return conn.execute(_HANDLE, {"key": arrival_id}).rowcount == 1
+
+
+def cursor(conn: Connection, account: str) -> str | None:
+    return conn.execute(_CURSOR, {"account": account}).scalar_one_or_none()
+
+
+def move_cursor(conn: Connection, account: str, position: str) -> None:
+    conn.execute(_MOVE, {"account": account, "position": position})

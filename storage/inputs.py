@@ -1,0 +1,29 @@
+"""Messages that wait in a session until the model reads them."""
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import columns_of
+from storage.records import Input, Mode, Person
+from storage.tables import inputs
+
+_INSERT = inputs.insert()
+_UNREAD = sa.select(*columns_of(Input, inputs)).where(inputs.c.session_id == bindparam("key")).order_by(inputs.c.id)
+_UPDATE = inputs.update().where(inputs.c.id == bindparam("key"))
+_DELETE = inputs.delete().where(inputs.c.id == bindparam("key"))
+
+
+def add(conn: Connection, session_id: str, author: Person, text: str, mode: Mode, now: float) -> None:
+    conn.execute(_INSERT, {"session_id": session_id, "author": author, "text": text, "mode": mode, "created_at": now})
+
+
+def unread(conn: Connection, session_id: str) -> list[Input]:
+    return [Input(*row) for row in conn.execute(_UNREAD, {"key": session_id})]
+
+
+def set_mode(conn: Connection, input_id: int, mode: Mode) -> None:
+    conn.execute(_UPDATE, {"key": input_id, "mode": mode})
+
+
+def remove(conn: Connection, input_id: int) -> None:
+    conn.execute(_DELETE, {"key": input_id})

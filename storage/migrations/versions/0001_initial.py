@@ -1,0 +1,234 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "cursors",
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("position", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("account"),
+    )
+    op.create_table(
+        "inbox",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("place", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("revision", sa.Text(), nullable=False),
+        sa.Column("payload", sa.Text()),
+        sa.Column("received_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("inbox_key", "inbox", ["account", "place", "message", "kind", "revision"], unique=True)
+    op.create_index(
+        "inbox_unhandled",
+        "inbox",
+        ["account", "id"],
+        sqlite_where=sa.text("payload IS NOT NULL"),
+        postgresql_where=sa.text("payload IS NOT NULL"),
+    )
+    op.create_table(
+        "logins",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("person", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest"),
+    )
+    op.create_table(
+        "sessions",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("place", sa.Text(), nullable=False),
+        sa.Column("root", sa.Text(), nullable=False),
+        sa.Column("leaf_id", sa.BigInteger()),
+        sa.Column("epoch", sa.Integer(), nullable=False),
+        sa.Column("wake_at", sa.Double()),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "sessions_waking",
+        "sessions",
+        ["wake_at"],
+        sqlite_where=sa.text("wake_at IS NOT NULL"),
+        postgresql_where=sa.text("wake_at IS NOT NULL"),
+    )
+    op.create_table(
+        "bindings",
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("place", sa.Text(), nullable=False),
+        sa.Column("root", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("sole", sa.Text()),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.PrimaryKeyConstraint("account", "place", "root"),
+    )
+    op.create_table(
+        "grants",
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("tool", sa.Text(), nullable=False),
+        sa.Column("person", sa.Text(), nullable=False),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.PrimaryKeyConstraint("session_id", "tool", "person", "rule"),
+    )
+    op.create_table(
+        "inputs",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("mode", sa.String(16), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("inputs_of_session", "inputs", ["session_id"])
+    op.create_table(
+        "posts",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("marker", sa.Text(), nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("place", sa.Text(), nullable=False),
+        sa.Column("root", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text()),
+        sa.Column("kind", sa.String(16), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("footer", sa.Text(), nullable=False),
+        sa.Column("prompt_id", sa.Text()),
+        sa.Column("grantable", sa.Boolean(), nullable=False),
+        sa.Column("draft", sa.Boolean(), nullable=False),
+        sa.Column("private_to", sa.Text()),
+        sa.Column("handle", sa.Text()),
+        sa.Column("opens_thread", sa.Boolean(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("shown", sa.Integer(), nullable=False),
+        sa.Column("refusal", sa.Text()),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("marker"),
+    )
+    op.create_index(
+        "posts_due",
+        "posts",
+        ["account", "id"],
+        sqlite_where=sa.text("shown < revision"),
+        postgresql_where=sa.text("shown < revision"),
+    )
+    op.create_index("posts_of_session", "posts", ["session_id", "id"])
+    op.create_index(
+        "posts_refused",
+        "posts",
+        ["account"],
+        sqlite_where=sa.text("refusal IS NOT NULL"),
+        postgresql_where=sa.text("refusal IS NOT NULL"),
+    )
+    op.create_table(
+        "turns",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("authors", sa.Text(), nullable=False),
+        sa.Column("reply", sa.Text(), nullable=False),
+        sa.Column("reply_text", sa.Text(), nullable=False),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("rounds", sa.Integer(), nullable=False),
+        sa.Column("recoveries", sa.Integer(), nullable=False),
+        sa.Column("stopped_by", sa.Text()),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("ended_at", sa.Double()),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "turns_one_active",
+        "turns",
+        ["session_id"],
+        unique=True,
+        sqlite_where=sa.text("ended_at IS NULL"),
+        postgresql_where=sa.text("ended_at IS NULL"),
+    )
+    op.create_table(
+        "messages",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("parent_id", SERIAL),
+        sa.Column("turn_id", sa.Text(), nullable=False),
+        sa.Column("role", sa.String(16), nullable=False),
+        sa.Column("author", sa.Text()),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["parent_id"], ["messages.id"]),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "parts",
+        sa.Column("post", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("marker", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("ref", sa.Text()),
+        sa.ForeignKeyConstraint(["post"], ["posts.marker"]),
+        sa.PrimaryKeyConstraint("post", "number"),
+    )
+    op.create_table(
+        "calls",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("turn_id", sa.Text(), nullable=False),
+        sa.Column("message_id", SERIAL, nullable=False),
+        sa.Column("wire_id", sa.Text(), nullable=False),
+        sa.Column("tool", sa.Text(), nullable=False),
+        sa.Column("arguments", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("read_only", sa.Boolean(), nullable=False),
+        sa.Column("reply", sa.Text(), nullable=False),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("settled_at", sa.Double()),
+        sa.ForeignKeyConstraint(["message_id"], ["messages.id"]),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("calls_alike", "calls", ["fingerprint", "settled_at"])
+    op.create_index("calls_of_message", "calls", ["message_id"])
+    op.create_index("calls_of_turn", "calls", ["turn_id"])
+    op.create_table(
+        "prompts",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("call_id", SERIAL, nullable=False),
+        sa.Column("tool", sa.Text(), nullable=False),
+        sa.Column("authors", sa.Text(), nullable=False),
+        sa.Column("terms", sa.Text(), nullable=False),
+        sa.Column("grantable", sa.Boolean(), nullable=False),
+        sa.Column("post", sa.Text(), nullable=False),
+        sa.Column("deadline", sa.Double(), nullable=False),
+        sa.Column("votes", sa.Text(), nullable=False),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["call_id"], ["calls.id"]),
+        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("prompts_of_call", "prompts", ["call_id"])
+    op.create_index("prompts_of_session", "prompts", ["session_id", "state"])
+    op.create_index(
+        "prompts_one_open",
+        "prompts",
+        ["call_id"],
+        unique=True,
+        sqlite_where=sa.text("state = 'open'"),
+        postgresql_where=sa.text("state = 'open'"),
+    )

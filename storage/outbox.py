@@ -1,0 +1,92 @@
+"""What each thread should show, and how far the platform has caught up."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import columns_of, values_of
+from storage.records import Content, Part, Post, Thread
+from storage.tables import parts, posts
+
+_INSERT = posts.insert()
+_UPDATE = posts.update().where(posts.c.marker == bindparam("key"))
+_REVISE = _UPDATE.values(revision=posts.c.revision + 1).returning(posts.c.revision - posts.c.shown)
+_PART = [column.label(f"part_{column.name}") for column in columns_of(Part, parts)]
+_WITH_PARTS = sa.select(posts, *_PART).outerjoin(parts).order_by(posts.c.id, parts.c.number)
+_GET = _WITH_PARTS.where(posts.c.marker == bindparam("key"))
+_DUE = _WITH_PARTS.where(posts.c.account == bindparam("key"), posts.c.shown < posts.c.revision)
+_latest = sa.select(posts.c.id).where(posts.c.session_id == bindparam("key")).order_by(posts.c.id.desc())
+_OF_SESSION = _WITH_PARTS.where(posts.c.id.in_(_latest.limit(bindparam("most")).correlate(None)))
+_REFUSED = sa.select(posts.c.refusal, sa.func.count()).where(posts.c.refusal.is_not(None)).group_by(posts.c.refusal)
+_SAVE_PART = sa.text(
+    "INSERT INTO parts (post, number, marker, digest, ref) VALUES (:post, :number, :marker, :digest, :ref)"
+    " ON CONFLICT (post, number) DO UPDATE SET marker = excluded.marker, digest = excluded.digest, ref = excluded.ref"
+)
+_DROP_PART = parts.delete().where(parts.c.post == bindparam("post"), parts.c.number == bindparam("number"))
+
+
+def add(conn: Connection, post: Post) -> None:
+    values = values_of(post)
+    del values["parts"], values["thread"], values["content"]
+    conn.execute(_INSERT, values | values_of(post.thread) | values_of(post.content) | {"shown": 0})
+
+
+def revise(conn: Connection, marker: str, content: Content, *, draft: bool = False) -> int:
+    """Give a post new content. Returns how many revisions the platform is behind, or 0 for no such post."""
+    return conn.scalar(_REVISE, values_of(content) | {"key": marker, "draft": draft}) or 0
+
+
+def get(conn: Connection, marker: str) -> Post | None:
+    return next(iter(_posts(conn.execute(_GET, {"key": marker}))), None)
+
+
+def due(conn: Connection, account: str) -> list[Post]:
+    """The posts whose newest revision is not shown yet, oldest first."""
+    return _posts(conn.execute(_DUE, {"key": account}))
+
+
+def of_session(conn: Connection, session_id: str, most: int) -> list[Post]:
+    return _posts(conn.execute(_OF_SESSION, {"key": session_id, "most": most}))
+
+
+def mark_shown(conn: Connection, post: Post, refusal: str | None = None) -> None:
+    """Record that this revision needs no further attempt: it is shown, or was refused for good."""
+    conn.execute(_UPDATE, {"key": post.marker, "shown": post.revision, "refusal": refusal})
+
+
+def refusals(conn: Connection) -> dict[str, int]:
+    return {str(reason): count for reason, count in conn.execute(_REFUSED)}
+
+
+def save_part(conn: Connection, marker: str, part: Part) -> None:
+    conn.execute(_SAVE_PART, values_of(part) | {"post": marker})
+
+
+def drop_part(conn: Connection, marker: str, number: int) -> None:
+    conn.execute(_DROP_PART, {"post": marker, "number": number})
+
+
+def _posts(rows: Iterable[Any]) -> list[Post]:
+    found = []
+    for _, group in groupby(rows, key=lambda row: row.id):
+        row, *others = group
+        found.append(
+            Post(
+                marker=row.marker,
+                thread=Thread(row.account, row.place, row.root),
+                kind=row.kind,
+                content=Content(row.text, row.footer, row.prompt_id, row.grantable),
+                created_at=row.created_at,
+                session_id=row.session_id,
+                draft=row.draft,
+                private_to=row.private_to,
+                handle=row.handle,
+                opens_thread=row.opens_thread,
+                revision=row.revision,
+                parts=tuple(Part(*r[-len(_PART) :]) for r in (row, *others) if r.part_marker),
+            )
+        )
+    return found

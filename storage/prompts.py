@@ -1,0 +1,64 @@
+"""Prompts for approval, and the grants that "for this session" leaves behind."""
+
+import secrets
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import columns_of, values_of
+from storage.records import Prompt, PromptState
+from storage.tables import grants, prompts
+
+_INSERT = prompts.insert()
+_ALL = sa.select(*columns_of(Prompt, prompts))
+_GET = _ALL.where(prompts.c.id == bindparam("key"))
+_OF_CALL = _ALL.where(prompts.c.call_id == bindparam("key"))
+_OPEN = _ALL.where(prompts.c.session_id == bindparam("key"), prompts.c.state == PromptState.OPEN)
+_IF_OPEN = prompts.update().where(prompts.c.id == bindparam("key"), prompts.c.state == PromptState.OPEN)
+_GRANT = sa.text(
+    "INSERT INTO grants (session_id, tool, person, rule) VALUES (:session, :tool, :person, :rule)"
+    " ON CONFLICT DO NOTHING"
+)
+_GRANTS = sa.select(grants.c.person, grants.c.rule).where(
+    grants.c.session_id == bindparam("session"), grants.c.tool == bindparam("tool")
+)
+
+
+def unused_id(conn: Connection) -> str:
+    """Six characters that are easy to type and hard to misread."""
+    while True:
+        prompt_id = "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(6))
+        if not get(conn, prompt_id):
+            return prompt_id
+
+
+def add(conn: Connection, prompt: Prompt) -> None:
+    conn.execute(_INSERT, values_of(prompt))
+
+
+def get(conn: Connection, prompt_id: str) -> Prompt | None:
+    row = conn.execute(_GET, {"key": prompt_id}).first()
+    return Prompt(*row) if row else None
+
+
+def of_call(conn: Connection, call_id: int) -> list[Prompt]:
+    return [Prompt(*row) for row in conn.execute(_OF_CALL, {"key": call_id})]
+
+
+def open_in(conn: Connection, session_id: str) -> list[Prompt]:
+    return sorted((Prompt(*row) for row in conn.execute(_OPEN, {"key": session_id})), key=lambda p: p.call_id)
+
+
+def save_if_open(conn: Connection, prompt: Prompt) -> bool:
+    """The one update in which decision, expiry and withdrawal compete. False for the loser."""
+    changes = {"state": prompt.state, "votes": prompt.votes, "outcome": prompt.outcome}
+    return conn.execute(_IF_OPEN, changes | {"key": prompt.id}).rowcount == 1
+
+
+def grant(conn: Connection, session_id: str, tool: str, person: str, rule: str) -> None:
+    conn.execute(_GRANT, {"session": session_id, "tool": tool, "person": person, "rule": rule})
+
+
+def granted(conn: Connection, session_id: str, tool: str) -> set[tuple[str, str]]:
+    """The (person, rule) pairs that need no further prompt for this tool."""
+    return {(row.person, row.rule) for row in conn.execute(_GRANTS, {"session": session_id, "tool": tool})}

@@ -1,0 +1,197 @@
+"""The schema. A change here needs a migration; a test compares the two."""
+
+import sqlalchemy as sa
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table
+
+from storage.columns import Packed, Serial, Text, one_of
+from storage.records import CallState, Mode, Person, PostKind, PromptState, Role, Terms, TurnState
+
+metadata = sa.MetaData()
+
+
+def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("revision", Text, nullable=False),
+    Column("payload", Text),
+    Column("received_at", Double, nullable=False),
+    Index("inbox_key", "account", "place", "message", "kind", "revision", unique=True),
+    _partial_index("inbox_unhandled", "account", "id", where="payload IS NOT NULL"),
+)
+
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("position", Text, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("root", Text, nullable=False),
+    Column("leaf_id", BigInteger),
+    Column("epoch", Integer, nullable=False),
+    Column("wake_at", Double),
+    Column("created_at", Double, nullable=False),
+    _partial_index("sessions_waking", "wake_at", where="wake_at IS NOT NULL"),
+)
+
+bindings = Table(
+    "bindings",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("place", Text, primary_key=True),
+    Column("root", Text, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id"), nullable=False),
+    Column("sole", Text),
+)
+
+inputs = Table(
+    "inputs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id"), nullable=False),
+    Column("author", Packed(Person), nullable=False),
+    Column("text", Text, nullable=False),
+    Column("mode", one_of(Mode), nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("inputs_of_session", "session_id"),
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id"), nullable=False),
+    Column("authors", Packed(Person), nullable=False),
+    Column("reply", Text, nullable=False),
+    Column("reply_text", Text, nullable=False),
+    Column("state", one_of(TurnState), nullable=False),
+    Column("rounds", Integer, nullable=False),
+    Column("recoveries", Integer, nullable=False),
+    Column("stopped_by", Packed(Person)),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double),
+    _partial_index("turns_one_active", "session_id", where="ended_at IS NULL", unique=True),
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id"), nullable=False),
+    Column("parent_id", ForeignKey("messages.id")),
+    Column("turn_id", ForeignKey("turns.id"), nullable=False),
+    Column("role", one_of(Role), nullable=False),
+    Column("author", Packed(Person)),
+    Column("text", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+calls = Table(
+    "calls",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("turn_id", ForeignKey("turns.id"), nullable=False),
+    Column("message_id", ForeignKey("messages.id"), nullable=False),
+    Column("wire_id", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("arguments", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("read_only", Boolean, nullable=False),
+    Column("reply", Text, nullable=False),
+    Column("state", one_of(CallState), nullable=False),
+    Column("result", Text, nullable=False),
+    Column("settled_at", Double),
+    Index("calls_of_turn", "turn_id"),
+    Index("calls_of_message", "message_id"),
+    Index("calls_alike", "fingerprint", "settled_at"),
+)
+
+prompts = Table(
+    "prompts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id"), nullable=False),
+    Column("call_id", ForeignKey("calls.id"), nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("authors", Packed(Person), nullable=False),
+    Column("terms", Packed(Terms), nullable=False),
+    Column("grantable", Boolean, nullable=False),
+    Column("post", Text, nullable=False),
+    Column("deadline", Double, nullable=False),
+    Column("votes", Packed(Person), nullable=False),
+    Column("state", one_of(PromptState), nullable=False),
+    Column("outcome", Text, nullable=False),
+    Index("prompts_of_call", "call_id"),
+    Index("prompts_of_session", "session_id", "state"),
+    _partial_index("prompts_one_open", "call_id", where="state = 'open'", unique=True),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id"), primary_key=True),
+    Column("tool", Text, primary_key=True),
+    Column("person", Text, primary_key=True),
+    Column("rule", Text, primary_key=True),
+)
+
+posts = Table(
+    "posts",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("marker", Text, nullable=False, unique=True),
+    Column("account", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("root", Text, nullable=False),
+    Column("session_id", ForeignKey("sessions.id")),
+    Column("kind", one_of(PostKind), nullable=False),
+    Column("text", Text, nullable=False),
+    Column("footer", Text, nullable=False),
+    Column("prompt_id", Text),
+    Column("grantable", Boolean, nullable=False),
+    Column("draft", Boolean, nullable=False),
+    Column("private_to", Text),
+    Column("handle", Text),
+    Column("opens_thread", Boolean, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("shown", Integer, nullable=False),
+    Column("refusal", Text),
+    Column("created_at", Double, nullable=False),
+    Index("posts_of_session", "session_id", "id"),
+    _partial_index("posts_due", "account", "id", where="shown < revision"),
+    _partial_index("posts_refused", "account", where="refusal IS NOT NULL"),
+)
+
+parts = Table(
+    "parts",
+    metadata,
+    Column("post", ForeignKey("posts.marker"), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("marker", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("ref", Text),
+)
+
+logins = Table(
+    "logins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("person", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)

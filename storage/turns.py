@@ -1,0 +1,37 @@
+"""Turns. The database allows a session one that has not ended."""
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import columns_of, values_of
+from storage.records import Turn
+from storage.tables import sessions, turns
+
+_INSERT = turns.insert()
+_UPDATE = turns.update().where(turns.c.id == bindparam("key"))
+_ALL_ACTIVE = sa.select(*columns_of(Turn, turns)).where(turns.c.ended_at.is_(None))
+_ACTIVE = _ALL_ACTIVE.where(turns.c.session_id == bindparam("key"))
+_ACTIVE_IN = (
+    _ALL_ACTIVE.join(sessions)
+    .where(sessions.c.account == bindparam("account"), sessions.c.place == bindparam("place"))
+    .order_by(turns.c.started_at)
+)
+
+
+def add(conn: Connection, turn: Turn) -> None:
+    conn.execute(_INSERT, values_of(turn))
+
+
+def save(conn: Connection, turn: Turn) -> None:
+    values = values_of(turn)
+    del values["session_id"]
+    conn.execute(_UPDATE, {"key": values.pop("id")} | values)
+
+
+def active(conn: Connection, session_id: str) -> Turn | None:
+    row = conn.execute(_ACTIVE, {"key": session_id}).first()
+    return Turn(*row) if row else None
+
+
+def active_in(conn: Connection, account: str, place: str) -> list[Turn]:
+    return [Turn(*row) for row in conn.execute(_ACTIVE_IN, {"account": account, "place": place})]
