@@ -1,0 +1,1 @@
+"""Gets sessions with work to do advanced, and rings the doorbells between the parts."""

@@ -1,0 +1,61 @@
+"""The seam between a stored change and whoever must act on it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from enum import StrEnum, auto
+from typing import Protocol
+
+from sqlalchemy import Connection
+
+from storage.records import Session
+
+SWEEP_SECONDS = 5.0
+"""How often a listener looks at its rows unasked, for changes that another process made."""
+
+
+class Topic(StrEnum):
+    INBOX = auto()
+    """An account has a new event."""
+    HANDLED = auto()
+    """One of an account's events has had its effect."""
+    SESSION = auto()
+    """A session's running step should be interrupted."""
+    OUTBOX = auto()
+    """An account has a post to show."""
+
+
+class Bell:
+    """A doorbell. It says only that the rows are worth reading again, and remembers a ring until it is heard."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self, *_: object) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds: float | None) -> bool:
+        """True if it rang within the time."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._rung.wait()
+        except TimeoutError:
+            return False
+        self._rung.clear()
+        return True
+
+
+class Dispatcher(Protocol):
+    def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
+        """Have the session advanced once this write commits, or at a later time."""
+
+    def signal(self, conn: Connection, topic: Topic, key: str) -> None:
+        """Ring the bells of an account or a session once this write commits."""
+
+    def listen(self, key: str, *topics: Topic) -> AbstractContextManager[Bell]: ...
+
+    async def run(self, advance: Callable[[str], Awaitable[None]]) -> None:
+        """Advance woken sessions until cancelled, beginning with those that an earlier process left."""
+
+    async def drain(self, seconds: float) -> None:
+        """Start nothing more, and give the running sessions this long."""

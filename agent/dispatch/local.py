@@ -1,0 +1,102 @@
+"""Dispatch inside one process: a task for each running session, and one timer for all that are parked."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
+
+import structlog
+from sqlalchemy import Connection
+
+from agent.dispatch.contract import SWEEP_SECONDS, Bell, Topic
+from storage import sessions
+from storage.database import Database, StorageError, after_commit
+from storage.records import Session
+
+log = structlog.get_logger()
+
+
+class LocalDispatcher:
+    """Runs the sessions of `accounts`. The caller holds the lock that keeps other processes off them."""
+
+    def __init__(self, db: Database, accounts: Collection[str]) -> None:
+        self._db = db
+        self._accounts = accounts
+        self._bells: dict[tuple[Topic, str], set[Bell]] = {}
+        self._timer = Bell()
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._woken: set[str] = set()
+        self._advance: Callable[[str], Awaitable[None]] | None = None
+
+    def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
+        sessions.set_wake(conn, session.id, at or time.time())
+        if session.account in self._accounts:
+            after_commit(conn, self._timer.ring if at else lambda: self._start(session.id))
+
+    def signal(self, conn: Connection, topic: Topic, key: str) -> None:
+        def ring() -> None:
+            for bell in self._bells.get((topic, key), ()):
+                bell.ring()
+
+        after_commit(conn, ring)
+
+    @contextmanager
+    def listen(self, key: str, *topics: Topic) -> Iterator[Bell]:
+        bell = Bell()
+        for topic in topics:
+            self._bells.setdefault((topic, key), set()).add(bell)
+        try:
+            yield bell
+        finally:
+            for topic in topics:
+                self._bells[topic, key].remove(bell)
+                if not self._bells[topic, key]:
+                    del self._bells[topic, key]
+
+    async def run(self, advance: Callable[[str], Awaitable[None]]) -> None:
+        self._advance = advance
+        try:
+            while True:
+                await self._timer.wait(await self._sweep())
+        finally:
+            self._advance = None
+            for task in self._tasks.values():
+                task.cancel()
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    async def drain(self, seconds: float) -> None:
+        self._advance = None
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=seconds)
+
+    async def _sweep(self) -> float:
+        """Start what is due, and say how long to sleep."""
+        try:
+            due, next_at = await self._db.read(sessions.due, self._accounts, time.time())
+        except StorageError as error:
+            log.warning("can't look for waiting sessions", cause=str(error))
+            return SWEEP_SECONDS
+        for session_id in due:
+            self._start(session_id)
+        return min(SWEEP_SECONDS, next_at - time.time()) if next_at else SWEEP_SECONDS
+
+    def _start(self, session_id: str) -> None:
+        if session_id in self._tasks:
+            # Its task may have made its last commit already, so it goes round once more.
+            self._woken.add(session_id)
+        elif self._advance:
+            self._tasks[session_id] = asyncio.create_task(self._drive(session_id, self._advance))
+
+    async def _drive(self, session_id: str, advance: Callable[[str], Awaitable[None]]) -> None:
+        try:
+            await advance(session_id)
+            while session_id in self._woken and self._advance:
+                self._woken.remove(session_id)
+                await advance(session_id)
+        except StorageError as error:
+            log.warning("a turn waits for the database", session=session_id, cause=str(error))
+        except Exception:
+            log.exception("a session could not be advanced", session=session_id)
+        finally:
+            self._woken.discard(session_id)
+            del self._tasks[session_id]

@@ -1,0 +1,52 @@
+"""A reply in the making: deltas gather here, and become a revision no faster than the channel shows them."""
+
+import time
+
+from agent import wording
+from storage.records import Content
+
+QUIET_SECONDS = 0.5
+"""A step that ends within this time of its first words shows no draft, so a quick answer is one post."""
+
+
+class Draft:
+    def __init__(self, marker: str, settled: str, footer: str, interval: float | None, *, busy: bool) -> None:
+        """`interval` is None where nothing streams. `busy` is whether there is progress to show without words."""
+        self.marker = marker
+        self._settled = settled
+        self._footer = footer
+        self._interval = interval
+        self._quiet = min(QUIET_SECONDS, interval or QUIET_SECONDS)
+        self._deltas: list[str] = []
+        self._changed = busy
+        self._not_before = time.monotonic() + self._quiet if busy else None
+
+    @property
+    def text(self) -> str:
+        return "".join(self._deltas)
+
+    def add(self, text: str) -> None:
+        self._deltas.append(text)
+        self._changed = True
+        self._not_before = self._not_before or time.monotonic() + self._quiet
+
+    def clear(self) -> None:
+        self._deltas.clear()
+
+    def seconds_to_wait(self) -> float | None:
+        if self._interval is None:
+            return None
+        wait = (self._not_before or 0) - time.monotonic()
+        return max(wait, 0) if self._changed or wait > 0 else self._quiet
+
+    def take(self) -> Content | None:
+        """The next revision, if one is due."""
+        if not self._changed or time.monotonic() < (self._not_before or 0):
+            return None
+        self._changed = False
+        self._not_before = time.monotonic() + (self._interval or 0)
+        return Content(wording.paragraphs(self._settled, self.text.strip()) or "…", self._footer)
+
+    def fell_behind(self, revisions: int) -> None:
+        """Write less often while the publisher is skipping revisions anyway."""
+        self._not_before = time.monotonic() + (self._interval or 0) * min(revisions, 4)

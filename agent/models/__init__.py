@@ -1,0 +1,1 @@
+"""The models that answer: servers that speak chat completions, and the demo."""

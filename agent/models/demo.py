@@ -1,0 +1,114 @@
+"""A scripted stand-in for a model. It walks a newcomer through streaming, a tool, an approval and a steer."""
+
+import asyncio
+import json
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zoneinfo import available_timezones
+
+from agent.models.contract import Answer, Deltas, Entry, RawCall, Request
+from agent.tools.contract import Tool
+from agent.tools.function import tool
+from storage.records import CallState, Role
+
+_CITIES = ("Europe/Lisbon", "Africa/Nairobi", "Asia/Kolkata", "Pacific/Auckland", "America/Lima")
+
+_HELLO = """\
+Hello! I am the **demo**: a script, not a real model. Everything around me is real, though, so let me show you.
+
+Answers stream in as they are written. I can also use tools, and one that only reads runs without asking."""
+_ASK = """\
+The clock says **{time}**.
+
+A tool that changes something has to ask first. I'd like to save a note. Approve it or deny it; \
+you could even restart the server before you do."""
+_STEER = """\
+{outcome}
+
+Last, steering. I am about to read the clock in five cities, slowly. **Send me another city while I work**, \
+such as Tokyo, and I will change course."""
+_CONNECT = """\
+To connect a real model, stop the server and start it like this:
+
+```sh
+OPENAI_API_KEY=sk-... THREADHAND_MODEL=MODEL make run
+```
+
+Add `OPENAI_BASE_URL` for any compatible server. A local Ollama, llama.cpp or LM Studio is found by itself. \
+`!help` lists the commands, and `!new` starts this tour again."""
+
+
+def note_tool(file: Path) -> Tool:
+    """The demo's one tool that writes, so that it has something real to ask about."""
+
+    @tool(read_only=False)
+    async def save_note(text: str) -> str:
+        """Add a line to the demo's notes."""
+        with file.open("a", encoding="utf-8") as notes:
+            notes.write(text + "\n")
+        return f"Saved to {file.name} in the data folder."
+
+    return save_note
+
+
+@dataclass(frozen=True)
+class DemoModel:
+    word_seconds: float = 0.03
+    label: str = "demo (a script, not a real model)"
+
+    async def answer(self, request: Request, deltas: Deltas) -> Answer:
+        line = _next_line(request.history)
+        for word in re.findall(r"\S+\s*", line.text):
+            deltas.add(word)
+            await asyncio.sleep(self.word_seconds * line.slowness)
+        return Answer(self.label, line.text, [line.call] if line.call else [])
+
+
+@dataclass(frozen=True)
+class _Line:
+    text: str
+    call: RawCall | None = None
+    slowness: int = 1
+
+
+def _next_line(history: Sequence[Entry]) -> _Line:
+    """The script keeps no state: the calls made so far say where the tour stands."""
+    calls = [call for entry in history for call in entry.calls]
+    last = history[-1].message
+    if not calls:
+        return _Line(_HELLO, _call("current_time", timezone="UTC"))
+    if len(calls) == 1:
+        return _Line(_ASK.format(time=calls[0].result), _call("save_note", text="Threadhand asked me first."))
+    if last.role is Role.STEER:
+        if zone := _zone_in(last.text):
+            return _Line(f"You steered me, so {_city(zone)} it is.", _call("current_time", timezone=zone))
+        return _Line(f"You steered me: your message reached me in mid-turn, and I changed course.\n\n{_CONNECT}")
+    if last.role is not Role.ASSISTANT:
+        return _Line(f"I am only a script, so I can't answer that.\n\n{_CONNECT}")
+    if len(calls) == 2:
+        saved = calls[1].state is CallState.DONE
+        outcome = f"Approved, and done once. {calls[1].result}" if saved else "Not approved, so nothing was saved."
+        return _Line(_STEER.format(outcome=outcome), _call("current_time", timezone=_CITIES[0]))
+
+    report = f"In {_city(json.loads(calls[-1].arguments).get('timezone', 'UTC'))} it is {calls[-1].result}."
+    visited = len(calls) - 2
+    if visited >= len(_CITIES) or any(entry.message.role is Role.STEER for entry in history):
+        return _Line(f"{report}\n\nThat was the tour. {_CONNECT}")
+    zone = _CITIES[visited]
+    return _Line(f"{report} On to {_city(zone)}…", _call("current_time", timezone=zone), slowness=10)
+
+
+def _call(name: str, **arguments: str) -> RawCall:
+    return RawCall(secrets.token_hex(5), name, json.dumps(arguments))
+
+
+def _city(zone: str) -> str:
+    return zone.rpartition("/")[2].replace("_", " ")
+
+
+def _zone_in(text: str) -> str | None:
+    places = (z for z in sorted(available_timezones()) if re.match("A|Europe|Indian|Pacific", z) and "/" in z)
+    return next((z for z in places if re.search(rf"\b{re.escape(_city(z))}\b", text, re.IGNORECASE)), None)

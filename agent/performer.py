@@ -1,0 +1,97 @@
+"""Performs one step of a turn: shows its drafts as it goes, and cancels it for `!stop` or `!now`."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from agent import wording
+from agent.dispatch.contract import Bell, Dispatcher
+from agent.draft import Draft
+from agent.models.contract import Answer, Model, ModelError
+from agent.outlet import Outlet
+from agent.settings import AgentSettings
+from agent.steps import Answered, AwaitTools, Failed, Interrupted, Outcome, Ran, Run, Step, Think, Waited
+from agent.tools.arguments import check
+from agent.tools.contract import Tool
+from agent.tools.running import Result, cut_off, run_call
+from agent.tools.toolbox import Toolbox
+from storage import inputs, sessions, turns
+from storage.database import Database, StorageError
+from storage.records import Call, Content, Mode, Session
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Performer:
+    db: Database
+    dispatcher: Dispatcher
+    model: Model
+    toolbox: Toolbox
+    settings: AgentSettings
+
+    async def perform(self, session: Session, step: Step, bell: Bell) -> Outcome:
+        match step:
+            case Think():
+                outcome = await self._watch(session, self._think(step), step.draft, bell)
+                return outcome or Interrupted(step.draft.text)
+            case Run(batch):
+                results = {call: cut_off(call, "a person interrupted it") for call, _ in batch}
+                await self._watch(session, self._run(step, results), step.draft, bell)
+                return Ran(results)
+            case AwaitTools():
+                await self._watch(session, self.toolbox.settled(), step.draft, bell)
+                return Waited()
+
+    async def _think(self, step: Think) -> Answered | Failed:
+        try:
+            answer = await self.model.answer(step.request, step.draft)
+        except ModelError as error:
+            return Failed(str(error))
+        if step.request.must_answer:
+            return Answered(Answer(answer.model, answer.text.strip() or wording.OUT_OF_ROUNDS), calls=())
+        tools = {tool.name: tool for tool in step.request.tools}
+        return Answered(answer, [check(call, tools) for call in answer.calls])
+
+    async def _run(self, step: Run, results: dict[Call, Result]) -> None:
+        async def run(call: Call, tool: Tool) -> None:
+            results[call] = await run_call(call, tool, self.settings.tool_timeout, self.settings.max_result_chars)
+
+        async with asyncio.TaskGroup() as group:
+            for call, tool in step.batch:
+                group.create_task(run(call, tool))
+
+    async def _watch(self, session: Session, work: Coroutine[Any, Any, T], draft: Draft, bell: Bell) -> T | None:
+        """The work's result, or None if it was interrupted."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(bell.ring)
+        try:
+            while True:
+                rang = await bell.wait(draft.seconds_to_wait())
+                # Neither a draft nor a look at the rows is worth losing the step for.
+                with suppress(StorageError):
+                    if task.done() or (rang and await self.db.read(_interrupted, session)):
+                        break
+                    if not rang and (content := draft.take()):
+                        draft.fell_behind(await self.db.write(self._show, session, draft.marker, content))
+        finally:
+            if not task.done():
+                task.remove_done_callback(bell.ring)
+                task.cancel()
+                await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    def _show(self, conn: Connection, session: Session, marker: str, content: Content) -> int:
+        if sessions.lock(conn, session.id).epoch != session.epoch:
+            return 0
+        return Outlet(conn, self.dispatcher, session, time.time()).reply(marker, content, draft=True)
+
+
+def _interrupted(conn: Connection, session: Session) -> bool:
+    turn = turns.active(conn, session.id)
+    return bool(turn and turn.stopped_by) or any(i.mode is Mode.NOW for i in inputs.unread(conn, session.id))

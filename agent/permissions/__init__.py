@@ -1,0 +1,1 @@
+"""Who may do what, and who is asked first. No policy is decided anywhere else."""

@@ -1,0 +1,43 @@
+"""What people do to a session from outside: add a message to it, or stop its turn."""
+
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from agent.dispatch.contract import Dispatcher, Topic
+from storage import inputs, sessions, turns
+from storage.records import Mode, Person
+
+
+@dataclass(frozen=True)
+class Stopped:
+    turn: bool
+    """Whether a turn was under way. It will say itself that it was stopped."""
+    waiting: int
+    """How many unread messages will now get no answer."""
+
+
+@dataclass(frozen=True)
+class Steering:
+    dispatcher: Dispatcher
+
+    def submit(self, conn: Connection, session_id: str, author: Person, text: str, mode: Mode, now: float) -> None:
+        """Store a message. It starts a turn, steers the running one, or is only there to be read."""
+        session = sessions.lock(conn, session_id)
+        inputs.add(conn, session_id, author, text, mode, now)
+        if mode is not Mode.CONTEXT:
+            self.dispatcher.wake(conn, session)
+        if mode is Mode.NOW:
+            self.dispatcher.signal(conn, Topic.SESSION, session_id)
+
+    def stop(self, conn: Connection, session_id: str, person: Person) -> Stopped:
+        """End the turn. Messages that were waiting stay in the session, but start nothing."""
+        session = sessions.lock(conn, session_id)
+        waiting = [each for each in inputs.unread(conn, session_id) if each.mode is not Mode.CONTEXT]
+        for each in waiting:
+            inputs.set_mode(conn, each.id, Mode.CONTEXT)
+        if turn := turns.active(conn, session_id):
+            turns.save(conn, replace(turn, stopped_by=turn.stopped_by or person))
+            self.dispatcher.wake(conn, session)
+            self.dispatcher.signal(conn, Topic.SESSION, session_id)
+        return Stopped(turn is not None, len(waiting))

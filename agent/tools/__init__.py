@@ -1,0 +1,1 @@
+"""What a tool is, the built-in ones, and how calls are checked and run."""

@@ -1,0 +1,53 @@
+"""What the turn needs of a tool, and of a source of tools."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol
+
+from pydantic import AfterValidator
+
+
+class ToolError(Exception):
+    """The call failed, and the tool knows what it did and did not do. The model reads the message."""
+
+
+class CutOff(Exception):
+    """The call was under way when contact was lost, so it may or may not have had its effect."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON Schema."""
+    read_only: bool
+    run: Callable[[dict[str, Any]], Awaitable[str]]
+    timeout: float | None = None
+
+
+class ToolSource(Protocol):
+    """Tools that come and go with a connection."""
+
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
+    @property
+    def connecting(self) -> bool:
+        """Whether its tools are expected so soon that a turn should wait for them."""
+
+    async def settled(self) -> None:
+        """Return when it is no longer `connecting`."""
+
+
+def _check_pattern(pattern: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_*?-]+", pattern):
+        raise ValueError(
+            f"{pattern!r} can match no tool: a name has only letters, digits, _ and -, "
+            'and an MCP tool is SERVER__NAME, as in "git__*"'
+        )
+    return pattern
+
+
+ToolPattern = Annotated[str, AfterValidator(_check_pattern)]

@@ -1,0 +1,51 @@
+"""Runs one call within its time and size caps, and says what became of it."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+import structlog
+
+from agent import wording
+from agent.duration import spoken
+from agent.tools.contract import CutOff, Tool, ToolError
+from storage.records import Call, CallState
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    state: CallState
+    text: str
+
+
+async def run_call(call: Call, tool: Tool, seconds: float, max_chars: int) -> Result:
+    seconds = tool.timeout or seconds
+    try:
+        async with asyncio.timeout(seconds):
+            return Result(CallState.DONE, cap(await tool.run(json.loads(call.arguments)), max_chars))
+    except ToolError as error:
+        return Result(CallState.FAILED, cap(f"Error: {error}", max_chars))
+    except TimeoutError:
+        return cut_off(call, f"it timed out after {spoken(seconds)}")
+    except CutOff as error:
+        return cut_off(call, str(error))
+    except Exception as error:
+        log.exception("a tool crashed", tool=call.tool, turn=call.turn_id)
+        return cut_off(call, f"it crashed with {type(error).__name__}")
+
+
+def cut_off(call: Call, cause: str) -> Result:
+    """A read that was cut off has merely failed. A write may have happened."""
+    if call.read_only:
+        return Result(CallState.FAILED, f"Error: the call did not finish: {cause}.")
+    return Result(CallState.UNKNOWN, wording.unknown_result(cause))
+
+
+def cap(text: str, most: int) -> str:
+    """Keep both ends, where the headings and the errors are."""
+    if len(text) <= most:
+        return text
+    half = most // 2
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"

@@ -1,0 +1,159 @@
+"""The life of a turn.
+
+Each commit records how the last step ended, and then moves the turn on until it needs the model, a tool
+or a person. Nothing but the stored state says what comes next, so recovery is the same call as any other.
+"""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import structlog
+from sqlalchemy import Connection
+
+from agent import wording
+from agent.context.history import select
+from agent.dispatch.contract import Dispatcher, Topic
+from agent.draft import Draft
+from agent.journal import Journal
+from agent.models.contract import Request
+from agent.outlet import Outlet
+from agent.performer import Performer
+from agent.permissions.gate import Gate
+from agent.settings import AgentSettings
+from agent.steps import Answered, AwaitTools, Claimed, Failed, Interrupted, Outcome, Ran, Run, Step, Think
+from agent.tools.running import cut_off
+from agent.tools.toolbox import Catalog
+from storage import sessions
+from storage.database import Database, StorageError
+from storage.records import CallState, Session, TurnState
+
+log = structlog.get_logger()
+
+MAX_RECOVERIES = 5
+
+
+@dataclass(frozen=True)
+class TurnMachine:
+    db: Database
+    dispatcher: Dispatcher
+    performer: Performer
+    gate: Gate
+    settings: AgentSettings
+    draft_seconds: Mapping[str, float | None]
+    """For each account, how often its channel can show a new draft."""
+
+    async def advance(self, session_id: str) -> None:
+        """Take the session's steps until it has nothing to do but wait."""
+        with self.dispatcher.listen(session_id, Topic.SESSION) as bell:
+            outcome: Outcome = Claimed()
+            epoch = None
+            while True:
+                try:
+                    catalog = self.performer.toolbox.catalog()
+                    session, step = await self.db.write(self._commit, session_id, epoch, outcome, catalog)
+                    if step is None:
+                        return
+                    epoch = session.epoch
+                    outcome = await self.performer.perform(session, step, bell)
+                except Exception as error:
+                    if isinstance(error, StorageError) or outcome == _BUG:
+                        raise
+                    log.exception("a turn crashed", session=session_id)
+                    outcome = _BUG
+
+    def _commit(
+        self, conn: Connection, session_id: str, epoch: int | None, outcome: Outcome, catalog: Catalog
+    ) -> tuple[Session, Step | None]:
+        session = sessions.claim(conn, session_id) if epoch is None else sessions.lock(conn, session_id)
+        if epoch not in (None, session.epoch):
+            return session, None  # Another owner has taken over, and its word stands.
+        journal = Journal(Outlet(conn, self.dispatcher, session, time.time()), self.performer.model.label)
+        if journal.active or (outcome == _BUG and journal.begin()):
+            self._record(journal, outcome)
+        step = self._next_step(journal, catalog)
+        if step is None:
+            journal.rest()
+        journal.flush()
+        return session, step
+
+    def _record(self, journal: Journal, outcome: Outcome) -> None:
+        turn = journal.turn
+        match outcome:
+            case Claimed():
+                recovered = turn.state is TurnState.RUNNING
+                journal.turn = replace(turn, state=TurnState.RUNNING, recoveries=turn.recoveries + recovered)
+                _recover_calls(journal, "the bot restarted")
+                if turn.recoveries + recovered > MAX_RECOVERIES:
+                    _fail(
+                        journal,
+                        f"This request was interrupted {MAX_RECOVERIES + 1} times in a row, so I gave up.",
+                    )
+            case Answered(answer, calls):
+                journal.model = answer.model
+                journal.add_answer(answer.text, calls)
+                if not calls and not journal.steers:
+                    journal.end(TurnState.DONE, note=wording.TRUNCATED if answer.truncated else "")
+            case Interrupted(text):
+                journal.add_answer(text)
+                if not turn.stopped_by:
+                    journal.end_reply_early(note="Interrupted.")
+            case Ran(results):
+                for call, result in results.items():
+                    journal.settle(call, result)
+            case Failed(cause):
+                _recover_calls(journal, "the bot had an internal error")
+                _fail(journal, cause)
+
+    def _next_step(self, journal: Journal, catalog: Catalog) -> Step | None:
+        """The first step that fits, or None to rest."""
+        if journal.active and (person := journal.turn.stopped_by):
+            journal.end(TurnState.STOPPED, f"{person.name} stopped the turn", note=f"Stopped by {person.name}.")
+        if not journal.active and not journal.begin():
+            return None
+
+        # `!now` skips the calls that have not run. An open prompt, though, yields only to its requester.
+        urgent = journal.take_urgent_steers()
+        if urgent and (self.gate.steered_by_requester(journal) or not journal.open_prompts):
+            for call in journal.open_calls:
+                journal.skip(call, wording.new_message_from(urgent[0].author))
+
+        if catalog.connecting:
+            return AwaitTools(self._draft(journal))
+        if batch := self.gate.runnable(journal, catalog.tools):
+            started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
+            return Run(started, self._draft(journal))
+        if journal.open_calls:
+            return None
+
+        journal.read_inputs()
+        request = Request(
+            wording.paragraphs(wording.GROUND_RULES, self.settings.instructions),
+            select(journal.history(), self.settings.context_tokens),
+            list(catalog.tools.values()),
+            must_answer=journal.turn.rounds >= self.settings.max_rounds or journal.looping,
+        )
+        return Think(request, self._draft(journal))
+
+    def _draft(self, journal: Journal) -> Draft:
+        turn, calls = journal.turn, journal.reply_calls
+        footer = wording.reply_footer(calls, journal.model, note="Working…")
+        interval = self.draft_seconds.get(journal.session.account)
+        return Draft(turn.reply, turn.reply_text, footer, interval, busy=bool(calls))
+
+
+_BUG = Failed("Something went wrong inside the bot. Try again, or tell an operator.")
+
+
+def _recover_calls(journal: Journal, cause: str) -> None:
+    """A call that was started and has no owner: a read is run again, and a write never."""
+    for call in journal.open_calls:
+        if call.state is CallState.STARTED and call.read_only:
+            journal.reset(call)
+        elif call.state is CallState.STARTED:
+            journal.settle(call, cut_off(call, cause))
+
+
+def _fail(journal: Journal, cause: str) -> None:
+    log.error("a turn failed", session=journal.session.id, turn=journal.turn.id, cause=cause)
+    journal.end(TurnState.FAILED, "the turn failed", text=f"⚠️ {cause} (Log id `{journal.turn.id}`.)")
