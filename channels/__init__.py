@@ -1,0 +1,1 @@
+"""How each platform talks. No policy and no SQL."""

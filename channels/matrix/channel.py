@@ -1,0 +1,152 @@
+"""The Matrix channel. It runs on a thread of its own, because nio's cryptography can hold a loop for a second."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import structlog
+
+from channels.contract import Allowance, ChannelError, Event, Inbox, Post, Profile, RateLimited, Refused, Unreachable
+from channels.matrix import content
+from channels.matrix.api import LoggedOut
+from channels.matrix.connection import Connection, connect
+from channels.matrix.settings import MatrixSettings
+from channels.splitting import split
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+LONGEST_PAUSE = 30.0
+PAUSE_AFTER_REFUSAL = 300.0
+
+
+async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+@dataclass(frozen=True)
+class _InboxOn:
+    """The inbox, as seen from the Matrix thread."""
+
+    loop: asyncio.AbstractEventLoop
+    inbox: Inbox
+
+    async def accept(self, events: Sequence[Event], cursor: str | None = None) -> None:
+        await _on(self.loop, self.inbox.accept(events, cursor))
+
+    async def cursor(self) -> str | None:
+        return await _on(self.loop, self.inbox.cursor())
+
+    def admits(self, person: str) -> bool:
+        return self.inbox.admits(person)
+
+
+class MatrixChannel:
+    account = "matrix"
+
+    def __init__(self, settings: MatrixSettings, folder: Path, inbox: Inbox) -> None:
+        self.allowance = Allowance(
+            draft_seconds=1.5 if settings.streaming == "edits" else None,
+            per_second=settings.messages_per_second,
+            burst=10,
+            shared=True,
+            prompt_cost=3,
+            whispers=False,
+        )
+        self.problem: str | None = "connecting"
+        self._settings = settings
+        self._folder = folder / quote(settings.user_id, safe="@")
+        self._inbox = _InboxOn(asyncio.get_running_loop(), inbox)
+        self._loop = asyncio.new_event_loop()
+        self._connection: Connection | None = None
+        self._connected = asyncio.Event()
+
+    async def run(self) -> None:
+        staying = self._loop.create_task(self._stay_connected())
+
+        def serve() -> None:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(asyncio.wait([staying]))
+
+        thread = threading.Thread(target=serve, name="matrix", daemon=True)
+        thread.start()
+        try:
+            await asyncio.Future()
+        finally:
+            self._loop.call_soon_threadsafe(staying.cancel)
+            await asyncio.to_thread(thread.join, 5)
+
+    async def profile(self, place: str, person: str) -> Profile:
+        return await self._call(lambda connection: connection.profile(place, person))
+
+    def split(self, text: str) -> list[str]:
+        return split(text, content.MAX_BYTES, content.measure)
+
+    async def create(self, post: Post) -> str:
+        return await self._call(lambda connection: connection.create(post))
+
+    async def edit(self, ref: str, post: Post) -> None:
+        await self._call(lambda connection: connection.edit(ref, post))
+
+    async def delete(self, place: str, ref: str) -> None:
+        await self._call(lambda connection: connection.delete(place, ref))
+
+    async def find(self, post: Post) -> list[str]:
+        return []
+
+    async def _call(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        async def when_connected() -> T:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._connected.wait(), 10)
+            if not self._connection:
+                raise Unreachable(f"Matrix is not connected: {self.problem}")
+            return await work(self._connection)
+
+        return await _on(self._loop, when_connected())
+
+    async def _stay_connected(self) -> None:
+        pause = 0.5
+        while True:
+            try:
+                async with connect(self._settings, self._folder, self._inbox) as connection:
+                    await self._follow(connection)
+            except Exception as error:
+                pause = await self._back_off(error, pause)
+
+    async def _follow(self, connection: Connection) -> None:
+        """Sync until the token is revoked."""
+        pause = 0.5
+        try:
+            while True:
+                try:
+                    await connection.syncer.sync_once()
+                except LoggedOut:
+                    raise
+                except Exception as error:
+                    pause = await self._back_off(error, pause)
+                    continue
+                if self.problem:
+                    log.info("Matrix is connected", user=self._settings.user_id)
+                self._connection, self.problem, pause = connection, None, 0.5
+                self._connected.set()
+        finally:
+            self._connection = None
+            self._connected.clear()
+
+    async def _back_off(self, error: Exception, pause: float) -> float:
+        self.problem = str(error) or type(error).__name__
+        log.warning("Matrix is not connected", cause=self.problem, exc_info=not isinstance(error, ChannelError))
+        match error:
+            case RateLimited(seconds=seconds):
+                await asyncio.sleep(seconds)
+            case Refused():
+                # Trying a wrong password often would lock the account out.
+                await asyncio.sleep(PAUSE_AFTER_REFUSAL)
+            case _:
+                await asyncio.sleep(pause)
+        return min(pause * 2, LONGEST_PAUSE)

@@ -1,0 +1,97 @@
+"""Turns a room's decrypted events into the contract's types."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import unquote
+
+from pydantic import BaseModel, Field
+
+from channels.contract import Decision, Inbound
+from channels.matrix.content import PROMPT_FIELD
+
+_CHOICES: dict[str, Literal["approve", "deny"]] = {"✅": "approve", "❌": "deny"}
+_FILES = ("m.image", "m.file", "m.audio", "m.video")
+
+
+class _Relation(BaseModel):
+    rel_type: str = ""
+    event_id: str = ""
+    key: str = ""
+    reply: object = Field(default=None, alias="m.in_reply_to")
+
+
+class _Mentions(BaseModel):
+    user_ids: list[str] = []
+
+
+class _Content(BaseModel):
+    msgtype: str = ""
+    body: str = ""
+    formatted_body: str | None = None
+    relation: _Relation = Field(default=_Relation(), alias="m.relates_to")
+    mentions: _Mentions | None = Field(default=None, alias="m.mentions")
+    prompt_id: str | None = Field(default=None, validation_alias=PROMPT_FIELD)
+
+
+class RoomEvent(BaseModel):
+    type: str
+    event_id: str
+    sender: str
+    content: _Content
+
+    @property
+    def thread(self) -> str:
+        return self.content.relation.event_id if self.content.relation.rel_type == "m.thread" else ""
+
+    @property
+    def choice(self) -> Literal["approve", "deny"] | None:
+        """What this event would decide, if it is a reaction to a prompt."""
+        return _CHOICES.get(self.content.relation.key.replace("\ufe0f", "")) if self.type == "m.reaction" else None
+
+
+@dataclass(frozen=True)
+class Me:
+    user_id: str
+    display_name: str
+
+
+def inbound(event: RoomEvent, room_id: str, me: Me, *, direct: bool) -> Inbound | None:
+    """None for an edit, which must not become a second request, and for anything but a message."""
+    content = event.content
+    if event.type != "m.room.message" or not content.msgtype or content.relation.rel_type not in ("", "m.thread"):
+        return None
+    text = content.body
+    if content.relation.reply:
+        text = re.sub(r"\A> <@[^\n]*\n(?:>[^\n]*\n)*\n", "", text)
+
+    whole_id = rf"{re.escape(me.user_id)}(?![\w-]|[.:]\w)"
+    if content.mentions:
+        mentioned = me.user_id in content.mentions.user_ids or bool(re.search(whole_id, text))
+    else:
+        html = (content.formatted_body or "").rpartition("</mx-reply>")[2]
+        mentioned = bool(re.search(whole_id, f"{text} {unquote(html)}"))
+    if mentioned:
+        pill = r"\[[^\]]*\]\(https://matrix\.to/#/" + re.escape(me.user_id) + r"\)"
+        text = re.sub(rf"\A\s*(?:{pill}|{whole_id}|@?{re.escape(me.display_name)}(?!\w))[:,]?", "", text)
+    if content.msgtype in _FILES:
+        text += "\n[A file is attached, which you can't read.]"
+
+    return Inbound(
+        place=room_id,
+        thread=event.thread or ("" if direct else event.event_id),
+        message=event.event_id,
+        sender=f"matrix:{event.sender}",
+        text=text.strip(),
+        mentioned=mentioned,
+        direct=direct,
+        from_bot=content.msgtype == "m.notice",
+    )
+
+
+def decision(reaction: RoomEvent, target: RoomEvent, room_id: str) -> Decision | None:
+    """`target` is the bot's own event that was reacted to."""
+    if not (reaction.choice and target.content.prompt_id):
+        return None
+    sender = f"matrix:{reaction.sender}"
+    return Decision(room_id, target.thread, reaction.event_id, sender, target.content.prompt_id, reaction.choice)

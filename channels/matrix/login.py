@@ -1,0 +1,75 @@
+"""Logs in once, and keeps the token and the account's secrets beside the crypto store."""
+
+import os
+import secrets
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from channels.contract import Refused
+from channels.matrix.api import Api, LoggedOut
+from channels.matrix.settings import MatrixSettings
+
+
+def _secret() -> str:
+    return secrets.token_hex(32)
+
+
+class Credentials(BaseModel):
+    token: str = ""
+    device_id: str = ""
+    pickle_key: str = Field(default_factory=_secret)
+    master_seed: str = Field(default_factory=_secret)
+    self_signing_seed: str = Field(default_factory=_secret)
+
+
+async def log_in(api: Api, settings: MatrixSettings, folder: Path, *, new_device: bool = False) -> Credentials:
+    """Use the configured token, else the saved one, else the password. Synapse allows few logins."""
+    file = folder / "credentials.json"
+    try:
+        saved = Credentials.model_validate_json(file.read_bytes()) if file.exists() else Credentials()
+    except ValidationError:
+        raise Refused(f"{file} is damaged: restore it, or remove its folder to start as a new device") from None
+
+    configured = settings.access_token.get_secret_value().strip() if settings.access_token else ""
+    for api.token in filter(None, () if new_device else (configured, saved.token)):
+        try:
+            me = await api.call("GET", "account", "whoami")
+            break
+        except LoggedOut:
+            continue
+    else:
+        me = await _with_password(api, settings)
+    if me["user_id"] != settings.user_id or not me.get("device_id"):
+        raise Refused(f"the login is for {me['user_id']}, and must be for a device of {settings.user_id}")
+
+    credentials = saved.model_copy(update={"token": api.token, "device_id": me["device_id"]})
+    if credentials != saved:
+        _save(file, credentials)
+    return credentials
+
+
+async def _with_password(api: Api, settings: MatrixSettings) -> dict[str, str]:
+    if not settings.password:
+        raise Refused("the access token can't be used any more: set a new matrix.access_token, or matrix.password")
+    api.token = ""
+    login = {
+        "type": "m.login.password",
+        "identifier": {"type": "m.id.user", "user": settings.user_id},
+        "password": settings.password.get_secret_value(),
+        "initial_device_display_name": "Threadhand",
+    }
+    me = await api.call("POST", "login", json=login)
+    api.token = me["access_token"]
+    return me
+
+
+def _save(file: Path, credentials: Credentials) -> None:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = file.with_suffix(".new")
+    partial.touch(mode=0o600)
+    with partial.open("w") as out:
+        out.write(credentials.model_dump_json())
+        out.flush()
+        os.fsync(out.fileno())
+    partial.replace(file)

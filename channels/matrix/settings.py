@@ -1,0 +1,28 @@
+"""The settings of a Matrix account."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator, model_validator
+
+
+class MatrixSettings(BaseModel, extra="forbid", frozen=True):
+    homeserver: HttpUrl
+    user_id: str
+    password: SecretStr | None = None
+    access_token: SecretStr | None = None
+    streaming: Literal["edits", "off"] = "edits"
+    messages_per_second: float = Field(default=0.2, gt=0)
+
+    @field_validator("user_id")
+    @classmethod
+    def _whole_id(cls, user_id: str) -> str:
+        if not re.fullmatch(r"@[^\s:]+:\S+", user_id):
+            raise ValueError('write the whole id, as in "@hand:example.org"')
+        return user_id
+
+    @model_validator(mode="after")
+    def _can_log_in(self) -> Self:
+        if not (self.password or self.access_token):
+            raise ValueError("set password or access_token")
+        return self

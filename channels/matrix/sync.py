@@ -1,0 +1,180 @@
+"""Follows the account's sync stream. The cursor moves only in the commit that stores a batch's events."""
+
+import json
+import time
+from contextlib import suppress
+
+import structlog
+from pydantic import BaseModel
+
+from channels.contract import ChannelError, Event, Inbox, RateLimited, Refused, Unreachable
+from channels.matrix import events
+from channels.matrix.api import Api, Json
+from channels.matrix.device import Device
+from channels.matrix.directs import Directs
+from channels.matrix.events import Me, RoomEvent
+from channels.matrix.timeline import new_events
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 30
+MAX_LOCKED = 200
+LOCKED_SECONDS = 3600
+JOIN_TRIES = 20
+_NONE: Json = {"types": []}
+_FILTER = json.dumps(
+    {
+        "presence": _NONE,
+        "account_data": _NONE,
+        "room": {"timeline": {"limit": 50}, "ephemeral": _NONE, "account_data": _NONE},
+    }
+)
+
+
+class _Locked(BaseModel):
+    """An event whose key has not come yet."""
+
+    room_id: str
+    event: Json
+    until: float
+
+
+class _Invite(BaseModel):
+    room_id: str
+    sender: str
+    direct: bool
+    tries: int = 0
+
+
+class _Cursor(BaseModel):
+    user_id: str
+    since: str | None = None
+    locked: list[_Locked] = []
+    invites: list[_Invite] = []
+
+
+class Syncer:
+    def __init__(self, api: Api, device: Device, directs: Directs, user_id: str, inbox: Inbox) -> None:
+        self._api = api
+        self._device = device
+        self._directs = directs
+        self._me = user_id
+        self._inbox = inbox
+        self._cursor: _Cursor | None = None
+
+    async def sync_once(self) -> None:
+        """Fetch and store one batch. After any failure, calling again fetches the same one."""
+        cursor = self._cursor or await self._stored_cursor()
+        # nio keeps no room state on disk, so the first sync of a process asks for all of it.
+        seconds = 0 if not self._cursor else 3 if cursor.invites else POLL_SECONDS
+        query = {"filter": _FILTER, "timeout": str(seconds * 1000), "full_state": "false" if self._cursor else "true"}
+        query |= {"since": cursor.since} if cursor.since else {}
+        sync = await self._api.call("GET", "sync", query=query, seconds=seconds + 20 if self._cursor else 300)
+        await self._device.absorb(sync)
+        with suppress(Unreachable):  # What is left undone is tried again with the next batch.
+            await self._device.exchange_keys()
+
+        rooms = sync.get("rooms", {})
+        invites = [*cursor.invites, *self._invites(rooms.get("invite", {}))]
+        moved = _Cursor(user_id=self._me, since=sync["next_batch"])
+        moved.invites = [invite for invite in invites if not await self._answer(invite)]
+
+        waiting = list(cursor.locked)
+        # The very first sync holds only history.
+        for room_id, room in rooms.get("join", {}).items() if cursor.since else ():
+            timeline = await self._timeline(room_id, room.get("timeline", {}), cursor.since or "")
+            waiting += [_Locked(room_id=room_id, event=e, until=time.time() + LOCKED_SECONDS) for e in timeline]
+        found = [event for each in waiting if (event := await self._read(each, moved.locked))]
+        moved.locked = moved.locked[-MAX_LOCKED:]
+        if found or moved != cursor:
+            await self._inbox.accept(found, json.dumps(moved.model_dump()))
+        self._cursor = moved
+
+    async def _stored_cursor(self) -> _Cursor:
+        stored = await self._inbox.cursor()
+        cursor = _Cursor.model_validate(json.loads(stored)) if stored else None
+        return cursor if cursor and cursor.user_id == self._me else _Cursor(user_id=self._me)
+
+    async def _timeline(self, room_id: str, timeline: Json, since: str) -> list[Json]:
+        """Other people's messages and reactions."""
+        try:
+            new = await new_events(self._api, self._me, room_id, timeline, since)
+        except Refused as refusal:
+            log.warning("can't read a Matrix room's missed events", room=room_id, cause=str(refusal))
+            new = await new_events(self._api, self._me, room_id, timeline | {"limited": False}, since)
+        # Once a room is encrypted, a message in the clear could have come from the homeserver.
+        room = self._device.room(room_id)
+        encrypted = room and room.encrypted and not any(map(_turns_on_encryption, new))
+        kept = []
+        for event in new:
+            encrypted = encrypted or _turns_on_encryption(event)
+            wanted = ("m.room.encrypted", "m.reaction") + (() if encrypted else ("m.room.message",))
+            if event.get("type") in wanted and event.get("sender") != self._me and event.get("content"):
+                kept.append(event)
+        return kept
+
+    async def _read(self, each: _Locked, still_locked: list[_Locked]) -> Event | None:
+        try:
+            if event := await self._opened(each.room_id, each.event):
+                return await self._normalise(each.room_id, event)
+            if time.time() < each.until:
+                still_locked.append(each)
+            else:
+                log.warning("no key came for a Matrix event", room=each.room_id, event_id=each.event.get("event_id"))
+        except (RateLimited, Unreachable):
+            raise
+        except Exception as error:
+            where = {"room": each.room_id, "event_id": each.event.get("event_id")}
+            log.warning("skipped a malformed Matrix event", **where, cause=type(error).__name__)
+        return None
+
+    async def _opened(self, room_id: str, event: Json) -> RoomEvent | None:
+        clear = await self._device.decrypt(room_id, event) if event["type"] == "m.room.encrypted" else event
+        return RoomEvent.model_validate(clear) if clear else None
+
+    async def _normalise(self, room_id: str, event: RoomEvent) -> Event | None:
+        if event.choice:
+            # The prompt's id is in its event, so a reaction counts even if the send was never recorded.
+            raw = await self._api.call("GET", "rooms", room_id, "event", event.content.relation.event_id)
+            target = await self._opened(room_id, raw) if raw["sender"] == self._me else None
+            return events.decision(event, target, room_id) if target else None
+        room = self._device.room(room_id)
+        member = room.users.get(self._me) if room else None
+        me = Me(self._me, (member and member.display_name) or self._me)
+        return events.inbound(event, room_id, me, direct=self._directs.is_direct(room_id, event.sender))
+
+    def _invites(self, rooms: Json) -> list[_Invite]:
+        invites = []
+        for room_id, room in rooms.items():
+            # The invite itself comes last. The events before it are only what the inviter's server claims.
+            for event in reversed(room.get("invite_state", {}).get("events", ())):
+                match event:
+                    case {
+                        "type": "m.room.member",
+                        "state_key": self._me,
+                        "sender": str(sender),
+                        "content": dict(content),
+                    }:
+                        invites.append(_Invite(room_id=room_id, sender=sender, direct=content.get("is_direct") is True))
+                        break
+        return invites
+
+    async def _answer(self, invite: _Invite) -> bool:
+        """Join or decline. False if it should be tried again."""
+        welcome = self._inbox.admits(f"matrix:{invite.sender}")
+        try:
+            if welcome and invite.direct:
+                await self._directs.add(invite.sender, invite.room_id)
+            await self._api.call("POST", "rooms", invite.room_id, "join" if welcome else "leave", json={}, seconds=10)
+            what = "joined a Matrix room" if welcome else "declined a Matrix invite from someone not in access.users"
+            log.info(what, room=invite.room_id, inviter=invite.sender)
+        except ChannelError as error:
+            log.warning("can't answer a Matrix invite", room=invite.room_id, cause=str(error))
+            invite.tries += 1 if isinstance(error, RateLimited) else JOIN_TRIES // 4
+            return isinstance(error, Refused) or invite.tries >= JOIN_TRIES
+        return True
+
+
+def _turns_on_encryption(event: Json) -> bool:
+    first = "prev_content" not in event.get("unsigned", {})
+    return event.get("type") == "m.room.encryption" and event.get("state_key") == "" and first

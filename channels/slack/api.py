@@ -1,0 +1,55 @@
+"""Calls Slack's Web API once, and sorts each failure into the contract's kinds."""
+
+from typing import Any
+
+import aiohttp
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web.async_client import AsyncWebClient
+
+from channels.contract import RateLimited, Refused, Uneditable, Unreachable
+from channels.slack.settings import SlackSettings
+
+# Slack's own faults, and a token that an operator can mend. A post waits for either.
+_PASSING = {
+    *("internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"),
+    *("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"),
+}
+_UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed"}
+
+
+class Api:
+    def __init__(self, settings: SlackSettings) -> None:
+        self.http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=20))
+        # No retry handlers: the stock one sends a post again after a dropped connection.
+        self.client = AsyncWebClient(
+            token=settings.bot_token.get_secret_value(),
+            base_url=str(settings.api_url),
+            session=self.http,
+            retry_handlers=[],
+        )
+
+    async def call(self, method: str, **arguments: Any) -> dict[str, Any]:
+        """`method` is the SDK's name, such as `chat_update`. A `Refused` holds Slack's error code alone."""
+        try:
+            return dict((await getattr(self.client, method)(**arguments)).data)
+        except SlackApiError as error:
+            response = error.response
+            data = getattr(response, "data", None)
+            code = data.get("error") if isinstance(data, dict) else None
+            status = getattr(response, "status_code", None) or response.status
+            if status == 429 or code in ("ratelimited", "rate_limited"):
+                wait = str(response.headers.get("Retry-After", ""))
+                raise RateLimited(int(wait) if wait.isdecimal() else 5) from None
+            if not code or status >= 500 or code in _PASSING:
+                raise Unreachable(f"Slack answered {code or status}") from None
+            raise (Uneditable if code in _UNEDITABLE else Refused)(code) from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Unreachable(f"no answer from Slack ({type(error).__name__})") from None
+
+    async def respond(self, response_url: str, message: dict[str, Any]) -> bool:
+        """Answer a slash command privately. False if its URL is used up. No token goes along."""
+        try:
+            async with self.http.post(response_url, json=message | {"response_type": "ephemeral"}) as response:
+                return response.ok
+        except (aiohttp.ClientError, TimeoutError):
+            return False

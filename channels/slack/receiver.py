@@ -1,0 +1,117 @@
+"""Takes requests from Slack, by socket or by HTTP, and has each one stored before Bolt acknowledges it."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+from aiohttp import web
+from slack_bolt import BoltResponse
+from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
+
+from channels.contract import ChannelError, Inbox, RateLimited, Unreachable
+from channels.slack.api import Api
+from channels.slack.events import normalise
+from channels.slack.settings import SlackSettings
+
+log = structlog.get_logger()
+
+PATIENCE_SECONDS = 20
+"""How long the SDK gets to connect by itself. It would try a stale socket URL for ever."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    user: str
+    team: str
+    enterprise: str | None
+    bot: str | None
+
+
+class Receiver:
+    def __init__(self, settings: SlackSettings, api: Api, inbox: Inbox) -> None:
+        self.problem: str | None = "connecting"
+        self._settings = settings
+        self._api = api
+        self._inbox = inbox
+        self._identity: Identity | None = None
+        # Listeners run after the ack, and Bolt's authorization acks when it fails. This hook precedes both.
+        self._app = AsyncApp(
+            name="threadhand",
+            logger=logging.getLogger("slack_bolt"),
+            client=api.client,
+            signing_secret=settings.signing_secret.get_secret_value() if settings.signing_secret else "",
+            before_authorize=self._store,
+        )
+
+    async def identity(self) -> Identity:
+        if not self._identity:
+            me = await self._api.call("auth_test")
+            self._identity = Identity(me["user_id"], me["team_id"], me.get("enterprise_id"), me.get("bot_id"))
+        return self._identity
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/slack/events", self._serve_http)] if self._settings.signing_secret else []
+
+    async def _serve_http(self, request: web.Request) -> web.Response:
+        try:
+            return await to_aiohttp_response(await self._app.async_dispatch(await to_bolt_request(request)))
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+            log.warning("skipped an unreadable request to the Slack route", cause=type(error).__name__)
+            raise web.HTTPBadRequest(headers={"x-slack-no-retry": "1"}) from None
+
+    async def run(self) -> None:
+        pause = 0.5
+        while True:
+            try:
+                await self.identity()
+                if self._settings.app_token:
+                    await self._hold_socket(self._settings.app_token.get_secret_value())
+                    pause = 0.5
+                else:
+                    self.problem = None
+                    log.info("Slack is connected", mode="http")
+                    await asyncio.Future()
+            except ChannelError as error:
+                self.problem = str(error)
+                log.warning("Slack is not connected", cause=self.problem)
+                pause = error.seconds if isinstance(error, RateLimited) else min(pause * 2, 30)
+                await asyncio.sleep(pause)
+
+    async def _hold_socket(self, app_token: str) -> None:
+        opened = await self._api.call("apps_connections_open", app_token=app_token)
+        socket = AsyncSocketModeHandler(self._app, app_token).client
+        socket.wss_uri = opened["url"]
+        try:
+            await asyncio.wait_for(socket.connect(), PATIENCE_SECONDS)  # type: ignore[no-untyped-call]
+            log.info("Slack is connected", mode="socket")
+            seconds_down = 0
+            while seconds_down < PATIENCE_SECONDS:
+                seconds_down = 0 if await socket.is_connected() else seconds_down + 2
+                self.problem = "reconnecting" if seconds_down else None
+                await asyncio.sleep(2)
+        except TimeoutError:
+            raise Unreachable("the socket did not open") from None
+        finally:
+            await socket.close()  # type: ignore[no-untyped-call]
+
+    async def _store(self, body: dict[str, Any]) -> BoltResponse:
+        """If this raises, Slack gets no ack and sends the event again."""
+        match body:
+            case {"type": "url_verification", "challenge": challenge}:
+                return BoltResponse(status=200, body={"challenge": challenge})
+            case {"authorizations": [{"user_id": str(me), "is_bot": True}, *_]} if not self._identity:
+                pass
+            case _:
+                me = (await self.identity()).user
+        try:
+            event = normalise(body, me)
+        except ValueError:
+            log.warning("skipped a malformed Slack event", event_id=body.get("event_id"), type=body.get("type"))
+            event = None
+        if event:
+            await self._inbox.accept([event])
+        return BoltResponse(status=200, body="")

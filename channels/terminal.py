@@ -1,0 +1,134 @@
+"""A conversation in the terminal, or over a pipe."""
+
+import asyncio
+import re
+import secrets
+import shutil
+import sys
+import textwrap
+import threading
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Protocol
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.patch_stdout import patch_stdout
+from rich.console import Console
+from rich.markdown import Markdown
+from rich.panel import Panel
+
+from channels.contract import Allowance, Inbound, Inbox, Post, Profile
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Screen(Protocol):
+    def lines(self) -> AsyncIterator[str]: ...
+
+    def show(self, post: Post, text: str) -> None: ...
+
+
+class _Interactive:
+    """A draft grows just above the input line, and is printed for good once it is final."""
+
+    def __init__(self) -> None:
+        self._draft: StyleAndTextTuples = []
+        self._session: PromptSession[str] = PromptSession(lambda: [*self._draft, ("bold", "> ")], erase_when_done=True)
+
+    async def lines(self) -> AsyncIterator[str]:
+        with patch_stdout(raw=True), suppress(EOFError, KeyboardInterrupt):
+            while True:
+                line = await self._session.prompt_async(handle_sigint=False)
+                self._console().print(f"> {line}\n", style="bold", markup=False)
+                yield line
+
+    def show(self, post: Post, text: str) -> None:
+        if post.draft:
+            width, height = shutil.get_terminal_size()
+            rows = [row for line in text.split("\n") for row in textwrap.wrap(line, width - 1) or [""]]
+            self._draft = [("", "\n".join(rows[-max(height - 6, 1) :])), ("ansibrightblack", f"\n{post.footer}\n\n")]
+        else:
+            self._draft = [] if post.kind == "reply" else self._draft
+            console, body = self._console(), Markdown(text, hyperlinks=False)
+            if text:
+                console.print(Panel(body, border_style="yellow") if post.prompt_id else body)
+            console.print(post.footer + "\n" * bool(post.footer), style="dim", markup=False)
+        self._session.app.invalidate()
+
+    def _console(self) -> Console:
+        return Console(force_terminal=True, highlight=False)
+
+
+class _Piped:
+    """Only ever appends, so that another program can read along."""
+
+    def __init__(self) -> None:
+        self._printed: dict[str, str] = {}
+
+    async def lines(self) -> AsyncIterator[str]:
+        loop = asyncio.get_running_loop()
+        queue: asyncio.Queue[bytes] = asyncio.Queue()
+
+        def read() -> None:
+            # Its own unbuffered file: a thread that is blocked in sys.stdin would hold up the exit.
+            with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin, suppress(RuntimeError):
+                for line in stdin:
+                    loop.call_soon_threadsafe(queue.put_nowait, line)
+                loop.call_soon_threadsafe(queue.put_nowait, b"")
+
+        threading.Thread(target=read, name="stdin", daemon=True).start()
+        while line := await queue.get():
+            yield line.decode("utf-8-sig", errors="replace")
+
+    def show(self, post: Post, text: str) -> None:
+        printed = self._printed.pop(post.marker, "")
+        if post.draft and text == "…":
+            text = printed
+        new = text.removeprefix(printed) if text.startswith(printed) else f"\n[written again]\n{text}"
+        if post.draft:
+            self._printed[post.marker] = text
+        else:
+            new += f"\n[{post.footer}]\n\n" if post.footer else "\n\n"
+        print(new, end="", flush=True)
+
+
+class TerminalChannel:
+    allowance = Allowance(draft_seconds=0.05)
+    problem: str | None = None
+
+    def __init__(self, account: str, user: str, inbox: Inbox) -> None:
+        self.account = account
+        self.interactive = sys.stdin.isatty() and sys.stdout.isatty()
+        self.closed = asyncio.Event()
+        self._person = f"terminal:{user}"
+        self._inbox = inbox
+        self._screen: _Screen = _Interactive() if self.interactive else _Piped()
+
+    async def run(self) -> None:
+        async for line in self._screen.lines():
+            if text := line.strip():
+                await self._inbox.accept(
+                    [Inbound(self._person, "", secrets.token_hex(8), self._person, text, direct=True)]
+                )
+        self.closed.set()
+
+    async def profile(self, place: str, person: str) -> Profile:
+        return Profile(person.partition(":")[2])
+
+    def split(self, text: str) -> list[str]:
+        return [text]
+
+    async def create(self, post: Post) -> str:
+        self._screen.show(post, _CONTROLS.sub("", post.text))
+        return post.marker
+
+    async def edit(self, ref: str, post: Post) -> None:
+        # Only a prompt's footer ever changes.
+        self._screen.show(post, "" if post.kind == "prompt" else _CONTROLS.sub("", post.text))
+
+    async def delete(self, place: str, ref: str) -> None:
+        pass
+
+    async def find(self, post: Post) -> list[str]:
+        return []
