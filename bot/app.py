@@ -1,0 +1,148 @@
+"""Builds the parts in start order, and stops them in reverse. Heavy libraries are imported only if configured."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sqlalchemy import Connection
+
+from agent.dispatch.contract import Dispatcher
+from agent.dispatch.local import LocalDispatcher
+from agent.performer import Performer
+from agent.permissions.deciding import Decisions
+from agent.permissions.directory import Directory
+from agent.permissions.gate import Gate
+from agent.permissions.rules import Policy
+from agent.steering import Steering
+from agent.tools.clock import current_time
+from agent.tools.contract import ToolSource
+from agent.tools.toolbox import Toolbox
+from agent.turn import TurnMachine
+from bot.bridge.arrivals import StoredInbox
+from bot.bridge.intake import Intake
+from bot.bridge.publisher import Publisher
+from bot.bridge.reception import Reception
+from bot.bridge.visit import Services
+from bot.config import Config, StartError
+from bot.models import choose_model
+from channels.contract import Channel, Inbox
+from storage import inbox, outbox, sessions
+from storage.database import Database, StorageError
+from storage.opening import open_database
+
+DRAIN_SECONDS = 5.0
+FLUSH_SECONDS = 2.0
+
+ChannelBuilder = Callable[[Inbox], Channel]
+
+
+class _Connected(Protocol):
+    @property
+    def problem(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class App:
+    db: Database
+    dispatcher: Dispatcher
+    channels: Mapping[str, Channel]
+    services: Services
+
+    async def idle(self) -> None:
+        """Return when every message is handled, every turn has ended or parked, and every post is shown."""
+        while await self.db.read(_busy, self.channels):
+            await asyncio.sleep(0.05)
+
+
+async def open_storage(config: Config) -> Database:
+    url = config.settings.database
+    try:
+        return await open_database(config.data_dir, url.get_secret_value() if url else None)
+    except (StorageError, ValueError) as error:
+        raise StartError(f"the database can't be opened: {error}") from None
+
+
+@asynccontextmanager
+async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> AsyncIterator[App]:
+    """Run the bot for these accounts, whose lock the caller holds. A part that dies takes the rest with it."""
+    settings, agent = config.settings, config.settings.agents.default
+    async with asyncio.TaskGroup() as group, AsyncExitStack() as stack:
+
+        def start(part: Coroutine[Any, Any, None]) -> None:
+            stack.push_async_callback(_cancel, group.create_task(part))
+
+        db = await open_storage(config)
+        stack.push_async_callback(db.close)
+        dispatcher = LocalDispatcher(db, builders.keys())
+        directory = Directory(settings.access, settings.people, settings.roles)
+
+        connections: dict[str, _Connected] = {}
+        sources: list[ToolSource] = []
+        for name, server in settings.mcp.items():
+            from agent.mcp.supervisor import Supervisor
+
+            supervisor = connections[f"MCP {name}"] = Supervisor(name, server, config.folder)
+            sources.append(supervisor)
+            start(supervisor.run())
+        await asyncio.sleep(0)  # Lets the servers start while the model's library is imported.
+        chosen = await choose_model(stack, config)
+        toolbox = Toolbox([current_time, *chosen.tools], sources, agent.tools)
+
+        channels = {name: build(StoredInbox(name, db, dispatcher, directory)) for name, build in builders.items()}
+        connections |= {name.capitalize(): channels[name] for name in ("slack", "matrix") if name in channels}
+        for channel in channels.values():
+            start(channel.run())
+            start(Publisher(channel, db, dispatcher).run())
+        stack.push_async_callback(_flush, db, channels)
+
+        machine = TurnMachine(
+            db,
+            dispatcher,
+            Performer(db, dispatcher, chosen.model, toolbox, agent),
+            Gate(Policy(settings.rules, directory)),
+            agent,
+            {name: channel.allowance.draft_seconds for name, channel in channels.items()},
+        )
+        start(dispatcher.run(machine.advance))
+        stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
+
+        services = Services(
+            dispatcher,
+            directory,
+            Steering(dispatcher),
+            Decisions(directory, dispatcher),
+            chosen.model.label,
+            problems=lambda: {name: part.problem for name, part in connections.items()},
+        )
+        for channel in channels.values():
+            start(Intake(channel, db, dispatcher, directory, Reception(services)).run())
+        yield App(db, dispatcher, channels, services)
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def _flush(db: Database, accounts: Collection[str]) -> None:
+    """Give finished answers a moment to go out. The rest stay in the outbox for the next start."""
+
+    def unsent(conn: Connection) -> bool:
+        return any(not post.draft for account in accounts for post in outbox.due(conn, account))
+
+    with suppress(TimeoutError, StorageError):
+        async with asyncio.timeout(FLUSH_SECONDS):
+            while await db.read(unsent):
+                await asyncio.sleep(0.05)
+
+
+def _busy(conn: Connection, accounts: Collection[str]) -> bool:
+    # In the order in which work flows, so that none slips between two looks.
+    return (
+        any(inbox.unhandled(conn, account) for account in accounts)
+        or bool(sessions.due(conn, accounts, time.time())[0])
+        or any(outbox.due(conn, account) for account in accounts)
+    )

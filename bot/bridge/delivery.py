@@ -1,0 +1,164 @@
+"""Brings the platform up to one revision of one post, without ever making a message twice."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from agent.dispatch.contract import Dispatcher
+from channels import contract
+from channels.contract import Channel, RateLimited, Refused, Uneditable
+from storage import inputs, outbox, sessions
+from storage.database import Database
+from storage.records import Binding, Part, Post, PostKind
+
+_SPLIT_OFF_THE_LOOP = 8000
+_KINDS: dict[PostKind, contract.Kind] = {PostKind.REPLY: "reply", PostKind.PROMPT: "prompt", PostKind.NOTICE: "notice"}
+
+
+class Delivery:
+    def __init__(self, post: Post, channel: Channel, db: Database, dispatcher: Dispatcher) -> None:
+        self.creating = False
+        """Whether the last request made a message, or changed one."""
+        self._post = post
+        self._channel = channel
+        self._db = db
+        self._dispatcher = dispatcher
+        self._parts = {part.number: part for part in post.parts}
+        self._stored = dict(self._parts)
+        self._sent: list[bool] = []
+
+    @property
+    def extra_requests(self) -> list[bool]:
+        """For each request after the first, whether it made a message."""
+        return self._sent[1:]
+
+    async def run(self) -> None:
+        """Raises what the channel raises. Whatever was achieved until then is recorded."""
+        try:
+            pieces = await self._pieces()
+            for number, piece in enumerate(pieces):
+                await self._show(number, piece)
+            for number in [number for number in self._parts if number >= len(pieces)]:
+                await self._remove(number, replace(pieces[0], text="…", prompt_id=None))
+        except Exception:
+            await self._record()
+            raise
+        await self._record(self._complete)
+
+    async def _pieces(self) -> list[contract.Post]:
+        post, content = self._post, self._post.content
+        if len(content.text) > _SPLIT_OFF_THE_LOOP:
+            texts = await asyncio.to_thread(self._channel.split, content.text)
+        else:
+            texts = self._channel.split(content.text)
+        whole = contract.Post(
+            marker=post.marker,
+            place=post.thread.place,
+            thread=post.thread.root,
+            kind=_KINDS[post.kind],
+            text=texts[-1],
+            footer=content.footer,
+            prompt_id=content.prompt_id,
+            grantable=content.grantable,
+            draft=post.draft,
+            private_to=post.private_to,
+            handle=post.handle,
+            created_at=post.created_at,
+        )
+        leading = replace(whole, footer="Continued below.", prompt_id=None, grantable=False, draft=False)
+        return [*(replace(leading, text=text) for text in texts[:-1]), whole]
+
+    async def _show(self, number: int, piece: contract.Post) -> None:
+        if number not in self._parts:
+            return await self._create(number, piece)
+        ref = await self._ref(number, piece)
+        part = self._parts[number]
+        if part.digest == _digest(piece):
+            return None
+        # Until the platform answers, what it shows is anybody's guess.
+        self._parts[number] = replace(part, digest="")
+        try:
+            self._count(creating=False)
+            await self._channel.edit(ref, replace(piece, marker=part.marker))
+        except Uneditable:
+            await self._remove(number, piece)
+            return await self._create(number, piece)
+        self._parts[number] = replace(part, digest=_digest(piece))
+        return None
+
+    async def _create(self, number: int, piece: contract.Post) -> None:
+        # With the revision in it, a part that was deleted and is needed again gets a marker of its own.
+        marker = f"{self._post.marker}-{number}-{self._post.revision}"
+        part = self._parts[number] = Part(number, marker, _digest(piece))
+        await self._record()
+        try:
+            self._count(creating=True)
+            self._parts[number] = replace(part, ref=await self._channel.create(replace(piece, marker=marker)))
+        except (RateLimited, Refused):
+            del self._parts[number]
+            raise
+
+    async def _ref(self, number: int, piece: contract.Post) -> str:
+        """The part's message. If its send had an unknown fate, look for it first, and only then send again."""
+        part = self._parts[number]
+        if part.ref:
+            return part.ref
+        piece = replace(piece, marker=part.marker)
+        self.creating = True
+        if not (refs := await self._channel.find(piece)):
+            if part.digest != _digest(piece):
+                part = self._parts[number] = replace(part, digest="")
+                await self._record()
+            self._count(creating=True)
+            refs = [await self._channel.create(piece), *await self._channel.find(piece)]
+        for twin in set(refs) - {refs[0]}:
+            await self._delete(twin)
+        self._parts[number] = replace(part, ref=refs[0])
+        return refs[0]
+
+    async def _remove(self, number: int, piece: contract.Post) -> None:
+        await self._delete(await self._ref(number, piece))
+        del self._parts[number]
+
+    async def _delete(self, ref: str) -> None:
+        self._count(creating=False)
+        with suppress(Refused):
+            await self._channel.delete(self._post.thread.place, ref)
+
+    def _count(self, *, creating: bool) -> None:
+        self.creating = creating
+        self._sent.append(creating)
+
+    async def _record(self, also: Callable[[Connection], None] | None = None) -> None:
+        parts, stored = dict(self._parts), self._stored
+
+        def record(conn: Connection) -> None:
+            for number in stored.keys() - parts.keys():
+                outbox.drop_part(conn, self._post.marker, number)
+            for part in set(parts.values()) - set(stored.values()):
+                outbox.save_part(conn, self._post.marker, part)
+            if also:
+                also(conn)
+
+        if also or parts != stored:
+            await self._db.write(record)
+            self._stored = parts
+
+    def _complete(self, conn: Connection) -> None:
+        post, root = self._post, self._parts[0].ref
+        if post.opens_thread and post.session_id and root:
+            session = sessions.lock(conn, post.session_id)
+            asker = next((each.author.id for each in inputs.unread(conn, session.id)), None)
+            sessions.set_root(conn, session.id, root)
+            sessions.bind(conn, replace(session.thread, root=root), Binding(session.id, asker))
+            self._dispatcher.wake(conn, session)
+        outbox.mark_shown(conn, post)
+
+
+def _digest(piece: contract.Post) -> str:
+    shown = repr((piece.text, piece.footer, piece.prompt_id, piece.draft))
+    return hashlib.blake2b(shown.encode(), digest_size=8).hexdigest()

@@ -1,0 +1,27 @@
+"""The `threadhand` command."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from bot.cli.chat import chat
+from bot.cli.login import login
+from bot.cli.serve import serve
+
+main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (serve, chat, login):
+    main.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"threadhand {version('threadhand')}")
+        raise typer.Exit
+
+
+@main.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """An AI agent that a whole team shares through Slack and Matrix."""

@@ -1,0 +1,46 @@
+"""`threadhand chat`."""
+
+import asyncio
+import getpass
+import logging
+from contextlib import ExitStack
+
+from bot.app import App, running
+from bot.cli.launch import ConfigOption, launch, on_termination
+from bot.config import Config
+from bot.locks import lock_terminal
+
+
+def chat(config: ConfigOption = None) -> None:
+    """Talk to the agent in this terminal. It works beside a running server."""
+    launch(config, _chat, logging.WARNING)
+
+
+async def _chat(config: Config) -> None:
+    from channels.terminal import TerminalChannel
+
+    async def until_done(app: App, terminal: TerminalChannel) -> None:
+        await terminal.closed.wait()
+        if not terminal.interactive:
+            await app.idle()
+        stopping.set()
+
+    stopping = on_termination()
+    with ExitStack() as locks:
+        account = lock_terminal(locks, config.data_dir)
+        async with running(config, {account: lambda inbox: TerminalChannel(account, _user(), inbox)}) as app:
+            terminal = app.channels[account]
+            assert isinstance(terminal, TerminalChannel)
+            if terminal.interactive:
+                print(f"Threadhand, with {app.services.model}. !help lists the commands, and Ctrl-D leaves.\n")
+            async with asyncio.TaskGroup() as group:
+                watching = group.create_task(until_done(app, terminal))
+                await stopping.wait()
+                watching.cancel()
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "operator"

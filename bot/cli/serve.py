@@ -1,0 +1,56 @@
+"""`threadhand serve`."""
+
+import logging
+from contextlib import ExitStack
+from functools import partial
+
+import structlog
+
+from bot.app import ChannelBuilder, running
+from bot.cli.launch import ConfigOption, launch, on_termination
+from bot.config import Config
+from bot.http.login import new_link
+from bot.http.server import serving
+from bot.locks import lock_server
+from channels.web import WebChannel
+
+log = structlog.get_logger()
+
+
+def serve(config: ConfigOption = None) -> None:
+    """Run the bot: the web chat, and Slack and Matrix if they are configured."""
+    launch(config, _serve, logging.INFO)
+
+
+async def _serve(config: Config) -> None:
+    stopping, http = on_termination(), config.settings.http
+    with ExitStack() as locks:
+        lock_server(locks, config.data_dir)
+        _say_who_gets_in(config)
+        async with running(config, _channels(config)) as app, serving(app, http) as port:
+            link = await new_link(app.db, http.url(port))
+            print(f"\nThreadhand is running. Open the web chat (the link works once):\n\n  {link}\n", flush=True)
+            await stopping.wait()
+            log.info("stopping; what does not finish now is taken up at the next start")
+
+
+def _channels(config: Config) -> dict[str, ChannelBuilder]:
+    builders: dict[str, ChannelBuilder] = {"web": WebChannel}
+    if slack := config.settings.slack:
+        from channels.slack.channel import SlackChannel
+
+        builders["slack"] = partial(SlackChannel, slack)
+    if matrix := config.settings.matrix:
+        from channels.matrix.channel import MatrixChannel
+
+        builders["matrix"] = partial(MatrixChannel, matrix, config.data_dir / "matrix")
+    return builders
+
+
+def _say_who_gets_in(config: Config) -> None:
+    settings = config.settings
+    if "users" not in settings.access.model_fields_set:
+        if settings.slack:
+            log.info("access.users is not set, so Slack lets in the workspace's full members")
+        if settings.matrix:
+            log.warning("access.users is not set, so Matrix lets in nobody but admins; set it, or THREADHAND_USERS")

@@ -1,0 +1,1 @@
+"""The chat commands, the same in every channel."""

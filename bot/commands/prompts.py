@@ -1,0 +1,43 @@
+"""Commands that decide a prompt."""
+
+from agent.permissions.deciding import Choice
+from bot.bridge.visit import Visit
+from storage import prompts
+
+
+def approve(visit: Visit, argument: str) -> None:
+    prompt_id, scope = _id_and_rest(argument)
+    if scope.lower() in ("", "session"):
+        _decide(visit, prompt_id, Choice.SESSION if scope else Choice.APPROVE, "")
+    else:
+        # "!approve ID but not on prod" must not pass for a plain approval.
+        _tell(visit, "Nothing was approved. Write `!approve ID`, or `!approve ID session`.")
+
+
+def deny(visit: Visit, argument: str) -> None:
+    prompt_id, reason = _id_and_rest(argument)
+    _decide(visit, prompt_id, Choice.DENY, reason)
+
+
+def _decide(visit: Visit, prompt_id: str, choice: Choice, reason: str) -> None:
+    if not prompt_id:
+        waiting = prompts.open_in(visit.conn, visit.binding.session_id) if visit.binding else []
+        verb = "deny" if choice is Choice.DENY else "approve"
+        choices = ", ".join(f"`!{verb} {prompt.id}` for `{prompt.tool}`" for prompt in waiting)
+        _tell(visit, f"Say which: {choices}." if waiting else "No prompt is open here.")
+    elif refusal := visit.services.decisions.decide(visit.conn, prompt_id, visit.person, choice, reason, visit.now):
+        if refusal.private:
+            visit.whisper(refusal.text)
+        else:
+            _tell(visit, refusal.text)
+    elif visit.top_level:
+        visit.say("Your decision is counted.")
+
+
+def _tell(visit: Visit, text: str) -> None:
+    (visit.say if visit.admitted else visit.whisper)(text)
+
+
+def _id_and_rest(argument: str) -> tuple[str, str]:
+    prompt_id, rest, *_ = [*argument.split(maxsplit=1), "", ""]
+    return prompt_id.strip("`").lower(), rest

@@ -1,0 +1,186 @@
+"""Reads threadhand.toml, .env and the environment into settings, or says what is wrong with them."""
+
+import codecs
+import io
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from dotenv import dotenv_values
+from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
+
+from bot.settings import Settings
+
+DEFAULT_FILE = Path("threadhand.toml")
+
+# A section that the file lacks is taken from the environment, if its first variable is set.
+_SECTIONS = {
+    "slack": {
+        "bot_token": "SLACK_BOT_TOKEN",
+        "app_token": "SLACK_APP_TOKEN",
+        "signing_secret": "SLACK_SIGNING_SECRET",
+        "api_url": "SLACK_API_URL",
+    },
+    "matrix": {
+        "homeserver": "MATRIX_HOMESERVER",
+        "user_id": "MATRIX_USER_ID",
+        "password": "MATRIX_PASSWORD",
+        "access_token": "MATRIX_ACCESS_TOKEN",
+    },
+    "access": {"users": "THREADHAND_USERS"},
+    "http": {"port": "THREADHAND_PORT"},
+}
+
+
+class StartError(Exception):
+    """Something that the operator must mend before the bot can start. The message says what and how."""
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    folder: Path
+    """Where relative paths start."""
+    env: Mapping[str, str]
+
+    @property
+    def data_dir(self) -> Path:
+        return self.folder / self.settings.data_dir.expanduser()
+
+    @property
+    def secrets(self) -> set[str]:
+        found = {*_secrets(self.settings.model_dump()), self.env.get("OPENAI_API_KEY", "").strip()}
+        return found | {secret.removeprefix("Bearer ") for secret in found}
+
+
+def load(file: Path | None, environ: Mapping[str, str]) -> Config:
+    path = file or DEFAULT_FILE
+    env: dict[str, str] = {}
+    for dotenv in (Path(".env"), path.parent / ".env"):
+        if dotenv.is_file():
+            values = dotenv_values(stream=io.StringIO(_read(dotenv), newline=None), interpolate=False)
+            env |= {name: value for name, value in values.items() if value is not None}
+    env |= environ
+
+    try:
+        written = tomllib.loads(_read(path)) if file or path.exists() else {}
+    except tomllib.TOMLDecodeError as error:
+        raise StartError(f"{path}: this is not valid TOML: {error}") from None
+    from_env = {name: section for name in _SECTIONS if name not in written and (section := _section(name, env))}
+    try:
+        settings = Settings.model_validate(_expand(written, env, path, ()) | from_env)
+    except ValidationError as error:
+        raise StartError("\n".join(_explain(error.errors(), path, from_env))) from None
+    return Config(settings, path.parent.resolve(), env)
+
+
+def _read(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise StartError(f"{path}: can't be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise StartError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def _section(name: str, env: Mapping[str, str]) -> dict[str, Any]:
+    values: dict[str, Any] = {key: value for key, var in _SECTIONS[name].items() if (value := env.get(var, "").strip())}
+    if "users" in values:
+        values["users"] = values["users"].replace(",", " ").split()
+    return values if next(iter(_SECTIONS[name])) in values else {}
+
+
+def _expand(value: Any, env: Mapping[str, str], path: Path, location: tuple[str | int, ...]) -> Any:
+    def variable(match: re.Match[str]) -> str:
+        if match[1] not in env:
+            raise StartError(f"{path}: {_key(location)}: {match[1]} is not set; export it, or put it in .env")
+        return env[match[1]].strip()
+
+    match value:
+        case str():
+            return re.sub(r"\$\{(\w+)\}", variable, value)
+        case dict():
+            return {key: _expand(item, env, path, (*location, key)) for key, item in value.items()}
+        case list():
+            return [_expand(item, env, path, (*location, index)) for index, item in enumerate(value)]
+    return value
+
+
+def _explain(errors: list[ErrorDetails], path: Path, from_env: Mapping[str, Any]) -> Iterator[str]:
+    for error in errors:
+        location, problem = error["loc"], _problem(error)
+        if error["type"] == "too_short" and any(e["loc"][:-1] == location for e in errors):
+            continue  # The list is only empty because its one item is wrong.
+        if location and location[0] in from_env:
+            variables = _SECTIONS[str(location[0])]
+            if not location[1:]:
+                problem = " ".join(variables.get(word, word) for word in problem.split())
+            yield f"environment: {variables[str(location[1])] if location[1:] else location[0]}: {problem}"
+        else:
+            yield ": ".join(filter(None, (str(path), _key(location), problem)))
+
+
+def _problem(error: ErrorDetails) -> str:
+    match error["type"]:
+        case "extra_forbidden":
+            known = _keys_beside(error["loc"])
+            near = get_close_matches(str(error["loc"][-1]), known, n=1)
+            return (
+                f"unknown key; did you mean {near[0]}?"
+                if near
+                else f"unknown key; the keys here are {', '.join(known)}"
+            )
+        case "missing":
+            return "is missing; set it"
+        case "tuple_type":
+            return (
+                "must be a list: [[rules]] for each rule"
+                if error["loc"] == ("rules",)
+                else 'must be a list, as in ["a"]'
+            )
+        case "too_short":
+            return "is empty; fill it in, or leave it out"
+        case "model_type" | "dict_type":
+            return f"must be a table, as in [{_key(error['loc'])}]"
+        case "string_pattern_mismatch":
+            return "a name may have letters, digits, - and single _ only"
+        case "url_parsing" | "url_scheme":
+            return "must be a URL that begins with http:// or https://"
+    return error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+
+
+def _key(location: tuple[str | int, ...]) -> str:
+    steps = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in location if step != "[key]")
+    return "".join(steps).lstrip(".")
+
+
+def _keys_beside(location: tuple[str | int, ...]) -> list[str]:
+    shape: Any = Settings
+    for step in location[:-1]:
+        shape = shape.model_fields[step].annotation if _is_model(shape) else _model_in(shape)
+        if type(None) in get_args(shape):
+            shape = _model_in(shape)
+    return list(shape.model_fields)
+
+
+def _is_model(shape: Any) -> bool:
+    return isinstance(shape, type) and issubclass(shape, BaseModel)
+
+
+def _model_in(shape: Any) -> Any:
+    return next(filter(_is_model, get_args(shape)))
+
+
+def _secrets(value: Any) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from _secrets(item)

@@ -1,0 +1,105 @@
+"""The web chat's routes. They write through the inbox, and read storage."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel, Field, ValidationError
+
+from agent.dispatch.contract import Topic
+from bot.app import App
+from bot.http.errors import error
+from bot.http.login import STATIC, Logins, signed_out_page
+from bot.http.transcript import Item, transcript
+from channels.contract import Decision
+from channels.markup import to_html
+from channels.web import WebChannel
+from storage.database import StorageError
+from storage.records import Thread
+
+MAX_MESSAGE_CHARS = 100_000
+_KEEPALIVE_SECONDS = 15
+
+
+class _Sent(BaseModel):
+    id: str = Field(min_length=1, max_length=64)
+
+
+class _Message(_Sent):
+    text: str = Field(pattern=r"\S", max_length=MAX_MESSAGE_CHARS)
+
+
+class _Decision(_Sent):
+    prompt_id: str = Field(max_length=64)
+    choice: Literal["approve", "session", "deny"]
+
+
+Body = TypeVar("Body", bound=_Sent)
+
+
+@dataclass(frozen=True)
+class WebChat:
+    app: App
+    channel: WebChannel
+    logins: Logins
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/", self.page),
+            web.get("/chat/events", self.events),
+            web.post("/chat/messages", self.say),
+            web.post("/chat/decisions", self.decide),
+        ]
+
+    async def page(self, request: web.Request) -> web.StreamResponse:
+        return web.FileResponse(STATIC / "chat.html") if await self.logins.person(request) else signed_out_page()
+
+    async def say(self, request: web.Request) -> web.Response:
+        person = await self.logins.require(request)
+        message = await _body(request, _Message)
+        await self.channel.say(person, message.id, message.text.strip())
+        return web.Response(status=202)
+
+    async def decide(self, request: web.Request) -> web.Response:
+        person = await self.logins.require(request)
+        sent = await _body(request, _Decision)
+        await self.channel.decide(Decision(person, "", sent.id, person, sent.prompt_id, sent.choice))
+        return web.Response(status=202)
+
+    async def events(self, request: web.Request) -> web.StreamResponse:
+        """Each event has the keys of all items in order, and the items that have changed."""
+        thread = Thread(self.channel.account, await self.logins.require(request))
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+        await response.prepare(request)
+        sent: set[Item] = set()
+        listening = self.app.dispatcher.listen(thread.account, Topic.OUTBOX, Topic.HANDLED)
+        with listening as bell, suppress(ConnectionError, StorageError):
+            while True:
+                now = await self.app.db.read(transcript, thread)
+                event = {
+                    "model": self.app.services.model,
+                    "state": now.state,
+                    "order": [item.key for item in now.items],
+                    "changed": [_rendered(item) for item in now.items if item not in sent],
+                }
+                await response.write(f"retry: 500\ndata: {json.dumps(event)}\n\n".encode())
+                sent = set(now.items)
+                await bell.wait(_KEEPALIVE_SECONDS)
+        return response
+
+
+async def _body(request: web.Request, shape: type[Body]) -> Body:
+    try:
+        return shape.model_validate_json(await request.read())
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        raise error(web.HTTPBadRequest, "invalid", ": ".join([*map(str, first["loc"]), first["msg"]])) from None
+
+
+def _rendered(item: Item) -> dict[str, Any]:
+    content = item.content
+    body = {"text": content.text} if item.kind == "said" else {"html": to_html(content.text)}
+    prompt = {"prompt_id": content.prompt_id, "grantable": content.grantable}
+    return {"key": item.key, "kind": item.kind, "draft": item.draft, "footer": content.footer} | body | prompt

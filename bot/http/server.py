@@ -1,0 +1,66 @@
+"""Puts the routes on one aiohttp server."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from bot.app import App
+from bot.config import StartError
+from bot.http.chat import WebChat
+from bot.http.errors import error
+from bot.http.health import Health
+from bot.http.login import STATIC, Logins
+from bot.http.settings import HttpSettings
+from channels.contract import HasRoutes
+from channels.web import WebChannel
+from storage.database import StorageError
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+    " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+@asynccontextmanager
+async def serving(app: App, settings: HttpSettings) -> AsyncIterator[int]:
+    """Yields the port."""
+    logins = Logins(app.db, secure=bool(settings.public_url and settings.public_url.scheme == "https"))
+    server = web.Application(middlewares=[_when_storage_fails])
+    server.on_response_prepare.append(_add_headers)
+    server.add_routes([web.get("/login", logins.redeem, allow_head=False), web.static("/static", STATIC)])
+    server.add_routes(Health(app, settings.api_token).routes())
+    for channel in app.channels.values():
+        if isinstance(channel, WebChannel):
+            server.add_routes(WebChat(app, channel, logins).routes())
+        elif isinstance(channel, HasRoutes):
+            server.add_routes(channel.routes())
+
+    runner = web.AppRunner(server, access_log=None, shutdown_timeout=0.25, handler_cancellation=True)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.host, settings.port).start()
+        except OSError as fault:
+            address = f"{settings.host}:{settings.port}"
+            mend = "free it, or set another http.port (or THREADHAND_PORT) or http.host"
+            raise StartError(f"http.port: can't listen on {address} ({fault.strerror}); {mend}") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+@web.middleware
+async def _when_storage_fails(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except StorageError:
+        raise error(web.HTTPServiceUnavailable, "storage", "The database is not available. Try again.") from None
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)

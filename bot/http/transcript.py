@@ -1,0 +1,46 @@
+"""A thread's current session, as the web chat shows it."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from storage import inputs, messages, outbox, sessions, turns
+from storage.records import Content, Mode, Role, Thread, TurnState
+
+MOST_ITEMS = 100
+
+
+@dataclass(frozen=True)
+class Item:
+    at: float
+    key: str
+    kind: str
+    content: Content
+    draft: bool = False
+
+
+@dataclass(frozen=True)
+class Transcript:
+    items: list[Item]
+    state: str = "idle"
+
+
+def transcript(conn: Connection, thread: Thread) -> Transcript:
+    if not (binding := sessions.binding(conn, thread)):
+        return Transcript([])
+    # Inputs first: one that the turn reads in the meantime is then found twice, and not missed.
+    unread = inputs.unread(conn, binding.session_id)
+    turn = turns.active(conn, binding.session_id)
+    path = messages.path(conn, sessions.get(conn, binding.session_id).leaf_id, 4 * MOST_ITEMS)
+
+    notes = {Mode.QUEUE: "Queued", Mode.CONTEXT: "Not answered"}
+    said = {each.created_at: Content(each.text, notes.get(each.mode, "")) for each in unread}
+    said |= {message.created_at: Content(message.text) for message in path if message.role is not Role.ASSISTANT}
+    items = [Item(at, f"said-{at}", "said", content) for at, content in said.items()]
+    for post in outbox.of_session(conn, binding.session_id, MOST_ITEMS):
+        items.append(Item(post.created_at, post.marker, post.kind, post.content, post.draft))
+
+    waiting = turn and turn.state is TurnState.PARKED
+    working = turn or any(each.mode is not Mode.CONTEXT for each in unread)
+    items.sort(key=lambda item: item.at)
+    return Transcript(items[-MOST_ITEMS:], "waiting" if waiting else "working" if working else "idle")
