@@ -1,0 +1,87 @@
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from storage.opening import open_database
+from tests.fakes.model import FakeModel
+from tests.fakes.slack import FakeSlack
+from tests.real.bot import Bot
+from tests.real.matrix_user import MatrixUser
+from tests.real.postgres import postgres
+from tests.real.synapse import Account
+from tests.real.synapse import synapse as start_synapse
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def new_postgres_database():
+    with postgres() as new_database:
+        yield new_database
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    return request.getfixturevalue("new_postgres_database")() if request.param == "postgresql" else None
+
+
+@pytest.fixture
+async def db(tmp_path, database_url):
+    database = await open_database(tmp_path, database_url)
+    yield database
+    await database.close()
+
+
+@pytest.fixture
+async def model():
+    async with FakeModel().running() as fake:
+        yield fake
+    assert not fake.violations
+
+
+@pytest.fixture
+async def slack():
+    async with FakeSlack().running() as fake:
+        yield fake
+    assert not fake.violations
+
+
+@pytest.fixture
+async def bot(tmp_path):
+    process = Bot(tmp_path)
+    yield process
+    await process.end()
+    print(process.log)
+    assert "Traceback" not in process.log
+
+
+@pytest.fixture(scope="session")
+async def synapse(tmp_path_factory):
+    async with start_synapse(tmp_path_factory.mktemp("synapse")) as server:
+        yield server
+
+
+@dataclass
+class MatrixTeam:
+    hand: Account
+    ana: MatrixUser
+    ben: MatrixUser
+    config: dict
+
+
+@pytest.fixture
+async def team(synapse, tmp_path):
+    """Fresh Matrix accounts: one for the bot, and two people who are online."""
+    hand = await synapse.register("Hand")
+    async with AsyncExitStack() as stack:
+        people = [MatrixUser(synapse, await synapse.register(name), hand.user_id, tmp_path) for name in ("Ana", "Ben")]
+        for person in people:
+            await synapse.lift_limit(person.account)
+            await stack.enter_async_context(person.online())
+        matrix = {"homeserver": synapse.url, "user_id": hand.user_id, "password": hand.password}
+        yield MatrixTeam(hand, *people, {"matrix": matrix, "access": {"users": [f"matrix:{p.id}" for p in people]}})

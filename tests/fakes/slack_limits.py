@@ -1,0 +1,74 @@
+"""Slack's published limits: the size and shape of a message, and how often each method may be called."""
+
+import math
+import time
+from collections import defaultdict, deque
+
+PER_MINUTE = {
+    "apps.connections.open": 20,
+    "chat.postMessage": 300,
+    "chat.update": 50,
+    "chat.delete": 50,
+    "conversations.history": 50,
+    "conversations.replies": 50,
+    "chat.postEphemeral": 100,
+    "users.info": 100,
+}
+CHANNEL_BURST = 4
+
+
+class Tiers:
+    def __init__(self):
+        self._calls = defaultdict(deque)
+        self._next_post = defaultdict(float)
+
+    def seconds_to_wait(self, method, channel):
+        """0 if the call may go ahead, which then counts."""
+        now, calls = time.monotonic(), self._calls[method]
+        while calls and calls[0] <= now - 60:
+            calls.popleft()
+        if len(calls) >= PER_MINUTE.get(method, math.inf):
+            return math.ceil(calls[0] + 60 - now)
+        if method == "chat.postMessage":  # One a second for each channel, with short bursts.
+            if self._next_post[channel] > now + CHANNEL_BURST - 1:
+                return 1
+            self._next_post[channel] = max(self._next_post[channel], now) + 1
+        calls.append(now)
+        return 0
+
+
+def message_error(method, arguments):
+    text, blocks = arguments.get("text") or "", arguments.get("blocks") or []
+    if not (text or blocks):
+        return "no_text"
+    if len(text.encode()) > (4000 if method == "chat.update" else 40_000):
+        return "msg_too_long"
+    if len(blocks) > 50:
+        return "msg_blocks_too_many"
+    if sum(len(block["text"].encode()) for block in blocks if block["type"] == "markdown") > 12_000:
+        return "msg_blocks_too_long"
+    ids = [block["block_id"] for block in blocks if "block_id" in block]
+    if len(ids) != len(set(ids)) or any(len(each) > 255 for each in ids) or not all(map(_valid_block, blocks)):
+        return "invalid_blocks"
+    return None
+
+
+def _valid_block(block):
+    match block:
+        case {"type": "markdown", "text": str(text)}:
+            return bool(text.strip())
+        case {"type": "section", "text": text}:
+            return _valid_text(text, 3000)
+        case {"type": "context", "elements": elements}:
+            return 0 < len(elements) <= 10 and all(_valid_text(each, 3000) for each in elements)
+        case {"type": "actions", "elements": buttons}:
+            distinct = len({button["action_id"] for button in buttons}) == len(buttons)
+            fit = all(
+                _valid_text(b["text"], 75) and len(b["value"]) <= 2000 and len(b["action_id"]) <= 255 for b in buttons
+            )
+            return 0 < len(buttons) <= 25 and distinct and fit
+    return False
+
+
+def _valid_text(text, most):
+    return text.get("type") in ("plain_text", "mrkdwn") and 0 < len(text["text"]) <= most

@@ -1,0 +1,118 @@
+"""The installed `threadhand` command, run as a process of its own."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+import aiohttp
+
+from tests.fakes import slack as fake_slack
+from tests.fakes.model import KEY
+from tests.fakes.slack_events import SIGNING_SECRET
+from tests.waiting import free_port, until
+
+COMMAND = Path(sys.executable).with_name("threadhand")
+LEDGER = Path(__file__).with_name("ledger.py")
+
+
+def toml(value, top=True):
+    match value:
+        case dict() if top:
+            return "".join(f"{key} = {toml(item, top=False)}\n" for key, item in value.items())
+        case dict():
+            return "{" + ", ".join(f"{key} = {toml(item, top=False)}" for key, item in value.items()) + "}"
+        case list():
+            return "[" + ", ".join(toml(item, top=False) for item in value) + "]"
+    return json.dumps(str(value) if isinstance(value, Path) else value)
+
+
+def model_config(model, **agent):
+    upstream = {"base_url": model.url, "api_key": KEY}
+    return {"upstreams": {"main": upstream}, "agents": {"default": {"model": "main/scripted"} | agent}}
+
+
+def slack_config(slack, mode="socket"):
+    secret = {"app_token": fake_slack.APP_TOKEN} if mode == "socket" else {"signing_secret": SIGNING_SECRET}
+    return {"bot_token": fake_slack.BOT_TOKEN, "api_url": f"{slack.url}/api/"} | secret
+
+
+class Bot:
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.process = None
+        self.link = None
+        # Nothing of the developer's own, and a named model so that no local server is looked for.
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "THREADHAND_MODEL": "demo"}
+        self.env["THREADHAND_PORT"] = str(self.port)
+
+    def configure(self, **sections):
+        (self.folder / "threadhand.toml").write_text(toml(sections))
+
+    @property
+    def ledger(self):
+        return {"ledger": {"command": sys.executable, "args": [LEDGER, self.folder / "ledger.txt"]}}
+
+    @property
+    def entries(self):
+        book = self.folder / "ledger.txt"
+        return book.read_text().splitlines() if book.exists() else []
+
+    @property
+    def log(self):
+        file = self.folder / "log.txt"
+        return file.read_text() if file.exists() else ""
+
+    def query(self, sql):
+        with closing(sqlite3.connect(self.folder / "data/threadhand.db")) as conn:
+            return conn.execute(sql).fetchall()
+
+    def spawn(self, *arguments, **pipes):
+        with (self.folder / "log.txt").open("a") as log:
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | pipes
+            self.process = subprocess.Popen([COMMAND, *arguments], cwd=self.folder, env=self.env, **pipes)
+
+    async def run(self, *arguments, stdin=""):
+        options = {"cwd": self.folder, "env": self.env, "input": stdin, "capture_output": True, "text": True}
+        return await asyncio.to_thread(subprocess.run, [COMMAND, *arguments], timeout=90, **options)
+
+    async def start(self, ready=True):
+        earlier = len(self.log)
+        self.spawn("serve")
+
+        def link():
+            assert self.process.poll() is None, self.log
+            return re.search(r"http\S+/login\S+", self.log[earlier:])
+
+        self.link = (await until(link))[0]
+        if ready:
+            await until(self.is_ready)
+
+    async def is_ready(self):
+        with suppress(aiohttp.ClientError):
+            async with aiohttp.request("GET", f"{self.url}/readyz") as response:
+                return response.ok
+
+    async def end(self, how=signal.SIGKILL):
+        if self.process:
+            self.process.send_signal(how)
+            return await asyncio.to_thread(self.process.wait, 60)
+        return None
+
+    async def restart(self):
+        await self.end()
+        await self.start()
+
+    async def settled(self):
+        """Wait until nothing is left to handle, run or send. What has not happened by then never will."""
+        busy = """SELECT 1 FROM inbox WHERE payload IS NOT NULL UNION SELECT 1 FROM posts WHERE shown < revision
+                  UNION SELECT 1 FROM sessions WHERE wake_at < strftime('%s') + 2"""
+        await until(lambda: not self.query(busy), 120)

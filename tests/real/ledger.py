@@ -1,0 +1,42 @@
+"""An MCP server whose effects can be counted. It serves stdio, or HTTP on the port in its second argument."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp_types import ToolAnnotations
+
+server = MCPServer("ledger", log_level="CRITICAL")
+book = Path(sys.argv[1])
+READS = ToolAnnotations(read_only_hint=True)
+
+
+@server.tool()
+async def append(entry: str, linger: float = 0) -> str:
+    """Write an entry, and then take a while to say so."""
+    with book.open("a") as entries:
+        entries.write(entry + "\n")
+    await asyncio.sleep(linger)
+    return f"wrote {entry}"
+
+
+@server.tool(annotations=READS)
+def pid() -> str:
+    """The server's process id."""
+    return str(os.getpid())
+
+
+@server.tool(name="odd.name", annotations=READS)
+def odd() -> str:
+    """Fails, and has a name that model servers refuse."""
+    raise ToolError("the ledger is closed")
+
+
+if __name__ == "__main__":
+    if sys.argv[2:]:
+        server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[2]))
+    else:
+        server.run()

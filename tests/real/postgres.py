@@ -1,0 +1,45 @@
+"""A throwaway PostgreSQL server."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import psycopg
+
+from tests.real.programs import require
+from tests.waiting import free_port
+
+
+@contextmanager
+def postgres():
+    """Yields a function that makes an empty database and returns its URL."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    programs = require("initdb", package="postgresql", folders=debian).resolve().parent
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+    port, numbers = free_port(), count()
+    url = f"postgresql://tests@127.0.0.1:{port}"
+
+    def new_database():
+        name = f"test{next(numbers)}"
+        with psycopg.connect(f"{url}/postgres", autocommit=True) as conn:
+            conn.execute(f"CREATE DATABASE {name}")
+        return f"{url}/{name}"
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        if user:
+            shutil.chown(folder, user)
+        run("initdb", "--username=tests", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        run("pg_ctl", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "-w", "start")
+        try:
+            yield new_database
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")
