@@ -71,7 +71,7 @@ class Supervisor:
         async with (
             asyncio.timeout(CONNECT_SECONDS) as deadline,
             Client(
-                transport(self._settings, self._folder, self._lose), cache=None, validate_tool_results=False
+                transport(self.name, self._settings, self._folder, self._lose), cache=None, validate_tool_results=False
             ) as client,
         ):
             self.tools = await self._list_tools(client)

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-REPEATS = 3
-LONGEST_CYCLE = 4
+LAPS = 3
+LONGEST_LAP = 4
 
 
 def continues_loop(earlier: Sequence[str], call: str) -> bool:
-    """Whether `call` begins a fourth lap: A after AAA, A after ABABAB, and so on for cycles of up to four."""
-    return any(
-        list(earlier[-length * REPEATS :]) == list(earlier[-length:]) * REPEATS and earlier[-length] == call
-        for length in range(1, min(LONGEST_CYCLE, len(earlier) // REPEATS) + 1)
-    )
+    """Whether the last calls went round three times, as in AAA or ABABAB, and this is one of them again."""
+    laps = (list(earlier[-length:]) for length in range(1, LONGEST_LAP + 1))
+    return any(call in lap and list(earlier[-len(lap) * LAPS :]) == lap * LAPS for lap in laps)

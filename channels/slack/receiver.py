@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from slack_bolt import BoltResponse
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
+from slack_bolt.middleware.async_middleware import AsyncMiddleware
+from slack_bolt.request.async_request import AsyncBoltRequest
 
 from channels.contract import ChannelError, Inbox, RateLimited, Unreachable
 from channels.slack.api import Api
@@ -31,6 +34,16 @@ class Identity:
     bot: str | None
 
 
+@dataclass(frozen=True)
+class _Answering(AsyncMiddleware):
+    """Answers every request itself. For a plain function Bolt would first take the body apart, and could trip."""
+
+    answer: Callable[[dict[str, Any]], Awaitable[BoltResponse]]
+
+    async def async_process(self, *, req: AsyncBoltRequest, resp: BoltResponse, next: object) -> BoltResponse:
+        return await self.answer(req.body)
+
+
 class Receiver:
     def __init__(self, settings: SlackSettings, api: Api, inbox: Inbox) -> None:
         self.problem: str | None = "connecting"
@@ -44,7 +57,7 @@ class Receiver:
             logger=logging.getLogger("slack_bolt"),
             client=api.client,
             signing_secret=settings.signing_secret.get_secret_value() if settings.signing_secret else "",
-            before_authorize=self._store,
+            before_authorize=_Answering(self._store),
         )
 
     async def identity(self) -> Identity:

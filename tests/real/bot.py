@@ -72,7 +72,7 @@ class Bot:
         return file.read_text() if file.exists() else ""
 
     def query(self, sql):
-        with closing(sqlite3.connect(self.folder / "data/threadhand.db")) as conn:
+        with closing(sqlite3.connect(self.folder / "data/threadhand.db")) as conn, conn:
             return conn.execute(sql).fetchall()
 
     def spawn(self, *arguments, **pipes):

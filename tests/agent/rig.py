@@ -1,0 +1,126 @@
+"""The agent without any channel: a real database and model client, tools that record, and the outbox to read."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+from agent.dispatch.local import LocalDispatcher
+from agent.models.chat import ChatModel, Upstream
+from agent.models.retrying import Retrying
+from agent.models.settings import UpstreamSettings
+from agent.performer import Performer
+from agent.permissions.deciding import Choice, Decisions
+from agent.permissions.directory import AccessSettings, Directory
+from agent.permissions.gate import Gate
+from agent.permissions.rules import Policy, Rule
+from agent.settings import AgentSettings
+from agent.steering import Steering
+from agent.tools.function import tool
+from agent.tools.toolbox import Toolbox
+from agent.turn import TurnMachine
+from storage import outbox, prompts, sessions
+from storage.records import Mode, Person, PostKind, Thread
+from tests.fakes.model import KEY
+from tests.waiting import until
+
+ANA, BEN, CY, BOSS = (Person(f"slack:U{name.upper()}", name) for name in ("Ana", "Ben", "Cy", "Boss"))
+ANA_ON_MATRIX = Person("matrix:@ana:example.org", "Ana")
+DIRECTORY = Directory(
+    AccessSettings(admins=(BOSS.id,)), {"ana": (ANA.id, ANA_ON_MATRIX.id)}, {"oncall": (ANA.id, BEN.id, CY.id)}
+)
+
+
+@asynccontextmanager
+async def chat_model(fake, key=KEY):
+    upstream = Upstream(UpstreamSettings(base_url=fake.url, api_key=key))
+    try:
+        yield Retrying([ChatModel(upstream, "scripted")], pauses=(0.01, 0.01))
+    finally:
+        await upstream.close()
+
+
+class Rig:
+    def __init__(self, db, model):
+        self.db, self.model = db, model
+        self.events = []
+        self.release = asyncio.Event()
+        self.session = self._running = None
+
+    @property
+    def paid(self):
+        return [event.removeprefix("pay ") for event in self.events if event.startswith("pay ")]
+
+    def _tools(self):
+        async def record(event, hold):
+            self.events.append(event)
+            await (self.release.wait() if hold else asyncio.sleep(0))
+            self.events.append(f"end {event}")
+
+        @tool(read_only=True)
+        async def look(at: str, hold: bool = False, times: int = 1) -> str:
+            await record(f"look {at}", hold)
+            return f"saw {at}" * times
+
+        @tool(read_only=False)
+        async def pay(to: str, hold: bool = False) -> str:
+            await record(f"pay {to}", hold)
+            if to == "nobody":
+                raise RuntimeError("a bug, with a secret in it")
+            return f"paid {to}"
+
+        return [look, pay]
+
+    async def start(self, *rules, sources=(), **agent):
+        """Start the agent, as after a crash if it is running."""
+        await self.crash()
+        self.dispatcher, settings = LocalDispatcher(self.db, ["test"]), AgentSettings(**agent)
+        toolbox = Toolbox(self._tools(), sources, settings.tools)
+        performer = Performer(self.db, self.dispatcher, self.model, toolbox, settings)
+        gate = Gate(Policy([Rule(**rule) for rule in rules], DIRECTORY))
+        self.machine = TurnMachine(self.db, self.dispatcher, performer, gate, settings, {"test": 0.01})
+        self._running = asyncio.create_task(self.dispatcher.run(self.machine.advance))
+        self.session = self.session or await self.new_session()
+
+    async def crash(self):
+        if self._running:
+            self._running.cancel()
+            await asyncio.wait([self._running])
+
+    async def new_session(self):
+        self.session = (await self.db.write(sessions.create, Thread("test", "place"), time.time())).id
+        return self.session
+
+    async def say(self, text, by=ANA, mode=Mode.PLAIN):
+        await self.db.write(Steering(self.dispatcher).submit, self.session, by, text, mode, time.time())
+
+    async def stop(self, by=ANA):
+        return await self.db.write(Steering(self.dispatcher).stop, self.session, by)
+
+    async def decide(self, prompt, by=ANA, choice=Choice.APPROVE, reason="", now=None):
+        decide = Decisions(DIRECTORY, self.dispatcher).decide
+        return await self.db.write(decide, prompt.id, by, choice, reason, now or time.time())
+
+    async def settled(self):
+        async def idle():
+            return not (await self.db.read(sessions.due, ["test"], time.time()))[0]
+
+        await until(idle)
+
+    async def ask(self, text="go", **options):
+        await self.say(text, **options)
+        await self.settled()
+
+    async def prompts(self):
+        await self.settled()
+        return await self.db.read(prompts.open_in, self.session)
+
+    async def posts(self, kind=PostKind.REPLY):
+        return [post.content for post in await self.db.read(outbox.of_session, self.session, 100) if post.kind is kind]
+
+    async def replies(self):
+        await self.settled()
+        return [content.text for content in await self.posts()]
+
+    async def outcomes(self):
+        await self.settled()
+        return [content.footer for content in await self.posts(PostKind.PROMPT)]

@@ -1,0 +1,104 @@
+"""Real MCP servers under a supervisor."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+
+from agent.mcp.settings import McpSettings
+from agent.mcp.supervisor import Supervisor, alias
+from agent.tools.contract import CutOff, ToolError
+from tests.fakes.model import Say, Use
+from tests.real.bot import LEDGER
+from tests.waiting import free_port, until
+
+
+@asynccontextmanager
+async def supervised(folder, **settings):
+    supervisor = Supervisor("ledger", McpSettings(**settings), folder)
+    task = asyncio.create_task(supervisor.run())
+    try:
+        yield supervisor
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def call(supervisor, name, **arguments):
+    [tool] = await until(lambda: [tool for tool in supervisor.tools if tool.name.startswith(f"ledger__{name}")])
+    return await tool.run(arguments)
+
+
+@pytest.fixture(params=["stdio", "http"])
+async def ledger(request, tmp_path):
+    """Yields the supervisor, and a function that brings a killed server back where the supervisor can't."""
+    port, processes = free_port(), []
+
+    def revive():
+        if request.param == "http":
+            processes.append(subprocess.Popen([sys.executable, LEDGER, "book", str(port)], cwd=tmp_path))
+
+    revive()
+    stdio = {"command": sys.executable, "args": (str(LEDGER), "book")}
+    async with supervised(tmp_path, **({"url": f"http://127.0.0.1:{port}/mcp"} if processes else stdio)) as supervisor:
+        yield supervisor, revive
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+async def test_a_server_that_dies_in_mid_call_cuts_it_off_and_is_connected_again(ledger, tmp_path):
+    supervisor, revive = ledger
+    pid = int(await call(supervisor, "pid"))
+    assert [tool.name for tool in supervisor.tools if not tool.read_only] == ["ledger__append"]
+    with pytest.raises(ToolError, match="the ledger is closed"):
+        await call(supervisor, "odd_name")
+
+    writing = asyncio.create_task(call(supervisor, "append", entry="one", linger=60))
+    await until(lambda: (tmp_path / "book").exists() and (tmp_path / "book").read_text())
+    os.kill(pid, signal.SIGKILL)
+    with pytest.raises(CutOff):
+        await writing
+    revive()
+    assert await call(supervisor, "append", entry="two") == "wrote two"
+    assert (tmp_path / "book").read_text() == "one\ntwo\n"
+
+
+async def test_a_server_that_dies_while_idle_puts_no_write_in_doubt(ledger):
+    supervisor, revive = ledger
+    pid = int(await call(supervisor, "pid"))
+    [append] = [tool for tool in supervisor.tools if not tool.read_only]
+    os.kill(pid, signal.SIGKILL)
+    await until(lambda: supervisor.problem or os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+    with pytest.raises(ToolError, match="the call was not made"):
+        await append.run({"entry": "one"})
+    revive()
+    assert int(await call(supervisor, "pid")) != pid
+
+
+async def test_a_turn_waits_for_a_server_that_is_connecting(rig, model, tmp_path):
+    model.answers(Say(Use("ledger__pid")), Say("Done."))
+    async with supervised(tmp_path, command=sys.executable, args=(str(LEDGER), "book")) as supervisor:
+        await rig.start(sources=[supervisor])
+        await rig.ask()
+    assert "ledger__append" in model.heard[0].tools
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(model.heard[1].last), 0)
+
+
+async def test_a_turn_does_not_wait_long_for_a_server_that_hangs(rig, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("agent.mcp.supervisor.TURN_WAIT_SECONDS", 0.3)
+    async with supervised(tmp_path, command=sys.executable, args=("-c", "import sys; sys.stdin.read()")) as supervisor:
+        await rig.start(sources=[supervisor])
+        await rig.ask()
+    assert model.heard[0].tools == ["look", "pay"]
+
+
+def test_an_alias_is_a_valid_name_and_keeps_tools_apart():
+    names = [alias("s", tool) for tool in ("a_b", "a.b", "a/b", "x" * 70, "x" * 71)]
+    assert names[0] == "s__a_b" and len(set(names)) == 5
+    assert all(len(name) <= 64 and name.isidentifier() for name in names)

@@ -1,0 +1,37 @@
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from bot.app import running
+from bot.config import Config
+from bot.settings import Settings
+from channels.slack.channel import SlackChannel
+from tests.real.bot import model_config, slack_config
+from tests.waiting import until
+
+
+@pytest.fixture
+async def start(slack, model, tmp_path, monkeypatch):
+    """Starts the application in this process, connected to the Slack fake."""
+    monkeypatch.setattr("bot.app.DRAIN_SECONDS", 0)
+    monkeypatch.setattr("bot.app.FLUSH_SECONDS", 0)
+    apps, tasks = asyncio.Queue(), []
+
+    async def run(settings):
+        async with running(Config(settings, tmp_path, {}), {"slack": partial(SlackChannel, settings.slack)}) as app:
+            apps.put_nowait(app)
+            await asyncio.Future()
+
+    async def start(**sections):
+        defaults = model_config(model) | {"data_dir": tmp_path, "slack": slack_config(slack)}
+        tasks.append(asyncio.create_task(run(Settings.model_validate(defaults | sections))))
+        await until(lambda: slack.courier.sockets or tasks[-1].done())
+        return apps.get_nowait()
+
+    yield start
+    for task in tasks:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task

@@ -1,0 +1,134 @@
+import logging
+import re
+from pathlib import Path
+
+import pytest
+import structlog
+
+from bot import logs
+from bot.commands.table import COMMANDS
+from bot.config import StartError, load
+from bot.settings import Settings
+from tests.real.programs import ROOT
+
+GOOD = '[slack]\nbot_token = "${BOT}"\napp_token = "xapp-1"\n[agents.default]\ninstructions = """Grüße\n🧵"""\n'
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def loaded(text, **env):
+    Path("threadhand.toml").write_text(text)
+    return load(None, env)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('data_dri = "x"', "data_dri: unknown key; did you mean data_dir?"),
+        ("[http]\nzzz = 1", "http.zzz: unknown key; the keys here are host, port, public_url, api_token"),
+        (
+            '[[rules]]\naction = "ask"\n[[rules]]\naction = "ask"\naprovers = []',
+            "rules[2].aprovers: unknown key; did you mean approvers?",
+        ),
+        ('[mcp.a]\ncomand = "x"', "mcp.a.comand: unknown key; did you mean command?"),
+        ("[agents.defualt]", "agents.defualt: unknown key; did you mean default?"),
+        ('[http]\nport = "high"', "http.port: must be a valid integer"),
+        ('[[rules]]\naction = "maybe"', "rules[1].action: must be 'allow', 'ask' or 'deny'"),
+        ('[rules]\naction = "ask"', "rules: must be a list: [[rules]] for each rule"),
+        ('[[rules]]\naction = "ask"\ntimeout = "soon"', "rules[1].timeout: 'soon' is not a length of time"),
+        ('[[rules]]\naction = "allow"\nquorum = 2', "rules[1]: quorum would have no effect"),
+        ('[[rules]]\naction = "deny"\ntools = ["git.push"]', "rules[1].tools[1]: 'git.push' can match no tool"),
+        ('[[rules]]\naction = "ask"\napprovers = ["role:oncal"]\n[roles]\noncall = []', "did you mean 'oncall'?"),
+        ('[access]\nusers = "slack:*"', 'access.users: must be a list, as in ["a"]'),
+        ('[access]\nadmins = ["U123"]', "access.admins[1]: 'U123' names nobody"),
+        ('[people]\na = ["slack:U1"]\nb = ["slack:U1"]', "people.b: 'slack:U1' is also under a"),
+        ('[upstreams.main]\n[agents.default]\nmodel = "mian/x"', "agents.default.model: there is no upstream 'mian'"),
+        ("[upstreams.main]", 'agents.default.model: is missing; set it, as in "main/MODEL"'),
+        ('[upstreams.main]\nbase_url = "localhost:8080"', "upstreams.main.base_url: must be a URL"),
+        ('[upstreams.main]\napi_key = "${NO_KEY}"', "upstreams.main.api_key: NO_KEY is not set; export it"),
+        (
+            '[slack]\nbot_token = "xoxb-1"\nsigning_secret = ""',
+            "slack: set app_token (for Socket Mode) or signing_secret",
+        ),
+        ('[slack]\nbot_token = "xapp-1"\napp_token = "xoxb-1"', "slack: bot_token must be the xoxb- token"),
+        ('[matrix]\nhomeserver = "https://m.example.org"\nuser_id = "hand"', "matrix.user_id: write the whole id"),
+        ("[mcp.a]", "mcp.a: set either command"),
+        ('[mcp.a__b]\ncommand = "x"', "mcp.a__b: a name may have"),
+        ('database = "mysql://x"', "database: write it like"),
+        ("[http\n", "this is not valid TOML"),
+    ],
+)
+def test_a_mistake_is_one_line_with_the_key_and_the_mend(text, message):
+    with pytest.raises(StartError) as raised:
+        loaded(text)
+    [line] = str(raised.value).splitlines()
+    assert line.startswith("threadhand.toml: ") and message in line
+
+
+def test_a_mistake_in_the_environment_names_the_variable():
+    with pytest.raises(StartError, match=r"environment: slack: set SLACK_APP_TOKEN .* or SLACK_SIGNING_SECRET"):
+        load(None, {"SLACK_BOT_TOKEN": "xoxb-1"})
+    with pytest.raises(StartError, match="environment: MATRIX_USER_ID: is missing"):
+        load(None, {"MATRIX_HOMESERVER": "https://m.example.org"})
+
+
+def test_a_named_file_must_exist_and_paths_start_at_it(tmp_path):
+    with pytest.raises(StartError, match=r"etc/hand\.toml: can't be read"):
+        load(Path("etc/hand.toml"), {})
+    Path("etc").mkdir()
+    Path("etc/hand.toml").write_text('data_dir = "state"')
+    assert load(Path("etc/hand.toml"), {}).data_dir == tmp_path / "etc/state"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line", ["BOT=xoxb-1", 'export BOT = " xoxb-1 "  # the bot'])
+def test_files_saved_on_windows_read_the_same(encoding, line):
+    Path("threadhand.toml").write_text(GOOD, encoding=encoding, newline="\r\n")
+    Path(".env").write_text(f"{line}\n", encoding=encoding, newline="\r\n")
+    settings = load(None, {}).settings
+    assert (settings.slack.bot_token.get_secret_value(), settings.agents.default.instructions) == (
+        "xoxb-1",
+        "Grüße\n🧵",
+    )
+
+
+def test_the_environment_outranks_dotenv_and_the_file_outranks_both():
+    Path(".env").write_text("BOT=xoxb-dotenv\nTHREADHAND_USERS=slack:U1, matrix:@a:b\n")
+    settings = loaded(GOOD, BOT="xoxb-env", SLACK_BOT_TOKEN="xoxb-other").settings
+    assert (settings.slack.bot_token.get_secret_value(), settings.access.users) == (
+        "xoxb-env",
+        ("slack:U1", "matrix:@a:b"),
+    )
+
+
+def test_secrets_are_blanked_in_our_log_and_the_libraries(capsys, monkeypatch):
+    config = loaded(
+        GOOD + '[mcp.a]\nurl = "http://x"\nheaders = {Authorization = "Bearer mcp-token"}', BOT="xoxb-secret"
+    )
+    monkeypatch.setattr(logging.root, "handlers", [])
+    logs.configure(config.secrets)
+    structlog.get_logger().warning("ours", cause="bad token xoxb-secret")
+    logging.getLogger("slack_sdk").error("theirs", exc_info=ValueError("mcp-token"))
+    structlog.reset_defaults()
+    logged = capsys.readouterr().err
+    assert logged.count("[secret]") == 2 and "xoxb-secret" not in logged and "mcp-token" not in logged
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [example for page in PAGES for example in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.split()[0])
+def test_every_example_in_the_docs_loads(example):
+    assert loaded(example, **dict.fromkeys(re.findall(r"\$\{(\w+)\}", example), "value")).settings.model_fields_set
+
+
+def test_the_docs_name_every_key_and_every_command():
+    schema = Settings.model_json_schema()
+    keys = {key for shape in (schema, *schema["$defs"].values()) for key in shape.get("properties", ())}
+    reference, chat = (ROOT / "docs/configuration.md").read_text(), (ROOT / "docs/chat.md").read_text()
+    assert [key for key in keys if not re.search(rf"[`\[.]{key}[`\].]", reference)] == []
+    assert [name for name in COMMANDS if f"`!{name}" not in chat] == []

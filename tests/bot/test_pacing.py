@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+from bot.bridge.pacing import Pacer
+from channels.contract import Allowance
+from storage.records import Content, Part, Post, PostKind, Thread
+
+SYNAPSE = Allowance(1.5, per_second=0.2, burst=10, shared=True, prompt_cost=3)
+SLACK = Allowance(1.0, per_second=40 / 60, burst=10)
+SHOWN = (Part(0, "marker", "digest", "ref"),)
+
+
+def final(name, thread=None, **fields):
+    return Post(name, Thread("account", thread or name), PostKind.REPLY, Content(name), 0, **fields)
+
+
+def draft(name, thread=None, **fields):
+    return final(name, thread, draft=True, **fields)
+
+
+def prompt(name, thread=None):
+    return replace(final(name, thread), kind=PostKind.PROMPT, content=Content(name, prompt_id=name))
+
+
+def closed(name):
+    return replace(final(name, parts=SHOWN), kind=PostKind.PROMPT)
+
+
+def chosen(pacer, due, now=0, in_flight=()):
+    return [post.marker for post in pacer.plan(due, in_flight, now).posts]
+
+
+def test_the_order_is_prompts_final_text_closed_prompts_drafts():
+    due = [draft("draft"), closed("closed"), final("final"), prompt("prompt")]
+    assert chosen(Pacer(SLACK, 0), due) == ["prompt", "final", "closed", "draft"]
+
+
+def test_only_a_real_429_holds_back_prompts_and_final_text():
+    pacer = Pacer(SYNAPSE, 0)
+    assert len(chosen(pacer, [final(str(number)) for number in range(30)])) == 30
+    due = [draft("draft"), closed("closed"), final("final"), prompt("prompt")]
+    assert chosen(pacer, due) == ["prompt", "final"]
+
+    pacer.limited(due[2], 5, 0, creating=True)
+    assert pacer.plan(due, (), 1).posts == [] and pacer.plan(due, (), 1).wait == 4
+    assert chosen(pacer, due, now=5) == ["prompt"]
+
+
+def test_on_slack_a_429_holds_back_only_its_own_method_and_place():
+    pacer, due = Pacer(SLACK, 0), [final("edit", parts=SHOWN), final("here"), final("there")]
+    pacer.limited(due[0], 30, 0, creating=False)
+    pacer.limited(due[1], 1, 0, creating=True)
+    assert chosen(pacer, due) == ["there"]
+    assert chosen(pacer, due, now=1) == ["here", "there"]
+
+
+def test_new_posts_keep_their_order_in_a_thread_and_a_draft_holds_up_nothing():
+    due = [draft("draft", "t"), final("words", "t"), prompt("prompt", "t")]
+    assert chosen(Pacer(SLACK, 0), due) == ["words"]
+    assert chosen(Pacer(SLACK, 0), due, in_flight=due[1:2]) == []
+
+
+def test_the_last_edit_of_the_words_before_a_prompt_goes_first_only_if_there_is_room():
+    due, pacer = [final("words", "t", parts=SHOWN), prompt("prompt", "t")], Pacer(SYNAPSE, 0)
+    assert chosen(pacer, due) == ["words"]
+    pacer.spend(creating=True, cost=8)
+    assert chosen(pacer, due) == ["prompt"]
+
+
+def test_drafts_always_leave_enough_for_their_final_edits_and_a_prompt():
+    pacer, posts, spent = Pacer(SYNAPSE, 0), {str(number): draft(str(number)) for number in range(20)}, 0
+    for second in range(120):
+        for name in chosen(pacer, list(posts.values()), now=second):
+            posts[name], spent = draft(name, parts=SHOWN), spent + 1
+        streaming = sum(bool(post.parts) for post in posts.values())
+        assert spent + streaming + SYNAPSE.prompt_cost <= SYNAPSE.burst + second * SYNAPSE.per_second
+    assert 0 < streaming < 5 and spent > 20

@@ -1,0 +1,112 @@
+"""Starting the command: with no config, with a wrong one, and with everything around it down."""
+
+import socket
+import sys
+
+import aiohttp
+
+from tests.fakes import slack as fake_slack
+from tests.fakes.model import KEY
+from tests.fakes.slack import FakeSlack
+from tests.real.bot import model_config, slack_config
+from tests.waiting import free_port, until
+
+
+async def test_with_no_config_slack_and_the_model_come_from_the_environment(bot, slack, model):
+    bot.env |= {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": KEY, "THREADHAND_MODEL": "scripted"}
+    tokens = f"SLACK_BOT_TOKEN={fake_slack.BOT_TOKEN}\nSLACK_APP_TOKEN={fake_slack.APP_TOKEN}\n"
+    (bot.folder / ".env").write_text(f"{tokens}SLACK_API_URL={slack.url}/api/\n")
+    await bot.start()
+    await slack.mention("hello")
+    assert await until(slack.finals) == ["You said: Ana: hello"]
+    assert "Slack lets in the workspace's full members" in bot.log
+
+
+async def test_a_wrong_config_names_the_key_and_the_mend(bot):
+    bot.configure(slack={"bot_token": "xoxb-1", "app_tokn": "xapp-1"})
+    result = await bot.run("serve")
+    assert (result.returncode, result.stderr) == (
+        2,
+        "threadhand.toml: slack.app_tokn: unknown key; did you mean app_token?\n",
+    )
+
+
+async def test_a_taken_port_and_a_dead_database_are_explained(bot):
+    with socket.create_server(("127.0.0.1", bot.port)):
+        taken = await bot.run("serve")
+    bot.configure(database=f"postgresql://hand:hunter2-secret@127.0.0.1:{free_port()}/hand")
+    dead = await bot.run("serve")
+
+    assert (taken.returncode, dead.returncode) == (2, 2)
+    assert f"http.port: can't listen on 127.0.0.1:{bot.port}" in taken.stderr
+    assert "the database can't be opened" in dead.stderr and "hunter2" not in dead.stderr
+    assert "Traceback" not in taken.stderr + dead.stderr
+
+
+async def test_a_second_server_is_refused_but_chat_works_beside_the_first(bot, model):
+    bot.configure(**model_config(model))
+    await bot.start()
+    second, chat = await bot.run("serve"), await bot.run("chat", stdin="hello\n")
+    assert second.returncode == 2 and "another `threadhand serve`" in second.stderr
+    assert chat.returncode == 0 and chat.stdout.endswith(": hello\n[scripted]\n\n")
+    assert len(model.heard) == 1
+
+
+async def test_it_starts_with_everything_down_and_connects_when_slack_is_back(bot):
+    slack, slack_port, nowhere = FakeSlack(), free_port(), f"http://127.0.0.1:{free_port()}"
+    slack.url = f"http://127.0.0.1:{slack_port}"
+    bot.configure(
+        http={"port": bot.port, "api_token": "operator-token"},
+        upstreams={"main": {"base_url": nowhere}},
+        agents={"default": {"model": "main/any"}},
+        mcp={"gone": {"command": "no-such-program"}, "far": {"url": nowhere}},
+        slack=slack_config(slack),
+        matrix={"homeserver": nowhere, "user_id": "@hand:localhost", "password": "a-password"},
+    )
+    await bot.start(ready=False)
+    await until(lambda: all(f"{part} is not connected" in bot.log for part in ("Slack", "Matrix", "an MCP server")))
+    async with aiohttp.ClientSession(bot.url) as http:
+        assert (await http.get("/healthz")).status == 200
+        assert await (await http.get("/readyz")).json() == {"status": "not ready"}
+        ready = await http.get("/readyz", headers={"Authorization": "Bearer operator-token"})
+        assert ready.status == 503
+        assert (await ready.json())["details"]["MCP gone"] == "the command 'no-such-program' was not found"
+
+    async with slack.running(slack_port):
+        await until(lambda: slack.courier.sockets)
+        await slack.mention("hello")
+        [answer] = await until(slack.finals)
+    log_id = answer.split("`")[-2]
+    assert answer.startswith("⚠️ The model's server can't be reached")
+    assert log_id in bot.log and "Matrix lets in nobody" in bot.log
+
+
+async def test_a_refused_key_is_in_no_message_and_no_log(bot, slack, model):
+    config = model_config(model)
+    config["upstreams"]["main"]["api_key"] = "sk-wrong-and-secret"
+    bot.configure(**config, slack=slack_config(slack))
+    await bot.start()
+    await slack.mention("hello")
+    [answer] = await until(slack.finals)
+    assert "HTTP 401" in answer and "API key" in answer
+    assert "wrong-and-secret" not in answer + bot.log
+
+
+async def test_what_an_mcp_server_prints_is_logged_without_its_secrets(bot):
+    leak = "import os, sys; sys.exit('bad key ' + os.environ['KEY'])"
+    bot.configure(mcp={"leaky": {"command": sys.executable, "args": ["-c", leak], "env": {"KEY": "mcp-secret"}}})
+    await bot.start(ready=False)
+    await until(lambda: "bad key [secret]" in bot.log)
+    assert "mcp-secret" not in bot.log
+
+
+async def test_the_command_runs_on_postgresql(bot, slack, model, new_postgres_database):
+    bot.configure(**model_config(model), slack=slack_config(slack), database=new_postgres_database())
+    await bot.start()
+    thread = await slack.mention("one")
+    await until(slack.finals)
+    await bot.restart()
+    await slack.say("two", thread=thread)
+    await until(lambda: len(slack.finals()) == 2)
+    assert model.heard[-1].said == "Ana: one\nAna: two"
+    assert not (bot.folder / "data/threadhand.db").exists()

@@ -1,0 +1,96 @@
+import asyncio
+import sqlite3
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from storage import inbox, sessions
+from storage.database import StorageError, after_commit
+from storage.opening import open_database
+from storage.records import Thread
+from storage.tables import metadata
+
+THREAD = Thread("slack", "C1", "1.0")
+
+
+def store(conn, message, payload="{}"):
+    return inbox.add(conn, inbox.Key("slack", "C1", message, "message"), payload, 0)
+
+
+async def test_the_migrations_make_the_schema_that_the_queries_expect(db):
+    assert await db.read(lambda conn: compare_metadata(MigrationContext.configure(conn), metadata)) == []
+
+
+async def test_500_read_then_write_transactions_lose_no_update(db):
+    session = await db.write(sessions.create, THREAD, 0)
+
+    def count(conn):
+        sessions.set_leaf(conn, session.id, (sessions.lock(conn, session.id).leaf_id or 0) + 1)
+
+    await asyncio.gather(*(db.write(count) for _ in range(500)))
+    assert (await db.read(sessions.get, session.id)).leaf_id == 500
+
+
+async def test_a_failed_write_is_undone_alone_and_rings_no_bell(db):
+    rung = []
+
+    def write(conn, number):
+        store(conn, str(number), str(number))
+        after_commit(conn, lambda: rung.append(number))
+        if number % 2:
+            raise ValueError(number)
+
+    results = await asyncio.gather(*(db.write(write, number) for number in range(20)), return_exceptions=True)
+    assert [isinstance(result, ValueError) for result in results] == [False, True] * 10
+    stored = [int(arrival.payload) for arrival in await db.read(inbox.unhandled, "slack")]
+    assert sorted(rung) == sorted(stored) == list(range(0, 20, 2))
+
+
+async def test_a_write_commits_and_rings_although_its_caller_is_cancelled(db):
+    rung = asyncio.Event()
+    caller = asyncio.create_task(db.write(lambda conn: (store(conn, "1"), after_commit(conn, rung.set))))
+    await asyncio.sleep(0)
+    caller.cancel()
+    await rung.wait()
+    assert len(await db.read(inbox.unhandled, "slack")) == 1
+
+
+async def test_data_is_there_after_reopening_and_a_newer_schema_is_refused(db, tmp_path, database_url):
+    await db.write(store, "1")
+    again = await open_database(tmp_path, database_url)
+    assert len(await again.read(inbox.unhandled, "slack")) == 1
+    await again.close()
+
+    await db.write(lambda conn: conn.execute(sa.text("UPDATE alembic_version SET version_num = '9999'")))
+    with pytest.raises(StorageError, match="newer than this release"):
+        await open_database(tmp_path, database_url)
+
+
+async def test_a_full_sqlite_acknowledges_nothing_and_recovers(tmp_path):
+    db = await open_database(tmp_path)
+    await db.write(lambda conn: conn.exec_driver_sql("PRAGMA max_page_count = 60").all())
+    results = await asyncio.gather(*(db.write(store, str(n), "x" * 40_000) for n in range(9)), return_exceptions=True)
+    assert {type(result) for result in results if result is not True} == {StorageError}
+    assert len(await db.read(inbox.unhandled, "slack")) == results.count(True)
+
+    await db.write(lambda conn: conn.exec_driver_sql("PRAGMA max_page_count = 100000").all())
+    assert await db.write(store, "later", "x" * 400_000)
+    await db.close()
+
+
+async def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
+    (tmp_path / "threadhand.db").write_text("my shopping list " * 100)
+    with pytest.raises(StorageError, match=r"threadhand\.db: file is not a database"):
+        await open_database(tmp_path)
+    assert (tmp_path / "threadhand.db").read_text().startswith("my shopping")
+
+
+async def test_a_migration_that_fails_leaves_nothing_behind(tmp_path):
+    conn = sqlite3.connect(tmp_path / "threadhand.db")
+    conn.execute("CREATE TABLE prompts (in_the_way)")
+    with pytest.raises(StorageError, match="already exists"):
+        await open_database(tmp_path)
+    assert conn.execute("SELECT name FROM sqlite_master").fetchall() == [("prompts",)]
+    conn.close()
