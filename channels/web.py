@@ -24,7 +24,7 @@ class WebChannel:
         await asyncio.Future()
 
     async def profile(self, place: str, person: str) -> Profile:
-        return Profile(person.partition(":")[2].capitalize())
+        return Profile("Operator")
 
     def split(self, text: str) -> list[str]:
         return [text]

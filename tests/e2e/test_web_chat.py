@@ -44,7 +44,7 @@ async def test_the_demo_takes_a_newcomer_through_a_tool_an_approval_and_a_steer(
 
     await bot.restart()
     await page.get_by_role("button", name="Approve", exact=True).click()
-    await expect(page.locator(".prompt .note")).to_have_text("Approved by Admin.")
+    await expect(page.locator(".prompt .note")).to_have_text("Approved by Operator.")
     await expect(page.locator(".reply").last).to_contain_text("Last, steering")
     await send(page, "Try Tokyo")
     await expect(page.locator(".reply").last).to_contain_text(re.compile("In Tokyo it is .* JST.*OPENAI_API_KEY", re.S))
