@@ -64,7 +64,7 @@ class Journal:
 
     @property
     def steers(self) -> list[Input]:
-        return [each for each in self._inputs if each.mode in (Mode.PLAIN, Mode.NOW)]
+        return [each for each in self._inputs if each.steers]
 
     @property
     def looping(self) -> bool:

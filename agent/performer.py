@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Coroutine
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -73,12 +72,15 @@ class Performer:
         try:
             while True:
                 rang = await bell.wait(draft.seconds_to_wait())
-                # Neither a draft nor a look at the rows is worth losing the step for.
-                with suppress(StorageError):
+                try:
                     if task.done() or (rang and await self.db.read(_interrupted, session)):
                         break
                     if not rang and (content := draft.take()):
                         draft.fell_behind(await self.db.write(self._show, session, draft.marker, content))
+                except StorageError:
+                    # Not worth losing the step for. The rows get another look in a moment.
+                    await asyncio.wait([task], timeout=0.5)
+                    bell.ring()
         finally:
             if not task.done():
                 task.remove_done_callback(bell.ring)

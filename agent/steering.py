@@ -8,6 +8,9 @@ from agent.dispatch.contract import Dispatcher, Topic
 from storage import inputs, sessions, turns
 from storage.records import Mode, Person
 
+MAX_OVERHEARD = 100
+"""How many of the messages that were not for the bot wait for its next turn."""
+
 
 @dataclass(frozen=True)
 class Stopped:
@@ -25,7 +28,9 @@ class Steering:
         """Store a message. It starts a turn, steers the running one, or is only there to be read."""
         session = sessions.lock(conn, session_id)
         inputs.add(conn, session_id, author, text, mode, now)
-        if mode is not Mode.CONTEXT:
+        if mode is Mode.CONTEXT:
+            inputs.trim_context(conn, session_id, MAX_OVERHEARD)
+        else:
             self.dispatcher.wake(conn, session)
         if mode is Mode.NOW:
             self.dispatcher.signal(conn, Topic.SESSION, session_id)

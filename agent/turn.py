@@ -4,6 +4,7 @@ Each commit records how the last step ended, and then moves the turn on until it
 or a person. Nothing but the stored state says what comes next, so recovery is the same call as any other.
 """
 
+import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -56,8 +57,13 @@ class TurnMachine:
                         return
                     epoch = session.epoch
                     outcome = await self.performer.perform(session, step, bell)
-                except Exception as error:
-                    if isinstance(error, StorageError) or outcome == _BUG:
+                except StorageError:
+                    # Any other step can be taken again, but what a write returned exists only here.
+                    if not isinstance(outcome, Ran):
+                        raise
+                    await asyncio.sleep(1)
+                except Exception:
+                    if outcome == _BUG:
                         raise
                     log.exception("a turn crashed", session=session_id)
                     outcome = _BUG
@@ -72,7 +78,7 @@ class TurnMachine:
         if journal.active or (outcome == _BUG and journal.begin()):
             self._record(journal, outcome)
         step = self._next_step(journal, catalog)
-        if step is None:
+        if step is None and not (journal.active and self.dispatcher.draining):
             journal.rest()
         journal.flush()
         return session, step
@@ -99,8 +105,10 @@ class TurnMachine:
                 if not turn.stopped_by:
                     journal.end_reply_early(note="Interrupted.")
             case Ran(results):
+                still_open = {call.id for call in journal.open_calls}
                 for call, result in results.items():
-                    journal.settle(call, result)
+                    if call.id in still_open:
+                        journal.settle(call, result)
             case Failed(cause):
                 _recover_calls(journal, "the bot had an internal error")
                 _fail(journal, cause)
@@ -121,6 +129,8 @@ class TurnMachine:
         if catalog.connecting:
             return AwaitTools(self._draft(journal))
         if batch := self.gate.runnable(journal, catalog.tools):
+            if self.dispatcher.draining and not batch[0][1].read_only:
+                return None  # The exit could cut a write off, so it waits for the next start.
             started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
             return Run(started, self._draft(journal))
         if journal.open_calls:

@@ -26,6 +26,7 @@ from bot.bridge.intake import Intake
 from bot.bridge.publisher import Publisher
 from bot.bridge.reception import Reception
 from bot.bridge.visit import Services
+from bot.commands import table
 from bot.config import Config, StartError
 from bot.models import choose_model
 from channels.contract import Channel, Inbox
@@ -114,6 +115,7 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             directory,
             Steering(dispatcher),
             Decisions(directory, dispatcher),
+            table.intent,
             chosen.model.label,
             problems=lambda: {name: part.problem for name, part in connections.items()},
         )

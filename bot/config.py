@@ -18,7 +18,7 @@ from bot.settings import Settings
 
 DEFAULT_FILE = Path("threadhand.toml")
 
-# A section that the file lacks is taken from the environment, if its first variable is set.
+# The environment fills in a section if it has the first of these keys and the file does not.
 _SECTIONS = {
     "slack": {
         "bot_token": "SLACK_BOT_TOKEN",
@@ -71,9 +71,11 @@ def load(file: Path | None, environ: Mapping[str, str]) -> Config:
         written = tomllib.loads(_read(path)) if file or path.exists() else {}
     except tomllib.TOMLDecodeError as error:
         raise StartError(f"{path}: this is not valid TOML: {error}") from None
-    from_env = {name: section for name in _SECTIONS if name not in written and (section := _section(name, env))}
+    from_env = {name: section for name in _SECTIONS if (section := _from_environment(name, env, written.get(name)))}
+    merged = _expand(written, env, path, ())
+    merged |= {name: merged.get(name, {}) | section for name, section in from_env.items()}
     try:
-        settings = Settings.model_validate(_expand(written, env, path, ()) | from_env)
+        settings = Settings.model_validate(merged)
     except ValidationError as error:
         raise StartError("\n".join(_explain(error.errors(), path, from_env))) from None
     return Config(settings, path.parent.resolve(), env)
@@ -90,11 +92,16 @@ def _read(path: Path) -> str:
         raise StartError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
 
 
-def _section(name: str, env: Mapping[str, str]) -> dict[str, Any]:
-    values: dict[str, Any] = {key: value for key, var in _SECTIONS[name].items() if (value := env.get(var, "").strip())}
+def _from_environment(name: str, env: Mapping[str, str], written: object) -> dict[str, Any]:
+    variables = _SECTIONS[name]
+    values: dict[str, Any] = {key: value for key, var in variables.items() if (value := env.get(var, "").strip())}
     if "users" in values:
         values["users"] = values["users"].replace(",", " ").split()
-    return values if next(iter(_SECTIONS[name])) in values else {}
+    first = next(iter(variables))
+    given = {} if written is None else written
+    if first not in values or not isinstance(given, dict) or first in given:
+        return {}
+    return {key: value for key, value in values.items() if key not in given}
 
 
 def _expand(value: Any, env: Mapping[str, str], path: Path, location: tuple[str | int, ...]) -> Any:
@@ -118,11 +125,12 @@ def _explain(errors: list[ErrorDetails], path: Path, from_env: Mapping[str, Any]
         location, problem = error["loc"], _problem(error)
         if error["type"] == "too_short" and any(e["loc"][:-1] == location for e in errors):
             continue  # The list is only empty because its one item is wrong.
-        if location and location[0] in from_env:
-            variables = _SECTIONS[str(location[0])]
-            if not location[1:]:
+        variables = _SECTIONS[str(location[0])] if location and location[0] in from_env else {}
+        key = str(location[1]) if location[1:] else None
+        if variables and (not key or key in from_env[str(location[0])] or error["type"] == "missing"):
+            if not key:
                 problem = " ".join(variables.get(word, word) for word in problem.split())
-            yield f"environment: {variables[str(location[1])] if location[1:] else location[0]}: {problem}"
+            yield f"environment: {variables[key] if key else location[0]}: {problem}"
         else:
             yield ": ".join(filter(None, (str(path), _key(location), problem)))
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, values_of
 from storage.records import Call, CallState
-from storage.tables import calls
+from storage.tables import calls, turns
 
 _INSERT = calls.insert().returning(calls.c.id)
 _UPDATE = calls.update().where(calls.c.id == bindparam("key"))
@@ -21,6 +21,7 @@ _LAST_RUN = (
     .order_by(calls.c.settled_at.desc(), calls.c.id.desc())
     .limit(1)
 )
+_LAST_RUN_IN = _LAST_RUN.join(turns).where(turns.c.session_id == bindparam("session"))
 
 
 def add(conn: Connection, call: Call) -> Call:
@@ -43,6 +44,7 @@ def of_messages(conn: Connection, message_ids: Sequence[int]) -> list[Call]:
     return [Call(*row) for row in conn.execute(_OF_MESSAGES, {"keys": message_ids})] if message_ids else []
 
 
-def in_doubt(conn: Connection, fingerprint: str) -> bool:
-    """Whether this very call was cut off, in any session, and has not run to its end since."""
-    return conn.scalar(_LAST_RUN, {"key": fingerprint}) is CallState.UNKNOWN
+def in_doubt(conn: Connection, fingerprint: str, session_id: str) -> bool:
+    """Whether this very call was cut off when it last ran, be that anywhere or in this session."""
+    values = {"key": fingerprint, "session": session_id}
+    return any(conn.scalar(last, values) is CallState.UNKNOWN for last in (_LAST_RUN, _LAST_RUN_IN))

@@ -5,12 +5,24 @@ from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of
 from storage.records import Input, Mode, Person
-from storage.tables import inputs
+from storage.tables import inputs, sessions
 
 _INSERT = inputs.insert()
 _UNREAD = sa.select(*columns_of(Input, inputs)).where(inputs.c.session_id == bindparam("key")).order_by(inputs.c.id)
 _UPDATE = inputs.update().where(inputs.c.id == bindparam("key"))
 _DELETE = inputs.delete().where(inputs.c.id == bindparam("key"))
+_context = (inputs.c.session_id == bindparam("key"), inputs.c.mode == Mode.CONTEXT)
+_newest = sa.select(inputs.c.id).where(*_context).order_by(inputs.c.id.desc()).limit(bindparam("most"))
+_TRIM = inputs.delete().where(*_context, inputs.c.id.not_in(_newest.correlate(None)))
+_ASKERS = (
+    sa.select(inputs.c.session_id, inputs.c.author)
+    .join(sessions)
+    .where(
+        inputs.c.mode != Mode.CONTEXT,
+        sessions.c.account == bindparam("account"),
+        sessions.c.place == bindparam("place"),
+    )
+)
 
 
 def add(conn: Connection, session_id: str, author: Person, text: str, mode: Mode, now: float) -> None:
@@ -27,3 +39,12 @@ def set_mode(conn: Connection, input_id: int, mode: Mode) -> None:
 
 def remove(conn: Connection, input_id: int) -> None:
     conn.execute(_DELETE, {"key": input_id})
+
+
+def trim_context(conn: Connection, session_id: str, most: int) -> None:
+    conn.execute(_TRIM, {"key": session_id, "most": most})
+
+
+def askers_in(conn: Connection, account: str, place: str) -> list[tuple[str, Person]]:
+    """Each unread request in a place, as its session and its author."""
+    return [(row.session_id, row.author) for row in conn.execute(_ASKERS, {"account": account, "place": place})]

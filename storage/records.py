@@ -67,6 +67,10 @@ class Input:
     mode: Mode
     created_at: float
 
+    @property
+    def steers(self) -> bool:
+        return self.mode in (Mode.PLAIN, Mode.NOW)
+
 
 class Role(StrEnum):
     REQUEST = auto()

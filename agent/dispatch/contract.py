@@ -46,6 +46,9 @@ class Bell:
 
 
 class Dispatcher(Protocol):
+    draining: bool
+    """Whether the process is about to end."""
+
     def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
         """Have the session advanced once this write commits, or at a later time."""
 

@@ -20,6 +20,7 @@ class LocalDispatcher:
     """Runs the sessions of `accounts`. The caller holds the lock that keeps other processes off them."""
 
     def __init__(self, db: Database, accounts: Collection[str]) -> None:
+        self.draining = False
         self._db = db
         self._accounts = accounts
         self._bells: dict[tuple[Topic, str], set[Bell]] = {}
@@ -65,7 +66,7 @@ class LocalDispatcher:
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     async def drain(self, seconds: float) -> None:
-        self._advance = None
+        self.draining, self._advance = True, None
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=seconds)
 
@@ -77,7 +78,8 @@ class LocalDispatcher:
             log.warning("can't look for waiting sessions", cause=str(error))
             return SWEEP_SECONDS
         for session_id in due:
-            self._start(session_id)
+            if session_id not in self._tasks:
+                self._start(session_id)
         return min(SWEEP_SECONDS, next_at - time.time()) if next_at else SWEEP_SECONDS
 
     def _start(self, session_id: str) -> None:

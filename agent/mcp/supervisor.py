@@ -15,8 +15,9 @@ import httpx2
 import mcp_types
 import structlog
 from mcp import Client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
+from agent.dispatch.contract import Bell
 from agent.mcp.settings import McpSettings
 from agent.mcp.transport import transport
 from agent.tools.contract import CutOff, Tool, ToolError
@@ -39,7 +40,8 @@ class Supervisor:
         self._settings = settings
         self._folder = folder
         self._client: Client | None = None
-        self._lost = asyncio.Event()
+        self._was_connected = False
+        self._check = Bell()
         self._tried = asyncio.Event()
         self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
 
@@ -59,7 +61,7 @@ class Supervisor:
             [fault] = await asyncio.gather(self._hold_connection(), return_exceptions=True)
             if self._client:
                 self._lose()
-            elif not self._lost.is_set():
+            elif not self._was_connected:
                 self._tried.set()
             self.problem = _describe(fault)
             log.warning("an MCP server is not connected", server=self.name, cause=self.problem)
@@ -67,7 +69,7 @@ class Supervisor:
             await asyncio.sleep(pause)
 
     async def _hold_connection(self) -> None:
-        self._lost = asyncio.Event()
+        self._was_connected = False
         async with (
             asyncio.timeout(CONNECT_SECONDS) as deadline,
             Client(
@@ -76,12 +78,11 @@ class Supervisor:
         ):
             self.tools = await self._list_tools(client)
             deadline.reschedule(None)
-            self._client, self.problem = client, None
+            self._client, self.problem, self._was_connected = client, None, True
             self._tried.set()
             log.info("an MCP server is connected", server=self.name, tools=len(self.tools))
-            while not self._lost.is_set():
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._lost.wait(), CHECK_SECONDS)
+            while self._client:
+                await self._check.wait(CHECK_SECONDS)
                 # Over HTTP nothing says that the server has gone. A slow answer only says that it is busy.
                 if self._settings.url and self._client:
                     with suppress(TimeoutError):
@@ -92,7 +93,7 @@ class Supervisor:
             self._client, self.tools, self.problem = None, (), "reconnecting"
             self._tried.clear()
             self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
-            self._lost.set()
+            self._check.ring()
 
     async def _list_tools(self, client: Client) -> list[Tool]:
         listed: list[mcp_types.Tool] = []
@@ -121,15 +122,16 @@ class Supervisor:
         try:
             result = await client.call_tool(name, arguments)
         except MCPError as error:
-            # Over HTTP the SDK reports a gateway's 5xx, behind which the call may have run, as an internal error.
-            unclear = self._settings.url and error.code == mcp_types.INTERNAL_ERROR
-            if not (unclear or isinstance(error, ConnectionClosedError | SessionNotFoundError)):
-                raise ToolError(error.message) from error
-            if client is self._client:
+            unsent = isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError)
+            if unsent and client is self._client:
                 self._lose()
-            if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError):
+            if unsent:
                 raise not_sent from error
-            raise CutOff(f"the connection to the MCP server {self.name} failed") from error
+            if error.code in (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND):
+                raise ToolError(error.message) from error
+            # Any other code may be the SDK's own, for an answer that was lost or garbled after the call had run.
+            self._check.ring()
+            raise CutOff(f"the MCP server {self.name} failed ({error.message[:300]})") from error
         if result.is_error:
             raise ToolError(_text(result))
         return _text(result)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
@@ -16,6 +17,7 @@ from agent.models.settings import UpstreamSettings
 
 MAX_FRAME_BYTES = 4_000_000
 CONNECT_SECONDS = 10
+LINGER_SECONDS = 0.1
 
 _ADVICE = {
     400: "It may not take tools, or the thread may be too long for it: `!new` starts afresh.",
@@ -37,7 +39,8 @@ class _DictStream(openai.AsyncStream[object]):
             return
         rest = b""
         data: list[bytes] = []
-        async for received in self.response.aiter_bytes():
+        body = self.response.aiter_bytes()
+        async for received in body:
             *lines, rest = (rest + received).split(b"\n")
             for line in lines:
                 if line.startswith(b"data:"):
@@ -49,6 +52,10 @@ class _DictStream(openai.AsyncStream[object]):
                     elif frame:
                         yield json.loads(frame.decode(errors="replace"))
             if self.saw_done:
+                # Only a body that was read to its end leaves its connection fit for the next call.
+                with suppress(TimeoutError, httpx2.HTTPError):
+                    async with asyncio.timeout(LINGER_SECONDS):
+                        await anext(body, None)
                 return
             if len(rest) + sum(map(len, data)) > MAX_FRAME_BYTES:
                 raise ValueError(f"a frame of over {MAX_FRAME_BYTES} bytes")

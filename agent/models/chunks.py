@@ -50,11 +50,14 @@ class Accumulator:
     def answer(self, *, saw_done: bool) -> Answer:
         if self._finish == "error" or not (self._finish or saw_done or self.full):
             raise ModelError("The model's answer broke off.", passing=True)
+        truncated = self._finish == "length" or self.full
         calls: list[RawCall] = []
         for call in self._calls[:MAX_CALLS]:
             unique = call.id and all(call.id != other.id for other in calls)
-            calls.append(RawCall(call.id if unique else secrets.token_hex(5)[:9], call.name, "".join(call.arguments)))
-        return Answer(self._model, "".join(self._text), calls, truncated=self._finish == "length" or self.full)
+            # No arguments at all would pass for `{}`, when in truth they were cut off.
+            arguments = "".join(call.arguments).strip() or ("{" if truncated and call is self._calls[-1] else "")
+            calls.append(RawCall(call.id if unique else secrets.token_hex(5)[:9], call.name, arguments))
+        return Answer(self._model, "".join(self._text), calls, truncated)
 
     def _add_text(self, text: str) -> None:
         self._size += len(text)

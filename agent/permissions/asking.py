@@ -44,8 +44,8 @@ def close(outlet: Outlet, prompt: Prompt, state: PromptState, outcome: str) -> P
     return save(outlet, replace(prompt, state=state, outcome=outcome), outcome)
 
 
-def withdraw(outlet: Outlet, prompt: Prompt, cause: str) -> None:
-    close(outlet, prompt, PromptState.WITHDRAWN, f"Withdrawn: {cause}.")
+def withdraw(outlet: Outlet, prompt: Prompt, cause: str) -> Prompt:
+    return close(outlet, prompt, PromptState.WITHDRAWN, f"Withdrawn: {cause}.")
 
 
 def expire_if_due(outlet: Outlet, prompt: Prompt) -> Prompt:

@@ -10,7 +10,7 @@ from agent.dispatch.contract import Dispatcher
 from agent.outlet import Outlet
 from agent.permissions import asking, votes
 from agent.permissions.directory import Directory
-from storage import prompts, sessions
+from storage import inputs, prompts, sessions
 from storage.records import Person, Prompt, PromptState
 
 
@@ -46,6 +46,8 @@ class Decisions:
             deciders = wording.escape(wording.deciders(prompt.authors[0], prompt.terms))
             return Refusal(f"You can't decide this prompt, so it stays as it is. That is for {deciders}.", private=True)
         prompt = asking.expire_if_due(outlet, prompt)
+        if votes.steered_by(self.directory, prompt.authors[0], inputs.unread(conn, prompt.session_id)):
+            prompt = asking.withdraw(outlet, prompt, wording.new_message_from(prompt.authors[0]))
         if prompt.state is not PromptState.OPEN:
             return Refusal(f"That prompt is already closed. {wording.escape(prompt.outcome)}")
 

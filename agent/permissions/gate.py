@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent import wording
 from agent.journal import Journal
-from agent.permissions import asking
+from agent.permissions import asking, votes
 from agent.permissions.rules import Allow, Ask, Deny, Policy
 from agent.tools.contract import Tool
 from agent.tools.running import Result
@@ -34,8 +34,7 @@ class Gate:
         return batch
 
     def steered_by_requester(self, journal: Journal) -> bool:
-        key = self.policy.directory.key
-        return any(key(steer.author) == key(journal.turn.requester) for steer in journal.steers)
+        return votes.steered_by(self.policy.directory, journal.turn.requester, journal.steers)
 
     def _allows(self, journal: Journal, call: Call, tool: Tool | None) -> bool:
         asked = [asking.expire_if_due(journal.outlet, p) for p in prompts.of_call(journal.conn, call.id)]
@@ -54,7 +53,7 @@ class Gate:
         self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None
     ) -> bool:
         grants = prompts.granted(journal.conn, journal.session.id, call.tool)
-        in_doubt = not tool.read_only and calls.in_doubt(journal.conn, call.fingerprint)
+        in_doubt = not tool.read_only and calls.in_doubt(journal.conn, call.fingerprint, journal.session.id)
         approved = {terms for p in asked if p.state is PromptState.APPROVED for terms in p.terms}
         match self.policy.verdict(tool, journal.turn.authors, grants, in_doubt=in_doubt):
             case Deny(person):

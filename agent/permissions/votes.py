@@ -1,7 +1,9 @@
 """Who may decide a prompt, and when enough of them have."""
 
+from collections.abc import Iterable
+
 from agent.permissions.directory import Directory
-from storage.records import Person, Prompt, Terms
+from storage.records import Input, Person, Prompt, Terms
 
 
 def may_approve(directory: Directory, prompt: Prompt, person: Person) -> bool:
@@ -11,6 +13,11 @@ def may_approve(directory: Directory, prompt: Prompt, person: Person) -> bool:
 def may_deny(directory: Directory, prompt: Prompt, person: Person) -> bool:
     """The requester can always call off their own request."""
     return may_approve(directory, prompt, person) or directory.key(person) == directory.key(prompt.authors[0])
+
+
+def steered_by(directory: Directory, requester: Person, unread: Iterable[Input]) -> bool:
+    """Whether the requester has written since, which takes back whatever waits for approval."""
+    return any(each.steers and directory.key(each.author) == directory.key(requester) for each in unread)
 
 
 def missing(directory: Directory, prompt: Prompt) -> int:

@@ -1,29 +1,35 @@
-"""Whether a message is for the bot, and whether it is a command."""
+"""Whether a message is for the bot, and what it is after."""
 
-import re
-from dataclasses import dataclass
+from enum import Enum, auto
 
-from channels.contract import Inbound
+from channels.contract import Event, Inbound
 from storage.records import Binding
 
-_WORD = re.compile(r"(/hand\s+|[!/]|)([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
+
+class Intent(Enum):
+    TEXT = auto()
+    """Not a command. It is a request if it is addressed to the bot."""
+    REQUEST = auto()
+    STOP = auto()
+    APPROVE = auto()
+    DENY = auto()
+    OTHER = auto()
+
+    @property
+    def decides(self) -> bool:
+        return self in (Intent.APPROVE, Intent.DENY)
+
+    @property
+    def urgent(self) -> bool:
+        return self.decides or self is Intent.STOP
 
 
-@dataclass(frozen=True)
-class Typed:
-    name: str
-    argument: str
-    certain: bool
-    """`!word` is always meant as a command. `/word`, or a slash command's first word, may be ordinary text."""
+def addressed(event: Event, binding: Binding | None) -> bool:
+    if not isinstance(event, Inbound) or event.from_bot:
+        return False
+    return event.mentioned or event.direct or (binding is not None and binding.sole == event.sender)
 
 
-def addressed(event: Inbound, binding: Binding | None) -> bool:
-    alone = binding is not None and binding.sole == event.sender
-    return not event.from_bot and (event.mentioned or event.direct or alone)
-
-
-def typed(event: Inbound) -> Typed | None:
-    match = _WORD.fullmatch(event.text or "help" * event.slash)
-    if event.from_bot or not match or not (match[1] or event.slash):
-        return None
-    return Typed(match[2].lower(), (match[3] or "").strip(), certain=match[1] == "!")
+def top_level(event: Event) -> bool:
+    """Whether it was said in a place at large, and so in no conversation yet."""
+    return isinstance(event, Inbound) and (event.slash or event.thread == event.message)

@@ -19,8 +19,12 @@ _TYPES: dict[str, type[Event]] = {"message": Inbound, "decision": Decision}
 _KINDS = {event_type: kind for kind, event_type in _TYPES.items()}
 
 
-def event_of(arrival: Arrival) -> Event:
-    return _TYPES[arrival.kind](**json.loads(arrival.payload))
+def event_of(arrival: Arrival) -> Event | None:
+    """None for a row that can't be read."""
+    try:
+        return _TYPES[arrival.kind](**json.loads(arrival.payload))
+    except (ValueError, TypeError, KeyError):
+        return None
 
 
 @dataclass(frozen=True)

@@ -90,9 +90,11 @@ class Pacer:
         if self._allowance.shared or not creating:
             self._tokens, self._counted_at = 0, now
 
-    def failed(self, post: Post, seconds: float | None, now: float) -> None:
+    def failed(self, post: Post, seconds: float | None, now: float) -> int:
+        """Returns how often it has failed in a row."""
         failures = self._failures[post.marker] = self._failures.get(post.marker, 0) + 1
         self._post_paused[post.marker] = now + (seconds or min(0.25 * 2 ** min(failures, 10), 30))
+        return failures
 
     def finished(self, post: Post) -> None:
         self._failures.pop(post.marker, None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import structlog
 
@@ -14,6 +15,9 @@ from storage.database import Database, StorageError
 from storage.records import Post
 
 log = structlog.get_logger()
+
+TRIES_AFTER_BUG = 10
+"""A post that keeps tripping over our own code is given up, so that its thread can go on."""
 
 
 class Publisher:
@@ -47,19 +51,20 @@ class Publisher:
         delivery = Delivery(post, self._channel, self._db, self._dispatcher)
         where = {"account": self._channel.account, "place": post.thread.place, "post": post.marker}
         try:
-            try:
-                await delivery.run()
-            except (RateLimited, Unreachable, StorageError):
-                raise
-            except Exception as error:
-                log.error("a post was refused", **where, cause=str(error), exc_info=not isinstance(error, Refused))
-                await self._db.write(outbox.mark_shown, post, str(error) or type(error).__name__)
+            await delivery.run()
             self._pacer.finished(post)
         except RateLimited as limited:
             self._pacer.limited(post, limited.seconds, time.monotonic(), creating=delivery.creating)
         except (Unreachable, StorageError) as error:
             log.warning("a post has to wait", **where, cause=str(error))
             self._pacer.failed(post, error.seconds if isinstance(error, Unreachable) else None, time.monotonic())
+        except Exception as error:
+            refused = isinstance(error, Refused)
+            log.error("a post failed", **where, cause=str(error), exc_info=not refused)
+            if self._pacer.failed(post, None, time.monotonic()) >= TRIES_AFTER_BUG or refused:
+                with suppress(StorageError):
+                    await self._db.write(outbox.mark_shown, post, str(error) or type(error).__name__)
+                    self._pacer.finished(post)
         finally:
             for creating in delivery.extra_requests:
                 self._pacer.spend(creating=creating)

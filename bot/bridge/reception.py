@@ -11,6 +11,7 @@ from agent.dispatch.contract import Topic
 from agent.permissions import votes
 from agent.permissions.deciding import Choice
 from bot.bridge import addressing
+from bot.bridge.addressing import Intent
 from bot.bridge.visit import Services, Visit
 from bot.commands import table
 from channels.contract import Channel, Decision, Event, Inbound
@@ -22,14 +23,9 @@ log = structlog.get_logger()
 _ASSENT = re.compile(r"(y|yes|yep|yeah|ok|okay|sure|approved?|go ahead|do it|lgtm|👍|✅)( please)?[.!\s]*", re.I)
 
 
-def is_urgent(event: Event) -> bool:
-    """Stops and decisions wait behind nothing."""
-    return isinstance(event, Decision) or bool((typed := table.parse(event)) and typed.command.urgent)
-
-
-def may_be_for_bot(event: Inbound) -> bool:
-    """Whether it can matter outside a thread that the bot is in."""
-    return not event.from_bot and (event.mentioned or event.direct or table.parse(event) is not None)
+def for_bot_anywhere(event: Event) -> bool:
+    """Whether it matters even outside the bot's threads."""
+    return addressing.addressed(event, None) or table.intent(event) is not Intent.TEXT
 
 
 @dataclass(frozen=True)
@@ -48,33 +44,34 @@ class Reception:
         self.services.dispatcher.signal(conn, Topic.HANDLED, channel.account)
 
     def give_up(self, conn: Connection, channel: Channel, arrival_id: int, event: Event | None) -> None:
-        if inbox.mark_handled(conn, arrival_id) and event and (isinstance(event, Decision) or may_be_for_bot(event)):
+        if inbox.mark_handled(conn, arrival_id) and event and for_bot_anywhere(event):
             visit = Visit(self.services, conn, channel, arrival_id, event, Person(event.sender, ""), time.time())
             visit.say(f"⚠️ I could not handle that. Try again, or tell an operator. (Log row `{arrival_id}`.)")
 
     def _decide(self, visit: Visit, event: Decision) -> None:
-        choice = Choice(event.choice)
-        refusal = self.services.decisions.decide(visit.conn, event.prompt_id, visit.person, choice, "", visit.now)
+        refusal = visit.decide(event.prompt_id, Choice(event.choice))
         # Where a whisper takes a DM, a late reaction is not worth one: the prompt shows who decided.
         if refusal and (refusal.private or visit.channel.allowance.whispers):
             visit.whisper(refusal.text)
 
     def _hear(self, visit: Visit, event: Inbound) -> None:
-        binding, typed = visit.binding, table.parse(event)
+        person, binding, typed = visit.person, visit.binding, table.parse(event)
         addressed = addressing.addressed(event, binding)
         if typed and not (typed.known or addressed):
             typed = None  # It may be another bot's command.
 
-        if not (visit.admitted or (typed and typed.command.decides)):
+        if not (visit.admitted or (typed and typed.command.intent.decides)):
             if addressed or typed:
                 log.info("turned away someone who is not in access.users", person=event.sender)
-                visit.whisper("You don't have access to me. An operator can add you to `access.users`.")
+                unsure = ", or I could not confirm that you are a full member" * person.guest
+                visit.whisper(f"You don't have access to me{unsure}. An operator can name you in `access.users`.")
             visit.overhear(event.text)
         elif typed:
             typed.command.run(visit, typed.argument)
         elif hint := self._hint(visit, event, addressed=addressed):
             visit.say(hint)
         elif addressed and not (event.text or binding):
+            visit.new_session()
             table.show_help(visit, "")
         elif addressed:
             visit.submit(event.text or "(no text)", Mode.PLAIN)

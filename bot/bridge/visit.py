@@ -6,14 +6,20 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
-from agent.permissions.deciding import Decisions
+from agent.permissions.deciding import Choice, Decisions, Refusal
 from agent.permissions.directory import Directory
 from agent.steering import Steering
 from agent.wording import escape
+from bot.bridge.addressing import Intent, top_level
+from bot.bridge.arrivals import event_of
 from channels.contract import Channel, Event, Inbound
-from storage import inputs, outbox, sessions
+from storage import inbox, inputs, outbox, prompts, sessions
 from storage.columns import new_id
 from storage.records import Binding, Content, Mode, Person, Post, PostKind, Thread
+
+
+class NotYet(Exception):
+    """The event must wait for an earlier one that is still in the inbox."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Services:
     directory: Directory
     steering: Steering
     decisions: Decisions
+    intent: Callable[[Event], Intent]
     model: str
     problems: Callable[[], Mapping[str, str | None]]
     """Each connection's name, with what is wrong with it."""
@@ -62,8 +69,23 @@ class Visit:
 
     @property
     def top_level(self) -> bool:
-        """Whether it was said in a place at large, and so in no conversation yet."""
-        return self.slash or self.event.thread == self.event.message
+        return top_level(self.event)
+
+    def overtaken(self, place: str) -> list[tuple[int, Event, Intent]]:
+        """A place's events that came before this one and are not handled yet."""
+        earlier = (each for each in inbox.unhandled(self.conn, self.channel.account) if each.id < self.arrival_id)
+        events = ((each.id, event_of(each)) for each in earlier)
+        return [(key, event, self.services.intent(event)) for key, event in events if event and event.place == place]
+
+    def decide(self, prompt_id: str, choice: Choice, reason: str = "") -> Refusal | None:
+        """An approval overtakes anything but what could have closed its prompt first."""
+        if choice is not Choice.DENY and (prompt := prompts.get(self.conn, prompt_id)):
+            thread = sessions.get(self.conn, prompt.session_id).thread
+            for _, event, intent in self.overtaken(thread.place):
+                steers = event.sender == prompt.authors[0].id and intent in (Intent.TEXT, Intent.REQUEST)
+                if event.thread == thread.root and (steers or intent in (Intent.STOP, Intent.DENY)):
+                    raise NotYet
+        return self.services.decisions.decide(self.conn, prompt_id, self.person, choice, reason, self.now)
 
     def say(self, text: str) -> None:
         """Answer where the person spoke, and privately if they did so privately."""

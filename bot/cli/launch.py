@@ -1,6 +1,7 @@
 """What every command does first: read the config, set up the log, and turn a start-up fault into plain words."""
 
 import asyncio
+import io
 import os
 import signal
 import sys
@@ -22,6 +23,8 @@ ConfigOption = Annotated[
 def launch(file: Path | None, work: Callable[[Config], Coroutine[Any, Any, None]], log_level: int) -> None:
     # A busy event loop would otherwise starve the database's thread for 5 ms at each statement.
     sys.setswitchinterval(0.0005)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         config = load(file, os.environ)
         logs.configure(config.secrets, log_level)

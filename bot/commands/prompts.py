@@ -25,7 +25,7 @@ def _decide(visit: Visit, prompt_id: str, choice: Choice, reason: str) -> None:
         verb = "deny" if choice is Choice.DENY else "approve"
         choices = ", ".join(f"`!{verb} {prompt.id}` for `{prompt.tool}`" for prompt in waiting)
         _tell(visit, f"Say which: {choices}." if waiting else "No prompt is open here.")
-    elif refusal := visit.services.decisions.decide(visit.conn, prompt_id, visit.person, choice, reason, visit.now):
+    elif refusal := visit.decide(prompt_id, choice, reason):
         if refusal.private:
             visit.whisper(refusal.text)
         else:
@@ -40,4 +40,4 @@ def _tell(visit: Visit, text: str) -> None:
 
 def _id_and_rest(argument: str) -> tuple[str, str]:
     prompt_id, rest, *_ = [*argument.split(maxsplit=1), "", ""]
-    return prompt_id.strip("`").lower(), rest
+    return prompt_id.strip("`.,:!").lower(), rest

@@ -1,12 +1,8 @@
 """Commands that steer or stop a turn."""
 
-from contextlib import suppress
-
-from bot.bridge import addressing
-from bot.bridge.arrivals import event_of
+from bot.bridge.addressing import Intent, addressed
 from bot.bridge.visit import Visit
-from channels.contract import Inbound
-from storage import inbox, turns
+from storage import inbox, inputs, turns
 from storage.records import Mode
 
 
@@ -30,8 +26,9 @@ def stop(visit: Visit, _: str) -> None:
     visit.refresh()
     session_ids = {visit.binding.session_id} if visit.binding else set()
     if visit.top_level:
-        here = turns.active_in(visit.conn, visit.thread.account, visit.thread.place)
-        session_ids |= {turn.session_id for turn in here if turn.requester.id == visit.person.id}
+        where = (visit.conn, visit.thread.account, visit.thread.place)
+        asked = [*inputs.askers_in(*where), *((turn.session_id, turn.requester) for turn in turns.active_in(*where))]
+        session_ids |= {session_id for session_id, person in asked if person.id == visit.person.id}
     stopped = [visit.services.steering.stop(visit.conn, each, visit.person) for each in sorted(session_ids)]
 
     if waiting := cancelled + sum(each.waiting for each in stopped):
@@ -44,24 +41,12 @@ def stop(visit: Visit, _: str) -> None:
 
 
 def _cancel_earlier_requests(visit: Visit) -> int:
-    """A stop overtakes the messages before it, which must not start a turn once it has passed."""
+    """A stop overtakes the requests before it, which must not start a turn once it has passed."""
     cancelled = 0
-    for arrival in inbox.unhandled(visit.conn, visit.thread.account):
-        with suppress(ValueError, TypeError, KeyError):
-            event = event_of(arrival)
-            if arrival.id < visit.arrival_id and isinstance(event, Inbound) and _is_request_here(visit, event):
-                cancelled += inbox.mark_handled(visit.conn, arrival.id)
+    for arrival_id, event, intent in visit.overtaken(visit.event.place):
+        here = event.thread == visit.event.thread and (visit.direct or not visit.top_level)
+        own = visit.top_level and event.sender == visit.person.id
+        asks = intent is Intent.REQUEST or (intent is Intent.TEXT and addressed(event, visit.binding if here else None))
+        if asks and (here or own):
+            cancelled += inbox.mark_handled(visit.conn, arrival_id)
     return cancelled
-
-
-def _is_request_here(visit: Visit, event: Inbound) -> bool:
-    here = event.thread == visit.event.thread and not event.slash
-    own = visit.top_level and event.sender == visit.person.id
-    if event.place != visit.event.place or not (here or own):
-        return False
-    if typed := addressing.typed(event):
-        if typed.name in ("now", "queue"):
-            return True
-        if typed.certain or not typed.argument:
-            return False
-    return addressing.addressed(event, visit.binding if here else None)

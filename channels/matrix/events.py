@@ -16,7 +16,7 @@ _FILES = ("m.image", "m.file", "m.audio", "m.video")
 
 class _Relation(BaseModel):
     rel_type: str = ""
-    event_id: str = ""
+    event_id: str = Field(default="", max_length=255)
     key: str = ""
     reply: object = Field(default=None, alias="m.in_reply_to")
 
@@ -47,7 +47,9 @@ class RoomEvent(BaseModel):
     @property
     def choice(self) -> Literal["approve", "deny"] | None:
         """What this event would decide, if it is a reaction to a prompt."""
-        return _CHOICES.get(self.content.relation.key.replace("\ufe0f", "")) if self.type == "m.reaction" else None
+        relation = self.content.relation
+        reacts = self.type == "m.reaction" and relation.rel_type == "m.annotation"
+        return _CHOICES.get(relation.key.replace("\ufe0f", "")) if reacts else None
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from channels.matrix.timeline import new_events
 log = structlog.get_logger()
 
 POLL_SECONDS = 30
-MAX_LOCKED = 200
-LOCKED_SECONDS = 3600
+MAX_HELD = 200
+HELD_SECONDS = 3600
 JOIN_TRIES = 20
 _NONE: Json = {"types": []}
 _FILTER = json.dumps(
@@ -31,8 +31,8 @@ _FILTER = json.dumps(
 )
 
 
-class _Locked(BaseModel):
-    """An event whose key has not come yet."""
+class _Held(BaseModel):
+    """An event that can't be read yet, mostly because its key has not come."""
 
     room_id: str
     event: Json
@@ -49,7 +49,7 @@ class _Invite(BaseModel):
 class _Cursor(BaseModel):
     user_id: str
     since: str | None = None
-    locked: list[_Locked] = []
+    held: list[_Held] = []
     invites: list[_Invite] = []
 
 
@@ -79,13 +79,13 @@ class Syncer:
         moved = _Cursor(user_id=self._me, since=sync["next_batch"])
         moved.invites = [invite for invite in invites if not await self._answer(invite)]
 
-        waiting = list(cursor.locked)
+        waiting = list(cursor.held)
         # The very first sync holds only history.
         for room_id, room in rooms.get("join", {}).items() if cursor.since else ():
             timeline = await self._timeline(room_id, room.get("timeline", {}), cursor.since or "")
-            waiting += [_Locked(room_id=room_id, event=e, until=time.time() + LOCKED_SECONDS) for e in timeline]
-        found = [event for each in waiting if (event := await self._read(each, moved.locked))]
-        moved.locked = moved.locked[-MAX_LOCKED:]
+            waiting += [_Held(room_id=room_id, event=e, until=time.time() + HELD_SECONDS) for e in timeline]
+        found = [event for each in waiting if (event := await self._read(each, moved.held))]
+        moved.held = moved.held[-MAX_HELD:]
         if found or moved != cursor:
             await self._inbox.accept(found, json.dumps(moved.model_dump()))
         self._cursor = moved
@@ -113,19 +113,20 @@ class Syncer:
                 kept.append(event)
         return kept
 
-    async def _read(self, each: _Locked, still_locked: list[_Locked]) -> Event | None:
+    async def _read(self, each: _Held, still_held: list[_Held]) -> Event | None:
+        where = {"room": each.room_id, "event_id": each.event.get("event_id")}
         try:
             if event := await self._opened(each.room_id, each.event):
                 return await self._normalise(each.room_id, event)
-            if time.time() < each.until:
-                still_locked.append(each)
-            else:
-                log.warning("no key came for a Matrix event", room=each.room_id, event_id=each.event.get("event_id"))
-        except (RateLimited, Unreachable):
-            raise
+        except (RateLimited, Unreachable) as error:
+            log.warning("a Matrix event has to wait", **where, cause=str(error))
         except Exception as error:
-            where = {"room": each.room_id, "event_id": each.event.get("event_id")}
             log.warning("skipped a malformed Matrix event", **where, cause=type(error).__name__)
+            return None
+        if time.time() < each.until:
+            still_held.append(each)
+        else:
+            log.warning("gave up on a Matrix event that stayed unreadable", **where)
         return None
 
     async def _opened(self, room_id: str, event: Json) -> RoomEvent | None:

@@ -13,6 +13,7 @@ _EVENT_TYPE = "threadhand_post"
 
 # Slack's tokens are live inside Markdown too. Escaping every `<`, or any `&`, would corrupt code and links.
 _TOKEN = re.compile(r"<(?=[@#]|!(?!--|doctype\b|\[CDATA))", re.IGNORECASE)
+_SPECIAL = re.compile(rf"{_TOKEN.pattern}|!(?=\[)|&(?=lt;|gt;|amp;)", re.IGNORECASE)
 
 Json = dict[str, Any]
 
@@ -23,13 +24,18 @@ def disarm(text: str) -> str:
     return _TOKEN.sub("&lt;", text[:end].replace("![", "!\u200b[") + text[end:])
 
 
+def _spell_out(text: str) -> str:
+    """For a prompt, whose arguments are JSON and must be shown exactly: the same JSON, with nothing to disarm."""
+    return _SPECIAL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def measure(text: str) -> int:
-    return len(disarm(text).encode())
+    return len(_spell_out(text).encode())
 
 
 def message(post: Post, *, plain: bool = False) -> Json:
     """The `text` and `blocks`. With `plain` the Markdown is shown as written, for when Slack can't convert it."""
-    text = disarm(post.text)
+    text = _spell_out(post.text) if post.kind == "prompt" else disarm(post.text)
     blocks: list[Json] = [{"type": "markdown", "text": text}]
     if plain:
         starts = range(0, len(text), _SECTION_CHARS)

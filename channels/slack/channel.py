@@ -4,6 +4,7 @@ import asyncio
 import time
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from aiohttp import web
 
@@ -15,6 +16,8 @@ from channels.slack.settings import SlackSettings
 from channels.splitting import split
 
 PROFILE_SECONDS = 600
+REFRESH_SECONDS = 1.0
+"""How long a message waits for news of a person who is known already."""
 SETTLE_SECONDS = 1.0
 """How long a send of unknown fate gets to show up in the history."""
 _CLOCK_SLACK = 3600
@@ -30,9 +33,8 @@ class SlackChannel:
         self.allowance = Allowance(1.0 if settings.streaming == "edits" else None, per_second=40 / 60, burst=10)
         self._api = Api(settings)
         self._receiver = Receiver(settings, self._api, inbox)
-        self._profiles: dict[str, Profile] = {}
-        self._profiles_until = 0.0
-        self._looking_up: dict[str, asyncio.Lock] = {}
+        self._profiles: dict[str, tuple[Profile, float]] = {}
+        self._looking_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def problem(self) -> str | None:
@@ -46,13 +48,19 @@ class SlackChannel:
             await self._receiver.run()
 
     async def profile(self, place: str, person: str) -> Profile:
-        if time.monotonic() > self._profiles_until:
-            self._profiles, self._looking_up, self._profiles_until = {}, {}, time.monotonic() + PROFILE_SECONDS
         async with self._looking_up.setdefault(person, asyncio.Lock()):
-            if person not in self._profiles:
-                profile = await self._look_up(person.removeprefix("slack:"))
-                self._profiles[person] = profile
-            return self._profiles[person]
+            known, until = self._profiles.get(person, (None, 0))
+            if known and time.monotonic() < until:
+                return known
+            try:
+                async with asyncio.timeout(REFRESH_SECONDS if known else None):
+                    profile = await self._look_up(person.removeprefix("slack:"))
+                self._profiles[person] = profile, time.monotonic() + PROFILE_SECONDS
+            except (TimeoutError, RateLimited, Unreachable):
+                if not known:
+                    raise
+                self._profiles[person] = known, time.monotonic() + PROFILE_SECONDS / 10
+            return self._profiles[person][0]
 
     def split(self, text: str) -> list[str]:
         return split(text, blocks.MAX_BYTES, blocks.measure)

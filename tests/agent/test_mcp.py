@@ -7,12 +7,15 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 
+import aiohttp
 import pytest
+from aiohttp import web
 
 from agent.mcp.settings import McpSettings
 from agent.mcp.supervisor import Supervisor, alias
 from agent.tools.contract import CutOff, ToolError
 from tests.fakes.model import Say, Use
+from tests.fakes.serving import serving
 from tests.real.bot import LEDGER
 from tests.waiting import free_port, until
 
@@ -63,6 +66,7 @@ async def test_a_server_that_dies_in_mid_call_cuts_it_off_and_is_connected_again
     os.kill(pid, signal.SIGKILL)
     with pytest.raises(CutOff):
         await writing
+    await until(lambda: supervisor.problem)
     revive()
     assert await call(supervisor, "append", entry="two") == "wrote two"
     assert (tmp_path / "book").read_text() == "one\ntwo\n"
@@ -78,6 +82,33 @@ async def test_a_server_that_dies_while_idle_puts_no_write_in_doubt(ledger):
         await append.run({"entry": "one"})
     revive()
     assert int(await call(supervisor, "pid")) != pid
+
+
+@pytest.mark.parametrize("ledger", ["http"], indirect=True)
+async def test_an_answer_that_a_proxy_garbles_is_a_cut_off_and_spares_other_calls(ledger, tmp_path):
+    direct, _ = ledger
+    await until(lambda: direct.tools)
+    garbled = {
+        "cut": {"text": '{"jsonrpc": "2.0", "res', "content_type": "application/json"},
+        "page": {"text": "<html>", "content_type": "text/html"},
+        "accepted": {"status": 202},
+        "gateway": {"status": 504},
+    }
+
+    async def proxy(request):
+        body = await request.read()
+        headers = {name: value for name, value in request.headers.items() if name != "Host"}
+        async with aiohttp.request(request.method, str(direct._settings.url), data=body, headers=headers) as real:
+            answer = {"body": await real.read(), "status": real.status, "content_type": real.content_type}
+        return web.Response(**next((how for entry, how in garbled.items() if f'"{entry}"'.encode() in body), answer))
+
+    async with serving([web.route("*", "/mcp", proxy)]) as url, supervised(tmp_path, url=f"{url}/mcp") as supervisor:
+        innocent = asyncio.create_task(call(supervisor, "append", entry="innocent", linger=1))
+        for entry in garbled:
+            with pytest.raises(CutOff):
+                await call(supervisor, "append", entry=entry)
+        assert await innocent == "wrote innocent"
+    assert sorted((tmp_path / "book").read_text().split()) == sorted([*garbled, "innocent"])
 
 
 async def test_a_turn_waits_for_a_server_that_is_connecting(rig, model, tmp_path):

@@ -7,6 +7,7 @@ from agent.draft import Draft
 from agent.models.contract import Entry, ModelError, Request
 from agent.models.discovery import discover
 from agent.models.retrying import Retrying
+from agent.tools.arguments import check
 from storage.records import Message, Role
 from tests.agent.rig import ANA, chat_model
 from tests.fakes.model import DONE, KEY, FakeModel, Say, frame
@@ -50,6 +51,20 @@ async def test_noise_is_skipped_and_a_character_may_be_split_between_reads(model
 
 async def test_an_answer_cut_by_the_length_limit_says_so(model):
     assert (await answer(model, Say("So", frame(finish="length"), finish=False))).truncated
+
+
+async def test_a_call_cut_off_after_its_name_does_not_pass_for_one_with_no_arguments(model):
+    [cut] = (await answer(model, Say(call("purge", ""), frame(finish="length"), finish=False))).calls
+    assert "complete JSON" in check(cut, {}).problem
+
+
+async def test_calls_share_a_connection_although_the_body_ends_after_done(model, monkeypatch):
+    monkeypatch.setattr("agent.models.chat.LINGER_SECONDS", 30)
+    model.answers(Say("Hi.", DONE, 0.02, finish=False))
+    async with chat_model(model) as client:
+        for _ in range(3):
+            await client.answer(REQUEST, Draft("", "", "", None, busy=False))
+    assert len({heard.peer for heard in model.heard}) == 1
 
 
 async def test_a_server_that_ignores_stream_is_understood(model):

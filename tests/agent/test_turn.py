@@ -7,7 +7,9 @@ import pytest
 
 from agent import wording
 from storage import sessions
+from storage.database import StorageError
 from storage.records import PostKind
+from tests.agent.rig import BEN
 from tests.fakes.model import Say, Use, frame
 from tests.waiting import until
 
@@ -157,6 +159,7 @@ async def test_a_write_that_was_cut_off_needs_a_person_to_repeat_it_in_any_sessi
     assert "outcome is unknown" in (await rig.posts(PostKind.NOTICE))[0].text
     assert "may already have taken effect" in (await rig.posts(PostKind.PROMPT))[0].text
 
+    first = rig.session
     await rig.new_session()
     model.answers(Say(Use("pay", to="y"), Use("pay", to="x", hold=True)), Say("Done."))
     await rig.say("go")
@@ -165,6 +168,37 @@ async def test_a_write_that_was_cut_off_needs_a_person_to_repeat_it_in_any_sessi
     await rig.decide(elsewhere)
     assert await rig.outcomes() == ["Approved by Ana."]
     assert rig.paid == ["x", "y", "x"]
+
+    rig.session = first
+    await rig.ask("are you there?", by=BEN)
+    assert await rig.prompts() == [prompt]
+
+
+async def test_a_finished_write_keeps_its_result_through_a_database_outage(rig, model, monkeypatch):
+    async def fail_once(*_):
+        monkeypatch.undo()
+        raise StorageError("database is locked")
+
+    model.answers(Say(Use("pay", to="x", hold=True)), Say("Done."))
+    await rig.start(ALLOW)
+    rig.machine.draft_seconds["test"] = None
+    await rig.say("go")
+    await until(lambda: rig.paid)
+    monkeypatch.setattr(rig.db, "write", fail_once)
+    rig.release.set()
+    assert (await rig.replies(), model.heard[1].results) == (["Done."], ["paid x"])
+
+
+async def test_no_write_begins_while_the_process_drains(rig, model):
+    model.answers(Say(rig.release, Use("pay", to="x")), Say("Done."))
+    await rig.start(ALLOW)
+    await rig.say("go")
+    await until(lambda: model.streaming)
+    rig.release.set()
+    await rig.dispatcher.drain(60)
+    assert rig.paid == []
+    await rig.start(ALLOW)
+    assert (await rig.replies(), model.heard[1].results) == (["Done."], ["paid x"])
 
 
 async def test_a_turn_recovered_five_times_with_no_progress_fails_with_a_notice(rig, model):

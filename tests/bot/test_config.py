@@ -104,6 +104,11 @@ def test_the_environment_outranks_dotenv_and_the_file_outranks_both():
     )
 
 
+def test_naming_admins_in_the_file_does_not_drop_the_users_of_the_environment():
+    access = loaded('[access]\nadmins = ["slack:U2"]', THREADHAND_USERS="slack:U1").settings.access
+    assert (access.users, access.admins) == (("slack:U1",), ("slack:U2",))
+
+
 def test_secrets_are_blanked_in_our_log_and_the_libraries(capsys, monkeypatch):
     config = loaded(
         GOOD + '[mcp.a]\nurl = "http://x"\nheaders = {Authorization = "Bearer mcp-token"}', BOT="xoxb-secret"

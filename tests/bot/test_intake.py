@@ -1,7 +1,9 @@
 """Who is answered, and what commands do, seen through Slack."""
 
 import asyncio
+import math
 
+import pytest
 import sqlalchemy as sa
 
 from bot.bridge.reception import Reception
@@ -189,7 +191,7 @@ async def test_typed_decisions_and_a_plain_yes(start, slack, model):
     await app.idle()
     assert "can't decide" in slack.whispered("UBEN")[0] and prompt.buttons and len(model.heard) == 1
 
-    await slack.say(f"!APPROVE {prompt_id.upper()} session", thread=thread)
+    await slack.say(f"`!APPROVE {prompt_id.upper()} session`", thread=thread)
     await app.idle()
     assert (prompt.footer, slack.finals()[-1]) == ("Approved by Ana for this session.", "Done.")
 
@@ -217,3 +219,64 @@ async def test_queue_waits_and_a_path_is_not_a_command(start, slack, model):
     released.set()
     await app.idle()
     assert slack.finals() == ["Ana: /etc is full", "Ana: then /var"]
+
+
+@pytest.mark.parametrize("text", ["!stop.", "!STOP!", "!stop, wrong server", "/stop", "/hand stop"])
+async def test_stop_is_understood_however_it_is_typed_and_while_look_ups_fail(start, slack, model, monkeypatch, text):
+    monkeypatch.setattr("channels.slack.channel.PROFILE_SECONDS", 0)
+    model.answers(Say(asyncio.Event()))
+    await start()
+    thread = await slack.mention("work")
+    await until(lambda: model.streaming)
+    slack.errors["users.info"] = ["internal_error"] * 1000
+    await slack.mention("!stop", user="UBEN")
+    await slack.say(text, thread=thread)
+    assert await until(lambda: slack.finals(thread)) == ["Stopped by Ana."]
+
+
+@pytest.mark.parametrize("earlier", ["chatter", "steer", "denial"])
+async def test_an_approval_overtakes_chatter_but_not_a_steer_or_a_denial(start, slack, model, earlier, database_url):
+    model.answers(Say(Use("current_time")), Say("Done."))
+    app = await start(rules=ASK, access={"admins": ["slack:UBOSS", "slack:UBEN"]}, database=database_url)
+    await slack.say("!status", user="UBOSS", channel="D2")
+    thread = await slack.mention("time?")
+    await app.idle()
+    prompt, looked_up = slack.prompt(), asyncio.Event()
+    slack.after["users.info"] = lambda _: looked_up.wait()
+    await slack.say("hm", user="UBEN", thread=thread)
+    if earlier == "steer":
+        await slack.mention("wait, wrong one", thread=thread)
+    elif earlier == "denial":
+        await slack.click(prompt, "Deny", user="UBEN")
+    await slack.click(prompt, "Approve", user="UBOSS")
+    if earlier == "chatter":
+        await until(lambda: "Done." in slack.finals())
+    looked_up.set()
+    await app.idle()
+    outcomes = {
+        "chatter": "Approved by Boss.",
+        "steer": "Withdrawn: Ana sent a new message.",
+        "denial": "Denied by Ben.",
+    }
+    assert prompt.footer == outcomes[earlier]
+
+
+async def test_stop_reaches_a_slash_question_that_has_no_thread_yet(start, slack, model):
+    app = await start()
+    slack.refuse_writes_until = math.inf
+    await slack.slash("do something rash")
+    await until(lambda: slack.limited)
+    await slack.slash("stop")
+    assert "won't answer" in (await until(lambda: slack.whispered("UANA")))[0]
+    slack.refuse_writes_until = 0
+    await app.idle()
+    assert not model.heard
+
+
+async def test_a_bare_mention_gets_help_and_its_thread_can_be_carried_on(start, slack):
+    app = await start()
+    thread = await slack.mention("")
+    await slack.say("hello", thread=thread)
+    await app.idle()
+    help_text, answer = slack.finals(thread)
+    assert "!stop" in help_text and answer == "You said: Ana: hello"

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from channels.slack import blocks
 from tests.fakes.model import Say, Use
 from tests.real.bot import slack_config
 from tests.waiting import until
@@ -111,6 +112,18 @@ async def test_markdown_that_slack_can_not_convert_is_sent_as_written(start, sla
     await slack.mention("**" + "x" * 4000)
     await app.idle()
     assert slack.finals() == ["You said: Ana: **" + "x" * 4000]
+
+
+async def test_an_unexpected_error_does_not_cost_the_answer(start, slack, monkeypatch):
+    def trip_once(*_):
+        monkeypatch.setattr(blocks, "metadata", metadata)
+        raise RuntimeError("a bug")
+
+    app, metadata = await start(), blocks.metadata
+    monkeypatch.setattr(blocks, "metadata", trip_once)
+    await slack.mention("hi")
+    await app.idle()
+    assert slack.finals() == ["You said: Ana: hi"]
 
 
 async def test_a_refusal_blocks_nothing_and_is_shown_to_admins(start, slack):

@@ -131,6 +131,7 @@ async def test_what_is_not_a_request_starts_nothing_and_blocks_nothing(start, bo
     }
     for kind, content in raw.items():
         await synapse.call(ana.account, "PUT", f"rooms/{room}/send/{kind}/{kind}", content)
+    await ana.send(room, {"m.relates_to": {"key": "✅", "event_id": "$" + "a" * 20_000}}, "m.reaction")
     await ana.mention(room, "at last")
 
     await until(lambda: ana.finals(room))

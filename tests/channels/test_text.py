@@ -51,6 +51,13 @@ def test_no_text_can_ping_or_load_an_image(text):
     assert "<img" not in MarkdownIt().render(message["blocks"][0]["text"]) + to_html(text)
 
 
+@given(tricky)
+def test_a_prompts_arguments_ping_nobody_and_are_still_the_same_json(text):
+    [shown, _] = blocks.message(Post("m", "C1", "", "prompt", json.dumps(text + "&lt;")))["blocks"]
+    assert json.loads(shown["text"]) == text + "&lt;"
+    assert not re.search(r"<(@|#|!channel)|!\[|&lt;", shown["text"])
+
+
 def test_disarming_leaves_ordinary_code_alone():
     code = "`a < b && vec![1]` <!DOCTYPE html> <!-- c --> <div> https://example.org/?a=1&b=2"
     assert blocks.disarm(code) == code

@@ -39,6 +39,7 @@ class Use:
 @dataclass
 class Heard:
     body: dict
+    peer: tuple
 
     @property
     def messages(self):
@@ -90,7 +91,7 @@ class FakeModel:
     async def _complete(self, request):
         if (offered := request.headers.get("Authorization")) != f"Bearer {KEY}":
             return web.json_response({"error": {"message": f"Incorrect API key provided: {offered}"}}, status=401)
-        heard = Heard(await request.json())
+        heard = Heard(await request.json(), request.transport.get_extra_info("peername"))
         if violation := next(_violations(heard.body), None):
             self.violations.append(violation)
             return web.json_response({"error": {"message": violation}}, status=400)

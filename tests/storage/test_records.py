@@ -97,14 +97,14 @@ async def test_of_competing_ends_to_a_prompt_one_wins(db, turn, call):
     assert await db.read(prompts.get, prompt.id) == ends[won.index(True)]
 
 
-async def test_a_call_is_in_doubt_until_its_like_has_finished(db, call):
+async def test_a_call_is_in_doubt_until_its_like_has_finished(db, turn, call):
     await db.write(calls.save, replace(call, state=CallState.UNKNOWN), 1)
     again = await db.write(calls.add, call)
     await db.write(calls.save, replace(again, state=CallState.DENIED), 2)
-    assert await db.read(calls.in_doubt, "same")
-    assert not await db.read(calls.in_doubt, "other")
+    assert await db.read(calls.in_doubt, "same", turn.session_id)
+    assert not await db.read(calls.in_doubt, "other", turn.session_id)
     await db.write(calls.save, replace(again, state=CallState.DONE), 3)
-    assert not await db.read(calls.in_doubt, "same")
+    assert not await db.read(calls.in_doubt, "same", turn.session_id)
 
 
 async def test_a_post_is_due_until_its_newest_revision_is_shown(db):
