@@ -28,7 +28,7 @@ format: $(VENV)/.dev
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .cache/newest
-	.cache/newest/bin/pip install --quiet --editable '.[dev]'
+	.cache/newest/bin/pip install --quiet --editable '.[dev,live]'
 	.cache/newest/bin/pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:

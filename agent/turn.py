@@ -22,7 +22,7 @@ from agent.outlet import Outlet
 from agent.performer import Performer
 from agent.permissions.gate import Gate
 from agent.settings import AgentSettings
-from agent.steps import Answered, AwaitTools, Claimed, Failed, Interrupted, Outcome, Ran, Run, Step, Think
+from agent.steps import Answered, AwaitTools, Claimed, Failed, Interrupted, Outcome, Ran, Run, Step, Think, Waited
 from agent.tools.running import cut_off
 from agent.tools.toolbox import Catalog
 from storage import sessions
@@ -95,6 +95,8 @@ class TurnMachine:
                         journal,
                         f"This request was interrupted {MAX_RECOVERIES + 1} times in a row, so I gave up.",
                     )
+            case Waited():
+                journal.turn = replace(turn, state=TurnState.RUNNING)
             case Answered(answer, calls):
                 journal.model = answer.model
                 journal.add_answer(answer.text, calls)
@@ -127,6 +129,8 @@ class TurnMachine:
                 journal.skip(call, wording.new_message_from(urgent[0].author))
 
         if catalog.connecting:
+            # Parked, because a crash in this wait is not the turn's doing and must not count against it.
+            journal.turn = replace(journal.turn, state=TurnState.PARKED)
             return AwaitTools(self._draft(journal))
         if batch := self.gate.runnable(journal, catalog.tools):
             if self.dispatcher.draining and not batch[0][1].read_only:

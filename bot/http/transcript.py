@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from storage import inputs, messages, outbox, sessions, turns
-from storage.records import Content, Mode, Role, Thread, TurnState
+from storage.records import Content, Mode, Role, Thread
 
 MOST_ITEMS = 100
 
@@ -40,7 +40,7 @@ def transcript(conn: Connection, thread: Thread) -> Transcript:
     for post in outbox.of_session(conn, binding.session_id, MOST_ITEMS):
         items.append(Item(post.created_at, post.marker, post.kind, post.content, post.draft))
 
-    waiting = turn and turn.state is TurnState.PARKED
+    waiting = any(item.content.prompt_id for item in items)
     working = turn or any(each.mode is not Mode.CONTEXT for each in unread)
     items.sort(key=lambda item: item.at)
     return Transcript(items[-MOST_ITEMS:], "waiting" if waiting else "working" if working else "idle")

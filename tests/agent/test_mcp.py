@@ -14,6 +14,7 @@ from aiohttp import web
 from agent.mcp.settings import McpSettings
 from agent.mcp.supervisor import Supervisor, alias
 from agent.tools.contract import CutOff, ToolError
+from storage import sessions
 from tests.fakes.model import Say, Use
 from tests.fakes.serving import serving
 from tests.real.bot import LEDGER
@@ -127,6 +128,21 @@ async def test_a_turn_does_not_wait_long_for_a_server_that_hangs(rig, model, tmp
         await rig.start(sources=[supervisor])
         await rig.ask()
     assert model.heard[0].tools == ["look", "pay"]
+
+
+async def test_restarts_while_a_server_connects_do_not_count_against_the_turn(rig, tmp_path):
+    never_started = Supervisor("ledger", McpSettings(command="unused"), tmp_path)
+
+    async def epoch():
+        return (await rig.db.read(sessions.get, rig.session)).epoch
+
+    await rig.start(sources=[never_started])
+    await rig.say("hello")
+    for starts in range(1, 9):
+        while await epoch() < starts:
+            await asyncio.sleep(0.01)
+        await rig.start(sources=[never_started] * (starts < 8))
+    assert await rig.replies() == ["You said: Ana: hello"]
 
 
 def test_an_alias_is_a_valid_name_and_keeps_tools_apart():

@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 
+import psycopg
 import pytest
 
 from channels.slack import blocks
@@ -124,6 +125,19 @@ async def test_an_unexpected_error_does_not_cost_the_answer(start, slack, monkey
     await slack.mention("hi")
     await app.idle()
     assert slack.finals() == ["You said: Ana: hi"]
+
+
+async def test_an_answer_survives_the_loss_of_every_database_connection(start, slack, model, new_postgres_database):
+    url, dropped = new_postgres_database(), asyncio.Event()
+    model.answers(Say("Before", dropped, " and after."))
+    await start(database=url)
+    await slack.mention("hi")
+    await until(slack.posts)
+    with psycopg.connect(url) as conn:
+        others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        assert conn.execute(f"SELECT pg_terminate_backend(pid) {others}").fetchall()
+    dropped.set()
+    assert await until(slack.finals) == ["Before and after."] and len(slack.posts()) == 1
 
 
 async def test_a_refusal_blocks_nothing_and_is_shown_to_admins(start, slack):
