@@ -1,6 +1,7 @@
 """A conversation in the terminal, or over a pipe."""
 
 import asyncio
+import os
 import re
 import secrets
 import shutil
@@ -90,7 +91,11 @@ class _Piped:
             self._printed[post.marker] = text
         else:
             new += f"\n[{post.footer}]\n\n" if post.footer else "\n\n"
-        print(new, end="", flush=True)
+        try:
+            print(new, end="", flush=True)
+        except BrokenPipeError:
+            # The reader has had enough, as `head` does. The turn still runs to its end.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class TerminalChannel:

@@ -1,6 +1,7 @@
 """Starting the command: with no config, with a wrong one, and with everything around it down."""
 
 import socket
+import subprocess
 import sys
 
 import aiohttp
@@ -50,6 +51,15 @@ async def test_a_second_server_is_refused_but_chat_works_beside_the_first(bot, m
     assert second.returncode == 2 and "another `threadhand serve`" in second.stderr
     assert chat.returncode == 0 and chat.stdout.endswith(": hello\n[scripted]\n\n")
     assert len(model.heard) == 1
+
+
+async def test_chat_ends_quietly_when_its_reader_has_left(bot):
+    bot.spawn("chat", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    bot.process.stdout.close()
+    with bot.process.stdin as keyboard:
+        keyboard.write(b"!help\n")
+    await until(lambda: bot.process.poll() is not None)
+    assert (bot.process.returncode, bot.log) == (0, "")
 
 
 async def test_it_starts_with_everything_down_and_connects_when_slack_is_back(bot):
