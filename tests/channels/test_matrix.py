@@ -69,6 +69,16 @@ async def test_a_mention_while_down_is_found_behind_120_events_and_old_ones_are_
     assert bot.query("SELECT count(*), count(payload) FROM inbox") == [(121, 0)]
 
 
+async def test_with_no_config_the_account_comes_from_the_environment_and_the_demo_says_what_it_is(bot, team):
+    bot.env |= {f"MATRIX_{key.upper()}": value for key, value in team.config["matrix"].items()}
+    bot.env["THREADHAND_USERS"] = f"matrix:{team.ana.id}"
+    await bot.start()
+    room = await team.ana.open_room()
+    await team.ana.mention(room, "hello")
+    assert "save_note" in (await until(lambda: team.ana.prompt(room))).text
+    assert team.ana.posts(room)[0].footer.endswith("demo (a script, not a real model)")
+
+
 async def test_a_reaction_while_down_is_honoured(start, bot, team, model):
     model.answers(Say(Use("current_time")), Say("Done."))
     await start(rules=[{"action": "ask"}])

@@ -7,9 +7,9 @@ import sys
 import aiohttp
 
 from tests.fakes import slack as fake_slack
-from tests.fakes.model import KEY
+from tests.fakes.model import KEY, Say, Use
 from tests.fakes.slack import FakeSlack
-from tests.real.bot import model_config, slack_config
+from tests.real.bot import LEDGER, model_config, slack_config
 from tests.waiting import free_port, until
 
 
@@ -108,6 +108,23 @@ async def test_what_an_mcp_server_prints_is_logged_without_its_secrets(bot):
     await bot.start(ready=False)
     await until(lambda: "bad key [secret]" in bot.log)
     assert "mcp-secret" not in bot.log
+
+
+async def test_an_mcp_server_over_http_is_used_once_it_is_up(bot, slack, model):
+    model.answers(Say(Use("ledger__append", entry="by HTTP")), Say("Done."))
+    port = free_port()
+    mcp = {"ledger": {"url": f"http://127.0.0.1:{port}/mcp"}}
+    bot.configure(**model_config(model), slack=slack_config(slack), mcp=mcp)
+    await bot.start(ready=False)
+    with subprocess.Popen([sys.executable, LEDGER, bot.folder / "ledger.txt", str(port)]) as server:
+        try:
+            await until(bot.is_ready)
+            await slack.mention("write it down")
+            await slack.click(await until(slack.prompt), "Approve")
+            await until(lambda: "Done." in slack.finals())
+        finally:
+            server.kill()
+    assert bot.entries == ["by HTTP"]
 
 
 async def test_the_command_runs_on_postgresql(bot, slack, model, new_postgres_database):
