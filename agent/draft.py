@@ -1,25 +1,29 @@
 """A reply in the making: deltas gather here, and become a revision no faster than the channel shows them."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 
 from agent import wording
-from storage.records import Content
+from agent.unfinished import settled
+from storage.records import Call, Content, Turn
 
 QUIET_SECONDS = 0.5
 """A step that ends within this time of its first words shows no draft, so a quick answer is one post."""
 
 
 class Draft:
-    def __init__(self, marker: str, settled: str, footer: str, interval: float | None, *, busy: bool) -> None:
-        """`interval` is None where nothing streams. `busy` is whether there is progress to show without words."""
-        self.marker = marker
-        self._settled = settled
-        self._footer = footer
+    def __init__(self, turn: Turn, model: str, calls: Sequence[Call], interval: float | None) -> None:
+        """`interval` is None where nothing streams."""
+        self.marker = turn.reply
+        self.requester = turn.requester
+        self._so_far = Content(turn.reply_text, f"Working… · {model}", progress=wording.progress(calls))
+        self._taken: Content | None = None
         self._interval = interval
         self._quiet = min(QUIET_SECONDS, interval or QUIET_SECONDS)
         self._deltas: list[str] = []
-        self._changed = busy
-        self._not_before = time.monotonic() + self._quiet if busy else None
+        self._changed = bool(calls)
+        self._not_before = time.monotonic() + self._quiet if calls else None
 
     @property
     def text(self) -> str:
@@ -44,8 +48,12 @@ class Draft:
         if not self._changed or time.monotonic() < (self._not_before or 0):
             return None
         self._changed = False
-        self._not_before = time.monotonic() + (self._interval or 0)
-        return Content(wording.paragraphs(self._settled, self.text.strip()) or "…", self._footer)
+        text = wording.paragraphs(self._so_far.text, settled(self.text).strip("\n"))
+        content = replace(self._so_far, text=text or "…")
+        if content == self._taken:
+            return None
+        self._taken, self._not_before = content, time.monotonic() + (self._interval or 0)
+        return content
 
     def fell_behind(self, revisions: int) -> None:
         """Write less often while the publisher is skipping revisions anyway."""

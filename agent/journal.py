@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent import wording
+from agent import closing, wording
 from agent.context.history import MAX_MESSAGES
+from agent.dispatch.contract import Topic
 from agent.models.contract import Entry
 from agent.outlet import Outlet
 from agent.permissions import asking
@@ -18,8 +19,8 @@ from storage.records import (
     CallState,
     Content,
     Input,
+    Message,
     Mode,
-    Person,
     PostKind,
     Prompt,
     Role,
@@ -31,11 +32,15 @@ from storage.records import (
 class Journal:
     """Lives for one transaction, which must hold the session's lock. `flush` comes last."""
 
-    def __init__(self, outlet: Outlet, model: str) -> None:
+    def __init__(self, outlet: Outlet, agent: str, model: str, *, mentions: bool) -> None:
+        """`mentions` is whether the session's platform has them."""
         self.outlet = outlet
         self.conn = outlet.conn
         self.session = outlet.session
+        self.agent = agent
         self.model = model
+        self.planning = self.session.planning
+        self._mentions = mentions
         self._turn = self._stored = turns.active(self.conn, self.session.id)
         self._calls = {c.id: c for c in calls.of_turn(self.conn, self._turn.id)} if self._turn else {}
         self._inputs = inputs.unread(self.conn, self.session.id)
@@ -76,8 +81,8 @@ class Journal:
         if self._turn and self._turn != self._stored:
             turns.save(self.conn, self._turn)
             self._stored = self._turn
-        if self._leaf and self._leaf != self.session.leaf_id:
-            sessions.set_leaf(self.conn, self.session.id, self._leaf)
+        if (self._leaf, self.planning) != (self.session.leaf_id, self.session.planning):
+            sessions.change(self.conn, self.session.id, leaf_id=self._leaf, planning=self.planning)
 
     # The turn
 
@@ -98,14 +103,21 @@ class Journal:
         for call in self.open_calls:
             self.skip(call, cause)
         self.turn = replace(self.turn, state=state, ended_at=self.outlet.now)
-        self._close_reply(wording.paragraphs(self.turn.reply_text, text) or note or wording.NO_ANSWER, note)
+        said = wording.paragraphs(self.turn.reply_text, text) or note or wording.NO_ANSWER
+        if self._mentions:
+            closing.finish(self.outlet, self.turn, self._reply_content(said, note))
+        else:
+            self.outlet.reply(self.turn.reply, self._reply_content(said, note), self.turn.requester)
 
-    def rest(self) -> None:
-        """Let go of the session, until someone wakes it or its first prompt times out."""
+    def rest(self, *, paused: bool) -> None:
+        """Let go of the session, until someone wakes it or one of its prompts is due."""
+        self.outlet.dispatcher.signal(self.conn, Topic.WORK, self.session.account)
         if self.active:
-            self.end_reply_early(wording.NEEDS_APPROVAL)
+            self.end_reply_early("" if paused else wording.NEEDS_APPROVAL, note="Paused." * paused)
             self.turn = replace(self.turn, state=TurnState.PARKED, recoveries=0)
-            self.outlet.dispatcher.wake(self.conn, self.session, at=min(p.deadline for p in self.open_prompts))
+        if self.active and not paused:
+            due = min(prompt.remind_at or prompt.deadline for prompt in self.open_prompts)
+            self.outlet.dispatcher.wake(self.conn, self.session, at=due)
         else:
             sessions.set_wake(self.conn, self.session.id, None)
 
@@ -136,7 +148,7 @@ class Journal:
         said = wording.paragraphs(self.turn.reply_text, text)
         self.turn = replace(self.turn, reply_text=said, rounds=self.turn.rounds + 1, recoveries=0)
         if text or asked:
-            message_id = self._append(Role.ASSISTANT, None, text, self.outlet.now)
+            message_id = self._append(Message(0, Role.ASSISTANT, None, text, self.outlet.now))
             for each in asked:
                 self._add_call(message_id, each)
 
@@ -148,25 +160,34 @@ class Journal:
         return [Entry(message, made.get(message.id, ())) for message in path]
 
     def _read(self, each: Input, role: Role) -> None:
-        self._append(role, each.author, each.text, each.created_at)
+        self._append(Message(0, role, each.author, each.text, each.created_at, each.source, each.files, each.mentions))
         inputs.remove(self.conn, each.id)
         self._inputs.remove(each)
 
-    def _append(self, role: Role, author: Person | None, text: str, at: float) -> int:
-        self._leaf = messages.add(self.conn, self.turn, self._leaf, role, author, text, at)
+    def _append(self, message: Message) -> int:
+        placed = replace(message, turn_id=self.turn.id, parent_id=self._leaf)
+        self._leaf = messages.add(self.conn, self.session.id, placed)
         return self._leaf
 
     # Calls
 
     def start(self, call: Call, *, read_only: bool) -> Call:
-        return self._save(replace(call, state=CallState.STARTED, read_only=read_only))
+        return self._audit(self._save(replace(call, state=CallState.STARTED, read_only=read_only)))
+
+    def hold(self, call: Call) -> Call:
+        return self._save(replace(self._calls[call.id], state=CallState.WAITING))
 
     def reset(self, call: Call) -> None:
         self._save(replace(call, state=CallState.PENDING))
 
-    def settle(self, call: Call, result: Result, withdrawn_because: str = "") -> None:
-        self._save(replace(self._calls[call.id], state=result.state, result=result.text))
+    def settle(self, call: Call, result: Result, withdrawn_because: str = "", *, rule: str = "") -> None:
+        call = self._calls[call.id]
+        self._audit(self._save(replace(call, state=result.state, result=result.text, rule=rule or call.rule)))
         self.turn = replace(self.turn, recoveries=0)
+        if result.file:
+            self.outlet.post(PostKind.NOTICE, Content(wording.escape(result.file.name), file=result.file))
+        if result.state is CallState.DONE and not call.read_only:
+            calls.mark_redone(self.conn, self.session.id, call.fingerprint)
         if result.state is CallState.UNKNOWN:
             self.outlet.post(PostKind.NOTICE, Content(wording.unknown_notice(call)))
         if withdrawn_because:
@@ -200,7 +221,13 @@ class Journal:
             result=result,
         )
         call = calls.add(self.conn, call)
-        self._calls[call.id] = call
+        self._calls[call.id] = call if call.open else self._audit(call)
+
+    def _audit(self, call: Call) -> Call:
+        steerers = ", ".join(author.id for author in self.turn.authors[1:])
+        detail = f"steered by {steerers}" if steerers else ""
+        self.outlet.audit(f"call {call.state}", self.turn.requester, call.id, call.rule, detail)
+        return call
 
     def _save(self, call: Call) -> Call:
         calls.save(self.conn, call, self.outlet.now)
@@ -219,9 +246,11 @@ class Journal:
             following = new_id()
             for call in self.open_calls:
                 self._save(replace(call, reply=following))
-            self._close_reply(self.turn.reply_text or otherwise or note, note)
+            content = self._reply_content(self.turn.reply_text or otherwise or note, note)
+            self.outlet.reply(self.turn.reply, content, self.turn.requester)
             self.turn = replace(self.turn, reply=following, reply_text="")
 
-    def _close_reply(self, text: str, note: str) -> None:
+    def _reply_content(self, text: str, note: str) -> Content:
         footer = wording.reply_footer(self.reply_calls, self.model, "" if note == text else note)
-        self.outlet.reply(self.turn.reply, Content(wording.escape(note) if note == text else text, footer))
+        path = messages.path(self.conn, self._leaf, MAX_MESSAGES) if "@" in text else ()
+        return Content(wording.escape(note) if note == text else text, footer, names=closing.named_in(text, path))

@@ -1,13 +1,13 @@
-"""Writes to a session's thread, through the outbox, inside a transaction that holds the session."""
+"""Writes a session's posts and its lines of the audit trail, inside a transaction that holds the session."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
-from storage import outbox
+from storage import audit, outbox
 from storage.columns import new_id
-from storage.records import Content, Post, PostKind, Session
+from storage.records import Content, Deed, Person, Post, PostKind, Session, Thread
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,23 +17,39 @@ class Outlet:
     session: Session
     now: float
 
-    def post(self, kind: PostKind, content: Content, marker: str | None = None, *, draft: bool = False) -> str:
-        post = Post(marker or new_id(), self.session.thread, kind, content, self.now, self.session.id, draft)
-        outbox.add(self.conn, post)
-        self.dispatcher.signal(self.conn, Topic.OUTBOX, self.session.account)
-        return post.marker
+    def post(self, kind: PostKind, content: Content) -> str:
+        return self._add(self._new(new_id(), kind, content))
 
-    def revise(self, marker: str, content: Content, *, draft: bool = False) -> int:
-        """Returns how many revisions the platform is behind, or 0 if there is no such post."""
-        behind = outbox.revise(self.conn, marker, content, draft=draft)
+    def direct(self, account: str, person: str, kind: PostKind, content: Content, unless_in: str = "") -> str:
+        """A DM, unless the person is a member of that place."""
+        to = Thread(account, "")
+        return self._add(Post(new_id(), to, kind, content, self.now, private_to=person, unless_in=unless_in))
+
+    def revise_on(self, post: Post, content: Content) -> None:
+        outbox.revise(self.conn, post.marker, content)
+        self.dispatcher.signal(self.conn, Topic.OUTBOX, post.thread.account)
+
+    def reply(self, marker: str, content: Content, requester: Person, *, draft: bool = False) -> int:
+        """Revise a reply, or begin it. Returns how many revisions the platform is behind."""
+        if not (behind := outbox.revise(self.conn, marker, content, draft=draft)):
+            self._add(replace(self._new(marker, PostKind.REPLY, content), draft=draft, requester=requester.id))
         # The publisher already knows of a draft that it has not caught up with.
-        if behind == 1 or (behind and not draft):
+        elif behind == 1 or not draft:
             self.dispatcher.signal(self.conn, Topic.OUTBOX, self.session.account)
-        return behind
+        return behind or 1
 
-    def reply(self, marker: str, content: Content, *, draft: bool = False) -> int:
-        """Revise a reply, or begin it."""
-        if behind := self.revise(marker, content, draft=draft):
-            return behind
-        self.post(PostKind.REPLY, content, marker, draft=draft)
-        return 1
+    def audit(
+        self, what: str, person: Person | None, call_id: int, rule: str, detail: str, prompt_id: str | None = None
+    ) -> None:
+        where = (self.session.account, self.session.place, self.session.id)
+        audit.add(self.conn, Deed(self.now, what, person, *where, call_id, prompt_id, rule, detail))
+
+    def _new(self, marker: str, kind: PostKind, content: Content) -> Post:
+        session = self.session
+        post = Post(marker, session.thread, kind, content, self.now, session.aside_of or session.id)
+        return replace(post, private_to=session.private_to, handle=session.handle) if session.private_to else post
+
+    def _add(self, post: Post) -> str:
+        outbox.add(self.conn, post)
+        self.dispatcher.signal(self.conn, Topic.OUTBOX, post.thread.account)
+        return post.marker

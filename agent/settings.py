@@ -14,4 +14,5 @@ class AgentSettings(BaseModel, extra="forbid", frozen=True):
     context_tokens: int = Field(default=128_000, ge=1000)
     max_rounds: int = Field(default=25, ge=1, le=200)
     tool_timeout: Seconds = 120
+    question_timeout: Seconds = 3600
     max_result_chars: int = Field(default=30_000, ge=200)

@@ -6,9 +6,9 @@ from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
 from storage import inputs, sessions, turns
-from storage.records import Mode, Person
+from storage.records import Input, Mode, Person, Session, Turn
 
-MAX_OVERHEARD = 100
+MAX_OVERHEARD = 200
 """How many of the messages that were not for the bot wait for its next turn."""
 
 
@@ -24,15 +24,15 @@ class Stopped:
 class Steering:
     dispatcher: Dispatcher
 
-    def submit(self, conn: Connection, session_id: str, author: Person, text: str, mode: Mode, now: float) -> None:
+    def submit(self, conn: Connection, session_id: str, message: Input, wake_at: float | None = None) -> None:
         """Store a message. It starts a turn, steers the running one, or is only there to be read."""
         session = sessions.lock(conn, session_id)
-        inputs.add(conn, session_id, author, text, mode, now)
-        if mode is Mode.CONTEXT:
+        inputs.add(conn, session_id, message)
+        if message.mode is Mode.CONTEXT:
             inputs.trim_context(conn, session_id, MAX_OVERHEARD)
         else:
-            self.dispatcher.wake(conn, session)
-        if mode is Mode.NOW:
+            self.dispatcher.wake(conn, session, wake_at)
+        if message.mode is Mode.NOW:
             self.dispatcher.signal(conn, Topic.SESSION, session_id)
 
     def stop(self, conn: Connection, session_id: str, person: Person) -> Stopped:
@@ -42,7 +42,16 @@ class Steering:
         for each in waiting:
             inputs.set_mode(conn, each.id, Mode.CONTEXT)
         if turn := turns.active(conn, session_id):
-            turns.save(conn, replace(turn, stopped_by=turn.stopped_by or person))
-            self.dispatcher.wake(conn, session)
-            self.dispatcher.signal(conn, Topic.SESSION, session_id)
+            self._end(conn, session, turn, person)
         return Stopped(turn is not None, len(waiting))
+
+    def withdraw(self, conn: Connection, session_id: str, turn_id: str, person: Person) -> None:
+        """End this turn if it is still under way. Other messages get their answers."""
+        session = sessions.lock(conn, session_id)
+        if (turn := turns.active(conn, session_id)) and turn.id == turn_id:
+            self._end(conn, session, turn, person)
+
+    def _end(self, conn: Connection, session: Session, turn: Turn, person: Person) -> None:
+        turns.save(conn, replace(turn, stopped_by=turn.stopped_by or person))
+        self.dispatcher.wake(conn, session)
+        self.dispatcher.signal(conn, Topic.SESSION, session.id)

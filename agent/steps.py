@@ -14,6 +14,8 @@ from storage.records import Call
 @dataclass(frozen=True)
 class Think:
     request: Request
+    tools: Mapping[str, Tool]
+    """With those that are not on offer, so that a call to one is denied under its rule."""
     draft: Draft
 
 

@@ -20,12 +20,14 @@ from agent.journal import Journal
 from agent.models.contract import Request
 from agent.outlet import Outlet
 from agent.performer import Performer
+from agent.permissions import asking
 from agent.permissions.gate import Gate
+from agent.profile import Agent, agent_of
 from agent.settings import AgentSettings
 from agent.steps import Answered, AwaitTools, Claimed, Failed, Interrupted, Outcome, Ran, Run, Step, Think, Waited
 from agent.tools.running import cut_off
 from agent.tools.toolbox import Catalog
-from storage import sessions
+from storage import pauses, sessions
 from storage.database import Database, StorageError
 from storage.records import CallState, Session, TurnState
 
@@ -40,7 +42,7 @@ class TurnMachine:
     dispatcher: Dispatcher
     performer: Performer
     gate: Gate
-    settings: AgentSettings
+    agents: Mapping[str, Agent]
     draft_seconds: Mapping[str, float | None]
     """For each account, how often its channel can show a new draft."""
 
@@ -51,12 +53,13 @@ class TurnMachine:
             epoch = None
             while True:
                 try:
-                    catalog = self.performer.toolbox.catalog()
-                    session, step = await self.db.write(self._commit, session_id, epoch, outcome, catalog)
+                    await self.gate.policy.directory.groups.refresh()
+                    catalogs = {name: agent.toolbox.catalog() for name, agent in self.agents.items()}
+                    session, step = await self.db.write(self._commit, session_id, epoch, outcome, catalogs)
                     if step is None:
                         return
                     epoch = session.epoch
-                    outcome = await self.performer.perform(session, step, bell)
+                    outcome = await self.performer.perform(session, agent_of(self.agents, session.agent), step, bell)
                 except StorageError:
                     # Any other step can be taken again, but what a write returned exists only here.
                     if not isinstance(outcome, Ran):
@@ -69,21 +72,26 @@ class TurnMachine:
                     outcome = _BUG
 
     def _commit(
-        self, conn: Connection, session_id: str, epoch: int | None, outcome: Outcome, catalog: Catalog
+        self, conn: Connection, session_id: str, epoch: int | None, outcome: Outcome, catalogs: Mapping[str, Catalog]
     ) -> tuple[Session, Step | None]:
         session = sessions.claim(conn, session_id) if epoch is None else sessions.lock(conn, session_id)
         if epoch not in (None, session.epoch):
             return session, None  # Another owner has taken over, and its word stands.
-        journal = Journal(Outlet(conn, self.dispatcher, session, time.time()), self.performer.model.label)
+        agent, outlet = agent_of(self.agents, session.agent), Outlet(conn, self.dispatcher, session, time.time())
+        journal = Journal(outlet, agent.name, agent.model.label, mentions=self.gate.pager.mentions_in(session))
         if journal.active or (outcome == _BUG and journal.begin()):
-            self._record(journal, outcome)
-        step = self._next_step(journal, catalog)
+            self._record(journal, agent.settings, outcome)
+        if journal.active and (person := journal.turn.stopped_by):
+            journal.end(TurnState.STOPPED, f"{person.name} stopped the turn", note=f"Stopped by {person.name}.")
+        paused = pauses.paused_by(conn) is not None
+        catalog = _NO_TOOLS if session.aside_of else catalogs[agent.name]
+        step = None if paused else self._next_step(journal, agent.settings, catalog)
         if step is None and not (journal.active and self.dispatcher.draining):
-            journal.rest()
+            journal.rest(paused=paused)
         journal.flush()
         return session, step
 
-    def _record(self, journal: Journal, outcome: Outcome) -> None:
+    def _record(self, journal: Journal, settings: AgentSettings, outcome: Outcome) -> None:
         turn = journal.turn
         match outcome:
             case Claimed():
@@ -109,16 +117,16 @@ class TurnMachine:
             case Ran(results):
                 still_open = {call.id for call in journal.open_calls}
                 for call, result in results.items():
-                    if call.id in still_open:
+                    if call.id in still_open and result.wait:
+                        self.gate.hold(journal, call, result.wait, settings.question_timeout)
+                    elif call.id in still_open:
                         journal.settle(call, result)
             case Failed(cause):
                 _recover_calls(journal, "the bot had an internal error")
                 _fail(journal, cause)
 
-    def _next_step(self, journal: Journal, catalog: Catalog) -> Step | None:
+    def _next_step(self, journal: Journal, settings: AgentSettings, catalog: Catalog) -> Step | None:
         """The first step that fits, or None to rest."""
-        if journal.active and (person := journal.turn.stopped_by):
-            journal.end(TurnState.STOPPED, f"{person.name} stopped the turn", note=f"Stopped by {person.name}.")
         if not journal.active and not journal.begin():
             return None
 
@@ -138,24 +146,27 @@ class TurnMachine:
             started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
             return Run(started, self._draft(journal))
         if journal.open_calls:
+            for prompt in journal.open_prompts:
+                asking.remind_if_due(journal.outlet, self.gate.pager, prompt)
             return None
 
         journal.read_inputs()
+        mode = wording.ASIDE if journal.session.aside_of else wording.PLANNING * journal.planning
         request = Request(
-            wording.paragraphs(wording.GROUND_RULES, self.settings.instructions),
-            select(journal.history(), self.settings.context_tokens),
-            list(catalog.tools.values()),
-            must_answer=journal.turn.rounds >= self.settings.max_rounds or journal.looping,
+            wording.paragraphs(wording.GROUND_RULES, settings.instructions, mode),
+            select(journal.history(), settings.context_tokens),
+            self.gate.offered(journal, catalog.tools),
+            must_answer=journal.turn.rounds >= settings.max_rounds or journal.looping,
         )
-        return Think(request, self._draft(journal))
+        return Think(request, catalog.tools, self._draft(journal))
 
     def _draft(self, journal: Journal) -> Draft:
-        turn, calls = journal.turn, journal.reply_calls
-        footer = wording.reply_footer(calls, journal.model, note="Working…")
-        interval = self.draft_seconds.get(journal.session.account)
-        return Draft(turn.reply, turn.reply_text, footer, interval, busy=bool(calls))
+        session = journal.session
+        interval = None if session.private_to or session.aside_of else self.draft_seconds.get(session.account)
+        return Draft(journal.turn, journal.model, journal.reply_calls, interval)
 
 
+_NO_TOOLS = Catalog({}, connecting=False)
 _BUG = Failed("Something went wrong inside the bot. Try again, or tell an operator.")
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,26 +11,38 @@ from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher
 from agent.dispatch.local import LocalDispatcher
+from agent.files.reading import Reader
 from agent.performer import Performer
 from agent.permissions.deciding import Decisions
 from agent.permissions.directory import Directory
 from agent.permissions.gate import Gate
+from agent.permissions.groups import Groups
+from agent.permissions.paging import Pager
 from agent.permissions.rules import Policy
+from agent.profile import Agent
 from agent.steering import Steering
 from agent.tools.clock import current_time
-from agent.tools.contract import ToolSource
+from agent.tools.contract import Tool, ToolSource
+from agent.tools.files import file_tools
+from agent.tools.people import ask_user, submit_plan
 from agent.tools.toolbox import Toolbox
 from agent.turn import TurnMachine
+from bot.bridge.activity import Activity
 from bot.bridge.arrivals import StoredInbox
+from bot.bridge.composing import Composer
+from bot.bridge.downloads import Downloads
 from bot.bridge.intake import Intake
+from bot.bridge.preparing import Preparer
 from bot.bridge.publisher import Publisher
 from bot.bridge.reception import Reception
+from bot.bridge.threads import Threads
 from bot.bridge.visit import Services
 from bot.commands import table
 from bot.config import Config, StartError
-from bot.models import choose_model
-from channels.contract import Channel, Inbox
+from bot.models import choose_models
+from channels.contract import Channel, HasGroups, Inbox, Workspace
 from storage import inbox, outbox, sessions
+from storage.blobs import Blobs
 from storage.database import Database, StorageError
 from storage.opening import open_database
 
@@ -48,6 +60,7 @@ class _Connected(Protocol):
 @dataclass(frozen=True)
 class App:
     db: Database
+    blobs: Blobs
     dispatcher: Dispatcher
     channels: Mapping[str, Channel]
     services: Services
@@ -69,7 +82,7 @@ async def open_storage(config: Config) -> Database:
 @asynccontextmanager
 async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> AsyncIterator[App]:
     """Run the bot for these accounts, whose lock the caller holds. A part that dies takes the rest with it."""
-    settings, agent = config.settings, config.settings.agents.default
+    settings, blobs = config.settings, Blobs(config.data_dir / "files")
     async with asyncio.TaskGroup() as group, AsyncExitStack() as stack:
 
         def start(part: Coroutine[Any, Any, None]) -> None:
@@ -78,7 +91,7 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
         db = await open_storage(config)
         stack.push_async_callback(db.close)
         dispatcher = LocalDispatcher(db, builders.keys())
-        directory = Directory(settings.access, settings.people, settings.roles)
+        directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
 
         connections: dict[str, _Connected] = {}
         sources: list[ToolSource] = []
@@ -89,22 +102,23 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             sources.append(supervisor)
             start(supervisor.run())
         await asyncio.sleep(0)  # Lets the servers start while the model's library is imported.
-        chosen = await choose_model(stack, config)
-        toolbox = Toolbox([current_time, *chosen.tools], sources, agent.tools)
+        agents = await _agents(stack, config, [current_time, ask_user, submit_plan, *file_tools(db, blobs)], sources)
 
         channels = {name: build(StoredInbox(name, db, dispatcher, directory)) for name, build in builders.items()}
-        connections |= {name.capitalize(): channels[name] for name in ("slack", "matrix") if name in channels}
+        connections |= {name.capitalize(): each for name, each in channels.items() if isinstance(each, Workspace)}
         for channel in channels.values():
+            if isinstance(channel, HasGroups):
+                directory.groups.add_source(channel.groups)
             start(channel.run())
-            start(Publisher(channel, db, dispatcher).run())
+            start(Publisher(channel, db, dispatcher, blobs, Threads(db, dispatcher, channels)).run())
         stack.push_async_callback(_flush, db, channels)
 
         machine = TurnMachine(
             db,
             dispatcher,
-            Performer(db, dispatcher, chosen.model, toolbox, agent),
-            Gate(Policy(settings.rules, directory)),
-            agent,
+            Performer(db, dispatcher, blobs),
+            Gate(Policy(settings.rules, directory), Pager(directory, settings.platforms)),
+            agents,
             {name: channel.allowance.draft_seconds for name, channel in channels.items()},
         )
         start(dispatcher.run(machine.advance))
@@ -116,12 +130,29 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             Steering(dispatcher),
             Decisions(directory, dispatcher),
             table.intent,
-            chosen.model.label,
+            table.is_command,
+            settings.places,
+            agents,
             problems=lambda: {name: part.problem for name, part in connections.items()},
         )
+        downloads = Downloads(Reader(blobs), settings.files)
         for channel in channels.values():
-            start(Intake(channel, db, dispatcher, directory, Reception(services)).run())
-        yield App(db, dispatcher, channels, services)
+            composer = Composer(channel, channel, directory, downloads) if isinstance(channel, Workspace) else None
+            preparer = Preparer(channel, db, directory, composer, settings.names_places_by_title)
+            activity = Activity(channel, db, dispatcher)
+            start(activity.run())
+            start(Intake(channel, db, dispatcher, preparer, activity, Reception(services)).run())
+        yield App(db, blobs, dispatcher, channels, services)
+
+
+async def _agents(
+    stack: AsyncExitStack, config: Config, built_in: Sequence[Tool], sources: Sequence[ToolSource]
+) -> dict[str, Agent]:
+    chosen = await choose_models(stack, config)
+    return {
+        name: Agent(name, each, chosen[name].model, Toolbox([*built_in, *chosen[name].tools], sources, each.tools))
+        for name, each in config.settings.agents.items()
+    }
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -1,4 +1,4 @@
-"""Builds the agent's model from the config, or from what can be found."""
+"""Builds the agents' models from the config, or from what can be found."""
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -23,27 +23,33 @@ class Chosen:
     tools: tuple[Tool, ...] = ()
 
 
-async def choose_model(stack: AsyncExitStack, config: Config) -> Chosen:
-    agent, upstreams = config.settings.agents.default, config.settings.upstreams
-    names = [agent.model, *agent.fallbacks] if agent.model and agent.model != DEMO else []
-    if not agent.model:
+async def choose_models(stack: AsyncExitStack, config: Config) -> dict[str, Chosen]:
+    """For each agent. One that names no model has the default agent's."""
+    upstreams, agents = dict(config.settings.upstreams), config.settings.agents
+    names = {name: [a.model, *a.fallbacks] if a.model != DEMO else [] for name, a in agents.items() if a.model}
+    if "default" not in names:
         try:
             found = await discover(config.env)
         except ValidationError:
             raise StartError(
                 "environment: OPENAI_BASE_URL: must be a URL that begins with http:// or https://"
             ) from None
-        if found:
-            upstreams, names = {"found": found.upstream}, [f"found/{found.model}"]
-    if not names:
+        names["default"] = [f"found/{found.model}"] if found else []
+        upstreams |= {"found": found.upstream} if found else {}
+
+    demo = Chosen(DemoModel(), (note_tool(config.data_dir / "demo-notes.txt"),))
+    chosen = dict.fromkeys(names, demo)
+    if not names["default"]:
         log.info("using the demo, a scripted model; docs/configuration.md says how to connect a real one")
-        return Chosen(DemoModel(), (note_tool(config.data_dir / "demo-notes.txt"),))
+    if any(names.values()):
+        from agent.models.chat import ChatModel, Upstream
 
-    from agent.models.chat import ChatModel, Upstream
-
-    servers = {name: Upstream(settings) for name, settings in upstreams.items()}
-    for server in servers.values():
-        stack.push_async_callback(server.close)
-    models = [ChatModel(servers[server], model) for server, _, model in (name.partition("/") for name in names)]
-    log.info("using a model", model=models[0].label, host=models[0].upstream.client.base_url.host)
-    return Chosen(Retrying(models))
+        servers = {name: Upstream(settings) for name, settings in upstreams.items()}
+        for server in servers.values():
+            stack.push_async_callback(server.close)
+        for agent, listed in names.items():
+            if models := [ChatModel(servers[at], model) for at, _, model in (each.partition("/") for each in listed)]:
+                host = models[0].upstream.client.base_url.host
+                log.info("using a model", model=models[0].label, host=host, agent=agent)
+                chosen[agent] = Chosen(Retrying(models))
+    return {name: chosen.get(name, chosen["default"]) for name in agents}

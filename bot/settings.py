@@ -8,18 +8,16 @@ from pydantic import BaseModel, SecretStr, field_validator, model_validator
 
 from agent.mcp.settings import McpSettings, ServerName
 from agent.models.settings import UpstreamSettings
-from agent.permissions.directory import AccessSettings, PersonPattern
+from agent.permissions.directory import AccessSettings, Directory, PersonPattern, is_glob, is_group
+from agent.permissions.matching import PlacePattern
 from agent.permissions.rules import Rule
 from agent.settings import AgentSettings
+from bot.bridge.settings import FileSettings, PlaceSettings
 from bot.http.settings import HttpSettings
 from channels.matrix.settings import MatrixSettings
 from channels.slack.settings import SlackSettings
 
 DEMO = "demo"
-
-
-class Agents(BaseModel, extra="forbid", frozen=True):
-    default: AgentSettings = AgentSettings()
 
 
 class Settings(BaseModel, extra="forbid", frozen=True):
@@ -30,7 +28,9 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     people: dict[str, tuple[PersonPattern, ...]] = {}
     roles: dict[str, tuple[PersonPattern, ...]] = {}
     upstreams: dict[str, UpstreamSettings] = {}
-    agents: Agents = Agents()
+    agents: dict[str, AgentSettings] = {"default": AgentSettings()}
+    places: dict[PlacePattern, PlaceSettings] = {}
+    files: FileSettings = FileSettings()
     mcp: dict[ServerName, McpSettings] = {}
     rules: tuple[Rule, ...] = ()
     slack: SlackSettings | None = None
@@ -45,28 +45,70 @@ class Settings(BaseModel, extra="forbid", frozen=True):
             raise ValueError('write it like "postgresql://user@host/db", or leave it out to use SQLite')
         return url
 
+    @field_validator("agents")
+    @classmethod
+    def _with_default(cls, agents: dict[str, AgentSettings]) -> dict[str, AgentSettings]:
+        if "default" not in agents and (slip := get_close_matches("default", agents, n=1, cutoff=0.8)):
+            raise ValueError(f"{slip[0]!r} is too like a slip; did you mean default?")
+        return {"default": AgentSettings()} | agents
+
+    @property
+    def platforms(self) -> dict[str, str]:
+        """For each platform that is set up, its first account."""
+        accounts = [*(self.slack.apps if self.slack else ()), *["matrix"] * bool(self.matrix)]
+        return {account.partition(".")[0]: account for account in reversed(accounts)}
+
+    @property
+    def groups(self) -> set[str]:
+        """The user groups that are named anywhere."""
+        return {
+            each
+            for patterns in (*self._people_named.values(), *self.roles.values())
+            for each in patterns
+            if is_group(each)
+        }
+
+    @property
+    def names_places_by_title(self) -> bool:
+        in_rules = (each for rule in self.rules for each in rule.places or ())
+        return any(":#" in each for each in (*self.places, *(self.access.places or ()), *in_rules))
+
+    @property
+    def _people_named(self) -> dict[str, tuple[str, ...]]:
+        uses = {"access.users": self.access.users, "access.admins": self.access.admins}
+        for number, rule in enumerate(self.rules, 1):
+            uses |= {f"rules[{number}].users": rule.users or (), f"rules[{number}].approvers": rule.approvers}
+        return uses
+
     @model_validator(mode="after")
     def _models_have_upstreams(self) -> Self:
-        agent = self.agents.default
-        if not agent.model and (self.upstreams or agent.fallbacks):
-            example = next(iter(self.upstreams), "UPSTREAM")
-            raise ValueError(f'agents.default.model: is missing; set it, as in "{example}/MODEL"')
-        named = [("model", agent.model)] if agent.model and agent.model != DEMO else []
-        for key, model in [*named, *(("fallbacks", fallback) for fallback in agent.fallbacks)]:
-            upstream, _, name = model.partition("/")
-            if not name:
-                raise ValueError(f'agents.default.{key}: write {model!r} as "UPSTREAM/MODEL"')
-            if upstream not in self.upstreams:
-                mend = _nearest(upstream, list(self.upstreams)) or f"add [upstreams.{upstream}]"
-                raise ValueError(f"agents.default.{key}: there is no upstream {upstream!r}; {mend}")
+        for agent_name, agent in self.agents.items():
+            if not agent.model and (agent.fallbacks or (self.upstreams and agent_name == "default")):
+                example = next(iter(self.upstreams), "UPSTREAM")
+                raise ValueError(f'agents.{agent_name}.model: is missing; set it, as in "{example}/MODEL"')
+            named = [("model", agent.model)] if agent.model and agent.model != DEMO else []
+            for key, model in [*named, *(("fallbacks", fallback) for fallback in agent.fallbacks)]:
+                upstream, _, name = model.partition("/")
+                if not name:
+                    raise ValueError(f'agents.{agent_name}.{key}: write {model!r} as "UPSTREAM/MODEL"')
+                if upstream not in self.upstreams:
+                    mend = _nearest(upstream, list(self.upstreams)) or f"add [upstreams.{upstream}]"
+                    raise ValueError(f"agents.{agent_name}.{key}: there is no upstream {upstream!r}; {mend}")
+        return self
+
+    @model_validator(mode="after")
+    def _agents_exist(self) -> Self:
+        uses = [(f"places.{name}.agent", place.agent) for name, place in self.places.items()]
+        uses += [(f"rules[{n}].agents", each) for n, rule in enumerate(self.rules, 1) for each in rule.agents or ()]
+        for key, agent in uses:
+            if agent not in self.agents:
+                mend = _nearest(agent, list(self.agents)) or f"add [agents.{agent}]"
+                raise ValueError(f"{key}: there is no agent {agent!r}; {mend}")
         return self
 
     @model_validator(mode="after")
     def _roles_exist(self) -> Self:
-        uses = {"access.users": self.access.users, "access.admins": self.access.admins}
-        for number, rule in enumerate(self.rules, 1):
-            uses |= {f"rules[{number}].users": rule.users or (), f"rules[{number}].approvers": rule.approvers}
-        for key, patterns in uses.items():
+        for key, patterns in self._people_named.items():
             for role in (p.removeprefix("role:") for p in patterns if p.startswith("role:")):
                 if role not in self.roles:
                     mend = _nearest(role, list(self.roles)) or "add it under [roles]"
@@ -81,10 +123,19 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         owners: dict[str, str] = {}
         for name, identities in self.people.items():
             for identity in identities:
-                if identity.startswith("role:") or "*" in identity or "?" in identity:
+                if identity.startswith("role:") or is_glob(identity) or is_group(identity):
                     raise ValueError(f"people.{name}: {identity!r} is not one identity; list each in full")
                 if owners.setdefault(identity, name) != name:
                     raise ValueError(f"people.{name}: {identity!r} is also under {owners[identity]}; keep one")
+        return self
+
+    @model_validator(mode="after")
+    def _quorums_can_be_met(self) -> Self:
+        directory = Directory(self.access, self.people, self.roles)
+        for number, rule in enumerate(self.rules, 1):
+            most = directory.most_people(rule.approvers)
+            if rule.approvers and most is not None and most < rule.quorum:
+                raise ValueError(f"rules[{number}].quorum: it needs {rule.quorum} people, and approvers has {most}")
         return self
 
 

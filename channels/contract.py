@@ -1,10 +1,21 @@
 """What a channel hands in, what it is asked to show, and the ways in which showing can fail."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 from aiohttp import web
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    name: str
+    media_type: str
+    size: int
+    """As the sender claims."""
+    locator: str
+    """Whatever the channel needs to download it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +34,19 @@ class Inbound:
     """A slash command, which nobody else saw and which has no thread yet."""
     handle: str | None = None
     """The channel's own way to answer the sender privately. It comes back as `Post.handle`."""
+    button: bool = False
+    """A command that a click stands for, so nobody wrote anything."""
+    revision: str = ""
+    """Set if this is the author's edit of `message`."""
+    files: tuple[Attachment, ...] = ()
+    people: tuple[str, ...] = ()
+    """Others whom it mentions. The text may hold their bare ids, after an `@`."""
+    places: tuple[str, ...] = ()
+    """Places whose ids the text holds, after a `#`."""
+    quoted: tuple["Inbound", ...] = ()
+    """What it replies to, or forwards."""
+    alias: str = ""
+    """The name of a sender who can't be looked up, such as an integration."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,17 +58,66 @@ class Decision:
     message: str
     sender: str
     prompt_id: str
-    choice: Literal["approve", "session", "deny"]
+    choice: Literal["approve", "session", "deny", "answer"]
+    text: str = ""
+    """The reason for a denial, or the answer."""
 
 
-Event = Inbound | Decision
-Kind = Literal["reply", "prompt", "notice"]
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    """`thread` is empty where the platform no longer says."""
+
+    place: str
+    thread: str
+    message: str
+    sender: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sealed:
+    """A message that can't be decrypted so far."""
+
+    place: str
+    thread: str
+    message: str
+    sender: str
+    direct: bool
+
+
+Event = Inbound | Decision | Deletion | Sealed
+Kind = Literal["reply", "prompt", "question", "notice"]
+Work = Literal["working", "waiting"]
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """A thread's messages, oldest first."""
+
+    messages: Sequence[Inbound]
+    complete: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Profile:
     name: str
     guest: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    key: str
+    label: str
+    state: Literal["pending", "running", "done", "failed"]
+
+    def __str__(self) -> str:
+        return {"pending": "○ {}", "running": "◐ {}…", "done": "✓ {}", "failed": "✗ {}"}[self.state].format(self.label)
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    name: str
+    media_type: str
+    path: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +136,16 @@ class Post:
     private_to: str | None = None
     handle: str | None = None
     created_at: float = 0
+    options: tuple[str, ...] | None = None
+    """An open question's choices. None where the choices are to approve and to deny."""
+    progress: tuple[Progress, ...] = ()
+    notify: tuple[str, ...] = ()
+    """People to mention under the text."""
+    names: tuple[tuple[str, str], ...] = ()
+    """Each name for which `@Name` in the text is a mention, with its person."""
+    file: Upload | None = None
+    """With a file, the post is that file and nothing else."""
+    requester: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +161,10 @@ class Allowance:
     prompt_cost: int = 1
     whispers: bool = True
     """Whether a private post is cheap and unobtrusive."""
+    marks_bots: bool = True
+    """Whether a bot's messages can always be told from a person's."""
+    shows_work: bool = False
+    """Whether it has a use for `show_work`."""
 
 
 class ChannelError(Exception):
@@ -114,6 +201,9 @@ class Inbox(Protocol):
 
     async def cursor(self) -> str | None: ...
 
+    async def live_threads(self, since: float, most: int) -> list[tuple[str, str]]:
+        """The places and threads that have had a turn since then, the latest first."""
+
     def admits(self, person: str) -> bool:
         """Whether this person may use the bot, and so invite it."""
 
@@ -144,6 +234,35 @@ class Channel(Protocol):
 
     async def find(self, post: Post) -> list[str]:
         """The messages that carry the post's marker. Always empty where `create` makes no twins."""
+
+
+@runtime_checkable
+class Workspace(Protocol):
+    """A channel with places that people share."""
+
+    async def place_names(self, place: str, *, titles: bool) -> tuple[str, ...]:
+        """Each name that the config could have for it, its own first. Those with `#` only if `titles` is set."""
+
+    async def earlier(self, event: Inbound, most: int) -> Earlier:
+        """Its thread's first message, and the last ones before it."""
+
+    async def download(self, file: Attachment, write: Callable[[bytes], None]) -> None:
+        """Whatever `write` raises ends the download. The message of a `Refused` is shown to people."""
+
+    async def open_direct(self, person: str, unless_in: str) -> str | None:
+        """The place of a DM with them, or None if they are a member of that other place."""
+
+    async def acknowledge(self, event: Inbound) -> None:
+        """Show that this message was taken, if the platform has a cheap way."""
+
+    async def show_work(self, threads: Mapping[tuple[str, str], Work]) -> None:
+        """Show in which places and threads there is work. It is told at each change, and every few seconds."""
+
+
+@runtime_checkable
+class HasGroups(Protocol):
+    async def groups(self) -> Mapping[str, Sequence[str]]:
+        """Each user group's members, under the name that the config has for it."""
 
 
 @runtime_checkable

@@ -48,7 +48,9 @@ class _Interactive:
         if post.draft:
             width, height = shutil.get_terminal_size()
             rows = [row for line in text.split("\n") for row in textwrap.wrap(line, width - 1) or [""]]
-            self._draft = [("", "\n".join(rows[-max(height - 6, 1) :])), ("ansibrightblack", f"\n{post.footer}\n\n")]
+            quiet = "\n".join([*map(str, post.progress), post.footer])
+            fitting = rows[-max(height - 6 - len(post.progress), 1) :]
+            self._draft = [("", "\n".join(fitting)), ("ansibrightblack", f"\n{quiet}\n\n")]
         else:
             self._draft = [] if post.kind == "reply" else self._draft
             console, body = self._console(), Markdown(text, hyperlinks=False)
@@ -125,12 +127,13 @@ class TerminalChannel:
         return [text]
 
     async def create(self, post: Post) -> str:
-        self._screen.show(post, _CONTROLS.sub("", post.text))
+        text = f"{post.text} is stored as `{post.file.path}`" if post.file else post.text
+        self._screen.show(post, _CONTROLS.sub("", text))
         return post.marker
 
     async def edit(self, ref: str, post: Post) -> None:
         # Only a prompt's footer ever changes.
-        self._screen.show(post, "" if post.kind == "prompt" else _CONTROLS.sub("", post.text))
+        self._screen.show(post, "" if post.kind in ("prompt", "question") else _CONTROLS.sub("", post.text))
 
     async def delete(self, place: str, ref: str) -> None:
         pass

@@ -1,6 +1,6 @@
 """Tool calls. A result lives in its call's row, so no history can hold one without the other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, values_of
 from storage.records import Call, CallState
-from storage.tables import calls, turns
+from storage.tables import calls, turns, undone
 
 _INSERT = calls.insert().returning(calls.c.id)
 _UPDATE = calls.update().where(calls.c.id == bindparam("key"))
@@ -22,6 +22,9 @@ _LAST_RUN = (
     .limit(1)
 )
 _LAST_RUN_IN = _LAST_RUN.join(turns).where(turns.c.session_id == bindparam("session"))
+_UNDO = sa.text("INSERT INTO undone (session_id, fingerprint) VALUES (:session, :key) ON CONFLICT DO NOTHING")
+_UNDONE = sa.select(undone.c.fingerprint).where(undone.c.session_id == bindparam("session"))
+_REDONE = undone.delete().where(undone.c.session_id == bindparam("session"), undone.c.fingerprint == bindparam("key"))
 
 
 def add(conn: Connection, call: Call) -> Call:
@@ -32,7 +35,7 @@ def add(conn: Connection, call: Call) -> Call:
 
 
 def save(conn: Connection, call: Call, now: float) -> None:
-    changes = {"state": call.state, "result": call.result, "read_only": call.read_only, "reply": call.reply}
+    changes = {name: getattr(call, name) for name in ("state", "result", "read_only", "reply", "rule")}
     conn.execute(_UPDATE, changes | {"key": call.id, "settled_at": None if call.open else now})
 
 
@@ -48,3 +51,17 @@ def in_doubt(conn: Connection, fingerprint: str, session_id: str) -> bool:
     """Whether this very call was cut off when it last ran, be that anywhere or in this session."""
     values = {"key": fingerprint, "session": session_id}
     return any(conn.scalar(last, values) is CallState.UNKNOWN for last in (_LAST_RUN, _LAST_RUN_IN))
+
+
+def mark_undone(conn: Connection, session_id: str, fingerprints: Iterable[str]) -> None:
+    """Note writes that had their effect, but that the session's history no longer shows."""
+    for fingerprint in fingerprints:
+        conn.execute(_UNDO, {"session": session_id, "key": fingerprint})
+
+
+def undone_in(conn: Connection, session_id: str) -> set[str]:
+    return set(conn.scalars(_UNDONE, {"session": session_id}))
+
+
+def mark_redone(conn: Connection, session_id: str, fingerprint: str) -> None:
+    conn.execute(_REDONE, {"session": session_id, "key": fingerprint})

@@ -1,6 +1,7 @@
 """Column types that behave the same on SQLite and PostgreSQL."""
 
 import dataclasses
+import functools
 import json
 import re
 import secrets
@@ -8,8 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
-
-from storage.records import Person, Terms
+from pydantic import TypeAdapter
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -28,28 +28,27 @@ class Text(sa.TypeDecorator[str]):
 
 
 class Packed(sa.TypeDecorator[Any]):
-    """A small record, or a tuple of them, as JSON text."""
+    """A small record, or a tuple, as JSON text."""
 
     impl = sa.Text
     cache_ok = True
 
-    def __init__(self, record: type[Person | Terms]) -> None:
+    def __init__(self, shape: Any) -> None:
         super().__init__()
-        self.record = record
+        self.shape = shape
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else json.dumps(value, default=dataclasses.asdict)
+        return None if value is None else "[]" if value == () else json.dumps(value, default=values_of)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        return None if value is None else self._unpack(json.loads(value))
+        if value is None or value == "[]":
+            return value and ()
+        return _adapter(self.shape).validate_python(json.loads(value))
 
-    def _unpack(self, value: Any) -> Any:
-        match value:
-            case list():
-                return tuple(map(self._unpack, value))
-            case dict():
-                return self.record(**{name: self._unpack(field) for name, field in value.items()})
-        return value
+
+@functools.cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
 
 
 def one_of(states: type[StrEnum]) -> sa.Enum:

@@ -38,8 +38,8 @@ _MOVE = sa.text(
 )
 
 
-def add(conn: Connection, key: Key, payload: str, now: float) -> bool:
-    """Store an event. False if it was seen before."""
+def add(conn: Connection, key: Key, payload: str | None, now: float) -> bool:
+    """Store an event, or with no payload only its key. False if it was seen before."""
     return conn.execute(_ADD, values_of(key) | {"payload": payload, "now": now}).rowcount == 1
 
 

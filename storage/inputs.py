@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
-from storage.columns import columns_of
+from storage.columns import columns_of, values_of
 from storage.records import Input, Mode, Person
 from storage.tables import inputs, sessions
 
@@ -23,10 +23,21 @@ _ASKERS = (
         sessions.c.place == bindparam("place"),
     )
 )
+_FROM = (
+    sa.select(inputs.c.session_id, *columns_of(Input, inputs))
+    .join(sessions)
+    .where(
+        inputs.c.source == bindparam("source"),
+        sessions.c.account == bindparam("account"),
+        sessions.c.place == bindparam("place"),
+    )
+)
 
 
-def add(conn: Connection, session_id: str, author: Person, text: str, mode: Mode, now: float) -> None:
-    conn.execute(_INSERT, {"session_id": session_id, "author": author, "text": text, "mode": mode, "created_at": now})
+def add(conn: Connection, session_id: str, message: Input) -> None:
+    values = values_of(message)
+    del values["id"]
+    conn.execute(_INSERT, values | {"session_id": session_id})
 
 
 def unread(conn: Connection, session_id: str) -> list[Input]:
@@ -35,6 +46,10 @@ def unread(conn: Connection, session_id: str) -> list[Input]:
 
 def set_mode(conn: Connection, input_id: int, mode: Mode) -> None:
     conn.execute(_UPDATE, {"key": input_id, "mode": mode})
+
+
+def set_text(conn: Connection, input_id: int, text: str) -> None:
+    conn.execute(_UPDATE, {"key": input_id, "text": text})
 
 
 def remove(conn: Connection, input_id: int) -> None:
@@ -48,3 +63,9 @@ def trim_context(conn: Connection, session_id: str, most: int) -> None:
 def askers_in(conn: Connection, account: str, place: str) -> list[tuple[str, Person]]:
     """Each unread request in a place, as its session and its author."""
     return [(row.session_id, row.author) for row in conn.execute(_ASKERS, {"account": account, "place": place})]
+
+
+def from_source(conn: Connection, account: str, place: str, source: str) -> list[tuple[str, Input]]:
+    """What one platform message has become, with each input's session."""
+    rows = conn.execute(_FROM, {"account": account, "place": place, "source": source})
+    return [(row[0], Input(*row[1:])) for row in rows]

@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
-from storage.columns import columns_of
-from storage.records import Message, Person, Role, Turn
-from storage.tables import messages
+from storage.columns import columns_of, values_of
+from storage.records import Message, Role
+from storage.tables import messages, sessions
 
 _INSERT = messages.insert().returning(messages.c.id)
 _leaf = (
@@ -19,22 +19,48 @@ _path = _leaf.union_all(
     )
 )
 _PATH = sa.select(*columns_of(Message, messages)).join(_path, _path.c.id == messages.c.id).order_by(messages.c.id)
+_OF_SESSION = sa.select(*columns_of(Message, messages)).where(messages.c.session_id == bindparam("key"))
+_LATEST = _OF_SESSION.order_by(messages.c.id.desc()).limit(bindparam("most"))
+_FIRST_REQUEST = _OF_SESSION.where(messages.c.role == Role.REQUEST).order_by(messages.c.id).limit(1)
+_FROM = (
+    sa.select(messages.c.session_id, *columns_of(Message, messages))
+    .join(sessions)
+    .where(
+        messages.c.source == bindparam("source"),
+        sessions.c.account == bindparam("account"),
+        sessions.c.place == bindparam("place"),
+    )
+    .order_by(messages.c.id)
+)
+_UPDATE = messages.update().where(messages.c.id == bindparam("key"))
 
 
-def add(
-    conn: Connection,
-    turn: Turn,
-    parent_id: int | None,
-    role: Role,
-    author: Person | None,
-    text: str,
-    at: float,
-) -> int:
-    place = {"session_id": turn.session_id, "turn_id": turn.id, "parent_id": parent_id}
-    row = conn.execute(_INSERT, place | {"role": role, "author": author, "text": text, "created_at": at})
-    return int(row.scalar_one())
+def add(conn: Connection, session_id: str, message: Message) -> int:
+    values = values_of(message)
+    del values["id"]
+    return int(conn.execute(_INSERT, values | {"session_id": session_id}).scalar_one())
 
 
 def path(conn: Connection, leaf_id: int | None, most: int) -> list[Message]:
     """The last `most` messages on the way to a leaf, oldest first."""
     return [Message(*row) for row in conn.execute(_PATH, {"leaf": leaf_id, "most": most})]
+
+
+def latest(conn: Connection, session_id: str, most: int) -> list[Message]:
+    """A session's own last messages, on whichever branch, oldest first."""
+    return [Message(*row) for row in conn.execute(_LATEST, {"key": session_id, "most": most})][::-1]
+
+
+def first_request(conn: Connection, session_id: str) -> Message | None:
+    row = conn.execute(_FIRST_REQUEST, {"key": session_id}).first()
+    return Message(*row) if row else None
+
+
+def from_source(conn: Connection, account: str, place: str, source: str) -> list[tuple[str, Message]]:
+    """What one platform message and its edits have become, with each message's session."""
+    rows = conn.execute(_FROM, {"account": account, "place": place, "source": source})
+    return [(row[0], Message(*row[1:])) for row in rows]
+
+
+def erase(conn: Connection, message_id: int, placeholder: str) -> None:
+    conn.execute(_UPDATE, {"key": message_id, "text": placeholder, "source": "", "files": (), "mentions": ()})

@@ -11,6 +11,7 @@ from storage.columns import columns_of, values_of
 from storage.records import Content, Part, Post, Thread
 from storage.tables import parts, posts
 
+_CONTENT = [column.name for column in columns_of(Content, posts)]
 _INSERT = posts.insert()
 _UPDATE = posts.update().where(posts.c.marker == bindparam("key"))
 _REVISE = _UPDATE.values(revision=posts.c.revision + 1).returning(posts.c.revision - posts.c.shown)
@@ -21,6 +22,14 @@ _DUE = _WITH_PARTS.where(posts.c.account == bindparam("key"), posts.c.shown < po
 _latest = sa.select(posts.c.id).where(posts.c.session_id == bindparam("key")).order_by(posts.c.id.desc())
 _OF_SESSION = _WITH_PARTS.where(posts.c.id.in_(_latest.limit(bindparam("most")).correlate(None)))
 _REFUSED = sa.select(posts.c.refusal, sa.func.count()).where(posts.c.refusal.is_not(None)).group_by(posts.c.refusal)
+_LAST_IN = sa.select(sa.func.max(posts.c.created_at)).where(
+    posts.c.account == bindparam("account"), posts.c.place == bindparam("place")
+)
+_PROMPTS_IN = (
+    sa.select(posts.c.prompt_id)
+    .where(*(posts.c[name] == bindparam(name) for name in ("account", "place", "root")), posts.c.prompt_id.is_not(None))
+    .order_by(posts.c.id)
+)
 _SAVE_PART = sa.text(
     "INSERT INTO parts (post, number, marker, digest, ref) VALUES (:post, :number, :marker, :digest, :ref)"
     " ON CONFLICT (post, number) DO UPDATE SET marker = excluded.marker, digest = excluded.digest, ref = excluded.ref"
@@ -52,6 +61,20 @@ def of_session(conn: Connection, session_id: str, most: int) -> list[Post]:
     return _posts(conn.execute(_OF_SESSION, {"key": session_id, "most": most}))
 
 
+def prompts_shown_in(conn: Connection, thread: Thread) -> list[str]:
+    """The ids of the open prompts that a thread shows, be they its own or copies."""
+    return list(conn.scalars(_PROMPTS_IN, values_of(thread)))
+
+
+def last_posted_at(conn: Connection, account: str, place: str) -> float:
+    return conn.scalar(_LAST_IN, {"account": account, "place": place}) or 0
+
+
+def move(conn: Connection, marker: str, to: Thread, private_to: str | None) -> None:
+    """Readdress a post that has not been sent."""
+    conn.execute(_UPDATE, values_of(to) | {"key": marker, "private_to": private_to})
+
+
 def mark_shown(conn: Connection, post: Post, refusal: str | None = None) -> None:
     """Record that this revision needs no further attempt: it is shown, or was refused for good."""
     conn.execute(_UPDATE, {"key": post.marker, "shown": post.revision, "refusal": refusal})
@@ -78,13 +101,15 @@ def _posts(rows: Iterable[Any]) -> list[Post]:
                 marker=row.marker,
                 thread=Thread(row.account, row.place, row.root),
                 kind=row.kind,
-                content=Content(row.text, row.footer, row.prompt_id, row.grantable),
+                content=Content(*(getattr(row, name) for name in _CONTENT)),
                 created_at=row.created_at,
                 session_id=row.session_id,
                 draft=row.draft,
                 private_to=row.private_to,
                 handle=row.handle,
                 opens_thread=row.opens_thread,
+                unless_in=row.unless_in,
+                requester=row.requester,
                 revision=row.revision,
                 parts=tuple(Part(*r[-len(_PART) :]) for r in (row, *others) if r.part_marker),
             )

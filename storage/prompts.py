@@ -1,4 +1,4 @@
-"""Prompts for approval, and the grants that "for this session" leaves behind."""
+"""Prompts, and the grants that "for this session" leaves behind."""
 
 import secrets
 
@@ -51,7 +51,7 @@ def open_in(conn: Connection, session_id: str) -> list[Prompt]:
 
 def save_if_open(conn: Connection, prompt: Prompt) -> bool:
     """The one update in which decision, expiry and withdrawal compete. False for the loser."""
-    changes = {"state": prompt.state, "votes": prompt.votes, "outcome": prompt.outcome}
+    changes = {name: getattr(prompt, name) for name in ("state", "votes", "outcome", "answer", "remind_at")}
     return conn.execute(_IF_OPEN, changes | {"key": prompt.id}).rowcount == 1
 
 

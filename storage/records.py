@@ -1,7 +1,8 @@
 """What is stored, as the frozen records that queries take and give. Times are Unix seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,15 @@ class Session:
     root: str
     leaf_id: int | None
     epoch: int
+    agent: str = "default"
+    places: tuple[str, ...] = ()
+    """Every name by which the config may know its place, as in `slack:C123` and `slack:#ops`."""
+    planning: bool = False
+    aside_of: str | None = None
+    """The session that this one only answers a side question about."""
+    private_to: str | None = None
+    """Who alone gets its posts, where the bot can't post in the place itself."""
+    handle: str | None = None
 
     @property
     def thread(self) -> Thread:
@@ -48,6 +58,24 @@ class Binding:
     session_id: str
     sole: str | None
     """The person who has the thread alone with the bot, and so needs no mention."""
+    muted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """An attachment. `blob`, `picture` and `transcript` are keys of the blob store, and empty where there is none."""
+
+    name: str
+    media_type: str = "application/octet-stream"
+    size: int = 0
+    blob: str = ""
+    picture: str = ""
+    """The image as a model takes it."""
+    transcript: str = ""
+    """All of its text, as UTF-8."""
+    excerpt: str = ""
+    chars: int = 0
+    problem: str = ""
 
 
 class Mode(StrEnum):
@@ -66,6 +94,10 @@ class Input:
     text: str
     mode: Mode
     created_at: float
+    source: str = ""
+    """The platform's id for the message, by which an edit or a deletion finds it."""
+    files: tuple[File, ...] = ()
+    mentions: tuple[Person, ...] = ()
 
     @property
     def steers(self) -> bool:
@@ -86,6 +118,11 @@ class Message:
     author: Person | None
     text: str
     created_at: float
+    source: str = ""
+    files: tuple[File, ...] = ()
+    mentions: tuple[Person, ...] = ()
+    turn_id: str = ""
+    parent_id: int | None = None
 
 
 class TurnState(StrEnum):
@@ -120,6 +157,7 @@ class Turn:
 class CallState(StrEnum):
     PENDING = auto()
     STARTED = auto()
+    WAITING = auto()
     DONE = auto()
     FAILED = auto()
     DENIED = auto()
@@ -141,10 +179,12 @@ class Call:
     reply: str
     state: CallState
     result: str
+    rule: str = ""
+    """The rules under which it ran, or was refused."""
 
     @property
     def open(self) -> bool:
-        return self.state in (CallState.PENDING, CallState.STARTED)
+        return self.state in (CallState.PENDING, CallState.STARTED, CallState.WAITING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,11 +195,20 @@ class Terms:
     approvers: tuple[str, ...] = ()
     quorum: int = 1
     self_approve: bool = True
+    label: str = field(default="", compare=False)
+    """How people know the rule."""
+
+
+class PromptKind(StrEnum):
+    APPROVAL = auto()
+    QUESTION = auto()
+    PLAN = auto()
 
 
 class PromptState(StrEnum):
     OPEN = auto()
     APPROVED = auto()
+    ANSWERED = auto()
     DENIED = auto()
     EXPIRED = auto()
     WITHDRAWN = auto()
@@ -175,8 +224,13 @@ class Prompt:
     terms: tuple[Terms, ...]
     grantable: bool
     """Whether "for this session" is on offer."""
-    post: str
+    posts: tuple[str, ...]
+    """The markers of its post, and of the copies for approvers who are elsewhere."""
     deadline: float
+    remind_at: float | None = None
+    kind: PromptKind = PromptKind.APPROVAL
+    options: tuple[str, ...] = ()
+    answer: str = ""
     votes: tuple[Person, ...] = ()
     state: PromptState = PromptState.OPEN
     outcome: str = ""
@@ -185,7 +239,19 @@ class Prompt:
 class PostKind(StrEnum):
     REPLY = auto()
     PROMPT = auto()
+    """A call to approve. Its text must be shown exactly."""
+    QUESTION = auto()
+    """A prompt in the model's own words: a question, or a plan."""
     NOTICE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """One call's line in a draft."""
+
+    key: str
+    label: str
+    state: Literal["pending", "running", "done", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +262,14 @@ class Content:
     footer: str = ""
     prompt_id: str | None = None
     grantable: bool = False
+    options: tuple[str, ...] | None = None
+    """An open question's choices. None where the choices are to approve and to deny."""
+    progress: tuple[Progress, ...] = ()
+    notify: tuple[str, ...] = ()
+    """People to mention under the text."""
+    names: tuple[Person, ...] = ()
+    """People for whom `@Name` in the text is a mention."""
+    file: File | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,8 +292,29 @@ class Post:
     session_id: str | None = None
     draft: bool = False
     private_to: str | None = None
+    """With no place, it is a DM to this person, and gets its place when it is first sent."""
     handle: str | None = None
     """The channel's own way back to whoever asked, such as a slash command's response URL."""
     opens_thread: bool = False
+    unless_in: str = ""
+    """A DM is not sent to a member of this place."""
+    requester: str = ""
     revision: int = 1
     parts: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Deed:
+    """A line of the audit trail."""
+
+    at: float
+    what: str
+    person: Person | None
+    """Who decided, or for whom a call was made. None if it was nobody's doing, as with a timeout."""
+    account: str
+    place: str
+    session_id: str | None = None
+    call_id: int | None = None
+    prompt_id: str | None = None
+    rule: str = ""
+    detail: str = ""

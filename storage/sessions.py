@@ -4,13 +4,15 @@ A session's row is the lock for everything in the session: take it with `lock` o
 """
 
 from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, new_id, values_of
-from storage.records import Binding, Session, Thread
-from storage.tables import bindings, sessions
+from storage.records import Binding, Mode, Session, Thread
+from storage.tables import bindings, inputs, sessions, turns
 
 _COLUMNS = columns_of(Session, sessions)
 _INSERT = sessions.insert()
@@ -30,14 +32,38 @@ _BINDING = sa.select(*columns_of(Binding, bindings)).where(
     *(bindings.c[name] == bindparam(name) for name in ("account", "place", "root"))
 )
 _BIND = sa.text(
-    "INSERT INTO bindings (account, place, root, session_id, sole)"
-    " VALUES (:account, :place, :root, :session_id, :sole) ON CONFLICT (account, place, root)"
-    " DO UPDATE SET session_id = excluded.session_id, sole = excluded.sole"
+    "INSERT INTO bindings (account, place, root, session_id, sole, muted)"
+    " VALUES (:account, :place, :root, :session_id, :sole, :muted) ON CONFLICT (account, place, root)"
+    " DO UPDATE SET session_id = excluded.session_id, sole = excluded.sole, muted = excluded.muted"
+)
+_IN_THREAD = (
+    sa.select(*_COLUMNS)
+    .where(*(sessions.c[name] == bindparam(name) for name in ("account", "place", "root")))
+    .order_by(sessions.c.created_at, sessions.c.id)
+)
+_UNFINISHED = sa.select(*_COLUMNS).where(
+    sessions.c.id.in_(
+        sa.union(
+            sa.select(turns.c.session_id).where(turns.c.ended_at.is_(None)),
+            sa.select(inputs.c.session_id).where(inputs.c.mode != Mode.CONTEXT),
+        )
+    )
+)
+_AWAKE = sa.select(sessions.c.place, sessions.c.root, sessions.c.wake_at).where(
+    sessions.c.account == bindparam("account"), sessions.c.wake_at.is_not(None), sessions.c.private_to.is_(None)
+)
+_LIVE = (
+    sa.select(sessions.c.place, sessions.c.root)
+    .join(turns)
+    .where(sessions.c.account == bindparam("account"), turns.c.started_at > bindparam("since"))
+    .group_by(sessions.c.place, sessions.c.root)
+    .order_by(sa.func.max(turns.c.started_at).desc())
+    .limit(bindparam("most"))
 )
 
 
-def create(conn: Connection, thread: Thread, now: float) -> Session:
-    session = Session(new_id(), thread.account, thread.place, thread.root, leaf_id=None, epoch=0)
+def create(conn: Connection, thread: Thread, now: float, **fields: Any) -> Session:
+    session = replace(Session(new_id(), thread.account, thread.place, thread.root, leaf_id=None, epoch=0), **fields)
     conn.execute(_INSERT, values_of(session) | {"created_at": now})
     return session
 
@@ -55,12 +81,8 @@ def claim(conn: Connection, session_id: str) -> Session:
     return Session(*conn.execute(_CLAIM, {"key": session_id}).one())
 
 
-def set_leaf(conn: Connection, session_id: str, message_id: int) -> None:
-    conn.execute(_UPDATE, {"key": session_id, "leaf_id": message_id})
-
-
-def set_root(conn: Connection, session_id: str, root: str) -> None:
-    conn.execute(_UPDATE, {"key": session_id, "root": root})
+def change(conn: Connection, session_id: str, **fields: Any) -> None:
+    conn.execute(_UPDATE, fields | {"key": session_id})
 
 
 def set_wake(conn: Connection, session_id: str, at: float | None) -> None:
@@ -71,6 +93,27 @@ def due(conn: Connection, accounts: Collection[str], now: float) -> tuple[list[s
     """The sessions with work to do, and the time at which the next will have some."""
     values = {"accounts": list(accounts), "now": now}
     return list(conn.scalars(_DUE, values)), conn.scalar(_NEXT, values)
+
+
+def in_thread(conn: Connection, thread: Thread) -> list[Session]:
+    """Oldest first."""
+    return [Session(*row) for row in conn.execute(_IN_THREAD, values_of(thread))]
+
+
+def unfinished(conn: Connection) -> list[Session]:
+    """Every session with a turn under way, or a request that waits for one."""
+    return [Session(*row) for row in conn.execute(_UNFINISHED.order_by(sessions.c.id))]
+
+
+def wake_times(conn: Connection, account: str) -> list[tuple[Thread, float]]:
+    """A time that has passed means work under way, and a later one a wait."""
+    return [(Thread(account, place, root), at) for place, root, at in conn.execute(_AWAKE, {"account": account})]
+
+
+def live_threads(conn: Connection, account: str, since: float, most: int) -> list[Thread]:
+    """The threads that have had a turn lately, the latest first."""
+    rows = conn.execute(_LIVE, {"account": account, "since": since, "most": most})
+    return [Thread(account, place, root) for place, root in rows]
 
 
 def binding(conn: Connection, thread: Thread) -> Binding | None:

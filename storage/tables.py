@@ -4,9 +4,23 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table
 
 from storage.columns import Packed, Serial, Text, one_of
-from storage.records import CallState, Mode, Person, PostKind, PromptState, Role, Terms, TurnState
+from storage.records import (
+    CallState,
+    File,
+    Mode,
+    Person,
+    PostKind,
+    Progress,
+    PromptKind,
+    PromptState,
+    Role,
+    Terms,
+    TurnState,
+)
 
 metadata = sa.MetaData()
+
+_PEOPLE, _FILES, _TEXTS = Packed(tuple[Person, ...]), Packed(tuple[File, ...]), Packed(tuple[str, ...])
 
 
 def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
@@ -44,8 +58,15 @@ sessions = Table(
     Column("root", Text, nullable=False),
     Column("leaf_id", BigInteger),
     Column("epoch", Integer, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("places", _TEXTS, nullable=False),
+    Column("planning", Boolean, nullable=False),
+    Column("aside_of", ForeignKey("sessions.id")),
+    Column("private_to", Text),
+    Column("handle", Text),
     Column("wake_at", Double),
     Column("created_at", Double, nullable=False),
+    Index("sessions_of_thread", "account", "place", "root"),
     _partial_index("sessions_waking", "wake_at", where="wake_at IS NOT NULL"),
 )
 
@@ -57,6 +78,7 @@ bindings = Table(
     Column("root", Text, primary_key=True),
     Column("session_id", ForeignKey("sessions.id"), nullable=False),
     Column("sole", Text),
+    Column("muted", Boolean, nullable=False),
 )
 
 inputs = Table(
@@ -68,6 +90,9 @@ inputs = Table(
     Column("text", Text, nullable=False),
     Column("mode", one_of(Mode), nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("files", _FILES, nullable=False),
+    Column("mentions", _PEOPLE, nullable=False),
     Index("inputs_of_session", "session_id"),
 )
 
@@ -76,7 +101,7 @@ turns = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("session_id", ForeignKey("sessions.id"), nullable=False),
-    Column("authors", Packed(Person), nullable=False),
+    Column("authors", _PEOPLE, nullable=False),
     Column("reply", Text, nullable=False),
     Column("reply_text", Text, nullable=False),
     Column("state", one_of(TurnState), nullable=False),
@@ -86,6 +111,7 @@ turns = Table(
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double),
     _partial_index("turns_one_active", "session_id", where="ended_at IS NULL", unique=True),
+    Index("turns_by_age", "started_at"),
 )
 
 messages = Table(
@@ -99,6 +125,11 @@ messages = Table(
     Column("author", Packed(Person)),
     Column("text", Text, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("files", _FILES, nullable=False),
+    Column("mentions", _PEOPLE, nullable=False),
+    Index("messages_of_session", "session_id", "id"),
+    Index("messages_by_source", "source"),
 )
 
 calls = Table(
@@ -115,10 +146,18 @@ calls = Table(
     Column("reply", Text, nullable=False),
     Column("state", one_of(CallState), nullable=False),
     Column("result", Text, nullable=False),
+    Column("rule", Text, nullable=False),
     Column("settled_at", Double),
     Index("calls_of_turn", "turn_id"),
     Index("calls_of_message", "message_id"),
     Index("calls_alike", "fingerprint", "settled_at"),
+)
+
+undone = Table(
+    "undone",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id"), primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
 )
 
 prompts = Table(
@@ -128,12 +167,16 @@ prompts = Table(
     Column("session_id", ForeignKey("sessions.id"), nullable=False),
     Column("call_id", ForeignKey("calls.id"), nullable=False),
     Column("tool", Text, nullable=False),
-    Column("authors", Packed(Person), nullable=False),
-    Column("terms", Packed(Terms), nullable=False),
+    Column("authors", _PEOPLE, nullable=False),
+    Column("terms", Packed(tuple[Terms, ...]), nullable=False),
     Column("grantable", Boolean, nullable=False),
-    Column("post", Text, nullable=False),
+    Column("posts", _TEXTS, nullable=False),
     Column("deadline", Double, nullable=False),
-    Column("votes", Packed(Person), nullable=False),
+    Column("remind_at", Double),
+    Column("kind", one_of(PromptKind), nullable=False),
+    Column("options", _TEXTS, nullable=False),
+    Column("answer", Text, nullable=False),
+    Column("votes", _PEOPLE, nullable=False),
     Column("state", one_of(PromptState), nullable=False),
     Column("outcome", Text, nullable=False),
     Index("prompts_of_call", "call_id"),
@@ -164,15 +207,24 @@ posts = Table(
     Column("footer", Text, nullable=False),
     Column("prompt_id", Text),
     Column("grantable", Boolean, nullable=False),
+    Column("options", _TEXTS),
+    Column("progress", Packed(tuple[Progress, ...]), nullable=False),
+    Column("notify", _TEXTS, nullable=False),
+    Column("names", _PEOPLE, nullable=False),
+    Column("file", Packed(File)),
     Column("draft", Boolean, nullable=False),
     Column("private_to", Text),
     Column("handle", Text),
     Column("opens_thread", Boolean, nullable=False),
+    Column("unless_in", Text, nullable=False),
+    Column("requester", Text, nullable=False),
     Column("revision", Integer, nullable=False),
     Column("shown", Integer, nullable=False),
     Column("refusal", Text),
     Column("created_at", Double, nullable=False),
     Index("posts_of_session", "session_id", "id"),
+    Index("posts_of_place", "account", "place", "created_at"),
+    _partial_index("posts_asking", "account", "place", "root", where="prompt_id IS NOT NULL"),
     _partial_index("posts_due", "account", "id", where="shown < revision"),
     _partial_index("posts_refused", "account", where="refusal IS NOT NULL"),
 )
@@ -185,6 +237,38 @@ parts = Table(
     Column("marker", Text, nullable=False),
     Column("digest", Text, nullable=False),
     Column("ref", Text),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("what", Text, nullable=False),
+    Column("person", Packed(Person)),
+    Column("account", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("session_id", ForeignKey("sessions.id")),
+    Column("call_id", ForeignKey("calls.id")),
+    Column("prompt_id", Text),
+    Column("rule", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Index("audit_of_call", "call_id"),
+)
+
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("person", Packed(Person), nullable=False),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("count", Integer, nullable=False),
+    Column("at", Double, nullable=False),
 )
 
 logins = Table(

@@ -9,6 +9,7 @@ from storage.tables import sessions, turns
 
 _INSERT = turns.insert()
 _UPDATE = turns.update().where(turns.c.id == bindparam("key"))
+_GET = sa.select(*columns_of(Turn, turns)).where(turns.c.id == bindparam("key"))
 _ALL_ACTIVE = sa.select(*columns_of(Turn, turns)).where(turns.c.ended_at.is_(None))
 _ACTIVE = _ALL_ACTIVE.where(turns.c.session_id == bindparam("key"))
 _ACTIVE_IN = (
@@ -26,6 +27,10 @@ def save(conn: Connection, turn: Turn) -> None:
     values = values_of(turn)
     del values["session_id"]
     conn.execute(_UPDATE, {"key": values.pop("id")} | values)
+
+
+def get(conn: Connection, turn_id: str) -> Turn:
+    return Turn(*conn.execute(_GET, {"key": turn_id}).one())
 
 
 def active(conn: Connection, session_id: str) -> Turn | None:

@@ -8,10 +8,12 @@ from agent.tools.running import cap
 from storage.records import Role
 
 MAX_MESSAGES = 500
+MAX_PICTURES = 8
 
 # Cautious for English and code, and about right for CJK.
 _BYTES_PER_TOKEN = 3
 _ROOM_FOR_ANSWER = 0.2
+_PICTURE_TOKENS = 1600
 
 
 def select(history: Sequence[Entry], context_tokens: int) -> list[Entry]:
@@ -34,11 +36,20 @@ def select(history: Sequence[Entry], context_tokens: int) -> list[Entry]:
     return [*history[first:start], *current]
 
 
+def latest_pictures(history: Sequence[Entry]) -> list[str]:
+    return [file.picture for entry in history for file in entry.message.files if file.picture][-MAX_PICTURES:]
+
+
 def _size(entry: Entry) -> int:
     texts = (entry.message.text, *(text for call in entry.calls for text in (call.arguments, call.result)))
-    return sum(len(text.encode()) + 30 for text in texts)
+    files = (
+        _PICTURE_TOKENS * _BYTES_PER_TOKEN if file.picture else len(file.excerpt.encode()) + 300
+        for file in entry.message.files
+    )
+    return sum(len(text.encode()) + 30 for text in texts) + sum(files)
 
 
 def _shortened(entry: Entry, most: int) -> Entry:
-    message = replace(entry.message, text=cap(entry.message.text, most))
+    files = tuple(replace(file, excerpt=file.excerpt[:most]) for file in entry.message.files)
+    message = replace(entry.message, text=cap(entry.message.text, most), files=files)
     return Entry(message, [replace(call, result=cap(call.result, most)) for call in entry.calls])

@@ -21,6 +21,8 @@ class Topic(StrEnum):
     """One of an account's events has had its effect."""
     SESSION = auto()
     """A session's running step should be interrupted."""
+    WORK = auto()
+    """One of an account's sessions has begun to work, or has stopped."""
     OUTBOX = auto()
     """An account has a post to show."""
 

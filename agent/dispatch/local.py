@@ -31,6 +31,7 @@ class LocalDispatcher:
 
     def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
         sessions.set_wake(conn, session.id, at or time.time())
+        self.signal(conn, Topic.WORK, session.account)
         if session.account in self._accounts:
             after_commit(conn, self._timer.ring if at else lambda: self._start(session.id))
 

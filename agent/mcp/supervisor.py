@@ -20,7 +20,7 @@ from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from agent.dispatch.contract import Bell
 from agent.mcp.settings import McpSettings
 from agent.mcp.transport import transport
-from agent.tools.contract import CutOff, Tool, ToolError
+from agent.tools.contract import Caller, CutOff, Tool, ToolError
 
 log = structlog.get_logger()
 
@@ -115,7 +115,7 @@ class Supervisor:
             for each in listed
         ]
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> str:
+    async def _call(self, name: str, arguments: dict[str, Any], _: Caller) -> str:
         not_sent = ToolError(f"The MCP server {self.name} is not connected, so the call was not made.")
         if not (client := self._client):
             raise not_sent

@@ -1,7 +1,8 @@
 """Writes a request as the JSON body of a chat completion."""
 
+import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agent import wording
@@ -13,13 +14,13 @@ Json = dict[str, Any]
 
 def chat_body(model: str, request: Request) -> Json:
     messages: list[Json] = [{"role": "system", "content": request.instructions}]
-    written = [message for entry in request.history for message in _messages(entry)]
+    written = [message for entry in request.history for message in _messages(entry, request.pictures)]
     if request.must_answer:
         written.append({"role": "user", "content": wording.ANSWER_NOW})
     for message in written:
         # Many chat templates refuse two user messages in a row.
         if message["role"] == messages[-1]["role"] == "user":
-            messages[-1]["content"] += "\n\n" + message["content"]
+            messages[-1]["content"] = _joined(messages[-1]["content"], message["content"])
         else:
             messages.append(message)
 
@@ -37,9 +38,26 @@ def chat_body(model: str, request: Request) -> Json:
     return body
 
 
-def _messages(entry: Entry) -> Iterator[Json]:
+def _joined(first: str | list[Json], second: str | list[Json]) -> str | list[Json]:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return [*_parts(first), *_parts(second)]
+
+
+def _parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _picture(data: bytes) -> Json:
+    kind = "png" if data.startswith(b"\x89PNG") else "jpeg"
+    return {"type": "image_url", "image_url": {"url": f"data:image/{kind};base64,{base64.b64encode(data).decode()}"}}
+
+
+def _messages(entry: Entry, pictures: Mapping[str, bytes]) -> Iterator[Json]:
     if entry.message.role is not Role.ASSISTANT:
-        yield {"role": "user", "content": wording.as_heard(entry.message)}
+        text = wording.as_heard(entry.message, pictures)
+        shown = [_picture(pictures[file.picture]) for file in entry.message.files if file.picture in pictures]
+        yield {"role": "user", "content": _joined(text, shown) if shown else text}
     elif not entry.calls:
         yield {"role": "assistant", "content": entry.message.text}
     else:
@@ -53,7 +71,8 @@ def _messages(entry: Entry) -> Iterator[Json]:
         ]
         yield {"role": "assistant", "content": entry.message.text or None, "tool_calls": calls}
         for call in entry.calls:
-            yield {"role": "tool", "tool_call_id": call.wire_id, "content": call.result or "(no output)"}
+            result = call.result or ("(not finished yet)" if call.open else "(no output)")
+            yield {"role": "tool", "tool_call_id": call.wire_id, "content": result}
 
 
 def _name(tool: str) -> str:

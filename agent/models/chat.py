@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import aiohttp
 import httpx2
@@ -19,6 +20,7 @@ MAX_FRAME_BYTES = 4_000_000
 CONNECT_SECONDS = 10
 LINGER_SECONDS = 0.1
 
+_ABOUT_IMAGES = re.compile("image|vision|multimodal", re.IGNORECASE)
 _ADVICE = {
     400: "It may not take tools, or the thread may be too long for it: `!new` starts afresh.",
     401: "An operator should check its API key.",
@@ -66,6 +68,7 @@ class Upstream:
     """One server: its connections and its slots."""
 
     def __init__(self, settings: UpstreamSettings) -> None:
+        self.vision = settings.vision
         self.slots = asyncio.Semaphore(settings.slots)
         self.client = openai.AsyncOpenAI(
             base_url=str(settings.base_url),
@@ -86,11 +89,12 @@ class Upstream:
 class ChatModel:
     upstream: Upstream
     label: str
+    _refused_pictures: set[str] = field(default_factory=set)
 
     async def answer(self, request: Request, deltas: Deltas) -> Answer:
         try:
             async with self.upstream.slots:
-                return await self._stream(request, deltas)
+                return await self._with_pictures_if_taken(request, deltas)
         except openai.APIStatusError as error:
             raise _refusal(error) from None
         except (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
@@ -98,6 +102,20 @@ class ChatModel:
             raise ModelError(message, detail=repr(error.__cause__ or error), passing=True) from None
         except (ValueError, RecursionError) as error:
             raise ModelError("The model's server sent something unreadable.", detail=str(error), passing=True) from None
+
+    async def _with_pictures_if_taken(self, request: Request, deltas: Deltas) -> Answer:
+        """Servers do not say which models can see. One that can't refuses, and is then only told of the images."""
+        pictures = {key: data for key, data in request.pictures.items() if key not in self._refused_pictures}
+        if not (pictures and self.upstream.vision):
+            return await self._stream(replace(request, pictures={}), deltas)
+        try:
+            return await self._stream(replace(request, pictures=pictures), deltas)
+        except openai.APIStatusError as error:
+            if error.status_code not in (400, 413, 415, 422) and not _ABOUT_IMAGES.search(error.message):
+                raise
+        answer = await self._stream(replace(request, pictures={}), deltas)
+        self._refused_pictures.update(pictures)
+        return answer
 
     async def _stream(self, request: Request, deltas: Deltas) -> Answer:
         gathered = Accumulator(self.label, deltas)

@@ -1,7 +1,7 @@
 """What the turn asks of a model, and what it gets back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from agent.tools.contract import Tool
@@ -22,6 +22,8 @@ class Request:
     history: Sequence[Entry]
     tools: Sequence[Tool]
     must_answer: bool = False
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
+    """The history's images that are to be shown, by their keys."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,5 +11,6 @@ class UpstreamSettings(BaseModel, extra="forbid", frozen=True):
     base_url: HttpUrl = HttpUrl("https://api.openai.com/v1")
     api_key: SecretStr | None = None
     api: Literal["chat"] = "chat"
+    vision: bool = True
     slots: int = Field(default=64, ge=1)
     idle_timeout: Seconds = 300

@@ -1,47 +1,75 @@
-"""The life of a prompt, with its post kept in step: asked, voted on, closed."""
+"""The life of a prompt, with its posts and the audit trail kept in step: asked, recalled, voted on, closed."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from agent import wording
 from agent.outlet import Outlet
-from agent.permissions.rules import Ask
+from agent.permissions import phrasing
+from agent.permissions.paging import Pager
 from storage import outbox, prompts
-from storage.records import Call, Content, PostKind, Prompt, PromptState, Turn
+from storage.records import Call, Content, Person, PostKind, Prompt, PromptKind, PromptState, Terms, Turn
+
+LONGEST_NOTICE = 3600.0
+"""The reminder comes when a third of the time is left, and at most this long before the end."""
 
 
-def ask(outlet: Outlet, turn: Turn, call: Call, verdict: Ask) -> None:
-    prompt_id = prompts.unused_id(outlet.conn)
-    text = wording.prompt_text(call, turn.requester, in_doubt=verdict.in_doubt)
-    footer = wording.prompt_footer(prompt_id, turn.requester, verdict.terms, verdict.timeout)
+@dataclass(frozen=True)
+class Asking:
+    """What to put to people."""
+
+    kind: PromptKind
+    text: str
+    terms: tuple[Terms, ...]
+    timeout: float
+    grantable: bool = False
+    options: tuple[str, ...] = ()
+
+
+def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) -> None:
+    deadline = outlet.now + asking.timeout
     prompt = Prompt(
-        id=prompt_id,
+        id=prompts.unused_id(outlet.conn),
         session_id=turn.session_id,
         call_id=call.id,
         tool=call.tool,
         authors=turn.authors,
-        terms=verdict.terms,
-        grantable=verdict.grantable,
-        post=outlet.post(PostKind.PROMPT, Content(text, footer, prompt_id, verdict.grantable)),
-        deadline=outlet.now + verdict.timeout,
+        terms=asking.terms,
+        grantable=asking.grantable,
+        posts=(),
+        deadline=deadline,
+        remind_at=deadline - min(asking.timeout / 3, LONGEST_NOTICE),
+        kind=asking.kind,
+        options=asking.options,
     )
-    prompts.add(outlet.conn, prompt)
+    options = asking.options if asking.kind is PromptKind.QUESTION else None
+    content = Content(asking.text, phrasing.footer(prompt, outlet.now), prompt.id, asking.grantable, options)
+    kind = PostKind.PROMPT if asking.kind is PromptKind.APPROVAL else PostKind.QUESTION
+    prompts.add(outlet.conn, replace(prompt, posts=pager.page(outlet, prompt, kind, content)))
+    audit(outlet, prompt, "asked", turn.requester)
 
 
-def save(outlet: Outlet, prompt: Prompt, footer: str) -> Prompt:
-    """Store a change to an open prompt, and show it. Returns the prompt as it now stands."""
-    post = outbox.get(outlet.conn, prompt.post)
-    if not (post and prompts.save_if_open(outlet.conn, prompt)):
+def remind_if_due(outlet: Outlet, pager: Pager, prompt: Prompt) -> None:
+    if prompt.remind_at and prompt.remind_at <= outlet.now:
+        prompts.save_if_open(outlet.conn, replace(prompt, remind_at=None))
+        pager.page(outlet, prompt, PostKind.NOTICE, Content(phrasing.reminder(prompt, outlet.now)))
+
+
+def save(outlet: Outlet, prompt: Prompt, footer: str) -> bool:
+    """Store a change to an open prompt, and show it. False if the prompt was closed already."""
+    if not prompts.save_if_open(outlet.conn, prompt):
+        return False
+    for post in filter(None, (outbox.get(outlet.conn, marker) for marker in prompt.posts)):
+        content = replace(post.content, footer=footer)
+        outlet.revise_on(post, content if prompt.state is PromptState.OPEN else Content(content.text, footer))
+    return True
+
+
+def close(outlet: Outlet, prompt: Prompt, state: PromptState, outcome: str, by: Person | None = None) -> Prompt:
+    """Returns the prompt as it now stands."""
+    closed = replace(prompt, state=state, outcome=outcome)
+    if not save(outlet, closed, outcome):
         return prompts.get(outlet.conn, prompt.id) or prompt
-    still_open = prompt.state is PromptState.OPEN
-    outlet.revise(
-        prompt.post,
-        replace(post.content, footer=footer) if still_open else Content(post.content.text, footer),
-    )
-    return prompt
-
-
-def close(outlet: Outlet, prompt: Prompt, state: PromptState, outcome: str) -> Prompt:
-    return save(outlet, replace(prompt, state=state, outcome=outcome), outcome)
+    audit(outlet, closed, state, by, outcome)
+    return closed
 
 
 def withdraw(outlet: Outlet, prompt: Prompt, cause: str) -> Prompt:
@@ -49,6 +77,16 @@ def withdraw(outlet: Outlet, prompt: Prompt, cause: str) -> Prompt:
 
 
 def expire_if_due(outlet: Outlet, prompt: Prompt) -> Prompt:
-    if prompt.state is PromptState.OPEN and prompt.deadline <= outlet.now:
-        return close(outlet, prompt, PromptState.EXPIRED, "Denied: it timed out with no decision.")
-    return prompt
+    if prompt.state is not PromptState.OPEN or prompt.deadline > outlet.now:
+        return prompt
+    asked = prompt.kind is PromptKind.QUESTION
+    outcome = "It timed out with no answer." if asked else "Denied: it timed out with no decision."
+    return close(outlet, prompt, PromptState.EXPIRED, outcome)
+
+
+def rules_of(terms: tuple[Terms, ...]) -> str:
+    return ", ".join(dict.fromkeys(each.label for each in terms))
+
+
+def audit(outlet: Outlet, prompt: Prompt, what: str, person: Person | None, detail: str = "") -> None:
+    outlet.audit(f"prompt {what}", person, prompt.call_id, rules_of(prompt.terms), detail, prompt.id)

@@ -1,4 +1,4 @@
-"""Takes a person's decision on a prompt."""
+"""Takes a person's decision on a prompt, or their answer to it."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
@@ -8,16 +8,17 @@ from sqlalchemy import Connection
 from agent import wording
 from agent.dispatch.contract import Dispatcher
 from agent.outlet import Outlet
-from agent.permissions import asking, votes
+from agent.permissions import asking, phrasing, votes
 from agent.permissions.directory import Directory
 from storage import inputs, prompts, sessions
-from storage.records import Person, Prompt, PromptState
+from storage.records import Person, Prompt, PromptKind, PromptState
 
 
 class Choice(StrEnum):
     APPROVE = auto()
     SESSION = auto()
     DENY = auto()
+    ANSWER = auto()
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,17 @@ class Decisions:
     dispatcher: Dispatcher
 
     def decide(
-        self, conn: Connection, prompt_id: str, person: Person, choice: Choice, reason: str, now: float
+        self, conn: Connection, prompt_id: str, person: Person, choice: Choice, text: str, now: float
     ) -> Refusal | None:
+        """`text` is the reason for a denial, or the answer to a question."""
         if not (prompt := prompts.get(conn, prompt_id)):
             return Refusal("There is no prompt with that id. `!status` lists this thread's open ones.")
         outlet = Outlet(conn, self.dispatcher, sessions.lock(conn, prompt.session_id), now)
         # Read again under the lock, so that no vote is lost.
         prompt = prompts.get(conn, prompt_id) or prompt
-        may = votes.may_deny if choice is Choice.DENY else votes.may_approve
-        if not may(self.directory, prompt, person):
-            deciders = wording.escape(wording.deciders(prompt.authors[0], prompt.terms))
-            return Refusal(f"You can't decide this prompt, so it stays as it is. That is for {deciders}.", private=True)
+        if refusal := self._no_say(prompt, person, choice):
+            asking.audit(outlet, prompt, "attempt refused", person, choice)
+            return refusal
         prompt = asking.expire_if_due(outlet, prompt)
         if votes.steered_by(self.directory, prompt.authors[0], inputs.unread(conn, prompt.session_id)):
             prompt = asking.withdraw(outlet, prompt, wording.new_message_from(prompt.authors[0]))
@@ -52,10 +53,18 @@ class Decisions:
             return Refusal(f"That prompt is already closed. {wording.escape(prompt.outcome)}")
 
         if choice is Choice.DENY:
-            because = f": {wording.one_line(reason, 500)}" if reason else "."
-            asking.close(outlet, prompt, PromptState.DENIED, f"Denied by {person.name}{because}")
+            because = f": {wording.one_line(text, 500)}" if text.strip() else "."
+            asking.close(outlet, prompt, PromptState.DENIED, f"Denied by {person.name}{because}", person)
+        elif (choice is Choice.ANSWER) != (prompt.kind is PromptKind.QUESTION):
+            return Refusal("That is a question, so just reply to it.")
+        elif choice is Choice.ANSWER:
+            answer = chosen(prompt, text) or text
+            outcome = f"{person.name} answered: {wording.one_line(answer, 200)}"
+            asking.close(
+                outlet, replace(prompt, answer=f"{person.name}: {answer}"), PromptState.ANSWERED, outcome, person
+            )
         elif choice is Choice.SESSION and not prompt.grantable:
-            return Refusal(f"This call can only be approved once: `!approve {prompt.id}`.")
+            return Refusal(f"This can only be approved once: `!approve {prompt.id}`.")
         elif self.directory.key(person) in map(self.directory.key, prompt.votes):
             return Refusal("Your approval is already counted. The prompt waits for someone else's.")
         else:
@@ -63,15 +72,33 @@ class Decisions:
         self.dispatcher.wake(conn, outlet.session)
         return None
 
+    def _no_say(self, prompt: Prompt, person: Person, choice: Choice) -> Refusal | None:
+        if choice is Choice.ANSWER:
+            if votes.may_answer(self.directory, prompt, person):
+                return None
+            return Refusal(f"That question is for {wording.escape(prompt.authors[0].name)}.", private=True)
+        if (votes.may_deny if choice is Choice.DENY else votes.may_approve)(self.directory, prompt, person):
+            return None
+        text = f"You can't decide this prompt, so it stays as it is. That is for {phrasing.deciders(prompt)}."
+        unsure = "" if self.directory.groups.complete else " I can't read the user groups at the moment."
+        return Refusal(wording.escape(text + unsure), private=True)
+
     def _approve(self, outlet: Outlet, prompt: Prompt, choice: Choice) -> None:
-        approved = f"Approved by {' and '.join(voter.name for voter in prompt.votes)}"
+        approved, voter = f"Approved by {' and '.join(voter.name for voter in prompt.votes)}", prompt.votes[-1]
         if missing := votes.missing(self.directory, prompt):
-            rest = wording.prompt_footer(prompt.id, prompt.authors[0], prompt.terms, prompt.deadline - outlet.now)
-            asking.save(outlet, prompt, f"{approved}; {missing} more needed. {rest}")
+            asking.save(outlet, prompt, f"{approved}; {missing} more needed. {phrasing.footer(prompt, outlet.now)}")
+            asking.audit(outlet, prompt, "approved in part", voter, f"{missing} more needed")
         elif choice is Choice.SESSION:
             for terms in prompt.terms:
                 requester = self.directory.key(prompt.authors[0])
                 prompts.grant(outlet.conn, prompt.session_id, prompt.tool, requester, terms.rule)
-            asking.close(outlet, prompt, PromptState.APPROVED, f"{approved} for this session.")
+            asking.close(outlet, prompt, PromptState.APPROVED, f"{approved} for this session.", voter)
         else:
-            asking.close(outlet, prompt, PromptState.APPROVED, f"{approved}.")
+            asking.close(outlet, prompt, PromptState.APPROVED, f"{approved}.", voter)
+
+
+def chosen(prompt: Prompt, text: str) -> str | None:
+    """The option that a reply names, in full or by its number."""
+    numbered = {str(number): option for number, option in enumerate(prompt.options, 1)}
+    spelled = {option.casefold(): option for option in prompt.options}
+    return (numbered | spelled).get(text.strip().casefold()) or numbered.get(text.strip(" .)"))

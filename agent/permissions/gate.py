@@ -1,74 +1,118 @@
 """Judges a turn's open calls: each is refused, put to a person, or may run."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent import wording
 from agent.journal import Journal
-from agent.permissions import asking, votes
-from agent.permissions.rules import Allow, Ask, Deny, Policy
-from agent.tools.contract import Tool
+from agent.permissions import asking, phrasing, votes
+from agent.permissions.asking import Asking
+from agent.permissions.paging import Pager
+from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Scene
+from agent.tools.contract import Proposal, Question, Tool, Wait
 from agent.tools.running import Result
 from storage import calls, prompts
-from storage.records import Call, CallState, Prompt, PromptState
+from storage.records import Call, CallState, Prompt, PromptKind, PromptState, Terms
 
 
 @dataclass(frozen=True)
 class Gate:
     policy: Policy
+    pager: Pager
+
+    def offered(self, journal: Journal, tools: Mapping[str, Tool]) -> list[Tool]:
+        scene = _scene(journal)
+        return [tool for tool in tools.values() if self.policy.offers(tool, scene)]
 
     def runnable(self, journal: Journal, tools: Mapping[str, Tool]) -> list[tuple[Call, Tool]]:
         """What may run now: neighbouring reads together, or one write, in the model's order.
 
         Every open call is judged anew each time, so nothing starts on an old verdict.
         """
-        allowed = {call.id for call in journal.open_calls if self._allows(journal, call, tools.get(call.tool))}
+        allowed = {call.id: self._allowing_rule(journal, call, tools.get(call.tool)) for call in journal.open_calls}
         batch: list[tuple[Call, Tool]] = []
         for position, call in enumerate(journal.open_calls):
             tool = tools.get(call.tool)
             writes = not (tool and tool.read_only)
-            if tool and call.id in allowed and (position == 0 or not writes):
-                batch.append((call, tool))
+            if tool and (rule := allowed[call.id]) and (position == 0 or not writes):
+                batch.append((replace(call, rule=rule), tool))
             if writes:
                 break
         return batch
 
+    def hold(self, journal: Journal, call: Call, wait: Wait, timeout: float) -> None:
+        """Put to people what a call asks of them."""
+        terms = (Terms(call.tool, label=call.rule),)
+        match wait:
+            case Question():
+                put = Asking(PromptKind.QUESTION, phrasing.question(wait), terms, timeout, options=wait.options)
+            case Proposal(plan):
+                put = Asking(PromptKind.PLAN, phrasing.plan(plan, journal.turn.requester), terms, timeout)
+        self._ask(journal, journal.hold(call), put)
+
     def steered_by_requester(self, journal: Journal) -> bool:
         return votes.steered_by(self.policy.directory, journal.turn.requester, journal.steers)
 
-    def _allows(self, journal: Journal, call: Call, tool: Tool | None) -> bool:
+    def _allowing_rule(self, journal: Journal, call: Call, tool: Tool | None) -> str | None:
         asked = [asking.expire_if_due(journal.outlet, p) for p in prompts.of_call(journal.conn, call.id)]
         waiting = next((p for p in asked if p.state is PromptState.OPEN), None)
         if refused := next((p for p in asked if p.state in (PromptState.DENIED, PromptState.EXPIRED)), None):
-            journal.settle(call, Result(CallState.DENIED, f"Not run. {refused.outcome}"))
+            told = f"Not run. {refused.outcome}" if refused.kind is PromptKind.APPROVAL else refused.outcome
+            journal.settle(call, Result(CallState.DENIED, told), rule=asking.rules_of(refused.terms))
         elif waiting and self.steered_by_requester(journal):
             journal.skip(call, wording.new_message_from(journal.turn.requester))
+        elif call.state is CallState.WAITING:
+            if not waiting:
+                _end_wait(journal, call, next(p for p in asked if p.kind is not PromptKind.APPROVAL))
         elif tool:
             return self._follow_verdict(journal, call, tool, asked, waiting)
         elif not waiting:
             journal.settle(call, Result(CallState.FAILED, "Not run: the tool is not available at the moment."))
-        return False
+        return None
 
     def _follow_verdict(
         self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None
-    ) -> bool:
+    ) -> str | None:
         grants = prompts.granted(journal.conn, journal.session.id, call.tool)
-        in_doubt = not tool.read_only and calls.in_doubt(journal.conn, call.fingerprint, journal.session.id)
+        repeat = None if tool.read_only else _repeat(journal, call)
         approved = {terms for p in asked if p.state is PromptState.APPROVED for terms in p.terms}
-        match self.policy.verdict(tool, journal.turn.authors, grants, in_doubt=in_doubt):
-            case Deny(person):
-                cause = f"the rules do not allow {person.name} this tool"
-                journal.settle(call, Result(CallState.DENIED, f"Not run: {cause}."), cause)
-                return False
-            case Allow():
+        match self.policy.verdict(tool, json.loads(call.arguments), _scene(journal), grants, repeat):
+            case Deny(rule, cause):
+                journal.settle(call, Result(CallState.DENIED, f"Not run: {cause}."), cause, rule=rule)
+            case Allow(rule):
                 if waiting:
                     asking.withdraw(journal.outlet, waiting, "the call is allowed now")
-                return True
+                return rule
             case Ask(terms) if approved.issuperset(terms) and not waiting:
-                return True
+                return asking.rules_of(terms)
             case Ask() if self.steered_by_requester(journal):
                 journal.skip(call, wording.new_message_from(journal.turn.requester))
             case Ask() as ask if not waiting:
-                journal.end_reply_early(wording.NEEDS_APPROVAL)
-                asking.ask(journal.outlet, journal.turn, call, ask)
-        return False
+                text = phrasing.approval(call, tool, journal.turn.requester, ask.repeat)
+                self._ask(journal, call, Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable))
+        return None
+
+    def _ask(self, journal: Journal, call: Call, put: Asking) -> None:
+        journal.end_reply_early(wording.NEEDS_ANSWER if put.kind is PromptKind.QUESTION else wording.NEEDS_APPROVAL)
+        asking.ask(journal.outlet, self.pager, journal.turn, call, put)
+
+
+def _scene(journal: Journal) -> Scene:
+    return Scene(journal.turn.authors, journal.session.places, journal.agent, journal.planning)
+
+
+def _repeat(journal: Journal, call: Call) -> Repeat | None:
+    if calls.in_doubt(journal.conn, call.fingerprint, journal.session.id):
+        return Repeat.CUT_OFF
+    return Repeat.UNDONE if call.fingerprint in calls.undone_in(journal.conn, journal.session.id) else None
+
+
+def _end_wait(journal: Journal, call: Call, prompt: Prompt) -> None:
+    if prompt.state is PromptState.ANSWERED:
+        journal.settle(call, Result(CallState.DONE, prompt.answer))
+    elif prompt.state is PromptState.APPROVED:
+        journal.planning = False
+        journal.settle(call, Result(CallState.DONE, f"{prompt.outcome} Plan mode is over. Carry the plan out."))
+    else:
+        journal.settle(call, Result(CallState.SKIPPED, prompt.outcome))

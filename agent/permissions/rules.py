@@ -1,23 +1,29 @@
 """The rules, and the verdict that they give on a call."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from fnmatch import fnmatchcase
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from agent.duration import Seconds
 from agent.permissions.directory import Directory, PersonPattern
+from agent.permissions.matching import Fit, Globs, PlacePattern, arguments_fit, place_fits
 from agent.tools.contract import Tool, ToolPattern
 from storage.records import Person, Terms
 
 
 class Rule(BaseModel, extra="forbid", frozen=True):
     action: Literal["allow", "ask", "deny"]
+    name: str = ""
     tools: tuple[ToolPattern, ...] = Field(default=("*",), min_length=1)
     users: tuple[PersonPattern, ...] | None = Field(default=None, min_length=1)
+    places: tuple[PlacePattern, ...] | None = Field(default=None, min_length=1)
+    agents: tuple[str, ...] | None = Field(default=None, min_length=1)
+    arguments: dict[str, Globs] = {}
     approvers: tuple[PersonPattern, ...] = ()
     quorum: int = Field(default=1, ge=1)
     self_approve: bool = True
@@ -33,18 +39,36 @@ class Rule(BaseModel, extra="forbid", frozen=True):
     @property
     def terms(self) -> Terms:
         # Named by its content, so that a grant or an approval does not outlive a change to its rule.
-        name = hashlib.sha256(self.model_dump_json(exclude={"timeout"}, exclude_defaults=True).encode())
-        return Terms(name.hexdigest()[:12], self.approvers, self.quorum, self.self_approve)
+        digest = hashlib.sha256(self.model_dump_json(exclude={"name", "timeout"}, exclude_defaults=True).encode())
+        return Terms(digest.hexdigest()[:12], self.approvers, self.quorum, self.self_approve, self.name)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """For whom, where and by which agent a call would be made."""
+
+    authors: Sequence[Person]
+    places: Sequence[str] = ()
+    agent: str = "default"
+    planning: bool = False
+
+
+class Repeat(Enum):
+    """What became of the same write before, if that makes running it a repetition."""
+
+    CUT_OFF = auto()
+    UNDONE = auto()
 
 
 @dataclass(frozen=True)
 class Allow:
-    pass
+    rule: str
 
 
 @dataclass(frozen=True)
 class Deny:
-    person: Person
+    rule: str
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -52,52 +76,97 @@ class Ask:
     terms: tuple[Terms, ...]
     """All of them must be met."""
     timeout: float
-    in_doubt: bool
+    repeat: Repeat | None
 
     @property
     def grantable(self) -> bool:
-        return not self.in_doubt and all(terms == Terms(terms.rule) for terms in self.terms)
+        return not self.repeat and all(terms == Terms(terms.rule) for terms in self.terms)
 
 
 Verdict = Allow | Deny | Ask
 
-_ALLOW, _ASK = Rule(action="allow"), Rule(action="ask")
+_ALLOW, _ASK = Rule(action="allow", name="default"), Rule(action="ask", name="default")
+_AGAIN = Rule(action="ask", name="never twice")
 
 
-@dataclass(frozen=True)
 class Policy:
-    rules: Sequence[Rule]
-    directory: Directory
+    def __init__(self, rules: Sequence[Rule], directory: Directory) -> None:
+        self.directory = directory
+        self._rules = [rule.model_copy(update={"name": rule.name or f"rules[{n}]"}) for n, rule in enumerate(rules, 1)]
+
+    def offers(self, tool: Tool, scene: Scene) -> bool:
+        """False if it would be denied whatever its arguments."""
+        return not self._barred(tool, scene) and all(self._ever(tool, person, scene) for person in scene.authors)
 
     def verdict(
-        self, tool: Tool, authors: Sequence[Person], grants: Collection[tuple[str, str]], *, in_doubt: bool
+        self,
+        tool: Tool,
+        arguments: Mapping[str, Any],
+        scene: Scene,
+        grants: Collection[tuple[str, str]] = (),
+        repeat: Repeat | None = None,
     ) -> Verdict:
-        """The strictest of what each author of the turn would get alone.
-
-        A call that is `in_doubt` may have run already, so it is asked about whatever is allowed or granted.
-        """
+        """The strictest of what each author would get alone. A repetition is asked about, whatever is allowed."""
+        if barred := self._barred(tool, scene):
+            return barred
+        allowing: list[str] = []
         asking: list[Rule] = []
-        for person in authors:
-            rule = self._rule(tool, person)
-            if rule.action == "deny" or not self.directory.admits(person):
-                return Deny(person)
-            if rule.action == "ask" and (in_doubt or (self.directory.key(person), rule.terms.rule) not in grants):
-                asking.append(rule)
-        if in_doubt:
-            asking = asking or [_ASK]
-        if not asking:
-            return Allow()
+        for person in scene.authors:
+            for rule in self._deciding(tool, arguments, person, scene):
+                if rule.action == "deny":
+                    return Deny(rule.name, f"the rules do not allow {person.name} this call")
+                if rule.action == "allow":
+                    allowing.append(rule.name)
+                elif repeat or (self.directory.key(person), rule.terms.rule) not in grants:
+                    asking.append(rule)
+                else:
+                    allowing.append(f"{rule.name} (approved for the session)")
+        if not (asking or repeat):
+            return Allow(", ".join(dict.fromkeys(allowing)))
+        asking = asking or [_AGAIN]
         terms = tuple(dict.fromkeys(rule.terms for rule in asking))
-        if in_doubt:
+        if repeat:
             # An approval from before the doubt arose is not an approval of doing it twice.
             terms = tuple(replace(each, rule=f"{each.rule}-again") for each in terms)
-        return Ask(terms, min(rule.timeout for rule in asking), in_doubt)
+        return Ask(terms, min(rule.timeout for rule in asking), repeat)
 
-    def _rule(self, tool: Tool, person: Person) -> Rule:
-        for rule in self.rules:
-            # A glob gives a guest nothing, but it does hold one back.
-            judged = person if rule.action == "allow" else replace(person, guest=False)
-            for_person = rule.users is None or self.directory.matches(judged, rule.users)
-            if for_person and any(fnmatchcase(tool.name, pattern) for pattern in rule.tools):
-                return rule
-        return _ALLOW if tool.read_only else _ASK
+    def _barred(self, tool: Tool, scene: Scene) -> Deny | None:
+        if stranger := next((person for person in scene.authors if not self.directory.admits(person)), None):
+            return Deny("access.users", f"{stranger.name} has no access")
+        if not self.directory.allows_place(scene.places):
+            return Deny("access.places", "the bot is not allowed in this place")
+        if scene.planning and not tool.read_only:
+            return Deny("plan mode", "only read-only tools run until a person approves the plan")
+        if tool.plans and not scene.planning:
+            return Deny("plan mode", "no plan was asked for")
+        return None
+
+    def _deciding(self, tool: Tool, arguments: Mapping[str, Any], person: Person, scene: Scene) -> list[Rule]:
+        """The first rule that fits, after each earlier one that may fit and would hold the call back."""
+        doubtful: list[Rule] = []
+        for rule, fit in self._candidates(tool, person, scene):
+            fit = min(fit, arguments_fit(arguments, tool.parameters, rule.arguments))
+            if fit is Fit.YES:
+                return [*doubtful, rule]
+            if fit is Fit.MAYBE and rule.action != "allow":
+                doubtful.append(rule)
+        return doubtful or [_ALLOW if tool.read_only else _ASK]
+
+    def _ever(self, tool: Tool, person: Person, scene: Scene) -> bool:
+        for rule, fit in self._candidates(tool, person, scene):
+            if rule.action == "deny" and not rule.arguments:
+                return False
+            if rule.action != "deny" and fit is Fit.YES:
+                return True
+        return True
+
+    def _candidates(self, tool: Tool, person: Person, scene: Scene) -> Iterator[tuple[Rule, Fit]]:
+        """The rules that could apply, going by all but the arguments."""
+        for rule in self._rules:
+            if (
+                any(fnmatchcase(tool.name, pattern) for pattern in rule.tools)
+                and (rule.places is None or place_fits(scene.places, rule.places))
+                and (rule.agents is None or scene.agent in rule.agents)
+                and (fit := Fit.YES if rule.users is None else self.directory.fit(person, rule.users))
+            ):
+                yield rule, fit

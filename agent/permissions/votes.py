@@ -10,6 +10,24 @@ def may_approve(directory: Directory, prompt: Prompt, person: Person) -> bool:
     return any(_counts(directory, prompt, terms, person) for terms in prompt.terms)
 
 
+def may_answer(directory: Directory, prompt: Prompt, person: Person) -> bool:
+    """An answer steers the turn, so it is for those whose rights the turn already has."""
+    return directory.key(person) in map(directory.key, prompt.authors)
+
+
+def awaited(directory: Directory, prompt: Prompt) -> list[str]:
+    """An id for each person who can be named, and whose approval would still count."""
+    requester, admins = prompt.authors[0].id, directory.access.admins
+    found: dict[str, str] = {}
+    for terms in prompt.terms:
+        if _missing(directory, prompt, terms):
+            alone = terms.self_approve and terms.quorum == 1
+            for each in directory.named(terms.approvers or ((requester,) if alone else (requester, *admins))):
+                if _counts(directory, prompt, terms, Person(each, "")):
+                    found.setdefault(directory.key(Person(each, "")), each)
+    return [each for key, each in found.items() if key not in map(directory.key, prompt.votes)]
+
+
 def may_deny(directory: Directory, prompt: Prompt, person: Person) -> bool:
     """The requester can always call off their own request."""
     return may_approve(directory, prompt, person) or directory.key(person) == directory.key(prompt.authors[0])
@@ -22,13 +40,12 @@ def steered_by(directory: Directory, requester: Person, unread: Iterable[Input])
 
 def missing(directory: Directory, prompt: Prompt) -> int:
     """The least number of further approvals that the prompt needs."""
-    return max(
-        max(
-            0,
-            terms.quorum - len({directory.key(v) for v in prompt.votes if _counts(directory, prompt, terms, v)}),
-        )
-        for terms in prompt.terms
-    )
+    return max(_missing(directory, prompt, terms) for terms in prompt.terms)
+
+
+def _missing(directory: Directory, prompt: Prompt, terms: Terms) -> int:
+    counted = {directory.key(voter) for voter in prompt.votes if _counts(directory, prompt, terms, voter)}
+    return max(0, terms.quorum - len(counted))
 
 
 def _counts(directory: Directory, prompt: Prompt, terms: Terms, person: Person) -> bool:

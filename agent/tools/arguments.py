@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -28,11 +28,11 @@ class CheckedCall:
     problem: str | None
 
 
-def check(call: RawCall, tools: Mapping[str, Tool]) -> CheckedCall:
+def check(call: RawCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> CheckedCall:
     arguments: dict[str, Any] = {}
     try:
         arguments = _parse(call.arguments)
-        problem = _problem(call.name, arguments, tools)
+        problem = _problem(call.name, arguments, tools, offered)
     except (ValueError, RecursionError) as error:
         problem = f"The arguments can't be used ({error}). Send one complete JSON object."
     text = json.dumps(arguments, ensure_ascii=False)
@@ -63,9 +63,9 @@ def _whole_numbers(value: Any) -> Any:
     return value
 
 
-def _problem(name: str, arguments: dict[str, Any], tools: Mapping[str, Tool]) -> str | None:
+def _problem(name: str, arguments: dict[str, Any], tools: Mapping[str, Tool], offered: Sequence[str]) -> str | None:
     if name not in tools:
-        near = get_close_matches(name, tools, n=3)
+        near = get_close_matches(name, offered, n=3)
         return f"There is no tool {name!r}." + (f" The nearest: {', '.join(near)}." if near else "")
     schema = tools[name].parameters
     try:

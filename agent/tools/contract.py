@@ -7,6 +7,8 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import AfterValidator
 
+from storage.records import File
+
 
 class ToolError(Exception):
     """The call failed, and the tool knows what it did and did not do. The model reads the message."""
@@ -16,6 +18,32 @@ class CutOff(Exception):
     """The call was under way when contact was lost, so it may or may not have had its effect."""
 
 
+@dataclass(frozen=True)
+class Caller:
+    """What a tool may know of the turn that calls it."""
+
+    session_id: str
+    max_chars: int
+    """How much of a result the model will get."""
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Proposal:
+    plan: str
+
+
+Wait = Question | Proposal
+"""The call's result is whatever a person says to this. Until then the turn is parked."""
+Output = str | File | Wait
+"""A file is posted in the thread, in the commit that stores the result."""
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     name: str
@@ -23,8 +51,10 @@ class Tool:
     parameters: Mapping[str, Any]
     """A JSON Schema."""
     read_only: bool
-    run: Callable[[dict[str, Any]], Awaitable[str]]
+    run: Callable[[dict[str, Any], Caller], Awaitable[Output]]
     timeout: float | None = None
+    plans: bool = False
+    """Whether it exists only in plan mode."""
 
 
 class ToolSource(Protocol):

@@ -6,24 +6,30 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError, create_model
 
-from agent.tools.contract import Tool, ToolError
+from agent.tools.contract import Caller, Output, Tool, ToolError
 
 
-def tool(*, read_only: bool) -> Callable[[Callable[..., Awaitable[str]]], Tool]:
-    def build(function: Callable[..., Awaitable[str]]) -> Tool:
+def tool(*, read_only: bool, plans: bool = False) -> Callable[[Callable[..., Awaitable[Output]]], Tool]:
+    """A parameter of the type `Caller` is filled in by the turn, and not shown to the model."""
+
+    def build(function: Callable[..., Awaitable[Output]]) -> Tool:
+        parameters = inspect.signature(function, eval_str=True).parameters
+        ours = [name for name, parameter in parameters.items() if parameter.annotation is Caller]
         fields: dict[str, Any] = {
             name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
-            for name, parameter in inspect.signature(function, eval_str=True).parameters.items()
+            for name, parameter in parameters.items()
+            if name not in ours
         }
         signature = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
-        async def run(arguments: dict[str, Any]) -> str:
+        async def run(arguments: dict[str, Any], caller: Caller) -> Output:
             try:
                 typed = signature.model_validate(arguments)
             except ValidationError as error:
                 raise ToolError("; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())) from error
-            return await function(**dict(typed))
+            return await function(**dict(typed), **dict.fromkeys(ours, caller))
 
-        return Tool(function.__name__, inspect.getdoc(function) or "", signature.model_json_schema(), read_only, run)
+        description = inspect.getdoc(function) or ""
+        return Tool(function.__name__, description, signature.model_json_schema(), read_only, run, plans=plans)
 
     return build

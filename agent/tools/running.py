@@ -8,8 +8,8 @@ import structlog
 
 from agent import wording
 from agent.duration import spoken
-from agent.tools.contract import CutOff, Tool, ToolError
-from storage.records import Call, CallState
+from agent.tools.contract import Caller, CutOff, Output, Tool, ToolError, Wait
+from storage.records import Call, CallState, File
 
 log = structlog.get_logger()
 
@@ -18,15 +18,17 @@ log = structlog.get_logger()
 class Result:
     state: CallState
     text: str
+    file: File | None = None
+    wait: Wait | None = None
 
 
-async def run_call(call: Call, tool: Tool, seconds: float, max_chars: int) -> Result:
+async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float) -> Result:
     seconds = tool.timeout or seconds
     try:
         async with asyncio.timeout(seconds):
-            return Result(CallState.DONE, cap(await tool.run(json.loads(call.arguments)), max_chars))
+            return _result(await tool.run(json.loads(call.arguments), caller), caller.max_chars)
     except ToolError as error:
-        return Result(CallState.FAILED, cap(f"Error: {error}", max_chars))
+        return Result(CallState.FAILED, cap(f"Error: {error}", caller.max_chars))
     except TimeoutError:
         return cut_off(call, f"it timed out after {spoken(seconds)}")
     except CutOff as error:
@@ -34,6 +36,15 @@ async def run_call(call: Call, tool: Tool, seconds: float, max_chars: int) -> Re
     except Exception as error:
         log.exception("a tool crashed", tool=call.tool, turn=call.turn_id)
         return cut_off(call, f"it crashed with {type(error).__name__}")
+
+
+def _result(output: Output, max_chars: int) -> Result:
+    match output:
+        case str():
+            return Result(CallState.DONE, cap(output, max_chars))
+        case File():
+            return Result(CallState.DONE, f"{output.name} is being posted in the thread.", file=output)
+    return Result(CallState.WAITING, "", wait=output)
 
 
 def cut_off(call: Call, cause: str) -> Result:

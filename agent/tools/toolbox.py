@@ -25,7 +25,7 @@ class Toolbox:
     def catalog(self) -> Catalog:
         tools = [*self._built_in, *(tool for source in self._sources for tool in source.tools)]
         return Catalog(
-            {tool.name: tool for tool in tools if self._offered(tool.name)},
+            {tool.name: tool for tool in tools if tool.plans or self._offered(tool.name)},
             connecting=any(source.connecting for source in self._sources),
         )
 

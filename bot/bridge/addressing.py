@@ -33,3 +33,7 @@ def addressed(event: Event, binding: Binding | None) -> bool:
 def top_level(event: Event) -> bool:
     """Whether it was said in a place at large, and so in no conversation yet."""
     return isinstance(event, Inbound) and (event.slash or event.thread == event.message)
+
+
+def is_edit(event: Event) -> bool:
+    return isinstance(event, Inbound) and bool(event.revision)

@@ -5,24 +5,25 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.permissions.directory import Directory
-from channels.contract import Decision, Event, Inbound
-from storage import inbox
+from channels.contract import Decision, Deletion, Event, Inbound, Sealed
+from storage import inbox, sessions
 from storage.columns import values_of
 from storage.database import Database
 from storage.records import Arrival, Person
 
-_TYPES: dict[str, type[Event]] = {"message": Inbound, "decision": Decision}
-_KINDS = {event_type: kind for kind, event_type in _TYPES.items()}
+_KINDS = {Inbound: "message", Decision: "decision", Deletion: "deletion", Sealed: "sealed"}
+_READERS: dict[str, TypeAdapter[Event]] = {kind: TypeAdapter(shape) for shape, kind in _KINDS.items()}
 
 
 def event_of(arrival: Arrival) -> Event | None:
     """None for a row that can't be read."""
     try:
-        return _TYPES[arrival.kind](**json.loads(arrival.payload))
+        return _READERS[arrival.kind].validate_python(json.loads(arrival.payload))
     except (ValueError, TypeError, KeyError):
         return None
 
@@ -40,13 +41,18 @@ class StoredInbox:
     async def cursor(self) -> str | None:
         return await self.db.read(inbox.cursor, self.account)
 
+    async def live_threads(self, since: float, most: int) -> list[tuple[str, str]]:
+        threads = await self.db.read(sessions.live_threads, self.account, since, most)
+        return [(thread.place, thread.root) for thread in threads]
+
     def admits(self, person: str) -> bool:
         return self.directory.admits(Person(person, person))
 
     def _store(self, conn: Connection, events: Sequence[Event], cursor: str | None) -> None:
         for event in events:
-            key = inbox.Key(self.account, event.place, event.message, _KINDS[type(event)])
-            if inbox.add(conn, key, json.dumps(values_of(event)), time.time()):
+            revision = event.revision if isinstance(event, Inbound) else ""
+            key = inbox.Key(self.account, event.place, event.message, _KINDS[type(event)], revision)
+            if inbox.add(conn, key, json.dumps(event, default=values_of), time.time()):
                 self.dispatcher.signal(conn, Topic.INBOX, self.account)
         if cursor is not None:
             inbox.move_cursor(conn, self.account, cursor)

@@ -8,25 +8,27 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from agent.dispatch.contract import Dispatcher
+from bot.bridge.pieces import pieces_of
+from bot.bridge.threads import Threads
 from channels import contract
 from channels.contract import Channel, RateLimited, Refused, Uneditable
-from storage import inputs, outbox, sessions
+from storage import outbox
+from storage.blobs import Blobs
 from storage.database import Database
-from storage.records import Binding, Part, Post, PostKind
+from storage.records import Part, Post
 
 _SPLIT_OFF_THE_LOOP = 8000
-_KINDS: dict[PostKind, contract.Kind] = {PostKind.REPLY: "reply", PostKind.PROMPT: "prompt", PostKind.NOTICE: "notice"}
 
 
 class Delivery:
-    def __init__(self, post: Post, channel: Channel, db: Database, dispatcher: Dispatcher) -> None:
+    def __init__(self, post: Post, channel: Channel, db: Database, blobs: Blobs, threads: Threads) -> None:
         self.creating = False
         """Whether the last request made a message, or changed one."""
         self._post = post
         self._channel = channel
         self._db = db
-        self._dispatcher = dispatcher
+        self._blobs = blobs
+        self._threads = threads
         self._parts = {part.number: part for part in post.parts}
         self._stored = dict(self._parts)
         self._sent: list[bool] = []
@@ -50,27 +52,10 @@ class Delivery:
         await self._record(self._complete)
 
     async def _pieces(self) -> list[contract.Post]:
-        post, content = self._post, self._post.content
-        if len(content.text) > _SPLIT_OFF_THE_LOOP:
-            texts = await asyncio.to_thread(self._channel.split, content.text)
-        else:
-            texts = self._channel.split(content.text)
-        whole = contract.Post(
-            marker=post.marker,
-            place=post.thread.place,
-            thread=post.thread.root,
-            kind=_KINDS[post.kind],
-            text=texts[-1],
-            footer=content.footer,
-            prompt_id=content.prompt_id,
-            grantable=content.grantable,
-            draft=post.draft,
-            private_to=post.private_to,
-            handle=post.handle,
-            created_at=post.created_at,
-        )
-        leading = replace(whole, footer="Continued below.", prompt_id=None, grantable=False, draft=False)
-        return [*(replace(leading, text=text) for text in texts[:-1]), whole]
+        text = self._post.content.text
+        long = len(text) > _SPLIT_OFF_THE_LOOP
+        texts = await asyncio.to_thread(self._channel.split, text) if long else self._channel.split(text)
+        return pieces_of(self._post, texts, self._blobs)
 
     async def _show(self, number: int, piece: contract.Post) -> None:
         if number not in self._parts:
@@ -150,15 +135,11 @@ class Delivery:
 
     def _complete(self, conn: Connection) -> None:
         post, root = self._post, self._parts[0].ref
-        if post.opens_thread and post.session_id and root:
-            session = sessions.lock(conn, post.session_id)
-            asker = next((each.author.id for each in inputs.unread(conn, session.id)), None)
-            sessions.set_root(conn, session.id, root)
-            sessions.bind(conn, replace(session.thread, root=root), Binding(session.id, asker))
-            self._dispatcher.wake(conn, session)
+        if post.opens_thread and root:
+            self._threads.opened(conn, post, root)
         outbox.mark_shown(conn, post)
 
 
 def _digest(piece: contract.Post) -> str:
-    shown = repr((piece.text, piece.footer, piece.prompt_id, piece.draft))
+    shown = repr((piece.text, piece.footer, piece.prompt_id, piece.draft, piece.progress, piece.notify, piece.names))
     return hashlib.blake2b(shown.encode(), digest_size=8).hexdigest()

@@ -1,24 +1,27 @@
 """Works through an account's inbox: in order within a thread, and in parallel across threads."""
 
 import asyncio
+import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import structlog
 
 from agent.dispatch.contract import SWEEP_SECONDS, Dispatcher, Topic
-from agent.permissions.directory import Directory
-from agent.wording import one_line
-from bot.bridge.addressing import top_level
+from bot.bridge.activity import Activity
+from bot.bridge.addressing import Intent
 from bot.bridge.arrivals import event_of
+from bot.bridge.captions import Captions
 from bot.bridge.lanes import Lanes
-from bot.bridge.reception import Reception, for_bot_anywhere
+from bot.bridge.preparing import Preparer
+from bot.bridge.reception import Reception
 from bot.bridge.visit import NotYet
 from bot.commands import table
-from channels.contract import Channel, ChannelError, Event, Inbound, RateLimited, Refused
-from storage import inbox, sessions, turns
+from channels.contract import Channel, ChannelError, Event, Inbound, RateLimited
+from storage import inbox
 from storage.database import Database, StorageError
-from storage.records import Arrival, Person, Thread
+from storage.records import Arrival
 
 log = structlog.get_logger()
 
@@ -28,22 +31,22 @@ class Intake:
     channel: Channel
     db: Database
     dispatcher: Dispatcher
-    directory: Directory
+    preparer: Preparer
+    activity: Activity
     reception: Reception
 
     async def run(self) -> None:
         with self.dispatcher.listen(self.channel.account, Topic.INBOX) as bell:
             async with asyncio.TaskGroup() as group:
-                lanes = Lanes(group)
+                lanes, captions = Lanes(group), Captions()
                 while True:
                     # One that is handled during the read is started again, and then finds nothing to do.
                     for arrival in await self._unhandled():
                         if lanes.holds(arrival.id):
                             continue
                         if event := event_of(arrival):
-                            lanes.start(
-                                arrival.id, event, table.intent(event), partial(self._handle, arrival.id, event)
-                            )
+                            event, intent = captions.joined(event, time.monotonic()), table.intent(event)
+                            lanes.start(arrival.id, event, intent, partial(self._handle, arrival.id, event, intent))
                         else:
                             log.error("skipped an unreadable inbox row", row=arrival.id)
                             await self._give_up(arrival.id, None)
@@ -56,12 +59,26 @@ class Intake:
             log.warning("can't read the inbox", cause=str(error))
             return []
 
-    async def _handle(self, arrival_id: int, event: Event) -> None:
+    async def _receive(self, arrival_id: int, event: Event, intent: Intent) -> None:
+        with ExitStack() as signs:
+            shown = False
+
+            def show_at_once() -> None:
+                nonlocal shown
+                if isinstance(event, Inbound):
+                    signs.enter_context(self.activity.preparing(event))
+                    shown = True
+
+            prepared = await self.preparer.prepare(event, intent, show_at_once)
+            taken = await self.db.write(self.reception.receive, self.channel, arrival_id, event, prepared)
+            if taken and not shown and isinstance(event, Inbound):
+                self.activity.taken(event)
+
+    async def _handle(self, arrival_id: int, event: Event, intent: Intent) -> None:
         pause = 0.5
         while True:
             try:
-                sender = await self._sender(event)
-                return await self.db.write(self.reception.receive, self.channel, arrival_id, event, sender)
+                return await self._receive(arrival_id, event, intent)
             except NotYet:
                 await asyncio.sleep(0.2)
             except (StorageError, ChannelError) as error:
@@ -71,26 +88,6 @@ class Intake:
             except Exception:
                 log.exception("skipped a message that could not be handled", row=arrival_id)
                 return await self._give_up(arrival_id, event)
-
-    async def _sender(self, event: Event) -> Person:
-        """Whoever can't be looked up counts as a guest, and so gets in only if they are named."""
-        unknown = Person(event.sender, event.sender.partition(":")[2], guest=True)
-        thread = Thread(self.channel.account, event.place, event.thread)
-        if not for_bot_anywhere(event) and (top_level(event) or not await self.db.read(sessions.binding, thread)):
-            return unknown
-        try:
-            profile = await self.channel.profile(event.place, event.sender)
-        except ChannelError as error:
-            if isinstance(event, Inbound) and event.from_bot:
-                return unknown
-            # An outage must not keep anyone from stopping or deciding their own turn.
-            running = await self.db.read(turns.active_in, thread.account, thread.place)
-            known = next((author for turn in running for author in turn.authors if author.id == event.sender), None)
-            if not (known or isinstance(error, Refused) or self.directory.admits(unknown)):
-                raise
-            log.warning("can't look a person up", person=event.sender, cause=str(error))
-            return known or unknown
-        return Person(event.sender, one_line(profile.name, 80) or unknown.name, profile.guest)
 
     async def _give_up(self, arrival_id: int, event: Event | None) -> None:
         try:

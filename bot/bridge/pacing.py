@@ -40,7 +40,7 @@ def rank(post: Post) -> Rank:
         return Rank.DRAFT
     if post.content.prompt_id:
         return Rank.PROMPT
-    return Rank.CLOSED_PROMPT if post.kind is PostKind.PROMPT and not is_new(post) else Rank.FINAL
+    return Rank.CLOSED_PROMPT if post.kind in (PostKind.PROMPT, PostKind.QUESTION) and not is_new(post) else Rank.FINAL
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,8 @@ class Pacer:
         return max((needed - self._tokens) / allowance.per_second, crowded)
 
     def _begin(self, post: Post, now: float) -> None:
+        if not post.thread.place:
+            return  # It only gets its DM's place this time round.
         creating = is_new(post)
         self.spend(creating=creating, cost=self._allowance.prompt_cost if creating and post.content.prompt_id else 1)
         if creating and not post.private_to:

@@ -3,16 +3,22 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import structlog
+from sqlalchemy import Connection
 
 from agent.dispatch.contract import SWEEP_SECONDS, Bell, Dispatcher, Topic
+from agent.wording import escape, one_line
 from bot.bridge.delivery import Delivery
 from bot.bridge.pacing import Pacer
+from bot.bridge.threads import Threads
 from channels.contract import Channel, RateLimited, Refused, Unreachable
 from storage import outbox
+from storage.blobs import Blobs
+from storage.columns import new_id
 from storage.database import Database, StorageError
-from storage.records import Post
+from storage.records import Content, Post
 
 log = structlog.get_logger()
 
@@ -21,10 +27,12 @@ TRIES_AFTER_BUG = 10
 
 
 class Publisher:
-    def __init__(self, channel: Channel, db: Database, dispatcher: Dispatcher) -> None:
+    def __init__(self, channel: Channel, db: Database, dispatcher: Dispatcher, blobs: Blobs, threads: Threads) -> None:
         self._channel = channel
         self._db = db
         self._dispatcher = dispatcher
+        self._blobs = blobs
+        self._threads = threads
         self._pacer = Pacer(channel.allowance, time.monotonic())
         self._in_flight: dict[str, Post] = {}
 
@@ -48,10 +56,10 @@ class Publisher:
             return []
 
     async def _deliver(self, post: Post, bell: Bell) -> None:
-        delivery = Delivery(post, self._channel, self._db, self._dispatcher)
+        delivery = Delivery(post, self._channel, self._db, self._blobs, self._threads)
         where = {"account": self._channel.account, "place": post.thread.place, "post": post.marker}
         try:
-            await delivery.run()
+            await (delivery.run() if post.thread.place else self._threads.address(post))
             self._pacer.finished(post)
         except RateLimited as limited:
             self._pacer.limited(post, limited.seconds, time.monotonic(), creating=delivery.creating)
@@ -60,13 +68,24 @@ class Publisher:
             self._pacer.failed(post, error.seconds if isinstance(error, Unreachable) else None, time.monotonic())
         except Exception as error:
             refused = isinstance(error, Refused)
-            log.error("a post failed", **where, cause=str(error), exc_info=not refused)
+            if not (refused and post.opens_thread):
+                log.error("a post failed", **where, cause=str(error), exc_info=not refused)
             if self._pacer.failed(post, None, time.monotonic()) >= TRIES_AFTER_BUG or refused:
                 with suppress(StorageError):
-                    await self._db.write(outbox.mark_shown, post, str(error) or type(error).__name__)
+                    await self._db.write(self._give_up, post, str(error) or type(error).__name__)
                     self._pacer.finished(post)
         finally:
             for creating in delivery.extra_requests:
                 self._pacer.spend(creating=creating)
             del self._in_flight[post.marker]
             bell.ring()
+
+    def _give_up(self, conn: Connection, post: Post, cause: str) -> None:
+        if post.opens_thread:
+            self._threads.not_opened(conn, post, time.time())
+            return
+        outbox.mark_shown(conn, post, cause)
+        if post.content.file:
+            # The model was told that the file is on its way, and may have said so.
+            text = f"⚠️ I could not post {post.content.text} ({escape(one_line(cause, 100))})."
+            outbox.add(conn, replace(post, marker=new_id(), content=Content(text), revision=1, parts=()))

@@ -9,83 +9,145 @@ from sqlalchemy import Connection
 
 from agent.dispatch.contract import Topic
 from agent.permissions import votes
-from agent.permissions.deciding import Choice
-from bot.bridge import addressing
-from bot.bridge.addressing import Intent
+from agent.permissions.deciding import Choice, chosen
+from bot.bridge import amending, limits, requests
+from bot.bridge.composing import stranger
+from bot.bridge.preparing import Prepared, for_bot_anywhere
 from bot.bridge.visit import Services, Visit
 from bot.commands import table
-from channels.contract import Channel, Decision, Event, Inbound
-from storage import inbox, prompts, sessions
-from storage.records import Mode, Person
+from bot.commands.table import Invocation
+from channels.contract import Channel, Decision, Deletion, Event, Inbound, Sealed
+from storage import inbox, sessions
+from storage.records import Mode, Prompt, PromptKind
 
 log = structlog.get_logger()
 
 _ASSENT = re.compile(r"(y|yes|yep|yeah|ok|okay|sure|approved?|go ahead|do it|lgtm|👍|✅)( please)?[.!\s]*", re.I)
 
 
-def for_bot_anywhere(event: Event) -> bool:
-    """Whether it matters even outside the bot's threads."""
-    return addressing.addressed(event, None) or table.intent(event) is not Intent.TEXT
-
-
 @dataclass(frozen=True)
 class Reception:
     services: Services
 
-    def receive(self, conn: Connection, channel: Channel, arrival_id: int, event: Event, person: Person) -> None:
+    def receive(self, conn: Connection, channel: Channel, arrival_id: int, event: Event, prepared: Prepared) -> bool:
+        """True if the event is a message that now waits for a turn."""
         if not inbox.mark_handled(conn, arrival_id):
-            return
-        visit = Visit(self.services, conn, channel, arrival_id, event, person, time.time())
+            return False
+        visit = Visit(self.services, conn, channel, arrival_id, event, prepared, time.time())
         match event:
             case Decision():
                 self._decide(visit, event)
-            case Inbound():
-                self._hear(visit, event)
+            case Deletion():
+                amending.delete(visit)
+            case Sealed():
+                if visit.admitted and (event.direct or (visit.binding and visit.binding.sole == event.sender)):
+                    visit.say(
+                        "⚠️ I can't decrypt your message, because its key has not reached me. Please send it again."
+                    )
+            case Inbound() if prepared.composed:
+                self._hear(visit, replace(event, text=visit.said.text))
         self.services.dispatcher.signal(conn, Topic.HANDLED, channel.account)
+        return visit.taken
 
     def give_up(self, conn: Connection, channel: Channel, arrival_id: int, event: Event | None) -> None:
-        if inbox.mark_handled(conn, arrival_id) and event and for_bot_anywhere(event):
-            visit = Visit(self.services, conn, channel, arrival_id, event, Person(event.sender, ""), time.time())
+        if inbox.mark_handled(conn, arrival_id) and event and for_bot_anywhere(event, table.intent(event)):
+            visit = Visit(
+                self.services, conn, channel, arrival_id, event, Prepared(stranger(event.sender)), time.time()
+            )
             visit.say(f"⚠️ I could not handle that. Try again, or tell an operator. (Log row `{arrival_id}`.)")
 
     def _decide(self, visit: Visit, event: Decision) -> None:
-        refusal = visit.decide(event.prompt_id, Choice(event.choice))
+        refusal = visit.decide(event.prompt_id, Choice(event.choice), event.text)
         # Where a whisper takes a DM, a late reaction is not worth one: the prompt shows who decided.
         if refusal and (refusal.private or visit.channel.allowance.whispers):
             visit.whisper(refusal.text)
 
     def _hear(self, visit: Visit, event: Inbound) -> None:
-        person, binding, typed = visit.person, visit.binding, table.parse(event)
-        addressed = addressing.addressed(event, binding)
-        if typed and not (typed.known or addressed):
+        typed = table.parse(event)
+        if typed and not (typed.known or visit.addressed or (typed.near and visit.binding)):
             typed = None  # It may be another bot's command.
+        if self._heard_before(visit, event, typed):
+            return
 
-        if not (visit.admitted or (typed and typed.command.intent.decides)):
-            if addressed or typed:
-                log.info("turned away someone who is not in access.users", person=event.sender)
-                unsure = ", or I could not confirm that you are a full member" * person.guest
-                visit.whisper(f"You don't have access to me{unsure}. An operator can name you in `access.users`.")
-            visit.overhear(event.text)
+        urgent = bool(typed and typed.command.intent.urgent)
+        if not (visit.addressed or typed):
+            if not (self._answers_prompt(visit, event) or event.revision):
+                requests.overhear(visit)
+        elif not urgent and self._is_looping(visit, typed):
+            requests.overhear(visit)
+        elif not typed and self._answers_prompt(visit, event):
+            pass
+        elif refusal := self._refusal(visit, typed):
+            visit.whisper(refusal)
+            if not typed and not visit.admitted:
+                requests.overhear(visit)
         elif typed:
             typed.command.run(visit, typed.argument)
-        elif hint := self._hint(visit, event, addressed=addressed):
-            visit.say(hint)
-        elif addressed and not (event.text or binding):
+        elif _is_bare(visit, event):
             visit.new_session()
             table.show_help(visit, "")
-        elif addressed:
-            visit.submit(event.text or "(no text)", Mode.PLAIN)
         else:
-            visit.overhear(event.text)
+            requests.submit(visit, event.text, Mode.PLAIN)
 
-        if visit.binding and visit.binding.sole not in (None, event.sender) and not (event.from_bot or event.slash):
+        wrote = not (event.from_bot or event.slash or event.button)
+        if wrote and visit.binding and visit.binding.sole not in (None, event.sender):
             sessions.bind(visit.conn, visit.thread, replace(visit.binding, sole=None))
 
-    def _hint(self, visit: Visit, event: Inbound, *, addressed: bool) -> str | None:
-        """A plain "yes" could be meant for anything, so it approves nothing."""
-        if event.from_bot or not visit.binding or not _ASSENT.fullmatch(event.text):
+    def _heard_before(self, visit: Visit, event: Inbound, typed: Invocation | None) -> bool:
+        """A message can come again as an edit, or after its thread's history has brought it along."""
+        if not ((visit.binding or event.revision) and (found := amending.traces(visit))):
+            return False
+        if not found.asked and (event.mentioned if event.revision else visit.addressed or typed):
+            return False
+        if event.revision:
+            amending.edit(visit, found, typed.argument if typed and typed.argument else event.text)
+        return True
+
+    def _is_looping(self, visit: Visit, typed: Invocation | None) -> bool:
+        if visit.channel.allowance.marks_bots or (typed and typed.command.name == "mute") or not visit.admitted:
+            return False
+        return limits.in_loop(visit)
+
+    def _refusal(self, visit: Visit, typed: Invocation | None) -> str | None:
+        if not (visit.admitted or (typed and typed.command.intent.decides)):
+            log.info("turned away someone who is not in access.users", person=visit.person.id)
+            sure = self.services.directory.groups.complete and not visit.person.guest
+            unsure = "" if sure else ", or I could not confirm that you are among those who do"
+            return f"You don't have access to me{unsure}. An operator can name you in `access.users`."
+        if typed and typed.command.intent.urgent:
             return None
-        for prompt in prompts.open_in(visit.conn, visit.binding.session_id):
-            if addressed or votes.may_approve(self.services.directory, prompt, visit.person):
-                return f"A plain yes approves nothing. To run `{prompt.tool}`, send `!approve {prompt.id}`."
+        if not visit.prepared.places:
+            return "I can't look up this channel's name, which my rules go by. An operator will find why in the log."
+        if not self.services.directory.allows_place(visit.prepared.places):
+            return "I am not allowed to work here. An operator can add this place to `access.places`."
         return None
+
+    def _answers_prompt(self, visit: Visit, event: Inbound) -> bool:
+        """Takes the answer to an open question, or says that a plain "yes" approves nothing."""
+        if event.from_bot or event.slash or event.revision or not event.text:
+            return False
+        directory = self.services.directory
+        for prompt in visit.open_prompts:
+            if prompt.kind is PromptKind.QUESTION:
+                if votes.may_answer(directory, prompt, visit.person) and _is_answer(event, prompt):
+                    visit.taken = not visit.decide(prompt.id, Choice.ANSWER, event.text)
+                    return visit.taken
+            elif _ASSENT.fullmatch(event.text) and (
+                (visit.addressed and visit.admitted) or votes.may_approve(directory, prompt, visit.person)
+            ):
+                what = "go ahead" if prompt.kind is PromptKind.PLAN else f"run `{prompt.tool}`"
+                visit.say(f"A plain yes approves nothing. To {what}, send `!approve {prompt.id}`.")
+                return True
+        return False
+
+
+def _is_answer(event: Inbound, prompt: Prompt) -> bool:
+    """Whoever was asked needs no mention, unless they turn to someone else. With a file, it is a new message."""
+    to_bot = event.mentioned or event.direct or not event.people
+    return not event.files and (to_bot or bool(chosen(prompt, event.text)))
+
+
+def _is_bare(visit: Visit, event: Inbound) -> bool:
+    """A mention with nothing to go on."""
+    earlier = visit.prepared.composed and visit.prepared.composed.earlier
+    return not (event.text or event.files or event.quoted or earlier or visit.binding)

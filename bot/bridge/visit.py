@@ -1,21 +1,23 @@
 """One event in the middle of being handled: who sent it, where, and the ways to act on it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.permissions.deciding import Choice, Decisions, Refusal
 from agent.permissions.directory import Directory
+from agent.profile import Agent
 from agent.steering import Steering
-from agent.wording import escape
-from bot.bridge.addressing import Intent, top_level
+from bot.bridge.addressing import Intent, addressed, top_level
 from bot.bridge.arrivals import event_of
+from bot.bridge.preparing import Prepared
+from bot.bridge.settings import PlaceSettings, settings_of
 from channels.contract import Channel, Event, Inbound
 from storage import inbox, inputs, outbox, prompts, sessions
 from storage.columns import new_id
-from storage.records import Binding, Content, Mode, Person, Post, PostKind, Thread
+from storage.records import Binding, Content, Input, Person, Post, PostKind, Prompt, Session, Thread
 
 
 class NotYet(Exception):
@@ -29,9 +31,15 @@ class Services:
     steering: Steering
     decisions: Decisions
     intent: Callable[[Event], Intent]
-    model: str
+    is_command: Callable[[str], bool]
+    places: Mapping[str, PlaceSettings]
+    agents: Mapping[str, Agent]
     problems: Callable[[], Mapping[str, str | None]]
     """Each connection's name, with what is wrong with it."""
+
+    @property
+    def model(self) -> str:
+        return self.agents["default"].model.label
 
 
 @dataclass
@@ -41,8 +49,10 @@ class Visit:
     channel: Channel
     arrival_id: int
     event: Event
-    person: Person
+    prepared: Prepared
     now: float
+    taken: bool = False
+    """Whether the message now waits for a turn."""
     binding: Binding | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -54,6 +64,30 @@ class Visit:
     @property
     def thread(self) -> Thread:
         return Thread(self.channel.account, self.event.place, self.event.thread)
+
+    @property
+    def person(self) -> Person:
+        return self.prepared.person
+
+    @property
+    def place(self) -> PlaceSettings:
+        return settings_of(self.services.places, self.prepared.places)
+
+    @property
+    def said(self) -> Input:
+        """The message, as context."""
+        assert self.prepared.composed
+        return replace(self.prepared.composed.said, created_at=self.now)
+
+    @property
+    def addressed(self) -> bool:
+        return addressed(self.event, self.binding if self.place.respond == "follow" else None)
+
+    @property
+    def open_prompts(self) -> list[Prompt]:
+        """Those that this thread shows."""
+        shown = outbox.prompts_shown_in(self.conn, self.thread)
+        return [prompt for each in shown if (prompt := prompts.get(self.conn, each))]
 
     @property
     def admitted(self) -> bool:
@@ -77,7 +111,7 @@ class Visit:
         events = ((each.id, event_of(each)) for each in earlier)
         return [(key, event, self.services.intent(event)) for key, event in events if event and event.place == place]
 
-    def decide(self, prompt_id: str, choice: Choice, reason: str = "") -> Refusal | None:
+    def decide(self, prompt_id: str, choice: Choice, text: str = "") -> Refusal | None:
         """An approval overtakes anything but what could have closed its prompt first."""
         if choice is not Choice.DENY and (prompt := prompts.get(self.conn, prompt_id)):
             thread = sessions.get(self.conn, prompt.session_id).thread
@@ -85,11 +119,11 @@ class Visit:
                 steers = event.sender == prompt.authors[0].id and intent in (Intent.TEXT, Intent.REQUEST)
                 if event.thread == thread.root and (steers or intent in (Intent.STOP, Intent.DENY)):
                     raise NotYet
-        return self.services.decisions.decide(self.conn, prompt_id, self.person, choice, reason, self.now)
+        return self.services.decisions.decide(self.conn, prompt_id, self.person, choice, text, self.now)
 
     def say(self, text: str) -> None:
         """Answer where the person spoke, and privately if they did so privately."""
-        if self.direct and not self.binding:
+        if self.direct and not self.binding and self.prepared.places and not self.top_level:
             self.new_session()
         self._notify(text, private=self.slash)
 
@@ -98,43 +132,35 @@ class Visit:
         if self.admitted or self.channel.allowance.whispers:
             self._notify(text, private=not self.direct)
 
-    def submit(self, text: str, mode: Mode) -> None:
-        if self.slash:
-            self._open_thread(text)
-        else:
-            session_id = (self.binding or self.new_session()).session_id
-            self.services.steering.submit(self.conn, session_id, self.person, text, mode, self.now)
-
-    def overhear(self, text: str) -> None:
-        """Keep a message as context, if it is in one of the bot's threads."""
-        if self.binding and text and not self.slash:
-            self.services.steering.submit(self.conn, self.binding.session_id, self.person, text, Mode.CONTEXT, self.now)
+    def tell(self, text: str) -> None:
+        """Privately if that is unobtrusive, and else where the person spoke."""
+        (self.whisper if self.channel.allowance.whispers else self.say)(text)
 
     def new_session(self) -> Binding:
-        # In a thread that began without the bot, there may be people whom it has not seen.
-        sole = self.binding.sole if self.binding else self.person.id if self.top_level else None
-        self.binding = Binding(sessions.create(self.conn, self.thread, self.now).id, sole)
-        sessions.bind(self.conn, self.thread, self.binding)
+        """The thread's first session begins with what was said there before."""
+        composed, first = self.prepared.composed, self.binding is None
+        alone = self.top_level or bool(composed and composed.alone)
+        self.bind(self.create_session().id, self.binding or Binding("", self.person.id if alone else None))
+        assert self.binding
+        for each in composed.earlier if composed and first else ():
+            if not self.services.is_command(each.text):
+                inputs.add(self.conn, self.binding.session_id, each)
         return self.binding
 
-    def _open_thread(self, question: str) -> None:
-        """Post a slash command's question. The publisher binds and wakes its session once it has a thread."""
-        session = sessions.create(self.conn, self.thread, self.now)
-        inputs.add(self.conn, session.id, self.person, question, Mode.PLAIN, self.now)
-        content = Content(f"**{escape(self.person.name)}** asked: {question}")
-        self._post(content, session.id, opens_thread=True)
+    def create_session(self, **fields: object) -> Session:
+        places = self.prepared.places
+        return sessions.create(self.conn, self.thread, self.now, agent=self.place.agent, places=places, **fields)
 
-    def _notify(self, text: str, *, private: bool) -> None:
-        self._post(Content(text), self.binding.session_id if self.binding else None, private=private)
+    def bind(self, session_id: str, like: Binding) -> None:
+        self.binding = replace(like, session_id=session_id)
+        sessions.bind(self.conn, self.thread, self.binding)
 
-    def _post(
-        self, content: Content, session_id: str | None, *, private: bool = False, opens_thread: bool = False
-    ) -> None:
+    def post(self, text: str, session_id: str | None, *, private: bool = False, opens_thread: bool = False) -> None:
         post = Post(
             marker=new_id(),
             thread=self.thread,
             kind=PostKind.NOTICE,
-            content=content,
+            content=Content(text),
             created_at=self.now,
             session_id=session_id,
             private_to=self.person.id if private else None,
@@ -143,3 +169,6 @@ class Visit:
         )
         outbox.add(self.conn, post)
         self.services.dispatcher.signal(self.conn, Topic.OUTBOX, self.channel.account)
+
+    def _notify(self, text: str, *, private: bool) -> None:
+        self.post(text, self.binding.session_id if self.binding else None, private=private)

@@ -39,7 +39,7 @@ def _channels(config: Config) -> dict[str, ChannelBuilder]:
     if slack := config.settings.slack:
         from channels.slack.channel import SlackChannel
 
-        builders["slack"] = partial(SlackChannel, slack)
+        builders |= {account: partial(SlackChannel, app, account=account) for account, app in slack.apps.items()}
     if matrix := config.settings.matrix:
         from channels.matrix.channel import MatrixChannel
 

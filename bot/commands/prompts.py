@@ -2,7 +2,7 @@
 
 from agent.permissions.deciding import Choice
 from bot.bridge.visit import Visit
-from storage import prompts
+from storage.records import PromptKind
 
 
 def approve(visit: Visit, argument: str) -> None:
@@ -21,7 +21,7 @@ def deny(visit: Visit, argument: str) -> None:
 
 def _decide(visit: Visit, prompt_id: str, choice: Choice, reason: str) -> None:
     if not prompt_id:
-        waiting = prompts.open_in(visit.conn, visit.binding.session_id) if visit.binding else []
+        waiting = [prompt for prompt in visit.open_prompts if prompt.kind is not PromptKind.QUESTION]
         verb = "deny" if choice is Choice.DENY else "approve"
         choices = ", ".join(f"`!{verb} {prompt.id}` for `{prompt.tool}`" for prompt in waiting)
         _tell(visit, f"Say which: {choices}." if waiting else "No prompt is open here.")

@@ -1,56 +1,77 @@
-"""Commands about a thread's session."""
+"""Commands that choose a thread's session."""
 
+from agent import branching
 from agent.duration import spoken
-from agent.wording import escape
-from bot.bridge.visit import Visit
-from storage import inputs, outbox, prompts, sessions, turns
-from storage.records import Mode
+from agent.wording import escape, one_line
+from bot.bridge.visit import NotYet, Visit
+from storage import inputs, messages, sessions, turns
+from storage.records import Mode, Session
+
+MOST_LISTED = 30
+NO_SESSION = "There is no session here yet. Each new mention of me starts a fresh one."
+
+
+def waiting(visit: Visit, session_id: str) -> int:
+    return sum(each.mode is not Mode.CONTEXT for each in inputs.unread(visit.conn, session_id))
+
+
+def idle_session(visit: Visit) -> Session | None:
+    """The thread's session, locked. If there is none or it is at work, the person is told."""
+    if not visit.binding:
+        visit.say(NO_SESSION)
+        return None
+    session = sessions.lock(visit.conn, visit.binding.session_id)
+    turn = turns.active(visit.conn, session.id)
+    if turn and turn.stopped_by:
+        raise NotYet  # It ends in a moment.
+    if turn or waiting(visit, session.id):
+        visit.say("I am still working here. Wait for the answer, or `!stop` me first.")
+        return None
+    return session
 
 
 def new(visit: Visit, _: str) -> None:
-    if not (visit.binding or visit.direct):
-        visit.say("There is no session here yet. Each new mention of me starts a fresh one.")
-        return
-    if visit.binding:
-        session = sessions.lock(visit.conn, visit.binding.session_id)
-        turn = turns.active(visit.conn, session.id)
-        if (turn and not turn.stopped_by) or _waiting(visit, session.id):
-            visit.say("I am still working here. Wait for the answer, or `!stop` me first.")
-            return
-    visit.new_session()
-    visit.say("This is a new session. I have forgotten what came before, and what was approved.")
+    if (visit.direct and not visit.binding) or idle_session(visit):
+        visit.new_session()
+        visit.say("This is a new session. I have forgotten what came before, and what was approved.")
 
 
-def status(visit: Visit, _: str) -> None:
-    lines = [*_session_lines(visit), f"**Model:** {escape(visit.services.model)}"]
-    for name, problem in visit.services.problems().items():
-        lines.append(f"**{escape(name)}:** {'not connected; the log says why' if problem else 'connected'}")
-    if visit.services.directory.is_admin(visit.person):
-        for cause, count in outbox.refusals(visit.conn).items():
-            lines.append(f"**Refused posts:** {count}, for {escape(cause)}")
-    visit.say("\n".join(f"- {line}" for line in lines))
+def fork(visit: Visit, _: str) -> None:
+    if (session := idle_session(visit)) and visit.binding:
+        visit.bind(branching.fork(visit.conn, session, visit.now).id, visit.binding)
+        number = [each.id for each in _here(visit)].index(session.id) + 1
+        visit.say(f"We are now in a copy of the session. `!switch {number}` goes back to the original, as it is now.")
 
 
-def _session_lines(visit: Visit) -> list[str]:
+def list_sessions(visit: Visit, _: str) -> None:
     if not visit.binding:
-        running = len(turns.active_in(visit.conn, visit.thread.account, visit.thread.place))
-        return [f"**Turns under way here:** {running}"]
-    session_id = visit.binding.session_id
-    lines = [f"**Session:** `{session_id}`"]
-    asking = prompts.open_in(visit.conn, session_id)
-    if turn := turns.active(visit.conn, session_id):
-        doing = "waiting for approval" if asking else "working"
-        age = spoken(round(visit.now - turn.started_at))
-        lines.append(f"**Turn:** {doing}; {escape(turn.requester.name)} asked {age} ago")
-    else:
-        lines.append("**Turn:** idle")
-    lines += [
-        f"**Prompt** `{p.id}`: `{p.tool}`, open for another {spoken(round(p.deadline - visit.now))}" for p in asking
+        visit.say(NO_SESSION)
+        return
+    lines = [
+        f"{number}. {_title(visit, each)}{' **(current)**' * (each.id == visit.binding.session_id)}"
+        for number, each in list(enumerate(_here(visit), 1))[-MOST_LISTED:]
     ]
-    if waiting := _waiting(visit, session_id):
-        lines.append(f"**Messages waiting:** {waiting}")
-    return lines
+    visit.whisper("\n".join([*lines, "", "`!switch N` goes on in one of them."]))
 
 
-def _waiting(visit: Visit, session_id: str) -> int:
-    return sum(each.mode is not Mode.CONTEXT for each in inputs.unread(visit.conn, session_id))
+def switch(visit: Visit, argument: str) -> None:
+    if not (idle_session(visit) and visit.binding):
+        return
+    numbered = {str(number): each for number, each in enumerate(_here(visit), 1)}
+    if session := numbered.get(argument):
+        visit.bind(session.id, visit.binding)
+        visit.say(f"We are now in session {argument}: {_title(visit, session)}")
+    else:
+        visit.say(f"Say which session, from 1 to {len(numbered)}: `!switch N`. `!list` shows them.")
+
+
+def _here(visit: Visit) -> list[Session]:
+    """Only this thread's own, so that nothing said elsewhere can surface in it."""
+    return [each for each in sessions.in_thread(visit.conn, visit.thread) if not (each.aside_of or each.private_to)]
+
+
+def _title(visit: Visit, session: Session) -> str:
+    if not (first := messages.first_request(visit.conn, session.id)):
+        return "a copy, with nothing new in it" if session.leaf_id else "nothing asked yet"
+    text = one_line(first.text or ", ".join(file.name for file in first.files), 60)
+    return f"“{escape(text)}”, {spoken(round(visit.now - first.created_at))} ago"

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 
 from bot.bridge.addressing import Intent
 from bot.bridge.visit import Visit
-from bot.commands import prompts, session, turn
-from channels.contract import Decision, Event, Inbound
+from bot.commands import history, prompts, quiet, reports, session, turn
+from channels.contract import Decision, Deletion, Event, Inbound
 
 
 @dataclass(frozen=True)
@@ -17,65 +17,104 @@ class Command:
     summary: str
     run: Callable[[Visit, str], None]
     intent: Intent = Intent.OTHER
+    takes: str = ""
+    """A pattern for its argument. Without a `!`, other words after its name make a message no command."""
 
     @property
     def name(self) -> str:
         return self.usage.partition(" ")[0]
+
+    def fits(self, argument: str) -> bool:
+        return not argument or bool(re.fullmatch(self.takes, argument, re.DOTALL | re.IGNORECASE))
 
 
 @dataclass(frozen=True)
 class Invocation:
     command: Command
     argument: str
-    known: bool
+    known: bool = True
+    near: bool = False
+    """Whether it is a slip for a command."""
 
 
-def show_help(visit: Visit, _: str) -> None:
-    rows = "\n".join(f"- `!{command.usage}` {command.summary}" for command in COMMANDS.values())
-    visit.say(f"Mention me or send me a DM. Write again while I work, and I take it into account.\n\n{rows}")
+def show_help(visit: Visit, argument: str) -> None:
+    commands = list(COMMANDS.values())
+    shown, rest = (commands, []) if argument else (commands[:_FIRST], commands[_FIRST:])
+    rows = "\n".join(f"- `!{command.usage}` {command.summary}" for command in shown)
+    names = " ".join(f"`!{command.name}`" for command in rest if command.name != "help")
+    more = f"\n\nThere are also {names}. `!help all` explains them." * bool(rest)
+    visit.say(f"Mention me or send me a DM. Write again while I work, and I take it into account.\n\n{rows}{more}")
 
+
+_TEXT, _ID, _SWITCH = ".+", r"`?[a-z0-9]{6}\b", "on|off"
+_FIRST = 5
 
 COMMANDS = {
     command.name: command
     for command in (
         Command("stop", "ends what I am doing", turn.stop, Intent.STOP),
-        Command("now TEXT", "interrupts me with a new instruction", turn.now, Intent.REQUEST),
-        Command("queue TEXT", "waits until I have finished", turn.queue, Intent.REQUEST),
+        Command("now TEXT", "interrupts me with a new instruction", turn.now, Intent.REQUEST, _TEXT),
         Command("new", "starts a fresh session here", session.new),
-        Command("status", "shows what I am doing, and what I am connected to", session.status),
-        Command("approve ID [session]", "approves a call, once or for this session", prompts.approve, Intent.APPROVE),
-        Command("deny ID [REASON]", "refuses a call", prompts.deny, Intent.DENY),
-        Command("help", "shows this list", show_help),
+        Command("retry", "has me answer the last request again", history.retry, Intent.REQUEST),
+        Command("status", "shows what I am doing, and what I am connected to", reports.status),
+        Command("queue TEXT", "waits until I have finished", turn.queue, Intent.REQUEST, _TEXT),
+        Command("btw QUESTION", "asks on the side, with no tools and no trace", turn.btw, Intent.REQUEST, _TEXT),
+        Command("plan [TEXT|off]", "lets me only read until my plan is approved", turn.plan, Intent.REQUEST, _TEXT),
+        Command("approve ID [session]", "approves a call or a plan", prompts.approve, Intent.APPROVE, f"{_ID}.*"),
+        Command("deny ID [REASON]", "refuses a call or a plan", prompts.deny, Intent.DENY, f"{_ID}.*"),
+        Command("undo", "has me forget the last exchange", history.undo),
+        Command("fork", "goes on in a copy of this session", session.fork),
+        Command("list", "shows this thread's sessions", session.list_sessions),
+        Command("switch N", "goes back to one of them", session.switch, takes=r"\d+"),
+        Command("trace", "shows you the last turn's calls and decisions", reports.trace),
+        Command("mute [off]", "keeps me quiet in this thread", quiet.mute, takes=_SWITCH),
+        Command("pause [off]", "holds all my work, everywhere (admins)", quiet.pause, takes=_SWITCH),
+        Command("help [all]", "shows the commands", show_help, takes="all"),
     )
 }
 
 _TYPED = re.compile(r"(/hand\s+|[!/]|)([A-Za-z]+)[.,:;!]*(?:\s+(.*))?", re.DOTALL)
+_OTHER_WORDS = {"unmute": "mute off", "unpause": "pause off", "resume": "pause off", "cancel": "stop", "reset": "new"}
 
 
 def parse(event: Inbound) -> Invocation | None:
     """`!word` is always a command. `/word`, or a slash command's first word, is one only if it fits the table."""
-    # A command that is copied from one of the bot's own messages comes in backticks.
-    text = re.sub(r"\A`([!/][^`]*)`", r"\1", event.text) or "help" * event.slash
-    if event.from_bot or not (match := _TYPED.fullmatch(text)) or not (match[1] or event.slash):
-        return None
-    name, argument = match[2].lower(), (match[3] or "").strip()
-    command = COMMANDS.get(name)
-    # "/hand help me with this" is a question, and "/hand stop the deploy" is a request.
-    if match[1] == "!" or (command and (not argument or " " in command.usage)):
-        return Invocation(command or _unknown(name), argument, known=command is not None)
-    return None
+    return None if event.from_bot else _parse(event.text or "help" * event.slash, slash=event.slash)
+
+
+def is_command(text: str) -> bool:
+    return bool((typed := _parse(text, slash=False)) and (typed.known or typed.near))
 
 
 def intent(event: Event) -> Intent:
-    if isinstance(event, Decision):
-        return Intent.DENY if event.choice == "deny" else Intent.APPROVE
-    return typed.command.intent if (typed := parse(event)) else Intent.TEXT
+    match event:
+        case Decision():
+            return Intent.DENY if event.choice == "deny" else Intent.APPROVE
+        case Deletion():
+            return Intent.STOP
+        case Inbound() if typed := parse(event):
+            return typed.command.intent
+    return Intent.TEXT
 
 
-def _unknown(name: str) -> Command:
+def _parse(text: str, *, slash: bool) -> Invocation | None:
+    # A command that is copied from one of the bot's own messages comes in backticks.
+    match = _TYPED.fullmatch(re.sub(r"\A`([!/][^`]*)`", r"\1", text))
+    if not (match and (match[1] or slash)):
+        return None
+    name, argument, certain = match[2].lower(), (match[3] or "").strip(), match[1] == "!"
+    # "/hand help me with this" is a question, and "/hand pause the rollout" is a request.
+    if command := COMMANDS.get(name):
+        return Invocation(command, argument) if certain or command.fits(argument) else None
+    near = _OTHER_WORDS.get(name) or next(iter(get_close_matches(name, COMMANDS, n=1, cutoff=0.7)), None)
+    meant = COMMANDS[near.partition(" ")[0]] if near else None
+    # "/hand how do I…" is no slip for "now".
+    slipped = meant and meant.fits(argument) and not (argument and meant.takes == _TEXT and match[1] != "/")
+    if not (certain or slipped):
+        return None
+
     def suggest(visit: Visit, _: str) -> None:
-        near = get_close_matches(name, COMMANDS, n=1)
-        advice = f"Did you mean `!{near[0]}`?" if near else "`!help` lists them."
+        advice = f"Did you mean `!{near}`?" if near else "`!help` lists them."
         visit.say(f"`!{name[:40]}` is not a command. {advice}")
 
-    return Command(name, "", suggest)
+    return Invocation(Command(name, "", suggest), argument, known=False, near=bool(near))

@@ -1,34 +1,61 @@
-"""Commands that steer or stop a turn."""
+"""Commands that begin, steer or stop a turn."""
 
+from agent.dispatch.contract import Topic
+from bot.bridge import requests
 from bot.bridge.addressing import Intent, addressed
 from bot.bridge.visit import Visit
-from storage import inbox, inputs, turns
+from storage import inbox, inputs, sessions, turns
 from storage.records import Mode
 
 
 def now(visit: Visit, text: str) -> None:
     if text:
-        visit.submit(text, Mode.NOW)
+        requests.submit(visit, text, Mode.NOW)
     else:
         visit.say("Say what I should do instead: `!now TEXT`.")
 
 
 def queue(visit: Visit, text: str) -> None:
     if text:
-        visit.submit(text, Mode.QUEUE)
+        requests.submit(visit, text, Mode.QUEUE)
     else:
         visit.say("Say what I should do next: `!queue TEXT`.")
+
+
+def btw(visit: Visit, text: str) -> None:
+    if text:
+        requests.ask_aside(visit, text)
+    else:
+        visit.say("Say what you would like to know: `!btw QUESTION`.")
+
+
+def plan(visit: Visit, text: str) -> None:
+    if text.lower() not in ("", "on", "off"):
+        requests.submit(visit, text, Mode.PLAIN, planning=True)
+    elif visit.slash and not visit.binding:
+        visit.say("Say what I should plan: `!plan TEXT`.")
+    else:
+        planning = text.lower() != "off"
+        session = sessions.lock(visit.conn, (visit.binding or visit.new_session()).session_id)
+        sessions.change(visit.conn, session.id, planning=planning)
+        visit.services.dispatcher.wake(visit.conn, session)
+        on = "Plan mode is on. I only read until a person approves my plan, or sends `!plan off`."
+        visit.say(on if planning else "Plan mode is off. The usual rules apply.")
 
 
 def stop(visit: Visit, _: str) -> None:
     """In a thread, stop its turn. Outside one, stop the person's own turns in that place."""
     cancelled = _cancel_earlier_requests(visit)
     visit.refresh()
-    session_ids = {visit.binding.session_id} if visit.binding else set()
+    session_ids: set[str] = set()
+    if visit.binding:
+        asides = (each.id for each in sessions.in_thread(visit.conn, visit.thread) if each.aside_of)
+        session_ids |= {visit.binding.session_id, *asides}
     if visit.top_level:
         where = (visit.conn, visit.thread.account, visit.thread.place)
         asked = [*inputs.askers_in(*where), *((turn.session_id, turn.requester) for turn in turns.active_in(*where))]
         session_ids |= {session_id for session_id, person in asked if person.id == visit.person.id}
+    visit.services.dispatcher.signal(visit.conn, Topic.WORK, visit.thread.account)
     stopped = [visit.services.steering.stop(visit.conn, each, visit.person) for each in sorted(session_ids)]
 
     if waiting := cancelled + sum(each.waiting for each in stopped):

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
+from urllib.parse import quote
 
 from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
@@ -13,9 +14,10 @@ from bot.app import App
 from bot.http.errors import error
 from bot.http.login import STATIC, Logins, signed_out_page
 from bot.http.transcript import Item, transcript
-from channels.contract import Decision
+from channels.contract import Decision, Progress
 from channels.markup import to_html
 from channels.web import WebChannel
+from storage import outbox
 from storage.database import StorageError
 from storage.records import Thread
 
@@ -33,7 +35,8 @@ class _Message(_Sent):
 
 class _Decision(_Sent):
     prompt_id: str = Field(max_length=64)
-    choice: Literal["approve", "session", "deny"]
+    choice: Literal["approve", "session", "deny", "answer"]
+    text: str = Field(default="", max_length=MAX_MESSAGE_CHARS)
 
 
 Body = TypeVar("Body", bound=_Sent)
@@ -51,6 +54,7 @@ class WebChat:
             web.get("/chat/events", self.events),
             web.post("/chat/messages", self.say),
             web.post("/chat/decisions", self.decide),
+            web.get("/chat/files/{marker}", self.file),
         ]
 
     async def page(self, request: web.Request) -> web.StreamResponse:
@@ -65,8 +69,18 @@ class WebChat:
     async def decide(self, request: web.Request) -> web.Response:
         person = await self.logins.require(request)
         sent = await _body(request, _Decision)
-        await self.channel.decide(Decision(person, "", sent.id, person, sent.prompt_id, sent.choice))
+        await self.channel.decide(Decision(person, "", sent.id, person, sent.prompt_id, sent.choice, sent.text))
         return web.Response(status=202)
+
+    async def file(self, request: web.Request) -> web.StreamResponse:
+        thread = Thread(self.channel.account, await self.logins.require(request))
+        post = await self.app.db.read(outbox.get, request.match_info["marker"])
+        if not (post and post.thread == thread and (file := post.content.file)):
+            raise error(web.HTTPNotFound, "no_file", "There is no such file in your chat.")
+        # Never as its own type: the model may have written a page.
+        saved_as = f"attachment; filename*=UTF-8''{quote(file.name, safe='')}"
+        headers = {"Content-Type": "application/octet-stream", "Content-Disposition": saved_as}
+        return web.FileResponse(self.app.blobs.path(file.blob), headers=headers)
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         """Each event has the keys of all items in order, and the items that have changed."""
@@ -101,5 +115,9 @@ async def _body(request: web.Request, shape: type[Body]) -> Body:
 def _rendered(item: Item) -> dict[str, Any]:
     content = item.content
     body = {"text": content.text} if item.kind == "said" else {"html": to_html(content.text)}
-    prompt = {"prompt_id": content.prompt_id, "grantable": content.grantable}
-    return {"key": item.key, "kind": item.kind, "draft": item.draft, "footer": content.footer} | body | prompt
+    prompt = {"prompt_id": content.prompt_id, "grantable": content.grantable, "options": content.options}
+    body |= {"file": content.file.name} if content.file else {}
+    footer = "\n".join(
+        [*(str(Progress(each.key, each.label, each.state)) for each in content.progress), content.footer]
+    )
+    return {"key": item.key, "kind": item.kind, "draft": item.draft, "footer": footer} | body | prompt

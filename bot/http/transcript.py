@@ -31,7 +31,7 @@ def transcript(conn: Connection, thread: Thread) -> Transcript:
     # Inputs first: one that the turn reads in the meantime is then found twice, and not missed.
     unread = inputs.unread(conn, binding.session_id)
     turn = turns.active(conn, binding.session_id)
-    path = messages.path(conn, sessions.get(conn, binding.session_id).leaf_id, 4 * MOST_ITEMS)
+    path = messages.latest(conn, binding.session_id, 4 * MOST_ITEMS)
 
     notes = {Mode.QUEUE: "Queued", Mode.CONTEXT: "Not answered"}
     said = {each.created_at: Content(each.text, notes.get(each.mode, "")) for each in unread}

@@ -1,5 +1,7 @@
 """Calls the client-server API once, and sorts each failure into the contract's kinds."""
 
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -26,30 +28,50 @@ class Api:
         method: str,
         *path: str,
         json: Json | None = None,
+        data: bytes | None = None,
         query: dict[str, str] | None = None,
         seconds: float = 30,
+        base: str = "client/v3",
     ) -> Json:
         """The message of a `Refused` begins with the server's error code."""
+        async with self._request(method, base, path, seconds, json=json, data=data, params=query) as reply:
+            return await _body(reply)
+
+    async def download(self, server: str, media_id: str, write: Callable[[bytes], None]) -> None:
+        """A server may redirect to a cache. aiohttp leaves the token out of a request to any other origin."""
+        async with self._request("GET", "client/v1", ("media", "download", server, media_id), 300) as reply:
+            if not reply.ok:
+                await _body(reply)
+            async for chunk in reply.content.iter_chunked(2**16):
+                write(chunk)
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, base: str, path: Sequence[str], seconds: float, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         segments = "/".join(quote(segment, safe="") for segment in path)
-        url = URL(f"{self.homeserver}/_matrix/client/v3/{segments}", encoded=True)
+        url = URL(f"{self.homeserver}/_matrix/{base}/{segments}", encoded=True)
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         timeout = aiohttp.ClientTimeout(total=seconds)
         try:
-            async with self._http.request(
-                method, url, json=json, params=query, headers=headers, timeout=timeout
-            ) as reply:
-                body = await reply.json() if reply.content_type == "application/json" else None
+            async with self._http.request(method, url, headers=headers, timeout=timeout, **options) as reply:
+                yield reply
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise Unreachable(f"no answer from the homeserver ({type(error).__name__})") from None
 
-        if reply.status == 429:
-            wait = reply.headers.get("Retry-After", "")
-            millis = body.get("retry_after_ms") if isinstance(body, dict) else None
-            raise RateLimited(millis / 1000 if millis else int(wait) if wait.isdecimal() else 5)
-        if reply.status >= 500 or not isinstance(body, dict):
-            raise Unreachable(f"the homeserver answered HTTP {reply.status}")
-        if body.get("errcode") in ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN"):
-            raise LoggedOut("the access token is not valid")
-        if not reply.ok:
-            raise Refused(f"{body.get('errcode', reply.status)}: {body.get('error', '')}")
-        return body
+
+async def _body(reply: aiohttp.ClientResponse) -> Json:
+    body = await reply.json() if reply.content_type == "application/json" else None
+    if reply.status == 429:
+        wait = reply.headers.get("Retry-After", "")
+        millis = body.get("retry_after_ms") if isinstance(body, dict) else None
+        raise RateLimited(millis / 1000 if millis else int(wait) if wait.isdecimal() else 5)
+    if reply.status == 413 and not isinstance(body, dict):
+        raise Refused("M_TOO_LARGE: a proxy refused the request")
+    if reply.status >= 500 or not isinstance(body, dict):
+        raise Unreachable(f"the homeserver answered HTTP {reply.status}")
+    if body.get("errcode") in ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN"):
+        raise LoggedOut("the access token is not valid")
+    if not reply.ok:
+        raise Refused(f"{body.get('errcode', reply.status)}: {body.get('error', '')}")
+    return body

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,22 @@ from urllib.parse import quote
 
 import structlog
 
-from channels.contract import Allowance, ChannelError, Event, Inbox, Post, Profile, RateLimited, Refused, Unreachable
-from channels.matrix import content
+from channels.contract import (
+    Allowance,
+    Attachment,
+    ChannelError,
+    Earlier,
+    Event,
+    Inbound,
+    Inbox,
+    Post,
+    Profile,
+    RateLimited,
+    Refused,
+    Unreachable,
+    Work,
+)
+from channels.matrix import content, media
 from channels.matrix.api import LoggedOut
 from channels.matrix.connection import Connection, connect
 from channels.matrix.settings import MatrixSettings
@@ -42,6 +56,9 @@ class _InboxOn:
     async def cursor(self) -> str | None:
         return await _on(self.loop, self.inbox.cursor())
 
+    async def live_threads(self, since: float, most: int) -> list[tuple[str, str]]:
+        return await _on(self.loop, self.inbox.live_threads(since, most))
+
     def admits(self, person: str) -> bool:
         return self.inbox.admits(person)
 
@@ -55,8 +72,10 @@ class MatrixChannel:
             per_second=settings.messages_per_second,
             burst=10,
             shared=True,
-            prompt_cost=3,
+            prompt_cost=3 if settings.approvals == "reactions" else 1,
             whispers=False,
+            marks_bots=False,
+            shows_work=True,
         )
         self.problem: str | None = "connecting"
         self._settings = settings
@@ -83,6 +102,25 @@ class MatrixChannel:
 
     async def profile(self, place: str, person: str) -> Profile:
         return await self._call(lambda connection: connection.profile(place, person))
+
+    async def place_names(self, place: str, *, titles: bool) -> tuple[str, ...]:
+        return await self._call(lambda connection: connection.place_names(place))
+
+    async def earlier(self, event: Inbound, most: int) -> Earlier:
+        return await self._call(lambda connection: connection.reader.earlier(event, most))
+
+    async def download(self, file: Attachment, write: Callable[[bytes], None]) -> None:
+        await self._call(lambda connection: media.download(connection.api, file, write))
+
+    async def open_direct(self, person: str, unless_in: str) -> str | None:
+        return await self._call(lambda connection: connection.open_direct(person, unless_in))
+
+    async def acknowledge(self, event: Inbound) -> None:
+        """A reaction would cost as much as an answer. Typing is free."""
+
+    async def show_work(self, threads: Mapping[tuple[str, str], Work]) -> None:
+        rooms = {place for (place, _), work in threads.items() if work == "working"}
+        await self._call(lambda connection: connection.type_in(rooms))
 
     def split(self, text: str) -> list[str]:
         return split(text, content.MAX_BYTES, content.measure)

@@ -1,15 +1,16 @@
-"""Renders a post as the content of a Matrix event that mentions nobody."""
+"""Renders a post as the content of a Matrix event that mentions only whom the post names."""
 
 import json
 from html import escape
+from urllib.parse import quote
 
 from channels.contract import Post
-from channels.markup import to_html
+from channels.markup import escaped, link_names, to_html
 from channels.matrix.api import Json
 
 PROMPT_FIELD = "org.threadhand.prompt"
-MAX_BYTES = 36_000
-"""An event may have 65,536 bytes. Encryption adds a third, and the footer and an edit's fallback need room."""
+MAX_BYTES = 34_000
+"""An event may have 65,536 bytes. Encryption adds a third, and the footer, mentions and fallback need room."""
 _FALLBACK_CHARS = 100
 _FOOTER_CHARS = 300
 
@@ -20,22 +21,29 @@ def measure(text: str) -> int:
     return len(json.dumps([text, to_html(text)]))
 
 
-def message(post: Post) -> Json:
-    content = _shown(post)
+def message(post: Post, shown: Json | None = None) -> Json:
+    """`shown` takes the place of the post's text."""
+    content = shown or _shown(post)
     if post.thread and not post.private_to:
         fallback = {"is_falling_back": True, "m.in_reply_to": {"event_id": post.thread}}
         content["m.relates_to"] = {"rel_type": "m.thread", "event_id": post.thread} | fallback
-    if post.prompt_id:
+    if is_decided_by_reaction(post):
         content[PROMPT_FIELD] = post.prompt_id
     return content
 
 
+def is_decided_by_reaction(post: Post) -> bool:
+    return bool(post.prompt_id) and post.options is None
+
+
 def edit(event_id: str, post: Post) -> Json:
     new = _shown(post)
+    # Out here go only those who were not mentioned before.
+    newly = [each for each in new["m.mentions"].get("user_ids", ()) if f"matrix:{each}" not in post.notify]
     return {
         "msgtype": new["msgtype"],
         "body": f"* {new['body'][:_FALLBACK_CHARS]}",
-        "m.mentions": {},
+        "m.mentions": {"user_ids": newly} if newly else {},
         "m.new_content": new,
         "m.relates_to": {"rel_type": "m.replace", "event_id": event_id},
     }
@@ -43,21 +51,34 @@ def edit(event_id: str, post: Post) -> Json:
 
 def _shown(post: Post) -> Json:
     body = _disarm(post.text)
-    html = to_html(body)
-    if footer := _disarm(post.footer):
-        # A prompt's footer ends in how to decide it, so a long one loses its middle.
-        half = _FOOTER_CHARS // 2
-        footer = footer if len(footer) <= _FOOTER_CHARS else f"{footer[:half]}…{footer[-half:]}"
-        body += f"\n\n{footer}"
-        html += f'<p><span data-mx-color="#808080">{escape(footer)}</span></p>'
+    people = {f"@{name}": person.removeprefix("matrix:") for name, person in post.names}
+    pills = {name: f"[{escaped(_disarm(name))}]({_link(user_id)})" for name, user_id in people.items()}
+    linked, named = link_names(body, pills)
+    html = to_html(linked)
+    if notified := [person.removeprefix("matrix:") for person in post.notify]:
+        body += f"\n\n{' '.join(notified)}"
+        links = (f'<a href="{_link(user_id)}">{escape(user_id)}</a>' for user_id in notified)
+        html += f"<p>{' '.join(links)}</p>"
+    # A prompt's footer ends in how to decide it, so a long one loses its middle.
+    half = _FOOTER_CHARS // 2
+    footer = post.footer if len(post.footer) <= _FOOTER_CHARS else f"{post.footer[:half]}…{post.footer[-half:]}"
+    if lines := [_disarm(str(line)) for line in (*post.progress, footer) if line]:
+        body += "\n\n" + "\n".join(lines)
+        html += f'<p><span data-mx-color="#808080">{"<br>".join(map(escape, lines))}</span></p>'
+    mentioned = list(dict.fromkeys([*notified, *(people[name] for name in named)]))
     return {
-        "msgtype": "m.notice" if post.kind == "notice" and not post.private_to else "m.text",
+        # A notice notifies nobody, even with a mention.
+        "msgtype": "m.notice" if post.kind == "notice" and not (post.private_to or mentioned) else "m.text",
         "body": body,
         "format": "org.matrix.custom.html",
         "formatted_body": html,
-        "m.mentions": {},
+        "m.mentions": {"user_ids": mentioned} if mentioned else {},
         "com.beeper.linkpreviews": [],
     }
+
+
+def _link(user_id: str) -> str:
+    return f"https://matrix.to/#/{quote(user_id, safe='@:')}"
 
 
 def _disarm(text: str) -> str:

@@ -48,6 +48,10 @@ class Device:
         """nio's `MatrixRoom`, if the bot is in it."""
         return self._nio.rooms.get(room_id)
 
+    def replacements(self) -> dict[str, str]:
+        """For each room that was upgraded, the room that it names as its successor."""
+        return {room_id: room.replacement_room for room_id, room in self._nio.rooms.items() if room.replacement_room}
+
     async def wait_for_room(self, room_id: str, ready: Callable[[Any], bool] = bool) -> bool:
         try:
             async with asyncio.timeout(10), self._synced:

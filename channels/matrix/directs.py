@@ -26,6 +26,14 @@ class Directs:
         self._rooms[person] = list(dict.fromkeys([*self._rooms.get(person, ()), room_id]))
         await self._api.call("PUT", *self._path, json=self._rooms)
 
+    async def carry_over(self, old: str, new: str) -> None:
+        for person in [person for person, rooms in self._rooms.items() if old in rooms]:
+            self._rooms[person].remove(old)
+            await self.add(person, new)
+
+    def is_direct_with_anyone(self, room_id: str) -> bool:
+        return any(self.is_direct(room_id, person) for person in self._rooms)
+
     def is_direct(self, room_id: str, person: str) -> bool:
         """A DM stops being one when a third person is invited."""
         room = self._device.room(room_id)

@@ -1,24 +1,30 @@
 """Turns a room's decrypted events into the contract's types."""
 
+import json
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from pydantic import BaseModel, Field
 
-from channels.contract import Decision, Inbound
+from channels.contract import Attachment, Decision, Inbound
 from channels.matrix.content import PROMPT_FIELD
 
 _CHOICES: dict[str, Literal["approve", "deny"]] = {"✅": "approve", "❌": "deny"}
 _FILES = ("m.image", "m.file", "m.audio", "m.video")
 
 
+class _Reply(BaseModel):
+    event_id: str = Field(default="", max_length=255)
+
+
 class _Relation(BaseModel):
     rel_type: str = ""
     event_id: str = Field(default="", max_length=255)
     key: str = ""
-    reply: object = Field(default=None, alias="m.in_reply_to")
+    reply: _Reply | None = Field(default=None, alias="m.in_reply_to")
+    is_falling_back: bool = False
 
 
 class _Mentions(BaseModel):
@@ -31,6 +37,12 @@ class _Content(BaseModel):
     formatted_body: str | None = None
     relation: _Relation = Field(default=_Relation(), alias="m.relates_to")
     mentions: _Mentions | None = Field(default=None, alias="m.mentions")
+    new: "_Content | None" = Field(default=None, alias="m.new_content")
+    filename: str | None = None
+    url: str | None = None
+    file: dict[str, Any] | None = None
+    info: dict[str, Any] | None = None
+    redacts: str | None = None
     prompt_id: str | None = Field(default=None, validation_alias=PROMPT_FIELD)
 
 
@@ -39,6 +51,26 @@ class RoomEvent(BaseModel):
     event_id: str
     sender: str
     content: _Content
+    redacts: str | None = None
+
+    @property
+    def replaces(self) -> str:
+        return self.content.relation.event_id if self.content.relation.rel_type == "m.replace" else ""
+
+    @property
+    def replies_to(self) -> str:
+        """Within a thread, clients name its last message for the sake of those that know no threads."""
+        relation = self.content.relation
+        return relation.reply.event_id if relation.reply and not relation.is_falling_back else ""
+
+    def edited_by(self, edit: "RoomEvent") -> "RoomEvent | None":
+        """The server accepts anyone's edit of anything, so it is for us to refuse."""
+        if (edit.sender, edit.type, edit.replaces) != (self.sender, "m.room.message", self.event_id):
+            return None
+        if self.replaces or not edit.content.new or self.content == _Content():
+            return None
+        content = edit.content.new.model_copy(update={"relation": self.content.relation})
+        return self.model_copy(update={"type": edit.type, "content": content})
 
     @property
     def thread(self) -> str:
@@ -59,11 +91,14 @@ class Me:
 
 
 def inbound(event: RoomEvent, room_id: str, me: Me, *, direct: bool) -> Inbound | None:
-    """None for an edit, which must not become a second request, and for anything but a message."""
+    """None for an edit, and for anything but a message."""
     content = event.content
     if event.type != "m.room.message" or not content.msgtype or content.relation.rel_type not in ("", "m.thread"):
         return None
     text = content.body
+    files: tuple[Attachment, ...] = ()
+    if content.msgtype in _FILES:
+        text, files = text if content.filename and content.filename != text else "", (_attachment(content),)
     if content.relation.reply:
         text = re.sub(r"\A> <@[^\n]*\n(?:>[^\n]*\n)*\n", "", text)
 
@@ -76,8 +111,7 @@ def inbound(event: RoomEvent, room_id: str, me: Me, *, direct: bool) -> Inbound 
     if mentioned:
         pill = r"\[[^\]]*\]\(https://matrix\.to/#/" + re.escape(me.user_id) + r"\)"
         text = re.sub(rf"\A\s*(?:{pill}|{whole_id}|@?{re.escape(me.display_name)}(?!\w))[:,]?", "", text)
-    if content.msgtype in _FILES:
-        text += "\n[A file is attached, which you can't read.]"
+    others = [each for each in content.mentions.user_ids if each != me.user_id] if content.mentions else []
 
     return Inbound(
         place=room_id,
@@ -88,7 +122,16 @@ def inbound(event: RoomEvent, room_id: str, me: Me, *, direct: bool) -> Inbound 
         mentioned=mentioned,
         direct=direct,
         from_bot=content.msgtype == "m.notice",
+        files=files,
+        people=tuple(f"matrix:{each}" for each in others),
     )
+
+
+def _attachment(content: _Content) -> Attachment:
+    info = content.info or {}
+    size = info["size"] if isinstance(info.get("size"), int) else 0
+    locator = json.dumps(content.file or {"url": content.url})
+    return Attachment(content.filename or content.body, str(info.get("mimetype", "")), size, locator)
 
 
 def decision(reaction: RoomEvent, target: RoomEvent, room_id: str) -> Decision | None:

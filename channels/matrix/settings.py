@@ -12,6 +12,7 @@ class MatrixSettings(BaseModel, extra="forbid", frozen=True):
     password: SecretStr | None = None
     access_token: SecretStr | None = None
     streaming: Literal["edits", "off"] = "edits"
+    approvals: Literal["reactions", "typed"] = "reactions"
     messages_per_second: float = Field(default=0.2, gt=0)
 
     @field_validator("user_id")

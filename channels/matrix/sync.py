@@ -8,18 +8,18 @@ import structlog
 from pydantic import BaseModel
 
 from channels.contract import ChannelError, Event, Inbox, RateLimited, Refused, Unreachable
-from channels.matrix import events
-from channels.matrix.api import Api, Json
-from channels.matrix.device import Device
-from channels.matrix.directs import Directs
-from channels.matrix.events import Me, RoomEvent
+from channels.matrix.api import Json
+from channels.matrix.reader import Reader
 from channels.matrix.timeline import new_events
+from channels.matrix.upgrades import Upgrades
 
 log = structlog.get_logger()
 
 POLL_SECONDS = 30
 MAX_HELD = 200
 HELD_SECONDS = 3600
+SILENT_SECONDS = 20
+"""How long a key may be late before the message's author is told."""
 JOIN_TRIES = 20
 _NONE: Json = {"types": []}
 _FILTER = json.dumps(
@@ -37,6 +37,7 @@ class _Held(BaseModel):
     room_id: str
     event: Json
     until: float
+    reported: bool = False
 
 
 class _Invite(BaseModel):
@@ -54,11 +55,10 @@ class _Cursor(BaseModel):
 
 
 class Syncer:
-    def __init__(self, api: Api, device: Device, directs: Directs, user_id: str, inbox: Inbox) -> None:
-        self._api = api
-        self._device = device
-        self._directs = directs
-        self._me = user_id
+    def __init__(self, reader: Reader, upgrades: Upgrades, inbox: Inbox) -> None:
+        self._reader = reader
+        self._api, self._device, self._directs, self._me = reader.api, reader.device, reader.directs, reader.me
+        self._upgrades = upgrades
         self._inbox = inbox
         self._cursor: _Cursor | None = None
 
@@ -66,7 +66,8 @@ class Syncer:
         """Fetch and store one batch. After any failure, calling again fetches the same one."""
         cursor = self._cursor or await self._stored_cursor()
         # nio keeps no room state on disk, so the first sync of a process asks for all of it.
-        seconds = 0 if not self._cursor else 3 if cursor.invites else POLL_SECONDS
+        pending = cursor.invites or not all(each.reported for each in cursor.held)
+        seconds = 0 if not self._cursor else 3 if pending else POLL_SECONDS
         query = {"filter": _FILTER, "timeout": str(seconds * 1000), "full_state": "false" if self._cursor else "true"}
         query |= {"since": cursor.since} if cursor.since else {}
         sync = await self._api.call("GET", "sync", query=query, seconds=seconds + 20 if self._cursor else 300)
@@ -78,6 +79,7 @@ class Syncer:
         invites = [*cursor.invites, *self._invites(rooms.get("invite", {}))]
         moved = _Cursor(user_id=self._me, since=sync["next_batch"])
         moved.invites = [invite for invite in invites if not await self._answer(invite)]
+        await self._upgrades.follow()
 
         waiting = list(cursor.held)
         # The very first sync holds only history.
@@ -96,7 +98,7 @@ class Syncer:
         return cursor if cursor and cursor.user_id == self._me else _Cursor(user_id=self._me)
 
     async def _timeline(self, room_id: str, timeline: Json, since: str) -> list[Json]:
-        """Other people's messages and reactions."""
+        """Other people's messages, reactions and redactions."""
         try:
             new = await new_events(self._api, self._me, room_id, timeline, since)
         except Refused as refusal:
@@ -109,15 +111,20 @@ class Syncer:
         for event in new:
             encrypted = encrypted or _turns_on_encryption(event)
             wanted = ("m.room.encrypted", "m.reaction") + (() if encrypted else ("m.room.message",))
-            if event.get("type") in wanted and event.get("sender") != self._me and event.get("content"):
+            said = event.get("type") in wanted and event.get("content")
+            if event.get("sender") != self._me and (said or event.get("type") == "m.room.redaction"):
                 kept.append(event)
         return kept
 
     async def _read(self, each: _Held, still_held: list[_Held]) -> Event | None:
         where = {"room": each.room_id, "event_id": each.event.get("event_id")}
         try:
-            if event := await self._opened(each.room_id, each.event):
-                return await self._normalise(each.room_id, event)
+            if event := await self._reader.opened(each.room_id, each.event):
+                return await self._reader.normalise(each.room_id, event)
+            if not each.reported and time.time() > each.until - HELD_SECONDS + SILENT_SECONDS:
+                sealed = self._reader.sealed(each.room_id, each.event)
+                still_held.append(each.model_copy(update={"reported": True}))
+                return sealed
         except (RateLimited, Unreachable) as error:
             log.warning("a Matrix event has to wait", **where, cause=str(error))
         except Exception as error:
@@ -128,21 +135,6 @@ class Syncer:
         else:
             log.warning("gave up on a Matrix event that stayed unreadable", **where)
         return None
-
-    async def _opened(self, room_id: str, event: Json) -> RoomEvent | None:
-        clear = await self._device.decrypt(room_id, event) if event["type"] == "m.room.encrypted" else event
-        return RoomEvent.model_validate(clear) if clear else None
-
-    async def _normalise(self, room_id: str, event: RoomEvent) -> Event | None:
-        if event.choice:
-            # The prompt's id is in its event, so a reaction counts even if the send was never recorded.
-            raw = await self._api.call("GET", "rooms", room_id, "event", event.content.relation.event_id)
-            target = await self._opened(room_id, raw) if raw["sender"] == self._me else None
-            return events.decision(event, target, room_id) if target else None
-        room = self._device.room(room_id)
-        member = room.users.get(self._me) if room else None
-        me = Me(self._me, (member and member.display_name) or self._me)
-        return events.inbound(event, room_id, me, direct=self._directs.is_direct(room_id, event.sender))
 
     def _invites(self, rooms: Json) -> list[_Invite]:
         invites = []

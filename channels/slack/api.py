@@ -1,5 +1,7 @@
 """Calls Slack's Web API once, and sorts each failure into the contract's kinds."""
 
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
@@ -7,18 +9,32 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
 from channels.contract import RateLimited, Refused, Uneditable, Unreachable
-from channels.slack.settings import SlackSettings
+from channels.slack.settings import SlackApp
 
 # Slack's own faults, and a token that an operator can mend. A post waits for either.
 _PASSING = {
     *("internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"),
     *("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"),
 }
-_UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed"}
+_UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "block_mismatch"}
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Identity:
+    user: str
+    team: str
+    enterprise: str | None
+    bot: str | None
+
+    def wrote(self, message: Json) -> bool:
+        return message.get("user") == self.user or bool(self.bot and message.get("bot_id") == self.bot)
 
 
 class Api:
-    def __init__(self, settings: SlackSettings) -> None:
+    def __init__(self, settings: SlackApp) -> None:
+        self.known_identity: Identity | None = None
         self.http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=20))
         # No retry handlers: the stock one sends a post again after a dropped connection.
         self.client = AsyncWebClient(
@@ -28,7 +44,7 @@ class Api:
             retry_handlers=[],
         )
 
-    async def call(self, method: str, **arguments: Any) -> dict[str, Any]:
+    async def call(self, method: str, **arguments: Any) -> Json:
         """`method` is the SDK's name, such as `chat_update`. A `Refused` holds Slack's error code alone."""
         try:
             return dict((await getattr(self.client, method)(**arguments)).data)
@@ -46,7 +62,21 @@ class Api:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unreachable(f"no answer from Slack ({type(error).__name__})") from None
 
-    async def respond(self, response_url: str, message: dict[str, Any]) -> bool:
+    async def pages(self, method: str, field: str, **arguments: Any) -> AsyncIterator[list[Any]]:
+        cursor = None
+        while True:
+            page = await self.call(method, cursor=cursor, **arguments)
+            yield page[field]
+            if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
+                return
+
+    async def identity(self) -> Identity:
+        if not self.known_identity:
+            me = await self.call("auth_test")
+            self.known_identity = Identity(me["user_id"], me["team_id"], me.get("enterprise_id"), me.get("bot_id"))
+        return self.known_identity
+
+    async def respond(self, response_url: str, message: Json) -> bool:
         """Answer a slash command privately. False if its URL is used up. No token goes along."""
         try:
             async with self.http.post(response_url, json=message | {"response_type": "ephemeral"}) as response:

@@ -1,13 +1,15 @@
 """Turns Slack's events, slash commands and clicks into the contract's types."""
 
-import re
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import BaseModel
 
-from channels.contract import Decision, Event, Inbound
+from channels.contract import Attachment, Decision, Deletion, Event, Inbound
+from channels.slack import text
+from channels.slack.api import Json
 
-# Any other subtype is an edit, a deletion or a notice such as a join.
+# Any other subtype is a notice, such as a join.
 _SAID = (None, "bot_message", "file_share", "thread_broadcast", "me_message")
 
 
@@ -15,15 +17,39 @@ class _Id(BaseModel):
     id: str
 
 
+class _File(_Id):
+    name: str | None = None
+    title: str | None = None
+    mimetype: str | None = None
+    size: int | None = None
+
+
+class _Edited(BaseModel):
+    ts: str
+
+
 class _Message(BaseModel):
-    channel: str
     ts: str
     thread_ts: str | None = None
-    channel_type: str | None = None
+    subtype: str | None = None
     user: str | None = None
     bot_id: str | None = None
+    username: str | None = None
+    bot_profile: dict[str, Any] | None = None
     text: str | None = None
-    files: list[Any] = []
+    edited: _Edited | None = None
+    blocks: list[Any] | None = None
+    attachments: list[dict[str, Any]] | None = None
+    files: list[_File] | None = None
+
+
+class _Where(BaseModel):
+    channel: str
+    thread_ts: str | None = None
+
+
+class _Stopped(_Where):
+    user: str
 
 
 class _Slash(BaseModel):
@@ -35,8 +61,8 @@ class _Slash(BaseModel):
 
 
 class _Action(BaseModel):
-    action_id: Literal["approve", "session", "deny"]
-    value: str
+    action_id: str
+    value: str = ""
     action_ts: str
 
 
@@ -44,72 +70,139 @@ class _Container(BaseModel):
     thread_ts: str | None = None
 
 
+class _Typed(BaseModel):
+    value: str | None = None
+
+
+class _State(BaseModel):
+    values: dict[str, dict[str, _Typed]] = {}
+
+
 class _Click(BaseModel):
     user: _Id
     channel: _Id
     container: _Container = _Container()
     message: _Container = _Container()
+    state: _State = _State()
     actions: tuple[_Action]
 
 
-def normalise(body: dict[str, Any], me: str) -> Event | None:
-    """None for what is of no interest. Raises ValueError for what is malformed."""
-    match body:
-        case {"type": "event_callback", "event": {"type": "message" | "app_mention"} as event}:
-            return _message(_Message.model_validate(event), me) if event.get("subtype") in _SAID else None
-        case {"type": "block_actions"}:
-            click = _Click.model_validate(body)
-            [action], person = click.actions, click.user.id
-            thread = click.container.thread_ts or click.message.thread_ts or ""
-            message = f"{action.action_ts}/{person}"
-            return Decision(click.channel.id, thread, message, f"slack:{person}", action.value, action.action_id)
-        case {"command": _}:
-            slash = _Slash.model_validate(body)
-            text, person = _plain(slash.text, me), f"slack:{slash.user_id}"
-            return Inbound(
-                slash.channel_id,
-                "",
-                slash.trigger_id,
-                person,
-                text,
-                mentioned=True,
-                slash=True,
-                handle=slash.response_url,
-            )
+def is_direct(channel: str) -> bool:
+    return channel.startswith("D")
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    """Its methods give None for what is of no interest, and raise ValueError for what is malformed."""
+
+    me: str
+    agent_pane: bool = False
+
+    def request(self, body: Json) -> Event | None:
+        match body:
+            case {"type": "event_callback", "event": {"type": "message" | "app_mention"} as event}:
+                found = self._change(_Where.model_validate(event).channel, event)
+                return None if found and found.sender == f"slack:{self.me}" else found
+            case {"type": "event_callback", "event": {"type": "agent_session_stopped"} as event, "event_id": str(key)}:
+                stopped = _Stopped.model_validate(event)
+                return _stop(stopped.channel, stopped.thread_ts or "", key, stopped.user)
+            case {"type": "block_actions"}:
+                return _click(_Click.model_validate(body))
+            case {"command": _}:
+                slash = _Slash.model_validate(body)
+                asked = Inbound(slash.channel_id, "", slash.trigger_id, f"slack:{slash.user_id}", "", slash=True)
+                return replace(self._with_text(asked, slash.text), mentioned=True, handle=slash.response_url)
+        return None
+
+    def message(self, channel: str, raw: Json) -> Inbound | None:
+        """With the `revision` of its last edit."""
+        message = _Message.model_validate(raw)
+        sender = message.user or message.bot_id
+        if not sender or message.subtype not in _SAID:
+            return None
+        bot_name = message.username or (message.bot_profile or {}).get("name") or ""
+        said = Inbound(
+            place=channel,
+            thread=self._thread(channel, message),
+            message=message.ts,
+            sender=f"slack:{sender}",
+            text="",
+            # Judged by the text, so that a mention's two events agree.
+            mentioned=self.me in text.PERSON.findall(message.text or ""),
+            direct=is_direct(channel),
+            from_bot=bool(message.bot_id) or sender == "USLACKBOT",
+            revision=message.edited.ts if message.edited else "",
+            files=tuple(
+                Attachment(file.name or file.title or "file", file.mimetype or "", file.size or 0, file.id)
+                for file in message.files or ()
+            ),
+            alias=str(bot_name) if message.bot_id else "",
+        )
+        written = text.of_message(message.text or "", message.blocks or [])
+        attached = [each for each in message.attachments or () if each.get("is_share") or "from_url" not in each]
+        if said.from_bot:
+            return self._with_text(said, "\n".join([written, *map(text.of_attachment, attached)]))
+        # What a person forwards is somebody else's words.
+        forwards = (Inbound(channel, "", "", "", "", from_bot=True, alias=_forwarded(each)) for each in attached)
+        quoted = map(self._with_text, forwards, map(text.of_attachment, attached))
+        return replace(self._with_text(said, written), quoted=tuple(quoted))
+
+    def _change(self, channel: str, event: Json) -> Event | None:
+        match event:
+            case {"subtype": "message_deleted", "previous_message": gone} | {
+                "message": {"subtype": "tombstone"},
+                "previous_message": gone,
+            }:
+                was = _Message.model_validate(gone)
+                return Deletion(channel, self._thread(channel, was), was.ts, f"slack:{was.user or was.bot_id}")
+            case {"subtype": "message_deleted", "deleted_ts": str(ts)}:
+                return Deletion(channel, "", ts, "")
+            case {"subtype": "message_changed", "message": dict(new)}:
+                # A link's preview and a new reply change a message too, but leave its words alone.
+                edit, before = self.message(channel, new), event.get("previous_message")
+                old = self.message(channel, before) if isinstance(before, dict) else None
+                if not edit or (old and (old.text, old.mentioned) == (edit.text, edit.mentioned)):
+                    return None
+                return replace(edit, revision=edit.revision or str(event.get("ts"))) if old or edit.revision else None
+        return self.message(channel, event)
+
+    def _thread(self, channel: str, message: _Message) -> str:
+        if message.thread_ts and message.thread_ts != message.ts:
+            return message.thread_ts
+        return "" if is_direct(channel) and not self.agent_pane else message.ts
+
+    def _with_text(self, event: Inbound, written: str) -> Inbound:
+        people = dict.fromkeys(f"slack:{user}" for user in text.PERSON.findall(written) if user != self.me)
+        places = dict.fromkeys(text.UNNAMED_PLACE.findall(written))
+        return replace(event, text=text.plain(written, self.me), people=tuple(people), places=tuple(places))
+
+
+def _forwarded(attachment: Json) -> str:
+    return f"{attachment.get('author_name') or 'Someone'} (forwarded)"
+
+
+def _click(click: _Click) -> Event | None:
+    [action], person = click.actions, click.user.id
+    where = (
+        click.channel.id,
+        click.container.thread_ts or click.message.thread_ts or "",
+        f"{action.action_ts}/{person}",
+    )
+    prompt_id, _, option = action.value.partition(" ")
+    match action.action_id.partition("-")[0]:
+        case "stop":
+            return _stop(*where, person)
+        case "approve" | "session" as choice:
+            return Decision(*where, f"slack:{person}", prompt_id, choice)
+        case "deny":
+            reason = click.state.values.get("reason", {}).get("reason")
+            return Decision(*where, f"slack:{person}", prompt_id, "deny", (reason and reason.value) or "")
+        case "answer":
+            return Decision(*where, f"slack:{person}", prompt_id, "answer", option)
     return None
 
 
-def _message(message: _Message, me: str) -> Inbound | None:
-    sender = message.user or message.bot_id
-    if not sender or sender == me:
-        return None
-    direct = message.channel_type == "im" or message.channel.startswith("D")
-    text = _plain(message.text or "", me)
-    if message.files:
-        text = f"{text}\n[A file is attached, which you can't read.]".strip()
+def _stop(channel: str, thread: str, key: str, user: str) -> Inbound:
     return Inbound(
-        place=message.channel,
-        thread=message.thread_ts or ("" if direct else message.ts),
-        message=message.ts,
-        sender=f"slack:{sender}",
-        text=text,
-        # Judged by the text, so that a mention's two events agree.
-        mentioned=bool(re.search(rf"<@{re.escape(me)}[>|]", message.text or "")),
-        direct=direct,
-        from_bot=bool(message.bot_id) or sender == "USLACKBOT",
+        channel, thread, key, f"slack:{user}", "!stop", mentioned=True, direct=is_direct(channel), button=True
     )
-
-
-def _plain(text: str, me: str) -> str:
-    """The text as its author typed it, without a mention of the bot at either end."""
-
-    def token(match: re.Match[str]) -> str:
-        target, _, label = match[1].partition("|")
-        if target.startswith(("@", "#", "!")):
-            name = "Threadhand" if target == f"@{me}" else label.lstrip("@") or target[1:]
-            return ("#" if target.startswith("#") else "@") + name
-        return target if not label else label if target.endswith(label) else f"[{label}]({target})"
-
-    mention = rf"<@{re.escape(me)}(?:\|[^<>]*)?>"
-    text = re.sub(r"<([^<>]+)>", token, re.sub(rf"^{mention}[:,]?|{mention}$", "", text.strip()))
-    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()

@@ -15,23 +15,18 @@ from slack_bolt.async_app import AsyncApp
 from slack_bolt.middleware.async_middleware import AsyncMiddleware
 from slack_bolt.request.async_request import AsyncBoltRequest
 
-from channels.contract import ChannelError, Inbox, RateLimited, Unreachable
+from channels.contract import ChannelError, Inbound, Inbox, RateLimited, Unreachable
 from channels.slack.api import Api
-from channels.slack.events import normalise
-from channels.slack.settings import SlackSettings
+from channels.slack.catching_up import CatchingUp
+from channels.slack.events import Normaliser
+from channels.slack.settings import SlackApp
 
 log = structlog.get_logger()
 
+PING_SECONDS = 5.0
+"""A socket that misses four pings counts as dead."""
 PATIENCE_SECONDS = 20
 """How long the SDK gets to connect by itself. It would try a stale socket URL for ever."""
-
-
-@dataclass(frozen=True)
-class Identity:
-    user: str
-    team: str
-    enterprise: str | None
-    bot: str | None
 
 
 @dataclass(frozen=True)
@@ -45,12 +40,13 @@ class _Answering(AsyncMiddleware):
 
 
 class Receiver:
-    def __init__(self, settings: SlackSettings, api: Api, inbox: Inbox) -> None:
+    def __init__(self, settings: SlackApp, api: Api, inbox: Inbox, on_stop: Callable[[Inbound], None]) -> None:
         self.problem: str | None = "connecting"
         self._settings = settings
         self._api = api
         self._inbox = inbox
-        self._identity: Identity | None = None
+        self._on_stop = on_stop
+        self._catching_up = CatchingUp(api, inbox, agent_pane=settings.agent_pane)
         # Listeners run after the ack, and Bolt's authorization acks when it fails. This hook precedes both.
         self._app = AsyncApp(
             name="threadhand",
@@ -60,14 +56,8 @@ class Receiver:
             before_authorize=_Answering(self._store),
         )
 
-    async def identity(self) -> Identity:
-        if not self._identity:
-            me = await self._api.call("auth_test")
-            self._identity = Identity(me["user_id"], me["team_id"], me.get("enterprise_id"), me.get("bot_id"))
-        return self._identity
-
-    def routes(self) -> list[web.RouteDef]:
-        return [web.post("/slack/events", self._serve_http)] if self._settings.signing_secret else []
+    def routes(self, path: str) -> list[web.RouteDef]:
+        return [web.post(path, self._serve_http)] if self._settings.signing_secret else []
 
     async def _serve_http(self, request: web.Request) -> web.Response:
         try:
@@ -77,16 +67,22 @@ class Receiver:
             raise web.HTTPBadRequest(headers={"x-slack-no-retry": "1"}) from None
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._catching_up.run())
+            await self._stay_connected()
+
+    async def _stay_connected(self) -> None:
         pause = 0.5
         while True:
             try:
-                await self.identity()
+                await self._api.identity()
                 if self._settings.app_token:
                     await self._hold_socket(self._settings.app_token.get_secret_value())
                     pause = 0.5
                 else:
                     self.problem = None
                     log.info("Slack is connected", mode="http")
+                    self._catching_up.reconnected()
                     await asyncio.Future()
             except ChannelError as error:
                 self.problem = str(error)
@@ -96,19 +92,24 @@ class Receiver:
 
     async def _hold_socket(self, app_token: str) -> None:
         opened = await self._api.call("apps_connections_open", app_token=app_token)
-        socket = AsyncSocketModeHandler(self._app, app_token).client
+        socket = AsyncSocketModeHandler(self._app, app_token, ping_interval=PING_SECONDS).client
         socket.wss_uri = opened["url"]
         try:
             await asyncio.wait_for(socket.connect(), PATIENCE_SECONDS)  # type: ignore[no-untyped-call]
             log.info("Slack is connected", mode="socket")
-            seconds_down = 0
+            seconds_down, session = 0.0, None
             while seconds_down < PATIENCE_SECONDS:
-                seconds_down = 0 if await socket.is_connected() else seconds_down + 2
-                self.problem = "reconnecting" if seconds_down else None
-                await asyncio.sleep(2)
+                up = self._catching_up.connected = await socket.is_connected()
+                if up and socket.current_session is not session:
+                    session = socket.current_session
+                    self._catching_up.reconnected()
+                seconds_down = 0 if up else seconds_down + PING_SECONDS / 4
+                self.problem = None if up else "reconnecting"
+                await asyncio.sleep(PING_SECONDS / 4)
         except TimeoutError:
             raise Unreachable("the socket did not open") from None
         finally:
+            self._catching_up.connected = False
             await socket.close()  # type: ignore[no-untyped-call]
 
     async def _store(self, body: dict[str, Any]) -> BoltResponse:
@@ -116,15 +117,17 @@ class Receiver:
         match body:
             case {"type": "url_verification", "challenge": challenge}:
                 return BoltResponse(status=200, body={"challenge": challenge})
-            case {"authorizations": [{"user_id": str(me), "is_bot": True}, *_]} if not self._identity:
+            case {"authorizations": [{"user_id": str(me), "is_bot": True}, *_]} if not self._api.known_identity:
                 pass
             case _:
-                me = (await self.identity()).user
+                me = (await self._api.identity()).user
         try:
-            event = normalise(body, me)
-        except ValueError:
+            event = Normaliser(me, self._settings.agent_pane).request(body)
+        except (ValueError, RecursionError):
             log.warning("skipped a malformed Slack event", event_id=body.get("event_id"), type=body.get("type"))
             event = None
+        if isinstance(event, Inbound) and event.button:
+            self._on_stop(event)
         if event:
             await self._inbox.accept([event])
         return BoltResponse(status=200, body="")

@@ -13,13 +13,15 @@ from agent.permissions.deciding import Choice, Decisions
 from agent.permissions.directory import AccessSettings, Directory
 from agent.permissions.gate import Gate
 from agent.permissions.rules import Policy, Rule
+from agent.permissions.paging import Pager
+from agent.profile import Agent
 from agent.settings import AgentSettings
 from agent.steering import Steering
 from agent.tools.function import tool
 from agent.tools.toolbox import Toolbox
 from agent.turn import TurnMachine
 from storage import outbox, prompts, sessions
-from storage.records import Mode, Person, PostKind, Thread
+from storage.records import Input, Mode, Person, PostKind, Thread
 from tests.fakes.model import KEY
 from tests.waiting import until
 
@@ -75,9 +77,12 @@ class Rig:
         await self.crash()
         self.dispatcher, settings = LocalDispatcher(self.db, ["test"]), AgentSettings(**agent)
         toolbox = Toolbox(self._tools(), sources, settings.tools)
-        performer = Performer(self.db, self.dispatcher, self.model, toolbox, settings)
-        gate = Gate(Policy([Rule(**rule) for rule in rules], DIRECTORY))
-        self.machine = TurnMachine(self.db, self.dispatcher, performer, gate, settings, {"test": 0.01})
+        performer, agents = (
+            Performer(self.db, self.dispatcher, None),
+            {"default": Agent("default", settings, self.model, toolbox)},
+        )
+        gate = Gate(Policy([Rule(**rule) for rule in rules], DIRECTORY), Pager(DIRECTORY, {}))
+        self.machine = TurnMachine(self.db, self.dispatcher, performer, gate, agents, {"test": 0.01})
         self._running = asyncio.create_task(self.dispatcher.run(self.machine.advance))
         self.session = self.session or await self.new_session()
 
@@ -91,7 +96,7 @@ class Rig:
         return self.session
 
     async def say(self, text, by=ANA, mode=Mode.PLAIN):
-        await self.db.write(Steering(self.dispatcher).submit, self.session, by, text, mode, time.time())
+        await self.db.write(Steering(self.dispatcher).submit, self.session, Input(0, by, text, mode, time.time()))
 
     async def stop(self, by=ANA):
         return await self.db.write(Steering(self.dispatcher).stop, self.session, by)

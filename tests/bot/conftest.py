@@ -20,7 +20,8 @@ async def start(slack, model, tmp_path, monkeypatch):
     apps, tasks = asyncio.Queue(), []
 
     async def run(settings):
-        async with running(Config(settings, tmp_path, {}), {"slack": partial(SlackChannel, settings.slack)}) as app:
+        builders = {name: partial(SlackChannel, each, account=name) for name, each in settings.slack.apps.items()}
+        async with running(Config(settings, tmp_path, {}), builders) as app:
             apps.put_nowait(app)
             await asyncio.Future()
 

@@ -21,7 +21,10 @@ class Inbox:
     def __init__(self):
         self.events, self.full = [], False
 
-    async def accept(self, events):
+    async def cursor(self):
+        return None
+
+    async def accept(self, events, cursor=None):
         if self.full:
             raise OSError("the disk is full")
         self.events += events

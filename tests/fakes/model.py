@@ -1,6 +1,7 @@
 """A chat completions server that follows a script, and refuses what a real one would."""
 
 import asyncio
+import base64
 import json
 import re
 from contextlib import asynccontextmanager, suppress
@@ -36,6 +37,13 @@ class Use:
         self.arguments = arguments
 
 
+def _text(message):
+    content = message["content"]
+    return (
+        "\n".join(part["text"] for part in content if part["type"] == "text") if isinstance(content, list) else content
+    )
+
+
 @dataclass
 class Heard:
     body: dict
@@ -47,11 +55,16 @@ class Heard:
 
     @property
     def last(self):
-        return self.messages[-1]["content"]
+        return _text(self.messages[-1])
+
+    @property
+    def pictures(self):
+        parts = (part for m in self.messages if isinstance(m["content"], list) for part in m["content"])
+        return [base64.b64decode(p["image_url"]["url"].partition(";base64,")[2]) for p in parts if p["type"] != "text"]
 
     @property
     def said(self):
-        return "\n".join(m["content"] for m in self.messages if m["role"] == "user")
+        return "\n".join(_text(m) for m in self.messages if m["role"] == "user")
 
     @property
     def results(self):

@@ -28,6 +28,7 @@ class Courier:
     def __init__(self):
         self.request_url = None
         self.sockets = []
+        self.accepting = True
         self._acks = {}
         self._tasks = set()
 
@@ -37,17 +38,27 @@ class Courier:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def hold_socket(self, request):
-        socket = web.WebSocketResponse()
+        if not self.accepting:
+            raise web.HTTPServiceUnavailable
+        socket = web.WebSocketResponse(autoping=False)
         await socket.prepare(request)
         await socket.send_json({"type": "hello", "num_connections": 1})
         self.sockets.append(socket)
         try:
             async for message in socket:
-                if message.type is aiohttp.WSMsgType.TEXT and (ack := self._acks.get(message.json()["envelope_id"])):
+                if message.type is aiohttp.WSMsgType.PING and socket in self.sockets:
+                    await socket.pong(message.data)
+                elif message.type is aiohttp.WSMsgType.TEXT and (ack := self._acks.get(message.json()["envelope_id"])):
                     ack.set()
         finally:
-            self.sockets.remove(socket)
+            with suppress(ValueError):
+                self.sockets.remove(socket)
         return socket
+
+    def fall_silent(self):
+        """The sockets stay open, but nothing comes through them any more, and no new one opens."""
+        self.sockets.clear()
+        self.accepting = False
 
     def event(self, payload):
         """A task that ends true once the event is acked."""

@@ -1,4 +1,4 @@
-"""Slack's published limits: the size and shape of a message, and how often each method may be called."""
+"""Slack's published limits: the size and shape of a message, and each method's scope and rate."""
 
 import math
 import time
@@ -13,6 +13,25 @@ PER_MINUTE = {
     "conversations.replies": 50,
     "chat.postEphemeral": 100,
     "users.info": 100,
+    "chat.startStream": 20,
+    "chat.stopStream": 20,
+    "usergroups.list": 20,
+    **dict.fromkeys(("reactions.add", "conversations.info", "conversations.open", "agents.sessions.setStatus"), 50),
+    **dict.fromkeys(("chat.appendStream", "conversations.members", "files.info", "files.getUploadURLExternal"), 100),
+}
+SCOPES = {
+    **dict.fromkeys(("auth.test", "apps.connections.open")),
+    **{f"chat.{verb}": "chat:write" for verb in ("postMessage", "postEphemeral", "update", "delete")},
+    **{f"chat.{verb}Stream": "chat:write" for verb in ("start", "append", "stop")},
+    **{f"files.{verb}": "files:write" for verb in ("getUploadURLExternal", "completeUploadExternal", "delete")},
+    **dict.fromkeys(("conversations.history", "conversations.replies"), "channels:history"),
+    **dict.fromkeys(("conversations.info", "conversations.members"), "channels:read"),
+    "conversations.open": "im:write",
+    "files.info": "files:read",
+    "reactions.add": "reactions:write",
+    "users.info": "users:read",
+    "usergroups.list": "usergroups:read",
+    "agents.sessions.setStatus": "assistant:write",
 }
 CHANNEL_BURST = 4
 
@@ -59,6 +78,8 @@ def _valid_block(block):
             return bool(text.strip())
         case {"type": "section", "text": text}:
             return _valid_text(text, 3000)
+        case {"type": "input", "label": label, "element": {"type": "plain_text_input", "action_id": str()}}:
+            return label["type"] == "plain_text" and _valid_text(label, 2000)
         case {"type": "context", "elements": elements}:
             return 0 < len(elements) <= 10 and all(_valid_text(each, 3000) for each in elements)
         case {"type": "actions", "elements": buttons}:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import aiohttp
 
-from tests.fakes import slack as fake_slack
 from tests.fakes.model import KEY
 from tests.fakes.slack_events import SIGNING_SECRET
 from tests.waiting import free_port, until
@@ -39,8 +38,8 @@ def model_config(model, **agent):
 
 
 def slack_config(slack, mode="socket"):
-    secret = {"app_token": fake_slack.APP_TOKEN} if mode == "socket" else {"signing_secret": SIGNING_SECRET}
-    return {"bot_token": fake_slack.BOT_TOKEN, "api_url": f"{slack.url}/api/"} | secret
+    secret = {"app_token": slack.app_token} if mode == "socket" else {"signing_secret": SIGNING_SECRET}
+    return {"bot_token": slack.bot_token, "api_url": f"{slack.url}/api/"} | secret
 
 
 class Bot:

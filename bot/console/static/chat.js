@@ -5,7 +5,7 @@ const shown = new Map();
 const PLACEHOLDERS = {
   idle: "Write a message",
   working: "Write to steer me while I work",
-  waiting: "Decide above, or write to change the request",
+  waiting: "Decide above, or write back",
 };
 
 function element(tag, className, text = "") {
@@ -40,15 +40,19 @@ const say = (text) => (sending = sending.then(() => post("chat/messages", { text
 
 function choices(item) {
   const row = element("div", "choices");
-  const add = (choice, label, className) => {
+  const add = (choice, label, className, text = "") => {
     const button = row.appendChild(element("button", className, label));
     button.onclick = async () => {
       button.disabled = true;
-      await post("chat/decisions", { prompt_id: item.prompt_id, choice });
+      await post("chat/decisions", { prompt_id: item.prompt_id, choice, text });
       button.disabled = false;
       $("#text").focus();
     };
   };
+  if (item.options) {
+    for (const option of item.options) add("answer", option, "", option);
+    return row;
+  }
   add("approve", "Approve", "primary");
   if (item.grantable) add("session", "Approve for this session", "");
   add("deny", "Deny", "danger");
@@ -60,6 +64,7 @@ function render(item) {
   // The server escapes all markup in the Markdown, and the page's content policy runs no inline script.
   if (item.html) body.innerHTML = item.html;
   for (const link of body.querySelectorAll("a")) Object.assign(link, { target: "_blank", rel: "noreferrer" });
+  if (item.file) body.replaceChildren(Object.assign(element("a", "", item.file), { href: `chat/files/${item.key}` }));
   const row = element("li", item.kind);
   row.ariaBusy = item.draft;
   row.append(body);

@@ -24,7 +24,7 @@ def upgrade() -> None:
         sa.Column("message", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("revision", sa.Text(), nullable=False),
-        sa.Column("payload", sa.Text()),
+        sa.Column("payload", sa.Text(), nullable=True),
         sa.Column("received_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -33,6 +33,7 @@ def upgrade() -> None:
         "inbox_unhandled",
         "inbox",
         ["account", "id"],
+        unique=False,
         sqlite_where=sa.text("payload IS NOT NULL"),
         postgresql_where=sa.text("payload IS NOT NULL"),
     )
@@ -45,23 +46,48 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest"),
     )
     op.create_table(
+        "pauses",
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("person", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("scope"),
+    )
+    op.create_table(
         "sessions",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("account", sa.Text(), nullable=False),
         sa.Column("place", sa.Text(), nullable=False),
         sa.Column("root", sa.Text(), nullable=False),
-        sa.Column("leaf_id", sa.BigInteger()),
+        sa.Column("leaf_id", sa.BigInteger(), nullable=True),
         sa.Column("epoch", sa.Integer(), nullable=False),
-        sa.Column("wake_at", sa.Double()),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("places", sa.Text(), nullable=False),
+        sa.Column("planning", sa.Boolean(), nullable=False),
+        sa.Column("aside_of", sa.Text(), nullable=True),
+        sa.Column("private_to", sa.Text(), nullable=True),
+        sa.Column("handle", sa.Text(), nullable=True),
+        sa.Column("wake_at", sa.Double(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["aside_of"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("sessions_of_thread", "sessions", ["account", "place", "root"], unique=False)
     op.create_index(
         "sessions_waking",
         "sessions",
         ["wake_at"],
+        unique=False,
         sqlite_where=sa.text("wake_at IS NOT NULL"),
         postgresql_where=sa.text("wake_at IS NOT NULL"),
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
         "bindings",
@@ -69,8 +95,12 @@ def upgrade() -> None:
         sa.Column("place", sa.Text(), nullable=False),
         sa.Column("root", sa.Text(), nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
-        sa.Column("sole", sa.Text()),
-        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.Column("sole", sa.Text(), nullable=True),
+        sa.Column("muted", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("account", "place", "root"),
     )
     op.create_table(
@@ -79,7 +109,10 @@ def upgrade() -> None:
         sa.Column("tool", sa.Text(), nullable=False),
         sa.Column("person", sa.Text(), nullable=False),
         sa.Column("rule", sa.Text(), nullable=False),
-        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("session_id", "tool", "person", "rule"),
     )
     op.create_table(
@@ -90,10 +123,16 @@ def upgrade() -> None:
         sa.Column("text", sa.Text(), nullable=False),
         sa.Column("mode", sa.String(16), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("files", sa.Text(), nullable=False),
+        sa.Column("mentions", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("inputs_of_session", "inputs", ["session_id"])
+    op.create_index("inputs_of_session", "inputs", ["session_id"], unique=False)
     op.create_table(
         "posts",
         sa.Column("id", SERIAL, nullable=False),
@@ -101,36 +140,57 @@ def upgrade() -> None:
         sa.Column("account", sa.Text(), nullable=False),
         sa.Column("place", sa.Text(), nullable=False),
         sa.Column("root", sa.Text(), nullable=False),
-        sa.Column("session_id", sa.Text()),
+        sa.Column("session_id", sa.Text(), nullable=True),
         sa.Column("kind", sa.String(16), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
         sa.Column("footer", sa.Text(), nullable=False),
-        sa.Column("prompt_id", sa.Text()),
+        sa.Column("prompt_id", sa.Text(), nullable=True),
         sa.Column("grantable", sa.Boolean(), nullable=False),
+        sa.Column("options", sa.Text(), nullable=True),
+        sa.Column("progress", sa.Text(), nullable=False),
+        sa.Column("notify", sa.Text(), nullable=False),
+        sa.Column("names", sa.Text(), nullable=False),
+        sa.Column("file", sa.Text(), nullable=True),
         sa.Column("draft", sa.Boolean(), nullable=False),
-        sa.Column("private_to", sa.Text()),
-        sa.Column("handle", sa.Text()),
+        sa.Column("private_to", sa.Text(), nullable=True),
+        sa.Column("handle", sa.Text(), nullable=True),
         sa.Column("opens_thread", sa.Boolean(), nullable=False),
+        sa.Column("unless_in", sa.Text(), nullable=False),
+        sa.Column("requester", sa.Text(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
         sa.Column("shown", sa.Integer(), nullable=False),
-        sa.Column("refusal", sa.Text()),
+        sa.Column("refusal", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("marker"),
+    )
+    op.create_index(
+        "posts_asking",
+        "posts",
+        ["account", "place", "root"],
+        unique=False,
+        sqlite_where=sa.text("prompt_id IS NOT NULL"),
+        postgresql_where=sa.text("prompt_id IS NOT NULL"),
     )
     op.create_index(
         "posts_due",
         "posts",
         ["account", "id"],
+        unique=False,
         sqlite_where=sa.text("shown < revision"),
         postgresql_where=sa.text("shown < revision"),
     )
-    op.create_index("posts_of_session", "posts", ["session_id", "id"])
+    op.create_index("posts_of_place", "posts", ["account", "place", "created_at"], unique=False)
+    op.create_index("posts_of_session", "posts", ["session_id", "id"], unique=False)
     op.create_index(
         "posts_refused",
         "posts",
         ["account"],
+        unique=False,
         sqlite_where=sa.text("refusal IS NOT NULL"),
         postgresql_where=sa.text("refusal IS NOT NULL"),
     )
@@ -144,12 +204,16 @@ def upgrade() -> None:
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("rounds", sa.Integer(), nullable=False),
         sa.Column("recoveries", sa.Integer(), nullable=False),
-        sa.Column("stopped_by", sa.Text()),
+        sa.Column("stopped_by", sa.Text(), nullable=True),
         sa.Column("started_at", sa.Double(), nullable=False),
-        sa.Column("ended_at", sa.Double()),
-        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("turns_by_age", "turns", ["started_at"], unique=False)
     op.create_index(
         "turns_one_active",
         "turns",
@@ -159,28 +223,55 @@ def upgrade() -> None:
         postgresql_where=sa.text("ended_at IS NULL"),
     )
     op.create_table(
+        "undone",
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
+        sa.PrimaryKeyConstraint("session_id", "fingerprint"),
+    )
+    op.create_table(
         "messages",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
-        sa.Column("parent_id", SERIAL),
+        sa.Column("parent_id", SERIAL, nullable=True),
         sa.Column("turn_id", sa.Text(), nullable=False),
         sa.Column("role", sa.String(16), nullable=False),
-        sa.Column("author", sa.Text()),
+        sa.Column("author", sa.Text(), nullable=True),
         sa.Column("text", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.ForeignKeyConstraint(["parent_id"], ["messages.id"]),
-        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
-        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"]),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("files", sa.Text(), nullable=False),
+        sa.Column("mentions", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["parent_id"],
+            ["messages.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["turn_id"],
+            ["turns.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("messages_by_source", "messages", ["source"], unique=False)
+    op.create_index("messages_of_session", "messages", ["session_id", "id"], unique=False)
     op.create_table(
         "parts",
         sa.Column("post", sa.Text(), nullable=False),
         sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("marker", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
-        sa.Column("ref", sa.Text()),
-        sa.ForeignKeyConstraint(["post"], ["posts.marker"]),
+        sa.Column("ref", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["post"],
+            ["posts.marker"],
+        ),
         sa.PrimaryKeyConstraint("post", "number"),
     )
     op.create_table(
@@ -196,14 +287,45 @@ def upgrade() -> None:
         sa.Column("reply", sa.Text(), nullable=False),
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("result", sa.Text(), nullable=False),
-        sa.Column("settled_at", sa.Double()),
-        sa.ForeignKeyConstraint(["message_id"], ["messages.id"]),
-        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"]),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("settled_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["message_id"],
+            ["messages.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["turn_id"],
+            ["turns.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("calls_alike", "calls", ["fingerprint", "settled_at"])
-    op.create_index("calls_of_message", "calls", ["message_id"])
-    op.create_index("calls_of_turn", "calls", ["turn_id"])
+    op.create_index("calls_alike", "calls", ["fingerprint", "settled_at"], unique=False)
+    op.create_index("calls_of_message", "calls", ["message_id"], unique=False)
+    op.create_index("calls_of_turn", "calls", ["turn_id"], unique=False)
+    op.create_table(
+        "audit",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("what", sa.Text(), nullable=False),
+        sa.Column("person", sa.Text(), nullable=True),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("place", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=True),
+        sa.Column("call_id", SERIAL, nullable=True),
+        sa.Column("prompt_id", sa.Text(), nullable=True),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["call_id"],
+            ["calls.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("audit_of_call", "audit", ["call_id"], unique=False)
     op.create_table(
         "prompts",
         sa.Column("id", sa.Text(), nullable=False),
@@ -213,17 +335,27 @@ def upgrade() -> None:
         sa.Column("authors", sa.Text(), nullable=False),
         sa.Column("terms", sa.Text(), nullable=False),
         sa.Column("grantable", sa.Boolean(), nullable=False),
-        sa.Column("post", sa.Text(), nullable=False),
+        sa.Column("posts", sa.Text(), nullable=False),
         sa.Column("deadline", sa.Double(), nullable=False),
+        sa.Column("remind_at", sa.Double(), nullable=True),
+        sa.Column("kind", sa.String(16), nullable=False),
+        sa.Column("options", sa.Text(), nullable=False),
+        sa.Column("answer", sa.Text(), nullable=False),
         sa.Column("votes", sa.Text(), nullable=False),
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=False),
-        sa.ForeignKeyConstraint(["call_id"], ["calls.id"]),
-        sa.ForeignKeyConstraint(["session_id"], ["sessions.id"]),
+        sa.ForeignKeyConstraint(
+            ["call_id"],
+            ["calls.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("prompts_of_call", "prompts", ["call_id"])
-    op.create_index("prompts_of_session", "prompts", ["session_id", "state"])
+    op.create_index("prompts_of_call", "prompts", ["call_id"], unique=False)
+    op.create_index("prompts_of_session", "prompts", ["session_id", "state"], unique=False)
     op.create_index(
         "prompts_one_open",
         "prompts",

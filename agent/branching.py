@@ -1,0 +1,58 @@
+"""Moves a session's active leaf, or begins a session at another's. No message is lost by it."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from agent.context.history import MAX_MESSAGES
+from storage import calls, inputs, messages, sessions
+from storage.records import Call, CallState, Input, Message, Mode, Role, Session
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One turn as the history has it."""
+
+    messages: list[Message]
+    """From its request on."""
+    calls: list[Call]
+
+    @property
+    def effects(self) -> list[Call]:
+        return [c for c in self.calls if not c.read_only and c.state in (CallState.DONE, CallState.UNKNOWN)]
+
+
+def last_exchange(conn: Connection, session: Session) -> Exchange | None:
+    path = messages.path(conn, session.leaf_id, MAX_MESSAGES)
+    start = max((index for index, message in enumerate(path) if message.role is Role.REQUEST), default=None)
+    return None if start is None else Exchange(path[start:], calls.of_turn(conn, path[start].turn_id))
+
+
+def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
+    """The model forgets the exchange, but for what it overheard. Its writes stay done, and would be asked about."""
+    sessions.change(conn, session.id, leaf_id=exchange.messages[0].parent_id)
+    calls.mark_undone(conn, session.id, (call.fingerprint for call in exchange.effects))
+    waiting = inputs.unread(conn, session.id)
+    for each in waiting:
+        inputs.remove(conn, each.id)
+    overheard = [as_input(message, Mode.CONTEXT) for message in exchange.messages if message.role is Role.CONTEXT]
+    for each in (*overheard, *waiting):
+        inputs.add(conn, session.id, each)
+
+
+def as_input(message: Message, mode: Mode) -> Input:
+    assert message.author
+    return Input(
+        0, message.author, message.text, mode, message.created_at, message.source, message.files, message.mentions
+    )
+
+
+def fork(conn: Connection, session: Session, now: float, **changes: object) -> Session:
+    """A session with the same history. What was approved "for this session" does not go along."""
+    kept = {name: getattr(session, name) for name in ("leaf_id", "agent", "places", "planning")}
+    copy = sessions.create(conn, session.thread, now, **kept | changes)
+    calls.mark_undone(conn, copy.id, calls.undone_in(conn, session.id))
+    for each in inputs.unread(conn, session.id):
+        if each.mode is Mode.CONTEXT:
+            inputs.add(conn, copy.id, each)
+    return copy

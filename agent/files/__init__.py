@@ -1,0 +1,1 @@
+"""Makes of people's files what a model can take."""

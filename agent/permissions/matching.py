@@ -1,0 +1,88 @@
+"""Whether a person, a place or a call's arguments fit what a rule names.
+
+The answer may be in doubt. A rule that only may fit gives no right, but it does hold a call back.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+
+class Fit(IntEnum):
+    """`min` is "and", and `max` is "or"."""
+
+    NO = 0
+    MAYBE = 1
+    YES = 2
+
+    @classmethod
+    def of(cls, fits: bool) -> "Fit":
+        return cls.YES if fits else cls.NO
+
+
+def _check_place(pattern: str) -> str:
+    if not re.fullmatch(r"\*|slack:(dm|#\S+|[A-Z0-9*?]+)|matrix:(dm|[!*]\S*)|(web|terminal):\S+", pattern):
+        raise ValueError(f'{pattern!r} names no place; write "slack:C123", "slack:#name", "matrix:!room" or "slack:dm"')
+    return pattern.lower() if pattern.startswith("slack:#") else pattern
+
+
+PlacePattern = Annotated[str, AfterValidator(_check_place)]
+
+
+def place_fits(names: Iterable[str], patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _globs(written: Any) -> list[str]:
+    values = written if isinstance(written, list | tuple) else [written]
+    if not all(isinstance(value, str | int | float) for value in values):
+        raise ValueError('must be a glob, a number, true, false or a list of them; quote a nested key, as in "a.b"')
+    return [_as_text(value) for value in values]
+
+
+Globs = Annotated[tuple[str, ...], BeforeValidator(_globs), Field(min_length=1)]
+
+_CLIMBS = re.compile(r"(^|[/\\])(\.|%2e){2}([/\\]|%2f|$)|(^|/)\./|(?<![:/])//|^//", re.IGNORECASE)
+
+
+def arguments_fit(arguments: Mapping[str, Any], schema: Mapping[str, Any], wanted: Mapping[str, Sequence[str]]) -> Fit:
+    """An argument that is left out has its schema's default. With none, it fits nothing."""
+    properties = schema.get("properties")
+    described = properties.items() if isinstance(properties, dict) else ()
+    defaults = {name: each["default"] for name, each in described if isinstance(each, dict) and "default" in each}
+    given = defaults | dict(arguments)
+    return min((_fit(given, key, globs) for key, globs in wanted.items()), default=Fit.YES)
+
+
+def _fit(value: Any, key: str, globs: Sequence[str]) -> Fit:
+    match value:
+        case list():
+            fits = {_fit(item, key, globs) for item in value} or {Fit.NO}
+            return fits.pop() if len(fits) == 1 else Fit.MAYBE
+        case dict() if key:
+            step, _, rest = (key, "", "") if key in value else key.partition(".")
+            return _fit(value[step], rest, globs) if step in value else Fit.NO
+        case str() if key:
+            # Some servers take an object that was sent as a string of JSON.
+            return Fit.MAYBE if value.lstrip().startswith(("{", "[")) else Fit.NO
+        case _ if key:
+            return Fit.NO
+    text = _as_text(value)
+    if text in globs:
+        return Fit.YES
+    if _CLIMBS.search(text) and any("/" in glob or "\\" in glob for glob in globs):
+        return Fit.MAYBE  # "/srv/../etc" is not what it begins with.
+    if any(fnmatchcase(text, glob) for glob in globs):
+        return Fit.YES
+    return Fit.MAYBE if any(fnmatchcase(text.strip().casefold(), glob.casefold()) for glob in globs) else Fit.NO

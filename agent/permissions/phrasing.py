@@ -1,0 +1,86 @@
+"""What a prompt says. Footers are plain text, the rest Markdown."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from agent.duration import spoken
+from agent.permissions.directory import is_group
+from agent.permissions.rules import Repeat
+from agent.tools.contract import Question, Tool
+from agent.wording import escape, one_line, paragraphs
+from storage.records import Call, Person, Prompt, PromptKind, Terms
+
+_WARNINGS = {
+    None: "",
+    Repeat.CUT_OFF: "⚠️ This same call was cut off earlier, and may already have taken effect.",
+    Repeat.UNDONE: "⚠️ This same call has already run once, in a turn that was taken back. This would repeat it.",
+}
+_LEADING_ARGUMENTS = 3
+
+
+def approval(call: Call, tool: Tool, requester: Person, repeat: Repeat | None) -> str:
+    """The first line is what a phone's notification shows, so it alone says who wants what."""
+    arguments = json.loads(call.arguments)
+    purpose = one_line(re.split(r"(?<=[.!?])\s|\n", tool.description.strip(), maxsplit=1)[0].rstrip("."), 100)
+    gist = [
+        f"{one_line(name, 24)}: {one_line(value if isinstance(value, str) else json.dumps(value), 48)}"
+        for name, value in list(arguments.items())[:_LEADING_ARGUMENTS]
+    ] + ["and more below"] * (len(arguments) > _LEADING_ARGUMENTS)
+    # In a code span, the model's values can't become links or emphasis.
+    values = f" with `{', '.join(gist).replace('`', chr(39))}`" if gist else ""
+    lead = f"{escape(requester.name)} wants to run **{escape(call.tool)}**{values}"
+
+    shown = json.dumps(arguments, indent=2, ensure_ascii=False)
+    # The approver must see all that will run, so characters that hide or reorder text are spelled out.
+    shown = "".join(json.dumps(c)[1:-1] if unicodedata.category(c) in ("Cf", "Zl", "Zp") else c for c in shown)
+    return paragraphs(
+        f"{lead}: {escape(purpose)}." if purpose else f"{lead}.",
+        _WARNINGS[repeat],
+        f"```json\n{shown}\n```" if arguments else "",
+    )
+
+
+def question(asked: Question) -> str:
+    numbered = (f"{number}. {escape(option)}" for number, option in enumerate(asked.options, 1))
+    return paragraphs(asked.text, "\n".join(numbered))
+
+
+def plan(text: str, requester: Person) -> str:
+    return paragraphs(f"Here is my plan for {escape(requester.name)}. I change nothing until it is approved.", text)
+
+
+def footer(prompt: Prompt, now: float) -> str:
+    left = spoken(prompt.deadline - now)
+    if prompt.kind is PromptKind.QUESTION:
+        how = "reply with a number, or in your own words" if prompt.options else "just reply"
+        return f"For {prompt.authors[0].name} to answer within {left}: {how}"
+    return f"For {deciders(prompt)} to decide within {left}: !approve {prompt.id} or !deny {prompt.id}"
+
+
+def reminder(prompt: Prompt, now: float) -> str:
+    left, whose = spoken(prompt.deadline - now), f"{escape(prompt.authors[0].name)}'s"
+    if prompt.kind is PromptKind.QUESTION:
+        return f"My question is still open. In {left} I go on without an answer."
+    what = f"The plan for {whose} request" if prompt.kind is PromptKind.PLAN else f"{whose} call of `{prompt.tool}`"
+    return f"{what} still waits, and is denied in {left}: `!approve {prompt.id}` or `!deny {prompt.id}`."
+
+
+def deciders(prompt: Prompt) -> str:
+    def of(terms: Terms) -> str:
+        default = f"{prompt.authors[0].name} or an admin" if terms.self_approve else "an admin"
+        limits = [f"{terms.quorum} people"] * (terms.quorum > 1) + ["not whoever asked"] * (not terms.self_approve)
+        who = _approvers(terms.approvers) or default
+        return f"{who} ({', '.join(limits)})" if limits else who
+
+    return ", and ".join(dict.fromkeys(map(of, prompt.terms)))
+
+
+def _approvers(patterns: Sequence[str]) -> str:
+    """An id means nothing to a reader. The people behind them are mentioned instead."""
+    names = (
+        pattern.partition(":")[2] if pattern.startswith("role:") or is_group(pattern) else "a named approver"
+        for pattern in patterns
+    )
+    return " or ".join(dict.fromkeys(names))

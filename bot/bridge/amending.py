@@ -1,0 +1,70 @@
+"""Brings people's edits and deletions into the sessions that have their messages."""
+
+from dataclasses import dataclass, replace
+
+from agent import wording
+from agent.context.history import MAX_MESSAGES
+from bot.bridge.visit import Visit
+from storage import inbox, inputs, messages, sessions, turns
+from storage.records import Input, Message, Mode, Role
+
+
+@dataclass(frozen=True)
+class Traces:
+    """What the sessions hold of one platform message, each with its session's id."""
+
+    unread: list[tuple[str, Input]]
+    read: list[tuple[str, Message]]
+
+    def __bool__(self) -> bool:
+        return bool(self.unread or self.read)
+
+    @property
+    def asked(self) -> bool:
+        return any(each.mode is not Mode.CONTEXT for _, each in self.unread) or any(
+            each.role is not Role.CONTEXT for _, each in self.read
+        )
+
+
+def traces(visit: Visit) -> Traces:
+    where = (visit.conn, visit.thread.account, visit.thread.place, visit.event.message)
+    # Locked first, so that no turn reads an input between the two looks.
+    for session_id in sorted({session_id for session_id, _ in inputs.from_source(*where)}):
+        sessions.lock(visit.conn, session_id)
+    return Traces(inputs.from_source(*where), messages.from_source(*where))
+
+
+def edit(visit: Visit, found: Traces, text: str) -> None:
+    """An unread message just changes. For one that was read, the edit steers its turn, or else waits as context."""
+    for _, each in found.unread:
+        inputs.set_text(visit.conn, each.id, wording.edited(text) if found.read else text)
+    if found.unread or not found.read:
+        return
+    session_id, message = found.read[-1]
+    if wording.unedited(message.text) == text:
+        return
+    if visit.binding and visit.binding.session_id != session_id:
+        leaf = sessions.get(visit.conn, visit.binding.session_id).leaf_id
+        if any(each.id == message.id for each in messages.path(visit.conn, leaf, MAX_MESSAGES)):
+            session_id = visit.binding.session_id  # A fork, which shares the message.
+    turn = turns.active(visit.conn, session_id)
+    steers = turn and turn.id == message.turn_id and message.role is not Role.CONTEXT and visit.admitted
+    note = replace(visit.said, text=wording.edited(text), mode=Mode.PLAIN if steers else Mode.CONTEXT, files=())
+    visit.services.steering.submit(visit.conn, session_id, note)
+
+
+def delete(visit: Visit) -> None:
+    """Its words leave the database, for they may be a secret. A turn that it began is stopped."""
+    event = visit.event
+    # The platform may yet deliver the message itself.
+    inbox.add(visit.conn, inbox.Key(visit.thread.account, event.place, event.message, "message"), None, visit.now)
+    for arrival_id, earlier, intent in visit.overtaken(event.place):
+        if earlier.message == event.message and not intent.urgent:
+            inbox.mark_handled(visit.conn, arrival_id)
+    found = traces(visit)
+    for _, each in found.unread:
+        inputs.remove(visit.conn, each.id)
+    for session_id, message in found.read:
+        messages.erase(visit.conn, message.id, wording.DELETED)
+        if message.role is Role.REQUEST and message.author:
+            visit.services.steering.withdraw(visit.conn, session_id, message.turn_id, message.author)

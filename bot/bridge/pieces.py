@@ -1,0 +1,46 @@
+"""A stored post, as the messages that a channel is asked to show."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from channels import contract
+from storage.blobs import Blobs
+from storage.records import Post, PostKind
+
+_KINDS: dict[PostKind, contract.Kind] = {
+    PostKind.REPLY: "reply",
+    PostKind.PROMPT: "prompt",
+    PostKind.QUESTION: "question",
+    PostKind.NOTICE: "notice",
+}
+
+
+def pieces_of(post: Post, texts: Sequence[str], blobs: Blobs) -> list[contract.Post]:
+    """All that stands under the text goes with the last."""
+    content, file = post.content, post.content.file
+    leading = contract.Post(
+        marker=post.marker,
+        place=post.thread.place,
+        thread=post.thread.root,
+        kind=_KINDS[post.kind],
+        text="",
+        footer="Continued below.",
+        private_to=post.private_to,
+        handle=post.handle,
+        created_at=post.created_at,
+        names=tuple((person.name, person.id) for person in content.names),
+        requester=post.requester,
+    )
+    last = replace(
+        leading,
+        text=texts[-1],
+        footer=content.footer,
+        prompt_id=content.prompt_id,
+        grantable=content.grantable,
+        options=content.options,
+        draft=post.draft,
+        progress=tuple(contract.Progress(each.key, each.label, each.state) for each in content.progress),
+        notify=content.notify,
+        file=contract.Upload(file.name, file.media_type, blobs.path(file.blob)) if file else None,
+    )
+    return [*(replace(leading, text=text) for text in texts[:-1]), last]

@@ -1,0 +1,77 @@
+"""`threadhand audit`."""
+
+import json
+import logging
+import signal
+import time
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+from pydantic import TypeAdapter, ValidationError
+
+from agent.duration import Seconds
+from agent.wording import one_line
+from bot.app import open_storage
+from bot.cli.launch import ConfigOption, launch
+from bot.config import Config
+from storage import audit as trail
+
+_PAGE = 1000
+
+
+def audit(
+    since: Annotated[str | None, typer.Option(metavar="TIME", help='Only the last "24h", "7d" and so on.')] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line, with nothing shortened.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Print every call and decision, oldest first: when, who, what, and under which rule."""
+    try:
+        start = time.time() - TypeAdapter(Seconds).validate_python(since) if since else 0
+    except ValidationError:
+        raise typer.BadParameter('write it like "30m", "24h" or "7d".', param_hint="--since") from None
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    launch(config, partial(_print, start, as_json), logging.WARNING)
+
+
+async def _print(start: float, as_json: bool, config: Config) -> None:
+    db, after = await open_storage(config), 0
+    try:
+        while lines := await db.read(trail.page, start, after, _PAGE):
+            for line in lines:
+                print(json.dumps(_fields(line)) if as_json else _plain(line))
+            after = lines[-1].id
+    finally:
+        await db.close()
+
+
+def _time(line: trail.Line) -> str:
+    return datetime.fromtimestamp(line.deed.at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _fields(line: trail.Line) -> dict[str, Any]:
+    deed = line.deed
+    return {
+        "at": _time(line),
+        "what": deed.what,
+        "person": deed.person and deed.person.id,
+        "name": deed.person and deed.person.name,
+        "tool": line.tool,
+        "arguments": line.arguments and json.loads(line.arguments),
+        "rule": deed.rule,
+        "detail": deed.detail,
+        "account": deed.account,
+        "place": deed.place,
+        "session": deed.session_id,
+        "call": deed.call_id,
+        "prompt": deed.prompt_id,
+    }
+
+
+def _plain(line: trail.Line) -> str:
+    deed = line.deed
+    who = f"{deed.person.name} ({deed.person.id})" if deed.person else "nobody"
+    call = f"{line.tool} {line.arguments}" if line.tool else ""
+    columns = (who, deed.what, call, deed.rule and f"under {deed.rule}", f"in {deed.place}", deed.detail)
+    return "  ".join([_time(line), *(one_line(column, 120) for column in columns if column)])

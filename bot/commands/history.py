@@ -1,0 +1,57 @@
+"""Commands that take the last exchange back."""
+
+from dataclasses import replace
+
+from agent import branching, wording
+from agent.branching import Exchange
+from bot.bridge import requests
+from bot.bridge.visit import Visit
+from bot.commands.session import idle_session
+from storage import inputs, messages, sessions
+from storage.records import Input, Mode, Role, Session
+
+
+def undo(visit: Visit, _: str) -> None:
+    if last := _last(visit):
+        session, exchange = last
+        branching.take_back(visit.conn, session, exchange)
+        tools = ", ".join(dict.fromkeys(f"`{call.tool}`" for call in exchange.effects))
+        stays = f" What {tools} did is not undone, and I will ask before I repeat it." * bool(tools)
+        asked = wording.escape(wording.one_line(exchange.messages[0].text, 60))
+        visit.say(f"I have forgotten “{asked}” and my answer to it.{stays}")
+
+
+def retry(visit: Visit, _: str) -> None:
+    """Whoever retries another's request joins its authors, so that they gain no right by it."""
+    if not ((last := _last(visit)) and requests.may_ask(visit)):
+        return
+    session, exchange = last
+    branching.take_back(visit.conn, session, exchange)
+    sessions.change(visit.conn, session.id, places=visit.prepared.places)
+    asked = [branching.as_input(m, Mode.PLAIN) for m in exchange.messages if m.role in (Role.REQUEST, Role.STEER)]
+    again = [_as_last_edited(visit, each) for each in asked if each.text != wording.DELETED]
+    if visit.person.id not in (each.author.id for each in again):
+        # First, because the first is the requester, who decides the prompts.
+        again.insert(0, Input(0, visit.person, "(Please answer this again.)", Mode.PLAIN, visit.now))
+    for each in again:
+        visit.services.steering.submit(visit.conn, session.id, each)
+
+
+def _last(visit: Visit) -> tuple[Session, Exchange] | None:
+    if not (session := idle_session(visit)):
+        return None
+    if not (exchange := branching.last_exchange(visit.conn, session)):
+        visit.say("Nothing has been asked in this session yet.")
+        return None
+    return session, exchange
+
+
+def _as_last_edited(visit: Visit, asked: Input) -> Input:
+    if not asked.source or wording.unedited(asked.text) != asked.text:
+        return asked
+    where = (visit.conn, visit.thread.account, visit.thread.place, asked.source)
+    versions = [each.text for _, each in messages.from_source(*where)]
+    for _, waiting in inputs.from_source(*where):
+        versions.append(waiting.text)
+        inputs.remove(visit.conn, waiting.id)
+    return replace(asked, text=wording.unedited(versions[-1]))

@@ -1,0 +1,44 @@
+"""Commands that keep the bot quiet: in one thread, or everywhere."""
+
+from dataclasses import replace
+
+from bot.bridge import limits
+from bot.bridge.visit import Visit
+from storage import audit, pauses, sessions
+from storage.records import Deed
+
+_WANTED = {"": True, "on": True, "off": False}
+
+
+def mute(visit: Visit, argument: str) -> None:
+    if (muted := _WANTED.get(argument.lower())) is None:
+        visit.say("Write `!mute`, or `!mute off`.")
+        return
+    limits.end_hold(visit)
+    if visit.top_level and not visit.binding:
+        visit.say("Send that in the thread where I should be quiet." if muted else "I am listening.")
+        return
+    binding = visit.binding or visit.new_session()
+    visit.bind(binding.session_id, replace(binding, muted=muted))
+    visit.say("I will take no more requests in this thread until `!mute off`." if muted else "I am listening again.")
+
+
+def pause(visit: Visit, argument: str) -> None:
+    if not visit.services.directory.is_admin(visit.person):
+        visit.tell("Only an admin can pause me. `!mute` keeps me quiet in one thread.")
+        return
+    if (paused := _WANTED.get(argument.lower())) is None:
+        visit.say("Write `!pause`, or `!pause off`.")
+        return
+    where = (visit.thread.account, visit.thread.place)
+    audit.add(visit.conn, Deed(visit.now, "bot paused" if paused else "bot resumed", visit.person, *where))
+    if paused:
+        pauses.pause(visit.conn, visit.person)
+        visit.say("I am paused everywhere. What is running ends its step, and all else waits for `!pause off`.")
+        return
+    pauses.resume(visit.conn)
+    for session in sessions.unfinished(visit.conn):
+        # A slash command's session begins only once it has somewhere to answer.
+        if session.root or session.private_to or sessions.binding(visit.conn, session.thread):
+            visit.services.dispatcher.wake(visit.conn, session)
+    visit.say("I am back, and taking up what was waiting.")

@@ -1,0 +1,94 @@
+"""Commands that only tell: how things stand, and what the last turn did."""
+
+import re
+
+from agent import branching
+from agent.duration import spoken
+from agent.profile import agent_of
+from agent.tools.running import cap
+from agent.wording import escape, paragraphs
+from bot.bridge.visit import Visit
+from bot.commands.session import NO_SESSION, waiting
+from storage import audit, outbox, pauses, prompts, sessions, turns
+from storage.records import Call, Deed, PromptKind, PromptState, Session
+
+MOST_TRACED = 20
+TRACED_CHARS = 600
+_CLOSINGS = {f"prompt {state}" for state in PromptState}
+
+
+def status(visit: Visit, _: str) -> None:
+    session = sessions.get(visit.conn, visit.binding.session_id) if visit.binding else None
+    agent = agent_of(visit.services.agents, session.agent if session else visit.place.agent)
+    pauser = pauses.paused_by(visit.conn)
+    lines = [f"**Paused** by {escape(pauser.name)}"] if pauser else []
+    if session:
+        lines += _session_lines(visit, session)
+    else:
+        lines.append(
+            f"**Turns under way here:** {len(turns.active_in(visit.conn, visit.thread.account, visit.thread.place))}"
+        )
+    lines += [f"**Agent:** {escape(agent.name)}"] * (len(visit.services.agents) > 1)
+    lines.append(f"**Model:** {escape(agent.model.label)}")
+    for name, problem in visit.services.problems().items():
+        lines.append(f"**{escape(name)}:** {'not connected; the log says why' if problem else 'connected'}")
+    if visit.services.directory.is_admin(visit.person):
+        for cause, count in outbox.refusals(visit.conn).items():
+            lines.append(f"**Refused posts:** {count}, for {escape(cause)}")
+    visit.say("\n".join(f"- {line}" for line in lines))
+
+
+def _session_lines(visit: Visit, session: Session) -> list[str]:
+    modes = ", in plan mode" * session.planning + ", muted" * bool(visit.binding and visit.binding.muted)
+    lines = [f"**Session:** `{session.id}`{modes}"]
+    asking = prompts.open_in(visit.conn, session.id)
+    if turn := turns.active(visit.conn, session.id):
+        awaited = "an answer" if asking and asking[0].kind is PromptKind.QUESTION else "approval"
+        doing = f"waiting for {awaited}" if asking else "working"
+        age = spoken(round(visit.now - turn.started_at))
+        lines.append(f"**Turn:** {doing}; {escape(turn.requester.name)} asked {age} ago")
+    else:
+        lines.append("**Turn:** idle")
+    lines += [
+        f"**Prompt** `{p.id}`: `{p.tool}`, open for another {spoken(max(0, round(p.deadline - visit.now)))}"
+        for p in asking
+    ]
+    if count := waiting(visit, session.id):
+        lines.append(f"**Messages waiting:** {count}")
+    return lines
+
+
+def trace(visit: Visit, _: str) -> None:
+    """A thread never shows a tool's output, which the rules may have allowed only to those who asked."""
+    if not visit.binding:
+        visit.say(NO_SESSION)
+        return
+    exchange = branching.last_exchange(visit.conn, sessions.get(visit.conn, visit.binding.session_id))
+    if not (exchange and exchange.calls):
+        visit.tell("The last turn used no tools.")
+        return
+    directory = visit.services.directory
+    authors = {directory.key(author) for author in turns.get(visit.conn, exchange.calls[0].turn_id).authors}
+    full = directory.key(visit.person) in authors or directory.is_admin(visit.person)
+    shown = exchange.calls[-MOST_TRACED:]
+    deeds = audit.of_calls(visit.conn, [call.id for call in shown])
+    visit.whisper(
+        paragraphs(
+            f"The last {MOST_TRACED} of {len(exchange.calls)} calls:" * (len(shown) < len(exchange.calls)),
+            *(_traced(call, [deed for deed in deeds if deed.call_id == call.id], full=full) for call in shown),
+            "Arguments and results are shown only to those who asked, and to admins." * (not full),
+        )
+    )
+
+
+def _traced(call: Call, deeds: list[Deed], *, full: bool) -> str:
+    started = next((deed.at for deed in deeds if deed.what == "call started"), None)
+    took = f" in {spoken(deeds[-1].at - started)}" if started and not call.open else ""
+    rule = f", under {escape(call.rule)}" if call.rule else ""
+    decisions = (deed.detail for deed in deeds if deed.what in _CLOSINGS)
+    head = " ".join([f"**{escape(call.tool)}**: {call.state}{took}{rule}.", *map(escape, decisions)])
+    if not full:
+        return head
+    body = "\n→ ".join(cap(text, TRACED_CHARS) for text in (call.arguments, call.result) if text)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{head}\n\n{fence}\n{body}\n{fence}"

@@ -1,0 +1,64 @@
+"""Files on the homeserver, which in an encrypted room it can't read."""
+
+import asyncio
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Callable
+
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from nio.crypto import encrypt_attachment
+
+from channels.contract import Attachment, Refused, Upload
+from channels.matrix.api import Api, Json
+
+_ADDRESS = re.compile(r"mxc://([A-Za-z0-9\[][A-Za-z0-9.:\[\]-]*)/([A-Za-z0-9_-]+)")
+_SHOWN_INLINE = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -> None:
+    """Only ever from our own homeserver, which fetches another's media by itself."""
+    described = json.loads(file.locator)
+    if not (address := _ADDRESS.fullmatch(str(described.get("url")))):
+        raise Refused("its address is not one of Matrix's")
+    if "key" not in described:
+        return await api.download(address[1], address[2], write)
+    try:
+        key, counter = _decoded(described["key"]["k"]), _decoded(described["iv"])
+        expected = _decoded(described["hashes"]["sha256"])
+        cipher = Cipher(algorithms.AES256(key), modes.CTR(counter)).decryptor()
+    except (ValueError, TypeError, LookupError):
+        raise Refused("its key is malformed") from None
+    digest = hashlib.sha256()
+
+    def decrypt(chunk: bytes) -> None:
+        digest.update(chunk)
+        write(cipher.update(chunk))
+
+    await api.download(address[1], address[2], decrypt)
+    if digest.digest() != expected:
+        raise Refused("it was changed on the way")
+    return None
+
+
+async def upload(api: Api, file: Upload, *, encrypted: bool) -> Json:
+    """The content of the event that shares it. The server is told neither its name nor its type."""
+    try:
+        data = await asyncio.to_thread(file.path.read_bytes)
+    except OSError as error:
+        raise Refused(f"the file can't be read: {error.strerror}") from None
+    content = {
+        "msgtype": "m.image" if file.media_type in _SHOWN_INLINE else "m.file",
+        "body": file.name,
+        "filename": file.name,
+        "info": {"mimetype": file.media_type, "size": len(data)},
+        "m.mentions": {},
+    }
+    data, keys = await asyncio.to_thread(encrypt_attachment, data) if encrypted else (data, None)
+    url = (await api.call("POST", "upload", data=data, base="media/v3", seconds=300))["content_uri"]
+    return content | ({"file": keys | {"url": url}} if keys else {"url": url})
+
+
+def _decoded(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")

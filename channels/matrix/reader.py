@@ -1,0 +1,109 @@
+"""Reads a room's events, fetching those that they refer to."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from channels.contract import Deletion, Earlier, Event, Inbound, Refused, Sealed
+from channels.matrix import events
+from channels.matrix.api import Api, Json
+from channels.matrix.device import Device
+from channels.matrix.directs import Directs
+from channels.matrix.events import Me, RoomEvent
+
+
+@dataclass(frozen=True)
+class Reader:
+    api: Api
+    device: Device
+    directs: Directs
+    me: str
+    reactions_decide: bool
+
+    async def opened(self, room_id: str, raw: Json) -> RoomEvent | None:
+        """None while its key is missing."""
+        clear = await self.device.decrypt(room_id, raw) if raw["type"] == "m.room.encrypted" else raw
+        return RoomEvent.model_validate(clear) if clear else None
+
+    async def normalise(self, room_id: str, event: RoomEvent) -> Event | None:
+        if event.type == "m.room.redaction":
+            gone = event.redacts or event.content.redacts
+            return Deletion(room_id, "", gone, f"matrix:{event.sender}") if gone else None
+        if event.choice:
+            return await self._decision(room_id, event) if self.reactions_decide else None
+        if event.replaces:
+            original = RoomEvent.model_validate(await self._fetch(room_id, event.replaces))
+            said = await self._message(room_id, edited) if (edited := original.edited_by(event)) else None
+            return said and replace(said, revision=event.event_id)
+        return await self._message(room_id, event)
+
+    def sealed(self, room_id: str, raw: Json) -> Sealed | None:
+        """An event's relation is in the clear, so its thread is known without its key."""
+        event = RoomEvent.model_validate(raw)
+        if event.type != "m.room.encrypted" or event.content.relation.rel_type not in ("", "m.thread"):
+            return None
+        direct = self.directs.is_direct(room_id, event.sender)
+        thread = event.thread or ("" if direct else event.event_id)
+        return Sealed(room_id, thread, event.event_id, f"matrix:{event.sender}", direct)
+
+    async def earlier(self, event: Inbound, most: int) -> Earlier:
+        path = ("rooms", event.place, "relations", event.thread, "m.thread")
+        query, reached = {"dir": "b", "limit": "100"}, False
+        newest_first: list[Json] = []
+        while len(newest_first) <= most:
+            page = await self.api.call("GET", *path, query=query, base="client/v1")
+            for raw in page["chunk"]:
+                newest_first += [raw] * reached
+                reached = reached or raw["event_id"] == event.message
+            if not page.get("next_batch"):
+                break
+            query["from"] = page["next_batch"]
+        root = await self._past_by_id(event.place, event.thread)
+        found = [root, *[await self._past(event.place, raw) for raw in reversed(newest_first[:most])]]
+        return Earlier([each for each in found if each], complete=reached and all(found) and len(newest_first) <= most)
+
+    async def _decision(self, room_id: str, reaction: RoomEvent) -> Event | None:
+        # The prompt's id is in its event, so a reaction counts even if the send was never recorded.
+        raw = await self._fetch(room_id, reaction.content.relation.event_id)
+        target = await self.opened(room_id, raw) if raw["sender"] == self.me else None
+        return events.decision(reaction, target, room_id) if target else None
+
+    async def _message(self, room_id: str, event: RoomEvent) -> Inbound | None:
+        said = self._inbound(room_id, event)
+        if not (said and event.replies_to and (target := await self._past_by_id(room_id, event.replies_to))):
+            return said
+        # A client that knows no threads answers into one by a plain reply, and an old one mentions nobody by it.
+        in_thread = target.thread not in ("", target.message) and not event.thread
+        to_us = target.sender == f"matrix:{self.me}" and not event.content.mentions
+        return replace(
+            said,
+            thread=target.thread if in_thread else said.thread,
+            mentioned=said.mentioned or to_us,
+            quoted=(target,),
+            people=tuple(each for each in said.people if each != target.sender),
+        )
+
+    async def _past_by_id(self, room_id: str, event_id: str) -> Inbound | None:
+        try:
+            return await self._past(room_id, await self._fetch(room_id, event_id))
+        except Refused:
+            return None
+
+    async def _past(self, room_id: str, raw: Json) -> Inbound | None:
+        """A message as it now reads, if it can be read."""
+        with suppress(ValueError):
+            if not (event := await self.opened(room_id, raw)):
+                return None
+            latest = raw.get("unsigned", {}).get("m.relations", {}).get("m.replace", {})
+            edit = await self.opened(room_id, latest) if latest.get("type") == raw["type"] else None
+            said = self._inbound(room_id, (edit and event.edited_by(edit)) or event)
+            return replace(said, from_bot=True) if said and event.sender == self.me else said
+        return None
+
+    def _inbound(self, room_id: str, event: RoomEvent) -> Inbound | None:
+        room = self.device.room(room_id)
+        member = room.users.get(self.me) if room else None
+        me = Me(self.me, (member and member.display_name) or self.me)
+        return events.inbound(event, room_id, me, direct=self.directs.is_direct(room_id, event.sender))
+
+    async def _fetch(self, room_id: str, event_id: str) -> Json:
+        return await self.api.call("GET", "rooms", room_id, "event", event_id)

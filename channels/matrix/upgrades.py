@@ -1,0 +1,68 @@
+"""Follows rooms through their upgrades. Which replaced which is kept in the account's data on the server."""
+
+from contextlib import suppress
+
+import structlog
+
+from channels.contract import ChannelError, Refused
+from channels.matrix.api import Api
+from channels.matrix.device import Device
+from channels.matrix.directs import Directs
+
+log = structlog.get_logger()
+
+
+class Upgrades:
+    def __init__(self, api: Api, device: Device, directs: Directs, user_id: str) -> None:
+        self._api = api
+        self._device = device
+        self._directs = directs
+        self._path = ("user", user_id, "account_data", "org.threadhand.upgrades")
+        self._predecessors: dict[str, str] = {}
+        self._tried: set[tuple[str, str]] = set()
+
+    async def load(self) -> None:
+        with suppress(Refused):
+            self._predecessors = await self._api.call("GET", *self._path)
+
+    def lineage(self, room_id: str) -> list[str]:
+        """The room, and then those that it replaced."""
+        rooms = [room_id]
+        while (older := self._predecessors.get(rooms[-1])) and older not in rooms:
+            rooms.append(older)
+        return rooms
+
+    def successor(self, room_id: str) -> str | None:
+        """The room's latest form that the bot is in."""
+        later = [each for each in self._predecessors if room_id in self.lineage(each)[1:]]
+        return max(later, key=lambda each: len(self.lineage(each)), default=None)
+
+    async def is_closed(self, room_id: str) -> bool:
+        try:
+            return bool(await self._api.call("GET", "rooms", room_id, "state", "m.room.tombstone", ""))
+        except Refused:
+            return False
+
+    async def follow(self) -> None:
+        """To be called after each sync, before its messages are stored."""
+        for old, new in self._device.replacements().items():
+            step = "link" if self._device.room(new) else "join"
+            if new in self._predecessors or (step, new) in self._tried:
+                continue
+            await (self._link(old, new) if step == "link" else self._join(new))
+            self._tried.add((step, new))
+
+    async def _join(self, new: str) -> None:
+        try:
+            await self._api.call("POST", "rooms", new, "join", json={}, seconds=10)
+        except ChannelError as error:
+            log.warning("a Matrix room was upgraded; invite the bot to the new one", room=new, cause=str(error))
+
+    async def _link(self, old: str, new: str) -> None:
+        # Anyone can claim either end of an upgrade, so both must agree before the old room's rules carry over.
+        with suppress(Refused):
+            match await self._api.call("GET", "rooms", new, "state", "m.room.create", ""):
+                case {"predecessor": {"room_id": claimed}} if claimed == old:
+                    await self._directs.carry_over(old, new)
+                    await self._api.call("PUT", *self._path, json=self._predecessors | {new: old})
+                    self._predecessors[new] = old

@@ -1,0 +1,100 @@
+"""Downloads people's files and uploads ours. The token goes to Slack's own hosts alone."""
+
+import asyncio
+from collections.abc import Callable
+
+import aiohttp
+from yarl import URL
+
+from channels.contract import Attachment, Post, RateLimited, Refused, Unreachable, Upload
+from channels.slack import blocks
+from channels.slack.api import Api, Json
+
+REF_PREFIX = "file:"
+SHARING_SECONDS = 5.0
+"""Slack scans a file before it shows it."""
+_TRANSFER = aiohttp.ClientTimeout(total=300, sock_connect=10, sock_read=30)
+_REDIRECTS = 4
+_CACHES = ("slack-edge.com", "slack-files.com")
+_NO_ACCESS = "Slack refused me access to it. An operator should check that the app has the files:read scope"
+
+
+def gets_token(url: URL, api_url: URL) -> bool:
+    """The API's own origin does, and on Slack proper so do the hosts under its domain."""
+    on_slack = api_url.host in ("slack.com", "slack-gov.com")
+    return _origin(url) == _origin(api_url) or (on_slack and _under(url, api_url.host or ""))
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _under(url: URL, domain: str) -> bool:
+    return (url.scheme, url.port) == ("https", 443) and f".{url.host}".endswith(f".{domain}")
+
+
+async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -> None:
+    # An event from another organisation has only the file's id, so the rest is always asked for.
+    try:
+        info = (await api.call("files_info", file=file.locator))["file"]
+    except Refused as refusal:
+        raise Refused(_NO_ACCESS if str(refusal) == "missing_scope" else f"Slack answered {refusal}") from None
+    if info.get("is_external") or not (address := info.get("url_private_download") or info.get("url_private")):
+        raise Refused("it is not stored in Slack")
+    try:
+        url = URL(address)
+        for _ in range(_REDIRECTS):
+            trusted = gets_token(url, URL(api.client.base_url))
+            if not (trusted or any(_under(url, cache) for cache in _CACHES)):
+                raise Refused("its address is not one of Slack's")
+            headers = {"Authorization": f"Bearer {api.client.token}"} if trusted else {}
+            async with api.http.get(url, headers=headers, allow_redirects=False, timeout=_TRANSFER) as response:
+                if response.status // 100 != 3:
+                    return await _take(response, info, write)
+                url = url.join(URL(response.headers.get("Location", "")))
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        raise Unreachable(f"the download failed ({type(error).__name__})") from None
+    raise Refused(_NO_ACCESS)
+
+
+async def _take(response: aiohttp.ClientResponse, info: Json, write: Callable[[bytes], None]) -> None:
+    if response.status == 429 or response.status >= 500:
+        raise Unreachable(f"Slack answered {response.status}")
+    if not response.ok:
+        raise Refused(_NO_ACCESS)
+    size = 0
+    async for chunk in response.content.iter_chunked(2**16):
+        write(chunk)
+        size += len(chunk)
+    # Without access, Slack sends its sign-in page as if that were the file.
+    if response.content_type == "text/html" and size != info.get("size"):
+        raise Refused(_NO_ACCESS)
+
+
+async def upload(api: Api, post: Post, file: Upload) -> str:
+    """Nothing shows before the last call, so only that one can have an unknown fate."""
+    try:
+        data = await asyncio.to_thread(file.path.read_bytes)
+    except OSError as error:
+        raise Refused(f"the file can't be read: {error.strerror}") from None
+    slot = await api.call("files_getUploadURLExternal", filename=file.name, length=len(data))
+    try:
+        async with api.http.post(slot["upload_url"], data=data, timeout=_TRANSFER) as response:
+            if response.status == 429:
+                raise RateLimited(5)
+            response.raise_for_status()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise Unreachable(f"the upload failed ({type(error).__name__})") from None
+    await api.call(
+        "files_completeUploadExternal",
+        files=[{"id": slot["file_id"], "title": file.name}],
+        channel_id=post.place,
+        thread_ts=post.thread or None,
+        blocks=[blocks.signature(post)],
+    )
+    return f"{REF_PREFIX}{slot['file_id']}"
+
+
+def ref_of(message: Json) -> str:
+    """An upload does not say which message it made, so a file is known by its own id."""
+    return f"{REF_PREFIX}{message['files'][0]['id']}" if message.get("files") else str(message["ts"])

@@ -1,0 +1,107 @@
+"""What Slack knows of people, user groups and places, kept for a while."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from channels.contract import Profile, RateLimited, Refused, Unreachable
+from channels.slack.api import Api
+from channels.slack.events import is_direct
+
+KEEP_SECONDS = 600
+REFRESH_SECONDS = 1.0
+"""How long a message waits for news of what is known already."""
+MEMBERS_SECONDS = 30
+
+T = TypeVar("T")
+
+
+class _Cache(Generic[T]):
+    """While Slack is slow or down, the last answer stands."""
+
+    def __init__(self, fetch: Callable[[str], Awaitable[T]], seconds: float) -> None:
+        self._fetch = fetch
+        self._seconds = seconds
+        self._known: dict[str, tuple[T, float]] = {}
+        self._fetching: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def get(self, key: str) -> T:
+        async with self._fetching.setdefault(key, asyncio.Lock()):
+            known = self._known.get(key)
+            if known and time.monotonic() < known[1]:
+                return known[0]
+            try:
+                async with asyncio.timeout(REFRESH_SECONDS if known else None):
+                    self._known[key] = await self._fetch(key), time.monotonic() + self._seconds
+            except (TimeoutError, RateLimited, Unreachable):
+                if not known:
+                    raise
+                self._known[key] = known[0], time.monotonic() + self._seconds / 10
+            return self._known[key][0]
+
+
+class Lookup:
+    def __init__(self, api: Api) -> None:
+        self.places: dict[str, str] = {}
+        """The id of each `#name` that has been looked up."""
+        self._api = api
+        self._users = _Cache(self._user, KEEP_SECONDS)
+        self._titles = _Cache(self._title, KEEP_SECONDS)
+        self._members = _Cache(self._members_of, MEMBERS_SECONDS)
+
+    async def profile(self, person: str) -> Profile:
+        return (await self._users.get(person.removeprefix("slack:")))[0]
+
+    async def team_of(self, person: str) -> str:
+        return (await self._users.get(person.removeprefix("slack:")))[1]
+
+    async def place_names(self, place: str, *, titles: bool) -> tuple[str, ...]:
+        if is_direct(place):
+            return f"slack:{place}", "slack:dm"
+        title = await self._titles.get(place) if titles else None
+        return (f"slack:{place}", f"slack:#{title}") if title else (f"slack:{place}",)
+
+    async def open_direct(self, person: str, unless_in: str = "") -> str | None:
+        user = person.removeprefix("slack:")
+        if unless_in and user in await self._members.get(unless_in):
+            return None
+        return str((await self._api.call("conversations_open", users=user))["channel"]["id"])
+
+    async def groups(self) -> dict[str, list[str]]:
+        listed = (await self._api.call("usergroups_list", include_users=True))["usergroups"]
+        return {
+            f"slack:@{name.lower()}": [f"slack:{user}" for user in group.get("users") or ()]
+            for group in listed
+            if not group.get("date_delete")
+            for name in (group["handle"], group["id"])
+        }
+
+    async def _user(self, user_id: str) -> tuple[Profile, str]:
+        me = await self._api.identity()
+        user = (await self._api.call("users_info", user=user_id))["user"]
+        names, team = user.get("profile") or {}, user.get("team_id") or me.team
+        same_org = me.enterprise and (user.get("enterprise_user") or {}).get("enterprise_id") == me.enterprise
+        outsider = user.get("is_stranger") or (team != me.team and not same_org)
+        name = names.get("display_name") or names.get("real_name") or user.get("real_name") or user.get("name")
+        guest = bool(outsider or user.get("is_restricted") or user.get("is_ultra_restricted"))
+        return Profile(name or user_id, guest), team
+
+    async def _title(self, place: str) -> str | None:
+        try:
+            title = (await self._api.call("conversations_info", channel=place))["channel"].get("name")
+        except Refused as refusal:
+            if str(refusal) != "channel_not_found":
+                raise
+            return None  # A private channel that the bot is not in.
+        if title:
+            self.places = {name: each for name, each in self.places.items() if each != place} | {f"#{title}": place}
+        return title and str(title).lower()
+
+    async def _members_of(self, place: str) -> set[str]:
+        pages = self._api.pages("conversations_members", "members", channel=place, limit=1000)
+        try:
+            return {user async for page in pages for user in page}
+        except Refused:
+            return set()  # Better a DM too many than an approver who never hears.

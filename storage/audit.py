@@ -1,0 +1,41 @@
+"""The audit trail, which is only ever added to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from storage.columns import columns_of, values_of
+from storage.records import Deed
+from storage.tables import audit, calls
+
+_INSERT = audit.insert()
+_ALL = (
+    sa.select(audit.c.id, calls.c.tool, calls.c.arguments, *columns_of(Deed, audit))
+    .outerjoin_from(audit, calls)
+    .order_by(audit.c.id)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A deed, with the call that it is about."""
+
+    id: int
+    tool: str | None
+    arguments: str | None
+    deed: Deed
+
+
+def add(conn: Connection, deed: Deed) -> None:
+    conn.execute(_INSERT, values_of(deed))
+
+
+def page(conn: Connection, since: float, after_id: int, most: int) -> list[Line]:
+    rows = conn.execute(_ALL.where(audit.c.at >= since, audit.c.id > after_id).limit(most))
+    return [Line(row.id, row.tool, row.arguments, Deed(*row[3:])) for row in rows]
+
+
+def of_calls(conn: Connection, call_ids: Sequence[int]) -> list[Deed]:
+    return [Deed(*row[3:]) for row in conn.execute(_ALL.where(audit.c.call_id.in_(call_ids)))]

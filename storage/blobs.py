@@ -1,0 +1,64 @@
+"""The bytes of files, each under its own hash. No name that a person or a model chose reaches the file system."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+
+class Upload:
+    """A blob in the making."""
+
+    def __init__(self, file: IO[bytes], folder: Path) -> None:
+        self.size = 0
+        self._file = file
+        self._folder = folder
+        self._hash = hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        self._hash.update(data)
+        self._file.write(data)
+
+    def keep(self) -> str:
+        """Make it durable, and give its key. It waits for the disk."""
+        key = self._hash.hexdigest()
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        Path(self._file.name).replace(self._folder / key)
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+        return key
+
+
+@dataclass(frozen=True)
+class Blobs:
+    folder: Path
+
+    def path(self, key: str) -> Path:
+        if not re.fullmatch("[0-9a-f]{64}", key):
+            raise ValueError(f"{key!r} is not a blob's key")
+        return self.folder / key
+
+    @contextmanager
+    def upload(self) -> Iterator[Upload]:
+        """Whatever is not kept leaves nothing behind."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self.folder, prefix="partial-", delete=False) as file:
+            try:
+                yield Upload(file, self.folder)
+            finally:
+                Path(file.name).unlink(missing_ok=True)
+
+    def put(self, data: bytes) -> str:
+        with self.upload() as upload:
+            upload.write(data)
+            return upload.keep()

@@ -1,0 +1,24 @@
+"""Named counts with a time, for the limits on how often someone may ask."""
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import Text
+
+_TAKE = sa.text(
+    "INSERT INTO tallies (name, count, at) VALUES (:name, 0, 0)"
+    " ON CONFLICT (name) DO UPDATE SET count = tallies.count RETURNING count, at"
+).bindparams(bindparam("name", type_=Text))
+_SAVE = sa.text("UPDATE tallies SET count = :count, at = :at WHERE name = :name").bindparams(
+    bindparam("name", type_=Text)
+)
+
+
+def take(conn: Connection, name: str) -> tuple[int, float]:
+    """The count and its time, locked until the transaction ends. A new one is zero."""
+    count, at = conn.execute(_TAKE, {"name": name}).one()
+    return count, at
+
+
+def save(conn: Connection, name: str, count: int, at: float) -> None:
+    conn.execute(_SAVE, {"name": name, "count": count, "at": at})

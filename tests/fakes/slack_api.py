@@ -1,0 +1,286 @@
+"""Slack's Web API as the bot sees it: messages, people and places."""
+
+import json
+import re
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import count
+
+from aiohttp import web
+
+from channels.slack.manifest import manifest
+from tests.fakes.slack_events import Courier
+from tests.fakes.slack_limits import SCOPES, Tiers, message_error
+
+BOT = "UBOT"
+PEOPLE = {
+    "UANA": {"name": "Ana"},
+    "UBEN": {"name": "Ben"},
+    "UCY": {"name": "Cy"},
+    "UBOSS": {"name": "Boss"},
+    "UGUEST": {"name": "Gus", "is_restricted": True},
+    "UOTHER": {"name": "Otto", "team_id": "TOTHER"},
+}
+_WRITES = ("chat.postMessage", "chat.update", "chat.delete", "chat.postEphemeral")
+_PAGE = 15
+_RESPONSES = 5
+_ids = count(1)
+
+
+class SlackError(Exception):
+    pass
+
+
+@dataclass
+class Message:
+    channel: str
+    ts: str
+    user: str | None
+    thread: str | None
+    fields: dict
+    earlier: list = field(default_factory=list)
+    to: str | None = None
+    extra: dict = field(default_factory=dict)
+    reactions: list = field(default_factory=list)
+    streaming: bool = False
+    tasks: dict = field(default_factory=dict)
+
+    def blocks(self, *kinds):
+        return [block for block in self.fields.get("blocks", ()) if block["type"] in kinds]
+
+    @property
+    def text(self):
+        plain = [b["text"]["text"] for b in self.blocks("section") if b["text"]["type"] == "plain_text"]
+        return "".join([*(b["text"] for b in self.blocks("markdown")), *plain]) or self.fields.get("text", "")
+
+    @property
+    def footer(self):
+        return "".join(block["elements"][0]["text"] for block in self.blocks("context")[-1:])
+
+    @property
+    def progress(self):
+        return [line for block in self.blocks("context")[:-1] for line in block["elements"][0]["text"].splitlines()]
+
+    @property
+    def mentions(self):
+        return sorted(set(re.findall(r"<@(\w+)>", json.dumps(self.fields.get("blocks", ())))))
+
+    @property
+    def buttons(self):
+        return {button["text"]["text"]: button for block in self.blocks("actions") for button in block["elements"]}
+
+    @property
+    def draft(self):
+        return self.footer.startswith("Working")
+
+    def wire(self, metadata=False):
+        wire = {"type": "message", "ts": self.ts, "text": self.fields.get("text", "")}
+        wire |= {name: value for name, value in (("user", self.user), ("thread_ts", self.thread)) if value}
+        if self.user == BOT:
+            blocks = [b | {"block_id": "x1y"} if b["type"] == "markdown" else b for b in self.fields.get("blocks", ())]
+            wire |= {"bot_id": "BBOT", "bot_profile": {"name": "hand"}, "blocks": blocks}
+        wire |= {"metadata": self.fields["metadata"]} if metadata and "metadata" in self.fields else {}
+        return wire | self.extra
+
+
+class WebApi:
+    def __init__(self, team="T1"):
+        self.url, self.team = "", team
+        self.bot_token, self.app_token = f"xoxb-test-{team}", f"xapp-test-{team}"
+        self.scopes = set(manifest("Threadhand", "/hand", None, agent_pane=True)["oauth_config"]["scopes"]["bot"])
+        self.people = dict(PEOPLE)
+        self.titles = {"C1": "general", "COPS": "ops", "CFOREIGN": "elsewhere"}
+        self.members = defaultdict(lambda: list(self.people))
+        self.groups = {}
+        self.statuses = defaultdict(list)
+        self.courier = Courier()
+        self.messages = []
+        self.private = []
+        self.calls = []
+        self.limited = []
+        self.violations = []
+        self.tiers = Tiers()
+        self.keeps_metadata = True
+        self.response_urls_work = True
+        self.refuse_writes_until = 0
+        self.errors = {}
+        """For a method, the error codes that its next calls get."""
+        self.after = {}
+        """For a method, what to await once a call has had its effect and before it is answered."""
+        self._payloads = {}
+        self._responses = Counter()
+
+    def posts(self, thread=...):
+        return [m for m in self.messages if m.user == BOT and thread in (..., m.thread)]
+
+    def envelope(self, event):
+        return {
+            "type": "event_callback",
+            "team_id": self.team,
+            "event_id": f"Ev{next(_ids)}",
+            "event": event,
+            "authorizations": [{"team_id": self.team, "user_id": BOT, "is_bot": True}],
+        }
+
+    async def _call(self, request):
+        method = request.match_info["method"]
+        arguments = dict(request.query)
+        arguments |= await request.json() if request.content_type == "application/json" else await request.post()
+        self.calls.append(method)
+        token = self.app_token if method == "apps.connections.open" else self.bot_token
+        if request.headers.get("Authorization") != f"Bearer {token}":
+            return web.json_response({"ok": False, "error": "invalid_auth"})
+        refusing = method in _WRITES and time.monotonic() < self.refuse_writes_until
+        if wait := int(refusing) or self.tiers.seconds_to_wait(method, arguments.get("channel")):
+            self.limited.append(method)
+            return web.json_response(
+                {"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": str(wait)}
+            )
+        try:
+            if SCOPES[method] and SCOPES[method] not in self.scopes:
+                raise SlackError("missing_scope")
+            if self.errors.get(method):
+                raise SlackError(self.errors[method].pop(0))
+            result = getattr(self, "_" + method.replace(".", "_"))(arguments)
+        except SlackError as error:
+            return web.json_response({"ok": False, "error": str(error)})
+        if after := self.after.get(method):
+            await after(request)
+        return web.json_response({"ok": True} | result)
+
+    def _auth_test(self, _):
+        return {"user_id": BOT, "bot_id": "BBOT", "team_id": self.team, "user": "hand", "url": self.url}
+
+    def _apps_connections_open(self, _):
+        return {"url": f"{self.url.replace('http', 'ws')}/link"}
+
+    # People and places
+
+    def _users_info(self, arguments):
+        if not (person := self.people.get(arguments["user"])):
+            raise SlackError("user_not_found")
+        profile = {"display_name": person["name"]}
+        return {"user": {"id": arguments["user"], "team_id": self.team, "profile": profile} | person}
+
+    def _usergroups_list(self, arguments):
+        listed = [
+            {"id": f"S{handle.upper()}", "handle": handle, "users": users} for handle, users in self.groups.items()
+        ]
+        assert arguments["include_users"] in ("1", "true")
+        return {"usergroups": listed}
+
+    def _conversations_info(self, arguments):
+        if arguments["channel"] not in self.titles:
+            raise SlackError("channel_not_found")
+        return {"channel": {"id": arguments["channel"], "name": self.titles[arguments["channel"]]}}
+
+    def _conversations_members(self, arguments):
+        return _page("members", self.members[arguments["channel"]], arguments)
+
+    def _conversations_open(self, arguments):
+        if arguments["users"] not in self.people:
+            raise SlackError("user_not_found")
+        return {"channel": {"id": f"D{arguments['users']}"}}
+
+    def _agents_sessions_setStatus(self, arguments):
+        assert arguments["status"] in ("processing", "active", "suspended", "closed")
+        self.statuses[arguments["thread_ts"]].append(arguments["status"])
+        return {}
+
+    # Messages
+
+    def _chat_postMessage(self, arguments):
+        self._check("chat.postMessage", arguments)
+        if arguments.get("unfurl_links") is not False or arguments.get("unfurl_media") is not False:
+            self.violations.append("a post may unfurl")
+        if not self.keeps_metadata or not re.fullmatch(r"[a-z_]+", arguments["metadata"]["event_type"]):
+            del arguments["metadata"]
+        message = self._post(arguments["channel"], arguments.get("thread_ts"), arguments)
+        return {"channel": message.channel, "ts": message.ts}
+
+    def _chat_update(self, arguments):
+        message = self._own(arguments)
+        if message.streaming:
+            raise SlackError("streaming_state_conflict")
+        self._check("chat.update", arguments)
+        before = message.wire()
+        message.earlier.append(message.text)
+        message.fields |= arguments
+        message.tasks, message.extra["edited"] = {}, {"ts": self._ts()}
+        self._changed(message, before)
+        return {"channel": message.channel, "ts": message.ts}
+
+    def _chat_delete(self, arguments):
+        self.messages.remove(self._own(arguments))
+        return {}
+
+    def _chat_postEphemeral(self, arguments):
+        self._check("chat.postEphemeral", arguments)
+        thread = arguments.get("thread_ts")
+        self.private.append(Message(arguments["channel"], self._ts(), BOT, thread, arguments, to=arguments["user"]))
+        return {"message_ts": self.private[-1].ts}
+
+    def _reactions_add(self, arguments):
+        message = next((each for each in self.messages if each.ts == arguments["timestamp"]), None)
+        if not message or arguments["name"] in message.reactions:
+            raise SlackError("already_reacted" if message else "message_not_found")
+        message.reactions.append(arguments["name"])
+        return {}
+
+    def _conversations_replies(self, arguments):
+        """Every page begins with the root, whatever span is asked for."""
+        page = self._messages([m for m in self.messages if m.thread == arguments["ts"]], arguments)
+        return page | {"messages": [*(m.wire() for m in self.messages if m.ts == arguments["ts"]), *page["messages"]]}
+
+    def _conversations_history(self, arguments):
+        return self._messages([m for m in reversed(self.messages) if not m.thread], arguments)
+
+    async def _respond(self, request):
+        fields, where = await request.json(), request.match_info
+        if "Authorization" in request.headers or fields["response_type"] != "ephemeral" or message_error("", fields):
+            self.violations.append(f"a bad answer to a slash command: {fields}")
+        self._responses[where["trigger"]] += 1
+        if self._responses[where["trigger"]] > _RESPONSES or not self.response_urls_work:
+            return web.Response(status=404, text="used_url")
+        self.private.append(Message(where["channel"], self._ts(), BOT, None, fields, to=where["user"]))
+        return web.Response(text="ok")
+
+    def _post(self, channel, thread, fields, **extra):
+        self.messages.append(message := Message(channel, self._ts(), BOT, thread, fields, extra=extra))
+        self.courier.event(self.envelope(message.wire() | {"channel": channel, "channel_type": "channel"}))
+        return message
+
+    def _check(self, method, arguments):
+        if arguments["channel"] == "CFOREIGN":
+            raise SlackError("not_in_channel")
+        if error := message_error(method, arguments):
+            self.violations.append(error)
+            raise SlackError(error)
+        if re.search(r"<!(channel|here|everyone|subteam)", json.dumps(arguments)) or arguments.get("parse") != "none":
+            self.violations.append(f"a post may ping: {arguments}")
+
+    def _own(self, arguments):
+        for message in self.posts():
+            if (message.channel, message.ts) == (arguments["channel"], arguments["ts"]):
+                return message
+        raise SlackError("message_not_found")
+
+    def _messages(self, messages, arguments):
+        oldest, latest = float(arguments.get("oldest", 0)), float(arguments.get("latest", "inf"))
+        within = [m for m in messages if m.channel == arguments["channel"] and oldest < float(m.ts) < latest]
+        metadata = arguments.get("include_all_metadata") in ("1", "true")
+        return _page("messages", [message.wire(metadata) for message in within], arguments)
+
+    def _changed(self, message, before):
+        event = {"type": "message", "subtype": "message_changed", "channel": message.channel, "ts": self._ts()}
+        return self.courier.event(self.envelope(event | {"message": message.wire(), "previous_message": before}))
+
+    def _ts(self):
+        return f"{int(time.time())}.{next(_ids):06d}"
+
+
+def _page(name, items, arguments):
+    start = int(arguments.get("cursor", 0))
+    following = str(start + _PAGE) if len(items) > start + _PAGE else ""
+    return {name: items[start:][:_PAGE], "has_more": bool(following), "response_metadata": {"next_cursor": following}}
