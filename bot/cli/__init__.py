@@ -7,11 +7,13 @@ import typer
 
 from bot.cli.chat import chat
 from bot.cli.login import login
+from bot.cli.matrix import matrix
 from bot.cli.serve import serve
 
 main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (serve, chat, login):
     main.command()(command)
+main.add_typer(matrix)
 
 
 def _print_version(wanted: bool) -> None:

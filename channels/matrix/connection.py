@@ -146,7 +146,7 @@ async def connect(settings: MatrixSettings, folder: Path, inbox: Inbox) -> Async
             if await device.owns_its_id():
                 break
         await device.exchange_keys()
-        await cross_sign(api, settings.user_id, credentials)
+        await cross_sign(api, settings, credentials, device.public_keys())
         directs = Directs(api, device, settings.user_id)
         await directs.load()
         upgrades = Upgrades(api, device, directs, settings.user_id)

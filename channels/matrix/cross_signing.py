@@ -5,21 +5,36 @@ Clients show a warning beside an unsigned device's messages, or share no keys wi
 
 import base64
 import json
+from pathlib import Path
 
+import aiohttp
 import structlog
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import BaseModel
 
-from channels.contract import Refused
+from channels.contract import Refused, Unreachable
+from channels.matrix import secret_storage
 from channels.matrix.api import Api, Json
-from channels.matrix.login import Credentials
+from channels.matrix.login import Credentials, log_in, password_auth, renew_seeds
+from channels.matrix.settings import MatrixSettings
 
 log = structlog.get_logger()
 
+_REMEDIES = (
+    "set matrix.recovery_key to the account's recovery key, "
+    "or replace the identity with `threadhand matrix reset-identity`"
+)
+_BROWSER_STAGES = ("m.oauth", "org.matrix.cross_signing_reset")
+
+
+class _NoSigner(Refused):
+    """The identity is another client's, and its key is out of reach."""
+
 
 class _Key:
-    def __init__(self, user_id: str, seed: str) -> None:
+    def __init__(self, user_id: str, seed: bytes) -> None:
         self._user_id = user_id
-        self._private = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
+        self._private = Ed25519PrivateKey.from_private_bytes(seed)
         self.public = _base64(self._private.public_key().public_bytes_raw())
         self.id = f"ed25519:{self.public}"
 
@@ -32,28 +47,146 @@ class _Key:
         return bare | {"signatures": {self._user_id: {self.id: _base64(self._private.sign(canonical))}}}
 
 
-async def cross_sign(api: Api, user_id: str, credentials: Credentials) -> None:
-    """Never replaces an identity that something else made. The bot works without one, so a refusal is only logged."""
-    master, signer = _Key(user_id, credentials.master_seed), _Key(user_id, credentials.self_signing_seed)
-    try:
-        known = await api.call("POST", "keys", "query", json={"device_keys": {user_id: []}})
-        published = known.get("master_keys", {}).get(user_id)
-        if published is None:
-            keys = {
-                "master_key": master.described("master"),
-                "self_signing_key": master.signed(signer.described("self_signing")),
-            }
-            await api.call("POST", "keys", "device_signing", "upload", json=keys)
-        elif master.id not in published["keys"]:
-            raise Refused("the account has an identity from another client; give the bot a fresh account")
+class _OwnIdentity:
+    def __init__(self, user_id: str, credentials: Credentials) -> None:
+        self.master = _Key(user_id, bytes.fromhex(credentials.master_seed))
+        self.signer = _Key(user_id, bytes.fromhex(credentials.self_signing_seed))
 
-        device = known["device_keys"][user_id][credentials.device_id]
-        if signer.id not in device["signatures"][user_id]:
-            signatures = {user_id: {credentials.device_id: signer.signed(device)}}
-            if failures := (await api.call("POST", "keys", "signatures", "upload", json=signatures)).get("failures"):
-                raise Refused(str(failures))
+    def described(self) -> Json:
+        return {
+            "master_key": self.master.described("master"),
+            "self_signing_key": self.master.signed(self.signer.described("self_signing")),
+        }
+
+
+class _Published(BaseModel):
+    """The account's public keys, as the homeserver shows them to everyone."""
+
+    master_ids: set[str]
+    signer_ids: set[str]
+    devices: dict[str, Json]
+
+
+class _Flow(BaseModel):
+    stages: list[str]
+
+
+class _Challenge(BaseModel):
+    """How the homeserver wants a request to be confirmed."""
+
+    flows: list[_Flow] = []
+    params: dict[str, Json] = {}
+    session: str | None = None
+
+
+async def cross_sign(api: Api, settings: MatrixSettings, credentials: Credentials, device_keys: dict[str, str]) -> None:
+    """Never replaces an identity that something else made. The bot works without one, so a refusal is only logged."""
+    user_id, own = settings.user_id, _OwnIdentity(settings.user_id, credentials)
+    try:
+        published = await _published(api, user_id)
+        device = published.devices.get(credentials.device_id, {})
+        # Else the homeserver could have the identity vouch for keys of its own.
+        if device.get("keys") != device_keys:
+            raise Refused("the homeserver shows keys for this device that are not the bot's")
+
+        if not published.master_ids:
+            await api.call("POST", "keys", "device_signing", "upload", json=own.described())
+            if settings.recovery_key:
+                log.warning("matrix.recovery_key is not used: the account had no identity, so the bot made its own")
+            signer = own.signer
+        elif published.signer_ids & device.get("signatures", {}).get(user_id, {}).keys():
+            return
+        elif own.signer.id in published.signer_ids:
+            signer = own.signer
+        else:
+            signer = await _recovered_signer(api, settings, published)
+
+        signatures = {user_id: {credentials.device_id: signer.signed(device)}}
+        if failures := (await api.call("POST", "keys", "signatures", "upload", json=signatures)).get("failures"):
+            raise Refused(str(failures))
+        log.info("cross-signed the Matrix device", device=credentials.device_id)
     except Refused as refusal:
-        log.warning("the Matrix device is not cross-signed", cause=str(refusal))
+        advice = {"remedy": _REMEDIES} if isinstance(refusal, _NoSigner) else {}
+        log.warning("the Matrix device is not cross-signed", cause=str(refusal), **advice)
+
+
+async def reset_identity(settings: MatrixSettings, folder: Path) -> bool:
+    """Publish a new identity, with which the next start signs the device. False if it is the bot's own already."""
+    async with aiohttp.ClientSession() as http:
+        api = Api(str(settings.homeserver), http)
+        own = _OwnIdentity(settings.user_id, await log_in(api, settings, folder))
+        if own.master.id in (await _published(api, settings.user_id)).master_ids:
+            return False
+        # New keys, because the saved ones may be those of an identity that someone had reason to replace.
+        keys = _OwnIdentity(settings.user_id, renew_seeds(folder)).described()
+        if challenge := await _offer(http, api, keys):
+            auth = _answer(challenge, settings)
+            try:
+                await api.call("POST", "keys", "device_signing", "upload", json=keys | {"auth": auth})
+            except Refused as refusal:
+                raise Refused(f"the homeserver did not accept matrix.password ({refusal})") from None
+        return True
+
+
+async def _published(api: Api, user_id: str) -> _Published:
+    known = await api.call("POST", "keys", "query", json={"device_keys": {user_id: []}})
+    masters, signers, devices = (
+        known.get(kind, {}).get(user_id, {}) for kind in ("master_keys", "self_signing_keys", "device_keys")
+    )
+    return _Published(master_ids=set(masters.get("keys", ())), signer_ids=set(signers.get("keys", ())), devices=devices)
+
+
+async def _recovered_signer(api: Api, settings: MatrixSettings, published: _Published) -> _Key:
+    """The other client's self-signing key, which is used once and never saved."""
+    if not settings.recovery_key:
+        raise _NoSigner("the account has an identity from another client, or from a data_dir that was lost")
+    recovery_key = settings.recovery_key.get_secret_value()
+    try:
+        seed = await secret_storage.read_key(api, settings.user_id, "m.cross_signing.self_signing", recovery_key)
+    except Refused as refusal:
+        raise _NoSigner(str(refusal)) from None
+    signer = _Key(settings.user_id, seed)
+    if signer.id not in published.signer_ids:
+        raise _NoSigner("the account's secret storage holds an identity that has since been replaced")
+    return signer
+
+
+async def _offer(http: aiohttp.ClientSession, api: Api, keys: Json) -> _Challenge | None:
+    """None if the keys were taken as they are. It goes around `Api`, which keeps no refusal's body."""
+    url, headers = (
+        f"{api.homeserver}/_matrix/client/v3/keys/device_signing/upload",
+        {"Authorization": f"Bearer {api.token}"},
+    )
+    try:
+        async with http.post(url, json=keys, headers=headers, timeout=aiohttp.ClientTimeout(total=30)) as reply:
+            if reply.ok:
+                return None
+            if reply.status != 401:
+                raise Refused(f"the homeserver answered HTTP {reply.status}")
+            return _Challenge.model_validate(await reply.json())
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        raise Unreachable(f"no answer from the homeserver ({type(error).__name__})") from None
+
+
+def _answer(challenge: _Challenge, settings: MatrixSettings) -> Json:
+    flows = [flow.stages for flow in challenge.flows]
+    if ["m.login.password"] in flows:
+        if not settings.password:
+            raise Refused("the homeserver asks for the account's password: set matrix.password, and run this again")
+        return password_auth(settings.user_id, settings.password) | challenge.model_dump(
+            include={"session"}, exclude_none=True
+        )
+    for stage in _BROWSER_STAGES:
+        if url := challenge.params.get(stage, {}).get("url"):
+            raise Refused(
+                f"the homeserver wants approval in a browser: open {url} as {settings.user_id}, "
+                "allow the reset, and run this again"
+            )
+    asked = " or ".join(" and ".join(stages) for stages in flows) or "a confirmation"
+    raise Refused(
+        f"the homeserver asks for {asked}, which this command can't give: "
+        "reset the identity in a client such as Element, set up recovery there, and set matrix.recovery_key"
+    )
 
 
 def _base64(raw: bytes) -> str:

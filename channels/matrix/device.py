@@ -60,6 +60,9 @@ class Device:
             return False
         return True
 
+    def public_keys(self) -> dict[str, str]:
+        return {f"{kind}:{self._nio.device_id}": key for kind, key in self._nio.olm.account.identity_keys.items()}
+
     async def owns_its_id(self) -> bool:
         """False if the server knows this device by other keys, as after a lost store."""
         me, device_id = self._nio.user_id, self._nio.device_id

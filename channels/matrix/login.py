@@ -3,12 +3,15 @@
 import os
 import secrets
 from pathlib import Path
+from urllib.parse import quote
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from channels.contract import Refused
-from channels.matrix.api import Api, LoggedOut
+from channels.matrix.api import Api, Json, LoggedOut
 from channels.matrix.settings import MatrixSettings
+
+_FILE = "credentials.json"
 
 
 def _secret() -> str:
@@ -23,14 +26,13 @@ class Credentials(BaseModel):
     self_signing_seed: str = Field(default_factory=_secret)
 
 
+def account_folder(root: Path, settings: MatrixSettings) -> Path:
+    return root / quote(settings.user_id, safe="@")
+
+
 async def log_in(api: Api, settings: MatrixSettings, folder: Path, *, new_device: bool = False) -> Credentials:
     """Use the configured token, else the saved one, else the password. Synapse allows few logins."""
-    file = folder / "credentials.json"
-    try:
-        saved = Credentials.model_validate_json(file.read_bytes()) if file.exists() else Credentials()
-    except ValidationError:
-        raise Refused(f"{file} is damaged: restore it, or remove its folder to start as a new device") from None
-
+    saved = _load(folder / _FILE)
     configured = settings.access_token.get_secret_value().strip() if settings.access_token else ""
     for api.token in filter(None, () if new_device else (configured, saved.token)):
         try:
@@ -45,23 +47,36 @@ async def log_in(api: Api, settings: MatrixSettings, folder: Path, *, new_device
 
     credentials = saved.model_copy(update={"token": api.token, "device_id": me["device_id"]})
     if credentials != saved:
-        _save(file, credentials)
+        _save(folder / _FILE, credentials)
     return credentials
+
+
+def renew_seeds(folder: Path) -> Credentials:
+    credentials = _load(folder / _FILE).model_copy(update={"master_seed": _secret(), "self_signing_seed": _secret()})
+    _save(folder / _FILE, credentials)
+    return credentials
+
+
+def password_auth(user_id: str, password: SecretStr) -> Json:
+    identifier = {"type": "m.id.user", "user": user_id}
+    return {"type": "m.login.password", "identifier": identifier, "password": password.get_secret_value()}
 
 
 async def _with_password(api: Api, settings: MatrixSettings) -> dict[str, str]:
     if not settings.password:
         raise Refused("the access token can't be used any more: set a new matrix.access_token, or matrix.password")
     api.token = ""
-    login = {
-        "type": "m.login.password",
-        "identifier": {"type": "m.id.user", "user": settings.user_id},
-        "password": settings.password.get_secret_value(),
-        "initial_device_display_name": "Threadhand",
-    }
+    login = password_auth(settings.user_id, settings.password) | {"initial_device_display_name": "Threadhand"}
     me = await api.call("POST", "login", json=login)
     api.token = me["access_token"]
     return me
+
+
+def _load(file: Path) -> Credentials:
+    try:
+        return Credentials.model_validate_json(file.read_bytes()) if file.exists() else Credentials()
+    except ValidationError:
+        raise Refused(f"{file} is damaged: restore it, or remove its folder to start as a new device") from None
 
 
 def _save(file: Path, credentials: Credentials) -> None:

@@ -11,6 +11,7 @@ class MatrixSettings(BaseModel, extra="forbid", frozen=True):
     user_id: str
     password: SecretStr | None = None
     access_token: SecretStr | None = None
+    recovery_key: SecretStr | None = None
     streaming: Literal["edits", "off"] = "edits"
     approvals: Literal["reactions", "typed"] = "reactions"
     messages_per_second: float = Field(default=0.2, gt=0)

@@ -1,0 +1,70 @@
+"""`threadhand matrix`."""
+
+import logging
+import signal
+from contextlib import ExitStack
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from bot.cli.launch import ConfigOption, launch
+from bot.config import Config, StartError
+from bot.locks import lock_server
+from channels.contract import ChannelError
+
+matrix = typer.Typer(name="matrix", no_args_is_help=True, help="Look after the bot's Matrix account.")
+
+_CONSEQUENCES = """\
+This replaces the cross-signing identity of {user_id}, and can't be undone.
+The account's other devices become unverified, and its recovery key no longer verifies any.
+Whoever has verified the account has to verify it again, or withdraw the verification.
+To keep the identity, set matrix.recovery_key instead."""
+
+
+@matrix.command()
+def reset_identity(
+    config: ConfigOption = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Don't ask for confirmation.")] = False,
+) -> None:
+    """Replace the account's cross-signing identity with one of the bot's own."""
+    launch(config, partial(_reset_identity, confirmed=yes), logging.WARNING)
+
+
+async def _reset_identity(config: Config, *, confirmed: bool) -> None:
+    from channels.matrix import cross_signing
+    from channels.matrix.login import account_folder
+
+    if not (settings := config.settings.matrix):
+        raise StartError("Matrix is not configured: add [matrix] to the config, or name the config with --config")
+    with ExitStack() as locks:
+        try:
+            lock_server(locks, config.data_dir)  # A running bot writes to the same credentials.
+        except StartError:
+            raise StartError("the bot is running: stop it, and run this again") from None
+        if not confirmed:
+            print(_CONSEQUENCES.format(user_id=settings.user_id))
+            _confirm()
+        try:
+            replaced = await cross_signing.reset_identity(
+                settings, account_folder(config.data_dir / "matrix", settings)
+            )
+        except ChannelError as error:
+            raise StartError(f"the identity could not be replaced: {error}") from None
+
+    if not replaced:
+        print(f"The identity of {settings.user_id} is the bot's own already. Nothing was changed.")
+        return
+    print(f"{settings.user_id} has a new identity. Start the bot, and it signs its device with it.")
+    print(f"Back up {config.data_dir / 'matrix'}, which holds the only copy of its keys.")
+    if settings.recovery_key:
+        print("Remove matrix.recovery_key from the config: it belongs to the old identity.")
+
+
+def _confirm() -> None:
+    # asyncio's own handler would leave the question waiting after Ctrl-C, and then go on to the answer.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        typer.confirm("Replace it?", abort=True)
+    finally:
+        signal.signal(signal.SIGINT, handler)
