@@ -12,6 +12,8 @@ from channels.matrix.api import Api, Json, LoggedOut
 from channels.matrix.settings import MatrixSettings
 
 _FILE = "credentials.json"
+_REVOKED = "the access token can't be used any more"
+_KEYS_ELSEWHERE = "the access token is for a device whose keys were lost, or are in another client"
 
 
 def _secret() -> str:
@@ -21,6 +23,8 @@ def _secret() -> str:
 class Credentials(BaseModel):
     token: str = ""
     device_id: str = ""
+    retired_token: str = ""
+    """A configured token whose device has keys that the bot does not hold. It is valid, but of no use."""
     pickle_key: str = Field(default_factory=_secret)
     master_seed: str = Field(default_factory=_secret)
     self_signing_seed: str = Field(default_factory=_secret)
@@ -34,18 +38,20 @@ async def log_in(api: Api, settings: MatrixSettings, folder: Path, *, new_device
     """Use the configured token, else the saved one, else the password. Synapse allows few logins."""
     saved = _load(folder / _FILE)
     configured = settings.access_token.get_secret_value().strip() if settings.access_token else ""
-    for api.token in filter(None, () if new_device else (configured, saved.token)):
+    retired = configured if new_device else saved.retired_token
+    tokens = () if new_device else (configured, saved.token)
+    for api.token in dict.fromkeys(token for token in tokens if token not in ("", retired)):
         try:
             me = await api.call("GET", "account", "whoami")
             break
         except LoggedOut:
             continue
     else:
-        me = await _with_password(api, settings)
+        me = await _with_password(api, settings, _KEYS_ELSEWHERE if new_device else _REVOKED)
     if me["user_id"] != settings.user_id or not me.get("device_id"):
         raise Refused(f"the login is for {me['user_id']}, and must be for a device of {settings.user_id}")
 
-    credentials = saved.model_copy(update={"token": api.token, "device_id": me["device_id"]})
+    credentials = saved.model_copy(update={"token": api.token, "device_id": me["device_id"], "retired_token": retired})
     if credentials != saved:
         _save(folder / _FILE, credentials)
     return credentials
@@ -62,9 +68,9 @@ def password_auth(user_id: str, password: SecretStr) -> Json:
     return {"type": "m.login.password", "identifier": identifier, "password": password.get_secret_value()}
 
 
-async def _with_password(api: Api, settings: MatrixSettings) -> dict[str, str]:
+async def _with_password(api: Api, settings: MatrixSettings, why: str) -> dict[str, str]:
     if not settings.password:
-        raise Refused("the access token can't be used any more: set a new matrix.access_token, or matrix.password")
+        raise Refused(f"{why}: set a new matrix.access_token, or matrix.password, and restart the bot")
     api.token = ""
     login = password_auth(settings.user_id, settings.password) | {"initial_device_display_name": "Threadhand"}
     me = await api.call("POST", "login", json=login)
