@@ -31,6 +31,7 @@ _SECTIONS = {
         "user_id": "MATRIX_USER_ID",
         "password": "MATRIX_PASSWORD",
         "access_token": "MATRIX_ACCESS_TOKEN",
+        "recovery_key": "MATRIX_RECOVERY_KEY",
     },
     "access": {"users": "THREADHAND_USERS"},
     "http": {"port": "THREADHAND_PORT"},

@@ -25,9 +25,10 @@ _GRANTS = sa.select(grants.c.person, grants.c.rule).where(
 
 
 def unused_id(conn: Connection) -> str:
-    """Six characters that are easy to type and hard to misread."""
+    """Six characters that are easy to type and hard to misread. The last is a digit, so it is never a word."""
     while True:
-        prompt_id = "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(6))
+        prompt_id = "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(5))
+        prompt_id += secrets.choice("23456789")
         if not get(conn, prompt_id):
             return prompt_id
 

@@ -63,9 +63,7 @@ class Composer:
 
     async def compose(self, event: Inbound, author: Person, *, with_thread: bool) -> Composed:
         said = await self._input(event, author, MOST_FILES)
-        lacks = [
-            f"I could not read {escape(file.name)}: {escape(file.problem)}." for file in said.files if file.problem
-        ]
+        lacks = _unread([said])
         thread = Earlier((), complete=True)
         if with_thread:
             try:
@@ -78,6 +76,7 @@ class Composer:
         known = {each.message for each in thread.messages}
         context = await self._context([*thread.messages, *(q for q in event.quoted if q.message not in known)])
         earlier, quoted = context[: len(thread.messages)], context[len(thread.messages) :]
+        lacks += _unread([each for each in quoted if each.author.id == author.id])
         if not thread.complete:
             earlier.insert(0, Input(0, SYSTEM, "Some of this thread's earlier messages are missing.", Mode.CONTEXT, 0))
         alone = with_thread and thread.complete and all(m.from_bot or m.sender == author.id for m in thread.messages)
@@ -117,3 +116,8 @@ class Composer:
             names = await asyncio.wait_for(self.workspace.place_names(place, titles=True), NAME_SECONDS)
             return next((name.partition(":")[2] for name in names if ":#" in name), f"#{place}")
         return f"#{place}"
+
+
+def _unread(messages: Sequence[Input]) -> list[str]:
+    files = (file for message in messages for file in message.files if file.problem)
+    return [f"I could not read {escape(file.name)}: {escape(file.problem)}." for file in files]

@@ -5,14 +5,17 @@ from typing import Annotated
 
 import typer
 
+from bot.cli.audit import audit
 from bot.cli.chat import chat
 from bot.cli.login import login
 from bot.cli.matrix import matrix
 from bot.cli.serve import serve
+from bot.cli.slack import slack
 
 main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, chat, login):
+for command in (serve, chat, login, audit):
     main.command()(command)
+main.add_typer(slack, name="slack")
 main.add_typer(matrix)
 
 

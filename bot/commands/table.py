@@ -46,7 +46,7 @@ def show_help(visit: Visit, argument: str) -> None:
     visit.say(f"Mention me or send me a DM. Write again while I work, and I take it into account.\n\n{rows}{more}")
 
 
-_TEXT, _ID, _SWITCH = ".+", r"`?[a-z0-9]{6}\b", "on|off"
+_TEXT, _ID, _SWITCH = ".+", r"`?[a-z0-9]{5}\d\b", "on|off"
 _FIRST = 5
 
 COMMANDS = {

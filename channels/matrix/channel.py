@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import structlog
 
@@ -29,6 +28,7 @@ from channels.contract import (
 from channels.matrix import content, media
 from channels.matrix.api import LoggedOut
 from channels.matrix.connection import Connection, connect
+from channels.matrix.login import account_folder
 from channels.matrix.settings import MatrixSettings
 from channels.splitting import split
 
@@ -79,7 +79,7 @@ class MatrixChannel:
         )
         self.problem: str | None = "connecting"
         self._settings = settings
-        self._folder = folder / quote(settings.user_id, safe="@")
+        self._folder = account_folder(folder, settings)
         self._inbox = _InboxOn(asyncio.get_running_loop(), inbox)
         self._loop = asyncio.new_event_loop()
         self._connection: Connection | None = None

@@ -67,7 +67,7 @@ class RoomEvent(BaseModel):
         """The server accepts anyone's edit of anything, so it is for us to refuse."""
         if (edit.sender, edit.type, edit.replaces) != (self.sender, "m.room.message", self.event_id):
             return None
-        if self.replaces or not edit.content.new or self.content == _Content():
+        if self.replaces or not edit.content.new:
             return None
         content = edit.content.new.model_copy(update={"relation": self.content.relation})
         return self.model_copy(update={"type": edit.type, "content": content})

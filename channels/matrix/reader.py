@@ -31,8 +31,10 @@ class Reader:
         if event.choice:
             return await self._decision(room_id, event) if self.reactions_decide else None
         if event.replaces:
-            original = RoomEvent.model_validate(await self._fetch(room_id, event.replaces))
-            said = await self._message(room_id, edited) if (edited := original.edited_by(event)) else None
+            original = await self._fetch(room_id, event.replaces)
+            # One with no content was redacted.
+            edited = original["content"] and RoomEvent.model_validate(original).edited_by(event)
+            said = await self._message(room_id, edited) if edited else None
             return said and replace(said, revision=event.event_id)
         return await self._message(room_id, event)
 

@@ -12,11 +12,12 @@ from agent.performer import Performer
 from agent.permissions.deciding import Choice, Decisions
 from agent.permissions.directory import AccessSettings, Directory
 from agent.permissions.gate import Gate
-from agent.permissions.rules import Policy, Rule
 from agent.permissions.paging import Pager
+from agent.permissions.rules import Policy, Rule
 from agent.profile import Agent
 from agent.settings import AgentSettings
 from agent.steering import Steering
+from agent.tools.contract import Caller
 from agent.tools.function import tool
 from agent.tools.toolbox import Toolbox
 from agent.turn import TurnMachine
@@ -27,6 +28,7 @@ from tests.waiting import until
 
 ANA, BEN, CY, BOSS = (Person(f"slack:U{name.upper()}", name) for name in ("Ana", "Ben", "Cy", "Boss"))
 ANA_ON_MATRIX = Person("matrix:@ana:example.org", "Ana")
+CALLER = Caller("session", 30_000)
 DIRECTORY = Directory(
     AccessSettings(admins=(BOSS.id,)), {"ana": (ANA.id, ANA_ON_MATRIX.id)}, {"oncall": (ANA.id, BEN.id, CY.id)}
 )

@@ -47,7 +47,7 @@ async def test_a_bystander_changes_nothing(rig):
     prompt = await prompt_for(rig)
     for choice in Choice:
         refusal = await rig.decide(prompt, BEN, choice)
-        assert refusal.private and "Ana or an admin" in refusal.text
+        assert refusal.private and ("is for Ana" if choice is Choice.ANSWER else "Ana or an admin") in refusal.text
     assert (await rig.prompts(), rig.paid) == ([prompt], [])
 
 
@@ -133,7 +133,8 @@ async def test_a_steered_turn_has_only_the_rights_of_all_its_authors(rig, model)
     await rig.say("and pay x", by=BEN)
     steered.set()
     await rig.settled()
-    assert (model.heard[-1].last, rig.paid) == ("Not run: the rules do not allow Ben this tool.", [])
+    assert (model.heard[-1].last, rig.paid) == ("Not run: the rules do not allow Ben this call.", [])
+    assert ["pay" in heard.tools for heard in model.heard] == [True, False, False]
 
 
 @pytest.mark.parametrize("mode", [Mode.PLAIN, Mode.NOW])
@@ -171,7 +172,7 @@ async def test_an_approval_does_not_outlive_its_rule(rig):
 
     await rig.start({"action": "deny"})
     await rig.decide(stricter, BOSS)
-    assert (await rig.replies(), rig.paid) == (["Heard: Not run: the rules do not allow Ana this tool."], [])
+    assert (await rig.replies(), rig.paid) == (["Heard: Not run: the rules do not allow Ana this call."], [])
 
 
 async def test_a_prompt_shows_every_character_that_will_run(rig, model):

@@ -15,6 +15,7 @@ from agent.mcp.settings import McpSettings
 from agent.mcp.supervisor import Supervisor, alias
 from agent.tools.contract import CutOff, ToolError
 from storage import sessions
+from tests.agent.rig import CALLER
 from tests.fakes.model import Say, Use
 from tests.fakes.serving import serving
 from tests.real.bot import LEDGER
@@ -34,7 +35,7 @@ async def supervised(folder, **settings):
 
 async def call(supervisor, name, **arguments):
     [tool] = await until(lambda: [tool for tool in supervisor.tools if tool.name.startswith(f"ledger__{name}")])
-    return await tool.run(arguments)
+    return await tool.run(arguments, CALLER)
 
 
 @pytest.fixture(params=["stdio", "http"])
@@ -80,7 +81,7 @@ async def test_a_server_that_dies_while_idle_puts_no_write_in_doubt(ledger):
     os.kill(pid, signal.SIGKILL)
     await until(lambda: supervisor.problem or os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
     with pytest.raises(ToolError, match="the call was not made"):
-        await append.run({"entry": "one"})
+        await append.run({"entry": "one"}, CALLER)
     revive()
     assert int(await call(supervisor, "pid")) != pid
 

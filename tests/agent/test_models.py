@@ -8,7 +8,7 @@ from agent.models.contract import Entry, ModelError, Request
 from agent.models.discovery import discover
 from agent.models.retrying import Retrying
 from agent.tools.arguments import check
-from storage.records import Message, Role
+from storage.records import Message, Role, Turn
 from tests.agent.rig import ANA, chat_model
 from tests.fakes.model import DONE, KEY, FakeModel, Say, frame
 from tests.waiting import free_port
@@ -16,10 +16,14 @@ from tests.waiting import free_port
 REQUEST = Request("Help.", [Entry(Message(1, Role.REQUEST, ANA, "hi", 0))], [])
 
 
+def draft():
+    return Draft(Turn("", "", (ANA,), "", 0), "", (), None)
+
+
 async def answer(model, *answers):
     model.answers(*answers)
     async with chat_model(model) as client:
-        return await client.answer(REQUEST, Draft("", "", "", None, busy=False))
+        return await client.answer(REQUEST, draft())
 
 
 def call(name=None, arguments=None, **fields):
@@ -55,7 +59,7 @@ async def test_an_answer_cut_by_the_length_limit_says_so(model):
 
 async def test_a_call_cut_off_after_its_name_does_not_pass_for_one_with_no_arguments(model):
     [cut] = (await answer(model, Say(call("purge", ""), frame(finish="length"), finish=False))).calls
-    assert "complete JSON" in check(cut, {}).problem
+    assert "complete JSON" in check(cut, {}, []).problem
 
 
 async def test_calls_share_a_connection_although_the_body_ends_after_done(model, monkeypatch):
@@ -63,7 +67,7 @@ async def test_calls_share_a_connection_although_the_body_ends_after_done(model,
     model.answers(Say("Hi.", DONE, 0.02, finish=False))
     async with chat_model(model) as client:
         for _ in range(3):
-            await client.answer(REQUEST, Draft("", "", "", None, busy=False))
+            await client.answer(REQUEST, draft())
     assert len({heard.peer for heard in model.heard}) == 1
 
 
@@ -96,14 +100,14 @@ async def test_a_refusal_is_not_retried_and_a_fallback_takes_over(model):
 
     async with FakeModel().running() as spare, chat_model(model) as first, chat_model(spare) as second:
         both = Retrying([*first.models, *second.models])
-        assert (await both.answer(REQUEST, Draft("", "", "", None, busy=False))).text == "You said: Ana: hi"
+        assert (await both.answer(REQUEST, draft())).text == "You said: Ana: hi"
 
 
 async def test_a_server_with_no_key_is_not_sent_the_one_in_the_environment(model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     async with chat_model(model, key=None) as client:
         with pytest.raises(ModelError, match="HTTP 401"):
-            await client.answer(REQUEST, Draft("", "", "", None, busy=False))
+            await client.answer(REQUEST, draft())
 
 
 async def test_a_model_is_found_in_the_environment_then_on_a_local_server_then_not_at_all(model):

@@ -3,42 +3,89 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.context.history import select
 from agent.models.contract import Entry
 from agent.permissions.directory import AccessSettings, Directory
-from agent.permissions.rules import Allow, Ask, Deny, Policy, Rule
+from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Rule, Scene
 from agent.tools.clock import current_time
 from agent.tools.contract import Tool, ToolError
 from storage.records import Message, Person, Role
-from tests.agent.rig import ANA, BEN, CY, DIRECTORY
+from tests.agent.rig import ANA, BEN, CALLER, CY, DIRECTORY
 
 READ, WRITE = Tool("read", "", {}, True, None), Tool("db__write", "", {}, False, None)
 GUEST = Person("slack:UGUEST", "Gus", guest=True)
 
 
-def verdict(rules, tool, *authors, directory=DIRECTORY):
-    return Policy([Rule(**rule) for rule in rules], directory).verdict(tool, authors, (), in_doubt=False)
+def policy(rules, directory=DIRECTORY):
+    return Policy([Rule(**rule) for rule in rules], directory)
+
+
+def verdict(rules, tool, *authors, directory=DIRECTORY, arguments=None, **scene):
+    return policy(rules, directory).verdict(tool, arguments or {}, Scene(authors, **scene))
 
 
 def test_the_first_rule_wins_and_with_none_reads_run_and_writes_ask():
-    assert verdict([], READ, ANA) == Allow()
+    assert verdict([], READ, ANA) == Allow("default")
     assert isinstance(verdict([], WRITE, ANA), Ask)
-    rules = [{"tools": ["db__*"], "users": [BEN.id], "action": "allow"}, {"action": "deny"}]
-    assert [verdict(rules, WRITE, BEN), verdict(rules, WRITE, ANA), verdict(rules, READ, BEN)] == [
-        Allow(),
-        Deny(ANA),
-        Deny(BEN),
-    ]
+    rules = [{"tools": ["db__*"], "users": [BEN.id], "action": "allow", "name": "dba"}, {"action": "deny"}]
+    assert verdict(rules, WRITE, BEN) == Allow("dba")
+    assert verdict(rules, WRITE, ANA) == Deny("rules[2]", "the rules do not allow Ana this call")
+    assert isinstance(verdict(rules, READ, BEN), Deny)
 
 
 def test_a_glob_gives_a_guest_nothing_but_does_hold_one_back():
     assert not DIRECTORY.admits(GUEST)
     named = Directory(AccessSettings(users=(GUEST.id,)), {}, {})
     assert isinstance(verdict([{"users": ["slack:*"], "action": "allow"}], WRITE, GUEST, directory=named), Ask)
-    assert verdict([{"users": ["slack:*"], "action": "deny"}], READ, GUEST, directory=named) == Deny(GUEST)
+    assert isinstance(verdict([{"users": ["slack:*"], "action": "deny"}], READ, GUEST, directory=named), Deny)
+
+
+def test_a_rule_may_go_by_place_and_by_agent():
+    rules = [{"places": ["slack:#Ops", "matrix:!a"], "agents": ["ops"], "action": "allow"}, {"action": "deny"}]
+    scenes = [(("slack:C1", "slack:#ops"), "ops"), (("matrix:!b", "matrix:!a"), "ops"), (("slack:C2",), "ops")]
+    scenes.append((("matrix:!a",), "default"))
+    found = [type(verdict(rules, WRITE, ANA, places=places, agent=agent)) for places, agent in scenes]
+    assert found == [Allow, Allow, Deny, Deny]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "arguments", "allowed", "denied"),
+    [
+        ({"env": "prod"}, {"env": "prod"}, True, True),
+        ({"env": "prod"}, {"env": "staging"}, False, False),
+        ({"env": "prod"}, {}, False, False),
+        ({"env": "prod"}, {"env": " PROD"}, False, True),
+        ({"env": ["dev", "test-*"]}, {"env": "test-7"}, True, True),
+        ({"env": "prod", "force": True}, {"env": "prod", "force": False}, False, False),
+        ({"force": True}, {"force": "true"}, True, True),
+        ({"count": 5}, {"count": 5.0}, True, True),
+        ({"region": "eu"}, {}, True, True),
+        ({"path": "/srv/*"}, {"path": "/srv/a/b.txt"}, True, True),
+        ({"path": "/srv/*"}, {"path": "/srv/../etc/passwd"}, False, True),
+        ({"path": "/etc/*"}, {"path": "//etc/passwd"}, False, True),
+        ({"url": "https://a.example/*"}, {"url": "https://a.example/b"}, True, True),
+        ({"files": "docs/*"}, {"files": ["docs/a", "docs/b"]}, True, True),
+        ({"files": "docs/*"}, {"files": ["docs/a", "src/b"]}, False, True),
+        ({"target.env": "prod"}, {"target": {"env": "prod"}}, True, True),
+        ({"target.env": "prod"}, {"target": '{"env": "prod"}'}, False, True),
+        ({"hosts.env": "prod"}, {"hosts": [{"env": "dev"}, {"env": "prod"}]}, False, True),
+    ],
+)
+def test_arguments_that_only_may_fit_get_no_right_but_are_held_back(wanted, arguments, allowed, denied):
+    tool = Tool("deploy", "", {"properties": {"region": {"default": "eu"}}}, False, None)
+    allowing = [{"arguments": wanted, "action": "allow"}]
+    denying = [{"arguments": wanted, "action": "deny"}, {"action": "allow"}]
+    assert isinstance(verdict(allowing, tool, ANA, arguments=arguments), Allow) == allowed
+    assert isinstance(verdict(denying, tool, ANA, arguments=arguments), Deny) == denied
+
+
+def test_a_rule_in_doubt_does_not_hide_a_stricter_one_behind_it():
+    rules = [{"arguments": {"path": "/tmp/*"}, "action": "ask"}, {"action": "deny"}]
+    assert isinstance(verdict(rules, WRITE, ANA, arguments={"path": "/tmp/a"}), Ask)
+    assert isinstance(verdict(rules, WRITE, ANA, arguments={"path": "/tmp/../etc"}), Deny)
 
 
 def test_a_server_glob_matches_that_server_alone():
@@ -47,21 +94,53 @@ def test_a_server_glob_matches_that_server_alone():
     assert [directory.admits(Person(each, "")) for each in ids] == [True, False, False, False]
 
 
-people = st.lists(st.sampled_from([ANA, BEN, CY]), min_size=1, unique=True)
-users = people.map(lambda some: [person.id for person in some])
-rules = st.fixed_dictionaries({"action": st.sampled_from(["allow", "deny"]), "users": users}) | st.fixed_dictionaries(
-    {"action": st.just("ask"), "users": users, "approvers": users}
+people = st.lists(st.sampled_from([ANA, BEN, CY, GUEST]), min_size=1, unique=True)
+patterns = st.lists(st.sampled_from([ANA.id, BEN.id, GUEST.id, "slack:*", "role:oncall"]), min_size=1, max_size=2)
+conditions = {
+    "users": patterns,
+    "places": st.just(["slack:#ops"]),
+    "agents": st.just(["ops"]),
+    "arguments": st.just({"env": "prod"}),
+}
+terms = {"approvers": patterns, "quorum": st.integers(1, 2), "self_approve": st.booleans()}
+rules = st.lists(
+    st.fixed_dictionaries({"action": st.sampled_from(["allow", "deny"])}, optional=conditions)
+    | st.fixed_dictionaries({"action": st.just("ask")}, optional=conditions | terms),
+    max_size=4,
 )
+tools = st.sampled_from([READ, WRITE])
+ARGUMENTS = [{}, {"env": "prod"}, {"env": "PROD"}, {"env": "dev"}]
+wheres = st.tuples(
+    st.sampled_from([("slack:#ops",), ("slack:dm",)]), st.sampled_from(["ops", "default"]), st.booleans()
+)
+WITH_GUEST = Directory(AccessSettings(users=("slack:*", GUEST.id)), {}, {"oncall": (BEN.id, CY.id)})
 
 
-@given(st.lists(rules, max_size=4), st.sampled_from([READ, WRITE]), people)
-def test_a_turn_never_has_a_right_that_one_of_its_authors_lacks(rules, tool, authors):
-    together = verdict(rules, tool, *authors)
-    for alone in (verdict(rules, tool, author) for author in authors):
+@settings(max_examples=400)
+@given(rules, tools, st.sampled_from(ARGUMENTS), people, wheres, people, st.sampled_from([None, *Repeat]))
+def test_a_turn_never_has_a_right_that_one_of_its_authors_lacks(
+    rules, tool, arguments, authors, where, granted, repeat
+):
+    judge = policy(rules, WITH_GUEST)
+    grants = {(person.id, Rule(**rule).terms.rule) for person in granted[1:] for rule in [*rules, {"action": "ask"}]}
+    together = judge.verdict(tool, arguments, Scene(authors, *where), grants, repeat)
+    for author in authors:
+        alone = judge.verdict(tool, arguments, Scene([author], *where), grants, repeat)
         if isinstance(alone, Deny):
             assert isinstance(together, Deny)
-        elif isinstance(alone, Ask):
-            assert isinstance(together, Deny) or set(alone.terms) <= set(together.terms)
+        elif isinstance(alone, Ask) and not isinstance(together, Deny):
+            assert {each for each in alone.terms if each.label != "never twice"} <= set(together.terms)
+        assert judge.offers(tool, Scene([author], *where)) or not judge.offers(tool, Scene(authors, *where))
+
+
+@settings(max_examples=400)
+@given(rules, tools, people, wheres)
+def test_a_tool_is_held_back_from_the_model_only_if_every_call_would_be_denied(rules, tool, authors, where):
+    judge, scene = policy(rules, WITH_GUEST), Scene(authors, *where)
+    denied = [isinstance(judge.verdict(tool, arguments, scene), Deny) for arguments in ARGUMENTS]
+    assert judge.offers(tool, scene) or all(denied)
+    if not any("arguments" in rule for rule in rules):
+        assert judge.offers(tool, scene) != denied[0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 4000), st.integers(0, 4000)), max_size=8), st.integers(0, 50_000))
@@ -78,8 +157,8 @@ def test_the_history_fits_and_is_the_newest_part_from_a_request_on(earlier, newe
 
 async def test_the_clock_knows_zones_and_refuses_other_things():
     assert re.fullmatch(
-        r"\w+day \d{4}-\d\d-\d\d [\d:]{8} JST \(\+0900\)", await current_time.run({"timezone": "Asia/Tokyo"})
+        r"\w+day \d{4}-\d\d-\d\d [\d:]{8} JST \(\+0900\)", await current_time.run({"timezone": "Asia/Tokyo"}, CALLER)
     )
     for zone in ("Mars/Olympus", "../etc", "", "Europe"):
         with pytest.raises(ToolError, match="not an IANA time zone"):
-            await current_time.run({"timezone": zone})
+            await current_time.run({"timezone": zone}, CALLER)

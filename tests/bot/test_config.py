@@ -34,7 +34,20 @@ def loaded(text, **env):
             "rules[2].aprovers: unknown key; did you mean approvers?",
         ),
         ('[mcp.a]\ncomand = "x"', "mcp.a.comand: unknown key; did you mean command?"),
-        ("[agents.defualt]", "agents.defualt: unknown key; did you mean default?"),
+        ("[agents.defualt]", "agents: 'defualt' is too like a slip; did you mean default?"),
+        ('[places."slack:C1"]\nagent = "opps"\n[agents.ops]', "places.slack:C1.agent: there is no agent 'opps'; did"),
+        ('[places."#ops"]', "'#ops' names no place"),
+        ('[places."slack:C1"]\nrespnd = "mention"', "respnd: unknown key; did you mean respond?"),
+        ('[[rules]]\naction = "deny"\nagents = ["ops"]', "rules[1].agents: there is no agent 'ops'"),
+        ('[[rules]]\naction = "deny"\narguments = {a.b = "x"}', "rules[1].arguments.a: must be a glob"),
+        ('[[rules]]\naction = "ask"\napprovers = ["slack:U1"]\nquorum = 2', "it needs 2 people, and approvers has 1"),
+        ('[roles]\na = ["slack:@sre-*"]', "by its whole handle"),
+        ("[access]\nrate_limit = {request = 1, requests = 1}", "request: unknown key; did you mean requests?"),
+        ('[slack.accounts.eu]\nbot_token = "xoxb-1"', "slack.accounts.eu: set app_token"),
+        (
+            '[slack]\nbot_token = "xoxb-1"\napp_token = "a"\naccounts.eu = {bot_token = "xoxb-1", app_token = "b"}',
+            "slack: two accounts share a token",
+        ),
         ('[http]\nport = "high"', "http.port: must be a valid integer"),
         ('[[rules]]\naction = "maybe"', "rules[1].action: must be 'allow', 'ask' or 'deny'"),
         ('[rules]\naction = "ask"', "rules: must be a list: [[rules]] for each rule"),
@@ -89,7 +102,7 @@ def test_files_saved_on_windows_read_the_same(encoding, line):
     Path("threadhand.toml").write_text(GOOD, encoding=encoding, newline="\r\n")
     Path(".env").write_text(f"{line}\n", encoding=encoding, newline="\r\n")
     settings = load(None, {}).settings
-    assert (settings.slack.bot_token.get_secret_value(), settings.agents.default.instructions) == (
+    assert (settings.slack.bot_token.get_secret_value(), settings.agents["default"].instructions) == (
         "xoxb-1",
         "Grüße\n🧵",
     )
@@ -128,7 +141,7 @@ EXAMPLES = [example for page in PAGES for example in re.findall(r"```toml\n(.*?)
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.split()[0])
 def test_every_example_in_the_docs_loads(example):
-    assert loaded(example, **dict.fromkeys(re.findall(r"\$\{(\w+)\}", example), "value")).settings.model_fields_set
+    assert loaded(example, **{name: name for name in re.findall(r"\$\{(\w+)\}", example)}).settings.model_fields_set
 
 
 def test_the_docs_name_every_key_and_every_command():

@@ -14,7 +14,12 @@ from tests.waiting import until
 ASK = [{"tools": ["current_time"], "action": "ask"}]
 
 
-async def test_a_mention_its_twin_a_retry_an_unfurl_and_our_own_edits_make_one_turn(start, slack, model, database_url):
+@pytest.mark.parametrize("earlier_messages", [0, 1], ids=["message first", "app_mention first"])
+async def test_a_mention_its_twin_a_retry_an_unfurl_and_our_own_edits_make_one_turn(
+    start, slack, model, database_url, earlier_messages
+):
+    for _ in range(earlier_messages):
+        slack.add("The fake sends every other message's twins the other way round.")
     seen = asyncio.Event()
     model.answers(Say("One", seen, " answer."))
     app = await start(database=database_url)
@@ -27,7 +32,7 @@ async def test_a_mention_its_twin_a_retry_an_unfurl_and_our_own_edits_make_one_t
     await slack.redeliver(thread)
     await app.idle()
     assert slack.finals() == ["One answer."]
-    assert [heard.last for heard in model.heard] == ["Ana: see example.org & ask @UBEN"]
+    assert [heard.last for heard in model.heard] == ["Ana: see example.org & ask @Ben"]
 
 
 async def test_an_event_first_seen_as_a_retry_is_answered(start, slack):
@@ -162,11 +167,19 @@ async def test_a_slash_question_opens_a_thread_that_can_be_carried_on(start, sla
     assert (model.heard[-1].said, len(slack.finals(root.ts))) == ("Ana: help me plan\nAna: and then?", 2)
 
 
-async def test_a_slash_question_where_the_bot_can_not_post_is_declined(start, slack, model):
-    app = await start()
-    await slack.slash("what is this?", channel="CFOREIGN")
+@pytest.mark.parametrize("url_works", [True, False])
+async def test_a_slash_question_where_the_bot_is_no_member_is_answered_privately(start, slack, model, url_works):
+    slack.response_urls_work = url_works
+    model.answers(Say(Use("current_time")), Say("Slow", 0.7, " answer."))
+    app = await start(rules=ASK)
+    await slack.slash("what time is it?", channel="CFOREIGN")
+    prompt = await until(slack.prompt)
+    assert prompt.channel == "DUANA"
+    await slack.click(prompt, "Approve")
     await app.idle()
-    assert "Invite me" in slack.whispered("UANA")[0] and not model.heard
+    told = slack.whispered("UANA") if url_works else [post.text for post in slack.dms("UANA") if post is not prompt]
+    assert told == ["I can't post in this channel, so only you will see my answer.", "Slow answer."]
+    assert prompt.footer == "Approved by Ana."
 
 
 async def test_typed_decisions_and_a_plain_yes(start, slack, model):
@@ -223,7 +236,7 @@ async def test_queue_waits_and_a_path_is_not_a_command(start, slack, model):
 
 @pytest.mark.parametrize("text", ["!stop.", "!STOP!", "!stop, wrong server", "/stop", "/hand stop"])
 async def test_stop_is_understood_however_it_is_typed_and_while_look_ups_fail(start, slack, model, monkeypatch, text):
-    monkeypatch.setattr("channels.slack.channel.PROFILE_SECONDS", 0)
+    monkeypatch.setattr("channels.slack.lookup.KEEP_SECONDS", 0)
     model.answers(Say(asyncio.Event()))
     await start()
     thread = await slack.mention("work")

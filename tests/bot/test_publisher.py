@@ -168,5 +168,16 @@ async def test_an_approver_can_read_all_of_very_long_arguments(start, slack, mod
     app = await start(rules=[{"action": "ask"}])
     await slack.mention("hi")
     await app.idle()
-    assert "".join(re.findall(r"\d", "".join(slack.finals()))) == zone
+    assert "".join(re.findall(r"\d", "".join(slack.finals()[1:]))) == zone
     assert [bool(post.buttons) for post in slack.posts()][-2:] == [False, True]
+
+
+async def test_each_part_of_a_50000_character_code_block_is_a_code_block(start, slack, model):
+    lines = [f"print({number:05}, 'the same again')" for number in range(1620)]
+    model.answers(Say("```py\n" + "\n".join(lines) + "\n```"))
+    app = await start()
+    await slack.mention("hi")
+    await app.idle()
+    parts = [text.split("\n") for text in slack.finals()]
+    assert {(part[0], part[-1]) for part in parts} == {("```py", "```")}
+    assert [line for part in parts for line in part[1:-1]] == lines

@@ -81,7 +81,34 @@ async def test_commands_steer_stop_and_start_afresh(seat, model):
     await seat.say("!stop")
     await until(lambda: "Stopped by" in seat.screen and not model.streaming)
     await seat.say("!new")
-    await seat.say("!help")
+    await seat.say("!help all")
     await seat.say("afresh")
     await until(lambda: "Three." in seat.screen and "!queue TEXT" in seat.screen)
     assert len(model.heard[-1].messages) == 2
+
+
+async def test_session_commands_and_a_question_work_the_same_everywhere(seat, model):
+    def script(heard):
+        if heard.messages[-1]["role"] == "tool":
+            return Say(f"Chose {heard.last}")
+        if "pick" in heard.last:
+            return Say(Use("ask_user", question="Which one?", choices=["red", "blue"]))
+        return Say(f"Answer {len(model.heard)} to {' '.join(re.findall(r': (.*)', heard.said))}.")
+
+    model.script = script
+    for text, shown in {
+        "one": "Answer 1 to one.",
+        "!retry": "Answer 2 to one.",
+        "!fork": "in a copy",
+        "two": "Answer 3 to one two.",
+        "!undo": "I have forgotten",
+        "!btw three": "Answer 4 to one three.",
+        "!swicth 1": "Did you mean",
+        "!switch 1": "now in session 1",
+        "pick": "Which one?",
+        "2": ": blue\n",
+    }.items():
+        await seat.say(text)
+        await until(lambda shown=shown: shown in seat.screen)
+    await until(lambda: "Chose" in seat.screen)
+    assert re.fullmatch(r"\w+: one\n\w+: pick", model.heard[-1].said)

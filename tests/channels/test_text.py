@@ -2,13 +2,15 @@
 
 import json
 import re
+from dataclasses import replace
+from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from channels.contract import Post
+from channels.contract import Post, Progress
 from channels.markup import to_html
 from channels.matrix import content, events
 from channels.slack import blocks
@@ -36,6 +38,55 @@ def test_each_piece_of_a_code_block_is_a_code_block(lines, fence, limit, measure
     assert [line for piece in pieces for line in piece.split("\n")[1:-1]] == lines
 
 
+words = st.lists(
+    st.sampled_from(["a", "é", "漢字", "كلمة", "👩\u200d👩\u200d👧", "<!here>", "&", "**b**"]), max_size=30
+)
+sentence = words.map(lambda some: " ".join(["w", *some]))
+FORMS = [
+    "{}",
+    "# {}",
+    "- {0}\n  - {0}\n- {0}",
+    "> {0}\n> {0}",
+    "```py\n{0}\n\n{0}\n```",
+    "1. w\n   ~~~\n   {0}\n   ~~~",
+]
+FORMS += ["| H | H |\n|---|---|\n| {0} | w |\n| w | {0} |\n| w | w |", "> ```\n> {0}\n> {0}\n> ```"]
+markdown_blocks = st.lists(st.builds(str.format, st.sampled_from(FORMS), sentence), min_size=1, max_size=8)
+
+
+def without_frames(text):
+    """Fences and a table's header are what a cut may add."""
+    return re.sub(r"\s|>|```(py)?|~~~|\| H \| H \||\|---\|---\|", "", text)
+
+
+@settings(max_examples=300)
+@given(markdown_blocks, st.integers(250, 900), st.sampled_from(MEASURES))
+def test_any_markdown_in_any_script_is_split_whole_and_between_blocks_where_they_fit(some, limit, measure):
+    text = "\n\n".join(some)
+    pieces = split(text, limit, measure)
+    assert all(measure(piece) <= limit for piece in pieces)
+    assert "".join(map(without_frames, pieces)) == without_frames(text)
+    kinds = [block[0] for block in some]
+    if (
+        max(map(measure, some)) < limit - 20
+        and "#" not in kinds
+        and not any(a == b in "-1" for a, b in pairwise(kinds))
+    ):
+        assert "".join("".join(map(to_html, pieces)).split()) == "".join(to_html(text).split())
+
+
+@given(st.text(max_size=400) | st.text("`~>|-\n\r x", max_size=400), st.integers(150, 300), st.sampled_from(MEASURES))
+def test_any_text_at_all_fits(text, limit, measure):
+    assert all(measure(piece) <= limit and piece.strip() for piece in split(text, limit, measure))
+
+
+def test_a_table_that_is_cut_is_a_table_in_each_piece_and_a_heading_stays_with_its_text():
+    rows = [f"| {number} | row |" for number in range(30)]
+    first, *tables = split("\n".join(["Intro", "", "# Title", "", "| n | what |", "|---|---|", *rows]), 150, len)
+    assert first.strip() == "Intro" and tables[0].startswith("# Title\n\n| n")
+    assert [row for table in tables for row in re.findall(r"<td>(\d+)</td>", to_html(table))] == [*map(str, range(30))]
+
+
 def test_a_cut_prefers_a_paragraphs_end_and_a_drafts_open_fence_is_closed():
     assert [piece.strip() for piece in split("one two\nthree\n\nfour\nfive six", 20, len)] == [
         "one two\nthree",
@@ -51,9 +102,41 @@ def test_no_text_can_ping_or_load_an_image(text):
     assert "<img" not in MarkdownIt().render(message["blocks"][0]["text"]) + to_html(text)
 
 
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from([*tricks, "<!here", "<!everyone>", "<!subteam^S1>", "@room", "@Ana", "#ops"])).map("".join)
+)
+def test_no_prefix_of_any_text_can_ping_a_channel(text):
+    for end in range(len(text) + 1):
+        for piece in split(text[:end], 60, blocks.measure):
+            post = Post("m", "C1", "", "question", piece, piece, "id", options=(piece,), names=(("Ana", "slack:UANA"),))
+            post = replace(post, progress=(Progress("1", piece, "done"),))
+            shown = blocks.message(post, {"#ops": "COPS"})
+            del shown["blocks"][-2]["elements"][0]["value"]  # Nobody is shown a button's value.
+            assert set(re.findall(r"<[!@#][^>]*>?", json.dumps(shown))) <= {"<@UANA>", "<#COPS>"}
+            on_matrix = content.message(replace(post, names=(("Ana", "matrix:@ana:x.org"),)))
+            assert "@room" not in json.dumps(on_matrix) and "room" not in on_matrix["m.mentions"]
+
+
+def test_names_become_mentions_in_prose_alone():
+    text = "`@Ana` ana@Ana.org @Anatol https://x.org/@Ana\n```\n@Ana\n```\n@Ana B and @Ana, see #ops, not #ops-2."
+    post = Post("m", "C1", "", "reply", text, names=(("Ana", "slack:U1"), ("Ana B", "slack:U2")))
+    shown = blocks.message(post, {"#ops": "COPS"})["blocks"][0]["text"]
+    assert shown == text.replace("@Ana B and @Ana, see #ops,", "<@U2> and <@U1>, see <#COPS>,")
+
+
+def test_matrix_gets_headings_lists_links_tables_and_code_as_html():
+    text = "# T\n\n- [a](https://x.org)\n\n| h |\n|---|\n| c |\n\n```py\n1 < 2\n```"
+    html = content.message(Post("m", "!r", "", "reply", text))["formatted_body"].replace("\n", "")
+    assert html == (
+        '<h1>T</h1><ul><li><a href="https://x.org">a</a></li></ul><table><thead><tr><th>h</th></tr></thead>'
+        '<tbody><tr><td>c</td></tr></tbody></table><pre><code class="language-py">1 &lt; 2</code></pre>'
+    )
+
+
 @given(tricky)
 def test_a_prompts_arguments_ping_nobody_and_are_still_the_same_json(text):
-    [shown, _] = blocks.message(Post("m", "C1", "", "prompt", json.dumps(text + "&lt;")))["blocks"]
+    [shown, *_] = blocks.message(Post("m", "C1", "", "prompt", json.dumps(text + "&lt;")))["blocks"]
     assert json.loads(shown["text"]) == text + "&lt;"
     assert not re.search(r"<(@|#|!channel)|!\[|&lt;", shown["text"])
 

@@ -58,7 +58,7 @@ class Bot:
 
     @property
     def ledger(self):
-        return {"ledger": {"command": sys.executable, "args": [LEDGER, self.folder / "ledger.txt"]}}
+        return {"ledger": {"command": sys.executable, "args": [str(LEDGER), str(self.folder / "ledger.txt")]}}
 
     @property
     def entries(self):

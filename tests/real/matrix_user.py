@@ -23,7 +23,11 @@ class Seen:
 
     @property
     def footer(self):
-        return self.content["body"].rpartition("\n\n")[2] if "data-mx-color" in self.content["formatted_body"] else ""
+        return (
+            self.content["body"].rpartition("\n\n")[2]
+            if "data-mx-color" in self.content.get("formatted_body", "")
+            else ""
+        )
 
     @property
     def text(self):
@@ -31,7 +35,7 @@ class Seen:
 
     @property
     def draft(self):
-        return self.footer.startswith("Working")
+        return self.footer.rpartition("\n")[2].startswith("Working")
 
 
 class MatrixUser:
@@ -85,6 +89,14 @@ class MatrixUser:
     async def react(self, post, key):
         relation = {"rel_type": "m.annotation", "event_id": post.id, "key": key}
         await self.send(post.room, {"m.relates_to": relation}, "m.reaction")
+
+    async def edit(self, room, event_id, text, **new):
+        relation = {"rel_type": "m.replace", "event_id": event_id}
+        changes = {"m.relates_to": relation, "m.new_content": {"msgtype": "m.text", "body": text} | new}
+        await self.say(room, f"* {text}", **changes)
+
+    def sees_typing(self, room):
+        return self.bot_id in self.client.rooms[room].typing_users
 
     def posts(self, room, thread=...):
         return [

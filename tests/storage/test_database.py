@@ -27,7 +27,7 @@ async def test_500_read_then_write_transactions_lose_no_update(db):
     session = await db.write(sessions.create, THREAD, 0)
 
     def count(conn):
-        sessions.set_leaf(conn, session.id, (sessions.lock(conn, session.id).leaf_id or 0) + 1)
+        sessions.change(conn, session.id, leaf_id=(sessions.lock(conn, session.id).leaf_id or 0) + 1)
 
     await asyncio.gather(*(db.write(count) for _ in range(500)))
     assert (await db.read(sessions.get, session.id)).leaf_id == 500

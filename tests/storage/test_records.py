@@ -9,6 +9,8 @@ from storage.records import (
     Call,
     CallState,
     Content,
+    Input,
+    Message,
     Mode,
     Part,
     Person,
@@ -36,7 +38,7 @@ async def turn(db):
 
 @pytest.fixture
 async def call(db, turn):
-    message = await db.write(messages.add, turn, None, Role.ASSISTANT, None, "", 0)
+    message = await db.write(messages.add, turn.session_id, Message(0, Role.ASSISTANT, None, "", 0, turn_id=turn.id))
     return await db.write(
         calls.add, Call(0, turn.id, message, "c1", "pay", "{}", "same", False, "", CallState.PENDING, "")
     )
@@ -64,7 +66,9 @@ async def test_a_session_has_one_active_turn(db, turn):
 
 async def test_a_path_follows_one_branch_and_the_other_is_kept(db, turn):
     async def add(parent, text):
-        return await db.write(messages.add, turn, parent, Role.REQUEST, ANA, text, 0)
+        return await db.write(
+            messages.add, turn.session_id, Message(0, Role.REQUEST, ANA, text, 0, turn_id=turn.id, parent_id=parent)
+        )
 
     async def path(leaf, most=10):
         return [message.text for message in await db.read(messages.path, leaf, most)]
@@ -80,7 +84,9 @@ async def test_a_path_follows_one_branch_and_the_other_is_kept(db, turn):
 
 async def test_any_text_can_be_stored(db, turn):
     await db.write(
-        inputs.add, turn.session_id, Person("x", "\0"), "a\0b\ud800 🧵 '); DROP TABLE inputs; :x %s", Mode.PLAIN, 0
+        inputs.add,
+        turn.session_id,
+        Input(0, Person("x", "\0"), "a\0b\ud800 🧵 '); DROP TABLE inputs; :x %s", Mode.PLAIN, 0),
     )
     [stored] = await db.read(inputs.unread, turn.session_id)
     assert (stored.text, stored.author.name) == ("a\ufffdb\ufffd 🧵 '); DROP TABLE inputs; :x %s", "\0")
@@ -88,7 +94,7 @@ async def test_any_text_can_be_stored(db, turn):
 
 async def test_of_competing_ends_to_a_prompt_one_wins(db, turn, call):
     prompt = Prompt(
-        "abc234", turn.session_id, call.id, "pay", (ANA,), (Terms("r", ("role:oncall",), 2),), False, "p", 9
+        "abc234", turn.session_id, call.id, "pay", (ANA,), (Terms("r", ("role:oncall",), 2),), False, ("p",), 9
     )
     await db.write(prompts.add, prompt)
     ends = [replace(prompt, state=state) for state in PromptState if state is not PromptState.OPEN]

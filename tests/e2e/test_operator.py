@@ -1,0 +1,52 @@
+"""The commands with which an operator sets Slack up and looks back."""
+
+import json
+
+from yarl import URL
+
+from tests.fakes.model import Say, Use
+from tests.fakes.slack import FakeSlack
+from tests.real.bot import model_config, slack_config
+from tests.waiting import until
+
+
+async def test_the_manifest_needs_no_config_and_its_link_holds_it(bot):
+    (bot.folder / "threadhand.toml").write_text('slack.bot_token = "${NOT_SET_YET}"')
+    manifest = json.loads((await bot.run("slack", "manifest")).stdout)
+    link = URL((await bot.run("slack", "manifest", "--link")).stdout.strip())
+    assert json.loads(link.query["manifest_json"]) == manifest
+    assert manifest["settings"]["socket_mode_enabled"] and "agent_view" not in manifest["features"]
+    refused = await bot.run("slack", "manifest", "--url", "http://hand.example.org")
+    assert refused.returncode == 2 and "https://" in refused.stderr
+
+
+async def test_two_workspaces_by_http_each_at_the_route_that_its_manifest_names(bot, slack, model):
+    async with FakeSlack("T2").running() as other:
+        accounts = {"us": slack_config(slack, "http"), "eu": slack_config(other, "http")}
+        bot.configure(**model_config(model), slack={"accounts": accounts})
+        await bot.start()
+        for name, workspace in (("us", slack), ("eu", other)):
+            options = ("--url", "https://hand.example.org/", "--account", name, "--agent-pane")
+            settings = json.loads((await bot.run("slack", "manifest", *options)).stdout)["settings"]
+            assert "agent_session_stopped" in settings["event_subscriptions"]["bot_events"]
+            workspace.courier.request_url = bot.url + URL(settings["interactivity"]["request_url"]).path
+            await workspace.mention(name)
+        await bot.settled()
+        assert (slack.finals(), other.finals()) == (["You said: Ana: us"], ["You said: Ana: eu"])
+
+
+async def test_the_audit_trail_can_be_read_beside_the_server(bot, slack, model):
+    model.answers(Say(Use("current_time", timezone="\x1b[2J")), Say("Done."))
+    bot.configure(**model_config(model), slack=slack_config(slack), rules=[{"action": "ask"}])
+    await bot.start()
+    await slack.mention("time?")
+    await slack.click(await until(slack.prompt), "Deny", typed="no")
+    await bot.settled()
+
+    _, decision, _ = map(json.loads, (await bot.run("audit", "--json", "--since", "1h")).stdout.splitlines())
+    assert [decision[key] for key in ("person", "what", "tool", "arguments", "rule", "place", "detail")] == [
+        *("slack:UANA", "prompt denied", "current_time", {"timezone": "\x1b[2J"}, "rules[1]", "C1", "Denied by Ana: no")
+    ]
+    plain = (await bot.run("audit")).stdout
+    assert f"{decision['at']}  Ana (slack:UANA)  prompt denied  current_time" in plain and "\x1b" not in plain
+    assert (await bot.run("audit", "--since", "0.001s")).stdout == ""
