@@ -42,9 +42,8 @@ def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
 
 def as_input(message: Message, mode: Mode) -> Input:
     assert message.author
-    return Input(
-        0, message.author, message.text, mode, message.created_at, message.source, message.files, message.mentions
-    )
+    carried = (message.source, message.files, message.mentions, message.plans)
+    return Input(0, message.author, message.text, mode, message.created_at, *carried)
 
 
 def fork(conn: Connection, session: Session, now: float, **changes: object) -> Session:

@@ -28,6 +28,9 @@ from storage.records import (
     TurnState,
 )
 
+PAUSED_SECONDS = 60.0
+"""How often a paused session looks by itself, in case the end of the pause raced with its beginning."""
+
 
 class Journal:
     """Lives for one transaction, which must hold the session's lock. `flush` comes last."""
@@ -102,6 +105,11 @@ class Journal:
     def end(self, state: TurnState, cause: str = "", *, text: str = "", note: str = "") -> None:
         for call in self.open_calls:
             self.skip(call, cause)
+        # Only now, because the turn that was taken back may have made the same write more than once.
+        for done in {
+            call.fingerprint for call in self._calls.values() if call.state is CallState.DONE and not call.read_only
+        }:
+            calls.mark_redone(self.conn, self.session.id, done)
         self.turn = replace(self.turn, state=state, ended_at=self.outlet.now)
         said = wording.paragraphs(self.turn.reply_text, text) or note or wording.NO_ANSWER
         if self._mentions:
@@ -112,12 +120,18 @@ class Journal:
     def rest(self, *, paused: bool) -> None:
         """Let go of the session, until someone wakes it or one of its prompts is due."""
         self.outlet.dispatcher.signal(self.conn, Topic.WORK, self.session.account)
+        due = []
         if self.active:
-            self.end_reply_early("" if paused else wording.NEEDS_APPROVAL, note="Paused." * paused)
+            if paused:
+                self.end_reply_early(note="Paused.")
+            else:
+                self.end_reply_early(wording.NEEDS_APPROVAL)
             self.turn = replace(self.turn, state=TurnState.PARKED, recoveries=0)
-        if self.active and not paused:
-            due = min(prompt.remind_at or prompt.deadline for prompt in self.open_prompts)
-            self.outlet.dispatcher.wake(self.conn, self.session, at=due)
+            due = [prompt.remind_at or prompt.deadline for prompt in self.open_prompts]
+        if paused and (self.active or any(each.mode is not Mode.CONTEXT for each in self._inputs)):
+            due.append(self.outlet.now + PAUSED_SECONDS)
+        if due:
+            self.outlet.dispatcher.wake(self.conn, self.session, at=min(due))
         else:
             sessions.set_wake(self.conn, self.session.id, None)
 
@@ -149,8 +163,8 @@ class Journal:
         self.turn = replace(self.turn, reply_text=said, rounds=self.turn.rounds + 1, recoveries=0)
         if text or asked:
             message_id = self._append(Message(0, Role.ASSISTANT, None, text, self.outlet.now))
-            for each in asked:
-                self._add_call(message_id, each)
+            for position, each in enumerate(asked):
+                self._add_call(message_id, each, too_early=any(before.waits for before in asked[:position]))
 
     def history(self) -> list[Entry]:
         path = messages.path(self.conn, self._leaf, MAX_MESSAGES)
@@ -160,7 +174,9 @@ class Journal:
         return [Entry(message, made.get(message.id, ())) for message in path]
 
     def _read(self, each: Input, role: Role) -> None:
-        self._append(Message(0, role, each.author, each.text, each.created_at, each.source, each.files, each.mentions))
+        self.planning = self.planning or (each.plans and role is not Role.CONTEXT)
+        carried = (each.source, each.files, each.mentions, self.planning)
+        self._append(Message(0, role, each.author, each.text, each.created_at, *carried))
         inputs.remove(self.conn, each.id)
         self._inputs.remove(each)
 
@@ -186,8 +202,6 @@ class Journal:
         self.turn = replace(self.turn, recoveries=0)
         if result.file:
             self.outlet.post(PostKind.NOTICE, Content(wording.escape(result.file.name), file=result.file))
-        if result.state is CallState.DONE and not call.read_only:
-            calls.mark_redone(self.conn, self.session.id, call.fingerprint)
         if result.state is CallState.UNKNOWN:
             self.outlet.post(PostKind.NOTICE, Content(wording.unknown_notice(call)))
         if withdrawn_because:
@@ -198,12 +212,12 @@ class Journal:
     def skip(self, call: Call, cause: str) -> None:
         self.settle(call, Result(CallState.SKIPPED, f"Not run: {cause}."), cause)
 
-    def _add_call(self, message_id: int, asked: CheckedCall) -> None:
+    def _add_call(self, message_id: int, asked: CheckedCall, *, too_early: bool) -> None:
         state, result = CallState.PENDING, ""
-        if continues_loop(
-            [c.fingerprint for c in self._calls.values() if c.state is not CallState.LOOPED],
-            asked.fingerprint,
-        ):
+        earlier = [c.fingerprint for c in self._calls.values() if c.state is not CallState.LOOPED]
+        if too_early:
+            state, result = CallState.SKIPPED, wording.TOO_EARLY
+        elif continues_loop(earlier, asked.fingerprint):
             state, result = CallState.LOOPED, wording.LOOPING
         elif asked.problem:
             state, result = CallState.FAILED, f"Error: not run. {asked.problem}"

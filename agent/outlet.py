@@ -39,7 +39,13 @@ class Outlet:
         return behind or 1
 
     def audit(
-        self, what: str, person: Person | None, call_id: int, rule: str, detail: str, prompt_id: str | None = None
+        self,
+        what: str,
+        person: Person | None,
+        call_id: int | None,
+        rule: str,
+        detail: str,
+        prompt_id: str | None = None,
     ) -> None:
         where = (self.session.account, self.session.place, self.session.id)
         audit.add(self.conn, Deed(self.now, what, person, *where, call_id, prompt_id, rule, detail))

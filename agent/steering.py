@@ -45,11 +45,13 @@ class Steering:
             self._end(conn, session, turn, person)
         return Stopped(turn is not None, len(waiting))
 
-    def withdraw(self, conn: Connection, session_id: str, turn_id: str, person: Person) -> None:
-        """End this turn if it is still under way. Other messages get their answers."""
-        session = sessions.lock(conn, session_id)
-        if (turn := turns.active(conn, session_id)) and turn.id == turn_id:
-            self._end(conn, session, turn, person)
+    def withdraw(self, conn: Connection, session_id: str, turn_id: str, person: Person) -> bool:
+        """End this turn, and leave the waiting messages be. False if it was over already."""
+        session, turn = sessions.lock(conn, session_id), turns.active(conn, session_id)
+        if not turn or turn.id != turn_id or turn.stopped_by:
+            return False
+        self._end(conn, session, turn, person)
+        return True
 
     def _end(self, conn: Connection, session: Session, turn: Turn, person: Person) -> None:
         turns.save(conn, replace(turn, stopped_by=turn.stopped_by or person))

@@ -20,7 +20,6 @@ from agent.journal import Journal
 from agent.models.contract import Request
 from agent.outlet import Outlet
 from agent.performer import Performer
-from agent.permissions import asking
 from agent.permissions.gate import Gate
 from agent.profile import Agent, agent_of
 from agent.settings import AgentSettings
@@ -87,6 +86,7 @@ class TurnMachine:
         catalog = _NO_TOOLS if session.aside_of else catalogs[agent.name]
         step = None if paused else self._next_step(journal, agent.settings, catalog)
         if step is None and not (journal.active and self.dispatcher.draining):
+            self.gate.keep_time(journal)
             journal.rest(paused=paused)
         journal.flush()
         return session, step
@@ -146,12 +146,10 @@ class TurnMachine:
             started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
             return Run(started, self._draft(journal))
         if journal.open_calls:
-            for prompt in journal.open_prompts:
-                asking.remind_if_due(journal.outlet, self.gate.pager, prompt)
             return None
 
         journal.read_inputs()
-        mode = wording.ASIDE if journal.session.aside_of else wording.PLANNING * journal.planning
+        mode = wording.ASIDE if journal.session.aside_of else wording.PLANNING if journal.planning else ""
         request = Request(
             wording.paragraphs(wording.GROUND_RULES, settings.instructions, mode),
             select(journal.history(), settings.context_tokens),

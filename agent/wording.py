@@ -24,6 +24,7 @@ ASIDE = "The last message is a side question. Answer it from what you know so fa
 DELETED = "[This message was deleted.]"
 _EDITED = "(I edited an earlier message. It now reads:) "
 ANSWER_NOW = "[System: no more tool calls in this turn. Answer with what you have, and say what is left to do.]"
+TOO_EARLY = "Not run: you asked a person first. Make the call again if their answer calls for it."
 LOOPING = "Not run: you are repeating the same calls in a loop. Do something different, or answer."
 
 

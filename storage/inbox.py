@@ -30,6 +30,7 @@ _UNHANDLED = (
     .where(inbox.c.account == bindparam("account"), inbox.c.payload.is_not(None))
     .order_by(inbox.c.id)
 )
+_KNOWN = sa.select(inbox.c.id).where(*(column == bindparam(column.name) for column in columns_of(Key, inbox)))
 _HANDLE = inbox.update().where(inbox.c.id == bindparam("key"), inbox.c.payload.is_not(None)).values(payload=None)
 _CURSOR = sa.select(cursors.c.position).where(cursors.c.account == bindparam("account"))
 _MOVE = sa.text(
@@ -41,6 +42,10 @@ _MOVE = sa.text(
 def add(conn: Connection, key: Key, payload: str | None, now: float) -> bool:
     """Store an event, or with no payload only its key. False if it was seen before."""
     return conn.execute(_ADD, values_of(key) | {"payload": payload, "now": now}).rowcount == 1
+
+
+def has(conn: Connection, key: Key) -> bool:
+    return conn.scalar(_KNOWN, values_of(key)) is not None
 
 
 def unhandled(conn: Connection, account: str) -> list[Arrival]:

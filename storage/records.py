@@ -98,6 +98,8 @@ class Input:
     """The platform's id for the message, by which an edit or a deletion finds it."""
     files: tuple[File, ...] = ()
     mentions: tuple[Person, ...] = ()
+    plans: bool = False
+    """Whether reading it turns plan mode on."""
 
     @property
     def steers(self) -> bool:
@@ -121,6 +123,8 @@ class Message:
     source: str = ""
     files: tuple[File, ...] = ()
     mentions: tuple[Person, ...] = ()
+    plans: bool = False
+    """Whether it was read in plan mode."""
     turn_id: str = ""
     parent_id: int | None = None
 

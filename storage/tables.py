@@ -93,6 +93,7 @@ inputs = Table(
     Column("source", Text, nullable=False),
     Column("files", _FILES, nullable=False),
     Column("mentions", _PEOPLE, nullable=False),
+    Column("plans", Boolean, nullable=False),
     Index("inputs_of_session", "session_id"),
 )
 
@@ -128,6 +129,7 @@ messages = Table(
     Column("source", Text, nullable=False),
     Column("files", _FILES, nullable=False),
     Column("mentions", _PEOPLE, nullable=False),
+    Column("plans", Boolean, nullable=False),
     Index("messages_of_session", "session_id", "id"),
     Index("messages_by_source", "source"),
 )

@@ -37,7 +37,9 @@ class Decisions:
     def decide(
         self, conn: Connection, prompt_id: str, person: Person, choice: Choice, text: str, now: float
     ) -> Refusal | None:
-        """`text` is the reason for a denial, or the answer to a question."""
+        """`text` is the reason for a denial, or the choice that answers a question. An answer in the person's
+        own words is no text here: it follows as a message, which they can edit and delete like any other.
+        """
         if not (prompt := prompts.get(conn, prompt_id)):
             return Refusal("There is no prompt with that id. `!status` lists this thread's open ones.")
         outlet = Outlet(conn, self.dispatcher, sessions.lock(conn, prompt.session_id), now)
@@ -58,11 +60,10 @@ class Decisions:
         elif (choice is Choice.ANSWER) != (prompt.kind is PromptKind.QUESTION):
             return Refusal("That is a question, so just reply to it.")
         elif choice is Choice.ANSWER:
-            answer = chosen(prompt, text) or text
-            outcome = f"{person.name} answered: {wording.one_line(answer, 200)}"
-            asking.close(
-                outlet, replace(prompt, answer=f"{person.name}: {answer}"), PromptState.ANSWERED, outcome, person
-            )
+            option = chosen(prompt, text)
+            outcome = f"{person.name} answered: {option}" if option else f"{person.name} answered."
+            told = outcome if option else f"{person.name} answers in the next message."
+            asking.close(outlet, replace(prompt, answer=told), PromptState.ANSWERED, outcome, person)
         elif choice is Choice.SESSION and not prompt.grantable:
             return Refusal(f"This can only be approved once: `!approve {prompt.id}`.")
         elif self.directory.key(person) in map(self.directory.key, prompt.votes):

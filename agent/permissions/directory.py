@@ -75,7 +75,10 @@ class Directory:
     def named(self, patterns: Iterable[str]) -> Iterator[str]:
         """The ids of the people whom these patterns list. A glob lists nobody."""
         for pattern in self._without_roles(patterns):
-            yield from self.groups.members(pattern) if is_group(pattern) else () if is_glob(pattern) else (pattern,)
+            if is_group(pattern):
+                yield from self.groups.members(pattern)
+            elif not is_glob(pattern):
+                yield pattern
 
     def most_people(self, patterns: Iterable[str]) -> int | None:
         """None if a glob or a group leaves it open."""

@@ -30,7 +30,7 @@ def approval(call: Call, tool: Tool, requester: Person, repeat: Repeat | None) -
     ] + ["and more below"] * (len(arguments) > _LEADING_ARGUMENTS)
     # In a code span, the model's values can't become links or emphasis.
     values = f" with `{', '.join(gist).replace('`', chr(39))}`" if gist else ""
-    lead = f"{escape(requester.name)} wants to run **{escape(call.tool)}**{values}"
+    lead = f"{escape(requester.name)} wants to run `{call.tool}`{values}"
 
     shown = json.dumps(arguments, indent=2, ensure_ascii=False)
     # The approver must see all that will run, so characters that hide or reorder text are spelled out.

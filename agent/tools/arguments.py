@@ -26,6 +26,7 @@ class CheckedCall:
     """Always a JSON object, because servers refuse a history with anything else."""
     fingerprint: str
     problem: str | None
+    waits: bool
 
 
 def check(call: RawCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> CheckedCall:
@@ -37,7 +38,8 @@ def check(call: RawCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> C
         problem = f"The arguments can't be used ({error}). Send one complete JSON object."
     text = json.dumps(arguments, ensure_ascii=False)
     same = json.dumps([call.name, _whole_numbers(arguments)], sort_keys=True)
-    return CheckedCall(call.id, call.name, text, hashlib.sha256(same.encode()).hexdigest()[:32], problem)
+    waits = not problem and tools[call.name].waits
+    return CheckedCall(call.id, call.name, text, hashlib.sha256(same.encode()).hexdigest()[:32], problem, waits)
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -53,6 +53,8 @@ class Tool:
     read_only: bool
     run: Callable[[dict[str, Any], Caller], Awaitable[Output]]
     timeout: float | None = None
+    waits: bool = False
+    """Whether it gives a `Wait`."""
     plans: bool = False
     """Whether it exists only in plan mode."""
 

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from agent import wording
+from agent import branching, wording
 from agent.context.history import MAX_MESSAGES
 from bot.bridge.visit import Visit
+from bot.commands.table import Invocation
+from channels.contract import Inbound
 from storage import inbox, inputs, messages, sessions, turns
-from storage.records import Input, Message, Mode, Role
+from storage.records import Input, Message, Mode, Person, Role
+
+ANSWER = "answer"
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,31 @@ class Traces:
         )
 
 
+def note_effect(visit: Visit, effect: str) -> None:
+    """For a command or a choice, which leaves no message behind: an edit of it must not have that effect again."""
+    inbox.add(visit.conn, _effect_key(visit, effect), None, visit.now)
+
+
+def _effect_key(visit: Visit, effect: str) -> inbox.Key:
+    return inbox.Key(visit.thread.account, visit.thread.place, visit.event.message, "effect", effect)
+
+
+def absorb(visit: Visit, event: Inbound, typed: Invocation | None) -> bool:
+    """True if this is a message that was heard before. It can come again as an edit, or after its thread's history."""
+    if not event.revision:
+        found = traces(visit) if visit.binding else None
+        return bool(found and (found.asked or not (visit.addressed or typed)))
+
+    repeated = inbox.has(visit.conn, _effect_key(visit, typed.command.name if typed else ANSWER))
+    if typed and typed.command.intent.urgent:
+        return repeated and not typed.command.intent.decides  # A second decision changes nothing anyway.
+    found = traces(visit)
+    if found.asked or (found and not event.mentioned):
+        _edit(visit, found, typed.argument if typed and typed.argument else event.text)
+        return True
+    return repeated
+
+
 def traces(visit: Visit) -> Traces:
     where = (visit.conn, visit.thread.account, visit.thread.place, visit.event.message)
     # Locked first, so that no turn reads an input between the two looks.
@@ -34,7 +63,7 @@ def traces(visit: Visit) -> Traces:
     return Traces(inputs.from_source(*where), messages.from_source(*where))
 
 
-def edit(visit: Visit, found: Traces, text: str) -> None:
+def _edit(visit: Visit, found: Traces, text: str) -> None:
     """An unread message just changes. For one that was read, the edit steers its turn, or else waits as context."""
     for _, each in found.unread:
         inputs.set_text(visit.conn, each.id, wording.edited(text) if found.read else text)
@@ -67,4 +96,13 @@ def delete(visit: Visit) -> None:
     for session_id, message in found.read:
         messages.erase(visit.conn, message.id, wording.DELETED)
         if message.role is Role.REQUEST and message.author:
-            visit.services.steering.withdraw(visit.conn, session_id, message.turn_id, message.author)
+            _stop_its_turn(visit, session_id, message.turn_id, message.author)
+
+
+def _stop_its_turn(visit: Visit, session_id: str, turn_id: str, author: Person) -> None:
+    """What others said to that turn still gets its answer."""
+    steering = visit.services.steering
+    if steering.withdraw(visit.conn, session_id, turn_id, author):
+        for each in messages.latest(visit.conn, session_id, MAX_MESSAGES):
+            if each.turn_id == turn_id and each.role is Role.STEER and each.author and each.author.id != author.id:
+                steering.submit(visit.conn, session_id, branching.as_input(each, Mode.PLAIN))

@@ -30,8 +30,10 @@ def over_rate(visit: Visit) -> str | None:
     )
 
 
-def in_loop(visit: Visit) -> bool:
+def count_comeback(visit: Visit) -> bool:
     """Counts a message to the bot, on a platform where a bot can pass for a person. True if it is to be ignored."""
+    if visit.channel.allowance.marks_bots or not visit.admitted:
+        return False
     account, place = visit.thread.account, visit.thread.place
     points, last = tallies.take(visit.conn, _loop_tally(visit))
     if points >= LOOP_POINTS and visit.now < last + HOLD_SECONDS:
@@ -42,7 +44,10 @@ def in_loop(visit: Visit) -> bool:
         t.requester == visit.person for t in turns.active_in(visit.conn, account, place)
     )
     comeback = outbox.last_posted_at(visit.conn, account, place) >= last and not many_at_once
-    points = points + earned * comeback if earned else 0
+    if not earned:
+        points = 0
+    elif comeback:
+        points += earned
     tallies.save(visit.conn, _loop_tally(visit), points, visit.now)
     if points >= LOOP_POINTS:
         visit.say(

@@ -48,9 +48,9 @@ class Preparer:
         thread, for_bot = Thread(self.channel.account, event.place, event.thread), for_bot_anywhere(event, intent)
         if isinstance(event, Deletion):
             return Prepared(stranger(event.sender))
-        in_thread = not top_level(event) or is_edit(event)
-        in_doubt = in_thread and not intent.urgent and bool(event.thread or not for_bot)
-        bound = in_doubt and await self.db.read(sessions.binding, thread) is not None
+        # Most requests are a DM's or begin a thread, and are spared this read.
+        spared = intent.urgent or (for_bot and not event.thread) or (top_level(event) and not is_edit(event))
+        bound = not spared and await self.db.read(sessions.binding, thread) is not None
         if not (for_bot or bound):
             return Prepared(stranger(event.sender))
 

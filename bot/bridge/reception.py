@@ -1,6 +1,5 @@
 """Gives one inbox row its effect, in the transaction that marks it handled."""
 
-import re
 import time
 from dataclasses import dataclass, replace
 
@@ -8,9 +7,8 @@ import structlog
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Topic
-from agent.permissions import votes
-from agent.permissions.deciding import Choice, chosen
-from bot.bridge import amending, limits, requests
+from agent.permissions.deciding import Choice
+from bot.bridge import amending, answering, limits, requests
 from bot.bridge.composing import stranger
 from bot.bridge.preparing import Prepared, for_bot_anywhere
 from bot.bridge.visit import Services, Visit
@@ -18,11 +16,9 @@ from bot.commands import table
 from bot.commands.table import Invocation
 from channels.contract import Channel, Decision, Deletion, Event, Inbound, Sealed
 from storage import inbox, sessions
-from storage.records import Mode, Prompt, PromptKind
+from storage.records import Mode
 
 log = structlog.get_logger()
-
-_ASSENT = re.compile(r"(y|yes|yep|yeah|ok|okay|sure|approved?|go ahead|do it|lgtm|👍|✅)( please)?[.!\s]*", re.I)
 
 
 @dataclass(frozen=True)
@@ -66,47 +62,38 @@ class Reception:
         typed = table.parse(event)
         if typed and not (typed.known or visit.addressed or (typed.near and visit.binding)):
             typed = None  # It may be another bot's command.
-        if self._heard_before(visit, event, typed):
+        if amending.absorb(visit, event, typed):
             return
 
-        urgent = bool(typed and typed.command.intent.urgent)
-        if not (visit.addressed or typed):
-            if not (self._answers_prompt(visit, event) or event.revision):
-                requests.overhear(visit)
-        elif not urgent and self._is_looping(visit, typed):
+        if visit.addressed or typed:
+            self._attend(visit, event, typed)
+        elif not (answering.take(visit, event) or event.revision):
             requests.overhear(visit)
-        elif not typed and self._answers_prompt(visit, event):
-            pass
+
+        wrote = not (event.from_bot or event.slash or event.button)
+        if wrote and visit.binding and visit.binding.sole not in (None, event.sender):
+            sessions.bind(visit.conn, visit.thread, replace(visit.binding, sole=None))
+
+    def _attend(self, visit: Visit, event: Inbound, typed: Invocation | None) -> None:
+        """A message that is meant for the bot."""
+        ends_loop = typed and (typed.command.intent.urgent or typed.command.name == "mute")
+        if not ends_loop and limits.count_comeback(visit):
+            requests.overhear(visit)
+        elif not typed and answering.take(visit, event):
+            return
         elif refusal := self._refusal(visit, typed):
             visit.whisper(refusal)
             if not typed and not visit.admitted:
                 requests.overhear(visit)
         elif typed:
             typed.command.run(visit, typed.argument)
+            if typed.known:
+                amending.note_effect(visit, typed.command.name)
         elif _is_bare(visit, event):
             visit.new_session()
             table.show_help(visit, "")
         else:
             requests.submit(visit, event.text, Mode.PLAIN)
-
-        wrote = not (event.from_bot or event.slash or event.button)
-        if wrote and visit.binding and visit.binding.sole not in (None, event.sender):
-            sessions.bind(visit.conn, visit.thread, replace(visit.binding, sole=None))
-
-    def _heard_before(self, visit: Visit, event: Inbound, typed: Invocation | None) -> bool:
-        """A message can come again as an edit, or after its thread's history has brought it along."""
-        if not ((visit.binding or event.revision) and (found := amending.traces(visit))):
-            return False
-        if not found.asked and (event.mentioned if event.revision else visit.addressed or typed):
-            return False
-        if event.revision:
-            amending.edit(visit, found, typed.argument if typed and typed.argument else event.text)
-        return True
-
-    def _is_looping(self, visit: Visit, typed: Invocation | None) -> bool:
-        if visit.channel.allowance.marks_bots or (typed and typed.command.name == "mute") or not visit.admitted:
-            return False
-        return limits.in_loop(visit)
 
     def _refusal(self, visit: Visit, typed: Invocation | None) -> str | None:
         if not (visit.admitted or (typed and typed.command.intent.decides)):
@@ -121,30 +108,6 @@ class Reception:
         if not self.services.directory.allows_place(visit.prepared.places):
             return "I am not allowed to work here. An operator can add this place to `access.places`."
         return None
-
-    def _answers_prompt(self, visit: Visit, event: Inbound) -> bool:
-        """Takes the answer to an open question, or says that a plain "yes" approves nothing."""
-        if event.from_bot or event.slash or event.revision or not event.text:
-            return False
-        directory = self.services.directory
-        for prompt in visit.open_prompts:
-            if prompt.kind is PromptKind.QUESTION:
-                if votes.may_answer(directory, prompt, visit.person) and _is_answer(event, prompt):
-                    visit.taken = not visit.decide(prompt.id, Choice.ANSWER, event.text)
-                    return visit.taken
-            elif _ASSENT.fullmatch(event.text) and (
-                (visit.addressed and visit.admitted) or votes.may_approve(directory, prompt, visit.person)
-            ):
-                what = "go ahead" if prompt.kind is PromptKind.PLAN else f"run `{prompt.tool}`"
-                visit.say(f"A plain yes approves nothing. To {what}, send `!approve {prompt.id}`.")
-                return True
-        return False
-
-
-def _is_answer(event: Inbound, prompt: Prompt) -> bool:
-    """Whoever was asked needs no mention, unless they turn to someone else. With a file, it is a new message."""
-    to_bot = event.mentioned or event.direct or not event.people
-    return not event.files and (to_bot or bool(chosen(prompt, event.text)))
 
 
 def _is_bare(visit: Visit, event: Inbound) -> bool:

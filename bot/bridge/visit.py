@@ -10,12 +10,13 @@ from agent.permissions.deciding import Choice, Decisions, Refusal
 from agent.permissions.directory import Directory
 from agent.profile import Agent
 from agent.steering import Steering
+from agent.wording import escape
 from bot.bridge.addressing import Intent, addressed, top_level
 from bot.bridge.arrivals import event_of
 from bot.bridge.preparing import Prepared
 from bot.bridge.settings import PlaceSettings, settings_of
 from channels.contract import Channel, Event, Inbound
-from storage import inbox, inputs, outbox, prompts, sessions
+from storage import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.columns import new_id
 from storage.records import Binding, Content, Input, Person, Post, PostKind, Prompt, Session, Thread
 
@@ -119,7 +120,14 @@ class Visit:
                 steers = event.sender == prompt.authors[0].id and intent in (Intent.TEXT, Intent.REQUEST)
                 if event.thread == thread.root and (steers or intent in (Intent.STOP, Intent.DENY)):
                     raise NotYet
-        return self.services.decisions.decide(self.conn, prompt_id, self.person, choice, text, self.now)
+        refusal = self.services.decisions.decide(self.conn, prompt_id, self.person, choice, text, self.now)
+        if not refusal and choice is not Choice.DENY:
+            self.say_if_paused()
+        return refusal
+
+    def say_if_paused(self) -> None:
+        if pauser := pauses.paused_by(self.conn):
+            self.say(f"{escape(pauser.name)} has paused me. I will take this up once an admin lets me go on.")
 
     def say(self, text: str) -> None:
         """Answer where the person spoke, and privately if they did so privately."""

@@ -8,7 +8,9 @@ from bot.bridge import requests
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
 from storage import inputs, messages, sessions
-from storage.records import Input, Mode, Role, Session
+from storage.records import Input, Message, Mode, Role, Session
+
+_AGAIN = "(Please answer this again.)"
 
 
 def undo(visit: Visit, _: str) -> None:
@@ -17,24 +19,34 @@ def undo(visit: Visit, _: str) -> None:
         branching.take_back(visit.conn, session, exchange)
         tools = ", ".join(dict.fromkeys(f"`{call.tool}`" for call in exchange.effects))
         stays = f" What {tools} did is not undone, and I will ask before I repeat it." * bool(tools)
-        asked = wording.escape(wording.one_line(exchange.messages[0].text, 60))
+        asked = wording.escape(wording.one_line(_request(exchange).text, 60))
         visit.say(f"I have forgotten “{asked}” and my answer to it.{stays}")
 
 
 def retry(visit: Visit, _: str) -> None:
     """Whoever retries another's request joins its authors, so that they gain no right by it."""
-    if not ((last := _last(visit)) and requests.may_ask(visit)):
+    if not (last := _last(visit)):
         return
     session, exchange = last
+    if _request(exchange).text == wording.DELETED:
+        visit.say("The last request was deleted, so there is nothing to ask again.")
+        return
+    if not requests.take_on(visit):
+        return
     branching.take_back(visit.conn, session, exchange)
     sessions.change(visit.conn, session.id, places=visit.prepared.places)
     asked = [branching.as_input(m, Mode.PLAIN) for m in exchange.messages if m.role in (Role.REQUEST, Role.STEER)]
     again = [_as_last_edited(visit, each) for each in asked if each.text != wording.DELETED]
     if visit.person.id not in (each.author.id for each in again):
         # First, because the first is the requester, who decides the prompts.
-        again.insert(0, Input(0, visit.person, "(Please answer this again.)", Mode.PLAIN, visit.now))
+        again.insert(0, Input(0, visit.person, _AGAIN, Mode.PLAIN, visit.now))
     for each in again:
         visit.services.steering.submit(visit.conn, session.id, each)
+
+
+def _request(exchange: Exchange) -> Message:
+    asked = (each for each in exchange.messages if each.role is not Role.CONTEXT and each.text != _AGAIN)
+    return next(asked, exchange.messages[0])
 
 
 def _last(visit: Visit) -> tuple[Session, Exchange] | None:

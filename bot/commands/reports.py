@@ -68,15 +68,16 @@ def trace(visit: Visit, _: str) -> None:
         visit.tell("The last turn used no tools.")
         return
     directory = visit.services.directory
-    authors = {directory.key(author) for author in turns.get(visit.conn, exchange.calls[0].turn_id).authors}
-    full = directory.key(visit.person) in authors or directory.is_admin(visit.person)
+    # Not whoever steered, who may have joined after a call that they could not have made.
+    requester = turns.get(visit.conn, exchange.calls[0].turn_id).requester
+    full = directory.key(visit.person) == directory.key(requester) or directory.is_admin(visit.person)
     shown = exchange.calls[-MOST_TRACED:]
     deeds = audit.of_calls(visit.conn, [call.id for call in shown])
     visit.whisper(
         paragraphs(
             f"The last {MOST_TRACED} of {len(exchange.calls)} calls:" * (len(shown) < len(exchange.calls)),
             *(_traced(call, [deed for deed in deeds if deed.call_id == call.id], full=full) for call in shown),
-            "Arguments and results are shown only to those who asked, and to admins." * (not full),
+            "Arguments and results are shown only to whoever asked, and to admins." * (not full),
         )
     )
 

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from bot.bridge.addressing import Intent
 from bot.bridge.visit import Visit
-from bot.commands import history, prompts, quiet, reports, session, turn
+from bot.commands import history, plan, prompts, quiet, reports, session, turn
 from channels.contract import Decision, Deletion, Event, Inbound
 
 
@@ -18,7 +18,7 @@ class Command:
     run: Callable[[Visit, str], None]
     intent: Intent = Intent.OTHER
     takes: str = ""
-    """A pattern for its argument. Without a `!`, other words after its name make a message no command."""
+    """A pattern for its argument."""
 
     @property
     def name(self) -> str:
@@ -59,7 +59,7 @@ COMMANDS = {
         Command("status", "shows what I am doing, and what I am connected to", reports.status),
         Command("queue TEXT", "waits until I have finished", turn.queue, Intent.REQUEST, _TEXT),
         Command("btw QUESTION", "asks on the side, with no tools and no trace", turn.btw, Intent.REQUEST, _TEXT),
-        Command("plan [TEXT|off]", "lets me only read until my plan is approved", turn.plan, Intent.REQUEST, _TEXT),
+        Command("plan [TEXT|off]", "lets me only read until my plan is approved", plan.plan, Intent.REQUEST, _TEXT),
         Command("approve ID [session]", "approves a call or a plan", prompts.approve, Intent.APPROVE, f"{_ID}.*"),
         Command("deny ID [REASON]", "refuses a call or a plan", prompts.deny, Intent.DENY, f"{_ID}.*"),
         Command("undo", "has me forget the last exchange", history.undo),
@@ -73,7 +73,7 @@ COMMANDS = {
     )
 }
 
-_TYPED = re.compile(r"(/hand\s+|[!/]|)([A-Za-z]+)[.,:;!]*(?:\s+(.*))?", re.DOTALL)
+_TYPED = re.compile(r"(/hand\s+|! ?|/|)([A-Za-z][A-Za-z0-9]*)[.,:;!?]*(?:\s+(.*))?", re.DOTALL)
 _OTHER_WORDS = {"unmute": "mute off", "unpause": "pause off", "resume": "pause off", "cancel": "stop", "reset": "new"}
 
 
@@ -102,19 +102,27 @@ def _parse(text: str, *, slash: bool) -> Invocation | None:
     match = _TYPED.fullmatch(re.sub(r"\A`([!/][^`]*)`", r"\1", text))
     if not (match and (match[1] or slash)):
         return None
-    name, argument, certain = match[2].lower(), (match[3] or "").strip(), match[1] == "!"
+    prefix, name, argument = match[1], match[2].lower(), (match[3] or "").strip()
+    if not (command := COMMANDS.get(name)):
+        return _slip(prefix, name, argument)
+    if command.fits(argument) or (command.intent.urgent and prefix in ("!", "! ", "/")):
+        return Invocation(command, argument)
     # "/hand help me with this" is a question, and "/hand pause the rollout" is a request.
-    if command := COMMANDS.get(name):
-        return Invocation(command, argument) if certain or command.fits(argument) else None
-    near = _OTHER_WORDS.get(name) or next(iter(get_close_matches(name, COMMANDS, n=1, cutoff=0.7)), None)
-    meant = COMMANDS[near.partition(" ")[0]] if near else None
-    # "/hand how do I…" is no slip for "now".
-    slipped = meant and meant.fits(argument) and not (argument and meant.takes == _TEXT and match[1] != "/")
-    if not (certain or slipped):
+    if prefix != "!":
         return None
+    return _mistake(f"I did nothing, because that is not how `!{name}` is written: `!{command.usage}`.", near=True)
 
-    def suggest(visit: Visit, _: str) -> None:
-        advice = f"Did you mean `!{near}`?" if near else "`!help` lists them."
-        visit.say(f"`!{name[:40]}` is not a command. {advice}")
 
-    return Invocation(Command(name, "", suggest), argument, known=False, near=bool(near))
+def _slip(prefix: str, name: str, argument: str) -> Invocation | None:
+    near = _OTHER_WORDS.get(name) or next(iter(get_close_matches(name, COMMANDS, n=1, cutoff=0.7)), None)
+    if prefix != "!":
+        meant = COMMANDS[near.partition(" ")[0]] if near else None
+        # Any words would fit such a command, and "/hand how do I…" is no slip for "now".
+        if not (meant and meant.fits(argument)) or (argument and meant.takes == _TEXT and prefix != "/"):
+            return None
+    advice = f"Did you mean `!{near}`?" if near else "`!help` lists them."
+    return _mistake(f"`!{name[:40]}` is not a command. {advice}", near=bool(near))
+
+
+def _mistake(told: str, *, near: bool) -> Invocation:
+    return Invocation(Command("", "", lambda visit, _: visit.say(told)), "", known=False, near=near)

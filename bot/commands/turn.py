@@ -1,4 +1,4 @@
-"""Commands that begin, steer or stop a turn."""
+"""Commands that steer or stop a turn, or ask beside it."""
 
 from agent.dispatch.contract import Topic
 from bot.bridge import requests
@@ -27,20 +27,6 @@ def btw(visit: Visit, text: str) -> None:
         requests.ask_aside(visit, text)
     else:
         visit.say("Say what you would like to know: `!btw QUESTION`.")
-
-
-def plan(visit: Visit, text: str) -> None:
-    if text.lower() not in ("", "on", "off"):
-        requests.submit(visit, text, Mode.PLAIN, planning=True)
-    elif visit.slash and not visit.binding:
-        visit.say("Say what I should plan: `!plan TEXT`.")
-    else:
-        planning = text.lower() != "off"
-        session = sessions.lock(visit.conn, (visit.binding or visit.new_session()).session_id)
-        sessions.change(visit.conn, session.id, planning=planning)
-        visit.services.dispatcher.wake(visit.conn, session)
-        on = "Plan mode is on. I only read until a person approves my plan, or sends `!plan off`."
-        visit.say(on if planning else "Plan mode is off. The usual rules apply.")
 
 
 def stop(visit: Visit, _: str) -> None:

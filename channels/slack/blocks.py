@@ -96,7 +96,7 @@ def _summary(post: Post) -> str:
     """What a notification shows."""
     text = post.text.partition("\n")[0] if post.kind == "prompt" else post.text
     start = text.encode()[:_SUMMARY_BYTES].decode(errors="ignore")
-    start = (re.sub(r"\\([^\w\s]|_)|\*\*|^#+ ", r"\1", start, flags=re.MULTILINE) or "…") + "…" * (start != text)
+    start = (re.sub(r"\\([^\w\s]|_)|\*\*|`|^#+ ", r"\1", start, flags=re.MULTILINE) or "…") + "…" * (start != text)
     return start.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

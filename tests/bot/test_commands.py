@@ -41,6 +41,14 @@ def thread(start, slack):
         ("/qeueu this too", False, "slip"),
         ("stauts", True, "slip"),
         ("!unmute", False, "slip"),
+        ("!st0p", False, "slip"),
+        ("!switch2", False, "slip"),
+        ("!retry but on staging", False, "slip"),
+        ("!help?", False, "help"),
+        ("! stop", False, "stop"),
+        ("/stop please", False, "stop"),
+        ("! that hurt", False, None),
+        ("stop the deploy", True, None),
         ("/etc is full", False, None),
         ("/news is down", False, None),
         ("hello", True, None),
@@ -154,10 +162,11 @@ async def test_retrying_anothers_request_gains_no_right(thread, model):
     assert ["current_time" in heard.tools for heard in model.heard] == [True, False]
 
 
-async def test_a_trace_is_private_and_shows_results_only_to_those_who_asked(thread, slack, model):
+async def test_a_trace_is_private_and_shows_results_only_to_whoever_asked(thread, slack, model):
     model.answers(Say(Use("current_time", timezone="Asia/Tokyo")), Say("Done."))
     say = await thread(rules=[{"action": "ask", "name": "careful"}])
     await say("time?")
+    await say("thanks", user="UBEN")
     await slack.click(slack.prompt(), "Approve")
     await until(lambda: "Done." in slack.finals())
     for user in ("UANA", "UBEN"):
@@ -198,3 +207,74 @@ async def test_a_pause_holds_running_and_new_work_and_loses_none(start, slack, m
     await slack.slash("pause off", user="UBOSS")
     await app.idle()
     assert sorted(bot.entries) == ["Ana: new", "Ana: running"] and slack.finals().count("Done.") == 2
+
+
+async def test_a_muted_dm_is_silent(start, slack, model):
+    app = await start()
+    for text in ("!mute", "note to self"):
+        await slack.say(text, channel="D1")
+    await app.idle()
+    assert len(slack.posts()) == 1 and not model.heard
+
+
+async def test_prompts_keep_their_time_in_a_pause_and_an_approver_is_told_of_it(start, slack, model):
+    model.answers(Say(Use("current_time")))
+    rules = [{"users": ["slack:UANA"], "action": "ask", "timeout": "4s"}, {"action": "ask"}]
+    app = await start(rules=rules, access={"admins": ["slack:UBOSS"]})
+    anas, bens = await slack.mention("time?"), await slack.mention("time?", user="UBEN", channel="C2")
+    await app.idle()
+    await slack.slash("pause", user="UBOSS")
+    await until(lambda: slack.private)
+    await slack.click(slack.prompt(bens), "Approve", user="UBEN")
+    await until(lambda: slack.posts(anas)[0].footer.startswith("Denied: it timed out"))
+    await app.idle()
+    assert "Boss has paused me" in slack.finals(bens)[-1] and len(model.heard) == 2
+
+
+async def test_each_repeat_of_a_write_that_was_made_twice_is_asked_about(thread, slack, model, bot):
+    model.script = lambda heard: Say("Done.") if len(heard.results) == 2 else Say(Use("ledger__append", entry="x"))
+    say = await thread(mcp=bot.ledger, rules=ALLOW)
+    await say("write twice")
+    await say("!retry")
+    await slack.click(first := slack.prompt(), "Approve")
+    await until(lambda: slack.prompt() not in (None, first))
+    assert bot.entries == ["x"] * 3
+
+
+async def test_an_edit_runs_a_command_only_if_that_has_not_run(start, slack, model):
+    app = await start()
+    for text in ("one", "two", "!undo"):
+        last = await slack.say(text, channel="D1")
+        await app.idle()
+    await slack.edit(last, "!undo.")
+    await app.idle()
+    assert sum("forgotten" in text for text in slack.finals()) == 1
+
+    model.answers(Say(asyncio.Event()))
+    await slack.say("work", channel="D1")
+    await until(lambda: model.streaming)
+    await slack.edit(await slack.say("1stop", channel="D1"), "!stop")
+    await until(lambda: "Stopped by Ana." in slack.finals())
+
+
+async def test_a_deleted_request_is_not_retried(start, slack, model):
+    app = await start()
+    for text in ("pay", "oops"):
+        last = await slack.say(text, channel="D1")
+        await app.idle()
+    await slack.delete(last)
+    await slack.say("!retry", channel="D1")
+    await app.idle()
+    assert "was deleted" in slack.finals()[-1] and len(model.heard) == 2
+
+
+async def test_in_a_dm_the_slash_command_speaks_to_its_session_and_elsewhere_now_is_a_word(start, slack, model):
+    model.answers(Say(asyncio.Event()), Say("Done."))
+    app = await start()
+    await slack.say("restart prod", channel="D1")
+    await until(lambda: model.streaming)
+    await slack.slash("now staging", channel="D1")
+    await app.idle()
+    await slack.slash("queue depth?")
+    await app.idle()
+    assert [heard.last for heard in model.heard[1:]] == ["Ana: restart prod\n\nAna: staging", "Ana: queue depth?"]

@@ -169,3 +169,15 @@ async def test_a_slow_download_is_acknowledged_at_once_and_can_be_stopped(start,
     released.set()
     await app.idle()
     assert not model.heard
+
+
+async def test_a_mention_with_only_a_file_takes_the_next_words_in_the_channel(start, slack, model, monkeypatch):
+    for module in ("requests", "captions"):
+        monkeypatch.setattr(f"bot.bridge.{module}.CAPTION_SECONDS", 600)
+    app = await start()
+    thread = await slack.mention("", files=[slack.file("a.txt", b"the content")], subtype="file_share")
+    await slack.mention("sum this up")
+    await slack.mention("something else")
+    await app.idle()
+    [answer] = slack.finals(thread)
+    assert "the content" in answer and answer.endswith("sum this up") and len(model.heard) == 2

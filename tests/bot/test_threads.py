@@ -190,3 +190,18 @@ async def test_deleting_a_request_stops_its_turn_even_if_the_deletion_comes_firs
     assert await slack.courier.once("events_api", slack.envelope(late.wire() | {"channel": "D1"}), attempt=1)
     await app.idle()
     assert slack.finals() == ["Stopped by Ana."] and len(model.heard) == 1
+
+
+async def test_what_another_said_to_a_turn_is_answered_although_its_request_is_deleted(start, slack, model):
+    steered = asyncio.Event()
+    model.answers(Say(steered, Use("current_time")), Say(asyncio.Event()), Say("For Ben."))
+    app = await start()
+    thread = await slack.mention("something rash")
+    await until(lambda: model.streaming)
+    await slack.mention("and what about me?", user="UBEN", thread=thread)
+    await until(lambda: app.db.read(lambda conn: conn.scalar(sa.text("SELECT count(*) FROM inputs"))))
+    steered.set()
+    await until(lambda: len(model.heard) == 2)
+    await slack.delete(thread)
+    await app.idle()
+    assert slack.finals()[-1] == "For Ben." and "rash" not in model.heard[-1].said

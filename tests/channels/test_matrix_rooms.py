@@ -185,7 +185,7 @@ async def test_a_prompt_on_slack_reaches_an_approver_on_matrix_and_linked_identi
     [dm] = await until(lambda: list(ben.client.invited_rooms))
     await ben.client.join(dm)
     copy = await until(lambda: ben.prompt(dm))
-    assert copy.encrypted and copy.text.startswith("Cy wants to run **current\\_time**")
+    assert copy.encrypted and copy.text.startswith("Cy wants to run `current_time`")
     await ben.react(copy, "✅")
     await until(lambda: "Done." in slack.finals() and copy.footer == "Approved by Boss and Ben.")
 

@@ -77,4 +77,4 @@ async def test_a_question_and_its_attachment_outlive_a_kill(bot, slack, model):
     await bot.restart()
     await slack.click(question, "b")
     await bot.settled()
-    assert model.heard[-1].results[0] == "Ana: b" and slack.shared() == [("a.txt", b"kept", thread)]
+    assert model.heard[-1].results[0] == "Ana answered: b" and slack.shared() == [("a.txt", b"kept", thread)]

@@ -6,7 +6,6 @@ import sys
 
 import aiohttp
 
-from tests.fakes import slack as fake_slack
 from tests.fakes.model import KEY, Say, Use
 from tests.fakes.slack import FakeSlack
 from tests.real.bot import LEDGER, model_config, slack_config
@@ -15,7 +14,7 @@ from tests.waiting import free_port, until
 
 async def test_with_no_config_slack_and_the_model_come_from_the_environment(bot, slack, model):
     bot.env |= {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": KEY, "THREADHAND_MODEL": "scripted"}
-    tokens = f"SLACK_BOT_TOKEN={fake_slack.BOT_TOKEN}\nSLACK_APP_TOKEN={fake_slack.APP_TOKEN}\n"
+    tokens = f"SLACK_BOT_TOKEN={slack.bot_token}\nSLACK_APP_TOKEN={slack.app_token}\n"
     (bot.folder / ".env").write_text(f"{tokens}SLACK_API_URL={slack.url}/api/\n")
     await bot.start()
     await slack.mention("hello")

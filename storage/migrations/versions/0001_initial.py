@@ -126,6 +126,7 @@ def upgrade() -> None:
         sa.Column("source", sa.Text(), nullable=False),
         sa.Column("files", sa.Text(), nullable=False),
         sa.Column("mentions", sa.Text(), nullable=False),
+        sa.Column("plans", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["session_id"],
             ["sessions.id"],
@@ -245,6 +246,7 @@ def upgrade() -> None:
         sa.Column("source", sa.Text(), nullable=False),
         sa.Column("files", sa.Text(), nullable=False),
         sa.Column("mentions", sa.Text(), nullable=False),
+        sa.Column("plans", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["parent_id"],
             ["messages.id"],
