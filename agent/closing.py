@@ -12,6 +12,11 @@ from storage.records import Content, Message, Person, PostKind, Turn, TurnState
 LONG_SECONDS = 60.0
 """After this long, the requester has probably looked away."""
 MOST_MENTIONS = 10
+_ENDINGS = {
+    TurnState.DONE: "I have finished.",
+    TurnState.STOPPED: "I was stopped.",
+    TurnState.FAILED: "I could not finish.",
+}
 
 
 def named_in(text: str, history: Sequence[Message]) -> tuple[Person, ...]:
@@ -22,15 +27,19 @@ def named_in(text: str, history: Sequence[Message]) -> tuple[Person, ...]:
 
 
 def finish(outlet: Outlet, turn: Turn, content: Content) -> None:
-    """Write a turn's last reply. An edit notifies nobody, so a long turn that streamed ends in a post of its own."""
+    """Write a turn's last reply. An edit notifies nobody, so whoever must hear of a streamed one gets a new post."""
     requester = turn.requester
-    watching = outlet.now - turn.started_at <= LONG_SECONDS or (turn.stopped_by and turn.stopped_by.id == requester.id)
-    if watching:
-        outlet.reply(turn.reply, content, requester)
-    elif (draft := outbox.get(outlet.conn, turn.reply)) and draft.parts:
-        outlet.reply(turn.reply, content, requester)
-        ending = {TurnState.DONE: "I have finished.", TurnState.STOPPED: "I was stopped."}
-        text = f"@{wording.escape(requester.name)} {ending.get(turn.state, 'I could not finish.')}"
-        outlet.post(PostKind.NOTICE, Content(text, names=(requester,)))
-    else:
-        outlet.reply(turn.reply, replace(content, notify=(requester.id,)), requester)
+    stopped_it = turn.stopped_by is not None and turn.stopped_by.id == requester.id
+    away = outlet.now - turn.started_at > LONG_SECONDS and not stopped_it
+    named = tuple(person for person in content.names if person.id != requester.id)
+    if not ((away or named) and (draft := outbox.get(outlet.conn, turn.reply)) and draft.parts):
+        outlet.reply(turn.reply, replace(content, notify=(requester.id,)) if away else content, requester)
+        return
+    outlet.reply(turn.reply, content, requester)
+    lines = [f"{_at([requester])} {_ENDINGS[turn.state]}"] if away else []
+    lines += [f"{_at(named)} You are mentioned above."] if named else []
+    outlet.post(PostKind.NOTICE, Content("\n".join(lines), names=(requester, *named)))
+
+
+def _at(people: Sequence[Person]) -> str:
+    return " ".join(f"@{wording.escape(person.name)}" for person in people)

@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     r"""\\.
     | (?P<code>`+)(?!`).*?(?<!`)(?P=code)(?!`|\Z)
     | !?\[[^\]]*\](?:\((?:[^()]|\([^()]*\))*\)|(?=[^(]))
-    | (?P<open>`|!?\[|<(?:[^\s>]*\Z)|https?://\S*\Z|[\\!]\Z|&\#?\w*\Z)
+    | (?P<open>`|!?\[|<[^\s<>]*\Z|https?://\S{0,400}\Z|[\\!]\Z|&\#?\w*\Z)
     | https?://[^\s*~]+
     | (?P<run>\*+|_+|~+)
     """,
@@ -61,10 +61,11 @@ def _first_open(line: str) -> int:
             break
         if not (run := token["run"]):
             continue
+        opened = [each for each in opened if token.start() - each[1] <= LONGEST_HOLD]
         before, after = line[token.start() - 1 : token.start()] or " ", line[token.end() : token.end() + 1]
         if not after:
             end = token.start()  # The run may still grow.
-        elif run == "~" or (run[0] == "_" and before.isalnum() and after.isalnum()):
+        elif run == "~" or len(run) > 3 or (run[0] == "_" and before.isalnum() and after.isalnum()):
             continue
         elif not before.isspace() and any(mark == run[0] for mark, _ in opened):
             for _ in run:

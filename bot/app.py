@@ -48,6 +48,8 @@ from storage.opening import open_database
 
 DRAIN_SECONDS = 5.0
 FLUSH_SECONDS = 2.0
+STALE_DOWNLOAD_SECONDS = 600
+"""One that is younger may belong to another process."""
 
 ChannelBuilder = Callable[[Inbox], Channel]
 
@@ -90,6 +92,7 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
 
         db = await open_storage(config)
         stack.push_async_callback(db.close)
+        await asyncio.to_thread(blobs.sweep, time.time() - STALE_DOWNLOAD_SECONDS)
         dispatcher = LocalDispatcher(db, builders.keys())
         directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
 

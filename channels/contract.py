@@ -38,6 +38,8 @@ class Inbound:
     """A command that a click stands for, so nobody wrote anything."""
     revision: str = ""
     """Set if this is the author's edit of `message`."""
+    overtaken: bool = False
+    """It was missed in an outage, and a later message of its thread came before it."""
     files: tuple[Attachment, ...] = ()
     people: tuple[str, ...] = ()
     """Others whom it mentions. The text may hold their bare ids, after an `@`."""
@@ -182,8 +184,10 @@ class RateLimited(ChannelError):
 class Unreachable(ChannelError):
     """It may work later. If this was a send, nobody knows whether it arrived."""
 
-    def __init__(self, cause: str, seconds: float | None = None) -> None:
+    def __init__(self, cause: str, seconds: float | None = None, *, lasting: bool = False) -> None:
+        """`lasting` is whether waiting will probably not help, so that only a few more tries are worth it."""
         super().__init__(cause)
+        self.lasting = lasting
         self.seconds = seconds
 
 

@@ -17,7 +17,7 @@ def to_html(text: str) -> str:
 
 _NOT_PROSE = (
     r"(?P<fence>`{3,}|~{3,})[\s\S]*?(?:(?P=fence)|\Z)|(?P<ticks>`{1,2})[^\n]*?(?P=ticks)"
-    r"|\[[^\[\]\n]*\]\([^)\n]*\)|\w+://\S+"
+    r"|\[[^\[\]\n]*\]\([^)\n]*\)|\b\w+://\S+"
 )
 MOST_LINKED = 10
 

@@ -36,8 +36,25 @@ def split(text: str, limit: int, measure: Callable[[str], int]) -> list[str]:
             room = max(1, min(end - 1, end * limit // size))
         if text[:end].strip():
             pieces.append(piece)
-        opener, text = reopener if measure(reopener) < limit // 2 else "", text[resume:]
+        opener = reopener if measure(reopener) < limit // 2 else ""
+        text = _outdented(text[resume:], window.list_indent(resume), mid_line=text[resume - 1] != "\n")
     return pieces or ["…"]
+
+
+def _outdented(text: str, indent: int, *, mid_line: bool) -> str:
+    """The rest of a list, moved left. Without the items that it stood in, it would be taken for code."""
+    done, at = [], 0
+    for line in re.finditer(r"( *)(.*\n?)", text):
+        if not indent:
+            break
+        spaces, at = len(line[1]), line.end()
+        if mid_line:
+            done.append(line[0])
+        else:
+            indent = min(indent, spaces) if line[2].strip() else indent
+            done.append(line[0][min(indent, spaces) :])
+        mid_line = False
+    return "".join(done) + text[at:]
 
 
 @dataclass(frozen=True)
@@ -88,6 +105,16 @@ class _Window:
             elif token.type == "table_open" and token.level == 0 and self.starts[first + 2] <= end < stop - 1:
                 return "", "\n".join([*self.lines[first : first + 2], ""])
         return "", ""
+
+    def list_indent(self, at: int) -> int:
+        """How far the text from here on is indented by the list items that it stands in."""
+        around = [token for token in self.tokens if self._span(token)[0] < at < self._span(token)[1]]
+        items = [token for token in around if token.type == "list_item_open" and token.map]
+        if not items:
+            return 0
+        line = self.lines[(items[-1].map or [0])[0]]
+        marker = re.match(r"(?: *(?:[-*+]|\d+[.)]) {1,4})+", line)
+        return marker.end() if marker else 0
 
     def _span(self, token: Token) -> tuple[int, int]:
         first, last = token.map or (0, 0)

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -57,6 +57,13 @@ class Blobs:
                 yield Upload(file, self.folder)
             finally:
                 Path(file.name).unlink(missing_ok=True)
+
+    def sweep(self, before: float) -> None:
+        """Remove what downloads left behind when their process was killed."""
+        for partial in self.folder.glob("partial-*"):
+            with suppress(FileNotFoundError):
+                if partial.stat().st_mtime < before:
+                    partial.unlink()
 
     def put(self, data: bytes) -> str:
         with self.upload() as upload:

@@ -25,7 +25,7 @@ def text_of(data: bytes) -> str | None:
     else:
         text = _utf8_or_windows(data)
     sample = text[:_SAMPLE].rstrip("\x00")
-    if len(_CONTROL.findall(sample)) > len(sample) / 100:
+    if len(_CONTROL.findall(sample)) > max(2, len(sample) / 100):
         return None
     return re.sub(r"\r+\n|\r", "\n", text.rstrip("\x00\x1a")).replace("\x00", "\ufffd")
 

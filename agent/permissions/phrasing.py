@@ -25,7 +25,7 @@ def approval(call: Call, tool: Tool, requester: Person, repeat: Repeat | None) -
     arguments = json.loads(call.arguments)
     purpose = one_line(re.split(r"(?<=[.!?])\s|\n", tool.description.strip(), maxsplit=1)[0].rstrip("."), 100)
     gist = [
-        f"{one_line(name, 24)}: {one_line(value if isinstance(value, str) else json.dumps(value), 48)}"
+        f"{one_line(name, 24)} = {one_line(value if isinstance(value, str) else json.dumps(value), 48)}"
         for name, value in list(arguments.items())[:_LEADING_ARGUMENTS]
     ] + ["and more below"] * (len(arguments) > _LEADING_ARGUMENTS)
     # In a code span, the model's values can't become links or emphasis.
@@ -36,7 +36,7 @@ def approval(call: Call, tool: Tool, requester: Person, repeat: Repeat | None) -
     # The approver must see all that will run, so characters that hide or reorder text are spelled out.
     shown = "".join(json.dumps(c)[1:-1] if unicodedata.category(c) in ("Cf", "Zl", "Zp") else c for c in shown)
     return paragraphs(
-        f"{lead}: {escape(purpose)}." if purpose else f"{lead}.",
+        f"{lead}. {escape(purpose)}." if purpose else f"{lead}.",
         _WARNINGS[repeat],
         f"```json\n{shown}\n```" if arguments else "",
     )

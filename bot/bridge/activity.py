@@ -17,6 +17,7 @@ from storage.database import Database, StorageError
 log = structlog.get_logger()
 
 SETTLE_SECONDS = 0.05
+"""A sign waits this long, so that it does not delay the start of the work that it stands for."""
 MOST_WAITING = 50
 
 
@@ -74,6 +75,7 @@ class Activity:
 
 
 async def _acknowledge(workspace: Workspace, event: Inbound) -> None:
+    await asyncio.sleep(SETTLE_SECONDS)
     try:
         await workspace.acknowledge(event)
     except Exception:

@@ -82,11 +82,16 @@ def _edit(visit: Visit, found: Traces, text: str) -> None:
     visit.services.steering.submit(visit.conn, session_id, note)
 
 
+def bar(visit: Visit) -> None:
+    """The message that this event is about is ignored, should it yet arrive."""
+    key = inbox.Key(visit.thread.account, visit.thread.place, visit.event.message, "message")
+    inbox.add(visit.conn, key, None, visit.now)
+
+
 def delete(visit: Visit) -> None:
     """Its words leave the database, for they may be a secret. A turn that it began is stopped."""
     event = visit.event
-    # The platform may yet deliver the message itself.
-    inbox.add(visit.conn, inbox.Key(visit.thread.account, event.place, event.message, "message"), None, visit.now)
+    bar(visit)
     for arrival_id, earlier, intent in visit.overtaken(event.place):
         if earlier.message == event.message and not intent.urgent:
             inbox.mark_handled(visit.conn, arrival_id)

@@ -23,8 +23,10 @@ Line = tuple[Thread, str | None]
 class Rank(IntEnum):
     PROMPT = 0
     FINAL = 1
-    CLOSED_PROMPT = 2
-    DRAFT = 3
+    COPY = 2
+    """A DM to an approver. There can be many, and each may cost as much as several answers."""
+    CLOSED_PROMPT = 3
+    DRAFT = 4
 
 
 def line_of(post: Post) -> Line:
@@ -39,7 +41,7 @@ def rank(post: Post) -> Rank:
     if post.draft:
         return Rank.DRAFT
     if post.content.prompt_id:
-        return Rank.PROMPT
+        return Rank.PROMPT if post.session_id else Rank.COPY
     return Rank.CLOSED_PROMPT if post.kind in (PostKind.PROMPT, PostKind.QUESTION) and not is_new(post) else Rank.FINAL
 
 
@@ -124,7 +126,7 @@ class Pacer:
         self._created_in = {place: at for place, at in self._created_in.items() if now < at + PLACE_SECONDS}
 
     def _until_affordable(self, post: Post, now: float) -> float:
-        if rank(post) <= Rank.FINAL:
+        if rank(post) <= Rank.COPY:
             return 0
         allowance = self._allowance
         needed, crowded = 1 + len(self._streaming), 0.0

@@ -22,8 +22,8 @@ from storage.records import Content, Post
 
 log = structlog.get_logger()
 
-TRIES_AFTER_BUG = 10
-"""A post that keeps tripping over our own code is given up, so that its thread can go on."""
+MOST_TRIES = 10
+"""A post that keeps tripping over our own code or a lasting fault is given up, so that its thread can go on."""
 
 
 class Publisher:
@@ -65,20 +65,26 @@ class Publisher:
             self._pacer.limited(post, limited.seconds, time.monotonic(), creating=delivery.creating)
         except (Unreachable, StorageError) as error:
             log.warning("a post has to wait", **where, cause=str(error))
-            self._pacer.failed(post, error.seconds if isinstance(error, Unreachable) else None, time.monotonic())
+            unreachable = error if isinstance(error, Unreachable) else Unreachable(str(error))
+            failures = self._pacer.failed(post, unreachable.seconds, time.monotonic())
+            if unreachable.lasting and failures >= MOST_TRIES and not self._channel.problem:
+                await self._abandon(post, error)
         except Exception as error:
             refused = isinstance(error, Refused)
             if not (refused and post.opens_thread):
                 log.error("a post failed", **where, cause=str(error), exc_info=not refused)
-            if self._pacer.failed(post, None, time.monotonic()) >= TRIES_AFTER_BUG or refused:
-                with suppress(StorageError):
-                    await self._db.write(self._give_up, post, str(error) or type(error).__name__)
-                    self._pacer.finished(post)
+            if self._pacer.failed(post, None, time.monotonic()) >= MOST_TRIES or refused:
+                await self._abandon(post, error)
         finally:
             for creating in delivery.extra_requests:
                 self._pacer.spend(creating=creating)
             del self._in_flight[post.marker]
             bell.ring()
+
+    async def _abandon(self, post: Post, error: Exception) -> None:
+        with suppress(StorageError):
+            await self._db.write(self._give_up, post, str(error) or type(error).__name__)
+            self._pacer.finished(post)
 
     def _give_up(self, conn: Connection, post: Post, cause: str) -> None:
         if post.opens_thread:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from agent.dispatch.contract import Topic
 from agent.permissions.deciding import Choice
+from agent.wording import escape
 from bot.bridge import amending, answering, limits, requests
 from bot.bridge.composing import stranger
 from bot.bridge.preparing import Prepared, for_bot_anywhere
@@ -19,6 +20,8 @@ from storage import inbox, sessions
 from storage.records import Mode
 
 log = structlog.get_logger()
+
+_IF_IT_STANDS = "The thread has moved on since, so please send it again if it still stands."
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,7 @@ class Reception:
             case Deletion():
                 amending.delete(visit)
             case Sealed():
-                if visit.admitted and (event.direct or (visit.binding and visit.binding.sole == event.sender)):
-                    visit.say(
-                        "⚠️ I can't decrypt your message, because its key has not reached me. Please send it again."
-                    )
+                self._give_up_on_key(visit, event)
             case Inbound() if prepared.composed:
                 self._hear(visit, replace(event, text=visit.said.text))
         self.services.dispatcher.signal(conn, Topic.HANDLED, channel.account)
@@ -57,6 +57,12 @@ class Reception:
         # Where a whisper takes a DM, a late reaction is not worth one: the prompt shows who decided.
         if refusal and (refusal.private or visit.channel.allowance.whispers):
             visit.whisper(refusal.text)
+
+    def _give_up_on_key(self, visit: Visit, event: Sealed) -> None:
+        """Elsewhere there is no telling whether it is for the bot, so it goes on waiting for its key."""
+        if visit.admitted and (event.direct or (visit.binding and visit.binding.sole == event.sender)):
+            amending.bar(visit)
+            visit.say("⚠️ I can't decrypt your message, because its key has not reached me. Please send it again.")
 
     def _hear(self, visit: Visit, event: Inbound) -> None:
         typed = table.parse(event)
@@ -84,6 +90,10 @@ class Reception:
         elif refusal := self._refusal(visit, typed):
             visit.whisper(refusal)
             if not typed and not visit.admitted:
+                requests.overhear(visit)
+        elif event.overtaken:
+            visit.say(f"I missed an earlier message from {escape(visit.person.name)} in an outage. {_IF_IT_STANDS}")
+            if not typed:
                 requests.overhear(visit)
         elif typed:
             typed.command.run(visit, typed.argument)

@@ -110,7 +110,8 @@ def _parse(text: str, *, slash: bool) -> Invocation | None:
     # "/hand help me with this" is a question, and "/hand pause the rollout" is a request.
     if prefix != "!":
         return None
-    return _mistake(f"I did nothing, because that is not how `!{name}` is written: `!{command.usage}`.", near=True)
+    mend = f"Write it as `!{command.usage}`." if command.takes else f"Send `!{name}` by itself, and then the rest."
+    return _mistake(f"I did nothing, because `!{name}` can't take those words. {mend}", near=True)
 
 
 def _slip(prefix: str, name: str, argument: str) -> Invocation | None:

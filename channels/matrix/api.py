@@ -29,7 +29,7 @@ class Api:
         *path: str,
         json: Json | None = None,
         data: bytes | None = None,
-        query: dict[str, str] | None = None,
+        query: dict[str, str] | list[tuple[str, str]] | None = None,
         seconds: float = 30,
         base: str = "client/v3",
     ) -> Json:

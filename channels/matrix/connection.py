@@ -84,6 +84,9 @@ class Connection:
 
     async def edit(self, ref: str, post: Post) -> None:
         room_id, event_id = _located(post.place, ref)
+        # The server takes an edit of a redacted event, but no client shows it.
+        if not (post.draft or (await self.reader.fetch(room_id, event_id))["content"]):
+            raise Uneditable("the message was redacted")
         try:
             await self._send(room_id, content.edit(event_id, post), secrets.token_hex(8))
         except Refused:

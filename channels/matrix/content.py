@@ -1,6 +1,7 @@
 """Renders a post as the content of a Matrix event that mentions only whom the post names."""
 
 import json
+import re
 from html import escape
 from urllib.parse import quote
 
@@ -38,12 +39,10 @@ def is_decided_by_reaction(post: Post) -> bool:
 
 def edit(event_id: str, post: Post) -> Json:
     new = _shown(post)
-    # Out here go only those who were not mentioned before.
-    newly = [each for each in new["m.mentions"].get("user_ids", ()) if f"matrix:{each}" not in post.notify]
     return {
         "msgtype": new["msgtype"],
         "body": f"* {new['body'][:_FALLBACK_CHARS]}",
-        "m.mentions": {"user_ids": newly} if newly else {},
+        "m.mentions": {},
         "m.new_content": new,
         "m.relates_to": {"rel_type": "m.replace", "event_id": event_id},
     }
@@ -83,4 +82,4 @@ def _link(user_id: str) -> str:
 
 def _disarm(text: str) -> str:
     """Older clients ignore `m.mentions`, and ping everyone for this word."""
-    return text.replace("@room", "@\u2060room")
+    return re.sub(r"@(?=room\b)", "@\u2060", text, flags=re.IGNORECASE)

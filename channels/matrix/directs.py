@@ -2,7 +2,7 @@
 
 import asyncio
 
-from channels.contract import Refused, Unreachable
+from channels.contract import RateLimited, Refused, Unreachable
 from channels.matrix.api import Api
 from channels.matrix.device import Device
 
@@ -47,7 +47,13 @@ class Directs:
                     return room_id
             encryption = {"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
             wanted = {"preset": "private_chat", "is_direct": True, "invite": [person], "initial_state": [encryption]}
-            room_id = str((await self._api.call("POST", "createRoom", json=wanted))["room_id"])
+            try:
+                room_id = str((await self._api.call("POST", "createRoom", json=wanted))["room_id"])
+            except RateLimited as limited:
+                # New rooms and invites have limits of their own, which must not hold other posts back.
+                raise Unreachable("no new DM can be opened yet", limited.seconds) from None
+            except Unreachable as error:
+                raise Unreachable(f"a DM can't be opened: {error}", lasting=True) from None
             await self.add(person, room_id)
             if not await self._device.wait_for_room(room_id, lambda room: room.encrypted and person in room.users):
                 raise Unreachable("the new DM has not shown up yet")

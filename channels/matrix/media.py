@@ -6,11 +6,12 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from nio.crypto import encrypt_attachment
 
-from channels.contract import Attachment, Refused, Upload
+from channels.contract import Attachment, Refused, Unreachable, Upload
 from channels.matrix.api import Api, Json
 
 _ADDRESS = re.compile(r"mxc://([A-Za-z0-9\[][A-Za-z0-9.:\[\]-]*)/([A-Za-z0-9_-]+)")
@@ -48,6 +49,12 @@ async def upload(api: Api, file: Upload, *, encrypted: bool) -> Json:
         data = await asyncio.to_thread(file.path.read_bytes)
     except OSError as error:
         raise Refused(f"the file can't be read: {error.strerror}") from None
+    # Synapse breaks the connection off for a file that is too large, which would look like a passing fault.
+    limit = None
+    with suppress(Refused):
+        limit = (await api.call("GET", "media", "config", base="client/v1")).get("m.upload.size")
+    if limit and len(data) > limit:
+        raise Refused(f"the homeserver takes at most {limit:,} bytes")
     content = {
         "msgtype": "m.image" if file.media_type in _SHOWN_INLINE else "m.file",
         "body": file.name,
@@ -56,7 +63,10 @@ async def upload(api: Api, file: Upload, *, encrypted: bool) -> Json:
         "m.mentions": {},
     }
     data, keys = await asyncio.to_thread(encrypt_attachment, data) if encrypted else (data, None)
-    url = (await api.call("POST", "upload", data=data, base="media/v3", seconds=300))["content_uri"]
+    try:
+        url = (await api.call("POST", "upload", data=data, base="media/v3", seconds=300))["content_uri"]
+    except Unreachable as error:
+        raise Unreachable(f"the upload failed: {error}", lasting=True) from None
     return content | ({"file": keys | {"url": url}} if keys else {"url": url})
 
 

@@ -21,8 +21,13 @@ class Reader:
 
     async def opened(self, room_id: str, raw: Json) -> RoomEvent | None:
         """None while its key is missing."""
-        clear = await self.device.decrypt(room_id, raw) if raw["type"] == "m.room.encrypted" else raw
-        return RoomEvent.model_validate(clear) if clear else None
+        if raw["type"] != "m.room.encrypted":
+            return RoomEvent.model_validate(raw)
+        if not (clear := await self.device.decrypt(room_id, raw)):
+            return None
+        if clear.get("type") == "m.room.redaction":
+            raise ValueError("the server checks the right to redact, and can't see one that is encrypted")
+        return RoomEvent.model_validate(clear)
 
     async def normalise(self, room_id: str, event: RoomEvent) -> Event | None:
         if event.type == "m.room.redaction":
@@ -31,7 +36,7 @@ class Reader:
         if event.choice:
             return await self._decision(room_id, event) if self.reactions_decide else None
         if event.replaces:
-            original = await self._fetch(room_id, event.replaces)
+            original = await self.fetch(room_id, event.replaces)
             # One with no content was redacted.
             edited = original["content"] and RoomEvent.model_validate(original).edited_by(event)
             said = await self._message(room_id, edited) if edited else None
@@ -49,7 +54,9 @@ class Reader:
 
     async def earlier(self, event: Inbound, most: int) -> Earlier:
         path = ("rooms", event.place, "relations", event.thread, "m.thread")
-        query, reached = {"dir": "b", "limit": "100"}, False
+        query = {"dir": "b", "limit": "100"}
+        # A plain reply is not among the thread's events, so all of them count as earlier.
+        reached = not RoomEvent.model_validate(await self.fetch(event.place, event.message)).thread
         newest_first: list[Json] = []
         while len(newest_first) <= most:
             page = await self.api.call("GET", *path, query=query, base="client/v1")
@@ -65,7 +72,7 @@ class Reader:
 
     async def _decision(self, room_id: str, reaction: RoomEvent) -> Event | None:
         # The prompt's id is in its event, so a reaction counts even if the send was never recorded.
-        raw = await self._fetch(room_id, reaction.content.relation.event_id)
+        raw = await self.fetch(room_id, reaction.content.relation.event_id)
         target = await self.opened(room_id, raw) if raw["sender"] == self.me else None
         return events.decision(reaction, target, room_id) if target else None
 
@@ -86,7 +93,7 @@ class Reader:
 
     async def _past_by_id(self, room_id: str, event_id: str) -> Inbound | None:
         try:
-            return await self._past(room_id, await self._fetch(room_id, event_id))
+            return await self._past(room_id, await self.fetch(room_id, event_id))
         except Refused:
             return None
 
@@ -107,5 +114,5 @@ class Reader:
         me = Me(self.me, (member and member.display_name) or self.me)
         return events.inbound(event, room_id, me, direct=self.directs.is_direct(room_id, event.sender))
 
-    async def _fetch(self, room_id: str, event_id: str) -> Json:
+    async def fetch(self, room_id: str, event_id: str) -> Json:
         return await self.api.call("GET", "rooms", room_id, "event", event_id)

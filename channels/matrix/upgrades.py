@@ -1,5 +1,6 @@
 """Follows rooms through their upgrades. Which replaced which is kept in the account's data on the server."""
 
+from collections import Counter
 from contextlib import suppress
 
 import structlog
@@ -11,6 +12,8 @@ from channels.matrix.directs import Directs
 
 log = structlog.get_logger()
 
+JOIN_TRIES = 3
+
 
 class Upgrades:
     def __init__(self, api: Api, device: Device, directs: Directs, user_id: str) -> None:
@@ -19,7 +22,8 @@ class Upgrades:
         self._directs = directs
         self._path = ("user", user_id, "account_data", "org.threadhand.upgrades")
         self._predecessors: dict[str, str] = {}
-        self._tried: set[tuple[str, str]] = set()
+        self._checked: set[str] = set()
+        self._joins: Counter[str] = Counter()
 
     async def load(self) -> None:
         with suppress(Refused):
@@ -46,17 +50,25 @@ class Upgrades:
     async def follow(self) -> None:
         """To be called after each sync, before its messages are stored."""
         for old, new in self._device.replacements().items():
-            step = "link" if self._device.room(new) else "join"
-            if new in self._predecessors or (step, new) in self._tried:
+            if new in self._predecessors or new in self._checked:
                 continue
-            await (self._link(old, new) if step == "link" else self._join(new))
-            self._tried.add((step, new))
+            if self._device.room(new):
+                await self._link(old, new)
+                self._checked.add(new)
+            elif self._joins[new] < JOIN_TRIES:
+                await self._join(old, new)
 
-    async def _join(self, new: str) -> None:
+    async def _join(self, old: str, new: str) -> None:
+        # A room's id names no server, so a join across federation goes by those of the old room's members.
+        servers = Counter(user.partition(":")[2] for user in getattr(self._device.room(old), "users", ()))
+        via = [("via", server) for server, _ in servers.most_common(3)]
+        self._joins[new] += 1
         try:
-            await self._api.call("POST", "rooms", new, "join", json={}, seconds=10)
+            await self._api.call("POST", "join", new, json={}, query=via, seconds=10)
         except ChannelError as error:
             log.warning("a Matrix room was upgraded; invite the bot to the new one", room=new, cause=str(error))
+            if isinstance(error, Refused):
+                self._joins[new] = JOIN_TRIES
 
     async def _link(self, old: str, new: str) -> None:
         # Anyone can claim either end of an upgrade, so both must agree before the old room's rules carry over.

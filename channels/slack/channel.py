@@ -29,8 +29,8 @@ class SlackChannel:
         self._native = settings.streaming == "native"
         self._api = Api(settings)
         self._lookup = Lookup(self._api)
-        self._streams = streams.Streams(self._api)
         self._signs = Signs(self._api, agent_pane=settings.agent_pane)
+        self._streams = streams.Streams(self._api, self._signs)
         self._receiver = Receiver(settings, self._api, inbox, self._signs.note_stop)
 
     @property
@@ -98,7 +98,7 @@ class SlackChannel:
         except Refused as refusal:
             if str(refusal) != "streaming_state_conflict":
                 raise
-            await self._streams.stop(post.place, ref)  # An earlier process began it.
+            await self._streams.stop(ref, post)  # An earlier process began it.
             await self._send("chat_update", post, ts=ref)
 
     async def delete(self, place: str, ref: str) -> None:

@@ -138,7 +138,7 @@ class Normaliser:
             ),
             alias=str(bot_name) if message.bot_id else "",
         )
-        written = text.of_message(message.text or "", message.blocks or [])
+        written = text.of_message(message.text or "", message.blocks or [], from_bot=said.from_bot)
         attached = [each for each in message.attachments or () if each.get("is_share") or "from_url" not in each]
         if said.from_bot:
             return self._with_text(said, "\n".join([written, *map(text.of_attachment, attached)]))

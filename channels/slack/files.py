@@ -82,9 +82,11 @@ async def upload(api: Api, post: Post, file: Upload) -> str:
         async with api.http.post(slot["upload_url"], data=data, timeout=_TRANSFER) as response:
             if response.status == 429:
                 raise RateLimited(5)
+            if response.status // 100 == 4:
+                raise Refused(f"Slack answered {response.status}")
             response.raise_for_status()
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise Unreachable(f"the upload failed ({type(error).__name__})") from None
+        raise Unreachable(f"the upload failed ({type(error).__name__})", lasting=True) from None
     await api.call(
         "files_completeUploadExternal",
         files=[{"id": slot["file_id"], "title": file.name}],

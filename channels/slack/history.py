@@ -51,6 +51,6 @@ async def find(api: Api, post: Post) -> list[str]:
     except Refused as refusal:
         if str(refusal) in _NOT_THERE:
             return []
-        raise Unreachable(f"can't look for an earlier send: {refusal}") from None
+        raise Unreachable(f"can't look for an earlier send: {refusal}", lasting=True) from None
     marked = sorted((message for message in ours if blocks.carries(message, post.marker)), key=lambda m: m["ts"])
     return list(dict.fromkeys(files.ref_of(message) if post.file else message["ts"] for message in marked))

@@ -123,6 +123,8 @@ class Receiver:
                 me = (await self._api.identity()).user
         try:
             event = Normaliser(me, self._settings.agent_pane).request(body)
+            if isinstance(event, Inbound):
+                self._catching_up.heard(event)
         except (ValueError, RecursionError):
             log.warning("skipped a malformed Slack event", event_id=body.get("event_id"), type=body.get("type"))
             event = None

@@ -24,6 +24,7 @@ class Signs:
     def __init__(self, api: Api, *, agent_pane: bool) -> None:
         self._api = api
         self._agent_pane = agent_pane
+        self._work: Mapping[tuple[str, str], Work] = {}
         self._paused: dict[str, float] = {}
         self._statuses: dict[tuple[str, str], tuple[str, float]] = {}
 
@@ -31,11 +32,19 @@ class Signs:
         if not (event.slash or event.button):
             await self._try("reactions_add", channel=event.place, timestamp=event.message, name="eyes")
 
+    def status_of(self, place: str, thread: str) -> str | None:
+        """What the pane should show as of now. It is told again afterwards, in case that changes meanwhile."""
+        if (place, thread) not in self._statuses:
+            return None
+        self._statuses[place, thread] = "unknown", 0
+        return _STATUS.get(self._work.get((place, thread), ""), "active")
+
     def note_stop(self, event: Inbound) -> None:
         """The pane may show a status from before a crash, and keeps it until it is told otherwise."""
         self._statuses.setdefault((event.place, event.thread), ("processing", 0))
 
     async def show_work(self, threads: Mapping[tuple[str, str], Work]) -> None:
+        self._work = threads
         for place, thread in {*threads, *self._statuses}:
             if not (self._agent_pane and thread and is_direct(place)):
                 self._statuses.pop((place, thread), None)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from channels.contract import Post, Progress, RateLimited, Refused, Unreachable
 from channels.slack import blocks
 from channels.slack.api import Api, Json
+from channels.slack.signs import Signs
 
 MAX_BYTES = 9_000
 """Task cards count towards a streamed message's size."""
@@ -47,7 +48,8 @@ def _appendable(post: Post) -> str:
 
 
 class Streams:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, signs: Signs) -> None:
+        self._signs = signs
         self._api = api
         self._open: dict[tuple[str, str], _Stream] = {}
         self._starts: deque[float] = deque(maxlen=STARTS_PER_MINUTE)
@@ -88,13 +90,15 @@ class Streams:
                 return True
             except (Refused, Unreachable):
                 stream.until = 0  # It may hold the text or not, so nothing more can be appended.
-        await self.stop(post.place, ts)
+        await self.stop(ts, post)
         return False
 
-    async def stop(self, place: str, ts: str) -> None:
+    async def stop(self, ts: str, post: Post) -> None:
+        # Unless it is told otherwise, Slack takes a stream's end for the end of the work.
+        status = self._signs.status_of(post.place, post.thread)
         with suppress(Refused):  # Slack or a person may have stopped it first.
-            await self._api.call("chat_stopStream", channel=place, ts=ts)
-        self.forget(place, ts)
+            await self._api.call("chat_stopStream", channel=post.place, ts=ts, session_status=status)
+        self.forget(post.place, ts)
 
     def forget(self, place: str, ts: str) -> None:
         self._open.pop((place, ts), None)

@@ -22,17 +22,20 @@ def plain(text: str, me: str) -> str:
             return label
         if target.startswith(("#", "!")):
             return ("#" if target.startswith("#") else "@") + (label.lstrip("@") or target[1:])
-        return target if not label else label if target.endswith(label) else f"[{label}]({target})"
+        if label and re.sub(r"\A(https?://|mailto:|tel:)", "", target) == label:
+            return label  # Slack made the link of what was typed.
+        return f"[{label}]({target})" if label and label != target else target
 
     mention = rf"<@{re.escape(me)}(?:\|[^<>]*)?>"
     text = re.sub(r"<([^<>]+)>", token, re.sub(rf"^{mention}[:,]?|{mention}$", "", text.strip()))
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
 
 
-def of_message(text: str, blocks: list[Any]) -> str:
+def of_message(text: str, blocks: list[Any], *, from_bot: bool) -> str:
     """An app's `text` is often only a summary of its blocks. A person's repeats their rich text in full."""
-    extra = [block for block in blocks if not (text and isinstance(block, dict) and block.get("type") == "rich_text")]
-    words = "\n".join(_words(extra))
+    if text and not from_bot:
+        blocks = [block for block in blocks if not (isinstance(block, dict) and block.get("type") == "rich_text")]
+    words = "\n".join(_words(blocks))
     return words if text.rstrip("…") in words else f"{text}\n{words}".strip()
 
 

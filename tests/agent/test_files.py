@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 
 import pytest
 from hypothesis import given
@@ -44,6 +45,7 @@ def test_text_reads_the_same_however_it_was_saved(encoding, line_end):
         ("Привет, мир\n".encode("utf-16-le"), "Привет, мир\n"),
         (b"\x1b[31mred\x1b[0m\n\0\0\0", "\x1b[31mred\x1b[0m\n"),
         (b"", ""),
+        (b"a,b\nZo\0e,1\n", "a,b\nZo\ufffde,1\n"),
         (b"PK\x03\x04" + bytes(range(256)), None),
         (b"\x7fELF\x02\x01\x01" + bytes(100) + b"\x03\x00>\x00\x01", None),
     ],
@@ -101,3 +103,13 @@ async def test_a_photo_is_turned_upright_and_loses_its_metadata(read):
     file = await read(image("JPEG", (40, 20), exif=exif))
     with Image.open(read.blobs.path(file.picture)) as picture:
         assert picture.size == (20, 40) and not picture.getexif()
+
+
+def test_a_sweep_removes_old_partial_downloads_alone(tmp_path):
+    blobs = Blobs(tmp_path)
+    kept = blobs.put(b"kept")
+    for name, age in (("partial-old", 10), ("partial-new", 30)):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (age, age))
+    blobs.sweep(before=20)
+    assert {path.name for path in tmp_path.iterdir()} == {kept, "partial-new"}

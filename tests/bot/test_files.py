@@ -149,13 +149,18 @@ async def test_send_file_posts_a_new_file_or_an_attached_one_once_although_a_res
     assert slack.shared() == [("out.csv", "é;1\n".encode(), thread), ("a.bin", b"\0\1\2", thread)]
 
 
-async def test_a_file_that_slack_refuses_is_owned_up_to(start, slack, model):
-    slack.scopes.remove("files:write")
+@pytest.mark.parametrize("status", [200, 413, 502])
+async def test_a_file_that_slack_will_not_take_is_owned_up_to_and_blocks_nothing(
+    start, slack, model, monkeypatch, status
+):
+    monkeypatch.setattr("bot.bridge.publisher.MOST_TRIES", 2)
+    monkeypatch.setattr("channels.slack.files.SHARING_SECONDS", 0)
+    slack.upload_status, slack.errors["files.completeUploadExternal"] = status, ["file_type_not_allowed"]
     model.answers(Say(Use("send_file", name="a.txt", text="x")), Say("Sent."))
     app = await start()
     await slack.mention("send")
     await app.idle()
-    assert "⚠️ I could not post a.txt (missing\\_scope)." in slack.finals()
+    assert sorted(text[:25] for text in slack.finals()) == ["Sent.", "⚠️ I could not post a.txt"]
 
 
 async def test_a_slow_download_is_acknowledged_at_once_and_can_be_stopped(start, slack, model):

@@ -10,7 +10,7 @@ SHOWN = (Part(0, "marker", "digest", "ref"),)
 
 
 def final(name, thread=None, **fields):
-    return Post(name, Thread("account", thread or name), PostKind.REPLY, Content(name), 0, **fields)
+    return Post(name, Thread("account", thread or name), PostKind.REPLY, Content(name), 0, "session", **fields)
 
 
 def draft(name, thread=None, **fields):
@@ -29,9 +29,9 @@ def chosen(pacer, due, now=0, in_flight=()):
     return [post.marker for post in pacer.plan(due, in_flight, now).posts]
 
 
-def test_the_order_is_prompts_final_text_closed_prompts_drafts():
-    due = [draft("draft"), closed("closed"), final("final"), prompt("prompt")]
-    assert chosen(Pacer(SLACK, 0), due) == ["prompt", "final", "closed", "draft"]
+def test_the_order_is_prompts_final_text_copies_closed_prompts_drafts():
+    due = [draft("draft"), closed("closed"), replace(prompt("copy"), session_id=None), final("final"), prompt("prompt")]
+    assert chosen(Pacer(SLACK, 0), due) == ["prompt", "final", "copy", "closed", "draft"]
 
 
 def test_only_a_real_429_holds_back_prompts_and_final_text():

@@ -181,3 +181,31 @@ async def test_each_part_of_a_50000_character_code_block_is_a_code_block(start, 
     parts = [text.split("\n") for text in slack.finals()]
     assert {(part[0], part[-1]) for part in parts} == {("```py", "```")}
     assert [line for part in parts for line in part[1:-1]] == lines
+
+
+async def test_a_send_that_can_never_be_looked_for_is_not_made_again_and_frees_its_thread(start, slack, monkeypatch):
+    async def lose(request):
+        del slack.after["chat.postMessage"]
+        request.transport.abort()
+
+    monkeypatch.setattr("bot.bridge.publisher.MOST_TRIES", 2)
+    slack.scopes.remove("channels:history")
+    slack.after["chat.postMessage"] = lose
+    app = await start()
+    for text in ("one", "two"):
+        await slack.say(text, channel="D1")
+        await app.idle()
+    assert slack.finals() == ["You said: Ana: one", "You said: Ana: two"]
+
+
+@pytest.mark.parametrize("error", ["block_mismatch", "edit_window_closed"])
+async def test_a_draft_that_can_not_be_edited_is_replaced(start, slack, model, error):
+    seen = asyncio.Event()
+    model.answers(Say("Draft", seen, " and end."))
+    app = await start()
+    slack.errors["chat.update"] = [error]
+    await slack.mention("hi")
+    await until(slack.posts)
+    seen.set()
+    await app.idle()
+    assert [post.text for post in slack.posts()] == ["Draft and end."]

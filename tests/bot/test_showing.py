@@ -88,7 +88,9 @@ async def test_a_native_stream_appends_text_and_tasks_and_ends_as_an_ordinary_me
     assert slack.calls.count("chat.update") == 1
 
 
-@pytest.mark.parametrize("how", ["closed by Slack", "too old", "an append's fate is unknown"])
+@pytest.mark.parametrize(
+    "how", ["closed by Slack", "too old", "an append's fate is unknown", "msg_too_long", "stopped_by_user"]
+)
 async def test_when_a_native_stream_ends_early_the_answer_goes_on_whole(native, slack, model, monkeypatch, how):
     async def lose(request):
         request.transport.abort()
@@ -101,8 +103,10 @@ async def test_when_a_native_stream_ends_early_the_answer_goes_on_whole(native, 
     [post] = await until(slack.posts)
     if how == "closed by Slack":
         slack.close_streams()
-    elif how != "too old":
+    elif how == "an append's fate is unknown":
         slack.after["chat.appendStream"] = lose
+    else:
+        slack.errors["chat.appendStream"] = [how]
     first.set()
     await until(lambda: post.text == "One two" and not post.streaming and post.draft)
     second.set()
@@ -150,3 +154,26 @@ async def test_the_agent_pane_shows_the_status_and_its_stop_button_works(start, 
 
     await slack.press_stop_in_pane("D1", "1.1")
     assert await until(lambda: slack.statuses["1.1"]) == ["active"]
+
+
+async def test_the_pane_still_shows_work_when_a_stream_ends_early(start, slack, model, monkeypatch):
+    monkeypatch.setattr("channels.slack.streams.LIFE_SECONDS", 0)
+    seen = asyncio.Event()
+    model.answers(Say("One", seen, " two", asyncio.Event()))
+    await start(slack=slack_config(slack) | {"agent_pane": True, "streaming": "native"})
+    thread = await slack.say("hi", channel="D1")
+    await until(lambda: slack.posts() and slack.statuses[thread])
+    seen.set()
+    await until(lambda: slack.posts()[0].text == "One two")
+    assert set(slack.statuses[thread]) == {"processing"}
+
+
+async def test_someone_named_in_a_streamed_answer_is_told_in_a_new_post(start, slack, model):
+    seen = asyncio.Event()
+    model.answers(Say("@Ana, over to @Ben", seen, "."))
+    app = await start()
+    await slack.mention("ask <@UBEN>")
+    await until(slack.posts)
+    seen.set()
+    await app.idle()
+    assert slack.finals() == ["<@UANA>, over to <@UBEN>.", "<@UBEN> You are mentioned above."]

@@ -205,3 +205,19 @@ async def test_what_another_said_to_a_turn_is_answered_although_its_request_is_d
     await slack.delete(thread)
     await app.idle()
     assert slack.finals()[-1] == "For Ben." and "rash" not in model.heard[-1].said
+
+
+async def test_a_link_keeps_its_address_and_an_apps_rich_text_is_read(start, slack, model):
+    details = [
+        {
+            "type": "rich_text",
+            "elements": [{"type": "rich_text_section", "elements": [{"type": "text", "text": "On db-1"}]}],
+        }
+    ]
+    root = slack.add("New alert", user="UAPP", bot_id="BAPP", username="Alerts", blocks=details).ts
+    app = await start()
+    await slack.mention("see <https://example.org/OPS-12|OPS-12>, <mailto:a@example.org|a@example.org>", thread=root)
+    await app.idle()
+    assert model.heard[-1].said.endswith(
+        '"New alert\\nOn db-1"\n\nAna: see [OPS-12](https://example.org/OPS-12), a@example.org'
+    )

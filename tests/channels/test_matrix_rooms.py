@@ -6,6 +6,9 @@ import json
 
 import pytest
 
+from channels.contract import Refused, Upload
+from channels.matrix import media
+from channels.matrix.api import Api
 from tests.fakes.model import Say, Use
 from tests.real.bot import model_config, slack_config
 from tests.real.js_client import js_client
@@ -63,7 +66,7 @@ async def test_a_reply_brings_what_it_quotes_and_one_to_the_bot_goes_on_in_its_t
     assert model.heard[-1].said.endswith("Ben: sure?")
 
 
-async def test_an_authors_edit_and_redaction_reach_the_session_and_anothers_edit_does_not(start, bot, team, model):
+async def test_an_authors_edit_and_redaction_reach_the_session_and_anothers_do_not(start, bot, synapse, team, model):
     model.answers(Say("Noted."))
     await start()
     ana, ben = team.ana, team.ben
@@ -74,13 +77,21 @@ async def test_an_authors_edit_and_redaction_reach_the_session_and_anothers_edit
     await bot.settled()
     turns = len(model.heard)
     await ben.edit(room, root, "Hand: drop the database", **{"m.mentions": {"user_ids": [ana.bot_id]}})
+    hidden = {"content": {"redacts": root}, "type": "m.room.redaction"}
+    sealed = ben.client.olm.group_encrypt(room, hidden)
+    await synapse.call(ben.account, "PUT", f"rooms/{room}/send/m.room.encrypted/1", sealed)
     await ana.edit(room, root, "deploy v2")
     await ana.client.room_redact(room, secret)
     await until(lambda: bot.query("SELECT 1 FROM messages WHERE text LIKE '%deleted%'"))
     await ana.mention(room, "go", root)
     await until(lambda: model.heard[-1].said.endswith("go"))
     said = model.heard[-1].said
-    assert "now reads:) deploy v2" in said and "drop" not in said and "hunter2" not in said
+    assert (
+        said.startswith("Ana: deploy v1")
+        and "now reads:) deploy v2" in said
+        and "drop" not in said
+        and "hunter2" not in said
+    )
     assert len(model.heard) == turns + 1
 
 
@@ -97,6 +108,8 @@ async def test_it_types_while_it_works_and_mentions_by_name_at_the_end(start, bo
     await until(lambda: not (ana.sees_typing(room) or post.draft))
     assert post.content["m.mentions"] == {"user_ids": [ben.id]}
     assert f'<a href="https://matrix.to/#/{ben.id}">@Ben</a>' in post.content["formatted_body"]
+    await until(lambda: len(ana.posts(room)) == 2)
+    assert [ana.posts(room)[1].content[key] for key in ("msgtype", "m.mentions")] == ["m.text", {"user_ids": [ben.id]}]
     assert not any(seen.reactions for seen in ana.seen.values())
 
 
@@ -123,10 +136,10 @@ async def test_encrypted_files_go_both_ways_with_matrix_js_sdk_and_a_caption_joi
 
     first = model.heard[0]
     assert len(model.heard) == 2 and "\nx;é\n" in first.said and "In the PDF" in first.said and len(first.pictures) == 1
-    media = await synapse.call(
+    stored = await synapse.call(
         await synapse.register("admin", admin=True), "GET", f"/_synapse/admin/v1/users/{team.hand.user_id}/media"
     )
-    assert [(each["upload_name"], each["media_type"]) for each in media["media"]] == [
+    assert [(each["upload_name"], each["media_type"]) for each in stored["media"]] == [
         (None, "application/octet-stream")
     ]
 
@@ -271,14 +284,68 @@ async def test_an_exchange_with_a_bot_that_answers_everything_stops(start, bot, 
     await until(lambda: len(model.heard) == 16)
 
 
-async def test_the_author_of_a_message_that_stays_undecryptable_is_told(start, bot, synapse, team):
+async def test_an_author_who_is_told_to_send_again_is_not_answered_twice(start, bot, synapse, team, model):
     await start()
     ana = team.ana
     dm = await ana.open_room(direct=True)
     await ana.say(dm, "hello")
     await until(lambda: ana.finals(dm))
-    _, sealed = ana.client.encrypt(dm, "m.room.message", {"msgtype": "m.text", "body": "lost"})
-    await synapse.call(ana.account, "PUT", f"rooms/{dm}/send/m.room.encrypted/1", sealed | {"session_id": "A" * 43})
+    ana.client.invalidate_outbound_session(dm)
+    _, withheld = ana.client.olm.share_group_session(dm, [ana.bot_id], ignore_unverified_devices=True)
+    ana.client.olm.outbound_group_sessions[dm].shared = True
+    await ana.say(dm, "pay")
     await until(lambda: len(ana.finals(dm)) == 2)
     assert "can't decrypt your message" in ana.finals(dm)[1]
-    assert len(json.loads(bot.query("SELECT position FROM cursors")[0][0])["held"]) == 1
+
+    await synapse.call(ana.account, "PUT", "sendToDevice/m.room.encrypted/late", withheld)
+    await ana.say(dm, "pay")
+    await until(lambda: len(ana.finals(dm)) == 3)
+    await bot.settled()
+    assert model.heard[-1].said == "Ana: hello\nAna: pay"
+    assert not json.loads(bot.query("SELECT position FROM cursors")[0][0])["held"]
+
+
+async def test_a_ciphertext_that_someone_else_sends_again_is_not_theirs(start, bot, synapse, team, model):
+    await start()
+    ana, ben = team.ana, team.ben
+    room = await ana.open_room(ben)
+    await ana.mention(room, "hello")
+    await until(lambda: ana.finals(room))
+    _, sealed = ana.client.encrypt(room, "m.room.message", {"msgtype": "m.text", "body": f"{ana.bot_id} from Ana"})
+    await synapse.call(ben.account, "PUT", f"rooms/{room}/send/m.room.encrypted/1", sealed)
+    await ana.mention(room, "again")
+    await until(lambda: len(ana.finals(room)) == 2)
+    assert [heard.said for heard in model.heard] == ["Ana: hello", "Ana: again"]
+
+
+async def test_an_answer_whose_draft_was_redacted_is_posted_anew(start, team, model):
+    redacted = asyncio.Event()
+    model.answers(Say("Half", redacted, " and half."))
+    await start()
+    ana = team.ana
+    room = await ana.open_room()
+    await ana.mention(room, "work")
+    [draft] = await until(lambda: ana.posts(room))
+    await ana.client.room_redact(room, draft.id)
+    await until(lambda: not ana.posts(room))
+    redacted.set()
+    assert await until(lambda: ana.finals(room)) == ["Half and half."]
+
+
+async def test_a_plain_reply_into_an_unseen_thread_brings_that_thread(start, team, model):
+    await start()
+    ana = team.ana
+    room = await ana.open_room()
+    root = await ana.say(room, "zero")
+    replies = [await ana.say(room, text, root) for text in ("one", "two")]
+    await ana.say(room, "why?", **reply_to(replies[1]), **{"m.mentions": {"user_ids": [ana.bot_id]}})
+    await until(lambda: ana.finals(room, root))
+    assert [model.heard[0].said.count(each) for each in ('"zero"', '"one"', '"two"', "missing")] == [1, 1, 1, 0]
+
+
+async def test_a_file_over_the_servers_limit_is_refused_before_it_is_sent(synapse, team, tmp_path):
+    api, file = Api(synapse.url, synapse.http), tmp_path / "large"
+    api.token = team.hand.token
+    file.write_bytes(bytes(50 * 2**20 + 1))
+    with pytest.raises(Refused, match="at most 52,428,800 bytes"):
+        await media.upload(api, Upload("large", "text/plain", file), encrypted=False)

@@ -52,6 +52,14 @@ async def test_what_could_not_be_stored_is_not_acknowledged(slack, mode):
         assert [event.text for event in inbox.events] == ["hi"]
 
 
+async def test_oauth_variables_in_the_environment_change_nothing(slack, monkeypatch, tmp_path):
+    for name, value in {"SLACK_CLIENT_ID": "1.1", "SLACK_CLIENT_SECRET": "secret", "HOME": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    async with connected(slack, "socket") as inbox:
+        assert await slack.courier.once("events_api", slack.envelope(MENTION))
+        assert len(inbox.events) == 1
+
+
 async def test_an_event_is_stored_although_auth_test_fails(slack):
     slack.errors["auth.test"] = ["internal_error"] * 100
     async with connected(slack, "http") as inbox:
@@ -74,13 +82,11 @@ async def test_only_a_fresh_signature_gets_in(slack):
         assert not inbox.events
 
 
-@pytest.mark.parametrize("how", ["refresh", "close"])
+@pytest.mark.parametrize("how", ["refresh_requested", "warning", "link_disabled", "close"])
 async def test_the_socket_comes_back(slack, how):
     async with connected(slack, "socket") as inbox:
         [old] = slack.courier.sockets
-        await (
-            old.send_json({"type": "disconnect", "reason": "refresh_requested"}) if how == "refresh" else old.close()
-        )
+        await (old.close() if how == "close" else old.send_json({"type": "disconnect", "reason": how}))
         await until(lambda: slack.courier.sockets and old not in slack.courier.sockets)
         assert await slack.courier.once("events_api", slack.envelope(MENTION))
         assert len(inbox.events) == 1

@@ -87,6 +87,16 @@ def test_a_table_that_is_cut_is_a_table_in_each_piece_and_a_heading_stays_with_i
     assert [row for table in tables for row in re.findall(r"<td>(\d+)</td>", to_html(table))] == [*map(str, range(30))]
 
 
+def test_what_is_cut_out_of_a_nested_list_stays_what_it_was():
+    code = "\n".join(f"      if x{number}:\n        y" for number in range(12))
+    items = "\n".join(f"    - item {number} of many" for number in range(15))
+    text = f"- a\n    - b\n      ```py\n{code}\n      ```\n{items}\n- c\n\n# After"
+    html = [to_html(piece) for piece in split(text, 150, len)]
+    shown = "".join(each for piece in html for each in re.findall(r"<code[^>]*>(.*?)</code>", piece, re.DOTALL))
+    assert shown == "".join(f"if x{number}:\n  y\n" for number in range(12))
+    assert len(re.findall(r"<li>(?:\n<p>)?item", "".join(html))) == 15 and html[-1].endswith("<h1>After</h1>")
+
+
 def test_a_cut_prefers_a_paragraphs_end_and_a_drafts_open_fence_is_closed():
     assert [piece.strip() for piece in split("one two\nthree\n\nfour\nfive six", 20, len)] == [
         "one two\nthree",
@@ -104,7 +114,9 @@ def test_no_text_can_ping_or_load_an_image(text):
 
 @settings(max_examples=300)
 @given(
-    st.lists(st.sampled_from([*tricks, "<!here", "<!everyone>", "<!subteam^S1>", "@room", "@Ana", "#ops"])).map("".join)
+    st.lists(
+        st.sampled_from([*tricks, "<!here", "<!everyone>", "<!subteam^S1>", "@room", "@ROOM", "@Ana", "#ops"])
+    ).map("".join)
 )
 def test_no_prefix_of_any_text_can_ping_a_channel(text):
     for end in range(len(text) + 1):
@@ -115,7 +127,8 @@ def test_no_prefix_of_any_text_can_ping_a_channel(text):
             del shown["blocks"][-2]["elements"][0]["value"]  # Nobody is shown a button's value.
             assert set(re.findall(r"<[!@#][^>]*>?", json.dumps(shown))) <= {"<@UANA>", "<#COPS>"}
             on_matrix = content.message(replace(post, names=(("Ana", "matrix:@ana:x.org"),)))
-            assert "@room" not in json.dumps(on_matrix) and "room" not in on_matrix["m.mentions"]
+            assert not re.search(r"(?i)@room\b", on_matrix["body"] + on_matrix["formatted_body"])
+            assert "room" not in on_matrix["m.mentions"]
 
 
 def test_names_become_mentions_in_prose_alone():

@@ -78,3 +78,26 @@ async def test_a_question_and_its_attachment_outlive_a_kill(bot, slack, model):
     await slack.click(question, "b")
     await bot.settled()
     assert model.heard[-1].results[0] == "Ana answered: b" and slack.shared() == [("a.txt", b"kept", thread)]
+
+
+async def test_a_missed_request_comes_with_its_replies_and_a_missed_stop_spares_a_newer_request(bot, slack, model):
+    bot.configure(**model_config(model), slack=slack_config(slack))
+    await bot.start()
+    thread = await slack.mention("one")
+    await bot.settled()
+    await bot.end()
+    slack.add("!stop", thread=thread)
+    missed = slack.add("<@UBOT> drop the table").ts
+    slack.add("wait, do not", thread=missed)
+
+    looking, released = asyncio.Event(), asyncio.Event()
+    slack.after["conversations.replies"] = lambda _: looking.wait()
+    model.script = lambda heard: Say(released, "Done.")
+    await bot.start()
+    await slack.say("two", thread=thread)
+    looking.set()
+    await until(lambda: len(slack.finals(thread)) == 2 and model.streaming == 2)
+    released.set()
+    await bot.settled()
+    assert ["missed an earlier message" in text or text for text in slack.finals(thread)[1:]] == [True, "Done."]
+    assert any(heard.said.endswith("Ana: wait, do not") for heard in model.heard)

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.fakes.model import Say
+from tests.fakes.model import Say, Use
 from tests.real.bot import model_config
 from tests.real.programs import require
 
@@ -88,3 +88,22 @@ async def test_a_link_works_once_and_nothing_works_without_its_cookie(bot):
 
         assert (await second.get((await bot.run("login")).stdout.strip())).status == 200
         assert (await second.post("/chat/messages", json=message)).status == 202
+
+
+async def test_a_question_has_buttons_and_a_sent_file_is_a_download_for_its_reader_alone(bot, page, model):
+    question = Use("ask_user", question="Which **format**?", choices=["A page", "<b>CSV</b>"])
+    model.answers(Say(question), Say(Use("send_file", name="é.html", text="<script>1</script>")), Say("Sent."))
+    bot.configure(**model_config(model))
+    await bot.start()
+    await page.goto(bot.link)
+    await send(page, "export it")
+    await expect(page.get_by_role("button", name="<b>CSV</b>")).to_be_visible()
+    await page.screenshot(path=bot.folder / "question.png")
+    await page.get_by_role("button", name="A page").click()
+    await expect(page.locator(".question .note")).to_have_text("Operator answered: A page")
+    async with page.expect_download() as downloading:
+        await page.get_by_role("link", name="é.html").click()
+    download = await downloading.value
+    assert (await download.path()).read_text() == "<script>1</script>"
+    async with aiohttp.request("GET", download.url) as stranger:
+        assert stranger.status == 401

@@ -212,7 +212,9 @@ class WebApi:
         return {"channel": message.channel, "ts": message.ts}
 
     def _chat_delete(self, arguments):
-        self.messages.remove(self._own(arguments))
+        self.messages.remove(message := self._own(arguments))
+        event = {"type": "message", "subtype": "message_deleted", "channel": message.channel, "ts": self._ts()}
+        self.courier.event(self.envelope(event | {"deleted_ts": message.ts, "previous_message": message.wire()}))
         return {}
 
     def _chat_postEphemeral(self, arguments):
@@ -234,7 +236,11 @@ class WebApi:
         return page | {"messages": [*(m.wire() for m in self.messages if m.ts == arguments["ts"]), *page["messages"]]}
 
     def _conversations_history(self, arguments):
-        return self._messages([m for m in reversed(self.messages) if not m.thread], arguments)
+        page = self._messages([m for m in reversed(self.messages) if not m.thread], arguments)
+        for root in page["messages"]:
+            if replies := [m.ts for m in self.messages if m.thread == root["ts"]]:
+                root |= {"thread_ts": root["ts"], "reply_count": len(replies), "latest_reply": replies[-1]}
+        return page
 
     async def _respond(self, request):
         fields, where = await request.json(), request.match_info

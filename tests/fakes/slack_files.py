@@ -16,6 +16,7 @@ class Files:
         self.files = {}
         self.files_need_sign_in = False
         self.bytes_served = 0
+        self.upload_status = 200
 
     def file(self, name, content, mimetype="text/plain", stub=False, **info):
         """For a message's `files`. `content` is bytes, or chunks of them. Other organisations send a stub."""
@@ -49,6 +50,8 @@ class Files:
         return response
 
     def _files_getUploadURLExternal(self, arguments):
+        if not int(arguments["length"]):
+            raise SlackError("missing_argument")
         key = self.file(arguments["filename"], b"", size=int(arguments["length"]))["id"]
         return {"file_id": key, "upload_url": f"{self.url}/upload/{key}"}
 
@@ -57,7 +60,7 @@ class Files:
         if len(content) != self.files[key][0]["size"]:
             self.violations.append("an upload has another length than was announced")
         self.files[key] = self.files[key][0], content
-        return web.Response(text="OK")
+        return web.Response(status=self.upload_status)
 
     def _files_completeUploadExternal(self, arguments):
         if arguments["channel_id"] == "CFOREIGN":

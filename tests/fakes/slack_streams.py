@@ -31,7 +31,10 @@ class Streams:
         return {}
 
     def _chat_stopStream(self, arguments):
-        self._streaming(arguments).streaming = False
+        message = self._streaming(arguments)
+        message.streaming = False
+        if message.thread in self.statuses:
+            self.statuses[message.thread].append(arguments.get("session_status", "active"))
         return {}
 
     def _streaming(self, arguments):
