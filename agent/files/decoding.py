@@ -33,7 +33,7 @@ def text_of(data: bytes) -> str | None:
 def _unmarked_utf16(sample: bytes) -> str | None:
     """Its spaces, digits and line ends leave zeros in every other byte, and hardly any between."""
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) <= len(sample) / 20 or min(even, odd) > max(even, odd) / 8:
+    if max(even, odd) <= max(2, len(sample) / 20) or min(even, odd) > max(even, odd) / 8:
         return None
     return "utf-16-le" if odd > even else "utf-16-be"
 
