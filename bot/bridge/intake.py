@@ -40,9 +40,10 @@ class Intake:
             async with asyncio.TaskGroup() as group:
                 lanes, captions = Lanes(group), Captions()
                 while True:
-                    # One that is handled during the read is started again, and then finds nothing to do.
+                    # Taken before the read, which may still show a row that is handled meanwhile.
+                    in_hand = lanes.in_hand()
                     for arrival in await self._unhandled():
-                        if lanes.holds(arrival.id):
+                        if arrival.id in in_hand:
                             continue
                         if event := event_of(arrival):
                             event, intent = captions.joined(event, time.monotonic()), table.intent(event)

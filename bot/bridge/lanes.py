@@ -19,8 +19,8 @@ class Lanes:
         self._in_hand: set[int] = set()
         self._lanes: dict[_Key, list[_Task]] = {}
 
-    def holds(self, arrival_id: int) -> bool:
-        return arrival_id in self._in_hand
+    def in_hand(self) -> frozenset[int]:
+        return frozenset(self._in_hand)
 
     def start(
         self, arrival_id: int, event: Event, intent: Intent, handle: Callable[[], Coroutine[Any, Any, None]]
