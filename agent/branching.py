@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from agent.context.history import MAX_MESSAGES
-from storage import calls, inputs, messages, sessions
+from storage import calls, inputs, messages, sessions, turns
 from storage.records import Call, CallState, Input, Message, Mode, Role, Session
 
 
@@ -16,16 +16,21 @@ class Exchange:
     messages: list[Message]
     """From its request on."""
     calls: list[Call]
-
-    @property
-    def effects(self) -> list[Call]:
-        return [c for c in self.calls if not c.read_only and c.state in (CallState.DONE, CallState.UNKNOWN)]
+    effects: list[Call]
+    """Its writes, and those that subagents have made since it began."""
 
 
 def last_exchange(conn: Connection, session: Session) -> Exchange | None:
     path = messages.path(conn, session.leaf_id, MAX_MESSAGES)
     start = max((index for index, message in enumerate(path) if message.role is Role.REQUEST), default=None)
-    return None if start is None else Exchange(path[start:], calls.of_turn(conn, path[start].turn_id))
+    if start is None:
+        return None
+    # A fork's last turn may be its original's.
+    turn = turns.get(conn, path[start].turn_id)
+    own = calls.of_turn(conn, turn.id)
+    writes = [call for call in own if not call.read_only and call.state in (CallState.DONE, CallState.UNKNOWN)]
+    since = calls.effects(conn, session.family, turn.started_at)
+    return Exchange(path[start:], own, [*writes, *(call for call in since if call not in writes)])
 
 
 def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
@@ -42,13 +47,13 @@ def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
 
 def as_input(message: Message, mode: Mode) -> Input:
     assert message.author
-    carried = (message.source, message.files, message.mentions, message.plans)
+    carried = (message.source, message.files, message.mentions, message.plans, message.behalf)
     return Input(0, message.author, message.text, mode, message.created_at, *carried)
 
 
 def fork(conn: Connection, session: Session, now: float, **changes: object) -> Session:
     """A session with the same history. What was approved "for this session" does not go along."""
-    kept = {name: getattr(session, name) for name in ("leaf_id", "agent", "places", "planning")}
+    kept = {name: getattr(session, name) for name in ("leaf_id", "agent", "places", "planning", "project")}
     copy = sessions.create(conn, session.thread, now, **kept | changes)
     calls.mark_undone(conn, copy.id, calls.undone_in(conn, session.id))
     for each in inputs.unread(conn, session.id):

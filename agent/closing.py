@@ -21,7 +21,8 @@ _ENDINGS = {
 
 def named_in(text: str, history: Sequence[Message]) -> tuple[Person, ...]:
     """Those of the conversation whom the text calls `@Name`. A name that two of them share mentions neither."""
-    people = {each.id: each for message in history for each in (message.author, *message.mentions) if each and each.id}
+    heard_of = (each for message in history for each in (message.author, *message.mentions, *message.behalf))
+    people = {each.id: each for each in heard_of if each and each.id and not each.automatic}
     bearers = Counter(person.name for person in people.values())
     return tuple(p for p in people.values() if bearers[p.name] == 1 and f"@{p.name}" in text)[:MOST_MENTIONS]
 
@@ -30,7 +31,7 @@ def finish(outlet: Outlet, turn: Turn, content: Content) -> None:
     """Write a turn's last reply. An edit notifies nobody, so whoever must hear of a streamed one gets a new post."""
     requester = turn.requester
     stopped_it = turn.stopped_by is not None and turn.stopped_by.id == requester.id
-    away = outlet.now - turn.started_at > LONG_SECONDS and not stopped_it
+    away = outlet.now - turn.started_at > LONG_SECONDS and not (stopped_it or requester.automatic)
     named = tuple(person for person in content.names if person.id != requester.id)
     if not ((away or named) and (draft := outbox.get(outlet.conn, turn.reply)) and draft.parts):
         outlet.reply(turn.reply, replace(content, notify=(requester.id,)) if away else content, requester)

@@ -1,6 +1,6 @@
 """A session as one transaction sees it, with every change that a turn can make to it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from agent import closing, wording
@@ -10,8 +10,9 @@ from agent.models.contract import Entry
 from agent.outlet import Outlet
 from agent.permissions import asking
 from agent.tools.arguments import CheckedCall
+from agent.tools.contract import Desk, InCommit, Later
 from agent.tools.loops import continues_loop
-from agent.tools.running import Result
+from agent.tools.running import Result, apply_call
 from storage import calls, inputs, messages, outbox, prompts, sessions, turns
 from storage.columns import new_id
 from storage.records import (
@@ -30,12 +31,17 @@ from storage.records import (
 
 PAUSED_SECONDS = 60.0
 """How often a paused session looks by itself, in case the end of the pause raced with its beginning."""
+MAX_WAKES = 3
+"""How many turns in a row subagents' reports may begin. More would let a session keep itself busy for ever."""
+
+Listener = Callable[[Outlet, Turn], None]
+"""Is told of a turn's end, in the transaction that ends it."""
 
 
 class Journal:
     """Lives for one transaction, which must hold the session's lock. `flush` comes last."""
 
-    def __init__(self, outlet: Outlet, agent: str, model: str, *, mentions: bool) -> None:
+    def __init__(self, outlet: Outlet, agent: str, model: str, on_end: Sequence[Listener], *, mentions: bool) -> None:
         """`mentions` is whether the session's platform has them."""
         self.outlet = outlet
         self.conn = outlet.conn
@@ -43,6 +49,8 @@ class Journal:
         self.agent = agent
         self.model = model
         self.planning = self.session.planning
+        self._wakes = self.session.wakes
+        self._on_end = on_end
         self._mentions = mentions
         self._turn = self._stored = turns.active(self.conn, self.session.id)
         self._calls = {c.id: c for c in calls.of_turn(self.conn, self._turn.id)} if self._turn else {}
@@ -75,6 +83,20 @@ class Journal:
         return [each for each in self._inputs if each.steers]
 
     @property
+    def joining(self) -> list[Input]:
+        """What the turn must read before it can end."""
+        return [
+            each
+            for each in self._inputs
+            if each.steers or each.mode is Mode.REPORT or (each.mode, each.author) == (Mode.EVENT, self.turn.requester)
+        ]
+
+    @property
+    def desk(self) -> Desk:
+        outlet = replace(self.outlet, session=replace(self.session, leaf_id=self._leaf, planning=self.planning))
+        return Desk(outlet, self.turn, any(each.mode is not Mode.REPORT for each in self.joining))
+
+    @property
     def looping(self) -> bool:
         """Whether the model's last call ran into the loop guard, and not for the first time."""
         looped = [call for call in self._calls.values() if call.state is CallState.LOOPED]
@@ -84,23 +106,43 @@ class Journal:
         if self._turn and self._turn != self._stored:
             turns.save(self.conn, self._turn)
             self._stored = self._turn
-        if (self._leaf, self.planning) != (self.session.leaf_id, self.session.planning):
-            sessions.change(self.conn, self.session.id, leaf_id=self._leaf, planning=self.planning)
+        state = {"leaf_id": self._leaf, "planning": self.planning, "wakes": self._wakes}
+        if any(getattr(self.session, name) != value for name, value in state.items()):
+            sessions.change(self.conn, self.session.id, **state)
 
     # The turn
 
     def begin(self) -> bool:
         """Begin a turn for the oldest unread request. False if there is none."""
-        request = next((each for each in self._inputs if each.mode is not Mode.CONTEXT), None)
+        waiting = [each for each in self._inputs if each.mode is not Mode.CONTEXT]
+        request = next((each for each in waiting if each.mode is not Mode.REPORT or self._wakes < MAX_WAKES), None)
         if request is None:
+            self._shelve(waiting)
             return False
         self.flush()
-        self.turn = self._stored = Turn(new_id(), self.session.id, (request.author,), new_id(), self.outlet.now)
+        self._wakes = self._wakes + 1 if request.mode is Mode.REPORT else 0
+        quiet = request.quiet or bool(self.session.parent_id) or not self.session.place
+        self.turn = Turn(new_id(), self.session.id, request.authors, new_id(), self.outlet.now, quiet=quiet)
+        self._stored = self.turn
         self._calls = {}
         turns.add(self.conn, self.turn)
         for each in self._inputs[: self._inputs.index(request) + 1]:
             self._read(each, Role.REQUEST if each is request else Role.CONTEXT)
         return True
+
+    def _shelve(self, reports: Sequence[Input]) -> None:
+        for each in reports:
+            self._set_mode(each, Mode.CONTEXT)
+        if reports:
+            self.outlet.post(PostKind.NOTICE, Content(wording.shelved([each.author for each in reports])))
+
+    def finish(self, note: str) -> None:
+        """End with the answer given. Where that is some run's or parent's result, the subagents are heard first."""
+        owed = self.turn.quiet or self.turn.requester.automatic
+        if owed and any(each.name for each in sessions.descendants(self.conn, self.session.id, at_work=True)):
+            self.turn = replace(self.turn, lingers=True)
+        else:
+            self.end(TurnState.DONE, note=note)
 
     def end(self, state: TurnState, cause: str = "", *, text: str = "", note: str = "") -> None:
         for call in self.open_calls:
@@ -109,8 +151,13 @@ class Journal:
         for done in {
             call.fingerprint for call in self._calls.values() if call.state is CallState.DONE and not call.read_only
         }:
-            calls.mark_redone(self.conn, self.session.id, done)
-        self.turn = replace(self.turn, state=state, ended_at=self.outlet.now)
+            calls.mark_redone(self.conn, self.session.family, done)
+        result = self.turn.result if state is TurnState.DONE else text or note
+        self.turn = replace(self.turn, state=state, ended_at=self.outlet.now, result=result)
+        for listener in self._on_end:
+            listener(self.outlet, self.turn)
+        if self.turn.quiet:
+            return
         said = wording.paragraphs(self.turn.reply_text, text) or note or wording.NO_ANSWER
         if self._mentions:
             closing.finish(self.outlet, self.turn, self._reply_content(said, note))
@@ -125,7 +172,7 @@ class Journal:
             if paused:
                 self.end_reply_early(note="Paused.")
             else:
-                self.end_reply_early(wording.NEEDS_APPROVAL)
+                self.end_reply_early(wording.NEEDS_APPROVAL if self.open_prompts else wording.NEEDS_SUBAGENTS)
             self.turn = replace(self.turn, state=TurnState.PARKED, recoveries=0)
             due = [prompt.remind_at or prompt.deadline for prompt in self.open_prompts]
         if paused and (self.active or any(each.mode is not Mode.CONTEXT for each in self._inputs)):
@@ -138,29 +185,42 @@ class Journal:
     # Messages
 
     def read_inputs(self) -> None:
-        """Move all that is not queued into the history. Whoever steered joins the turn's authors."""
+        """Move all that need not wait into the history. Whoever steered joins the turn's authors."""
+        joining = self.joining
         if self.steers and self.turn.reply_text:
             self.end_reply_early()
         for each in list(self._inputs):
             if each.mode is Mode.CONTEXT:
                 self._read(each, Role.CONTEXT)
-            elif each.mode is not Mode.QUEUE:
+            elif each.mode is Mode.REPORT:
+                self._read(each, Role.CONTEXT)
+                self.turn = replace(self.turn, lingers=False, result="")
+            elif each in joining:
                 self._read(each, Role.STEER)
-                authors = {author.id: author for author in (*self.turn.authors, each.author)}
-                self.turn = replace(self.turn, authors=tuple(authors.values()), rounds=0)
+                self._join(each)
+
+    def _join(self, steer: Input) -> None:
+        authors = {author.id: author for author in (*self.turn.authors, *steer.authors)}
+        self.turn, self._wakes = replace(self.turn, authors=tuple(authors.values()), rounds=0, lingers=False), 0
+        if self.turn.quiet and not (steer.author.automatic or self.session.parent_id):
+            self.turn = replace(self.turn, quiet=False, reply_text="")  # A person wants an answer.
 
     def take_urgent_steers(self) -> list[Input]:
         """The steers sent with `!now`. Each interrupts once, and is a plain steer from then on."""
         urgent = [each for each in self._inputs if each.mode is Mode.NOW]
         for each in urgent:
-            inputs.set_mode(self.conn, each.id, Mode.PLAIN)
-            self._inputs[self._inputs.index(each)] = replace(each, mode=Mode.PLAIN)
+            self._set_mode(each, Mode.PLAIN)
         return urgent
+
+    def _set_mode(self, each: Input, mode: Mode) -> None:
+        inputs.set_mode(self.conn, each.id, mode)
+        self._inputs[self._inputs.index(each)] = replace(each, mode=mode)
 
     def add_answer(self, text: str, asked: Sequence[CheckedCall] = ()) -> None:
         text = text.strip("\n") if text.strip() else ""
         said = wording.paragraphs(self.turn.reply_text, text)
-        self.turn = replace(self.turn, reply_text=said, rounds=self.turn.rounds + 1, recoveries=0)
+        result = self.turn.result if asked else wording.paragraphs(self.turn.result, text)
+        self.turn = replace(self.turn, reply_text=said, result=result, rounds=self.turn.rounds + 1, recoveries=0)
         if text or asked:
             message_id = self._append(Message(0, Role.ASSISTANT, None, text, self.outlet.now))
             for position, each in enumerate(asked):
@@ -175,7 +235,7 @@ class Journal:
 
     def _read(self, each: Input, role: Role) -> None:
         self.planning = self.planning or (each.plans and role is not Role.CONTEXT)
-        carried = (each.source, each.files, each.mentions, self.planning)
+        carried = (each.source, each.files, each.mentions, self.planning, each.behalf)
         self._append(Message(0, role, each.author, each.text, each.created_at, *carried))
         inputs.remove(self.conn, each.id)
         self._inputs.remove(each)
@@ -189,6 +249,16 @@ class Journal:
 
     def start(self, call: Call, *, read_only: bool) -> Call:
         return self._audit(self._save(replace(call, state=CallState.STARTED, read_only=read_only)))
+
+    def apply(self, call: Call, run: InCommit, *, read_only: bool) -> bool:
+        """Make a call whose effect is part of this commit. False if it has no result yet."""
+        result = apply_call(call, run, self.desk)
+        if isinstance(result, Result):
+            self.settle(self.start(call, read_only=read_only), result)
+        elif call.state is not CallState.WAITING:
+            self.turn = replace(self.turn, reply_text=wording.paragraphs(self.turn.reply_text, result.note))
+            self.hold(call)
+        return not isinstance(result, Later)
 
     def hold(self, call: Call) -> Call:
         return self._save(replace(self._calls[call.id], state=CallState.WAITING))
@@ -256,7 +326,7 @@ class Journal:
 
     def end_reply_early(self, otherwise: str = "", *, note: str = "") -> None:
         """Finish the reply so far, so that the rest comes below a prompt or a steer and not above it."""
-        if self.turn.reply_text or outbox.get(self.conn, self.turn.reply):
+        if not self.turn.quiet and (self.turn.reply_text or outbox.get(self.conn, self.turn.reply)):
             following = new_id()
             for call in self.open_calls:
                 self._save(replace(call, reply=following))

@@ -20,6 +20,10 @@ class Outlet:
     def post(self, kind: PostKind, content: Content) -> str:
         return self._add(self._new(new_id(), kind, content))
 
+    def headline(self, content: Content, *, loud: bool = False) -> str:
+        """A post that needs no heading if it opens the thread. Unless it is `loud`, it may notify nobody."""
+        return self._store(self._new(new_id(), PostKind.REPLY if loud else PostKind.NOTICE, content))
+
     def direct(self, account: str, person: str, kind: PostKind, content: Content, unless_in: str = "") -> str:
         """A DM, unless the person is a member of that place."""
         to = Thread(account, "")
@@ -52,10 +56,22 @@ class Outlet:
 
     def _new(self, marker: str, kind: PostKind, content: Content) -> Post:
         session = self.session
-        post = Post(marker, session.thread, kind, content, self.now, session.aside_of or session.id)
-        return replace(post, private_to=session.private_to, handle=session.handle) if session.private_to else post
+        post = Post(marker, session.thread, kind, content, self.now, session.aside_of or session.family)
+        if session.private_to:
+            return replace(post, private_to=session.private_to, handle=session.handle)
+        return replace(post, opens_thread=True, handle=session.handle) if session.heading else post
 
     def _add(self, post: Post) -> str:
-        outbox.add(self.conn, post)
-        self.dispatcher.signal(self.conn, Topic.OUTBOX, post.thread.account)
+        """A finished answer opens a thread by itself, and anything else comes under the heading."""
+        if post.opens_thread and not outbox.of_session(self.conn, self.session.family, 1):
+            if post.kind is PostKind.REPLY and not post.draft:
+                headed = replace(post.content, text=f"{self.session.heading}\n\n{post.content.text}")
+                return self._store(replace(post, content=headed))
+            self.headline(Content(self.session.heading))
+        return self._store(post)
+
+    def _store(self, post: Post) -> str:
+        if post.thread.place or post.private_to:
+            outbox.add(self.conn, post)
+            self.dispatcher.signal(self.conn, Topic.OUTBOX, post.thread.account)
         return post.marker

@@ -18,6 +18,8 @@ class Stopped:
     """Whether a turn was under way. It will say itself that it was stopped."""
     waiting: int
     """How many unread messages will now get no answer."""
+    children: int = 0
+    """How many of its subagents and workflow steps were at work."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,18 @@ class Steering:
             self.dispatcher.signal(conn, Topic.SESSION, session_id)
 
     def stop(self, conn: Connection, session_id: str, person: Person) -> Stopped:
-        """End the turn. Messages that were waiting stay in the session, but start nothing."""
+        """End the turn, and its children's. Messages that were waiting stay in the session, but start nothing."""
         session = sessions.lock(conn, session_id)
-        waiting = [each for each in inputs.unread(conn, session_id) if each.mode is not Mode.CONTEXT]
+        children = sessions.descendants(conn, session_id, at_work=True)
+        for child in children:
+            self._stop(conn, child, person)
+        return replace(self._stop(conn, session, person), children=len(children))
+
+    def _stop(self, conn: Connection, session: Session, person: Person) -> Stopped:
+        waiting = [each for each in inputs.unread(conn, session.id) if each.mode is not Mode.CONTEXT]
         for each in waiting:
             inputs.set_mode(conn, each.id, Mode.CONTEXT)
-        if turn := turns.active(conn, session_id):
+        if turn := turns.active(conn, session.id):
             self._end(conn, session, turn, person)
         return Stopped(turn is not None, len(waiting))
 

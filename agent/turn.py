@@ -6,8 +6,8 @@ or a person. Nothing but the stored state says what comes next, so recovery is t
 
 import asyncio
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import structlog
 from sqlalchemy import Connection
@@ -16,12 +16,13 @@ from agent import wording
 from agent.context.history import select
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.draft import Draft
-from agent.journal import Journal
+from agent.journal import Journal, Listener
 from agent.models.contract import Request
 from agent.outlet import Outlet
 from agent.performer import Performer
 from agent.permissions.gate import Gate
 from agent.profile import Agent, agent_of
+from agent.projects import Projects
 from agent.settings import AgentSettings
 from agent.steps import Answered, AwaitTools, Claimed, Failed, Interrupted, Outcome, Ran, Run, Step, Think, Waited
 from agent.tools.running import cut_off
@@ -44,6 +45,8 @@ class TurnMachine:
     agents: Mapping[str, Agent]
     draft_seconds: Mapping[str, float | None]
     """For each account, how often its channel can show a new draft."""
+    on_end: Sequence[Listener] = ()
+    projects: Projects = field(default_factory=Projects)
 
     async def advance(self, session_id: str) -> None:
         """Take the session's steps until it has nothing to do but wait."""
@@ -77,7 +80,8 @@ class TurnMachine:
         if epoch not in (None, session.epoch):
             return session, None  # Another owner has taken over, and its word stands.
         agent, outlet = agent_of(self.agents, session.agent), Outlet(conn, self.dispatcher, session, time.time())
-        journal = Journal(outlet, agent.name, agent.model.label, mentions=self.gate.pager.mentions_in(session))
+        mentions = self.gate.pager.mentions_in(session)
+        journal = Journal(outlet, agent.name, agent.model.label, self.on_end, mentions=mentions)
         if journal.active or (outcome == _BUG and journal.begin()):
             self._record(journal, agent.settings, outcome)
         if journal.active and (person := journal.turn.stopped_by):
@@ -108,8 +112,8 @@ class TurnMachine:
             case Answered(answer, calls):
                 journal.model = answer.model
                 journal.add_answer(answer.text, calls)
-                if not calls and not journal.steers:
-                    journal.end(TurnState.DONE, note=wording.TRUNCATED if answer.truncated else "")
+                if not calls and not journal.joining:
+                    journal.finish(wording.TRUNCATED if answer.truncated else "")
             case Interrupted(text):
                 journal.add_answer(text)
                 if not turn.stopped_by:
@@ -145,13 +149,13 @@ class TurnMachine:
                 return None  # The exit could cut a write off, so it waits for the next start.
             started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
             return Run(started, self._draft(journal))
-        if journal.open_calls:
+        if journal.open_calls or (journal.turn.lingers and not journal.joining):
             return None
 
         journal.read_inputs()
-        mode = wording.ASIDE if journal.session.aside_of else wording.PLANNING if journal.planning else ""
+        project, role = self.projects.instructions(journal.session.project), wording.role(journal.desk.outlet.session)
         request = Request(
-            wording.paragraphs(wording.GROUND_RULES, settings.instructions, mode),
+            wording.paragraphs(wording.GROUND_RULES, settings.instructions, project, role),
             select(journal.history(), settings.context_tokens),
             self.gate.offered(journal, catalog.tools),
             must_answer=journal.turn.rounds >= settings.max_rounds or journal.looping,
@@ -160,7 +164,8 @@ class TurnMachine:
 
     def _draft(self, journal: Journal) -> Draft:
         session = journal.session
-        interval = None if session.private_to or session.aside_of else self.draft_seconds.get(session.account)
+        streams = not (session.private_to or session.aside_of or journal.turn.quiet)
+        interval = self.draft_seconds.get(session.account) if streams else None
         return Draft(journal.turn, journal.model, journal.reply_calls, interval)
 
 

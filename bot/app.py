@@ -20,18 +20,25 @@ from agent.permissions.groups import Groups
 from agent.permissions.paging import Pager
 from agent.permissions.rules import Policy
 from agent.profile import Agent
+from agent.projects import Projects
 from agent.steering import Steering
+from agent.subagents import Subagents
 from agent.tools.clock import current_time
 from agent.tools.contract import Tool, ToolSource
+from agent.tools.delegation import delegation_tools
 from agent.tools.files import file_tools
 from agent.tools.people import ask_user, submit_plan
 from agent.tools.toolbox import Toolbox
 from agent.turn import TurnMachine
+from bot.automation import errand
+from bot.automation.parts import Automation
+from bot.automation.receiving import Receiver
 from bot.bridge.activity import Activity
 from bot.bridge.arrivals import StoredInbox
 from bot.bridge.composing import Composer
 from bot.bridge.downloads import Downloads
 from bot.bridge.intake import Intake
+from bot.bridge.operators import Operators
 from bot.bridge.preparing import Preparer
 from bot.bridge.publisher import Publisher
 from bot.bridge.reception import Reception
@@ -41,7 +48,7 @@ from bot.commands import table
 from bot.config import Config, StartError
 from bot.models import choose_models
 from channels.contract import Channel, HasGroups, Inbox, Workspace
-from storage import inbox, outbox, sessions
+from storage import inbox, outbox, pauses, runs, sessions
 from storage.blobs import Blobs
 from storage.database import Database, StorageError
 from storage.opening import open_database
@@ -66,10 +73,12 @@ class App:
     dispatcher: Dispatcher
     channels: Mapping[str, Channel]
     services: Services
+    receiver: Receiver
+    accounts: Collection[str]
 
     async def idle(self) -> None:
         """Return when every message is handled, every turn has ended or parked, and every post is shown."""
-        while await self.db.read(_busy, self.channels):
+        while await self.db.read(_busy, self.accounts):
             await asyncio.sleep(0.05)
 
 
@@ -82,8 +91,12 @@ async def open_storage(config: Config) -> Database:
 
 
 @asynccontextmanager
-async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> AsyncIterator[App]:
-    """Run the bot for these accounts, whose lock the caller holds. A part that dies takes the rest with it."""
+async def running(config: Config, builders: Mapping[str, ChannelBuilder], *, serves: bool = True) -> AsyncIterator[App]:
+    """Run the bot for these accounts, whose lock the caller holds. A part that dies takes the rest with it.
+
+    The process that `serves` also runs the webhooks and the jobs.
+    """
+    accounts = [*builders, *[errand.ACCOUNT] * serves]
     settings, blobs = config.settings, Blobs(config.data_dir / "files")
     async with asyncio.TaskGroup() as group, AsyncExitStack() as stack:
 
@@ -93,8 +106,11 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
         db = await open_storage(config)
         stack.push_async_callback(db.close)
         await asyncio.to_thread(blobs.sweep, time.time() - STALE_DOWNLOAD_SECONDS)
-        dispatcher = LocalDispatcher(db, builders.keys())
+        dispatcher = LocalDispatcher(db, accounts)
         directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
+        operators, projects = Operators(dispatcher, directory, settings.platforms), _projects(config)
+        subagents = Subagents(settings.subagents, Steering(dispatcher))
+        automation = Automation(settings, operators, projects)
 
         connections: dict[str, _Connected] = {}
         sources: list[ToolSource] = []
@@ -105,7 +121,8 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             sources.append(supervisor)
             start(supervisor.run())
         await asyncio.sleep(0)  # Lets the servers start while the model's library is imported.
-        agents = await _agents(stack, config, [current_time, ask_user, submit_plan, *file_tools(db, blobs)], sources)
+        tools = [current_time, ask_user, submit_plan, *file_tools(db, blobs), *delegation_tools(subagents)]
+        agents = await _agents(stack, config, [*tools, automation.tool], sources)
 
         channels = {name: build(StoredInbox(name, db, dispatcher, directory)) for name, build in builders.items()}
         connections |= {name.capitalize(): each for name, each in channels.items() if isinstance(each, Workspace)}
@@ -113,7 +130,7 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             if isinstance(channel, HasGroups):
                 directory.groups.add_source(channel.groups)
             start(channel.run())
-            start(Publisher(channel, db, dispatcher, blobs, Threads(db, dispatcher, channels)).run())
+            start(Publisher(channel, db, dispatcher, blobs, Threads(db, dispatcher, channels, operators)).run())
         stack.push_async_callback(_flush, db, channels)
 
         machine = TurnMachine(
@@ -123,6 +140,8 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             Gate(Policy(settings.rules, directory), Pager(directory, settings.platforms)),
             agents,
             {name: channel.allowance.draft_seconds for name, channel in channels.items()},
+            (subagents.turn_ended, errand.turn_ended),
+            projects,
         )
         start(dispatcher.run(machine.advance))
         stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
@@ -132,6 +151,8 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             directory,
             Steering(dispatcher),
             Decisions(directory, dispatcher),
+            subagents,
+            automation.controls,
             table.intent,
             table.is_command,
             settings.places,
@@ -145,7 +166,17 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder]) -> Asy
             activity = Activity(channel, db, dispatcher)
             start(activity.run())
             start(Intake(channel, db, dispatcher, preparer, activity, Reception(services)).run())
-        yield App(db, blobs, dispatcher, channels, services)
+        for loop in await automation.loops(db, blobs, channels, accounts):
+            start(loop)
+        yield App(db, blobs, dispatcher, channels, services, Receiver(dispatcher, settings.webhooks), accounts)
+
+
+def _projects(config: Config) -> Projects:
+    projects = Projects(config.settings.projects, config.folder)
+    for name in projects.settings:
+        if not projects.folder(name).is_dir():
+            raise StartError(f"projects.{name}.path: {projects.folder(name)} is not a folder")
+    return projects
 
 
 async def _agents(
@@ -176,9 +207,15 @@ async def _flush(db: Database, accounts: Collection[str]) -> None:
 
 
 def _busy(conn: Connection, accounts: Collection[str]) -> bool:
-    # In the order in which work flows, so that none slips between two looks.
+    def runs_due() -> bool:
+        return any(at <= time.time() for at in runs.due_times(conn, accounts).values()) and not pauses.paused_by(conn)
+
+    def sessions_due() -> bool:
+        return bool(sessions.due(conn, accounts, time.time())[0])
+
+    # In the order in which work flows, so that none slips between two looks. Runs and sessions hand it to and fro.
     return (
         any(inbox.unhandled(conn, account) for account in accounts)
-        or bool(sessions.due(conn, accounts, time.time())[0])
+        or any(due() for due in (runs_due, sessions_due) * 2)
         or any(outbox.due(conn, account) for account in accounts)
     )

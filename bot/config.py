@@ -158,6 +158,8 @@ def _problem(error: ErrorDetails) -> str:
             return "is empty; fill it in, or leave it out"
         case "model_type" | "dict_type":
             return f"must be a table, as in [{_key(error['loc'])}]"
+        case "string_pattern_mismatch" if error["ctx"]["pattern"] == r"\S":
+            return "is empty; fill it in"
         case "string_pattern_mismatch":
             return "a name may have letters, digits, - and single _ only"
         case "url_parsing" | "url_scheme":
@@ -184,7 +186,8 @@ def _is_model(shape: Any) -> bool:
 
 
 def _model_in(shape: Any) -> Any:
-    return next(filter(_is_model, get_args(shape)))
+    """The one inside a list, a table or an annotation."""
+    return shape if _is_model(shape) else next(filter(None, map(_model_in, get_args(shape))), None)
 
 
 def _secrets(value: Any) -> Iterator[str]:

@@ -1,17 +1,21 @@
 """The shape of threadhand.toml. Each part owns its section; the checks here are those that span two."""
 
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, SecretStr, ValidationInfo, field_validator, model_validator
 
 from agent.mcp.settings import McpSettings, ServerName
 from agent.models.settings import UpstreamSettings
 from agent.permissions.directory import AccessSettings, Directory, PersonPattern, is_glob, is_group
 from agent.permissions.matching import PlacePattern
 from agent.permissions.rules import Rule
+from agent.projects import ProjectSettings
 from agent.settings import AgentSettings
+from agent.subagents import SubagentSettings
+from bot.automation.settings import AutomationSettings, JobSettings, Name, RouteSettings, WorkflowSettings
 from bot.bridge.settings import FileSettings, PlaceSettings
 from bot.http.settings import HttpSettings
 from channels.matrix.settings import MatrixSettings
@@ -35,6 +39,21 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     rules: tuple[Rule, ...] = ()
     slack: SlackSettings | None = None
     matrix: MatrixSettings | None = None
+    projects: dict[Name, ProjectSettings] = {}
+    subagents: SubagentSettings = SubagentSettings()
+    automation: AutomationSettings = AutomationSettings()
+    webhooks: dict[Name, RouteSettings] = {}
+    jobs: dict[Name, JobSettings] = {}
+    workflows: dict[Name, WorkflowSettings] = {}
+
+    @field_validator("jobs")
+    @classmethod
+    def _in_the_default_zone(cls, jobs: dict[str, JobSettings], info: ValidationInfo) -> dict[str, JobSettings]:
+        default = {"timezone": info.data.get("automation", AutomationSettings()).timezone}
+        return {
+            name: job if "timezone" in job.model_fields_set else job.model_copy(update=default)
+            for name, job in jobs.items()
+        }
 
     @field_validator("database")
     @classmethod
@@ -71,14 +90,21 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     @property
     def names_places_by_title(self) -> bool:
         in_rules = (each for rule in self.rules for each in rule.places or ())
-        return any(":#" in each for each in (*self.places, *(self.access.places or ()), *in_rules))
+        in_jobs = (job.deliver_to or "" for job in self.jobs.values())
+        return any("slack:#" in each for each in (*self.places, *(self.access.places or ()), *in_rules, *in_jobs))
+
+    @property
+    def _automata(self) -> dict[str, RouteSettings | JobSettings]:
+        routes = {f"webhooks.{name}": route for name, route in self.webhooks.items()}
+        return {**routes, **{f"jobs.{name}": job for name, job in self.jobs.items()}}
 
     @property
     def _people_named(self) -> dict[str, tuple[str, ...]]:
         uses = {"access.users": self.access.users, "access.admins": self.access.admins}
         for number, rule in enumerate(self.rules, 1):
             uses |= {f"rules[{number}].users": rule.users or (), f"rules[{number}].approvers": rule.approvers}
-        return uses
+        uses |= {f"workflows.{name}.users": each.users for name, each in self.workflows.items()}
+        return uses | {f"projects.{name}.users": each.users for name, each in self.projects.items()}
 
     @model_validator(mode="after")
     def _models_have_upstreams(self) -> Self:
@@ -97,13 +123,24 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         return self
 
     @model_validator(mode="after")
-    def _agents_exist(self) -> Self:
-        uses = [(f"places.{name}.agent", place.agent) for name, place in self.places.items()]
-        uses += [(f"rules[{n}].agents", each) for n, rule in enumerate(self.rules, 1) for each in rule.agents or ()]
-        for key, agent in uses:
-            if agent not in self.agents:
-                mend = _nearest(agent, list(self.agents)) or f"add [agents.{agent}]"
-                raise ValueError(f"{key}: there is no agent {agent!r}; {mend}")
+    def _what_is_named_exists(self) -> Self:
+        parts: dict[str, Any] = {f"places.{name}": place for name, place in self.places.items()} | self._automata
+        for name, workflow in self.workflows.items():
+            parts[f"workflows.{name}"] = workflow
+            parts |= {f"workflows.{name}.steps[{n}]": step for n, step in enumerate(workflow.steps, 1)}
+        agents = [(f"{key}.agent", part.agent) for key, part in parts.items()]
+        agents += [(f"rules[{n}].agents", each) for n, rule in enumerate(self.rules, 1) for each in rule.agents or ()]
+        _must_exist("agent", agents, self.agents)
+        projects = ((f"{key}.project", getattr(part, "project", None)) for key, part in parts.items())
+        _must_exist("project", projects, self.projects)
+        flows = [(f"{key}.workflows", name) for key, each in self._automata.items() for name in each.workflows]
+        _must_exist("workflow", flows, self.workflows)
+        if twice := next((use for use in flows if flows.count(use) > 1), None):
+            raise ValueError(f"{twice[0]}: {twice[1]!r} is there twice; list it once")
+        people = [*self._people_named.items(), *((f"roles.{name}", each) for name, each in self.roles.items())]
+        named = [(key, each.partition(":")) for key, patterns in people for each in patterns if not is_glob(each)]
+        for kind, known in (("webhook", self.webhooks), ("job", self.jobs)):
+            _must_exist(kind, ((key, name) for key, (prefix, _, name) in named if prefix == kind), known)
         return self
 
     @model_validator(mode="after")
@@ -137,6 +174,13 @@ class Settings(BaseModel, extra="forbid", frozen=True):
             if rule.approvers and most is not None and most < rule.quorum:
                 raise ValueError(f"rules[{number}].quorum: it needs {rule.quorum} people, and approvers has {most}")
         return self
+
+
+def _must_exist(kind: str, uses: Iterable[tuple[str, str | None]], known: Collection[str]) -> None:
+    for key, name in uses:
+        if name is not None and name not in known:
+            mend = _nearest(name, list(known)) or f"add [{kind}s.{name}]"
+            raise ValueError(f"{key}: there is no {kind} {name!r}; {mend}")
 
 
 def _nearest(name: str, known: list[str]) -> str | None:

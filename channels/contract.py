@@ -103,6 +103,7 @@ class Earlier:
 class Profile:
     name: str
     guest: bool = False
+    timezone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -246,6 +247,12 @@ class Workspace(Protocol):
 
     async def place_names(self, place: str, *, titles: bool) -> tuple[str, ...]:
         """Each name that the config could have for it, its own first. Those with `#` only if `titles` is set."""
+
+    async def find_place(self, name: str, *, sure: bool) -> str | None:
+        """The place that the config's `name` stands for, or None if this account knows of none.
+
+        If it is `sure` that no other account could be meant, an id need not be checked.
+        """
 
     async def earlier(self, event: Inbound, most: int) -> Earlier:
         """Its thread's first message, and the last ones before it."""

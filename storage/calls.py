@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, values_of
 from storage.records import Call, CallState
-from storage.tables import calls, turns, undone
+from storage.tables import calls, sessions, turns, undone
 
 _INSERT = calls.insert().returning(calls.c.id)
 _UPDATE = calls.update().where(calls.c.id == bindparam("key"))
@@ -21,7 +21,16 @@ _LAST_RUN = (
     .order_by(calls.c.settled_at.desc(), calls.c.id.desc())
     .limit(1)
 )
-_LAST_RUN_IN = _LAST_RUN.join(turns).where(turns.c.session_id == bindparam("session"))
+_family = sa.select(sessions.c.id).where(
+    (sessions.c.id == bindparam("session")) | (sessions.c.descends_from == bindparam("session"))
+)
+_LAST_RUN_IN = _LAST_RUN.join(turns).where(turns.c.session_id.in_(_family))
+_EFFECTS = _ALL.join(turns).where(
+    turns.c.session_id.in_(_family),
+    calls.c.settled_at >= bindparam("since"),
+    calls.c.state.in_([CallState.DONE, CallState.UNKNOWN]),
+    sa.not_(calls.c.read_only),
+)
 _UNDO = sa.text("INSERT INTO undone (session_id, fingerprint) VALUES (:session, :key) ON CONFLICT DO NOTHING")
 _UNDONE = sa.select(undone.c.fingerprint).where(undone.c.session_id == bindparam("session"))
 _REDONE = undone.delete().where(undone.c.session_id == bindparam("session"), undone.c.fingerprint == bindparam("key"))
@@ -47,14 +56,19 @@ def of_messages(conn: Connection, message_ids: Sequence[int]) -> list[Call]:
     return [Call(*row) for row in conn.execute(_OF_MESSAGES, {"keys": message_ids})] if message_ids else []
 
 
-def in_doubt(conn: Connection, fingerprint: str, session_id: str) -> bool:
-    """Whether this very call was cut off when it last ran, be that anywhere or in this session."""
-    values = {"key": fingerprint, "session": session_id}
+def effects(conn: Connection, family: str, since: float) -> list[Call]:
+    """The writes of a session and its descendants that have had their effect since then, or may have."""
+    return [Call(*row) for row in conn.execute(_EFFECTS, {"session": family, "since": since})]
+
+
+def in_doubt(conn: Connection, fingerprint: str, family: str) -> bool:
+    """Whether this very call was cut off when it last ran, be that anywhere or in this family of sessions."""
+    values = {"key": fingerprint, "session": family}
     return any(conn.scalar(last, values) is CallState.UNKNOWN for last in (_LAST_RUN, _LAST_RUN_IN))
 
 
 def mark_undone(conn: Connection, session_id: str, fingerprints: Iterable[str]) -> None:
-    """Note writes that had their effect, but that the session's history no longer shows."""
+    """Note writes that had their effect, and that the session is about to be asked for again."""
     for fingerprint in fingerprints:
         conn.execute(_UNDO, {"session": session_id, "key": fingerprint})
 

@@ -11,7 +11,12 @@ _INSERT = inputs.insert()
 _UNREAD = sa.select(*columns_of(Input, inputs)).where(inputs.c.session_id == bindparam("key")).order_by(inputs.c.id)
 _UPDATE = inputs.update().where(inputs.c.id == bindparam("key"))
 _DELETE = inputs.delete().where(inputs.c.id == bindparam("key"))
-_context = (inputs.c.session_id == bindparam("key"), inputs.c.mode == Mode.CONTEXT)
+# What has someone behind it is a subagent's report, and is never dropped.
+_context = (
+    inputs.c.session_id == bindparam("key"),
+    inputs.c.mode == Mode.CONTEXT,
+    sa.type_coerce(inputs.c.behalf, sa.Text) == "[]",
+)
 _newest = sa.select(inputs.c.id).where(*_context).order_by(inputs.c.id.desc()).limit(bindparam("most"))
 _TRIM = inputs.delete().where(*_context, inputs.c.id.not_in(_newest.correlate(None)))
 _ASKERS = (

@@ -22,6 +22,7 @@ _PATH = sa.select(*columns_of(Message, messages)).join(_path, _path.c.id == mess
 _OF_SESSION = sa.select(*columns_of(Message, messages)).where(messages.c.session_id == bindparam("key"))
 _LATEST = _OF_SESSION.order_by(messages.c.id.desc()).limit(bindparam("most"))
 _FIRST_REQUEST = _OF_SESSION.where(messages.c.role == Role.REQUEST).order_by(messages.c.id).limit(1)
+_FIRST_FROM = _OF_SESSION.where(messages.c.source == bindparam("source")).order_by(messages.c.id).limit(1)
 _FROM = (
     sa.select(messages.c.session_id, *columns_of(Message, messages))
     .join(sessions)
@@ -53,6 +54,11 @@ def latest(conn: Connection, session_id: str, most: int) -> list[Message]:
 
 def first_request(conn: Connection, session_id: str) -> Message | None:
     row = conn.execute(_FIRST_REQUEST, {"key": session_id}).first()
+    return Message(*row) if row else None
+
+
+def first_from(conn: Connection, session_id: str, source: str) -> Message | None:
+    row = conn.execute(_FIRST_FROM, {"key": session_id, "source": source}).first()
     return Message(*row) if row else None
 
 

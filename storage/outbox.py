@@ -30,6 +30,7 @@ _PROMPTS_IN = (
     .where(*(posts.c[name] == bindparam(name) for name in ("account", "place", "root")), posts.c.prompt_id.is_not(None))
     .order_by(posts.c.id)
 )
+_UNTHREADED = posts.update().where(posts.c.session_id == bindparam("key"), posts.c.opens_thread)
 _SAVE_PART = sa.text(
     "INSERT INTO parts (post, number, marker, digest, ref) VALUES (:post, :number, :marker, :digest, :ref)"
     " ON CONFLICT (post, number) DO UPDATE SET marker = excluded.marker, digest = excluded.digest, ref = excluded.ref"
@@ -73,6 +74,11 @@ def last_posted_at(conn: Connection, account: str, place: str) -> float:
 def move(conn: Connection, marker: str, to: Thread, private_to: str | None) -> None:
     """Readdress a post that has not been sent."""
     conn.execute(_UPDATE, values_of(to) | {"key": marker, "private_to": private_to})
+
+
+def settle_thread(conn: Connection, session_id: str, **address: str | None) -> None:
+    """Readdress all of a session's posts that were waiting to open its thread."""
+    conn.execute(_UNTHREADED, address | {"key": session_id, "opens_thread": False})
 
 
 def mark_shown(conn: Connection, post: Post, refusal: str | None = None) -> None:

@@ -4,12 +4,20 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Literal
 
+_AUTOMATA = ("webhook:", "job:", "workflow:", "agent:", "subagent:")
+
 
 @dataclass(frozen=True, slots=True)
 class Person:
     id: str
     name: str
     guest: bool = False
+    timezone: str = field(default="", compare=False)
+
+    @property
+    def automatic(self) -> bool:
+        """Whether it stands for a webhook, a job, a workflow or an agent, and so for nobody who could be asked."""
+        return self.id.startswith(_AUTOMATA)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +41,10 @@ class Arrival:
 @dataclass(frozen=True, slots=True)
 class Session:
     id: str
+    """A child's is its parent's, a dot and a number. A session and all that descend from it are a family."""
     account: str
     place: str
+    """Empty if it has nowhere to post."""
     root: str
     leaf_id: int | None
     epoch: int
@@ -47,17 +57,43 @@ class Session:
     private_to: str | None = None
     """Who alone gets its posts, where the bot can't post in the place itself."""
     handle: str | None = None
+    heading: str = ""
+    """Set for as long as it has no thread. Its first post opens one, under this line."""
+    name: str = ""
+    """A subagent's."""
+    project: str = ""
+    wakes: int = 0
+    """How many of its last turns in a row were begun by a subagent's report."""
 
     @property
     def thread(self) -> Thread:
         return Thread(self.account, self.place, self.root)
+
+    @property
+    def family(self) -> str:
+        return family_of(self.id)
+
+    @property
+    def parent_id(self) -> str:
+        return self.id.rpartition(".")[0]
+
+    @property
+    def depth(self) -> int:
+        return self.id.count(".")
+
+
+def family_of(session_id: str) -> str:
+    return session_id.partition(".")[0]
+
+
+ANYONE = "*"
 
 
 @dataclass(frozen=True, slots=True)
 class Binding:
     session_id: str
     sole: str | None
-    """The person who has the thread alone with the bot, and so needs no mention."""
+    """The person who has the thread alone with the bot, and so needs no mention. `ANYONE` until one has written."""
     muted: bool = False
 
 
@@ -83,6 +119,10 @@ class Mode(StrEnum):
     NOW = auto()
     QUEUE = auto()
     CONTEXT = auto()
+    EVENT = auto()
+    """From a webhook, a job or a workflow. It joins a turn that its own author began, and waits behind any other."""
+    REPORT = auto()
+    """A subagent's result. It joins any turn, as data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +140,14 @@ class Input:
     mentions: tuple[Person, ...] = ()
     plans: bool = False
     """Whether reading it turns plan mode on."""
+    behalf: tuple[Person, ...] = ()
+    """Whose rights it brings, if not its author's."""
+    quiet: bool = False
+    """Whether a turn that it begins is quiet."""
+
+    @property
+    def authors(self) -> tuple[Person, ...]:
+        return self.behalf or (self.author,)
 
     @property
     def steers(self) -> bool:
@@ -125,6 +173,7 @@ class Message:
     mentions: tuple[Person, ...] = ()
     plans: bool = False
     """Whether it was read in plan mode."""
+    behalf: tuple[Person, ...] = ()
     turn_id: str = ""
     parent_id: int | None = None
 
@@ -152,6 +201,12 @@ class Turn:
     recoveries: int = 0
     stopped_by: Person | None = None
     ended_at: float | None = None
+    quiet: bool = False
+    """Whether it posts no reply, and leaves its result to whatever began it. Its prompts are still posted."""
+    lingers: bool = False
+    """Whether it has answered, and waits for its subagents' reports to answer again."""
+    result: str = ""
+    """Its answer, without what it said on the way. For a turn that failed, the cause."""
 
     @property
     def requester(self) -> Person:
@@ -322,3 +377,100 @@ class Deed:
     prompt_id: str | None = None
     rule: str = ""
     detail: str = ""
+
+
+class RunState(StrEnum):
+    WAITING = auto()
+    """For its beginning, or for another attempt."""
+    WORKING = auto()
+    DONE = auto()
+    SILENT = auto()
+    IGNORED = auto()
+    SKIPPED = auto()
+    STOPPED = auto()
+    FAILED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class StepOutput:
+    workflow: str
+    step: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What one delivery, one of a job's times or one `!workflow run` has set in motion."""
+
+    id: int
+    origin: str
+    """`webhook:NAME`, `job:NAME` or `workflow:NAME`."""
+    account: str
+    """The account whose process takes it on."""
+    created_at: float
+    state: RunState = RunState.WAITING
+    due_at: float | None = None
+    replay_of: int | None = None
+    key: str = ""
+    title: str = ""
+    authors: tuple[Person, ...] = ()
+    session_id: str | None = None
+    """The session of its thread. None until it has begun."""
+    worker_id: str | None = None
+    """The session whose turn it waits for: its own, or a step's."""
+    asked: int = 0
+    """How many requests it has made of sessions."""
+    may_be_silent: bool = False
+    retries: int = 0
+    """How many it has left."""
+    backoff: float = 0
+    workflows: tuple[str, ...] = ()
+    input: str = ""
+    files: tuple[File, ...] = ()
+    outputs: tuple[StepOutput, ...] = ()
+    step: str = ""
+    """The step that its worker is for."""
+    step_failures: int = 0
+    repairing: bool = False
+    checklist: str = ""
+    """The marker of the post that shows its progress."""
+    result: str = ""
+    """The answer, or why there is none."""
+    ended_at: float | None = None
+    callback_at: float | None = None
+    callback_tries: int = 0
+    callback_outcome: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.origin.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.origin.partition(":")[2]
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A webhook's request, under the id of its first run."""
+
+    run_id: int
+    route: str
+    key: str
+    """A hash of the sender's id for it, or else of its body."""
+    headers: tuple[tuple[str, str], ...]
+    body: bytes | None
+    """None once it is no longer kept."""
+    received_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    name: str
+    settings: str
+    """As JSON."""
+    next_at: float | None
+    paused: bool = False
+    authors: tuple[Person, ...] = ()
+    """For a job that was made in chat: its owner, and whoever steered the turn that made it."""
+    account: str = ""

@@ -1,6 +1,7 @@
 """Sessions, and the bindings that name each thread's current one.
 
 A session's row is the lock for everything in the session: take it with `lock` or `claim` before writing.
+Both lock the head of its family first, so that a parent and its children can write to each other.
 """
 
 from collections.abc import Collection
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, new_id, values_of
-from storage.records import Binding, Mode, Session, Thread
+from storage.records import Binding, Mode, Session, Thread, family_of
 from storage.tables import bindings, inputs, sessions, turns
 
 _COLUMNS = columns_of(Session, sessions)
@@ -49,6 +50,15 @@ _UNFINISHED = sa.select(*_COLUMNS).where(
         )
     )
 )
+_CHILDREN = sa.select(*_COLUMNS).where(sessions.c.descends_from == bindparam("key"))
+_UPDATE_FAMILY = sessions.update().where(
+    (sessions.c.id == bindparam("key")) | (sessions.c.descends_from == bindparam("key"))
+)
+_AT_WORK = sa.or_(
+    sa.exists().where(turns.c.session_id == sessions.c.id, turns.c.ended_at.is_(None)),
+    sa.exists().where(inputs.c.session_id == sessions.c.id, inputs.c.mode != Mode.CONTEXT),
+)
+_CHILDREN_AT_WORK = _CHILDREN.where(_AT_WORK)
 _AWAKE = sa.select(sessions.c.place, sessions.c.root, sessions.c.wake_at).where(
     sessions.c.account == bindparam("account"), sessions.c.wake_at.is_not(None), sessions.c.private_to.is_(None)
 )
@@ -64,8 +74,24 @@ _LIVE = (
 
 def create(conn: Connection, thread: Thread, now: float, **fields: Any) -> Session:
     session = replace(Session(new_id(), thread.account, thread.place, thread.root, leaf_id=None, epoch=0), **fields)
-    conn.execute(_INSERT, values_of(session) | {"created_at": now})
+    head = session.family if session.parent_id else None
+    conn.execute(_INSERT, values_of(session) | {"created_at": now, "descends_from": head})
     return session
+
+
+def create_child(conn: Connection, parent: Session, now: float, **fields: Any) -> Session:
+    """It posts where its parent does. The caller holds the lock."""
+    number = 1 + sum(each.parent_id == parent.id for each in descendants(conn, parent.id))
+    inherited = ("agent", "places", "planning", "private_to", "handle", "heading", "project")
+    fields = {name: getattr(parent, name) for name in inherited} | fields
+    return create(conn, parent.thread, now, id=f"{parent.id}.{number}", **fields)
+
+
+def descendants(conn: Connection, session_id: str, *, at_work: bool = False) -> list[Session]:
+    """Each after its parent. With `at_work`, only those that have a turn under way or a request that waits."""
+    rows = conn.execute(_CHILDREN_AT_WORK if at_work else _CHILDREN, {"key": family_of(session_id)})
+    found = [Session(*row) for row in rows if row.id.startswith(f"{session_id}.")]
+    return sorted(found, key=lambda each: [int(number) for number in each.id.split(".")[1:]])
 
 
 def get(conn: Connection, session_id: str) -> Session:
@@ -73,16 +99,27 @@ def get(conn: Connection, session_id: str) -> Session:
 
 
 def lock(conn: Connection, session_id: str) -> Session:
+    _lock_head(conn, session_id)
     return Session(*conn.execute(_LOCK, {"key": session_id}).one())
 
 
 def claim(conn: Connection, session_id: str) -> Session:
     """Lock the session and begin a new epoch, which shuts out whoever held it before."""
+    _lock_head(conn, session_id)
     return Session(*conn.execute(_CLAIM, {"key": session_id}).one())
+
+
+def _lock_head(conn: Connection, session_id: str) -> None:
+    if (head := family_of(session_id)) != session_id:
+        conn.execute(_LOCK, {"key": head})
 
 
 def change(conn: Connection, session_id: str, **fields: Any) -> None:
     conn.execute(_UPDATE, fields | {"key": session_id})
+
+
+def change_family(conn: Connection, family: str, **fields: Any) -> None:
+    conn.execute(_UPDATE_FAMILY, fields | {"key": family})
 
 
 def set_wake(conn: Connection, session_id: str, at: float | None) -> None:

@@ -1,7 +1,7 @@
 """The schema. A change here needs a migration; a test compares the two."""
 
 import sqlalchemy as sa
-from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table
 
 from storage.columns import Packed, Serial, Text, one_of
 from storage.records import (
@@ -14,6 +14,8 @@ from storage.records import (
     PromptKind,
     PromptState,
     Role,
+    RunState,
+    StepOutput,
     Terms,
     TurnState,
 )
@@ -64,9 +66,15 @@ sessions = Table(
     Column("aside_of", ForeignKey("sessions.id")),
     Column("private_to", Text),
     Column("handle", Text),
+    Column("heading", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("project", Text, nullable=False),
+    Column("wakes", Integer, nullable=False),
+    Column("descends_from", ForeignKey("sessions.id")),
     Column("wake_at", Double),
     Column("created_at", Double, nullable=False),
     Index("sessions_of_thread", "account", "place", "root"),
+    _partial_index("sessions_of_family", "descends_from", where="descends_from IS NOT NULL"),
     _partial_index("sessions_waking", "wake_at", where="wake_at IS NOT NULL"),
 )
 
@@ -94,6 +102,8 @@ inputs = Table(
     Column("files", _FILES, nullable=False),
     Column("mentions", _PEOPLE, nullable=False),
     Column("plans", Boolean, nullable=False),
+    Column("behalf", _PEOPLE, nullable=False),
+    Column("quiet", Boolean, nullable=False),
     Index("inputs_of_session", "session_id"),
 )
 
@@ -111,6 +121,10 @@ turns = Table(
     Column("stopped_by", Packed(Person)),
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double),
+    Column("quiet", Boolean, nullable=False),
+    Column("lingers", Boolean, nullable=False),
+    Column("result", Text, nullable=False),
+    Index("turns_of_session", "session_id", "started_at"),
     _partial_index("turns_one_active", "session_id", where="ended_at IS NULL", unique=True),
     Index("turns_by_age", "started_at"),
 )
@@ -130,6 +144,7 @@ messages = Table(
     Column("files", _FILES, nullable=False),
     Column("mentions", _PEOPLE, nullable=False),
     Column("plans", Boolean, nullable=False),
+    Column("behalf", _PEOPLE, nullable=False),
     Index("messages_of_session", "session_id", "id"),
     Index("messages_by_source", "source"),
 )
@@ -256,6 +271,73 @@ audit = Table(
     Column("rule", Text, nullable=False),
     Column("detail", Text, nullable=False),
     Index("audit_of_call", "call_id"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("origin", Text, nullable=False),
+    Column("account", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("state", one_of(RunState), nullable=False),
+    Column("due_at", Double),
+    Column("replay_of", BigInteger),
+    Column("key", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("authors", _PEOPLE, nullable=False),
+    Column("session_id", ForeignKey("sessions.id")),
+    Column("worker_id", ForeignKey("sessions.id")),
+    Column("asked", Integer, nullable=False),
+    Column("may_be_silent", Boolean, nullable=False),
+    Column("retries", Integer, nullable=False),
+    Column("backoff", Double, nullable=False),
+    Column("workflows", _TEXTS, nullable=False),
+    Column("input", Text, nullable=False),
+    Column("files", _FILES, nullable=False),
+    Column("outputs", Packed(tuple[StepOutput, ...]), nullable=False),
+    Column("step", Text, nullable=False),
+    Column("step_failures", Integer, nullable=False),
+    Column("repairing", Boolean, nullable=False),
+    Column("checklist", Text, nullable=False),
+    Column("result", Text, nullable=False),
+    Column("ended_at", Double),
+    Column("callback_at", Double),
+    Column("callback_tries", Integer, nullable=False),
+    Column("callback_outcome", Text, nullable=False),
+    Index("runs_of_origin", "origin", "created_at"),
+    Index("runs_of_key", "origin", "key", "id"),
+    Index("runs_of_session", "session_id"),
+    _partial_index("runs_replaying", "replay_of", where="replay_of IS NOT NULL"),
+    _partial_index("runs_unfinished", "origin", "id", where="ended_at IS NULL"),
+    _partial_index("runs_awaiting", "worker_id", where="ended_at IS NULL"),
+    _partial_index("runs_due", "due_at", where="due_at IS NOT NULL"),
+    _partial_index("runs_calling_back", "callback_at", where="callback_at IS NOT NULL"),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("run_id", ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True, autoincrement=False),
+    Column("route", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("headers", Packed(tuple[tuple[str, str], ...]), nullable=False),
+    Column("body", LargeBinary),
+    Column("received_at", Double, nullable=False),
+    Index("deliveries_alike", "route", "key", "received_at"),
+    _partial_index("deliveries_kept", "route", "received_at", where="body IS NOT NULL"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("settings", Text, nullable=False),
+    Column("next_at", Double),
+    Column("paused", Boolean, nullable=False),
+    Column("authors", _PEOPLE, nullable=False),
+    Column("account", Text, nullable=False),
+    Index("jobs_by_time", "next_at"),
 )
 
 pauses = Table(

@@ -12,6 +12,12 @@ _UPDATE = turns.update().where(turns.c.id == bindparam("key"))
 _GET = sa.select(*columns_of(Turn, turns)).where(turns.c.id == bindparam("key"))
 _ALL_ACTIVE = sa.select(*columns_of(Turn, turns)).where(turns.c.ended_at.is_(None))
 _ACTIVE = _ALL_ACTIVE.where(turns.c.session_id == bindparam("key"))
+_LAST = (
+    sa.select(*columns_of(Turn, turns))
+    .where(turns.c.session_id == bindparam("key"))
+    .order_by(turns.c.started_at.desc())
+    .limit(1)
+)
 _ACTIVE_IN = (
     _ALL_ACTIVE.join(sessions)
     .where(sessions.c.account == bindparam("account"), sessions.c.place == bindparam("place"))
@@ -35,6 +41,11 @@ def get(conn: Connection, turn_id: str) -> Turn:
 
 def active(conn: Connection, session_id: str) -> Turn | None:
     row = conn.execute(_ACTIVE, {"key": session_id}).first()
+    return Turn(*row) if row else None
+
+
+def last(conn: Connection, session_id: str) -> Turn | None:
+    row = conn.execute(_LAST, {"key": session_id}).first()
     return Turn(*row) if row else None
 
 

@@ -25,6 +25,10 @@ class Topic(StrEnum):
     """One of an account's sessions has begun to work, or has stopped."""
     OUTBOX = auto()
     """An account has a post to show."""
+    DUE = auto()
+    """There is something to do for the runs, the jobs or the callbacks, as the key says."""
+    RUN = auto()
+    """A run has ended."""
 
 
 class Bell:

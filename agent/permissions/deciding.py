@@ -92,7 +92,7 @@ class Decisions:
         elif choice is Choice.SESSION:
             for terms in prompt.terms:
                 requester = self.directory.key(prompt.authors[0])
-                prompts.grant(outlet.conn, prompt.session_id, prompt.tool, requester, terms.rule)
+                prompts.grant(outlet.conn, outlet.session.family, prompt.tool, requester, terms.rule)
             asking.close(outlet, prompt, PromptState.APPROVED, f"{approved} for this session.", voter)
         else:
             asking.close(outlet, prompt, PromptState.APPROVED, f"{approved}.", voter)

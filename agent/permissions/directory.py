@@ -24,7 +24,7 @@ def is_glob(pattern: str) -> bool:
 def _check_pattern(pattern: str) -> str:
     if is_group(pattern) and is_glob(pattern):
         raise ValueError(f'{pattern!r}: name a Slack user group by its whole handle, as in "slack:@sre"')
-    if not re.fullmatch(r"\*|matrix:[@*]\S*|(slack|web|terminal|role):\S+", pattern):
+    if not re.fullmatch(r"\*|matrix:[@*]\S*|(slack|web|terminal|role|webhook|job):\S+", pattern):
         raise ValueError(f'{pattern!r} names nobody; write "slack:U123", "matrix:@ana:example.org" or "role:NAME"')
     return pattern.lower() if is_group(pattern) else pattern
 
@@ -47,7 +47,9 @@ class AccessSettings(BaseModel, extra="forbid", frozen=True):
 
 # Whoever has the server's login link or its shell runs the installation.
 _OPERATORS = ("web:admin", "terminal:*")
-_OWN_PLACES = ("web:*", "terminal:*")
+NOWHERE = "nowhere:"
+"""The place of a webhook's or a job's session that has no `deliver_to`."""
+_OWN_PLACES = ("web:*", "terminal:*", NOWHERE)
 
 
 class Directory:
@@ -90,7 +92,7 @@ class Directory:
         return self.matches(person, self._admins)
 
     def admits(self, person: Person) -> bool:
-        return self.matches(person, self.access.users) or self.is_admin(person)
+        return person.automatic or self.matches(person, self.access.users) or self.is_admin(person)
 
     def allows_place(self, names: Sequence[str]) -> bool:
         return self.access.places is None or place_fits(names, (*self.access.places, *_OWN_PLACES))

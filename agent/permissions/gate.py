@@ -10,7 +10,7 @@ from agent.permissions import asking, phrasing, votes
 from agent.permissions.asking import Asking
 from agent.permissions.paging import Pager
 from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Scene
-from agent.tools.contract import Proposal, Question, Tool, Wait
+from agent.tools.contract import InCommit, Proposal, Question, Tool, ToolError, Wait
 from agent.tools.running import Result
 from storage import calls, prompts
 from storage.records import Call, CallState, Prompt, PromptKind, PromptState, Terms
@@ -26,7 +26,15 @@ class Gate:
         return [tool for tool in tools.values() if self.policy.offers(tool, scene)]
 
     def runnable(self, journal: Journal, tools: Mapping[str, Tool]) -> list[tuple[Call, Tool]]:
-        """What may run now: neighbouring reads together, or one write, in the model's order.
+        """What may be started now. Calls that only touch our database are made here and now."""
+        while True:
+            batch = self._next_batch(journal, tools)
+            instant = [(call, tool.run, tool.read_only) for call, tool in batch if isinstance(tool.run, InCommit)]
+            if not sum(journal.apply(call, run, read_only=read_only) for call, run, read_only in instant):
+                return [(call, tool) for call, tool in batch if not isinstance(tool.run, InCommit)]
+
+    def _next_batch(self, journal: Journal, tools: Mapping[str, Tool]) -> list[tuple[Call, Tool]]:
+        """Neighbouring reads together, or one write, in the model's order.
 
         Every open call is judged anew each time, so nothing starts on an old verdict.
         """
@@ -68,9 +76,9 @@ class Gate:
             journal.settle(call, Result(CallState.DENIED, told), rule=asking.rules_of(refused.terms))
         elif waiting and self.steered_by_requester(journal):
             journal.skip(call, wording.new_message_from(journal.turn.requester))
-        elif call.state is CallState.WAITING:
+        elif put := next((p for p in asked if p.kind is not PromptKind.APPROVAL), None):
             if not waiting:
-                _end_wait(journal, call, next(p for p in asked if p.kind is not PromptKind.APPROVAL))
+                _end_wait(journal, call, put)
         elif tool:
             return self._follow_verdict(journal, call, tool, asked, waiting)
         elif not waiting:
@@ -80,7 +88,7 @@ class Gate:
     def _follow_verdict(
         self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None
     ) -> str | None:
-        grants = prompts.granted(journal.conn, journal.session.id, call.tool)
+        grants = prompts.granted(journal.conn, journal.session.family, call.tool)
         repeat = None if tool.read_only else _repeat(journal, call)
         approved = {terms for p in asked if p.state is PromptState.APPROVED for terms in p.terms}
         match self.policy.verdict(tool, json.loads(call.arguments), _scene(journal), grants, repeat):
@@ -95,9 +103,16 @@ class Gate:
             case Ask() if self.steered_by_requester(journal):
                 journal.skip(call, wording.new_message_from(journal.turn.requester))
             case Ask() as ask if not waiting:
-                text = phrasing.approval(call, tool, journal.turn.requester, ask.repeat)
-                self._ask(journal, call, Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable))
+                self._ask_approval(journal, call, tool, ask)
         return None
+
+    def _ask_approval(self, journal: Journal, call: Call, tool: Tool, ask: Ask) -> None:
+        try:
+            preview = tool.preview(json.loads(call.arguments), journal.desk) if tool.preview else ""
+        except ToolError as error:
+            return journal.settle(call, Result(CallState.FAILED, f"Error: {error}"))
+        text = phrasing.approval(call, tool, journal.turn.requester, ask.repeat, journal.session.name, preview)
+        return self._ask(journal, call, Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable))
 
     def _ask(self, journal: Journal, call: Call, put: Asking) -> None:
         journal.end_reply_early(wording.NEEDS_ANSWER if put.kind is PromptKind.QUESTION else wording.NEEDS_APPROVAL)
@@ -105,13 +120,14 @@ class Gate:
 
 
 def _scene(journal: Journal) -> Scene:
-    return Scene(journal.turn.authors, journal.session.places, journal.agent, journal.planning)
+    session = journal.session
+    return Scene(journal.turn.authors, session.places, journal.agent, journal.planning, bool(session.parent_id))
 
 
 def _repeat(journal: Journal, call: Call) -> Repeat | None:
-    if calls.in_doubt(journal.conn, call.fingerprint, journal.session.id):
+    if calls.in_doubt(journal.conn, call.fingerprint, journal.session.family):
         return Repeat.CUT_OFF
-    return Repeat.UNDONE if call.fingerprint in calls.undone_in(journal.conn, journal.session.id) else None
+    return Repeat.UNDONE if call.fingerprint in calls.undone_in(journal.conn, journal.session.family) else None
 
 
 def _end_wait(journal: Journal, call: Call, prompt: Prompt) -> None:

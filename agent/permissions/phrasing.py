@@ -15,12 +15,14 @@ from storage.records import Call, Person, Prompt, PromptKind, Terms
 _WARNINGS = {
     None: "",
     Repeat.CUT_OFF: "⚠️ This same call was cut off earlier, and may already have taken effect.",
-    Repeat.UNDONE: "⚠️ This same call has already run once, in a turn that was taken back. This would repeat it.",
+    Repeat.UNDONE: "⚠️ This same call has already run once, in an earlier attempt at this. This would repeat it.",
 }
 _LEADING_ARGUMENTS = 3
 
 
-def approval(call: Call, tool: Tool, requester: Person, repeat: Repeat | None) -> str:
+def approval(
+    call: Call, tool: Tool, requester: Person, repeat: Repeat | None, subagent: str = "", preview: str = ""
+) -> str:
     """The first line is what a phone's notification shows, so it alone says who wants what."""
     arguments = json.loads(call.arguments)
     purpose = one_line(re.split(r"(?<=[.!?])\s|\n", tool.description.strip(), maxsplit=1)[0].rstrip("."), 100)
@@ -30,7 +32,8 @@ def approval(call: Call, tool: Tool, requester: Person, repeat: Repeat | None) -
     ] + ["and more below"] * (len(arguments) > _LEADING_ARGUMENTS)
     # In a code span, the model's values can't become links or emphasis.
     values = f" with `{', '.join(gist).replace('`', chr(39))}`" if gist else ""
-    lead = f"{escape(requester.name)} wants to run `{call.tool}`{values}"
+    asker = f"{requester.name}'s subagent {subagent}" if subagent else requester.name
+    lead = f"{escape(asker)} wants to run `{call.tool}`{values}"
 
     shown = json.dumps(arguments, indent=2, ensure_ascii=False)
     # The approver must see all that will run, so characters that hide or reorder text are spelled out.
@@ -38,6 +41,7 @@ def approval(call: Call, tool: Tool, requester: Person, repeat: Repeat | None) -
     return paragraphs(
         f"{lead}. {escape(purpose)}." if purpose else f"{lead}.",
         _WARNINGS[repeat],
+        preview,
         f"```json\n{shown}\n```" if arguments else "",
     )
 
@@ -69,7 +73,8 @@ def reminder(prompt: Prompt, now: float) -> str:
 
 def deciders(prompt: Prompt) -> str:
     def of(terms: Terms) -> str:
-        default = f"{prompt.authors[0].name} or an admin" if terms.self_approve else "an admin"
+        requester = prompt.authors[0]
+        default = f"{requester.name} or an admin" if terms.self_approve and not requester.automatic else "an admin"
         limits = [f"{terms.quorum} people"] * (terms.quorum > 1) + ["not whoever asked"] * (not terms.self_approve)
         who = _approvers(terms.approvers) or default
         return f"{who} ({', '.join(limits)})" if limits else who

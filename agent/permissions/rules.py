@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from agent.duration import Seconds
-from agent.permissions.directory import Directory, PersonPattern
+from agent.permissions.directory import NOWHERE, Directory, PersonPattern
 from agent.permissions.matching import Fit, Globs, PlacePattern, arguments_fit, place_fits
 from agent.tools.contract import Tool, ToolPattern
 from storage.records import Person, Terms
@@ -51,6 +51,13 @@ class Scene:
     places: Sequence[str] = ()
     agent: str = "default"
     planning: bool = False
+    delegated: bool = False
+    """Whether it is a subagent's or a workflow step's."""
+
+    @property
+    def placed(self) -> bool:
+        """Whether there is anywhere to ask."""
+        return NOWHERE not in self.places
 
 
 class Repeat(Enum):
@@ -124,6 +131,8 @@ class Policy:
         if not (asking or repeat):
             return Allow(", ".join(dict.fromkeys(allowing)))
         asking = asking or [_AGAIN]
+        if not scene.placed:
+            return Deny(asking[0].name, "it needs an approval, and with no deliver_to there is nowhere to ask")
         terms = tuple(dict.fromkeys(rule.terms for rule in asking))
         if repeat:
             # An approval from before the doubt arose is not an approval of doing it twice.
@@ -137,8 +146,10 @@ class Policy:
             return Deny("access.places", "the bot is not allowed in this place")
         if scene.planning and not tool.read_only:
             return Deny("plan mode", "only read-only tools run until a person approves the plan")
-        if tool.plans and not scene.planning:
+        if tool.plans and (scene.delegated or not scene.planning):
             return Deny("plan mode", "no plan was asked for")
+        if tool.attended and (scene.authors[0].automatic or not scene.placed):
+            return Deny("no requester", "this tool is for turns that a person asked for")
         return None
 
     def _deciding(self, tool: Tool, arguments: Mapping[str, Any], person: Person, scene: Scene) -> list[Rule]:

@@ -21,7 +21,7 @@ def awaited(directory: Directory, prompt: Prompt) -> list[str]:
     found: dict[str, str] = {}
     for terms in prompt.terms:
         if _missing(directory, prompt, terms):
-            alone = terms.self_approve and terms.quorum == 1
+            alone = terms.self_approve and terms.quorum == 1 and not prompt.authors[0].automatic
             for each in directory.named(terms.approvers or ((requester,) if alone else (requester, *admins))):
                 if _counts(directory, prompt, terms, Person(each, "")):
                     found.setdefault(directory.key(Person(each, "")), each)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import AfterValidator
 
-from storage.records import File
+from agent.outlet import Outlet
+from storage.records import File, Turn
 
 
 class ToolError(Exception):
@@ -28,6 +29,24 @@ class Caller:
 
 
 @dataclass(frozen=True)
+class Desk:
+    """The turn that calls a tool, in the middle of one of its commits."""
+
+    outlet: Outlet
+    turn: Turn
+    interrupted: bool
+    """Whether a new request waits to be read."""
+
+
+@dataclass(frozen=True)
+class Later:
+    """There is no result yet. The turn parks, and the tool is asked again whenever the session is woken."""
+
+    note: str
+    """For the thread, in Markdown."""
+
+
+@dataclass(frozen=True)
 class Question:
     text: str
     options: tuple[str, ...] = ()
@@ -44,6 +63,14 @@ Output = str | File | Wait
 """A file is posted in the thread, in the commit that stores the result."""
 
 
+@dataclass(frozen=True)
+class InCommit:
+    """How a tool runs that only touches our database: its effect is committed with its result, or not at all."""
+
+    apply: Callable[[dict[str, Any], Desk], str | Later]
+    """A `ToolError` must be raised before the first write."""
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     name: str
@@ -51,12 +78,16 @@ class Tool:
     parameters: Mapping[str, Any]
     """A JSON Schema."""
     read_only: bool
-    run: Callable[[dict[str, Any], Caller], Awaitable[Output]]
+    run: Callable[[dict[str, Any], Caller], Awaitable[Output]] | InCommit
     timeout: float | None = None
     waits: bool = False
     """Whether it gives a `Wait`."""
     plans: bool = False
     """Whether it exists only in plan mode."""
+    attended: bool = False
+    """Whether it is only for turns that a person asked for."""
+    preview: Callable[[dict[str, Any], Desk], str] | None = None
+    """What the call would do, in Markdown for its prompt. A `ToolError` fails the call, and nobody is asked."""
 
 
 class ToolSource(Protocol):

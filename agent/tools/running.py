@@ -8,7 +8,7 @@ import structlog
 
 from agent import wording
 from agent.duration import spoken
-from agent.tools.contract import Caller, CutOff, Output, Tool, ToolError, Wait
+from agent.tools.contract import Caller, CutOff, Desk, InCommit, Later, Output, Tool, ToolError, Wait
 from storage.records import Call, CallState, File
 
 log = structlog.get_logger()
@@ -23,6 +23,7 @@ class Result:
 
 
 async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float) -> Result:
+    assert not isinstance(tool.run, InCommit)
     seconds = tool.timeout or seconds
     try:
         async with asyncio.timeout(seconds):
@@ -36,6 +37,14 @@ async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float) -> Re
     except Exception as error:
         log.exception("a tool crashed", tool=call.tool, turn=call.turn_id)
         return cut_off(call, f"it crashed with {type(error).__name__}")
+
+
+def apply_call(call: Call, run: InCommit, desk: Desk) -> Result | Later:
+    try:
+        output = run.apply(json.loads(call.arguments), desk)
+    except ToolError as error:
+        return Result(CallState.FAILED, f"Error: {error}")
+    return output if isinstance(output, Later) else Result(CallState.DONE, output)
 
 
 def _result(output: Output, max_chars: int) -> Result:

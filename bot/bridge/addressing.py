@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from channels.contract import Event, Inbound
-from storage.records import Binding
+from storage.records import ANYONE, Binding
 
 
 class Intent(Enum):
@@ -27,7 +27,8 @@ class Intent(Enum):
 def addressed(event: Event, binding: Binding | None) -> bool:
     if not isinstance(event, Inbound) or event.from_bot:
         return False
-    return event.mentioned or event.direct or (binding is not None and binding.sole == event.sender)
+    sole = binding.sole if binding else None
+    return event.mentioned or event.direct or sole == event.sender or (sole == ANYONE and not event.people)
 
 
 def top_level(event: Event) -> bool:

@@ -44,7 +44,7 @@ def stranger(person_id: str, alias: str = "") -> Person:
 
 async def look_up(channel: Channel, place: str, person_id: str) -> Person:
     profile = await channel.profile(place, person_id)
-    return Person(person_id, one_line(profile.name, 80) or stranger(person_id).name, profile.guest)
+    return Person(person_id, one_line(profile.name, 80) or stranger(person_id).name, profile.guest, profile.timezone)
 
 
 def as_written(event: Inbound, author: Person) -> Input:

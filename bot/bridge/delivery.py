@@ -43,7 +43,9 @@ class Delivery:
         try:
             pieces = await self._pieces()
             for number, piece in enumerate(pieces):
-                await self._show(number, piece)
+                # The rest of a long post that opens a thread belongs in that thread.
+                under = self._parts[0].ref if number and self._post.opens_thread else None
+                await self._show(number, replace(piece, thread=under) if under else piece)
             for number in [number for number in self._parts if number >= len(pieces)]:
                 await self._remove(number, replace(pieces[0], text="…", prompt_id=None))
         except Exception:

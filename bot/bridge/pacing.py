@@ -30,7 +30,7 @@ class Rank(IntEnum):
 
 
 def line_of(post: Post) -> Line:
-    return post.thread, post.marker if post.opens_thread else post.private_to
+    return post.thread, post.session_id if post.opens_thread else post.private_to
 
 
 def is_new(post: Post) -> bool:

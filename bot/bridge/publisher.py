@@ -88,7 +88,7 @@ class Publisher:
 
     def _give_up(self, conn: Connection, post: Post, cause: str) -> None:
         if post.opens_thread:
-            self._threads.not_opened(conn, post, time.time())
+            self._threads.not_opened(conn, post, cause, time.time())
             return
         outbox.mark_shown(conn, post, cause)
         if post.content.file:

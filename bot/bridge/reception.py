@@ -17,7 +17,7 @@ from bot.commands import table
 from bot.commands.table import Invocation
 from channels.contract import Channel, Decision, Deletion, Event, Inbound, Sealed
 from storage import inbox, sessions
-from storage.records import Mode
+from storage.records import ANYONE, Mode
 
 log = structlog.get_logger()
 
@@ -78,7 +78,8 @@ class Reception:
 
         wrote = not (event.from_bot or event.slash or event.button)
         if wrote and visit.binding and visit.binding.sole not in (None, event.sender):
-            sessions.bind(visit.conn, visit.thread, replace(visit.binding, sole=None))
+            first = visit.binding.sole == ANYONE and not event.people
+            sessions.bind(visit.conn, visit.thread, replace(visit.binding, sole=event.sender if first else None))
 
     def _attend(self, visit: Visit, event: Inbound, typed: Invocation | None) -> None:
         """A message that is meant for the bot."""

@@ -1,4 +1,4 @@
-"""Finds a thread for the posts and sessions that have none yet: a DM to open, or a slash command's question."""
+"""Finds a thread for the posts and sessions that have none yet: a DM to open, or a first post to go under."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,10 +7,12 @@ from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.outlet import Outlet
+from agent.wording import escape
+from bot.bridge.operators import Operators
 from channels.contract import Channel, Refused, Workspace
-from storage import inputs, outbox, sessions
+from storage import inputs, outbox, runs, sessions
 from storage.database import Database
-from storage.records import Binding, Content, Post, PostKind, Thread
+from storage.records import ANYONE, Binding, Content, Post, PostKind, Session, Thread
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Threads:
     db: Database
     dispatcher: Dispatcher
     channels: Mapping[str, Channel]
+    operators: Operators
 
     async def address(self, post: Post) -> None:
         """Give a DM its place, after which it is a post like any other. One that is not needed is left unsent."""
@@ -46,21 +49,34 @@ class Threads:
         raise refusal
 
     def opened(self, conn: Connection, post: Post, root: str) -> None:
-        """The post is out, so its session can begin in the thread under it."""
+        """The post is out, so its session has the thread under it. A slash command's begins only now."""
         assert post.session_id
         session = sessions.lock(conn, post.session_id)
-        asker = next((each.author.id for each in inputs.unread(conn, session.id)), None)
-        sessions.change(conn, session.id, root=root)
-        sessions.bind(conn, replace(session.thread, root=root), Binding(session.id, asker))
-        self.dispatcher.wake(conn, session)
+        sessions.change_family(conn, session.id, root=root, heading="")
+        outbox.settle_thread(conn, session.id, root=root)
+        sessions.bind(conn, replace(session.thread, root=root), Binding(session.id, _asker(conn, session) or ANYONE))
+        if not session.heading:
+            self.dispatcher.wake(conn, session)
 
-    def not_opened(self, conn: Connection, post: Post, now: float) -> None:
-        """The bot can't post in that place, so the session answers its asker alone."""
+    def not_opened(self, conn: Connection, post: Post, cause: str, now: float) -> None:
+        """The bot can't post in that place, so a slash command's session answers its asker alone."""
         assert post.session_id
-        outbox.mark_shown(conn, post)
-        sessions.lock(conn, post.session_id)
-        if asked := inputs.unread(conn, post.session_id):
-            sessions.change(conn, post.session_id, private_to=asked[0].author.id, handle=post.handle)
-            outlet = Outlet(conn, self.dispatcher, sessions.get(conn, post.session_id), now)
-            outlet.post(PostKind.NOTICE, Content("I can't post in this channel, so only you will see my answer."))
-            self.dispatcher.wake(conn, outlet.session)
+        session = sessions.lock(conn, post.session_id)
+        if not (asker := _asker(conn, session)):
+            outbox.mark_shown(conn, post, cause)
+            text = f"I could not post for a webhook or a job in {escape(session.places[0])}: {escape(cause)}."
+            return self.operators.warn(conn, f"post {session.place}", text, now)
+        if not session.heading:
+            outbox.mark_shown(conn, post)
+        sessions.change_family(conn, session.id, private_to=asker, handle=post.handle, heading="")
+        outbox.settle_thread(conn, session.id, private_to=asker)
+        outlet = Outlet(conn, self.dispatcher, sessions.get(conn, session.id), now)
+        outlet.post(PostKind.NOTICE, Content("I can't post in this channel, so only you will see my answer."))
+        return self.dispatcher.wake(conn, outlet.session)
+
+
+def _asker(conn: Connection, session: Session) -> str | None:
+    """Who gave the slash command, if one began the session."""
+    people = [each.author for each in inputs.unread(conn, session.id)]
+    people += [run.authors[0] for run in runs.of_session(conn, session.id) if run.kind == "workflow"]
+    return next((person.id for person in people if not person.automatic), None)

@@ -10,7 +10,9 @@ from agent.permissions.deciding import Choice, Decisions, Refusal
 from agent.permissions.directory import Directory
 from agent.profile import Agent
 from agent.steering import Steering
+from agent.subagents import Subagents
 from agent.wording import escape
+from bot.automation.controls import Controls
 from bot.bridge.addressing import Intent, addressed, top_level
 from bot.bridge.arrivals import event_of
 from bot.bridge.preparing import Prepared
@@ -31,6 +33,8 @@ class Services:
     directory: Directory
     steering: Steering
     decisions: Decisions
+    subagents: Subagents
+    controls: Controls
     intent: Callable[[Event], Intent]
     is_command: Callable[[str], bool]
     places: Mapping[str, PlaceSettings]

@@ -7,6 +7,7 @@ import typer
 
 from bot.cli.audit import audit
 from bot.cli.chat import chat
+from bot.cli.hooks import hooks
 from bot.cli.login import login
 from bot.cli.matrix import matrix
 from bot.cli.serve import serve
@@ -17,6 +18,7 @@ for command in (serve, chat, login, audit):
     main.command()(command)
 main.add_typer(slack, name="slack")
 main.add_typer(matrix)
+main.add_typer(hooks)
 
 
 def _print_version(wanted: bool) -> None:

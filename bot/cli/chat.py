@@ -28,7 +28,9 @@ async def _chat(config: Config) -> None:
     stopping = on_termination()
     with ExitStack() as locks:
         account = lock_terminal(locks, config.data_dir)
-        async with running(config, {account: lambda inbox: TerminalChannel(account, _user(), inbox)}) as app:
+        async with running(
+            config, {account: lambda inbox: TerminalChannel(account, _user(), inbox)}, serves=False
+        ) as app:
             terminal = app.channels[account]
             assert isinstance(terminal, TerminalChannel)
             if terminal.interactive:

@@ -26,7 +26,7 @@ async def _serve(config: Config) -> None:
     stopping, http = on_termination(), config.settings.http
     with ExitStack() as locks:
         lock_server(locks, config.data_dir)
-        _say_who_gets_in(config)
+        _point_out_gaps(config)
         async with running(config, _channels(config)) as app, serving(app, http) as port:
             link = await new_link(app.db, http.url(port))
             print(f"\nThreadhand is running. Open the web chat (the link works once):\n\n  {link}\n", flush=True)
@@ -47,8 +47,14 @@ def _channels(config: Config) -> dict[str, ChannelBuilder]:
     return builders
 
 
-def _say_who_gets_in(config: Config) -> None:
+def _point_out_gaps(config: Config) -> None:
     settings = config.settings
+    places = {each.deliver_to for each in settings.webhooks.values()} | {j.deliver_to for j in settings.jobs.values()}
+    for place in filter(None, places):
+        if place.partition(":")[0] not in settings.platforms:
+            log.warning("a deliver_to is on a platform that is not configured, so its runs will fail", place=place)
+    if not settings.access.admins and (settings.webhooks or settings.jobs):
+        log.warning("access.admins is not set, so only a rule's approvers can decide a webhook's or a job's prompts")
     if "users" not in settings.access.model_fields_set:
         if settings.slack:
             log.info("access.users is not set, so Slack lets in the workspace's full members")

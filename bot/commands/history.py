@@ -37,7 +37,7 @@ def retry(visit: Visit, _: str) -> None:
     sessions.change(visit.conn, session.id, places=visit.prepared.places)
     asked = [branching.as_input(m, Mode.PLAIN) for m in exchange.messages if m.role in (Role.REQUEST, Role.STEER)]
     again = [_as_last_edited(visit, each) for each in asked if each.text != wording.DELETED]
-    if visit.person.id not in (each.author.id for each in again):
+    if visit.person.id not in (author.id for each in again for author in each.authors):
         # First, because the first is the requester, who decides the prompts.
         again.insert(0, Input(0, visit.person, _AGAIN, Mode.PLAIN, visit.now))
     for each in again:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from agent.dispatch.contract import Topic
+from bot.automation.errand import RUNS
 from bot.bridge import limits
 from bot.bridge.visit import Visit
 from storage import audit, pauses, sessions
@@ -39,6 +41,8 @@ def pause(visit: Visit, argument: str) -> None:
     pauses.resume(visit.conn)
     for session in sessions.unfinished(visit.conn):
         # A slash command's session begins only once it has somewhere to answer.
-        if session.root or session.private_to or sessions.binding(visit.conn, session.thread):
+        somewhere = session.root or session.private_to or session.heading or not session.place
+        if somewhere or sessions.binding(visit.conn, session.thread):
             visit.services.dispatcher.wake(visit.conn, session)
+    visit.services.dispatcher.signal(visit.conn, Topic.DUE, RUNS)
     visit.say("I am back, and taking up what was waiting.")

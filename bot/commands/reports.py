@@ -1,15 +1,13 @@
 """Commands that only tell: how things stand, and what the last turn did."""
 
-import re
-
-from agent import branching
+from agent import branching, subagents
 from agent.duration import spoken
 from agent.profile import agent_of
 from agent.tools.running import cap
-from agent.wording import escape, paragraphs
+from agent.wording import escape, fenced, paragraphs
 from bot.bridge.visit import Visit
 from bot.commands.session import NO_SESSION, waiting
-from storage import audit, outbox, pauses, prompts, sessions, turns
+from storage import audit, outbox, pauses, runs, sessions, turns
 from storage.records import Call, Deed, PromptKind, PromptState, Session
 
 MOST_TRACED = 20
@@ -41,7 +39,7 @@ def status(visit: Visit, _: str) -> None:
 def _session_lines(visit: Visit, session: Session) -> list[str]:
     modes = ", in plan mode" * session.planning + ", muted" * bool(visit.binding and visit.binding.muted)
     lines = [f"**Session:** `{session.id}`{modes}"]
-    asking = prompts.open_in(visit.conn, session.id)
+    asking = visit.open_prompts
     if turn := turns.active(visit.conn, session.id):
         awaited = "an answer" if asking and asking[0].kind is PromptKind.QUESTION else "approval"
         doing = f"waiting for {awaited}" if asking else "working"
@@ -55,6 +53,10 @@ def _session_lines(visit: Visit, session: Session) -> list[str]:
     ]
     if count := waiting(visit, session.id):
         lines.append(f"**Messages waiting:** {count}")
+    if children := subagents.at_work(visit.conn, session.id):
+        lines.append(f"**Subagents at work:** {escape(', '.join(each.name for each in children))}")
+    if flows := [name for run in runs.of_session(visit.conn, session.id, unfinished=True) for name in run.workflows]:
+        lines.append(f"**Workflows under way:** {escape(', '.join(flows))}")
     return lines
 
 
@@ -91,5 +93,4 @@ def _traced(call: Call, deeds: list[Deed], *, full: bool) -> str:
     if not full:
         return head
     body = "\n→ ".join(cap(text, TRACED_CHARS) for text in (call.arguments, call.result) if text)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    return f"{head}\n\n{fence}\n{body}\n{fence}"
+    return paragraphs(head, fenced(body))

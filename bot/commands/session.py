@@ -4,7 +4,7 @@ from agent import branching
 from agent.duration import spoken
 from agent.wording import escape, one_line
 from bot.bridge.visit import NotYet, Visit
-from storage import inputs, messages, sessions, turns
+from storage import inputs, messages, runs, sessions, turns
 from storage.records import Mode, Session
 
 MOST_LISTED = 30
@@ -22,9 +22,13 @@ def idle_session(visit: Visit) -> Session | None:
         return None
     session = sessions.lock(visit.conn, visit.binding.session_id)
     turn = turns.active(visit.conn, session.id)
-    if turn and turn.stopped_by:
+    children = [
+        turns.active(visit.conn, each.id) for each in sessions.descendants(visit.conn, session.id, at_work=True)
+    ]
+    if any(each and each.stopped_by for each in (turn, *children)):
         raise NotYet  # It ends in a moment.
-    if turn or waiting(visit, session.id):
+    flows = any(run.workflows for run in runs.of_session(visit.conn, session.id, unfinished=True))
+    if turn or children or flows or waiting(visit, session.id):
         visit.say("I am still working here. Wait for the answer, or `!stop` me first.")
         return None
     return session
@@ -67,7 +71,8 @@ def switch(visit: Visit, argument: str) -> None:
 
 def _here(visit: Visit) -> list[Session]:
     """Only this thread's own, so that nothing said elsewhere can surface in it."""
-    return [each for each in sessions.in_thread(visit.conn, visit.thread) if not (each.aside_of or each.private_to)]
+    here = sessions.in_thread(visit.conn, visit.thread)
+    return [each for each in here if not (each.aside_of or each.private_to or each.parent_id or each.heading)]
 
 
 def _title(visit: Visit, session: Session) -> str:

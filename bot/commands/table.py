@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from bot.bridge.addressing import Intent
 from bot.bridge.visit import Visit
-from bot.commands import history, plan, prompts, quiet, reports, session, turn
+from bot.commands import history, jobs, plan, prompts, quiet, reports, session, subagents, turn, workflows
 from channels.contract import Decision, Deletion, Event, Inbound
 
 
@@ -67,6 +67,9 @@ COMMANDS = {
         Command("list", "shows this thread's sessions", session.list_sessions),
         Command("switch N", "goes back to one of them", session.switch, takes=r"\d+"),
         Command("trace", "shows you the last turn's calls and decisions", reports.trace),
+        Command("jobs [history|run|pause|resume|delete NAME]", "shows or changes jobs", jobs.manage, takes=jobs.TAKES),
+        Command("workflow [run NAME|cancel|resume]", "runs a workflow", workflows.workflow, takes=workflows.TAKES),
+        Command("subagents [stop|steer NAME]", "shows my subagents", subagents.subagents, takes=subagents.TAKES),
         Command("mute [off]", "keeps me quiet in this thread", quiet.mute, takes=_SWITCH),
         Command("pause [off]", "holds all my work, everywhere (admins)", quiet.pause, takes=_SWITCH),
         Command("help [all]", "shows the commands", show_help, takes="all"),

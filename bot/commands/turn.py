@@ -4,8 +4,8 @@ from agent.dispatch.contract import Topic
 from bot.bridge import requests
 from bot.bridge.addressing import Intent, addressed
 from bot.bridge.visit import Visit
-from storage import inbox, inputs, sessions, turns
-from storage.records import Mode
+from storage import inbox, inputs, runs, sessions, turns
+from storage.records import Mode, family_of
 
 
 def now(visit: Visit, text: str) -> None:
@@ -42,14 +42,22 @@ def stop(visit: Visit, _: str) -> None:
         asked = [*inputs.askers_in(*where), *((turn.session_id, turn.requester) for turn in turns.active_in(*where))]
         session_ids |= {session_id for session_id, person in asked if person.id == visit.person.id}
     visit.services.dispatcher.signal(visit.conn, Topic.WORK, visit.thread.account)
-    stopped = [visit.services.steering.stop(visit.conn, each, visit.person) for each in sorted(session_ids)]
+    families = sorted({family_of(each) for each in session_ids})
+    halted = [
+        visit.services.controls.stop(visit.conn, run, visit.person, visit.now)
+        for family in families
+        for run in runs.of_session(visit.conn, family, unfinished=True)
+    ]
+    stopped = [visit.services.steering.stop(visit.conn, each, visit.person) for each in families]
+    # A turn says itself that it was stopped, unless it is quiet.
+    speaks = any(turn and not turn.quiet for turn in (turns.active(visit.conn, each) for each in families))
 
     if waiting := cancelled + sum(each.waiting for each in stopped):
         messages = f"{waiting} messages that were" if waiting > 1 else "message that was"
         visit.say(f"Stopped. I won't answer the {messages} waiting.")
-    elif not any(each.turn for each in stopped):
+    elif not (any(halted) or any(each.turn or each.children for each in stopped)):
         visit.say("There is nothing to stop here.")
-    elif visit.top_level:
+    elif visit.top_level or not speaks:
         visit.say("Stopped.")
 
 

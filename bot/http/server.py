@@ -9,8 +9,9 @@ from aiohttp.typedefs import Handler
 from bot.app import App
 from bot.config import StartError
 from bot.http.chat import WebChat
-from bot.http.errors import error
+from bot.http.errors import unavailable
 from bot.http.health import Health
+from bot.http.hooks import Hooks
 from bot.http.login import STATIC, Logins
 from bot.http.settings import HttpSettings
 from channels.contract import HasRoutes
@@ -34,6 +35,7 @@ async def serving(app: App, settings: HttpSettings) -> AsyncIterator[int]:
     server.on_response_prepare.append(_add_headers)
     server.add_routes([web.get("/login", logins.redeem, allow_head=False), web.static("/static", STATIC)])
     server.add_routes(Health(app, settings.api_token).routes())
+    server.add_routes(Hooks(app.db, app.receiver).routes())
     for channel in app.channels.values():
         if isinstance(channel, WebChannel):
             server.add_routes(WebChat(app, channel, logins).routes())
@@ -59,7 +61,7 @@ async def _when_storage_fails(request: web.Request, handler: Handler) -> web.Str
     try:
         return await handler(request)
     except StorageError:
-        raise error(web.HTTPServiceUnavailable, "storage", "The database is not available. Try again.") from None
+        raise unavailable("storage", "The database is not available. Try again.") from None
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:

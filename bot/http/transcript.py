@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from storage import inputs, messages, outbox, sessions, turns
-from storage.records import Content, Mode, Role, Thread
+from storage.records import Content, Mode, Thread
 
 MOST_ITEMS = 100
 
@@ -34,13 +34,16 @@ def transcript(conn: Connection, thread: Thread) -> Transcript:
     path = messages.latest(conn, binding.session_id, 4 * MOST_ITEMS)
 
     notes = {Mode.QUEUE: "Queued", Mode.CONTEXT: "Not answered"}
-    said = {each.created_at: Content(each.text, notes.get(each.mode, "")) for each in unread}
-    said |= {message.created_at: Content(message.text) for message in path if message.role is not Role.ASSISTANT}
+    said = {
+        each.created_at: Content(each.text, notes.get(each.mode, "")) for each in unread if not each.author.automatic
+    }
+    said |= {each.created_at: Content(each.text) for each in path if each.author and not each.author.automatic}
     items = [Item(at, f"said-{at}", "said", content) for at, content in said.items()]
     for post in outbox.of_session(conn, binding.session_id, MOST_ITEMS):
         items.append(Item(post.created_at, post.marker, post.kind, post.content, post.draft))
 
     waiting = any(item.content.prompt_id for item in items)
-    working = turn or any(each.mode is not Mode.CONTEXT for each in unread)
+    children = sessions.descendants(conn, binding.session_id, at_work=True)
+    working = turn or children or any(each.mode is not Mode.CONTEXT for each in unread)
     items.sort(key=lambda item: item.at)
     return Transcript(items[-MOST_ITEMS:], "waiting" if waiting else "working" if working else "idle")

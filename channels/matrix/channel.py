@@ -106,6 +106,9 @@ class MatrixChannel:
     async def place_names(self, place: str, *, titles: bool) -> tuple[str, ...]:
         return await self._call(lambda connection: connection.place_names(place))
 
+    async def find_place(self, name: str, *, sure: bool) -> str | None:
+        return await self._call(lambda connection: connection.find_place(name.removeprefix("matrix:")))
+
     async def earlier(self, event: Inbound, most: int) -> Earlier:
         return await self._call(lambda connection: connection.reader.earlier(event, most))
 

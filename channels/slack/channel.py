@@ -52,6 +52,9 @@ class SlackChannel:
     async def place_names(self, place: str, *, titles: bool) -> tuple[str, ...]:
         return await self._lookup.place_names(place, titles=titles)
 
+    async def find_place(self, name: str, *, sure: bool) -> str | None:
+        return await self._lookup.find_place(name.removeprefix("slack:"), sure=sure)
+
     async def groups(self) -> Mapping[str, Sequence[str]]:
         return await self._lookup.groups()
 

@@ -50,6 +50,7 @@ class Lookup:
         self._users = _Cache(self._user, KEEP_SECONDS)
         self._titles = _Cache(self._title, KEEP_SECONDS)
         self._members = _Cache(self._members_of, MEMBERS_SECONDS)
+        self._ids = _Cache(self._id_of, KEEP_SECONDS)
 
     async def profile(self, person: str) -> Profile:
         return (await self._users.get(person.removeprefix("slack:")))[0]
@@ -62,6 +63,13 @@ class Lookup:
             return f"slack:{place}", "slack:dm"
         title = await self._titles.get(place) if titles else None
         return (f"slack:{place}", f"slack:#{title}") if title else (f"slack:{place}",)
+
+    async def find_place(self, name: str, *, sure: bool) -> str | None:
+        if name.startswith(("U", "W")):
+            return await self.open_direct(name)
+        if name.startswith("#"):
+            return await self._ids.get(name)
+        return name if sure or await self._titles.get(name) else None
 
     async def open_direct(self, person: str, unless_in: str = "") -> str | None:
         user = person.removeprefix("slack:")
@@ -86,7 +94,23 @@ class Lookup:
         outsider = user.get("is_stranger") or (team != me.team and not same_org)
         name = names.get("display_name") or names.get("real_name") or user.get("real_name") or user.get("name")
         guest = bool(outsider or user.get("is_restricted") or user.get("is_ultra_restricted"))
-        return Profile(name or user_id, guest), team
+        return Profile(name or user_id, guest or bool(user.get("deleted")), str(user.get("tz") or "")), team
+
+    async def _id_of(self, name: str) -> str:
+        async def among(method: str, types: str) -> str | None:
+            async for page in self._api.pages(method, "channels", types=types, exclude_archived=True, limit=999):
+                if found := next((each["id"] for each in page if f"#{each.get('name')}" == name), None):
+                    return str(found)
+            return None
+
+        try:
+            # The bot's own channels are few. All of a workspace's may take more pages than the rate limit allows.
+            found = await among("users_conversations", "public_channel,private_channel")
+        except Refused:  # As for an app that may not list private channels.
+            found = await among("conversations_list", "public_channel")
+        if not found:
+            raise Refused(f"the bot is in no channel {name}; invite it")
+        return found
 
     async def _title(self, place: str) -> str | None:
         try:

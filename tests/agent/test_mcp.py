@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -79,7 +79,8 @@ async def test_a_server_that_dies_while_idle_puts_no_write_in_doubt(ledger):
     pid = int(await call(supervisor, "pid"))
     [append] = [tool for tool in supervisor.tools if not tool.read_only]
     os.kill(pid, signal.SIGKILL)
-    await until(lambda: supervisor.problem or os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+    with suppress(ChildProcessError):  # It may have been reaped already.
+        await until(lambda: supervisor.problem or os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
     with pytest.raises(ToolError, match="the call was not made"):
         await append.run({"entry": "one"}, CALLER)
     revive()

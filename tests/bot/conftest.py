@@ -28,7 +28,7 @@ async def start(slack, model, tmp_path, monkeypatch):
     async def start(**sections):
         defaults = model_config(model) | {"data_dir": tmp_path, "slack": slack_config(slack)}
         tasks.append(asyncio.create_task(run(Settings.model_validate(defaults | sections))))
-        await until(lambda: slack.courier.sockets or tasks[-1].done())
+        await until(lambda: (slack.courier.sockets and not apps.empty()) or tasks[-1].done())
         return apps.get_nowait()
 
     yield start

@@ -11,6 +11,7 @@ from bot.config import StartError, load
 from bot.settings import Settings
 from tests.real.programs import ROOT
 
+ROUTE = '[webhooks.ci]\nverify = "bearer"\nsecret = "s"\n'
 GOOD = '[slack]\nbot_token = "${BOT}"\napp_token = "xapp-1"\n[agents.default]\ninstructions = """Grüße\n🧵"""\n'
 
 
@@ -27,6 +28,24 @@ def loaded(text, **env):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (f'{ROUTE}prompt = "{{{{ body.a"', "webhooks.ci.prompt: line 1: unexpected end of template"),
+        (f'{ROUTE}prompt = "{{{{ payload.a }}}}"', "there is no variable 'payload'; there are body, headers"),
+        (f'{ROUTE}filter = "body.a = 1"', "webhooks.ci.filter: line 1: expected token"),
+        (f'{ROUTE}deliver_to = "#ops"', "webhooks.ci.deliver_to: '#ops' is not one place"),
+        (f'{ROUTE}post = "x"', "webhooks.ci: post needs deliver_to"),
+        (f'{ROUTE}callback_url = "http://127.0.0.1/"', "every callback is signed"),
+        (f'{ROUTE}workflows = ["x"]', "webhooks.ci.workflows: there is no workflow 'x'; add [workflows.x]"),
+        (
+            f'{ROUTE}[[rules]]\nusers = ["webhook:cii"]\naction = "deny"',
+            "there is no webhook 'cii'; did you mean 'ci'?",
+        ),
+        ('[webhooks.ci]\nsecret = "s"', "webhooks.ci.verify: is missing"),
+        ('[jobs.a]\ncron = "0 9 * *"\nprompt = "x"', "jobs.a.cron: '0 9 * *' is no cron schedule"),
+        ('[jobs.a]\nprompt = "x"', "jobs.a: set exactly one of cron, every and at"),
+        ('[jobs.a]\nevery = "1h"\nprompt = "x"\ntimezone = "Berlin"', "'Berlin' is not an IANA time zone"),
+        ('[workflows.a]\nsteps = [{prompt = "x", retrys = 1}]', "steps[1].retrys: unknown key; did you mean retries?"),
+        ('[workflows.a]\nsteps = ["x"]\nproject = "p"', "workflows.a.project: there is no project 'p'"),
+        ('[workflows.a]\nsteps = ["x"]\ninput_schema = {type = "text"}', "input_schema: this is no JSON Schema"),
         ('data_dri = "x"', "data_dri: unknown key; did you mean data_dir?"),
         ("[http]\nzzz = 1", "http.zzz: unknown key; the keys here are host, port, public_url, api_token"),
         (

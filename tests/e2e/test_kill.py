@@ -5,6 +5,7 @@ import random
 import re
 import signal
 
+import aiohttp
 import pytest
 
 from tests.fakes.model import Say, Use
@@ -141,3 +142,79 @@ async def test_sigterm_lets_a_short_turn_finish_and_leaves_a_long_one_to_recover
     await bot.start()
     await bot.settled()
     assert slack.finals() == ["Done.", "Done at last."]
+
+
+async def deliver(bot):
+    options = {"json": {"n": 1}, "headers": {"Authorization": "Bearer sesame", "Idempotency-Key": "1"}}
+    async with aiohttp.request("POST", f"{bot.url}/hooks/ci", **options) as response:
+        assert response.status == 202
+
+
+def route(**keys):
+    return {"ci": {"verify": "bearer", "secret": "sesame", "deliver_to": "slack:#ops"} | keys}
+
+
+@pytest.mark.parametrize("when", ["just after the 202", "as its thread opens"])
+async def test_with_a_delivery(start, bot, slack, model, when):
+    slack.after["chat.postMessage"] = asyncio.Event().wait
+    model.answers(Say("Looked."))
+    await start(webhooks=route())
+    await deliver(bot)
+    await until(lambda: when == "just after the 202" or slack.posts())
+    await bot.end()
+
+    slack.after.clear()
+    await bot.start()
+    await deliver(bot)
+    await bot.settled()
+    title, answer = slack.posts()
+    assert (title.thread, answer.thread, answer.text) == (None, title.ts, "Looked.")
+
+
+async def test_in_a_workflows_second_step(start, bot, slack, model):
+    model.answers(Say(Use("ledger__append", entry="first")), Say("Booked."), Say(asyncio.Event()), Say("Reported."))
+    workflows = {"book": {"steps": ["Book it.", "Report it."]}}
+    await start(mcp=bot.ledger, rules=ALLOW, workflows=workflows, webhooks=route(workflows=["book"]))
+    await deliver(bot)
+    await until(lambda: len(model.heard) == 3)
+
+    await bot.restart()
+    await bot.settled()
+    assert bot.entries == ["first"] and len(model.heard) == 4 and "> Booked." in model.heard[3].said
+    assert slack.finals() == ["**ci** webhook\n\n- ✓ Book it.\n- ✓ Report it.", "Reported."]
+
+
+@pytest.mark.parametrize("when", ["at work", "reported"])
+async def test_with_a_subagent(start, bot, slack, model, when):
+    killed = asyncio.Event()
+
+    def script(heard):
+        if "dig here" in heard.said:
+            return Say(*[killed] * (when == "at work"), "Found gold.")
+        if not heard.results:
+            return Say(Use("spawn", task="dig here"), Use("await"))
+        return Say(killed, f"Reports: {heard.said.count('Found gold.')}.")
+
+    model.script = script
+    await start()
+    await slack.mention("go")
+    await until(lambda: len(model.heard) == (2 if when == "at work" else 3))
+    await bot.end()
+
+    killed.set()
+    await bot.start()
+    await bot.settled()
+    assert slack.finals()[-1] == "Reports: 1." and len(model.heard) == 4
+    assert bot.query("SELECT count(*) FROM sessions") == [(2,)]
+
+
+async def test_by_the_bots_own_tool_call(start, bot, slack, model):
+    model.answers(Say(Use("ledger__kill_client")), Say("I am back."))
+    await start(mcp=bot.ledger, rules=ALLOW, webhooks=route())
+    await deliver(bot)
+    await until(lambda: bot.process.poll() is not None)
+
+    await bot.start()
+    await bot.settled()
+    assert bot.entries == ["kill"] and model.heard[-1].last.startswith("Outcome unknown")
+    assert slack.finals()[-1] == "I am back."

@@ -175,6 +175,15 @@ class WebApi:
             raise SlackError("channel_not_found")
         return {"channel": {"id": arguments["channel"], "name": self.titles[arguments["channel"]]}}
 
+    def _users_conversations(self, arguments):
+        if "private_channel" in arguments["types"] and "groups:read" not in self.scopes:
+            raise SlackError("missing_scope")
+        mine = [{"id": key, "name": name} for key, name in self.titles.items() if key != "CFOREIGN"]
+        return _page("channels", mine, arguments)
+
+    def _conversations_list(self, arguments):
+        return _page("channels", [{"id": key, "name": name} for key, name in self.titles.items()], arguments)
+
     def _conversations_members(self, arguments):
         return _page("members", self.members[arguments["channel"]], arguments)
 

@@ -16,6 +16,8 @@ PER_MINUTE = {
     "chat.startStream": 20,
     "chat.stopStream": 20,
     "usergroups.list": 20,
+    "conversations.list": 20,
+    "users.conversations": 50,
     **dict.fromkeys(("reactions.add", "conversations.info", "conversations.open", "agents.sessions.setStatus"), 50),
     **dict.fromkeys(("chat.appendStream", "conversations.members", "files.info", "files.getUploadURLExternal"), 100),
 }
@@ -26,6 +28,7 @@ SCOPES = {
     **{f"files.{verb}": "files:write" for verb in ("getUploadURLExternal", "completeUploadExternal", "delete")},
     **dict.fromkeys(("conversations.history", "conversations.replies"), "channels:history"),
     **dict.fromkeys(("conversations.info", "conversations.members"), "channels:read"),
+    **dict.fromkeys(("conversations.list", "users.conversations"), "channels:read"),
     "conversations.open": "im:write",
     "files.info": "files:read",
     "reactions.add": "reactions:write",

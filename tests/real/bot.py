@@ -26,10 +26,10 @@ def toml(value, top=True):
         case dict() if top:
             return "".join(f"{key} = {toml(item, top=False)}\n" for key, item in value.items())
         case dict():
-            return "{" + ", ".join(f"{key} = {toml(item, top=False)}" for key, item in value.items()) + "}"
+            return "{" + ", ".join(f"{json.dumps(key)} = {toml(item, top=False)}" for key, item in value.items()) + "}"
         case list():
             return "[" + ", ".join(toml(item, top=False) for item in value) + "]"
-    return json.dumps(str(value) if isinstance(value, Path) else value)
+    return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
 
 
 def model_config(model, **agent):
@@ -113,5 +113,6 @@ class Bot:
     async def settled(self):
         """Wait until nothing is left to handle, run or send. What has not happened by then never will."""
         busy = """SELECT 1 FROM inbox WHERE payload IS NOT NULL UNION SELECT 1 FROM posts WHERE shown < revision
-                  UNION SELECT 1 FROM sessions WHERE wake_at < strftime('%s') + 2"""
+                  UNION SELECT 1 FROM sessions WHERE wake_at < strftime('%s') + 2
+                  UNION SELECT 1 FROM runs WHERE due_at < strftime('%s') + 2"""
         await until(lambda: not self.query(busy), 120)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -21,6 +22,21 @@ async def append(entry: str, linger: float = 0) -> str:
         entries.write(entry + "\n")
     await asyncio.sleep(linger)
     return f"wrote {entry}"
+
+
+@server.tool()
+async def restart(service: str) -> str:
+    """Restart a service."""
+    return await append(f"restart {service}")
+
+
+@server.tool()
+def kill_client() -> str:
+    """End the process that made this call."""
+    with book.open("a") as entries:
+        entries.write("kill\n")
+    os.kill(os.getppid(), signal.SIGKILL)
+    return "killed"
 
 
 @server.tool(annotations=READS)

@@ -38,6 +38,17 @@ def upgrade() -> None:
         postgresql_where=sa.text("payload IS NOT NULL"),
     )
     op.create_table(
+        "jobs",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("settings", sa.Text(), nullable=False),
+        sa.Column("next_at", sa.Double(), nullable=True),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("authors", sa.Text(), nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index("jobs_by_time", "jobs", ["next_at"], unique=False)
+    op.create_table(
         "logins",
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
@@ -65,13 +76,30 @@ def upgrade() -> None:
         sa.Column("aside_of", sa.Text(), nullable=True),
         sa.Column("private_to", sa.Text(), nullable=True),
         sa.Column("handle", sa.Text(), nullable=True),
+        sa.Column("heading", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("wakes", sa.Integer(), nullable=False),
+        sa.Column("descends_from", sa.Text(), nullable=True),
         sa.Column("wake_at", sa.Double(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(
             ["aside_of"],
             ["sessions.id"],
         ),
+        sa.ForeignKeyConstraint(
+            ["descends_from"],
+            ["sessions.id"],
+        ),
         sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "sessions_of_family",
+        "sessions",
+        ["descends_from"],
+        unique=False,
+        sqlite_where=sa.text("descends_from IS NOT NULL"),
+        postgresql_where=sa.text("descends_from IS NOT NULL"),
     )
     op.create_index("sessions_of_thread", "sessions", ["account", "place", "root"], unique=False)
     op.create_index(
@@ -127,6 +155,8 @@ def upgrade() -> None:
         sa.Column("files", sa.Text(), nullable=False),
         sa.Column("mentions", sa.Text(), nullable=False),
         sa.Column("plans", sa.Boolean(), nullable=False),
+        sa.Column("behalf", sa.Text(), nullable=False),
+        sa.Column("quiet", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["session_id"],
             ["sessions.id"],
@@ -196,6 +226,90 @@ def upgrade() -> None:
         postgresql_where=sa.text("refusal IS NOT NULL"),
     )
     op.create_table(
+        "runs",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
+        sa.Column("account", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("replay_of", sa.BigInteger(), nullable=True),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("authors", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=True),
+        sa.Column("worker_id", sa.Text(), nullable=True),
+        sa.Column("asked", sa.Integer(), nullable=False),
+        sa.Column("may_be_silent", sa.Boolean(), nullable=False),
+        sa.Column("retries", sa.Integer(), nullable=False),
+        sa.Column("backoff", sa.Double(), nullable=False),
+        sa.Column("workflows", sa.Text(), nullable=False),
+        sa.Column("input", sa.Text(), nullable=False),
+        sa.Column("files", sa.Text(), nullable=False),
+        sa.Column("outputs", sa.Text(), nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("step_failures", sa.Integer(), nullable=False),
+        sa.Column("repairing", sa.Boolean(), nullable=False),
+        sa.Column("checklist", sa.Text(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("callback_at", sa.Double(), nullable=True),
+        sa.Column("callback_tries", sa.Integer(), nullable=False),
+        sa.Column("callback_outcome", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["worker_id"],
+            ["sessions.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "runs_awaiting",
+        "runs",
+        ["worker_id"],
+        unique=False,
+        sqlite_where=sa.text("ended_at IS NULL"),
+        postgresql_where=sa.text("ended_at IS NULL"),
+    )
+    op.create_index(
+        "runs_calling_back",
+        "runs",
+        ["callback_at"],
+        unique=False,
+        sqlite_where=sa.text("callback_at IS NOT NULL"),
+        postgresql_where=sa.text("callback_at IS NOT NULL"),
+    )
+    op.create_index(
+        "runs_due",
+        "runs",
+        ["due_at"],
+        unique=False,
+        sqlite_where=sa.text("due_at IS NOT NULL"),
+        postgresql_where=sa.text("due_at IS NOT NULL"),
+    )
+    op.create_index("runs_of_key", "runs", ["origin", "key", "id"], unique=False)
+    op.create_index("runs_of_origin", "runs", ["origin", "created_at"], unique=False)
+    op.create_index("runs_of_session", "runs", ["session_id"], unique=False)
+    op.create_index(
+        "runs_replaying",
+        "runs",
+        ["replay_of"],
+        unique=False,
+        sqlite_where=sa.text("replay_of IS NOT NULL"),
+        postgresql_where=sa.text("replay_of IS NOT NULL"),
+    )
+    op.create_index(
+        "runs_unfinished",
+        "runs",
+        ["origin", "id"],
+        unique=False,
+        sqlite_where=sa.text("ended_at IS NULL"),
+        postgresql_where=sa.text("ended_at IS NULL"),
+    )
+    op.create_table(
         "turns",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
@@ -208,6 +322,9 @@ def upgrade() -> None:
         sa.Column("stopped_by", sa.Text(), nullable=True),
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("quiet", sa.Boolean(), nullable=False),
+        sa.Column("lingers", sa.Boolean(), nullable=False),
+        sa.Column("result", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["session_id"],
             ["sessions.id"],
@@ -215,6 +332,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("turns_by_age", "turns", ["started_at"], unique=False)
+    op.create_index("turns_of_session", "turns", ["session_id", "started_at"], unique=False)
     op.create_index(
         "turns_one_active",
         "turns",
@@ -234,6 +352,26 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("session_id", "fingerprint"),
     )
     op.create_table(
+        "deliveries",
+        sa.Column("run_id", SERIAL, autoincrement=False, nullable=False),
+        sa.Column("route", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("headers", sa.Text(), nullable=False),
+        sa.Column("body", sa.LargeBinary(), nullable=True),
+        sa.Column("received_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("run_id"),
+    )
+    op.create_index("deliveries_alike", "deliveries", ["route", "key", "received_at"], unique=False)
+    op.create_index(
+        "deliveries_kept",
+        "deliveries",
+        ["route", "received_at"],
+        unique=False,
+        sqlite_where=sa.text("body IS NOT NULL"),
+        postgresql_where=sa.text("body IS NOT NULL"),
+    )
+    op.create_table(
         "messages",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
@@ -247,6 +385,7 @@ def upgrade() -> None:
         sa.Column("files", sa.Text(), nullable=False),
         sa.Column("mentions", sa.Text(), nullable=False),
         sa.Column("plans", sa.Boolean(), nullable=False),
+        sa.Column("behalf", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["parent_id"],
             ["messages.id"],

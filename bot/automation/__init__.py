@@ -1,0 +1,1 @@
+"""Webhook routes, jobs and workflows. Each makes runs, and a run makes requests of sessions."""

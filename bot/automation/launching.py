@@ -1,0 +1,175 @@
+"""Begins a delivery's or a job's run: the slow look-ups first, and then one transaction."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from agent.permissions.directory import Directory
+from agent.wording import escape
+from bot.automation import prompting
+from bot.automation.destinations import Destination, Destinations
+from bot.automation.errand import Errand, automaton
+from bot.automation.jobs import spec_of
+from bot.automation.settings import JobSpec, RouteSettings
+from bot.automation.workflows import Workflows
+from bot.bridge.composing import look_up, stranger
+from bot.bridge.operators import Operators
+from bot.bridge.settings import PlaceSettings, settings_of
+from channels.contract import Refused
+from storage import calls, deliveries, jobs, runs, sessions
+from storage.blobs import Blobs
+from storage.database import Database
+from storage.records import Binding, Content, File, Person, Run, RunState, Session
+
+if TYPE_CHECKING:
+    from bot.automation.routes import Reading
+
+Beginning = Callable[[Errand], None]
+
+
+@dataclass(frozen=True)
+class Launcher:
+    db: Database
+    blobs: Blobs
+    directory: Directory
+    destinations: Destinations
+    operators: Operators
+    workflows: Workflows
+    routes: Mapping[str, RouteSettings]
+    places: Mapping[str, PlaceSettings]
+
+    async def prepare(self, run: Run) -> Beginning:
+        """A `ChannelError` means that it is worth trying again."""
+        try:
+            return await (self._delivery(run) if run.kind == "webhook" else self._job(run))
+        except Refused as refusal:
+            cause = f"{refusal}."
+            return lambda errand: self.fail(errand, cause)
+
+    def fail(self, errand: Errand, cause: str, to: Destination | None = None) -> None:
+        """Those who wait for it in `to` are told as well as the operators."""
+        run = errand.run
+        errand.end(RunState.FAILED, cause)
+        kept = f" `threadhand hooks replay {run.id}` runs its delivery again." * (run.kind == "webhook")
+        text = f"{escape(errand.author.name)} could not run. {escape(cause)}{kept}"
+        self.operators.warn(errand.conn, run.origin, text, errand.now, also=to.thread if to else None)
+
+    async def _delivery(self, run: Run) -> Beginning:
+        from bot.automation import payloads, routes, templates  # Jinja is imported only where a route is.
+
+        route, delivery = self.routes.get(run.name), await self.db.read(deliveries.get, run.replay_of or run.id)
+        if not (route and delivery and delivery.body is not None):
+            raise Refused("Its route is no longer in the config")
+        try:
+            reading = await asyncio.to_thread(routes.read, run.name, route, dict(delivery.headers), delivery.body)
+        except (templates.TemplateError, payloads.BadPayload) as error:
+            cause, to = f"A template failed on the payload: {error}.", await self.destinations.find(route.deliver_to)
+            return lambda errand: self.fail(errand, cause, to)
+        if isinstance(reading, routes.Ignored):
+            return lambda errand: errand.end(RunState.IGNORED, f"Ignored, because {reading.why}.")
+        to, files = await self.destinations.find(route.deliver_to), await self._attached(reading.payload)
+        return lambda errand: self._begin_delivery(errand, route, reading, to, files)
+
+    def _begin_delivery(
+        self, errand: Errand, route: RouteSettings, reading: "Reading", to: Destination, files: tuple[File, ...]
+    ) -> None:
+        key = reading.key and hashlib.sha256(reading.key.encode()).hexdigest()[:32]
+        earlier = runs.last_with_key(errand.conn, errand.run.origin, key) if key else None
+        recent = earlier and errand.now < earlier.created_at + route.new_thread_after
+        session = _session_of(errand, earlier, to) if earlier and recent else None
+        session = session or self._new_session(errand, to, route.agent, reading.title)
+        sessions.change(errand.conn, session.id, places=to.places, heading=session.heading and reading.title)
+        errand.change(session_id=session.id, key=key, title=reading.title, authors=(errand.author,))
+        errand.change(may_be_silent=route.may_be_silent, workflows=route.workflows)
+        _guard_replay(errand)
+
+        binding = sessions.binding(errand.conn, session.thread) if session.root else None
+        if binding and binding.muted:
+            errand.tell_session(reading.text, files)
+            errand.end(RunState.IGNORED, "Ignored, because its thread is muted.")
+        elif route.post:
+            errand.tell_session(f"You posted this:\n\n{reading.text}", files)
+            errand.outlet.headline(Content(reading.text, errand.author.name), loud=True)
+            errand.end(RunState.DONE, reading.text)
+        elif route.workflows:
+            errand.change(input=reading.text)
+            self.workflows.begin(errand, files)
+        else:
+            # A burst or a reminder has no news for the thread but the answer.
+            shown = earlier and (earlier.session_id, earlier.title) == (session.id, reading.title)
+            if not (route.may_be_silent or shown):
+                errand.outlet.headline(Content(reading.title, errand.author.name))
+            prompting.begin(errand, reading.text, files, quiet=False)
+
+    async def _attached(self, payload: str) -> tuple[File, ...]:
+        if not payload:
+            return ()
+        data, is_json = payload.encode(), payload.startswith(("{", "["))
+        key = await asyncio.to_thread(self.blobs.put, data)
+        name, media_type = ("payload.json", "application/json") if is_json else ("payload.txt", "text/plain")
+        return (File(name, media_type, len(data), key, transcript=key, chars=len(payload)),)
+
+    async def _job(self, run: Run) -> Beginning:
+        if not (row := await self.db.read(jobs.get, run.name)):
+            return lambda errand: errand.end(RunState.STOPPED, "The job was deleted.")
+        job = spec_of(row)
+        to = await self.destinations.find(job.deliver_to, row.account)
+        await self.directory.groups.refresh()
+        owners = row.authors or ((stranger(job.owner),) if job.owner else ())
+        authors = tuple([await self._as_now(each, to) for each in owners]) or (automaton(run.origin),)
+        if barred := next((each for each in authors if not self.directory.admits(each)), None):
+            return lambda errand: self.fail(errand, f"It runs for {barred.name}, who has no access any more.", to)
+        return lambda errand: self._begin_job(errand, job, to, authors)
+
+    def _begin_job(self, errand: Errand, job: JobSpec, to: Destination, authors: tuple[Person, ...]) -> None:
+        title = f"**{escape(errand.run.name.partition('.')[0])}**"
+        session = self._new_session(errand, to, job.agent, title)
+        may_be_silent = not job.workflows if job.may_be_silent is None else job.may_be_silent
+        errand.change(session_id=session.id, title=title, authors=authors, may_be_silent=may_be_silent)
+        errand.change(retries=job.retries, backoff=job.backoff, workflows=job.workflows, input=job.input)
+        if job.prompt:
+            prompting.begin(errand, f"It is {job.local(errand.now)} ({job.timezone}). {job.prompt}", (), quiet=True)
+        else:
+            self.workflows.begin(errand)
+
+    async def _as_now(self, person: Person, to: Destination) -> Person:
+        """They may have become a guest, or have left. The place's own workspace is asked first."""
+        accounts = sorted(self.destinations.accounts_on(person.id), key=lambda each: each != to.thread.account)
+        for account in accounts:
+            try:
+                return await look_up(self.destinations.channels[account], to.thread.place, person.id)
+            except Refused:
+                continue
+        return replace(person, guest=True)
+
+    def _new_session(self, errand: Errand, to: Destination, agent: str | None, heading: str) -> Session:
+        """Where there are no threads, it is the conversation that is going on there."""
+        if not to.threaded and (binding := sessions.binding(errand.conn, to.thread)):
+            return sessions.lock(errand.conn, binding.session_id)
+        agent, opens = agent or settings_of(self.places, to.places).agent, to.threaded and to.thread.place
+        fields = {"agent": agent, "places": to.places, "heading": heading if opens else ""}
+        session = sessions.create(errand.conn, to.thread, errand.now, **fields)
+        if not to.threaded:
+            sessions.bind(errand.conn, to.thread, Binding(session.id, None))
+        return session
+
+
+def _session_of(errand: Errand, earlier: Run, to: Destination) -> Session | None:
+    """The session that an earlier run's thread has now, unless the route has since been pointed elsewhere."""
+    assert earlier.session_id
+    session = sessions.get(errand.conn, earlier.session_id)
+    if replace(session.thread, root="") != to.thread:
+        return None
+    binding = sessions.binding(errand.conn, session.thread) if session.root else None
+    return sessions.lock(errand.conn, binding.session_id if binding else session.id)
+
+
+def _guard_replay(errand: Errand) -> None:
+    """What a delivery's earlier runs did is not done again unasked."""
+    assert errand.run.session_id
+    for earlier in runs.of_delivery(errand.conn, errand.run.replay_of) if errand.run.replay_of else ():
+        if earlier.session_id and earlier.id != errand.run.id:
+            done = calls.effects(errand.conn, earlier.session_id, earlier.created_at)
+            calls.mark_undone(errand.conn, errand.run.session_id, (call.fingerprint for call in done))

@@ -1,0 +1,63 @@
+"""Stores a delivery with its run, once, and makes another run of one that is kept."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from agent.dispatch.contract import Dispatcher
+from bot.automation.errand import add_run
+from bot.automation.settings import RouteSettings
+from channels.webhook.senders import Identity
+from storage import deliveries, runs, tallies
+from storage.records import Delivery
+
+CONTENT_SECONDS = 300
+"""How long the same body counts as the same delivery, where the sender gives no id."""
+
+
+class Overloaded(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Receipt:
+    run_id: int
+    duplicate: bool
+
+
+@dataclass(frozen=True)
+class Receiver:
+    dispatcher: Dispatcher
+    routes: Mapping[str, RouteSettings]
+
+    def accept(
+        self, conn: Connection, name: str, identity: Identity, headers: Mapping[str, str], body: bytes, now: float
+    ) -> Receipt:
+        origin = f"webhook:{name}"
+        tallies.take(conn, origin)  # As a lock, so that twins that arrive together see each other.
+        if twin := deliveries.run_of_twin(conn, name, identity.key, 0 if identity.lasting else now - CONTENT_SECONDS):
+            return Receipt(twin, duplicate=True)
+        if runs.count_unfinished(conn, origin) >= self.routes[name].max_pending:
+            raise Overloaded
+        run = add_run(conn, self.dispatcher, origin, now)
+        deliveries.add(conn, Delivery(run.id, name, identity.key, tuple(headers.items()), body, now))
+        return Receipt(run.id, duplicate=False)
+
+    def replay(self, conn: Connection, run_id: int, now: float) -> int:
+        """The new run's id. A `LookupError` says why there is none."""
+        delivery = kept(conn, run_id)
+        if delivery.route not in self.routes:
+            raise LookupError(f"the route {delivery.route} is no longer in the config")
+        if busy := next((each for each in runs.of_delivery(conn, delivery.run_id) if not each.ended_at), None):
+            raise LookupError(f"run {busy.id} of this delivery has not ended yet")
+        return add_run(conn, self.dispatcher, f"webhook:{delivery.route}", now, replay_of=delivery.run_id).id
+
+
+def kept(conn: Connection, run_id: int) -> Delivery:
+    run = runs.get(conn, run_id)
+    if not (run and run.kind == "webhook"):
+        raise LookupError(f"there is no delivery {run_id}; `threadhand hooks list` shows those there are")
+    if not (delivery := deliveries.get(conn, run.replay_of or run.id)) or delivery.body is None:
+        raise LookupError(f"delivery {run_id} is older than its route's `keep`, so its body is gone")
+    return delivery

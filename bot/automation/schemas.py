@@ -1,0 +1,59 @@
+"""Holds a workflow's input and outputs to their JSON Schemas."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from pydantic import AfterValidator
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from agent.wording import one_line
+
+_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL | re.IGNORECASE)
+_CURLY = str.maketrans("\u201c\u201d", '""')
+
+
+class Misfit(Exception):
+    pass
+
+
+def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(schema)
+        validator_for(schema, default=Draft202012Validator).check_schema(schema)
+    except (SchemaError, TypeError) as error:
+        raise ValueError(f"this is no JSON Schema: {getattr(error, 'message', error)}") from None
+    return schema
+
+
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_check_schema)]
+
+
+def fitted(text: str, schema: Mapping[str, Any]) -> str:
+    """The JSON in `text`, which may stand in a code block, as JSON alone."""
+    try:
+        value = _parse(text.strip())
+        # An empty registry keeps a $ref from being fetched over the network.
+        validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+        if error := best_match(validator.iter_errors(value)):
+            raise Misfit(f"at {one_line(error.json_path, 100)}: {one_line(error.message, 300)}")
+        return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise Misfit(f"it is not JSON ({one_line(str(error), 100)})") from None
+    except Unresolvable as error:
+        raise Misfit(f"the schema refers to {error.ref}, which is not in it") from None
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        blocks = _FENCED.findall(text)
+        inner = blocks[-1] if blocks else text.strip("`")
+        # Chat clients curl the quotes that a person types.
+        return json.loads(inner if '"' in inner else inner.translate(_CURLY))

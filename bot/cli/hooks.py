@@ -1,0 +1,148 @@
+"""`threadhand hooks`."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent.dispatch.local import LocalDispatcher
+from agent.duration import spoken
+from agent.wording import one_line
+from bot.app import open_storage
+from bot.automation import receiving
+from bot.automation.settings import RouteSettings
+from bot.cli.launch import ConfigOption, launch
+from bot.config import Config, StartError, load
+from storage import runs
+from storage.database import Database
+
+hooks = typer.Typer(name="hooks", no_args_is_help=True, help="Try webhook routes, and look after their deliveries.")
+
+_FORM = "application/x-www-form-urlencoded"
+"""As with `curl -d`, under which JSON and plain text are read too."""
+
+RunId = Annotated[int, typer.Argument(metavar="ID", help="As `hooks list` and the 202 give it.")]
+
+
+@hooks.command()
+def test(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The route.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The body, or - for standard input.")],
+    header: Annotated[list[str] | None, typer.Option("--header", "-H", help='As in "X-GitHub-Event: push".')] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Show what a payload would do. Nothing is stored, posted or asked of a model."""
+    if any(":" not in each for each in header or ()):
+        raise typer.BadParameter('write it like "X-GitHub-Event: push".', param_hint="--header")
+    headers = {key.strip().lower(): value.strip() for key, _, value in (h.partition(":") for h in header or ())}
+    headers.setdefault("content-type", "application/json" if file.suffix.lower() == ".json" else _FORM)
+    try:
+        route = _route(load(config, os.environ), name)
+        raw = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+    except (StartError, OSError) as error:
+        typer.echo(f"{file}: can't be read: {error.strerror}" if isinstance(error, OSError) else error, err=True)
+        raise typer.Exit(2) from None
+    accepted, text = _trial(name, route, headers, raw)
+    typer.echo("".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text), err=not accepted)
+    raise typer.Exit(0 if accepted else 1)
+
+
+def _trial(name: str, route: RouteSettings, headers: dict[str, str], raw: bytes) -> tuple[bool, str]:
+    from bot.automation import payloads, routes, templates
+
+    if len(raw) > route.max_megabytes * 1_000_000:
+        return False, f"It would get 413: it is over the route's limit of {route.max_megabytes:g} MB."
+    try:
+        reading = routes.read(name, route, headers, raw)
+    except payloads.BadPayload as error:
+        return False, f"It would get 400: {error}."
+    except templates.TemplateError as error:
+        return False, f"It would be kept, and the operators told that a template failed: {error}."
+    if isinstance(reading, routes.Ignored):
+        return True, f"It would be kept and ignored, because {reading.why}."
+    destinations = [route.deliver_to] if route.deliver_to else []
+    destinations += [f"the caller, if it comes within {spoken(route.wait)}"] if route.wait else []
+    destinations += [f"the callback at {route.callback_url.host}"] if route.callback_url else []
+    facts = {
+        "Runs": "no model" if route.post else ", then ".join(route.workflows) or "one turn",
+        "Agent": "" if route.post else route.agent or "the place's",
+        "Answer goes to": "; ".join(destinations) or "nowhere but `threadhand hooks list`",
+        "Session key": reading.key or "none, so a new thread",
+        "Title": "" if route.post else reading.title,
+        "Attached": f"the payload, {len(reading.payload):,} characters" if reading.payload else "",
+    }
+    lines = [f"{f'{key}:':16}{value}" for key, value in facts.items() if value]
+    lead = "Post" if route.post else "Input" if route.workflows else "Prompt"
+    return True, "\n".join([*lines, "", f"{lead}:", reading.text])
+
+
+@hooks.command(name="list")
+def list_(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this route's.")] = None,
+    most: Annotated[int, typer.Option(min=1, max=100_000, help="How many.")] = 50,
+    config: ConfigOption = None,
+) -> None:
+    """Print the latest deliveries, and what became of each."""
+    launch(config, partial(_list, name, most), logging.WARNING)
+
+
+async def _list(name: str | None, most: int, config: Config) -> None:
+    names = [name] if name and _route(config, name) else config.settings.webhooks
+    async with _storage(config) as db:
+        for run in reversed(await db.read(runs.latest, [f"webhook:{each}" for each in names], most)):
+            notes = [f"replay of {run.replay_of}"] * bool(run.replay_of)
+            notes += [f"callback: {run.callback_outcome}"] * bool(run.callback_outcome)
+            at = datetime.fromtimestamp(run.created_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            print("  ".join([str(run.id), at, run.name, run.state, *notes, one_line(run.result, 160)]).rstrip())
+
+
+@hooks.command()
+def show(run_id: RunId, config: ConfigOption = None) -> None:
+    """Write a kept delivery's body to standard output, and its headers to standard error."""
+    launch(config, partial(_show, run_id), logging.WARNING)
+
+
+async def _show(run_id: int, config: Config) -> None:
+    async with _storage(config) as db:
+        delivery = await db.read(receiving.kept, run_id)
+    for key, value in delivery.headers:
+        print(one_line(f"{key}: {value}", 500), file=sys.stderr)
+    sys.stdout.buffer.write(delivery.body or b"")
+
+
+@hooks.command()
+def replay(run_id: RunId, config: ConfigOption = None) -> None:
+    """Run a kept delivery again, with its route as it is now. A write that it made before needs an approval."""
+    launch(config, partial(_replay, run_id), logging.WARNING)
+
+
+async def _replay(run_id: int, config: Config) -> None:
+    async with _storage(config) as db:
+        receiver = receiving.Receiver(LocalDispatcher(db, ()), config.settings.webhooks)
+        new_id = await db.write(receiver.replay, run_id, time.time())
+    print(f"It is queued as run {new_id}. A running server takes it up within seconds.")
+
+
+def _route(config: Config, name: str) -> RouteSettings:
+    if name not in (known := config.settings.webhooks):
+        raise StartError(f"there is no [webhooks.{name}] in the config; it has {', '.join(known) or 'no routes'}")
+    return known[name]
+
+
+@asynccontextmanager
+async def _storage(config: Config) -> AsyncIterator[Database]:
+    db = await open_storage(config)
+    try:
+        yield db
+    except LookupError as error:
+        raise StartError(str(error)) from None
+    finally:
+        await db.close()

@@ -1,0 +1,1 @@
+"""How webhook senders prove who they are, and name their deliveries."""

@@ -1,0 +1,51 @@
+"""The settings that say how a route checks its sender."""
+
+import base64
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, SecretStr, model_validator
+
+Scheme = Literal["github", "gitlab", "standard", "stripe", "grafana", "sentry", "pagerduty", "bearer", "hmac"]
+HeaderName = Annotated[str, Field(pattern=r"^[\w-]+$")]
+
+_ONLY_FOR = {
+    "header": ("hmac", "grafana"),
+    "timestamp_header": ("grafana",),
+    "prefix": ("hmac",),
+    "encoding": ("hmac",),
+    "algorithm": ("hmac",),
+}
+
+
+def check_standard_secret(secret: SecretStr, key: str) -> None:
+    encoded = secret.get_secret_value().removeprefix("whsec_").rstrip("=")
+    try:
+        usable = bool(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True))
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError(f"{key} must be whsec_ and then base64; `openssl rand -base64 32` makes some")
+
+
+class Verification(BaseModel, extra="forbid", frozen=True):
+    verify: Scheme
+    secret: SecretStr
+    header: HeaderName | None = None
+    timestamp_header: HeaderName | None = None
+    prefix: str = ""
+    encoding: Literal["hex", "base64"] = "hex"
+    algorithm: Literal["sha256", "sha512", "sha1"] = "sha256"
+    id_header: HeaderName | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_scheme(self) -> Self:
+        if not self.secret.get_secret_value().strip():
+            raise ValueError("secret is empty, and no route may be open")
+        if self.verify == "standard":
+            check_standard_secret(self.secret, "secret")
+        if self.verify == "hmac" and not self.header:
+            raise ValueError('verify = "hmac" needs the header that holds the signature, as in header = "X-Signature"')
+        for key, schemes in _ONLY_FOR.items():
+            if key in self.model_fields_set and self.verify not in schemes:
+                raise ValueError(f"{key} would have no effect; it is for verify = {' or '.join(schemes)}")
+        return self

@@ -1,0 +1,51 @@
+"""Jobs, from the config and from chat. A job's row is the lock for adding a run of it."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import columns_of, values_of
+from storage.records import Job
+from storage.tables import jobs
+
+_INSERT = jobs.insert()
+_named = jobs.c.name == bindparam("key")
+_UPDATE = jobs.update().where(_named)
+_DELETE = jobs.delete().where(_named)
+_ALL = sa.select(*columns_of(Job, jobs)).order_by(jobs.c.name)
+_GET = _ALL.where(_named)
+_LOCK = _GET.with_for_update()
+_DUE = sa.select(jobs.c.name).where(sa.not_(jobs.c.paused), jobs.c.next_at <= bindparam("now")).order_by(jobs.c.next_at)
+_NEXT = sa.select(sa.func.min(jobs.c.next_at)).where(sa.not_(jobs.c.paused), jobs.c.next_at > bindparam("now"))
+
+
+def add(conn: Connection, job: Job) -> None:
+    conn.execute(_INSERT, values_of(job))
+
+
+def change(conn: Connection, name: str, **fields: Any) -> None:
+    conn.execute(_UPDATE, fields | {"key": name})
+
+
+def remove(conn: Connection, name: str) -> None:
+    conn.execute(_DELETE, {"key": name})
+
+
+def get(conn: Connection, name: str) -> Job | None:
+    row = conn.execute(_GET, {"key": name}).first()
+    return Job(*row) if row else None
+
+
+def lock(conn: Connection, name: str) -> Job | None:
+    row = conn.execute(_LOCK, {"key": name}).first()
+    return Job(*row) if row else None
+
+
+def every(conn: Connection) -> list[Job]:
+    return [Job(*row) for row in conn.execute(_ALL)]
+
+
+def due(conn: Connection, now: float) -> tuple[list[str], float | None]:
+    """The jobs whose time has come, and the time at which the next one's will."""
+    return list(conn.scalars(_DUE, {"now": now})), conn.scalar(_NEXT, {"now": now})

@@ -1,0 +1,113 @@
+"""Runs of webhooks, jobs and workflows. Lock a run's session before the run."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage import sessions
+from storage.columns import columns_of, values_of
+from storage.records import Run, RunState
+from storage.tables import runs
+
+_INSERT = runs.insert().returning(runs.c.id)
+_UPDATE = runs.update().where(runs.c.id == bindparam("run"))
+_ALL = sa.select(*columns_of(Run, runs))
+_GET = _ALL.where(runs.c.id == bindparam("run"))
+_LOCK = _GET.with_for_update(key_share=True)
+_ours = runs.c.account.in_(bindparam("accounts", expanding=True))
+_of_origin = runs.c.origin == bindparam("origin")
+_unfinished = runs.c.ended_at.is_(None)
+_DUE_TIMES = (
+    sa.select(runs.c.origin, sa.func.min(runs.c.due_at))
+    .where(_ours, runs.c.due_at.is_not(None))
+    .group_by(runs.c.origin)
+)
+_FIRST_DUE = _ALL.where(_ours, _of_origin, _unfinished, runs.c.due_at <= bindparam("now")).order_by(runs.c.id).limit(1)
+_WAKE = runs.update().where(runs.c.worker_id == bindparam("worker"), _unfinished, runs.c.state == RunState.WORKING)
+_UNFINISHED = sa.select(sa.func.count()).where(_of_origin, _unfinished)
+_BEGUN = sa.select(sa.func.count()).where(
+    _of_origin, runs.c.created_at >= bindparam("since"), runs.c.state != RunState.SKIPPED
+)
+_LATEST = _ALL.order_by(runs.c.id.desc()).limit(bindparam("most"))
+_LAST_WITH_KEY = _LATEST.where(_of_origin, runs.c.key == bindparam("key"), runs.c.session_id.is_not(None))
+_OF_SESSION = _ALL.where(runs.c.session_id == bindparam("session")).order_by(runs.c.id)
+_OF_DELIVERY = _ALL.where((runs.c.id == bindparam("run")) | (runs.c.replay_of == bindparam("run")))
+_CALLBACKS = _ALL.where(runs.c.callback_at.is_not(None)).order_by(runs.c.callback_at).limit(bindparam("most"))
+
+
+def add(conn: Connection, run: Run) -> Run:
+    """Store a run, and give it back with its id."""
+    values = values_of(run)
+    del values["id"]
+    return replace(run, id=conn.execute(_INSERT, values).scalar_one())
+
+
+def change(conn: Connection, run_id: int, **fields: Any) -> None:
+    conn.execute(_UPDATE, fields | {"run": run_id})
+
+
+def get(conn: Connection, run_id: int) -> Run | None:
+    row = conn.execute(_GET, {"run": run_id}).first() if 0 < run_id < 2**63 else None
+    return Run(*row) if row else None
+
+
+def lock(conn: Connection, run: Run) -> Run:
+    """The run as it now stands, with its session locked too."""
+    if run.session_id:
+        sessions.lock(conn, run.session_id)
+    return Run(*conn.execute(_LOCK, {"run": run.id}).one())
+
+
+def due_times(conn: Connection, accounts: Collection[str]) -> dict[str, float]:
+    """For each origin, when the first of its runs needs a look."""
+    return {str(origin): at for origin, at in conn.execute(_DUE_TIMES, {"accounts": list(accounts)})}
+
+
+def first_due(conn: Connection, accounts: Collection[str], origin: str, now: float) -> Run | None:
+    row = conn.execute(_FIRST_DUE, {"accounts": list(accounts), "origin": origin, "now": now}).first()
+    return Run(*row) if row else None
+
+
+def wake_awaiting(conn: Connection, worker_id: str, now: float) -> bool:
+    """Make the runs due that wait for this session. False if there are none."""
+    return conn.execute(_WAKE, {"worker": worker_id, "due_at": now}).rowcount > 0
+
+
+def count_unfinished(conn: Connection, origin: str) -> int:
+    return conn.scalar(_UNFINISHED, {"origin": origin}) or 0
+
+
+def count_begun(conn: Connection, origin: str, since: float) -> int:
+    return conn.scalar(_BEGUN, {"origin": origin, "since": since}) or 0
+
+
+def latest(conn: Connection, origins: Collection[str], most: int) -> list[Run]:
+    """The newest first."""
+    return [Run(*row) for row in conn.execute(_LATEST.where(runs.c.origin.in_(origins)), {"most": most})]
+
+
+def last_with_key(conn: Connection, origin: str, key: str) -> Run | None:
+    row = conn.execute(_LAST_WITH_KEY, {"origin": origin, "key": key, "most": 1}).first()
+    return Run(*row) if row else None
+
+
+def of_session(conn: Connection, session_id: str, *, unfinished: bool = False) -> list[Run]:
+    query = _OF_SESSION.where(_unfinished) if unfinished else _OF_SESSION
+    return [Run(*row) for row in conn.execute(query, {"session": session_id})]
+
+
+def of_delivery(conn: Connection, first_run_id: int) -> list[Run]:
+    """Its first run, and every replay."""
+    return [Run(*row) for row in conn.execute(_OF_DELIVERY, {"run": first_run_id})]
+
+
+def calling_back(conn: Connection, most: int) -> list[Run]:
+    """Those whose callback is not through yet, the most pressing first."""
+    return [Run(*row) for row in conn.execute(_CALLBACKS, {"most": most})]
+
+
+def prune(conn: Connection, before: float) -> None:
+    conn.execute(runs.delete().where(runs.c.ended_at < before, runs.c.callback_at.is_(None)))
