@@ -124,7 +124,7 @@ def _expand(value: Any, env: Mapping[str, str], path: Path, location: tuple[str 
 def _explain(errors: list[ErrorDetails], path: Path, from_env: Mapping[str, Any]) -> Iterator[str]:
     for error in errors:
         location, problem = error["loc"], _problem(error)
-        if error["type"] == "too_short" and any(e["loc"][:-1] == location for e in errors):
+        if error["type"] == "too_short" and any(e["loc"][: len(location)] == location != e["loc"] for e in errors):
             continue  # The list is only empty because its one item is wrong.
         variables = _SECTIONS[str(location[0])] if location and location[0] in from_env else {}
         key = str(location[1]) if location[1:] else None

@@ -59,7 +59,11 @@ async def ledger(request, tmp_path):
 async def test_a_server_that_dies_in_mid_call_cuts_it_off_and_is_connected_again(ledger, tmp_path):
     supervisor, revive = ledger
     pid = int(await call(supervisor, "pid"))
-    assert [tool.name for tool in supervisor.tools if not tool.read_only] == ["ledger__append"]
+    assert [tool.name for tool in supervisor.tools if not tool.read_only] == [
+        "ledger__append",
+        "ledger__restart",
+        "ledger__kill_client",
+    ]
     with pytest.raises(ToolError, match="the ledger is closed"):
         await call(supervisor, "odd_name")
 
@@ -77,7 +81,7 @@ async def test_a_server_that_dies_in_mid_call_cuts_it_off_and_is_connected_again
 async def test_a_server_that_dies_while_idle_puts_no_write_in_doubt(ledger):
     supervisor, revive = ledger
     pid = int(await call(supervisor, "pid"))
-    [append] = [tool for tool in supervisor.tools if not tool.read_only]
+    [append] = [tool for tool in supervisor.tools if tool.name == "ledger__append"]
     os.kill(pid, signal.SIGKILL)
     with suppress(ChildProcessError):  # It may have been reaped already.
         await until(lambda: supervisor.problem or os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
