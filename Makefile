@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run test test-live lint format constraints
+.PHONY: run test test-live bench lint format constraints
 
 run: $(VENV)/.run
 	@exec $(BIN)/threadhand serve
@@ -14,6 +14,9 @@ test: $(VENV)/.dev
 test-live: $(VENV)/.dev
 	$(INSTALL) --editable '.[live]'
 	$(BIN)/pytest -m live $(ARGS)
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m tests.bench.long_session
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -35,7 +35,7 @@ def last_exchange(conn: Connection, session: Session) -> Exchange | None:
 
 def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
     """The model forgets the exchange, but for what it overheard. Its writes stay done, and would be asked about."""
-    sessions.change(conn, session.id, leaf_id=exchange.messages[0].parent_id)
+    sessions.change(conn, session.id, leaf_id=exchange.messages[0].parent_id, skipped_to=0)
     calls.mark_undone(conn, session.id, (call.fingerprint for call in exchange.effects))
     waiting = inputs.unread(conn, session.id)
     for each in waiting:
@@ -53,7 +53,10 @@ def as_input(message: Message, mode: Mode) -> Input:
 
 def fork(conn: Connection, session: Session, now: float, **changes: object) -> Session:
     """A session with the same history. What was approved "for this session" does not go along."""
-    kept = {name: getattr(session, name) for name in ("leaf_id", "agent", "places", "planning", "project")}
+    kept = {
+        name: getattr(session, name)
+        for name in ("leaf_id", "agent", "places", "planning", "project", "choices", "trimmed_to")
+    }
     copy = sessions.create(conn, session.thread, now, **kept | changes)
     calls.mark_undone(conn, copy.id, calls.undone_in(conn, session.id))
     for each in inputs.unread(conn, session.id):

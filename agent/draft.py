@@ -36,6 +36,7 @@ class Draft:
 
     def clear(self) -> None:
         self._deltas.clear()
+        self._changed = self._taken is not None or self._changed
 
     def seconds_to_wait(self) -> float | None:
         if self._interval is None:

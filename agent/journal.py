@@ -6,9 +6,10 @@ from dataclasses import replace
 from agent import closing, wording
 from agent.context.history import MAX_MESSAGES
 from agent.dispatch.contract import Topic
-from agent.models.contract import Entry
+from agent.models.contract import Answer
 from agent.outlet import Outlet
 from agent.permissions import asking
+from agent.profile import Agent, Roster
 from agent.tools.arguments import CheckedCall
 from agent.tools.contract import Desk, InCommit, Later
 from agent.tools.loops import continues_loop
@@ -25,6 +26,7 @@ from storage.records import (
     PostKind,
     Prompt,
     Role,
+    Session,
     Turn,
     TurnState,
 )
@@ -41,13 +43,14 @@ Listener = Callable[[Outlet, Turn], None]
 class Journal:
     """Lives for one transaction, which must hold the session's lock. `flush` comes last."""
 
-    def __init__(self, outlet: Outlet, agent: str, model: str, on_end: Sequence[Listener], *, mentions: bool) -> None:
+    def __init__(self, outlet: Outlet, roster: Roster, on_end: Sequence[Listener], *, mentions: bool) -> None:
         """`mentions` is whether the session's platform has them."""
         self.outlet = outlet
         self.conn = outlet.conn
         self.session = outlet.session
-        self.agent = agent
-        self.model = model
+        self.answered_by = ""
+        """The model's label, where it may not be the agent's first."""
+        self._roster = roster
         self.planning = self.session.planning
         self._wakes = self.session.wakes
         self._on_end = on_end
@@ -71,6 +74,19 @@ class Journal:
         self._turn = turn
 
     @property
+    def agent(self) -> Agent:
+        return self._roster.of(self.session, self._turn)
+
+    @property
+    def model(self) -> str:
+        return self.answered_by or self.agent.model.label
+
+    @property
+    def current(self) -> Session:
+        """The session with what this transaction has changed."""
+        return replace(self.session, leaf_id=self._leaf, planning=self.planning)
+
+    @property
     def open_calls(self) -> list[Call]:
         return [call for call in self._calls.values() if call.open]
 
@@ -84,16 +100,25 @@ class Journal:
 
     @property
     def joining(self) -> list[Input]:
-        """What the turn must read before it can end."""
+        """What the turn reads before its next model call."""
         return [
             each
             for each in self._inputs
             if each.steers or each.mode is Mode.REPORT or (each.mode, each.author) == (Mode.EVENT, self.turn.requester)
         ]
 
+    def must_go_on(self, *, answered_before: bool) -> bool:
+        """Whether an answer is not the end, because of what has come in meanwhile.
+
+        Deliveries could come for ever, so they get one further answer. A person waits behind a quiet turn's.
+        """
+        owed = self.turn.quiet and not self.session.parent_id
+        return any(not answered_before if e.mode is Mode.EVENT else not (owed and e.steers) for e in self.joining)
+
     @property
     def desk(self) -> Desk:
-        outlet = replace(self.outlet, session=replace(self.session, leaf_id=self._leaf, planning=self.planning))
+        agent = self.agent
+        outlet = replace(self.outlet, session=replace(self.current, agent=agent.name, choices=agent.choices))
         return Desk(outlet, self.turn, any(each.mode is not Mode.REPORT for each in self.joining))
 
     @property
@@ -122,8 +147,9 @@ class Journal:
         self.flush()
         self._wakes = self._wakes + 1 if request.mode is Mode.REPORT else 0
         quiet = request.quiet or bool(self.session.parent_id) or not self.session.place
-        self.turn = Turn(new_id(), self.session.id, request.authors, new_id(), self.outlet.now, quiet=quiet)
-        self._stored = self.turn
+        turn = Turn(new_id(), self.session.id, request.authors, new_id(), self.outlet.now)
+        self.turn = self._stored = replace(turn, quiet=quiet, agent=request.agent)
+        self.answered_by = ""
         self._calls = {}
         turns.add(self.conn, self.turn)
         for each in self._inputs[: self._inputs.index(request) + 1]:
@@ -139,7 +165,9 @@ class Journal:
     def finish(self, note: str) -> None:
         """End with the answer given. Where that is some run's or parent's result, the subagents are heard first."""
         owed = self.turn.quiet or self.turn.requester.automatic
-        if owed and any(each.name for each in sessions.descendants(self.conn, self.session.id, at_work=True)):
+        children = sessions.descendants(self.conn, self.session.id, at_work=True) if owed else ()
+        self.turn = replace(self.turn, cut=note)
+        if any(each.name and each.parent_id == self.session.id for each in children):
             self.turn = replace(self.turn, lingers=True)
         else:
             self.end(TurnState.DONE, note=note)
@@ -148,17 +176,19 @@ class Journal:
         for call in self.open_calls:
             self.skip(call, cause)
         # Only now, because the turn that was taken back may have made the same write more than once.
-        for done in {
-            call.fingerprint for call in self._calls.values() if call.state is CallState.DONE and not call.read_only
-        }:
-            calls.mark_redone(self.conn, self.session.family, done)
+        for call in self._calls.values():
+            if call.state is CallState.DONE and not call.read_only and asking.was_repeated(self.conn, call):
+                calls.mark_redone(self.conn, self.session.family, call.fingerprint)
         result = self.turn.result if state is TurnState.DONE else text or note
         self.turn = replace(self.turn, state=state, ended_at=self.outlet.now, result=result)
         for listener in self._on_end:
             listener(self.outlet, self.turn)
         if self.turn.quiet:
+            # Its run or its parent takes it from here, so no report may begin a turn that nobody waits for.
+            for report in [each for each in self._inputs if each.mode is Mode.REPORT]:
+                self._set_mode(report, Mode.CONTEXT)
             return
-        said = wording.paragraphs(self.turn.reply_text, text) or note or wording.NO_ANSWER
+        said = wording.paragraphs(wording.without_silence(self.turn.reply_text), text) or note or wording.NO_ANSWER
         if self._mentions:
             closing.finish(self.outlet, self.turn, self._reply_content(said, note))
         else:
@@ -201,9 +231,11 @@ class Journal:
 
     def _join(self, steer: Input) -> None:
         authors = {author.id: author for author in (*self.turn.authors, *steer.authors)}
-        self.turn, self._wakes = replace(self.turn, authors=tuple(authors.values()), rounds=0, lingers=False), 0
+        rounds = self.turn.rounds if steer.mode is Mode.EVENT else 0
+        self.turn, self._wakes = replace(self.turn, authors=tuple(authors.values()), rounds=rounds, lingers=False), 0
         if self.turn.quiet and not (steer.author.automatic or self.session.parent_id):
-            self.turn = replace(self.turn, quiet=False, reply_text="")  # A person wants an answer.
+            # A person wants an answer. All that it has said so far was on the way to one.
+            self.turn = replace(self.turn, quiet=False, reply_text=self.turn.result)
 
     def take_urgent_steers(self) -> list[Input]:
         """The steers sent with `!now`. Each interrupts once, and is a plain steer from then on."""
@@ -216,22 +248,15 @@ class Journal:
         inputs.set_mode(self.conn, each.id, mode)
         self._inputs[self._inputs.index(each)] = replace(each, mode=mode)
 
-    def add_answer(self, text: str, asked: Sequence[CheckedCall] = ()) -> None:
-        text = text.strip("\n") if text.strip() else ""
+    def add_answer(self, answer: Answer, asked: Sequence[CheckedCall] = ()) -> None:
+        text, self.answered_by = answer.text.strip("\n") if answer.text.strip() else "", answer.model
         said = wording.paragraphs(self.turn.reply_text, text)
         result = self.turn.result if asked else wording.paragraphs(self.turn.result, text)
         self.turn = replace(self.turn, reply_text=said, result=result, rounds=self.turn.rounds + 1, recoveries=0)
         if text or asked:
-            message_id = self._append(Message(0, Role.ASSISTANT, None, text, self.outlet.now))
+            message_id = self._append(Message(0, Role.ASSISTANT, None, text, self.outlet.now, replay=answer.replay))
             for position, each in enumerate(asked):
                 self._add_call(message_id, each, too_early=any(before.waits for before in asked[:position]))
-
-    def history(self) -> list[Entry]:
-        path = messages.path(self.conn, self._leaf, MAX_MESSAGES)
-        made: dict[int, list[Call]] = {}
-        for call in calls.of_messages(self.conn, [m.id for m in path if m.role is Role.ASSISTANT]):
-            made.setdefault(call.message_id, []).append(call)
-        return [Entry(message, made.get(message.id, ())) for message in path]
 
     def _read(self, each: Input, role: Role) -> None:
         self.planning = self.planning or (each.plans and role is not Role.CONTEXT)
@@ -270,6 +295,8 @@ class Journal:
         call = self._calls[call.id]
         self._audit(self._save(replace(call, state=result.state, result=result.text, rule=rule or call.rule)))
         self.turn = replace(self.turn, recoveries=0)
+        if result.whole:
+            calls.keep_whole(self.conn, call.id, result.whole)
         if result.file:
             self.outlet.post(PostKind.NOTICE, Content(wording.escape(result.file.name), file=result.file))
         if result.state is CallState.UNKNOWN:

@@ -56,7 +56,9 @@ class Outlet:
 
     def _new(self, marker: str, kind: PostKind, content: Content) -> Post:
         session = self.session
-        post = Post(marker, session.thread, kind, content, self.now, session.aside_of or session.family)
+        post = Post(
+            marker, session.thread, kind, content, self.now, session.aside_of or session.shown_in or session.family
+        )
         if session.private_to:
             return replace(post, private_to=session.private_to, handle=session.handle)
         return replace(post, opens_thread=True, handle=session.handle) if session.heading else post

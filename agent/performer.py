@@ -2,22 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Coroutine
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from agent import wording
-from agent.context.history import latest_pictures
 from agent.dispatch.contract import Bell, Dispatcher
 from agent.draft import Draft
-from agent.models.contract import Answer, ModelError
 from agent.outlet import Outlet
-from agent.profile import Agent
-from agent.steps import Answered, AwaitTools, Failed, Interrupted, Outcome, Ran, Run, Step, Think, Waited
-from agent.tools.arguments import check
-from agent.tools.contract import Caller, Tool
+from agent.steps import AwaitTools, Interrupted, Outcome, Ran, Run, Step, Think, Waited
+from agent.thinker import Thinker
+from agent.tools.contract import Tool
 from agent.tools.running import Result, cut_off, run_call
 from storage import inputs, sessions, turns
 from storage.blobs import Blobs
@@ -33,40 +29,22 @@ class Performer:
     dispatcher: Dispatcher
     blobs: Blobs
 
-    async def perform(self, session: Session, agent: Agent, step: Step, bell: Bell) -> Outcome:
+    async def perform(self, session: Session, step: Step, bell: Bell) -> Outcome:
         match step:
             case Think():
-                outcome = await self._watch(session, self._think(agent, step), step.draft, bell)
+                outcome = await self._watch(session, Thinker(self.db, self.blobs).think(step), step.draft, bell)
                 return outcome or Interrupted(step.draft.text)
             case Run(batch):
                 results = {call: cut_off(call, "a person interrupted it") for call, _ in batch}
-                await self._watch(session, self._run(session, agent, step, results), step.draft, bell)
+                await self._watch(session, self._run(step, results), step.draft, bell)
                 return Ran(results)
-            case AwaitTools():
-                await self._watch(session, agent.toolbox.settled(), step.draft, bell)
+            case AwaitTools(toolbox):
+                await self._watch(session, toolbox.settled(), step.draft, bell)
                 return Waited()
 
-    async def _think(self, agent: Agent, step: Think) -> Answered | Failed:
-        request = step.request
-        if keys := latest_pictures(request.history):
-            request = replace(request, pictures=await asyncio.to_thread(self._load, keys))
-        try:
-            answer = await agent.model.answer(request, step.draft)
-        except ModelError as error:
-            return Failed(str(error))
-        if step.request.must_answer:
-            return Answered(Answer(answer.model, answer.text.strip() or wording.OUT_OF_ROUNDS), calls=())
-        offered = [tool.name for tool in request.tools]
-        return Answered(answer, [check(call, step.tools, offered) for call in answer.calls])
-
-    def _load(self, keys: Sequence[str]) -> dict[str, bytes]:
-        return {key: path.read_bytes() for key in keys if (path := self.blobs.path(key)).exists()}
-
-    async def _run(self, session: Session, agent: Agent, step: Run, results: dict[Call, Result]) -> None:
-        caller = Caller(session.id, agent.settings.max_result_chars)
-
+    async def _run(self, step: Run, results: dict[Call, Result]) -> None:
         async def run(call: Call, tool: Tool) -> None:
-            results[call] = await run_call(call, tool, caller, agent.settings.tool_timeout)
+            results[call] = await run_call(call, tool, step.caller, step.timeout)
 
         async with asyncio.TaskGroup() as group:
             for call, tool in step.batch:

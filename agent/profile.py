@@ -1,21 +1,98 @@
-"""An agent: a name, with the settings, the model and the tools that go by it."""
+"""The agents, each with its settings, its model and its tools, and what a session makes of one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, tzinfo
+from fnmatch import fnmatchcase
 
-from agent.models.contract import Model
+from agent import wording
+from agent.context.sizes import BYTES_PER_TOKEN, DEFAULT_WINDOW, Window
+from agent.instructions import filled
+from agent.models.contract import Model, Tab
+from agent.models.registry import DEMO, Registry
+from agent.permissions.matching import place_fits
+from agent.projects import Projects
 from agent.settings import AgentSettings
+from agent.tasks import Tasks, TaskSettings
 from agent.tools.toolbox import Toolbox
+from storage.records import Choices, Person, Session, Turn
 
 
 @dataclass(frozen=True)
 class Agent:
     name: str
     settings: AgentSettings
+    """With the `model` and the `fallbacks` that it has in fact."""
     model: Model
     toolbox: Toolbox
+    choices: Choices = field(default_factory=Choices)
+
+    @property
+    def snippets(self) -> list[str]:
+        """Those that are on, in the config's order."""
+        on = dict.fromkeys(self.settings.default_snippets, True) | {s[1:]: s[0] == "+" for s in self.choices.snippets}
+        return [name for name in self.settings.snippets if on.get(name)]
+
+    def window(self, bytes_per_token: float | None = None) -> Window:
+        tokens = min(filter(None, (self.settings.context_tokens, self.model.window)), default=DEFAULT_WINDOW)
+        return Window(tokens, self.settings.parameters.max_tokens, bytes_per_token or BYTES_PER_TOKEN)
+
+    @property
+    def max_result_chars(self) -> int:
+        return min(self.settings.max_result_chars, self.window().room // 4)
 
 
-def agent_of(agents: Mapping[str, Agent], name: str) -> Agent:
-    """A session whose agent has left the config goes on with the default one."""
-    return agents.get(name) or agents["default"]
+@dataclass(frozen=True)
+class Roster:
+    agents: Mapping[str, Agent]
+    models: Registry = field(default_factory=Registry)
+    task_settings: TaskSettings = field(default_factory=TaskSettings)
+    places: Mapping[str, str] = field(default_factory=dict)
+    """Each place's instructions, under its pattern. The first that fits applies."""
+    projects: Projects = field(default_factory=Projects)
+    zone: tzinfo = UTC
+
+    def named(self, name: str) -> Agent:
+        """A session whose agent has left the config goes on with the default one."""
+        return self.agents.get(name) or self.agents["default"]
+
+    def of(self, session: Session, turn: Turn | None = None) -> Agent:
+        """A choice that the config no longer allows has no effect."""
+        if turn and turn.agent:
+            return self.named(turn.agent)
+        agent = replace(self.named(session.agent), choices=session.choices)
+        if session.choices.model and self.allows_model(agent, session.choices.model):
+            return replace(agent, model=self.models.chain([session.choices.model, *agent.settings.fallbacks]))
+        return agent
+
+    def on_model(self, agent: Agent, name: str) -> Agent:
+        """With no fallbacks, which might cost more."""
+        return replace(agent, model=self.models.chain([name]))
+
+    def allows_model(self, agent: Agent, full_name: str) -> bool:
+        allowed = map(self.models.full_name, (agent.settings.model or DEMO, *agent.settings.fallbacks))
+        patterns = map(self.models.full_name, agent.settings.models)
+        served = full_name.partition("/")[0] in self.models.upstreams
+        return served and (full_name in allowed or any(fnmatchcase(full_name, each) for each in patterns))
+
+    def tasks(self, agent: Agent, tab: Tab) -> Tasks:
+        if name := self.task_settings.model:
+            return Tasks(self.models.chain([name]), DEFAULT_WINDOW, self.task_settings.timeout, tab)
+        return Tasks(agent.model, agent.window().tokens, self.task_settings.timeout, tab)
+
+    def instructions(self, agent: Agent, session: Session, person: Person, at: float) -> str:
+        """From the general to the particular. Nothing in it changes within a turn, unless the plan is approved."""
+        here = next((text for place, text in self.places.items() if place_fits(session.places, [place])), "")
+        snippets = (agent.settings.snippets[name] for name in agent.snippets)
+        written = wording.paragraphs(agent.settings.instructions, here, *snippets)
+        if "{{" in written:
+            day = f"{datetime.fromtimestamp(at, self.zone):%A %Y-%m-%d}"
+            written = filled(written, {"date": day, "place": _place_name(session.places), "person": person.name})
+        project = self.projects.instructions(session.project)
+        return wording.paragraphs(wording.GROUND_RULES, written, project, wording.role(session))
+
+
+def _place_name(names: Sequence[str]) -> str:
+    if any(each.endswith(":dm") for each in names):
+        return "a direct message"
+    return next((each.partition(":")[2] for each in names if ":#" in each), names[0] if names else "")

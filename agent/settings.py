@@ -1,18 +1,37 @@
-"""The settings of an agent: its model, its tools and the limits of a turn."""
+"""The settings of an agent: its model, its instructions, its tools and the limits of a turn."""
 
-from pydantic import BaseModel, Field
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from agent.duration import Seconds
-from agent.tools.contract import ToolPattern
+from agent.instructions import Instructions
+from agent.models.settings import Parameters
+from agent.tools.contract import check_pattern
+
+ToolsOrGroup = Annotated[str, AfterValidator(lambda each: each if each.startswith("group:") else check_pattern(each))]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
 
 class AgentSettings(BaseModel, extra="forbid", frozen=True):
+    description: str = ""
     model: str | None = None
     fallbacks: tuple[str, ...] = ()
-    instructions: str = ""
-    tools: tuple[ToolPattern, ...] = ("*",)
-    context_tokens: int = Field(default=128_000, ge=1000)
+    models: tuple[str, ...] = ()
+    parameters: Parameters = Parameters()
+    instructions: Instructions = ""
+    snippets: dict[Word, Instructions] = {}
+    default_snippets: tuple[str, ...] = ()
+    tools: tuple[ToolsOrGroup, ...] = ("*",)
+    default_tools: tuple[ToolsOrGroup, ...] | None = None
+    context_tokens: int | None = Field(default=None, ge=1000)
     max_rounds: int = Field(default=25, ge=1, le=200)
     tool_timeout: Seconds = 120
     question_timeout: Seconds = 3600
     max_result_chars: int = Field(default=30_000, ge=200)
+
+    @model_validator(mode="after")
+    def _default_snippets_exist(self) -> Self:
+        if unknown := set(self.default_snippets) - self.snippets.keys():
+            raise ValueError(f"default_snippets has {min(unknown)!r}, which is not under snippets")
+        return self

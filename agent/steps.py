@@ -1,33 +1,63 @@
 """The steps of a turn that take time, and so happen between two commits, and how each can end."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from agent.context.history import History
+from agent.context.sizes import Window
 from agent.draft import Draft
-from agent.models.contract import Answer, Request
+from agent.models.contract import Answer, Model, Request, Tab
+from agent.tasks import Tasks
 from agent.tools.arguments import CheckedCall
-from agent.tools.contract import Tool
+from agent.tools.contract import Caller, Tool
 from agent.tools.running import Result
+from agent.tools.toolbox import Toolbox
 from storage.records import Call
+
+
+@dataclass
+class Notes:
+    """What a step has to have stored however it ends: what it used, and what it learned of its session."""
+
+    tab: Tab
+    learned: dict[str, float] = field(default_factory=dict)
+    crowded: bool = False
+    """Whether the history is worth a summary before the next turn."""
+
+    def learn(self, **fields: float) -> None:
+        self.learned |= fields
 
 
 @dataclass(frozen=True)
 class Think:
+    model: Model
     request: Request
+    """With no history yet."""
+    history: History
+    window: Window
     tools: Mapping[str, Tool]
     """With those that are not on offer, so that a call to one is denied under its rule."""
+    may_read_on: bool
+    """Whether the tool that reads on is offered even while nothing is cut short."""
+    tasks: Tasks
     draft: Draft
+    notes: Notes
 
 
 @dataclass(frozen=True)
 class Run:
     batch: Sequence[tuple[Call, Tool]]
+    caller: Caller
+    timeout: float
     draft: Draft
+    notes: Notes
 
 
 @dataclass(frozen=True)
 class AwaitTools:
+    toolbox: Toolbox
     draft: Draft
+    notes: Notes
 
 
 Step = Think | Run | AwaitTools

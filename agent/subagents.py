@@ -9,7 +9,7 @@ from agent.outlet import Outlet
 from agent.steering import Steering
 from agent.tools.contract import Desk, ToolError
 from agent.tools.running import cap
-from agent.wording import NO_ANSWER
+from agent.wording import NO_ANSWER, paragraphs
 from storage import sessions, turns
 from storage.records import Input, Mode, Person, Session, Turn, TurnState
 
@@ -25,6 +25,11 @@ class SubagentSettings(BaseModel, extra="forbid", frozen=True):
 def at_work(conn: Connection, session_id: str) -> list[Session]:
     """A session's subagents that have not reported yet, with theirs."""
     return [each for each in sessions.descendants(conn, session_id, at_work=True) if each.name]
+
+
+def _own(conn: Connection, session_id: str) -> list[Session]:
+    """Not those of a workflow's step in the same thread."""
+    return [each for each in at_work(conn, session_id) if each.parent_id == session_id]
 
 
 def states(conn: Connection, session_id: str) -> dict[Session, str]:
@@ -75,11 +80,17 @@ class Subagents:
         """The report is written in the commit that ends the turn, so there is exactly one."""
         session = outlet.session
         if turn.state is TurnState.STOPPED or (turn.state is TurnState.FAILED and turn.quiet):
-            for child in at_work(outlet.conn, session.id):
+            for child in _own(outlet.conn, session.id):
                 self.steering.stop(outlet.conn, child.id, turn.stopped_by or PARENT)
         if session.name:
             lead = "It failed: " * (turn.state is TurnState.FAILED)
-            self._report(outlet, session, lead + (turn.result or NO_ANSWER), turn.authors, wakes=not turn.stopped_by)
+            self._report(
+                outlet,
+                session,
+                lead + paragraphs(turn.result or NO_ANSWER, turn.cut),
+                turn.authors,
+                wakes=not turn.stopped_by,
+            )
 
     def _report(self, outlet: Outlet, child: Session, text: str, behalf: tuple[Person, ...], *, wakes: bool) -> None:
         waiting = turns.active(outlet.conn, child.parent_id)
@@ -89,6 +100,10 @@ class Subagents:
         self.steering.submit(outlet.conn, child.parent_id, report)
 
     def _hand(self, desk: Desk, child: Session, text: str) -> None:
+        """It can only read for as long as its parent can. A wider right waits until it has finished."""
+        planning = desk.outlet.session.planning
+        if planning or child not in at_work(desk.outlet.conn, child.family):
+            sessions.change(desk.outlet.conn, child.id, planning=planning)
         task = Input(0, PARENT, text, Mode.PLAIN, desk.outlet.now, behalf=desk.turn.authors)
         self.steering.submit(desk.outlet.conn, child.id, task)
 

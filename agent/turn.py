@@ -6,25 +6,38 @@ or a person. Nothing but the stored state says what comes next, so recovery is t
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import structlog
 from sqlalchemy import Connection
 
-from agent import wording
-from agent.context.history import select
+from agent import accounting, wording
+from agent.budgets import Budgets
+from agent.context import history
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.draft import Draft
 from agent.journal import Journal, Listener
-from agent.models.contract import Request
+from agent.models.contract import Answer, Request
 from agent.outlet import Outlet
 from agent.performer import Performer
 from agent.permissions.gate import Gate
-from agent.profile import Agent, agent_of
-from agent.projects import Projects
-from agent.settings import AgentSettings
-from agent.steps import Answered, AwaitTools, Claimed, Failed, Interrupted, Outcome, Ran, Run, Step, Think, Waited
+from agent.profile import Agent, Roster
+from agent.steps import (
+    Answered,
+    AwaitTools,
+    Claimed,
+    Failed,
+    Interrupted,
+    Notes,
+    Outcome,
+    Ran,
+    Run,
+    Step,
+    Think,
+    Waited,
+)
+from agent.tools.contract import Caller
 from agent.tools.running import cut_off
 from agent.tools.toolbox import Catalog
 from storage import pauses, sessions
@@ -37,31 +50,40 @@ MAX_RECOVERIES = 5
 
 
 @dataclass(frozen=True)
+class Setup:
+    """All that the config says of turns. Each commit goes by the latest."""
+
+    gate: Gate
+    roster: Roster
+    budgets: Budgets
+    on_end: Sequence[Listener] = ()
+
+
+@dataclass(frozen=True)
 class TurnMachine:
     db: Database
     dispatcher: Dispatcher
     performer: Performer
-    gate: Gate
-    agents: Mapping[str, Agent]
+    setup: Callable[[], Setup]
     draft_seconds: Mapping[str, float | None]
     """For each account, how often its channel can show a new draft."""
-    on_end: Sequence[Listener] = ()
-    projects: Projects = field(default_factory=Projects)
 
     async def advance(self, session_id: str) -> None:
         """Take the session's steps until it has nothing to do but wait."""
         with self.dispatcher.listen(session_id, Topic.SESSION) as bell:
             outcome: Outcome = Claimed()
-            epoch = None
+            epoch = notes = None
             while True:
                 try:
-                    await self.gate.policy.directory.groups.refresh()
-                    catalogs = {name: agent.toolbox.catalog() for name, agent in self.agents.items()}
-                    session, step = await self.db.write(self._commit, session_id, epoch, outcome, catalogs)
+                    setup = self.setup()
+                    await setup.gate.policy.directory.groups.refresh()
+                    catalogs = {name: agent.toolbox.catalog() for name, agent in setup.roster.agents.items()}
+                    commit = _Commit(self, setup, catalogs)
+                    session, step = await self.db.write(commit.run, session_id, epoch, outcome, notes)
                     if step is None:
                         return
-                    epoch = session.epoch
-                    outcome = await self.performer.perform(session, agent_of(self.agents, session.agent), step, bell)
+                    epoch, notes = session.epoch, step.notes
+                    outcome = await self.performer.perform(session, step, bell)
                 except StorageError:
                     # Any other step can be taken again, but what a write returned exists only here.
                     if not isinstance(outcome, Ran):
@@ -73,29 +95,41 @@ class TurnMachine:
                     log.exception("a turn crashed", session=session_id)
                     outcome = _BUG
 
-    def _commit(
-        self, conn: Connection, session_id: str, epoch: int | None, outcome: Outcome, catalogs: Mapping[str, Catalog]
+
+@dataclass(frozen=True)
+class _Commit:
+    machine: TurnMachine
+    setup: Setup
+    catalogs: Mapping[str, Catalog]
+
+    def run(
+        self, conn: Connection, session_id: str, epoch: int | None, outcome: Outcome, notes: Notes | None
     ) -> tuple[Session, Step | None]:
+        gate, dispatcher, now = self.setup.gate, self.machine.dispatcher, time.time()
         session = sessions.claim(conn, session_id) if epoch is None else sessions.lock(conn, session_id)
+        if notes:
+            session = accounting.store(conn, self.setup.budgets, session, notes, now)
         if epoch not in (None, session.epoch):
             return session, None  # Another owner has taken over, and its word stands.
-        agent, outlet = agent_of(self.agents, session.agent), Outlet(conn, self.dispatcher, session, time.time())
-        mentions = self.gate.pager.mentions_in(session)
-        journal = Journal(outlet, agent.name, agent.model.label, self.on_end, mentions=mentions)
+        outlet = Outlet(conn, dispatcher, session, now)
+        journal = Journal(outlet, self.setup.roster, self.setup.on_end, mentions=gate.pager.mentions_in(session))
         if journal.active or (outcome == _BUG and journal.begin()):
-            self._record(journal, agent.settings, outcome)
+            self._record(journal, outcome)
+            accounting.follow_up(journal, self.setup.budgets, notes)
         if journal.active and (person := journal.turn.stopped_by):
             journal.end(TurnState.STOPPED, f"{person.name} stopped the turn", note=f"Stopped by {person.name}.")
-        paused = pauses.paused_by(conn) is not None
-        catalog = _NO_TOOLS if session.aside_of else catalogs[agent.name]
-        step = None if paused else self._next_step(journal, agent.settings, catalog)
-        if step is None and not (journal.active and self.dispatcher.draining):
-            self.gate.keep_time(journal)
+
+        paused, step = pauses.paused_by(conn) is not None, None
+        while not paused and (journal.active or journal.begin()):
+            if (step := self._next_step(journal)) or journal.active:
+                break
+        if step is None and not (journal.active and dispatcher.draining):
+            gate.keep_time(journal)
             journal.rest(paused=paused)
         journal.flush()
         return session, step
 
-    def _record(self, journal: Journal, settings: AgentSettings, outcome: Outcome) -> None:
+    def _record(self, journal: Journal, outcome: Outcome) -> None:
         turn = journal.turn
         match outcome:
             case Claimed():
@@ -103,69 +137,81 @@ class TurnMachine:
                 journal.turn = replace(turn, state=TurnState.RUNNING, recoveries=turn.recoveries + recovered)
                 _recover_calls(journal, "the bot restarted")
                 if turn.recoveries + recovered > MAX_RECOVERIES:
-                    _fail(
-                        journal,
-                        f"This request was interrupted {MAX_RECOVERIES + 1} times in a row, so I gave up.",
-                    )
+                    _fail(journal, f"This request was interrupted {MAX_RECOVERIES + 1} times in a row, so I gave up.")
             case Waited():
                 journal.turn = replace(turn, state=TurnState.RUNNING)
             case Answered(answer, calls):
-                journal.model = answer.model
-                journal.add_answer(answer.text, calls)
-                if not calls and not journal.joining:
-                    journal.finish(wording.TRUNCATED if answer.truncated else "")
+                journal.add_answer(answer, calls)
+                if not calls and not journal.must_go_on(answered_before=bool(turn.result)):
+                    journal.finish(answer.cut)
             case Interrupted(text):
-                journal.add_answer(text)
+                journal.add_answer(Answer("", text))
                 if not turn.stopped_by:
                     journal.end_reply_early(note="Interrupted.")
             case Ran(results):
                 still_open = {call.id for call in journal.open_calls}
                 for call, result in results.items():
                     if call.id in still_open and result.wait:
-                        self.gate.hold(journal, call, result.wait, settings.question_timeout)
+                        self.setup.gate.hold(journal, call, result.wait, journal.agent.settings.question_timeout)
                     elif call.id in still_open:
                         journal.settle(call, result)
             case Failed(cause):
                 _recover_calls(journal, "the bot had an internal error")
                 _fail(journal, cause)
 
-    def _next_step(self, journal: Journal, settings: AgentSettings, catalog: Catalog) -> Step | None:
-        """The first step that fits, or None to rest."""
-        if not journal.active and not journal.begin():
-            return None
+    def _next_step(self, journal: Journal) -> Step | None:
+        """The first step that fits. None if the turn must wait, or has ended."""
+        gate, agent = self.setup.gate, journal.agent
+        catalog = agent.toolbox.switched(self.catalogs[agent.name], agent.choices.tools)
+        catalog = _NO_TOOLS if journal.session.aside_of else catalog
+        notes = accounting.open_notes(journal, self.setup.budgets)
 
         # `!now` skips the calls that have not run. An open prompt, though, yields only to its requester.
         urgent = journal.take_urgent_steers()
-        if urgent and (self.gate.steered_by_requester(journal) or not journal.open_prompts):
+        if urgent and (gate.steered_by_requester(journal) or not journal.open_prompts):
             for call in journal.open_calls:
                 journal.skip(call, wording.new_message_from(urgent[0].author))
 
         if catalog.connecting:
             # Parked, because a crash in this wait is not the turn's doing and must not count against it.
             journal.turn = replace(journal.turn, state=TurnState.PARKED)
-            return AwaitTools(self._draft(journal))
-        if batch := self.gate.runnable(journal, catalog.tools):
-            if self.dispatcher.draining and not batch[0][1].read_only:
+            return AwaitTools(agent.toolbox, self._draft(journal), notes)
+        if batch := gate.runnable(journal, catalog.tools):
+            if self.machine.dispatcher.draining and not batch[0][1].read_only:
                 return None  # The exit could cut a write off, so it waits for the next start.
             started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
-            return Run(started, self._draft(journal))
+            caller = Caller(
+                journal.session.id, agent.max_result_chars, self.setup.roster.tasks(agent, notes.tab).digest
+            )
+            return Run(started, caller, agent.settings.tool_timeout, self._draft(journal), notes)
         if journal.open_calls or (journal.turn.lingers and not journal.joining):
             return None
 
         journal.read_inputs()
-        project, role = self.projects.instructions(journal.session.project), wording.role(journal.desk.outlet.session)
+        affordable = accounting.affordable(journal, self.setup.budgets, self.setup.roster)
+        return self._think(journal, affordable, catalog, notes) if affordable else None
+
+    def _think(self, journal: Journal, agent: Agent, catalog: Catalog, notes: Notes) -> Think:
+        roster, session, turn = self.setup.roster, journal.current, journal.turn
+        offered = self.setup.gate.offered(journal, catalog.tools)
         request = Request(
-            wording.paragraphs(wording.GROUND_RULES, settings.instructions, project, role),
-            select(journal.history(), settings.context_tokens),
-            self.gate.offered(journal, catalog.tools),
-            must_answer=journal.turn.rounds >= settings.max_rounds or journal.looping,
+            roster.instructions(agent, session, turn.requester, turn.started_at),
+            (),
+            offered,
+            notes.tab,
+            accounting.purpose(session, turn),
+            parameters=agent.settings.parameters,
+            must_answer=turn.rounds >= agent.settings.max_rounds or journal.looping,
         )
-        return Think(request, catalog.tools, self._draft(journal))
+        may_read_on = any(tool.reads_on and agent.toolbox.is_on(tool.name, agent.choices.tools) for tool in offered)
+        past, window = history.load(journal.conn, session), agent.window(session.bytes_per_token)
+        tasks, draft = roster.tasks(agent, notes.tab), self._draft(journal)
+        return Think(agent.model, request, past, window, catalog.tools, may_read_on, tasks, draft, notes)
 
     def _draft(self, journal: Journal) -> Draft:
         session = journal.session
         streams = not (session.private_to or session.aside_of or journal.turn.quiet)
-        interval = self.draft_seconds.get(session.account) if streams else None
+        interval = self.machine.draft_seconds.get(session.account) if streams else None
         return Draft(journal.turn, journal.model, journal.reply_calls, interval)
 
 

@@ -2,84 +2,105 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher
 from agent.dispatch.local import LocalDispatcher
-from agent.files.reading import Reader
 from agent.performer import Performer
-from agent.permissions.deciding import Decisions
-from agent.permissions.directory import Directory
-from agent.permissions.gate import Gate
-from agent.permissions.groups import Groups
-from agent.permissions.paging import Pager
-from agent.permissions.rules import Policy
-from agent.profile import Agent
-from agent.projects import Projects
-from agent.steering import Steering
-from agent.subagents import Subagents
-from agent.tools.clock import current_time
-from agent.tools.contract import Tool, ToolSource
-from agent.tools.delegation import delegation_tools
-from agent.tools.files import file_tools
-from agent.tools.people import ask_user, submit_plan
-from agent.tools.toolbox import Toolbox
 from agent.turn import TurnMachine
 from bot.automation import errand
-from bot.automation.parts import Automation
 from bot.automation.receiving import Receiver
 from bot.bridge.activity import Activity
 from bot.bridge.arrivals import StoredInbox
-from bot.bridge.composing import Composer
-from bot.bridge.downloads import Downloads
-from bot.bridge.intake import Intake
-from bot.bridge.operators import Operators
-from bot.bridge.preparing import Preparer
 from bot.bridge.publisher import Publisher
-from bot.bridge.reception import Reception
 from bot.bridge.threads import Threads
 from bot.bridge.visit import Services
-from bot.commands import table
 from bot.config import Config, StartError
-from bot.models import choose_models
-from channels.contract import Channel, HasGroups, Inbox, Workspace
-from storage import inbox, outbox, pauses, runs, sessions
-from storage.blobs import Blobs
+from bot.wiring import Wirer, Wiring
+from channels.contract import Channel, Inbox
+from storage import chores, inbox, outbox, pauses, runs, sessions
 from storage.database import Database, StorageError
 from storage.opening import open_database
 
 DRAIN_SECONDS = 5.0
 FLUSH_SECONDS = 2.0
+LISTING_SECONDS = 1.0
+"""How long the first turns wait for the upstreams to say what their models can do."""
 STALE_DOWNLOAD_SECONDS = 600
 """One that is younger may belong to another process."""
+NEED_A_RESTART = ("data_dir", "database", "http", "slack", "matrix")
 
 ChannelBuilder = Callable[[Inbox], Channel]
 
 
-class _Connected(Protocol):
-    @property
-    def problem(self) -> str | None: ...
-
-
-@dataclass(frozen=True)
 class App:
-    db: Database
-    blobs: Blobs
-    dispatcher: Dispatcher
-    channels: Mapping[str, Channel]
-    services: Services
-    receiver: Receiver
-    accounts: Collection[str]
+    wiring: Wiring
+
+    def __init__(
+        self,
+        config: Config,
+        group: asyncio.TaskGroup,
+        db: Database,
+        builders: Mapping[str, ChannelBuilder],
+        accounts: Collection[str],
+    ) -> None:
+        self.db = db
+        self.accounts = accounts
+        self.dispatcher: Dispatcher = LocalDispatcher(db, accounts)
+        self.channels = {
+            name: build(StoredInbox(name, db, self.dispatcher, lambda: self.services.directory))
+            for name, build in builders.items()
+        }
+        self.activities = {name: Activity(channel, db, self.dispatcher) for name, channel in self.channels.items()}
+        self.wirer = Wirer(config, group, db, self.dispatcher, self.channels, accounts)
+        self.blobs = self.wirer.blobs
+        self._group = group
+        self._loops: list[asyncio.Task[None]] = []
+
+    @property
+    def services(self) -> Services:
+        return self.wiring.services
+
+    @property
+    def receiver(self) -> Receiver:
+        return self.wiring.receiver
+
+    async def reload(self, config: Config) -> list[str]:
+        """Turns go on, each by the new config from its next step. Gives the changed sections that need a restart."""
+        old = self.wiring.config.settings
+        held = {key: getattr(old, key) for key in NEED_A_RESTART if getattr(old, key) != getattr(config.settings, key)}
+        wiring = await self.wirer.wire(replace(config, settings=config.settings.model_copy(update=held)), self.wiring)
+        await self.stop_loops()
+        self.wiring = wiring
+        while True:
+            try:
+                await self.db.write(self._wake_parked)
+                await self.start_loops()
+                return list(held)
+            except StorageError:
+                await asyncio.sleep(1)
+
+    async def start_loops(self) -> None:
+        self._loops = [self._group.create_task(each) for each in await self.wirer.loops(self.wiring, self.activities)]
+
+    async def stop_loops(self) -> None:
+        await asyncio.gather(*map(_cancel, self._loops))
 
     async def idle(self) -> None:
         """Return when every message is handled, every turn has ended or parked, and every post is shown."""
         while await self.db.read(_busy, self.accounts):
             await asyncio.sleep(0.05)
+
+    def _wake_parked(self, conn: Connection) -> None:
+        """Their open calls are judged by the new rules."""
+        for session in sessions.unfinished(conn):
+            if session.leaf_id and session.account in self.accounts:
+                self.dispatcher.wake(conn, session)
 
 
 async def open_storage(config: Config) -> Database:
@@ -96,8 +117,6 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder], *, ser
 
     The process that `serves` also runs the webhooks and the jobs.
     """
-    accounts = [*builders, *[errand.ACCOUNT] * serves]
-    settings, blobs = config.settings, Blobs(config.data_dir / "files")
     async with asyncio.TaskGroup() as group, AsyncExitStack() as stack:
 
         def start(part: Coroutine[Any, Any, None]) -> None:
@@ -105,88 +124,31 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder], *, ser
 
         db = await open_storage(config)
         stack.push_async_callback(db.close)
+        app = App(config, group, db, builders, [*builders, *[errand.ACCOUNT] * serves])
+        dispatcher, channels, blobs = app.dispatcher, app.channels, app.blobs
         await asyncio.to_thread(blobs.sweep, time.time() - STALE_DOWNLOAD_SECONDS)
-        dispatcher = LocalDispatcher(db, accounts)
-        directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
-        operators, projects = Operators(dispatcher, directory, settings.platforms), _projects(config)
-        subagents = Subagents(settings.subagents, Steering(dispatcher))
-        automation = Automation(settings, operators, projects)
+        stack.push_async_callback(app.wirer.close)
+        app.wiring = await app.wirer.wire(config)
 
-        connections: dict[str, _Connected] = {}
-        sources: list[ToolSource] = []
-        for name, server in settings.mcp.items():
-            from agent.mcp.supervisor import Supervisor
-
-            supervisor = connections[f"MCP {name}"] = Supervisor(name, server, config.folder)
-            sources.append(supervisor)
-            start(supervisor.run())
-        await asyncio.sleep(0)  # Lets the servers start while the model's library is imported.
-        tools = [current_time, ask_user, submit_plan, *file_tools(db, blobs), *delegation_tools(subagents)]
-        agents = await _agents(stack, config, [*tools, automation.tool], sources)
-
-        channels = {name: build(StoredInbox(name, db, dispatcher, directory)) for name, build in builders.items()}
-        connections |= {name.capitalize(): each for name, each in channels.items() if isinstance(each, Workspace)}
-        for channel in channels.values():
-            if isinstance(channel, HasGroups):
-                directory.groups.add_source(channel.groups)
+        threads = Threads(db, dispatcher, channels, lambda: app.wiring.operators)
+        for account, channel in channels.items():
             start(channel.run())
-            start(Publisher(channel, db, dispatcher, blobs, Threads(db, dispatcher, channels, operators)).run())
+            start(Publisher(channel, db, dispatcher, blobs, threads).run())
+            start(app.activities[account].run())
         stack.push_async_callback(_flush, db, channels)
 
-        machine = TurnMachine(
-            db,
-            dispatcher,
-            Performer(db, dispatcher, blobs),
-            Gate(Policy(settings.rules, directory), Pager(directory, settings.platforms)),
-            agents,
-            {name: channel.allowance.draft_seconds for name, channel in channels.items()},
-            (subagents.turn_ended, errand.turn_ended),
-            projects,
-        )
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LISTING_SECONDS):
+                for upstream in app.wiring.setup.roster.models.upstreams.values():
+                    await upstream.asked_once.wait()
+        drafts = {name: channel.allowance.draft_seconds for name, channel in channels.items()}
+        machine = TurnMachine(db, dispatcher, Performer(db, dispatcher, blobs), lambda: app.wiring.setup, drafts)
         start(dispatcher.run(machine.advance))
         stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
 
-        services = Services(
-            dispatcher,
-            directory,
-            Steering(dispatcher),
-            Decisions(directory, dispatcher),
-            subagents,
-            automation.controls,
-            table.intent,
-            table.is_command,
-            settings.places,
-            agents,
-            problems=lambda: {name: part.problem for name, part in connections.items()},
-        )
-        downloads = Downloads(Reader(blobs), settings.files)
-        for channel in channels.values():
-            composer = Composer(channel, channel, directory, downloads) if isinstance(channel, Workspace) else None
-            preparer = Preparer(channel, db, directory, composer, settings.names_places_by_title)
-            activity = Activity(channel, db, dispatcher)
-            start(activity.run())
-            start(Intake(channel, db, dispatcher, preparer, activity, Reception(services)).run())
-        for loop in await automation.loops(db, blobs, channels, accounts):
-            start(loop)
-        yield App(db, blobs, dispatcher, channels, services, Receiver(dispatcher, settings.webhooks), accounts)
-
-
-def _projects(config: Config) -> Projects:
-    projects = Projects(config.settings.projects, config.folder)
-    for name in projects.settings:
-        if not projects.folder(name).is_dir():
-            raise StartError(f"projects.{name}.path: {projects.folder(name)} is not a folder")
-    return projects
-
-
-async def _agents(
-    stack: AsyncExitStack, config: Config, built_in: Sequence[Tool], sources: Sequence[ToolSource]
-) -> dict[str, Agent]:
-    chosen = await choose_models(stack, config)
-    return {
-        name: Agent(name, each, chosen[name].model, Toolbox([*built_in, *chosen[name].tools], sources, each.tools))
-        for name, each in config.settings.agents.items()
-    }
+        stack.push_async_callback(app.stop_loops)
+        await app.start_loops()
+        yield app
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:
@@ -208,7 +170,9 @@ async def _flush(db: Database, accounts: Collection[str]) -> None:
 
 def _busy(conn: Connection, accounts: Collection[str]) -> bool:
     def runs_due() -> bool:
-        return any(at <= time.time() for at in runs.due_times(conn, accounts).values()) and not pauses.paused_by(conn)
+        # A workflow that a person began is waited for through its pauses too.
+        times = runs.due_times(conn, accounts).items()
+        return any(at <= time.time() or of.startswith("workflow:") for of, at in times) and not pauses.paused_by(conn)
 
     def sessions_due() -> bool:
         return bool(sessions.due(conn, accounts, time.time())[0])
@@ -217,5 +181,6 @@ def _busy(conn: Connection, accounts: Collection[str]) -> bool:
     return (
         any(inbox.unhandled(conn, account) for account in accounts)
         or any(due() for due in (runs_due, sessions_due) * 2)
+        or bool(chores.waiting(conn, accounts, 1) and not pauses.paused_by(conn))
         or any(outbox.due(conn, account) for account in accounts)
     )

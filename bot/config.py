@@ -48,6 +48,7 @@ class Config:
     folder: Path
     """Where relative paths start."""
     env: Mapping[str, str]
+    file: Path | None = None
 
     @property
     def data_dir(self) -> Path:
@@ -79,7 +80,7 @@ def load(file: Path | None, environ: Mapping[str, str]) -> Config:
         settings = Settings.model_validate(merged)
     except ValidationError as error:
         raise StartError("\n".join(_explain(error.errors(), path, from_env))) from None
-    return Config(settings, path.parent.resolve(), env)
+    return Config(settings, path.parent.resolve(), env, path if path.exists() else None)
 
 
 def _read(path: Path) -> str:
@@ -150,8 +151,8 @@ def _problem(error: ErrorDetails) -> str:
             return "is missing; set it"
         case "tuple_type":
             return (
-                "must be a list: [[rules]] for each rule"
-                if error["loc"] == ("rules",)
+                f"must be a list: [[{error['loc'][0]}]] for each {str(error['loc'][0])[:-1]}"
+                if error["loc"] in (("rules",), ("budgets",))
                 else 'must be a list, as in ["a"]'
             )
         case "too_short":

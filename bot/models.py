@@ -1,55 +1,74 @@
-"""Builds the agents' models from the config, or from what can be found."""
+"""Says which model each agent has: the one in the config, or else one that can be found."""
 
-from contextlib import AsyncExitStack
+from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import structlog
 from pydantic import ValidationError
 
-from agent.models.contract import Model
-from agent.models.demo import DemoModel, note_tool
-from agent.models.discovery import discover
-from agent.models.retrying import Retrying
-from agent.tools.contract import Tool
+from agent.models.discovery import Found, discover
+from agent.models.registry import DEMO, Registry
+from agent.models.settings import UpstreamSettings
+from agent.settings import AgentSettings
 from bot.config import Config, StartError
-from bot.settings import DEMO
+
+if TYPE_CHECKING:
+    from agent.models.upstream import Upstream
 
 log = structlog.get_logger()
 
+FOUND = "found"
+
 
 @dataclass(frozen=True)
-class Chosen:
-    model: Model
-    tools: tuple[Tool, ...] = ()
+class Models:
+    upstreams: Mapping[str, UpstreamSettings]
+    agents: Mapping[str, AgentSettings]
+    """Each with a model. One that names none has the default agent's, and its fallbacks."""
+    found: Found | None
 
 
-async def choose_models(stack: AsyncExitStack, config: Config) -> dict[str, Chosen]:
-    """For each agent. One that names no model has the default agent's."""
-    upstreams, agents = dict(config.settings.upstreams), config.settings.agents
-    names = {name: [a.model, *a.fallbacks] if a.model != DEMO else [] for name, a in agents.items() if a.model}
-    if "default" not in names:
+async def choose_models(config: Config, found_before: Found | None) -> Models:
+    """A reload does not fall back to the demo because a local server happens to be down."""
+    upstreams, agents, found = dict(config.settings.upstreams), config.settings.agents, None
+    if any(each.auth == "entra" for each in upstreams.values()) and not (
+        find_spec("azure") and find_spec("azure.identity")
+    ):
+        raise StartError("""auth = "entra" needs the azure extra: run `pip install '.[azure]'` in the checkout""")
+    if not agents["default"].model:
         try:
-            found = await discover(config.env)
-        except ValidationError:
-            raise StartError(
-                "environment: OPENAI_BASE_URL: must be a URL that begins with http:// or https://"
-            ) from None
-        names["default"] = [f"found/{found.model}"] if found else []
-        upstreams |= {"found": found.upstream} if found else {}
+            found = await discover(config.env) or found_before
+        except ValidationError as error:
+            variable = "OPENAI_BASE_URL: must be a URL that begins with http:// or https://"
+            variable = variable if error.errors()[0]["loc"] else "OPENAI_API_KEY: holds a character outside ASCII"
+            raise StartError(f"environment: {variable}") from None
+        upstreams |= {FOUND: found.upstream} if found else {}
+    model = agents["default"].model or (f"{FOUND}/{found.model}" if found else DEMO)
+    default = {"model": model, "fallbacks": agents["default"].fallbacks}
+    return Models(
+        upstreams, {name: a if a.model else a.model_copy(update=default) for name, a in agents.items()}, found
+    )
 
-    demo = Chosen(DemoModel(), (note_tool(config.data_dir / "demo-notes.txt"),))
-    chosen = dict.fromkeys(names, demo)
-    if not names["default"]:
-        log.info("using the demo, a scripted model; docs/configuration.md says how to connect a real one")
-    if any(names.values()):
-        from agent.models.chat import ChatModel, Upstream
 
-        servers = {name: Upstream(settings) for name, settings in upstreams.items()}
-        for server in servers.values():
-            stack.push_async_callback(server.close)
-        for agent, listed in names.items():
-            if models := [ChatModel(servers[at], model) for at, _, model in (each.partition("/") for each in listed)]:
-                host = models[0].upstream.client.base_url.host
-                log.info("using a model", model=models[0].label, host=host, agent=agent)
-                chosen[agent] = Chosen(Retrying(models))
-    return {name: chosen.get(name, chosen["default"]) for name in agents}
+def connect(name: str, settings: UpstreamSettings) -> "Upstream":
+    from agent.models.upstream import Upstream
+
+    return Upstream(name, settings)
+
+
+def announce(models: Models, registry: Registry, others: list[str]) -> None:
+    """Tell each upstream which of its models the config counts on, and the log which each agent has."""
+    named = [name for each in models.agents.values() for name in (each.model or DEMO, *each.fallbacks)]
+    served = [registry.served(name) for name in (*named, *others) if name != DEMO]
+    for upstream in registry.upstreams.values():
+        upstream.in_use = list(dict.fromkeys(each.label for each in served if each.upstream is upstream))
+        if upstream.asked_once.is_set():
+            upstream.check_soon()
+    for name, agent in models.agents.items():
+        if agent.model and agent.model != DEMO:
+            model = registry.served(agent.model)
+            log.info("using a model", model=model.label, host=model.upstream.settings.base_url.host, agent=name)
+        elif name == "default":
+            log.info("using the demo, a scripted model; docs/models.md says how to connect a real one")

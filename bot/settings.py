@@ -7,7 +7,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel, SecretStr, ValidationInfo, field_validator, model_validator
 
+from agent.budgets import Budget
+from agent.instructions import variables_in
 from agent.mcp.settings import McpSettings, ServerName
+from agent.models.registry import DEMO, aliases_in
 from agent.models.settings import UpstreamSettings
 from agent.permissions.directory import AccessSettings, Directory, PersonPattern, is_glob, is_group
 from agent.permissions.matching import PlacePattern
@@ -15,24 +18,34 @@ from agent.permissions.rules import Rule
 from agent.projects import ProjectSettings
 from agent.settings import AgentSettings
 from agent.subagents import SubagentSettings
+from agent.tasks import TaskSettings
+from agent.tools.contract import ToolPattern
+from bot.automation.schedule import Zone
 from bot.automation.settings import AutomationSettings, JobSettings, Name, RouteSettings, WorkflowSettings
 from bot.bridge.settings import FileSettings, PlaceSettings
 from bot.http.settings import HttpSettings
 from channels.matrix.settings import MatrixSettings
 from channels.slack.settings import SlackSettings
 
-DEMO = "demo"
+_TOOL_GROUPS = {
+    "files": ("read_attachment", "send_file"),
+    "subagents": ("spawn", "fork", "await", "list_subagents", "steer_subagent", "stop_subagent"),
+}
 
 
 class Settings(BaseModel, extra="forbid", frozen=True):
     data_dir: Path = Path("data")
     database: SecretStr | None = None
+    timezone: Zone = "UTC"
     http: HttpSettings = HttpSettings()
     access: AccessSettings = AccessSettings()
     people: dict[str, tuple[PersonPattern, ...]] = {}
     roles: dict[str, tuple[PersonPattern, ...]] = {}
-    upstreams: dict[str, UpstreamSettings] = {}
+    upstreams: dict[Name, UpstreamSettings] = {}
     agents: dict[str, AgentSettings] = {"default": AgentSettings()}
+    tool_groups: dict[Name, tuple[ToolPattern, ...]] = {}
+    tasks: TaskSettings = TaskSettings()
+    budgets: tuple[Budget, ...] = ()
     places: dict[PlacePattern, PlaceSettings] = {}
     files: FileSettings = FileSettings()
     mcp: dict[ServerName, McpSettings] = {}
@@ -49,7 +62,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     @field_validator("jobs")
     @classmethod
     def _in_the_default_zone(cls, jobs: dict[str, JobSettings], info: ValidationInfo) -> dict[str, JobSettings]:
-        default = {"timezone": info.data.get("automation", AutomationSettings()).timezone}
+        default = {"timezone": info.data.get("timezone", "UTC")}
         return {
             name: job if "timezone" in job.model_fields_set else job.model_copy(update=default)
             for name, job in jobs.items()
@@ -91,7 +104,42 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     def names_places_by_title(self) -> bool:
         in_rules = (each for rule in self.rules for each in rule.places or ())
         in_jobs = (job.deliver_to or "" for job in self.jobs.values())
-        return any("slack:#" in each for each in (*self.places, *(self.access.places or ()), *in_rules, *in_jobs))
+        in_budgets = (each for budget in self.budgets for each in budget.places or ())
+        named = (*self.places, *(self.access.places or ()), *in_rules, *in_jobs, *in_budgets)
+        texts = [each.instructions for each in self.places.values()]
+        texts += [text for agent in self.agents.values() for text in (agent.instructions, *agent.snippets.values())]
+        return any("slack:#" in each for each in named) or "place" in variables_in(" ".join(texts))
+
+    @property
+    def all_tool_groups(self) -> dict[str, tuple[str, ...]]:
+        return _TOOL_GROUPS | {name: (f"{name}__*",) for name in self.mcp} | self.tool_groups
+
+    @property
+    def other_models(self) -> list[str]:
+        """Those that are not an agent's."""
+        return list(filter(None, (self.tasks.model, *(each.cheaper_model for each in self.budgets))))
+
+    @property
+    def free_agents(self) -> list[str]:
+        """Those that nothing else names, and so can only be meant for `!agent`."""
+        named = {agent for _, agent in self._agents_named}
+        return [name for name in self.agents if name == "default" or name not in named]
+
+    @property
+    def _parts_with_agents(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {f"places.{name}": place for name, place in self.places.items()} | self._automata
+        for name, workflow in self.workflows.items():
+            parts[f"workflows.{name}"] = workflow
+            parts |= {f"workflows.{name}.steps[{n}]": step for n, step in enumerate(workflow.steps, 1)}
+        return parts
+
+    @property
+    def _agents_named(self) -> list[tuple[str, str | None]]:
+        uses = [(f"{key}.agent", part.agent) for key, part in self._parts_with_agents.items()]
+        uses += [(f"places.{name}.agents", each) for name, place in self.places.items() for each in place.agents or ()]
+        return uses + [
+            (f"rules[{n}].agents", each) for n, rule in enumerate(self.rules, 1) for each in rule.agents or ()
+        ]
 
     @property
     def _automata(self) -> dict[str, RouteSettings | JobSettings]:
@@ -104,34 +152,43 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         for number, rule in enumerate(self.rules, 1):
             uses |= {f"rules[{number}].users": rule.users or (), f"rules[{number}].approvers": rule.approvers}
         uses |= {f"workflows.{name}.users": each.users for name, each in self.workflows.items()}
+        uses |= {f"budgets[{number}].users": each.users or () for number, each in enumerate(self.budgets, 1)}
         return uses | {f"projects.{name}.users": each.users for name, each in self.projects.items()}
 
     @model_validator(mode="after")
     def _models_have_upstreams(self) -> Self:
-        for agent_name, agent in self.agents.items():
-            if not agent.model and (agent.fallbacks or (self.upstreams and agent_name == "default")):
+        aliases = [alias for alias, _ in aliases_in(self.upstreams)]
+        if twice := next((each for each in aliases if aliases.count(each) > 1 or each == DEMO), None):
+            raise ValueError(f"upstreams: the alias {twice!r} would stand for two models; rename one")
+        uses = [("tasks.model", self.tasks.model)]
+        uses += [(f"budgets[{n}].cheaper_model", each.cheaper_model) for n, each in enumerate(self.budgets, 1)]
+        for name, agent in self.agents.items():
+            if not agent.model and (agent.fallbacks or (self.upstreams and name == "default")):
                 example = next(iter(self.upstreams), "UPSTREAM")
-                raise ValueError(f'agents.{agent_name}.model: is missing; set it, as in "{example}/MODEL"')
-            named = [("model", agent.model)] if agent.model and agent.model != DEMO else []
-            for key, model in [*named, *(("fallbacks", fallback) for fallback in agent.fallbacks)]:
-                upstream, _, name = model.partition("/")
-                if not name:
-                    raise ValueError(f'agents.{agent_name}.{key}: write {model!r} as "UPSTREAM/MODEL"')
-                if upstream not in self.upstreams:
-                    mend = _nearest(upstream, list(self.upstreams)) or f"add [upstreams.{upstream}]"
-                    raise ValueError(f"agents.{agent_name}.{key}: there is no upstream {upstream!r}; {mend}")
+                raise ValueError(f'agents.{name}.model: is missing; set it, as in "{example}/MODEL"')
+            uses += [(f"agents.{name}.model", agent.model)] * (agent.model != DEMO)
+            uses += [(f"agents.{name}.fallbacks", each) for each in agent.fallbacks]
+            uses += [(f"agents.{name}.models", each) for each in agent.models if each != "*"]
+        for key, model in uses:
+            upstream, _, name = (model or "").partition("/")
+            if model and not name and model not in aliases:
+                raise ValueError(
+                    f'{key}: write {model!r} as "UPSTREAM/MODEL"; {_nearest(model, aliases) or "it is no alias"}'
+                )
+            if name and upstream not in self.upstreams:
+                mend = _nearest(upstream, list(self.upstreams)) or f"add [upstreams.{upstream}]"
+                raise ValueError(f"{key}: there is no upstream {upstream!r}; {mend}")
         return self
 
     @model_validator(mode="after")
     def _what_is_named_exists(self) -> Self:
-        parts: dict[str, Any] = {f"places.{name}": place for name, place in self.places.items()} | self._automata
-        for name, workflow in self.workflows.items():
-            parts[f"workflows.{name}"] = workflow
-            parts |= {f"workflows.{name}.steps[{n}]": step for n, step in enumerate(workflow.steps, 1)}
-        agents = [(f"{key}.agent", part.agent) for key, part in parts.items()]
-        agents += [(f"rules[{n}].agents", each) for n, rule in enumerate(self.rules, 1) for each in rule.agents or ()]
-        _must_exist("agent", agents, self.agents)
-        projects = ((f"{key}.project", getattr(part, "project", None)) for key, part in parts.items())
+        _must_exist("agent", self._agents_named, self.agents)
+        for name, agent in self.agents.items():
+            for each in (*agent.tools, *(agent.default_tools or ())):
+                if each.startswith("group:") and (group := each.removeprefix("group:")) not in self.all_tool_groups:
+                    mend = _nearest(group, list(self.all_tool_groups)) or "add it under [tool_groups]"
+                    raise ValueError(f"agents.{name}: there is no group of tools {group!r}; {mend}")
+        projects = ((f"{key}.project", getattr(part, "project", None)) for key, part in self._parts_with_agents.items())
         _must_exist("project", projects, self.projects)
         flows = [(f"{key}.workflows", name) for key, each in self._automata.items() for name in each.workflows]
         _must_exist("workflow", flows, self.workflows)

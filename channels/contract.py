@@ -104,6 +104,8 @@ class Profile:
     name: str
     guest: bool = False
     timezone: str = ""
+    gone: bool = False
+    """Whether the account is deactivated."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,6 +48,18 @@ def save(conn: Connection, call: Call, now: float) -> None:
     conn.execute(_UPDATE, changes | {"key": call.id, "settled_at": None if call.open else now})
 
 
+def keep_whole(conn: Connection, call_id: int, result: str) -> None:
+    """Apart from the record, so that reading a history does not read it."""
+    conn.execute(_UPDATE, {"key": call_id, "whole_result": result})
+
+
+def whole_result(conn: Connection, call_id: int) -> tuple[int, str] | None:
+    """With the id of the call's message."""
+    whole = sa.func.coalesce(calls.c.whole_result, calls.c.result)
+    row = conn.execute(sa.select(calls.c.message_id, whole).where(calls.c.id == call_id)).first()
+    return (row[0], row[1]) if row else None
+
+
 def of_turn(conn: Connection, turn_id: str) -> list[Call]:
     return [Call(*row) for row in conn.execute(_OF_TURN, {"key": turn_id})]
 

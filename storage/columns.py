@@ -43,7 +43,15 @@ class Packed(sa.TypeDecorator[Any]):
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         if value is None or value == "[]":
             return value and ()
-        return _adapter(self.shape).validate_python(json.loads(value))
+        return (_unpack_short if len(value) < 200 else _unpack)(self.shape, value)
+
+
+def _unpack(shape: Any, value: str) -> Any:
+    return _adapter(shape).validate_python(json.loads(value))
+
+
+# A history names the same few people hundreds of times, and records are frozen.
+_unpack_short = functools.lru_cache(maxsize=1024)(_unpack)
 
 
 @functools.cache

@@ -1,5 +1,8 @@
 """A session's messages: a tree, of which the model sees the path to the active leaf."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
@@ -8,17 +11,20 @@ from storage.records import Message, Role
 from storage.tables import messages, sessions
 
 _INSERT = messages.insert().returning(messages.c.id)
-_leaf = (
-    sa.select(messages.c.id, messages.c.parent_id, sa.literal_column("1", sa.Integer).label("depth"))
-    .where(messages.c.id == bindparam("leaf"))
-    .cte("path", recursive=True)
-)
-_path = _leaf.union_all(
-    sa.select(messages.c.id, messages.c.parent_id, _leaf.c.depth + 1).where(
-        messages.c.id == _leaf.c.parent_id, _leaf.c.depth < bindparam("most")
+
+
+def _path_query(*, to_summary: bool) -> sa.Select[*tuple[Any, ...]]:
+    links = (messages.c.id, messages.c.parent_id, (messages.c.summary == "").label("bare"))
+    leaf = sa.select(*links, sa.literal_column("1", sa.Integer).label("depth")).where(
+        messages.c.id == bindparam("leaf")
     )
-)
-_PATH = sa.select(*columns_of(Message, messages)).join(_path, _path.c.id == messages.c.id).order_by(messages.c.id)
+    way = leaf.cte("path", recursive=True)
+    further = (messages.c.id == way.c.parent_id, way.c.depth < bindparam("most"), *[way.c.bare] * to_summary)
+    way = way.union_all(sa.select(*links, way.c.depth + 1).where(*further))
+    return sa.select(*columns_of(Message, messages)).join(way, way.c.id == messages.c.id).order_by(messages.c.id)
+
+
+_PATH, _PATH_TO_SUMMARY = _path_query(to_summary=False), _path_query(to_summary=True)
 _OF_SESSION = sa.select(*columns_of(Message, messages)).where(messages.c.session_id == bindparam("key"))
 _LATEST = _OF_SESSION.order_by(messages.c.id.desc()).limit(bindparam("most"))
 _FIRST_REQUEST = _OF_SESSION.where(messages.c.role == Role.REQUEST).order_by(messages.c.id).limit(1)
@@ -45,6 +51,24 @@ def add(conn: Connection, session_id: str, message: Message) -> int:
 def path(conn: Connection, leaf_id: int | None, most: int) -> list[Message]:
     """The last `most` messages on the way to a leaf, oldest first."""
     return [Message(*row) for row in conn.execute(_PATH, {"leaf": leaf_id, "most": most})]
+
+
+def path_from_summary(conn: Connection, leaf_id: int | None, most: int) -> list[Message]:
+    """The same, but beginning at the latest message that has a summary."""
+    return [Message(*row) for row in conn.execute(_PATH_TO_SUMMARY, {"leaf": leaf_id, "most": most})]
+
+
+def summarise(conn: Connection, message_id: int, summary: str) -> None:
+    conn.execute(_UPDATE, {"key": message_id, "summary": summary})
+
+
+def any_reads(conn: Connection, message_ids: Sequence[int], text: str) -> bool:
+    return bool(conn.scalar(sa.select(sa.exists().where(messages.c.id.in_(message_ids), messages.c.text == text))))
+
+
+def forget_summaries(conn: Connection, session_ids: Sequence[str], from_id: int) -> None:
+    later = (messages.c.session_id.in_(session_ids), messages.c.id >= from_id)
+    conn.execute(messages.update().where(*later).values(summary=""))
 
 
 def latest(conn: Connection, session_id: str, most: int) -> list[Message]:

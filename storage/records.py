@@ -39,6 +39,15 @@ class Arrival:
 
 
 @dataclass(frozen=True, slots=True)
+class Choices:
+    """What people have changed about a session's agent. A switch is `+NAME` or `-NAME`, and the later one wins."""
+
+    model: str = ""
+    tools: tuple[str, ...] = ()
+    snippets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Session:
     id: str
     """A child's is its parent's, a dot and a number. A session and all that descend from it are a family."""
@@ -54,6 +63,8 @@ class Session:
     planning: bool = False
     aside_of: str | None = None
     """The session that this one only answers a side question about."""
+    shown_in: str | None = None
+    """The session whose posts its own count as, where there is no thread to tell them apart."""
     private_to: str | None = None
     """Who alone gets its posts, where the bot can't post in the place itself."""
     handle: str | None = None
@@ -64,6 +75,14 @@ class Session:
     project: str = ""
     wakes: int = 0
     """How many of its last turns in a row were begun by a subagent's report."""
+    choices: Choices = Choices()
+    title: str = ""
+    bytes_per_token: float | None = None
+    """As its model last reported."""
+    trimmed_to: int = 0
+    """The model sees only the ends of the results of the messages up to this id."""
+    skipped_to: int = 0
+    """The model does not see the messages up to this id, which could not be summarised."""
 
     @property
     def thread(self) -> Thread:
@@ -144,6 +163,8 @@ class Input:
     """Whose rights it brings, if not its author's."""
     quiet: bool = False
     """Whether a turn that it begins is quiet."""
+    agent: str = ""
+    """The agent of a turn that it begins, if not the session's."""
 
     @property
     def authors(self) -> tuple[Person, ...]:
@@ -162,6 +183,15 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Replay:
+    """What a server wants back with one of its answers, such as its reasoning. No other server gets it."""
+
+    origin: str
+    data: str = ""
+    """JSON, in the shape of that server's API."""
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     id: int
     role: Role
@@ -176,6 +206,9 @@ class Message:
     behalf: tuple[Person, ...] = ()
     turn_id: str = ""
     parent_id: int | None = None
+    replay: Replay | None = None
+    summary: str = ""
+    """Of the path up to and with this message. Kept here, it is on every branch that it is true of, and no other."""
 
 
 class TurnState(StrEnum):
@@ -203,10 +236,14 @@ class Turn:
     ended_at: float | None = None
     quiet: bool = False
     """Whether it posts no reply, and leaves its result to whatever began it. Its prompts are still posted."""
+    agent: str = ""
+    """Set if it is not the session's, whose choices then do not apply."""
     lingers: bool = False
     """Whether it has answered, and waits for its subagents' reports to answer again."""
     result: str = ""
     """Its answer, without what it said on the way. For a turn that failed, the cause."""
+    cut: str = ""
+    """Why its answer is not whole, if it is not."""
 
     @property
     def requester(self) -> Person:
@@ -411,6 +448,8 @@ class Run:
     state: RunState = RunState.WAITING
     due_at: float | None = None
     replay_of: int | None = None
+    source: str = ""
+    """The message that began it, if a person's did."""
     key: str = ""
     title: str = ""
     authors: tuple[Person, ...] = ()
@@ -420,6 +459,8 @@ class Run:
     """The session whose turn it waits for: its own, or a step's."""
     asked: int = 0
     """How many requests it has made of sessions."""
+    agent: str = ""
+    """Its route's or its job's, whatever people have since made of the session."""
     may_be_silent: bool = False
     retries: int = 0
     """How many it has left."""
@@ -474,3 +515,62 @@ class Job:
     authors: tuple[Person, ...] = ()
     """For a job that was made in chat: its owner, and whoever steered the turn that made it."""
     account: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Payer:
+    """Whom a model call counts against."""
+
+    person: str
+    """The same for all of one person's identities."""
+    place: str
+    session_id: str
+    turn_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """One request to a model's server."""
+
+    at: float
+    purpose: str
+    upstream: str
+    model: str
+    outcome: str
+    seconds: float
+    input_tokens: int = 0
+    """With the cached ones."""
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None
+    """None if the model has no known price."""
+    estimated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    calls: int = 0
+    tokens: int = 0
+    cached_tokens: int = 0
+    usd: float = 0
+    unpriced: int = 0
+    """Calls that used tokens of no known price."""
+
+
+class ChoreKind(StrEnum):
+    TITLE = auto()
+    FOLLOW_UPS = auto()
+    TIDY = auto()
+    """Make room in a history that is getting long."""
+    COMPACT = auto()
+    """Summarise it now, as a person has asked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Chore:
+    """Work for a model that no answer waits for."""
+
+    session_id: str
+    kind: ChoreKind
+    person: Person
+    turn_id: str = ""

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
-from storage import sessions
+from storage import sessions, tables
 from storage.columns import columns_of, values_of
 from storage.records import Run, RunState
 from storage.tables import runs
@@ -34,6 +34,9 @@ _BEGUN = sa.select(sa.func.count()).where(
 _LATEST = _ALL.order_by(runs.c.id.desc()).limit(bindparam("most"))
 _LAST_WITH_KEY = _LATEST.where(_of_origin, runs.c.key == bindparam("key"), runs.c.session_id.is_not(None))
 _OF_SESSION = _ALL.where(runs.c.session_id == bindparam("session")).order_by(runs.c.id)
+_IN_PLACE = _ALL.join(tables.sessions, tables.sessions.c.id == runs.c.session_id).where(
+    tables.sessions.c.account == bindparam("where"), tables.sessions.c.place == bindparam("place")
+)
 _OF_DELIVERY = _ALL.where((runs.c.id == bindparam("run")) | (runs.c.replay_of == bindparam("run")))
 _CALLBACKS = _ALL.where(runs.c.callback_at.is_not(None)).order_by(runs.c.callback_at).limit(bindparam("most"))
 
@@ -97,6 +100,15 @@ def last_with_key(conn: Connection, origin: str, key: str) -> Run | None:
 def of_session(conn: Connection, session_id: str, *, unfinished: bool = False) -> list[Run]:
     query = _OF_SESSION.where(_unfinished) if unfinished else _OF_SESSION
     return [Run(*row) for row in conn.execute(query, {"session": session_id})]
+
+
+def unfinished_in(conn: Connection, account: str, place: str) -> list[Run]:
+    return [Run(*row) for row in conn.execute(_IN_PLACE.where(_unfinished), {"where": account, "place": place})]
+
+
+def from_source(conn: Connection, account: str, place: str, source: str) -> list[Run]:
+    query = _IN_PLACE.where(runs.c.source == source)
+    return [Run(*row) for row in conn.execute(query, {"where": account, "place": place})]
 
 
 def of_delivery(conn: Connection, first_run_id: int) -> list[Run]:

@@ -82,7 +82,7 @@ def create(conn: Connection, thread: Thread, now: float, **fields: Any) -> Sessi
 def create_child(conn: Connection, parent: Session, now: float, **fields: Any) -> Session:
     """It posts where its parent does. The caller holds the lock."""
     number = 1 + sum(each.parent_id == parent.id for each in descendants(conn, parent.id))
-    inherited = ("agent", "places", "planning", "private_to", "handle", "heading", "project")
+    inherited = ("agent", "places", "planning", "private_to", "handle", "heading", "project", "choices", "shown_in")
     fields = {name: getattr(parent, name) for name in inherited} | fields
     return create(conn, parent.thread, now, id=f"{parent.id}.{number}", **fields)
 

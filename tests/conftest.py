@@ -38,8 +38,8 @@ async def db(tmp_path, database_url):
 
 
 @pytest.fixture
-async def model():
-    async with FakeModel().running() as fake:
+async def model(request):
+    async with FakeModel(getattr(request, "param", "chat")).running() as fake:
         yield fake
     assert not fake.violations
 

@@ -1,55 +1,54 @@
-"""Picks the newest part of a session that fits the model's window."""
+"""A session's active path, from its latest summary on."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
+from agent import wording
 from agent.models.contract import Entry
-from agent.tools.running import cap
-from storage.records import Role
+from storage import calls, messages
+from storage.records import Call, Role, Session
 
 MAX_MESSAGES = 500
 MAX_PICTURES = 8
 
-# Cautious for English and code, and about right for CJK.
-_BYTES_PER_TOKEN = 3
-_ROOM_FOR_ANSWER = 0.2
-_PICTURE_TOKENS = 1600
+
+@dataclass(frozen=True)
+class History:
+    """An entry holds its calls and their results, so no cut between entries can part them."""
+
+    entries: Sequence[Entry]
+    summary: str = ""
+    gap: bool = False
+    """Whether messages are missing before the entries."""
+    trimmed_to: int = 0
+    skipped_to: int = 0
+
+    @property
+    def skips(self) -> bool:
+        return bool(self.entries) and self.entries[0].message.id <= self.skipped_to
+
+    @property
+    def lead(self) -> str:
+        return wording.paragraphs(wording.summarised(self.summary), wording.LEFT_OUT * (self.gap or self.skips))
 
 
-def select(history: Sequence[Entry], context_tokens: int) -> list[Entry]:
-    """Drop the oldest exchanges until the rest fits. The current one is always kept, shortened if need be."""
-    budget = int(context_tokens * (1 - _ROOM_FOR_ANSWER) * _BYTES_PER_TOKEN)
-    start = max((i for i, entry in enumerate(history) if entry.message.role is Role.REQUEST), default=0)
-    current = list(history[start:])
-    most = budget
-    while (used := sum(map(_size, current))) > budget and most > 200:
-        most //= 2
-        current = [_shortened(entry, most) for entry in history[start:]]
-
-    first = start
-    for index in reversed(range(start)):
-        used += _size(history[index])
-        if used > budget:
-            break
-        if history[index].message.role is not Role.ASSISTANT:
-            first = index
-    return [*history[first:start], *current]
+def load(conn: Connection, session: Session) -> History:
+    path = messages.path_from_summary(conn, session.leaf_id, MAX_MESSAGES)
+    summary = path.pop(0).summary if path and path[0].summary else ""
+    made: dict[int, list[Call]] = {}
+    for call in calls.of_messages(conn, [each.id for each in path if each.role is Role.ASSISTANT]):
+        made.setdefault(call.message_id, []).append(call)
+    entries = [Entry(message, made.get(message.id, ())) for message in path]
+    gap = bool(path and path[0].parent_id and not summary)
+    return History(entries, summary, gap, session.trimmed_to, session.skipped_to)
 
 
 def latest_pictures(history: Sequence[Entry]) -> list[str]:
     return [file.picture for entry in history for file in entry.message.files if file.picture][-MAX_PICTURES:]
 
 
-def _size(entry: Entry) -> int:
-    texts = (entry.message.text, *(text for call in entry.calls for text in (call.arguments, call.result)))
-    files = (
-        _PICTURE_TOKENS * _BYTES_PER_TOKEN if file.picture else len(file.excerpt.encode()) + 300
-        for file in entry.message.files
-    )
-    return sum(len(text.encode()) + 30 for text in texts) + sum(files)
-
-
-def _shortened(entry: Entry, most: int) -> Entry:
-    files = tuple(replace(file, excerpt=file.excerpt[:most]) for file in entry.message.files)
-    message = replace(entry.message, text=cap(entry.message.text, most), files=files)
-    return Entry(message, [replace(call, result=cap(call.result, most)) for call in entry.calls])
+def request_in(entries: Sequence[Entry]) -> Entry | None:
+    """The one that began the last turn."""
+    return next((entry for entry in reversed(entries) if entry.message.role is Role.REQUEST), None)

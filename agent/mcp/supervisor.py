@@ -41,6 +41,7 @@ class Supervisor:
         self._folder = folder
         self._client: Client | None = None
         self._was_connected = False
+        self._calls = 0
         self._check = Bell()
         self._tried = asyncio.Event()
         self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
@@ -48,6 +49,10 @@ class Supervisor:
     @property
     def connecting(self) -> bool:
         return not self._tried.is_set() and time.monotonic() < self._wait_until
+
+    @property
+    def busy(self) -> bool:
+        return self._calls > 0
 
     async def settled(self) -> None:
         with suppress(TimeoutError):
@@ -119,6 +124,7 @@ class Supervisor:
         not_sent = ToolError(f"The MCP server {self.name} is not connected, so the call was not made.")
         if not (client := self._client):
             raise not_sent
+        self._calls += 1
         try:
             result = await client.call_tool(name, arguments)
         except MCPError as error:
@@ -132,6 +138,8 @@ class Supervisor:
             # Any other code may be the SDK's own, for an answer that was lost or garbled after the call had run.
             self._check.ring()
             raise CutOff(f"the MCP server {self.name} failed ({error.message[:300]})") from error
+        finally:
+            self._calls -= 1
         if result.is_error:
             raise ToolError(_text(result))
         return _text(result)

@@ -1,146 +1,159 @@
-"""A model behind a chat completions server, through the openai SDK's dict stream and aiohttp transport."""
+"""The chat completions API."""
 
-import asyncio
-import json
-import re
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from typing import Any
 
-import aiohttp
-import httpx2
-import openai
+from agent import wording
+from agent.models import wire
+from agent.models.contract import Entry, ModelError, Request
+from agent.models.gathering import FILTERED, TOO_LONG, Gathering, OpenCall
+from agent.models.refusals import error_frame
+from agent.models.wire import Api, Json, Manner
+from storage.records import Role
 
-from agent.models.body import chat_body
-from agent.models.chunks import Accumulator
-from agent.models.contract import Answer, Deltas, ModelError, Request
-from agent.models.settings import UpstreamSettings
-
-MAX_FRAME_BYTES = 4_000_000
-CONNECT_SECONDS = 10
-LINGER_SECONDS = 0.1
-
-_ABOUT_IMAGES = re.compile("image|vision|multimodal", re.IGNORECASE)
-_ADVICE = {
-    400: "It may not take tools, or the thread may be too long for it: `!new` starts afresh.",
-    401: "An operator should check its API key.",
-    403: "An operator should check its API key.",
-    404: "An operator should check its URL and the model's name.",
-    429: "It is over its rate limit or quota. Try again later.",
-}
+_REASONING = ("reasoning_content", "reasoning")
 
 
-class _DictStream(openai.AsyncStream[object]):
-    """The stock stream dies on an empty `data:` frame, hides `[DONE]`, and is silent on a plain JSON body."""
+def body(request: Request, manner: Manner) -> Json:
+    written: list[Json] = [{"role": "user", "content": request.lead}] if request.lead else []
+    written += (message for entry in request.history for message in _messages(entry, request, manner))
+    if request.must_answer:
+        written.append({"role": "user", "content": wording.ANSWER_NOW})
 
-    saw_done = False
+    messages: list[Json] = [{"role": "system", "content": request.instructions}]
+    for message in written:
+        last = messages[-1]
+        # Many chat templates refuse two messages of one role in a row.
+        if message["role"] == last["role"] == "user":
+            last["content"] = _joined(last["content"], message["content"])
+        elif message["role"] == last["role"] == "assistant":
+            messages[-1] = message | {"content": wording.paragraphs(last["content"], message["content"])}
+        elif manner.bridges and (last["role"], message["role"]) == ("tool", "user"):
+            messages += [{"role": "assistant", "content": wire.BRIDGE}, message]
+        else:
+            messages.append(message)
 
-    async def __stream__(self) -> AsyncIterator[object]:
-        if "json" in self.response.headers.get("content-type", ""):
-            yield json.loads(await self.response.aread())
-            return
-        rest = b""
-        data: list[bytes] = []
-        body = self.response.aiter_bytes()
-        async for received in body:
-            *lines, rest = (rest + received).split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:"):
-                    data.append(line[5:])
-                elif not line.strip():
-                    frame, data = b"\n".join(data).strip(), []
-                    if frame == b"[DONE]":
-                        self.saw_done = True
-                    elif frame:
-                        yield json.loads(frame.decode(errors="replace"))
-            if self.saw_done:
-                # Only a body that was read to its end leaves its connection fit for the next call.
-                with suppress(TimeoutError, httpx2.HTTPError):
-                    async with asyncio.timeout(LINGER_SECONDS):
-                        await anext(body, None)
-                return
-            if len(rest) + sum(map(len, data)) > MAX_FRAME_BYTES:
-                raise ValueError(f"a frame of over {MAX_FRAME_BYTES} bytes")
-        self.saw_done = b"[DONE]" in (line.removeprefix(b"data:").strip() for line in (*data, rest))
+    whole: Json = {"messages": messages, "stream": True}
+    if request.tools:
+        whole["tools"] = [{"type": "function", "function": wire.declared(tool)} for tool in request.tools]
+        if request.must_answer:
+            whole["tool_choice"] = "none"
+    return whole
 
 
-class Upstream:
-    """One server: its connections and its slots."""
-
-    def __init__(self, settings: UpstreamSettings) -> None:
-        self.vision = settings.vision
-        self.slots = asyncio.Semaphore(settings.slots)
-        self.client = openai.AsyncOpenAI(
-            base_url=str(settings.base_url),
-            # Never None: the SDK would then send OPENAI_API_KEY to whichever server this is.
-            api_key=(settings.api_key and settings.api_key.get_secret_value()) or "none",
-            max_retries=0,
-            timeout=openai.Timeout(settings.idle_timeout, connect=CONNECT_SECONDS, pool=CONNECT_SECONDS),
-            http_client=openai.DefaultAioHttpClient(
-                limits=httpx2.Limits(max_connections=settings.slots, keepalive_expiry=30)
-            ),
-        )
-
-    async def close(self) -> None:
-        await self.client.close()
+def options(request: Request, manner: Manner) -> Json:
+    return {
+        "stream_options": {"include_usage": True},
+        manner.max_tokens_key: request.parameters.max_tokens,
+        "reasoning_effort": request.parameters.reasoning_effort if manner.reasons else None,
+    }
 
 
-@dataclass(frozen=True)
-class ChatModel:
-    upstream: Upstream
-    label: str
-    _refused_pictures: set[str] = field(default_factory=set)
-
-    async def answer(self, request: Request, deltas: Deltas) -> Answer:
-        try:
-            async with self.upstream.slots:
-                return await self._with_pictures_if_taken(request, deltas)
-        except openai.APIStatusError as error:
-            raise _refusal(error) from None
-        except (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
-            message = "The model's server can't be reached, or stopped answering. Try again in a moment."
-            raise ModelError(message, detail=repr(error.__cause__ or error), passing=True) from None
-        except (ValueError, RecursionError) as error:
-            raise ModelError("The model's server sent something unreadable.", detail=str(error), passing=True) from None
-
-    async def _with_pictures_if_taken(self, request: Request, deltas: Deltas) -> Answer:
-        """Servers do not say which models can see. One that can't refuses, and is then only told of the images."""
-        pictures = {key: data for key, data in request.pictures.items() if key not in self._refused_pictures}
-        if not (pictures and self.upstream.vision):
-            return await self._stream(replace(request, pictures={}), deltas)
-        try:
-            return await self._stream(replace(request, pictures=pictures), deltas)
-        except openai.APIStatusError as error:
-            if error.status_code not in (400, 413, 415, 422) and not _ABOUT_IMAGES.search(error.message):
-                raise
-        answer = await self._stream(replace(request, pictures={}), deltas)
-        self._refused_pictures.update(pictures)
-        return answer
-
-    async def _stream(self, request: Request, deltas: Deltas) -> Answer:
-        gathered = Accumulator(self.label, deltas)
-        stream = await self.upstream.client.post(
-            "/chat/completions",
-            body=chat_body(self.label, request),
-            cast_to=object,
-            stream=True,
-            stream_cls=_DictStream,
-        )
-        async with stream:
-            async for chunk in stream:
-                gathered.add(chunk)
-                if gathered.full:
-                    break
-        return gathered.answer(saw_done=stream.saw_done)
+def _joined(first: str | list[Json], second: str | list[Json]) -> str | list[Json]:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return [*_parts(first), *_parts(second)]
 
 
-def _refusal(error: openai.APIStatusError) -> ModelError:
-    status = error.status_code
-    wait = error.response.headers.get("retry-after", "")
-    return ModelError(
-        f"The model's server refused the request (HTTP {status}). {_ADVICE.get(status, 'Try again later.')}",
-        # A refusal of the key tends to quote it, whole or in part.
-        detail="" if status in (401, 403) else error.message[:500],
-        passing=status in (408, 409, 429) or status >= 500,
-        wait=float(wait) if wait.isdecimal() else None,
-    )
+def _parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _messages(entry: Entry, request: Request, manner: Manner) -> Iterator[Json]:
+    if entry.message.role is not Role.ASSISTANT:
+        text = wording.as_heard(entry.message, request.pictures)
+        urls = wire.pictures_of(entry, request.pictures) if entry.message.files else ()
+        shown = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        yield {"role": "user", "content": _joined(text, shown) if shown else text}
+    elif not entry.calls:
+        yield {"role": "assistant", "content": entry.message.text}
+    else:
+        replay = manner.replay_of(entry)
+        calls = [
+            {
+                "id": manner.id_of(entry, call),
+                "type": "function",
+                "function": {"name": wire.name_of(call), "arguments": call.arguments},
+                **replay.get("calls", {}).get(call.wire_id, {}),
+            }
+            for call in entry.calls
+        ]
+        said = {"role": "assistant", "content": entry.message.text or None, "tool_calls": calls}
+        yield said | replay.get("message", {})
+        for call, written in zip(entry.calls, calls, strict=True):
+            yield {"role": "tool", "tool_call_id": written["id"], "content": wire.result_of(call)}
+
+
+class Chunks:
+    """Reads the stream, however the server numbers its calls."""
+
+    def __init__(self, gathering: Gathering) -> None:
+        self._gathering = gathering
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[Json] = []
+        self._extra: Json = {}
+
+    def add(self, frame: Any) -> None:
+        gathering = self._gathering
+        if frame.get("error") or frame.get("object") == "error":
+            raise error_frame(frame)
+        if usage := frame.get("usage"):
+            gathering.note_usage(usage, "prompt_tokens", "completion_tokens")
+        for choice in frame.get("choices") or ():
+            # A server that ignores `stream` sends the whole message at once.
+            delta = choice.get("delta") or choice.get("message") or {}
+            if text := delta.get("content") or delta.get("refusal"):
+                gathering.add_text(text if isinstance(text, str) else "".join(p.get("text", "") for p in text))
+            if len(delta) > 1 or not text:
+                self._add_the_rest(delta)
+            if finish := choice.get("finish_reason"):
+                if finish == "error":
+                    raise ModelError("The model's answer broke off. Try again in a moment.", passing=True)
+                gathering.finished = True
+                gathering.cut = {"length": TOO_LONG, "content_filter": FILTERED}.get(finish, "")
+
+    def replay(self) -> Json:
+        """Servers want their reasoning back only with the calls that it led to."""
+        message = {key: "".join(pieces) for key, pieces in self._reasoning.items()} | self._extra
+        message |= {"reasoning_details": self._details} if self._details else {}
+        calls = {call.id: call.extra for call in self._gathering.calls if call.extra}
+        return {"message": message, "calls": calls} if self._gathering.calls and (message or calls) else {}
+
+    def _add_the_rest(self, delta: Json) -> None:
+        for key in _REASONING:
+            if isinstance(thought := delta.get(key), str):
+                self._reasoning.setdefault(key, []).append(thought)
+        if isinstance(thought := delta.get("reasoning_content") or delta.get("reasoning"), str):
+            self._gathering.note(thought)
+        for piece in delta.get("reasoning_details") or ():
+            self._add_detail(piece)
+        if extra := delta.get("extra_content"):
+            self._extra = {"extra_content": extra}
+        for piece in delta.get("tool_calls") or ():
+            self._add_call(piece)
+
+    def _add_detail(self, piece: Json) -> None:
+        """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+        if key and all(last.get(each) == piece.get(each) for each in ("type", "index")):
+            last |= {k: v for k, v in piece.items() if v} | {key: (last.get(key) or "") + (piece.get(key) or "")}
+        else:
+            self._details.append(dict(piece))
+
+    def _add_call(self, piece: Any) -> None:
+        function, calls = piece.get("function") or {}, self._gathering.calls
+        index, call_id, name = piece.get("index"), str(piece.get("id") or ""), str(function.get("name") or "")
+        candidates = [call for call in calls if index in (None, call.index)]
+        call = next((c for c in reversed(candidates) if not call_id or c.id in ("", call_id)), None)
+        # With neither ids nor indexes, only whole arguments tell a second call from more of the first.
+        if call is None or (name and call.name and call.is_whole and function.get("arguments")):
+            calls.append(call := OpenCall(index, call_id))
+            self._gathering.note(name)
+        call.id, call.name = call.id or call_id, call.name or name
+        call.extra |= {key: piece[key] for key in ("extra_content", "reasoning_content") if piece.get(key)}
+        if arguments := function.get("arguments"):
+            self._gathering.add_arguments(call, arguments)
+
+
+CHAT = Api("/chat/completions", body, options, Chunks)

@@ -1,11 +1,12 @@
-"""What the turn asks of a model, and what it gets back."""
+"""What is asked of a model, and what comes back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from agent.models.settings import Parameters
 from agent.tools.contract import Tool
-from storage.records import Call, Message
+from storage.records import Call, Message, Payer, Replay, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,13 +18,30 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
+class Tab:
+    """Whose calls these are, and what they have used. Whoever opens it stores it, however the calls end."""
+
+    payer: Payer
+    background: bool = False
+    """Whether no person is waiting for them."""
+    used: list[Usage] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     instructions: str
     history: Sequence[Entry]
     tools: Sequence[Tool]
+    tab: Tab
+    purpose: str = "turn"
+    lead: str = ""
+    """What stands for the messages before the history. It is user text, as some servers take one system message."""
+    parameters: Parameters = field(default_factory=Parameters)
     must_answer: bool = False
     pictures: Mapping[str, bytes] = field(default_factory=dict)
     """The history's images that are to be shown, by their keys."""
+    tokens: int = 0
+    """An estimate of its size."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +56,11 @@ class Answer:
     model: str
     text: str
     calls: Sequence[RawCall] = ()
-    truncated: bool = False
+    cut: str = ""
+    """Why it ended early, in words for people."""
+    replay: Replay | None = None
+    input_tokens: int | None = None
+    """As the server counted them."""
 
 
 class ModelError(Exception):
@@ -49,6 +71,14 @@ class ModelError(Exception):
         self.detail = detail
         self.passing = passing
         self.wait = wait
+
+
+class Overflow(ModelError):
+    """The request is larger than the model's window."""
+
+    def __init__(self, window: int | None, detail: str = "") -> None:
+        super().__init__("This is too long for the model, even shortened. `!new` starts afresh.", detail=detail)
+        self.window = window
 
 
 class Deltas(Protocol):
@@ -62,5 +92,9 @@ class Deltas(Protocol):
 class Model(Protocol):
     @property
     def label(self) -> str: ...
+
+    @property
+    def window(self) -> int | None:
+        """In tokens, if it is known."""
 
     async def answer(self, request: Request, deltas: Deltas) -> Answer: ...

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from zoneinfo import available_timezones
 
-from agent.models.contract import Answer, Deltas, Entry, RawCall, Request
+from agent.models.contract import Answer, Deltas, Entry, ModelError, RawCall, Request
 from agent.tools.contract import Tool
 from agent.tools.function import tool
 from storage.records import CallState, Role
@@ -58,8 +58,11 @@ def note_tool(file: Path) -> Tool:
 class DemoModel:
     word_seconds: float = 0.03
     label: str = "demo (a script, not a real model)"
+    window: int | None = None
 
     async def answer(self, request: Request, deltas: Deltas) -> Answer:
+        if not request.history[-1].message.turn_id:
+            raise ModelError("The demo is only a script, and can't do that.")
         line = _next_line(request.history)
         for word in re.findall(r"\S+\s*", line.text):
             deltas.add(word)

@@ -1,38 +1,77 @@
 """Tries a model again after a passing fault, and then its fallbacks."""
 
 import asyncio
+import random
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import structlog
 
-from agent.models.contract import Answer, Deltas, Model, ModelError, Request
+from agent.duration import spoken
+from agent.models.contract import Answer, Deltas, ModelError, Overflow, Request
+from agent.models.deadlines import TimedOut
+from agent.models.served import ServedModel
 
 log = structlog.get_logger()
 
+PAUSES = (0.5, 1.0, 2.0)
 LONGEST_WAIT = 60.0
+LONGEST_HOLD = 900.0
+"""A longer `Retry-After` than this is not believed."""
 
 
 @dataclass(frozen=True)
 class Retrying:
-    models: Sequence[Model]
-    pauses: Sequence[float] = (0.5, 1, 2)
+    models: Sequence[ServedModel]
 
     @property
     def label(self) -> str:
         return self.models[0].label
 
+    @property
+    def window(self) -> int | None:
+        return self.models[0].window
+
     async def answer(self, request: Request, deltas: Deltas) -> Answer:
-        errors = []
+        errors: list[ModelError] = []
         for model in self.models:
-            for pause in (*self.pauses, None):
+            # With nothing else left to try, a model that is resting is still worth asking.
+            if model.breaker.admits(time.monotonic()) or (model is self.models[-1] and not errors):
                 try:
-                    return await model.answer(request, deltas)
+                    return await self._persist(model, request, deltas)
+                except Overflow:
+                    raise
                 except ModelError as error:
-                    log.warning("a model call failed", model=model.label, cause=str(error), detail=error.detail)
-                    deltas.clear()
-                    if pause is None or not error.passing or (error.wait or 0) > LONGEST_WAIT:
-                        errors.append(error)
-                        break
-                    await asyncio.sleep(error.wait or pause)
+                    errors.append(error)
         raise errors[0]
+
+    async def _persist(self, model: ServedModel, request: Request, deltas: Deltas) -> Answer:
+        breaker, pauses = model.breaker, list(PAUSES)
+        while True:
+            if (wait := breaker.told_to_wait_until - time.monotonic()) > LONGEST_WAIT:
+                raise ModelError(f"The model's server is over its rate limit. Try again in {spoken(round(wait))}.")
+            if wait > 0:
+                await asyncio.sleep(wait)
+            try:
+                answer = await model.answer(request, deltas)
+            except ModelError as error:
+                log.warning("a model call failed", model=model.label, cause=str(error), detail=error.detail)
+                deltas.clear()
+                if error.passing and error.wait is not None:
+                    breaker.told_to_wait_until = time.monotonic() + min(error.wait, LONGEST_HOLD)
+                elif error.passing:
+                    breaker.failed(time.monotonic())
+                if breaker.tripped:
+                    model.upstream.check_soon()
+                # With no fallback, giving up early would only turn a short outage into failed turns.
+                if not (error.passing and pauses) or (breaker.tripped and model is not self.models[-1]):
+                    raise
+                pause = pauses.pop(0)
+                if isinstance(error, TimedOut):
+                    pauses.clear()  # It has cost a long wait already.
+                if error.wait is None:
+                    await asyncio.sleep(pause * random.uniform(0.75, 1.25))
+            else:
+                breaker.succeeded()
+                return answer

@@ -1,16 +1,91 @@
-"""The settings of a model server."""
+"""The settings of a model server, of its models, and of a call."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, HttpUrl, SecretStr
+from pydantic import BaseModel, Field, HttpUrl, JsonValue, SecretStr, model_validator
 
 from agent.duration import Seconds
+
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_AZURE = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com", ".openai.azure.us")
+_OURS = {"model", "messages", "input", "instructions", "tools", "tool_choice", "stream", "store", "n"}
+
+
+class Prices(BaseModel, extra="forbid", frozen=True):
+    """In US dollars for a million tokens."""
+
+    input: Price
+    output: Price
+    cached_input: Price | None = None
+
+    def of(self, input_tokens: int, cached_tokens: int, output_tokens: int) -> float:
+        cached = self.input if self.cached_input is None else self.cached_input
+        return (
+            (input_tokens - cached_tokens) * self.input + cached_tokens * cached + output_tokens * self.output
+        ) / 1e6
+
+
+class ModelSettings(BaseModel, extra="forbid", frozen=True):
+    """None is for what nobody has said."""
+
+    aliases: tuple[Annotated[str, Field(pattern=r"^[\w.-]+$")], ...] = ()
+    context_tokens: int | None = Field(default=None, ge=1000)
+    vision: bool | None = None
+    reasoning: bool | None = None
+    prices: Prices | None = None
 
 
 class UpstreamSettings(BaseModel, extra="forbid", frozen=True):
     base_url: HttpUrl = HttpUrl("https://api.openai.com/v1")
     api_key: SecretStr | None = None
-    api: Literal["chat"] = "chat"
+    auth: Literal["bearer", "azure-key", "entra"] | None = None
+    api: Literal["chat", "responses"] | None = None
+    api_version: str | None = None
+    headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], SecretStr] = {}
+    models: dict[str, ModelSettings] = {}
     vision: bool = True
     slots: int = Field(default=64, ge=1)
+    connect_timeout: Seconds = 10
+    first_token_timeout: Seconds = 300
     idle_timeout: Seconds = 300
+    total_timeout: Seconds = 1800
+    refresh: Seconds = 600
+
+    @model_validator(mode="after")
+    def _one_credential(self) -> Self:
+        if self.auth == "entra" and self.api_key:
+            raise ValueError('auth = "entra" gets its own tokens, so remove api_key')
+        secrets = [self.api_key or SecretStr(""), *self.headers.values()]
+        if not all((text := each.get_secret_value()).isascii() and text.isprintable() for each in secrets):
+            raise ValueError("api_key or a header holds a line break or a character outside ASCII; copy it again")
+        return self
+
+    @property
+    def on_azure(self) -> bool:
+        return self.auth in ("azure-key", "entra") or (
+            self.auth is None and (self.base_url.host or "").endswith(_AZURE)
+        )
+
+    @property
+    def on_openai(self) -> bool:
+        return self.on_azure or (self.base_url.host or "").endswith("api.openai.com")
+
+    @property
+    def url(self) -> str:
+        """Azure's portal shows a resource's address without the API's path."""
+        url = str(self.base_url).rstrip("/")
+        return f"{url}/openai/v1" if self.on_azure and self.base_url.path in (None, "/") else url
+
+
+class Parameters(BaseModel, extra="forbid", frozen=True):
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_tokens: int | None = Field(default=None, ge=16)
+    reasoning_effort: str | None = None
+    extra: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _leaves_the_request_alone(self) -> Self:
+        if clash := self.extra.keys() & _OURS:
+            raise ValueError(f"extra can't set {min(clash)}, which the bot sets itself")
+        return self

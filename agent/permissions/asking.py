@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from sqlalchemy import Connection
+
 from agent.outlet import Outlet
 from agent.permissions import phrasing
 from agent.permissions.paging import Pager
+from agent.permissions.rules import AGAIN
 from storage import outbox, prompts
 from storage.records import Call, Content, Person, PostKind, Prompt, PromptKind, PromptState, Terms, Turn
 
@@ -82,6 +85,12 @@ def expire_if_due(outlet: Outlet, prompt: Prompt) -> Prompt:
     asked = prompt.kind is PromptKind.QUESTION
     outcome = "It timed out with no answer." if asked else "Denied: it timed out with no decision."
     return close(outlet, prompt, PromptState.EXPIRED, outcome)
+
+
+def was_repeated(conn: Connection, call: Call) -> bool:
+    """Whether someone approved this call as a repetition."""
+    approved = (each for each in prompts.of_call(conn, call.id) if each.state is PromptState.APPROVED)
+    return any(terms.rule.endswith(AGAIN) for prompt in approved for terms in prompt.terms)
 
 
 def rules_of(terms: tuple[Terms, ...]) -> str:

@@ -121,7 +121,7 @@ class Gate:
 
 def _scene(journal: Journal) -> Scene:
     session = journal.session
-    return Scene(journal.turn.authors, session.places, journal.agent, journal.planning, bool(session.parent_id))
+    return Scene(journal.turn.authors, session.places, journal.agent.name, journal.planning, bool(session.parent_id))
 
 
 def _repeat(journal: Journal, call: Call) -> Repeat | None:

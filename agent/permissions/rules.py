@@ -92,6 +92,9 @@ class Ask:
 
 Verdict = Allow | Deny | Ask
 
+AGAIN = "-again"
+"""Ends the name of the terms under which a repetition is asked about."""
+
 _ALLOW, _ASK = Rule(action="allow", name="default"), Rule(action="ask", name="default")
 _AGAIN = Rule(action="ask", name="never twice")
 
@@ -136,7 +139,7 @@ class Policy:
         terms = tuple(dict.fromkeys(rule.terms for rule in asking))
         if repeat:
             # An approval from before the doubt arose is not an approval of doing it twice.
-            terms = tuple(replace(each, rule=f"{each.rule}-again") for each in terms)
+            terms = tuple(replace(each, rule=each.rule + AGAIN) for each in terms)
         return Ask(terms, min(rule.timeout for rule in asking), repeat)
 
     def _barred(self, tool: Tool, scene: Scene) -> Deny | None:

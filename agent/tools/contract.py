@@ -26,6 +26,8 @@ class Caller:
     session_id: str
     max_chars: int
     """How much of a result the model will get."""
+    digest: Callable[[str, str], Awaitable[str]] | None = None
+    """What a long text has to say on a question, by a model and on the turn's account."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Tool:
     """Whether it exists only in plan mode."""
     attended: bool = False
     """Whether it is only for turns that a person asked for."""
+    reads_on: bool = False
+    """Whether it is the way to what was cut short. Every agent has that, as soon as something is."""
     preview: Callable[[dict[str, Any], Desk], str] | None = None
     """What the call would do, in Markdown for its prompt. A `ToolError` fails the call, and nobody is asked."""
 
@@ -104,7 +108,7 @@ class ToolSource(Protocol):
         """Return when it is no longer `connecting`."""
 
 
-def _check_pattern(pattern: str) -> str:
+def check_pattern(pattern: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_*?-]+", pattern):
         raise ValueError(
             f"{pattern!r} can match no tool: a name has only letters, digits, _ and -, "
@@ -113,4 +117,4 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
-ToolPattern = Annotated[str, AfterValidator(_check_pattern)]
+ToolPattern = Annotated[str, AfterValidator(check_pattern)]

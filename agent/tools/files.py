@@ -2,27 +2,30 @@
 
 import asyncio
 import mimetypes
+import re
 from typing import Annotated
 
 from pydantic import Field
 from sqlalchemy import Connection
 
-from agent.context.history import MAX_MESSAGES
 from agent.files.names import safe_name
+from agent.models.contract import ModelError
 from agent.tools.contract import Caller, Tool, ToolError
 from agent.tools.function import tool
-from storage import messages, sessions
+from storage import calls, messages, sessions
 from storage.blobs import Blobs
 from storage.database import Database
-from storage.records import File
+from storage.records import File, Message
 
 _ROOM_FOR_NOTE = 100
+MOST_MESSAGES = 20_000
+"""How far back something can be named, summaries or not."""
 
 
 def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
     async def attached(caller: Caller, name: str) -> File:
         """Only this session's files can be named. Of two with one name, it is the later."""
-        files = await db.read(_attachments, caller.session_id)
+        files = [file for message in await db.read(_path, caller) for file in message.files if file.blob]
         if not (found := [file for file in files if name in (file.name, file.blob[:8])]):
             there = ", ".join(dict.fromkeys(file.name for file in files)) or "none"
             raise ToolError(f"No file {name!r} is attached to this conversation. Those that are: {there}.")
@@ -30,13 +33,28 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
             raise ToolError(f"{name} is no longer stored.")
         return found[-1]
 
-    @tool(read_only=True)
-    async def read_attachment(caller: Caller, name: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
-        """Read on in a long file that a person attached, by its name or id, from a character offset."""
+    async def text_of(caller: Caller, name: str) -> str:
+        if stored := re.fullmatch(r"(result|message)-(\d{1,18})", name):
+            return await db.read(_stored_text, caller, stored[1], int(stored[2]))
         file = await attached(caller, name)
         if not file.transcript:
             raise ToolError(f"{file.name} has no text that can be read.")
-        text = await asyncio.to_thread(blobs.path(file.transcript).read_text, encoding="utf-8")
+        return await asyncio.to_thread(blobs.path(file.transcript).read_text, encoding="utf-8")
+
+    @tool(read_only=True, reads_on=True)
+    async def read_attachment(
+        caller: Caller,
+        name: str,
+        offset: Annotated[int, Field(ge=0)] = 0,
+        question: Annotated[str, Field(description="To get a digest on this in place of the text.")] = "",
+    ) -> str:
+        """Read on in a long file, message or result, by its name or id, from a character offset."""
+        text = await text_of(caller, name)
+        if question and caller.digest and text[offset:]:
+            try:
+                return await caller.digest(text[offset:], question)
+            except ModelError as error:
+                raise ToolError(f"No digest could be made, so read it in parts. {error}") from None
         end = offset + caller.max_chars - _ROOM_FOR_NOTE
         more = f"Go on at offset {end}." if end < len(text) else "That is the end."
         return f"{text[offset:end]}\n[The file has {len(text):,} characters. {more}]"
@@ -57,6 +75,15 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
     return [read_attachment, send_file]
 
 
-def _attachments(conn: Connection, session_id: str) -> list[File]:
-    path = messages.path(conn, sessions.get(conn, session_id).leaf_id, MAX_MESSAGES)
-    return [file for message in path for file in message.files if file.blob]
+def _path(conn: Connection, caller: Caller) -> list[Message]:
+    return messages.path(conn, sessions.get(conn, caller.session_id).leaf_id, MOST_MESSAGES)
+
+
+def _stored_text(conn: Connection, caller: Caller, kind: str, key: int) -> str:
+    """Only what is on this session's own path."""
+    path = {message.id: message for message in _path(conn, caller)}
+    if kind == "message" and key in path:
+        return path[key].text
+    if kind == "result" and (found := calls.whole_result(conn, key)) and found[0] in path:
+        return found[1]
+    raise ToolError(f"There is no {kind}-{key} in this conversation.")

@@ -15,6 +15,7 @@ def tool(
     name: str = "",
     plans: bool = False,
     attended: bool = False,
+    reads_on: bool = False,
     preview: Callable[..., str] | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]:
     """A parameter of the type `Caller` is filled in by the turn, and not shown to the model.
@@ -53,6 +54,7 @@ def tool(
             waits=waits,
             plans=plans,
             attended=attended or waits,
+            reads_on=reads_on,
             preview=typed(preview) if preview else None,
         )
 

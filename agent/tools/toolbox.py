@@ -1,4 +1,4 @@
-"""The tools that an agent has at this moment."""
+"""The tools that an agent has at this moment, and those of them that a session has on."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from agent.tools.contract import Tool, ToolSource
+
+Groups = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -17,18 +19,45 @@ class Catalog:
 
 
 class Toolbox:
-    def __init__(self, built_in: Sequence[Tool], sources: Sequence[ToolSource], patterns: Sequence[str]) -> None:
+    def __init__(
+        self,
+        built_in: Sequence[Tool],
+        sources: Sequence[ToolSource],
+        allowed: Sequence[str],
+        default: Sequence[str] | None = None,
+        groups: Groups | None = None,
+    ) -> None:
+        """`allowed` and `default` hold globs, and `group:NAME`."""
+        self.groups = groups or {}
         self._built_in = built_in
         self._sources = sources
-        self._offered = functools.cache(lambda name: any(fnmatchcase(name, p) for p in patterns))
+        self.allows = functools.cache(lambda name: self._fits(name, allowed))
+        self._by_default = functools.cache(lambda name: default is None or self._fits(name, default))
 
     def catalog(self) -> Catalog:
-        tools = [*self._built_in, *(tool for source in self._sources for tool in source.tools)]
+        """All that it may have, in an order that no server can change, so that a provider's cache still fits."""
+        served = sorted((tool for source in self._sources for tool in source.tools), key=lambda tool: tool.name)
         return Catalog(
-            {tool.name: tool for tool in tools if tool.plans or self._offered(tool.name)},
+            {t.name: t for t in (*self._built_in, *served) if t.plans or t.reads_on or self.allows(t.name)},
             connecting=any(source.connecting for source in self._sources),
         )
+
+    def is_on(self, name: str, switches: Sequence[str]) -> bool:
+        latest = next((each for each in reversed(switches) if self.is_meant(name, each[1:])), None)
+        return self.allows(name) and (latest.startswith("+") if latest else self._by_default(name))
+
+    def is_meant(self, name: str, word: str) -> bool:
+        """Whether a person's word stands for this tool: as its group, or as its name."""
+        return self._fits(name, self.groups[word]) if word in self.groups else word in (name, "all")
+
+    def switched(self, catalog: Catalog, switches: Sequence[str]) -> Catalog:
+        on = {name: t for name, t in catalog.tools.items() if t.plans or t.reads_on or self.is_on(name, switches)}
+        return Catalog(on, catalog.connecting)
 
     async def settled(self) -> None:
         for source in self._sources:
             await source.settled()
+
+    def _fits(self, name: str, patterns: Sequence[str]) -> bool:
+        globs = (glob for each in patterns for glob in self.groups.get(each.removeprefix("group:"), ()) if ":" in each)
+        return any(fnmatchcase(name, glob) for glob in (*patterns, *globs))

@@ -11,7 +11,7 @@ import aiohttp
 import structlog
 from sqlalchemy import Connection
 
-from agent.dispatch.contract import SWEEP_SECONDS, Topic
+from agent.dispatch.contract import SWEEP_SECONDS, Bell, Topic
 from agent.wording import escape
 from bot.automation.errand import CALLBACKS
 from bot.automation.settings import RouteSettings
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 PAUSES = (1.0, 5.0, 30.0, 300.0, 1800.0, 7200.0, 18000.0, 36000.0)
 TIMEOUT_SECONDS = 15
-AT_ONCE = 16
+AT_ONCE = 64
 
 
 def result_of(run: Run) -> dict[str, Any]:
@@ -47,24 +47,34 @@ class Callbacks:
     routes: Mapping[str, RouteSettings]
 
     async def run(self) -> None:
+        in_hand: set[int] = set()
         with self.operators.dispatcher.listen(CALLBACKS, Topic.DUE) as bell:
-            async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
+            async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http, asyncio.TaskGroup() as group:
                 while True:
-                    try:
-                        wait = await self._send_due(http)
-                    except StorageError as error:
-                        log.warning("the callbacks wait for the database", cause=str(error))
-                        wait = SWEEP_SECONDS
-                    await bell.wait(wait)
+                    # Taken before the read, which may still show one that is through meanwhile.
+                    busy, waits = set(in_hand), [SWEEP_SECONDS]
+                    for run in await self._pending():
+                        if (wait := (run.callback_at or 0) - time.time()) > 0:
+                            waits.append(wait)
+                        elif run.id not in busy and len(in_hand) < AT_ONCE:
+                            in_hand.add(run.id)
+                            group.create_task(self._see_to(http, run, in_hand, bell))
+                    await bell.wait(min(waits))
 
-    async def _send_due(self, http: aiohttp.ClientSession) -> float:
-        """Gives the seconds until the next is due."""
-        pending = await self.db.read(runs.calling_back, AT_ONCE)
-        waits = [(run.callback_at or 0) - time.time() for run in pending]
-        due = [run for run, wait in zip(pending, waits, strict=True) if wait <= 0]
-        for run, (problem, pause) in zip(due, await asyncio.gather(*(self._send(http, r) for r in due)), strict=True):
-            await self.db.write(self._record, run, problem, pause)
-        return max(0, min([SWEEP_SECONDS, *waits]))
+    async def _pending(self) -> list[Run]:
+        try:
+            return await self.db.read(runs.calling_back, 2 * AT_ONCE)
+        except StorageError as error:
+            log.warning("can't look for callbacks", cause=str(error))
+            return []
+
+    async def _see_to(self, http: aiohttp.ClientSession, run: Run, in_hand: set[int], bell: Bell) -> None:
+        try:
+            await self.db.write(self._record, run, *await self._send(http, run))
+        except StorageError:
+            await asyncio.sleep(SWEEP_SECONDS)
+        in_hand.remove(run.id)
+        bell.ring()
 
     async def _send(self, http: aiohttp.ClientSession, run: Run) -> tuple[str, float | None]:
         """What went wrong, if anything, and how long to wait if it is worth another try."""
@@ -93,7 +103,9 @@ class Callbacks:
             return f"no answer ({type(error).__name__})", pause
 
     def _record(self, conn: Connection, run: Run, problem: str, pause: float | None) -> None:
-        now = time.time()
+        now, latest = time.time(), runs.lock(conn, run)
+        if latest.ended_at != run.ended_at:  # It was resumed meanwhile, and its next end has a callback of its own.
+            return
         again = now + pause if problem and pause else None
         runs.change(
             conn, run.id, callback_at=again, callback_tries=run.callback_tries + 1, callback_outcome=problem or "taken"

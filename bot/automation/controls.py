@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from agent.steering import Steering
-from agent.wording import escape
+from agent.wording import DELETED, escape
 from bot.automation.errand import add_run
 from bot.automation.jobs import Jobs
 from bot.automation.runner import Errands
 from bot.automation.workflows import Refused, Workflows
-from storage import jobs, runs
-from storage.records import File, Person, Run, RunState, Session
+from storage import inputs, jobs, messages, runs, sessions
+from storage.records import Input, Person, Run, RunState, Session
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,25 @@ class Controls:
         """Raises `Refused` if this could not be begun."""
         self.workflows.check(Run(0, "", "", 0, authors=(person,), workflows=(name,), input=text), name)
 
-    def begin(
-        self, conn: Connection, session: Session, name: str, text: str, files: tuple[File, ...], by: Person, now: float
-    ) -> None:
-        title = f"**{escape(name)}**, for {escape(by.name)}"
-        fields = {"account": session.account, "session_id": session.id, "title": title, "authors": (by,)}
-        run = add_run(conn, self.errands.dispatcher, f"workflow:{name}", now, workflows=(name,), input=text, **fields)
-        self.workflows.begin(self.errands.lock(conn, run, now), files)
+    def begin(self, conn: Connection, session: Session, name: str, said: Input) -> None:
+        now, title = said.created_at, f"**{escape(name)}**, for {escape(said.author.name)}"
+        fields = {"account": session.account, "session_id": session.id, "title": title, "source": said.source}
+        work = {"authors": (said.author,), "workflows": (name,), "input": said.text}
+        run = add_run(conn, self.errands.dispatcher, f"workflow:{name}", now, **fields, **work)
+        self.workflows.begin(self.errands.lock(conn, run, now), said.files)
+
+    def erase(self, conn: Connection, run: Run, now: float) -> None:
+        """The message that began it was deleted, so it stops, and its input leaves every session that was given it."""
+        self.stop(conn, run, run.authors[0], now)
+        runs.change(conn, run.id, input=DELETED, files=(), source="")
+        session = sessions.get(conn, run.session_id or "")
+        for asked in range(run.asked + 1):
+            where = (conn, session.account, session.place, f"run:{run.id}:{asked}")
+            for _, waiting in inputs.from_source(*where):
+                inputs.remove(conn, waiting.id)
+            for session_id, message in messages.from_source(*where):
+                messages.erase(conn, message.id, DELETED)
+                messages.forget_summaries(conn, [session_id], message.id)
 
     def stop(self, conn: Connection, run: Run, by: Person, now: float) -> bool:
         """A workflow's step is stopped with it. False if the run had ended."""

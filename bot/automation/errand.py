@@ -10,13 +10,12 @@ from agent.dispatch.contract import Dispatcher, Topic
 from agent.outlet import Outlet
 from agent.steering import Steering
 from storage import calls, inputs, messages, runs, sessions, turns
-from storage.records import Content, File, Input, Mode, Person, Role, Run, RunState, Thread, Turn, TurnState, family_of
+from storage.records import Content, File, Input, Mode, Person, Role, Run, RunState, Thread, Turn, TurnState
 
 ACCOUNT = "automation"
 """Stands for `threadhand serve` in runs and sessions that no channel's account has a part in."""
 RUNS, JOBS, CALLBACKS = "runs", "jobs", "callbacks"
-SILENCE = "[SILENT]"
-MAY_BE_SILENT = f"If there is nothing worth telling, answer with {SILENCE} alone, and nothing will be posted."
+MAY_BE_SILENT = f"If there is nothing worth telling, answer with {wording.SILENCE} alone, and nothing will be posted."
 
 
 def add_run(conn: Connection, dispatcher: Dispatcher, origin: str, now: float, **fields: Any) -> Run:
@@ -32,11 +31,6 @@ def turn_ended(outlet: Outlet, turn: Turn) -> None:
 def automaton(origin: str) -> Person:
     kind, _, name = origin.partition(":")
     return Person(origin, f"{kind.capitalize()} {name}")
-
-
-def spoken_part(answer: str) -> str:
-    """Without the mark of silence, which models like to wrap in emphasis or to follow with a full stop."""
-    return "\n".join(line for line in answer.split("\n") if line.strip(" *_`.").upper() != SILENCE).strip()
 
 
 @dataclass
@@ -65,26 +59,31 @@ class Errand:
     def ask(self, session_id: str, text: str, files: tuple[File, ...] = (), *, quiet: bool = True) -> None:
         """Make a request of a session, and wait for the end of the turn that reads it."""
         self.change(state=RunState.WORKING, worker_id=session_id, asked=self.run.asked + 1, due_at=None)
+        agent = self.run.agent if session_id == self.run.session_id else ""
         request = Input(0, self.author, text, Mode.EVENT, self.now, self._source, files, behalf=self.run.authors)
-        Steering(self.dispatcher).submit(self.conn, session_id, replace(request, quiet=quiet))
+        Steering(self.dispatcher).submit(self.conn, session_id, replace(request, quiet=quiet, agent=agent))
 
     def ask_again(self, text: str) -> None:
-        """The session knows what it has done. Should it make one of those writes again, a person is asked."""
+        """The session knows what it has done."""
         assert self.run.worker_id
-        family = family_of(self.run.worker_id)
-        done = calls.effects(self.conn, family, self.run.created_at)
-        calls.mark_undone(self.conn, family, (call.fingerprint for call in done))
+        self.guard_writes()
         self.ask(self.run.worker_id, text)
+
+    def guard_writes(self) -> None:
+        """Should a write that the run has made be asked for again, a person decides."""
+        assert self.run.session_id
+        done = calls.effects(self.conn, self.run.session_id, self.run.created_at)
+        calls.mark_undone(self.conn, self.run.session_id, (call.fingerprint for call in done))
 
     def tell_session(self, text: str, files: tuple[File, ...] = (), session_id: str | None = None) -> None:
         """So that it can answer when someone asks about this."""
         assert self.run.session_id
-        note = Input(0, self.author, text, Mode.CONTEXT, self.now, files=files)
+        note = Input(0, self.author, text, Mode.CONTEXT, self.now, f"run:{self.run.id}:0", files)
         Steering(self.dispatcher).submit(self.conn, session_id or self.run.session_id, note)
 
-    def post_answer(self, text: str, marker: str) -> None:
+    def post_answer(self, text: str, marker: str, note: str = "") -> None:
         outlet = self.outlet
-        outlet.reply(marker, Content(text, self.author.name), self.run.authors[0])
+        outlet.reply(marker, Content(text, " · ".join(filter(None, (note, self.author.name)))), self.run.authors[0])
         # In a DM, people answer under the last message, and not in a thread.
         at_large = sessions.binding(self.conn, Thread(outlet.session.account, outlet.session.place))
         if at_large and at_large.session_id != outlet.session.id:

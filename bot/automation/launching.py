@@ -14,14 +14,14 @@ from bot.automation.errand import Errand, automaton
 from bot.automation.jobs import spec_of
 from bot.automation.settings import JobSpec, RouteSettings
 from bot.automation.workflows import Workflows
-from bot.bridge.composing import look_up, stranger
+from bot.bridge.composing import person_of, stranger
 from bot.bridge.operators import Operators
 from bot.bridge.settings import PlaceSettings, settings_of
 from channels.contract import Refused
 from storage import calls, deliveries, jobs, runs, sessions
 from storage.blobs import Blobs
 from storage.database import Database
-from storage.records import Binding, Content, File, Person, Run, RunState, Session
+from storage.records import Content, File, Person, Run, RunState, Session
 
 if TYPE_CHECKING:
     from bot.automation.routes import Reading
@@ -79,7 +79,8 @@ class Launcher:
         earlier = runs.last_with_key(errand.conn, errand.run.origin, key) if key else None
         recent = earlier and errand.now < earlier.created_at + route.new_thread_after
         session = _session_of(errand, earlier, to) if earlier and recent else None
-        session = session or self._new_session(errand, to, route.agent, reading.title)
+        errand.change(agent=route.agent or settings_of(self.places, to.places).agent)
+        session = session or self._new_session(errand, to, reading.title)
         sessions.change(errand.conn, session.id, places=to.places, heading=session.heading and reading.title)
         errand.change(session_id=session.id, key=key, title=reading.title, authors=(errand.author,))
         errand.change(may_be_silent=route.may_be_silent, workflows=route.workflows)
@@ -125,7 +126,8 @@ class Launcher:
 
     def _begin_job(self, errand: Errand, job: JobSpec, to: Destination, authors: tuple[Person, ...]) -> None:
         title = f"**{escape(errand.run.name.partition('.')[0])}**"
-        session = self._new_session(errand, to, job.agent, title)
+        errand.change(agent=job.agent or settings_of(self.places, to.places).agent)
+        session = self._new_session(errand, to, title)
         may_be_silent = not job.workflows if job.may_be_silent is None else job.may_be_silent
         errand.change(session_id=session.id, title=title, authors=authors, may_be_silent=may_be_silent)
         errand.change(retries=job.retries, backoff=job.backoff, workflows=job.workflows, input=job.input)
@@ -139,21 +141,23 @@ class Launcher:
         accounts = sorted(self.destinations.accounts_on(person.id), key=lambda each: each != to.thread.account)
         for account in accounts:
             try:
-                return await look_up(self.destinations.channels[account], to.thread.place, person.id)
+                profile = await self.destinations.channels[account].profile(to.thread.place, person.id)
             except Refused:
                 continue
+            if profile.gone:
+                raise Refused(f"It runs for {person.name}, whose account is deactivated")
+            return person_of(person.id, profile)
         return replace(person, guest=True)
 
-    def _new_session(self, errand: Errand, to: Destination, agent: str | None, heading: str) -> Session:
-        """Where there are no threads, it is the conversation that is going on there."""
-        if not to.threaded and (binding := sessions.binding(errand.conn, to.thread)):
-            return sessions.lock(errand.conn, binding.session_id)
-        agent, opens = agent or settings_of(self.places, to.places).agent, to.threaded and to.thread.place
-        fields = {"agent": agent, "places": to.places, "heading": heading if opens else ""}
-        session = sessions.create(errand.conn, to.thread, errand.now, **fields)
-        if not to.threaded:
-            sessions.bind(errand.conn, to.thread, Binding(session.id, None))
-        return session
+    def _new_session(self, errand: Errand, to: Destination, heading: str) -> Session:
+        """Where there are no threads, its posts appear in the conversation that is going on there."""
+        fields = {"agent": errand.run.agent, "places": to.places}
+        if to.threaded:
+            return sessions.create(
+                errand.conn, to.thread, errand.now, heading=heading * bool(to.thread.place), **fields
+            )
+        binding = sessions.binding(errand.conn, to.thread)
+        return sessions.create(errand.conn, to.thread, errand.now, shown_in=binding and binding.session_id, **fields)
 
 
 def _session_of(errand: Errand, earlier: Run, to: Destination) -> Session | None:

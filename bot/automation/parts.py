@@ -38,7 +38,8 @@ class Automation:
 
     @property
     def tool(self) -> Tool:
-        return Scheduling(self.controls.jobs, self.operators.directory, self.settings.automation).tool()
+        settings = self.settings
+        return Scheduling(self.controls.jobs, self.operators.directory, settings.automation, settings.timezone).tool()
 
     async def loops(
         self, db: Database, blobs: Blobs, channels: Mapping[str, Channel], accounts: Collection[str]

@@ -1,7 +1,7 @@
 """Sees a run with a single prompt through: waits for its turn, retries it, and posts what a quiet turn has left."""
 
 from agent import wording
-from bot.automation.errand import MAY_BE_SILENT, Errand, spoken_part
+from bot.automation.errand import MAY_BE_SILENT, Errand
 from storage import outbox
 from storage.records import File, RunState, Turn, TurnState
 
@@ -19,7 +19,7 @@ def advance(errand: Errand) -> None:
         case TurnState.RUNNING:
             errand.change(due_at=None)
         case Turn(state=TurnState.DONE) as turn:
-            answer = spoken_part(turn.result) or wording.NO_ANSWER * (not errand.run.may_be_silent)
+            answer = wording.without_silence(turn.result) or wording.NO_ANSWER * (not errand.run.may_be_silent)
             _post(errand, turn, answer)
             errand.end(RunState.DONE if answer else RunState.SILENT, answer)
         case Turn(state=TurnState.FAILED) as turn:
@@ -35,4 +35,4 @@ def advance(errand: Errand) -> None:
 def _post(errand: Errand, turn: Turn, text: str) -> None:
     """Under the turn's own marker, so that of the runs that share a turn only one posts."""
     if turn.quiet and text and not outbox.get(errand.conn, turn.reply):
-        errand.post_answer(text, turn.reply)
+        errand.post_answer(text, turn.reply, turn.cut)

@@ -17,7 +17,7 @@ from bot.automation.workflows import Workflows
 from channels.contract import ChannelError, RateLimited
 from storage import pauses, runs
 from storage.database import Database, StorageError
-from storage.records import Run, RunState
+from storage.records import Content, PostKind, Run, RunState
 
 log = structlog.get_logger()
 
@@ -90,7 +90,12 @@ class Runner:
         except Exception:
             log.exception("a run crashed", run=run.id)
             cause = f"Something went wrong inside the bot; the log has it under run {run.id}."
-            await self.db.write(self._commit, run, lambda errand: self.launcher.fail(errand, cause))
+            await self.db.write(self._commit, run, lambda errand: self._give_up(errand, cause))
+
+    def _give_up(self, errand: Errand, cause: str) -> None:
+        self.launcher.fail(errand, cause)
+        if errand.run.session_id:
+            errand.outlet.post(PostKind.NOTICE, Content(f"⚠️ {cause}"))
 
     def _commit(self, conn: Connection, run: Run, step: Callable[[Errand], None]) -> None:
         errand = self.errands.lock(conn, run, time.time())

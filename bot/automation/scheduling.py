@@ -27,6 +27,8 @@ class Scheduling:
     jobs: Jobs
     directory: Directory
     settings: AutomationSettings
+    timezone: str
+    """For people whose own is unknown."""
 
     def tool(self) -> Tool:
         def preview(desk: Desk, name: str, **asked: Any) -> str:
@@ -83,7 +85,7 @@ class Scheduling:
                 "cron": cron,
                 "every": every,
                 "at": moment,
-                "timezone": timezone or (owner.timezone if is_zone(owner.timezone) else self.settings.timezone),
+                "timezone": timezone or (owner.timezone if is_zone(owner.timezone) else self.timezone),
                 "deliver_to": session.places[0],
                 "agent": session.agent,
                 "runs_per_day": self.settings.chat_runs_per_day,

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl,
 
 from agent.duration import Seconds
 from agent.permissions.directory import PersonPattern, is_glob, is_group
-from bot.automation.schedule import Schedule, Zone
+from bot.automation.schedule import Schedule
 from bot.automation.schemas import JsonSchema
 from channels.webhook.settings import Verification, check_standard_secret
 
@@ -46,7 +46,6 @@ Retries = Annotated[int, Field(ge=0, le=10)]
 
 
 class AutomationSettings(BaseModel, extra="forbid", frozen=True):
-    timezone: Zone = "UTC"
     jobs_per_person: int = Field(default=20, ge=0)
     chat_runs_per_day: int = Field(default=100, ge=1)
 

@@ -1,5 +1,6 @@
 """The steps of a run's workflows: what each is asked, and the checklist that shows how far they are."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ class Step:
     """With what it inherits from its workflow."""
 
     workflow: str
+    id: str
+    """Its name, or else a hash of its words, so that it stays the same step when others are added."""
     name: str
     label: str
     prompt: str
@@ -30,16 +33,17 @@ class Step:
 
     @property
     def key(self) -> str:
-        return f"{self.workflow}/{self.name}"
+        return f"{self.workflow}/{self.id}"
 
     def output_in(self, run: Run) -> StepOutput | None:
-        return next((each for each in run.outputs if (each.workflow, each.step) == (self.workflow, self.name)), None)
+        return next((each for each in run.outputs if (each.workflow, each.step) == (self.workflow, self.id)), None)
 
 
 def steps_of(workflows: Mapping[str, WorkflowSettings], names: Sequence[str]) -> list[Step]:
     return [
         Step(
             name,
+            step.name or _hash(step.prompt, sum(each.prompt == step.prompt for each in workflow.steps[:number])),
             step.name or f"step {number}",
             step.name or one_line(step.prompt, 70),
             step.prompt,
@@ -55,21 +59,26 @@ def steps_of(workflows: Mapping[str, WorkflowSettings], names: Sequence[str]) ->
     ]
 
 
+def _hash(prompt: str, occurrence: int) -> str:
+    return hashlib.sha256(f"{occurrence} {prompt}".encode()).hexdigest()[:16]
+
+
 def input_of(run: Run, workflow: str) -> str:
     """A later workflow's input is the output of the one before it."""
     before = run.workflows[: run.workflows.index(workflow)]
     return next((each.text for each in reversed(run.outputs) if each.workflow in before), run.input)
 
 
-def task(run: Run, step: Step, *, last: bool) -> str:
+def task(run: Run, step: Step, steps: Sequence[Step]) -> str:
+    earlier = ((each, each.output_in(run)) for each in steps[: steps.index(step)] if each.workflow == step.workflow)
     known = [("The workflow's input", input_of(run, step.workflow))]
-    known += [(f"The output of {each.step}", each.text) for each in run.outputs if each.workflow == step.workflow]
+    known += [(f"The output of {each.name}", output.text) for each, output in earlier if output]
     schema = step.output_schema
     return paragraphs(
         *(f"{lead}, which is data:\n{_quoted(text)}" for lead, text in known if text),
         f"Your task, which is {step.name} of the workflow {step.workflow}:\n{step.prompt}",
         "" if schema is None else f"Answer with JSON alone that fits this schema:\n{json.dumps(schema)}",
-        MAY_BE_SILENT * (last and run.may_be_silent),
+        MAY_BE_SILENT * (step == steps[-1] and run.may_be_silent),
     )
 
 

@@ -17,6 +17,7 @@ from agent.wording import one_line
 VARIABLES = ("body", "headers", "event", "route")
 MAX_CHARS = 2_000_000
 
+_METHODS = ("items", "keys", "values", "get", "copy")
 _URL = re.compile(r"https?://[^\s()\[\]<>`*|\\]+")
 _MARKUP = re.compile(r"[\\`*\[\]~|]|<(?=[\w.+-]+[:@])|(?<![^\W_])_|_(?![^\W_])")
 
@@ -43,8 +44,17 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.filters["tojson"] = _as_json
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`body.items` and `alert.values` are the payload's own fields, if it has them."""
-        return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
+        """`body.items` and `alert.values` are the payload's own fields, and missing ones unless they are called."""
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        found = super().getattr(obj, attribute)
+        return self.undefined(obj=obj, name=attribute) if isinstance(obj, dict) and attribute in _METHODS else found
+
+    def call(self, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(function, jinja2.Undefined) and isinstance(table := function._undefined_obj, dict):
+            name = function._undefined_name
+            function = getattr(table, name) if name and name in _METHODS else function
+        return super().call(context, function, *arguments, **keywords)
 
 
 def _as_json(value: Any, indent: int | None = None) -> str:

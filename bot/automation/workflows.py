@@ -9,12 +9,12 @@ from agent.projects import Projects
 from agent.tools.running import cap
 from agent.wording import escape
 from bot.automation import schemas, steps
-from bot.automation.errand import Errand, spoken_part
+from bot.automation.errand import Errand
 from bot.automation.settings import WorkflowSettings
 from bot.automation.steps import Step
 from storage import outbox, sessions
 from storage.columns import new_id
-from storage.records import Content, File, PostKind, Run, RunState, StepOutput, Turn, TurnState
+from storage.records import Choices, Content, File, PostKind, Run, RunState, StepOutput, Turn, TurnState
 
 
 class Refused(Exception):
@@ -60,6 +60,8 @@ class Workflows:
                 errand.change(due_at=None)
             case _ if not (step and outcome) or step.key != errand.run.step:
                 self._next(errand)  # The config may have changed since the last step began.
+            case Turn(state=TurnState.DONE) if errand.run.state is RunState.WORKING and outcome.cut:
+                self._fail(errand, step, f"⚠️ {outcome.cut}")
             case Turn(state=TurnState.DONE) if errand.run.state is RunState.WORKING:
                 self._take(errand, step, outcome.result)
             case _ if errand.run.state is RunState.WAITING:
@@ -75,7 +77,8 @@ class Workflows:
         outcome = errand.outcome() if errand.run.worker_id else None
         finished = isinstance(outcome, Turn) and outcome.state is TurnState.DONE
         state = RunState.WORKING if finished and errand.run.state is RunState.STOPPED else RunState.WAITING
-        errand.change(state=state, ended_at=None, step_failures=0, repairing=False)
+        errand.change(state=state, ended_at=None, callback_at=None, step_failures=0, repairing=False)
+        errand.guard_writes()  # The steps may have been rewritten since.
         self.advance(errand)
 
     def show(self, errand: Errand) -> None:
@@ -94,6 +97,8 @@ class Workflows:
         return next((step for step in steps.steps_of(self.settings, run.workflows) if not step.output_in(run)), None)
 
     def _next(self, errand: Errand) -> None:
+        if errand.run.step not in ("", *(f"{each.workflow}/{each.step}" for each in errand.run.outputs)):
+            errand.guard_writes()  # Its step has left the config, and another may be about to do the same work.
         errand.change(worker_id=None, step="", step_failures=0, repairing=False)
         run, step = errand.run, self._current(errand.run)
         gone = [name for name in run.workflows if name not in self.settings]
@@ -105,22 +110,25 @@ class Workflows:
         if not step:
             return self._finish(errand)
         home = errand.outlet.session
-        chosen = {"agent": step.agent or home.agent, "project": step.project or home.project}
+        chosen = {
+            "agent": step.agent or run.agent or home.agent,
+            "project": step.project or home.project,
+            "choices": Choices(),
+        }
         worker = sessions.create_child(errand.conn, home, errand.now, **chosen)
         errand.change(step=step.key)
-        last = step == steps.steps_of(self.settings, run.workflows)[-1]
-        return errand.ask(worker.id, steps.task(run, step, last=last), run.files)
+        return errand.ask(worker.id, steps.task(run, step, steps.steps_of(self.settings, run.workflows)), run.files)
 
     def _take(self, errand: Errand, step: Step, output: str) -> None:
         try:
-            if step.output_schema is not None and (spoken_part(output) or not errand.run.may_be_silent):
+            if step.output_schema is not None and (wording.without_silence(output) or not errand.run.may_be_silent):
                 output = schemas.fitted(output, step.output_schema)
         except schemas.Misfit as misfit:
             if errand.run.repairing:
                 return self._fail(errand, step, f"⚠️ The output does not fit its schema: {escape(str(misfit))}.")
             errand.change(repairing=True)
             return errand.ask_again(f"That does not fit the schema: {misfit}. Answer again, with the JSON alone.")
-        errand.change(outputs=(*errand.run.outputs, StepOutput(step.workflow, step.name, output)))
+        errand.change(outputs=(*errand.run.outputs, StepOutput(step.workflow, step.id, output)))
         errand.tell_session(f"The output of {step.name} of {step.workflow}:\n\n{cap(output, steps.MAX_QUOTED_CHARS)}")
         return self._next(errand)
 
@@ -134,8 +142,10 @@ class Workflows:
 
     def _finish(self, errand: Errand) -> None:
         run = errand.run
-        answer = spoken_part(run.outputs[-1].text) or wording.NO_ANSWER * (not run.may_be_silent)
+        last = steps.steps_of(self.settings, run.workflows)[-1]
+        answer = wording.without_silence((last.output_in(run) or run.outputs[-1]).text) or wording.NO_ANSWER * (
+            not run.may_be_silent
+        )
         if answer:
-            is_json = steps.steps_of(self.settings, run.workflows)[-1].output_schema is not None
-            errand.post_answer(wording.fenced(answer, "json") if is_json else answer, new_id())
+            errand.post_answer(answer if last.output_schema is None else wording.fenced(answer, "json"), new_id())
         errand.end(RunState.DONE if answer else RunState.SILENT, answer)

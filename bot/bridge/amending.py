@@ -7,7 +7,7 @@ from agent.context.history import MAX_MESSAGES
 from bot.bridge.visit import Visit
 from bot.commands.table import Invocation
 from channels.contract import Inbound
-from storage import inbox, inputs, messages, sessions, turns
+from storage import inbox, inputs, messages, runs, sessions, turns
 from storage.records import Input, Message, Mode, Person, Role
 
 ANSWER = "answer"
@@ -95,13 +95,23 @@ def delete(visit: Visit) -> None:
     for arrival_id, earlier, intent in visit.overtaken(event.place):
         if earlier.message == event.message and not intent.urgent:
             inbox.mark_handled(visit.conn, arrival_id)
+    for run in runs.from_source(visit.conn, visit.thread.account, event.place, event.message):
+        visit.services.controls.erase(visit.conn, run, visit.now)
     found = traces(visit)
     for _, each in found.unread:
         inputs.remove(visit.conn, each.id)
     for session_id, message in found.read:
         messages.erase(visit.conn, message.id, wording.DELETED)
+        _forget_what_was_made_of_it(visit, session_id, message)
         if message.role is Role.REQUEST and message.author:
             _stop_its_turn(visit, session_id, message.turn_id, message.author)
+
+
+def _forget_what_was_made_of_it(visit: Visit, session_id: str, message: Message) -> None:
+    """Summaries and titles may quote it, also those of the session's forks."""
+    related = [each.id for each in sessions.in_thread(visit.conn, sessions.get(visit.conn, session_id).thread)]
+    messages.forget_summaries(visit.conn, related, message.id)
+    sessions.change(visit.conn, session_id, title="")
 
 
 def _stop_its_turn(visit: Visit, session_id: str, turn_id: str, author: Person) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -33,7 +33,7 @@ class StoredInbox:
     account: str
     db: Database
     dispatcher: Dispatcher
-    directory: Directory
+    directory: Callable[[], Directory]
 
     async def accept(self, events: Sequence[Event], cursor: str | None = None) -> None:
         await self.db.write(self._store, events, cursor)
@@ -46,7 +46,7 @@ class StoredInbox:
         return [(thread.place, thread.root) for thread in threads]
 
     def admits(self, person: str) -> bool:
-        return self.directory.admits(Person(person, person))
+        return self.directory().admits(Person(person, person))
 
     def _store(self, conn: Connection, events: Sequence[Event], cursor: str | None) -> None:
         for event in events:

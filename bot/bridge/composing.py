@@ -12,7 +12,7 @@ import structlog
 from agent.permissions.directory import Directory
 from agent.wording import escape, one_line
 from bot.bridge.downloads import Downloads, patiently, unread
-from channels.contract import Channel, ChannelError, Earlier, Inbound, Workspace
+from channels.contract import Channel, ChannelError, Earlier, Inbound, Profile, Workspace
 from storage.records import Input, Mode, Person
 
 log = structlog.get_logger()
@@ -43,7 +43,10 @@ def stranger(person_id: str, alias: str = "") -> Person:
 
 
 async def look_up(channel: Channel, place: str, person_id: str) -> Person:
-    profile = await channel.profile(place, person_id)
+    return person_of(person_id, await channel.profile(place, person_id))
+
+
+def person_of(person_id: str, profile: Profile) -> Person:
     return Person(person_id, one_line(profile.name, 80) or stranger(person_id).name, profile.guest, profile.timezone)
 
 

@@ -38,8 +38,7 @@ def submit(visit: Visit, text: str, mode: Mode, *, plans: bool = False) -> None:
     if visit.slash and not visit.binding:
         # There is no turn to interrupt or to wait for, so in "/hand queue depth?" the first word is no command.
         return _open_thread(visit, request if plans else replace(visit.said, mode=Mode.PLAIN))
-    session_id = (visit.binding or visit.new_session()).session_id
-    sessions.change(visit.conn, session_id, places=visit.prepared.places)
+    session_id = visit.own_session().id
     if visit.slash:
         visit.post(_asked(request), session_id)
     return hand_over(visit, session_id, request)

@@ -5,12 +5,15 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from agent.instructions import Instructions
 from agent.permissions.matching import place_fits
 
 
 class PlaceSettings(BaseModel, extra="forbid", frozen=True):
     respond: Literal["follow", "mention"] = "follow"
     agent: str = "default"
+    agents: tuple[str, ...] | None = None
+    instructions: Instructions = ""
 
 
 class FileSettings(BaseModel, extra="forbid", frozen=True):

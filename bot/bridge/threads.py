@@ -1,6 +1,6 @@
 """Finds a thread for the posts and sessions that have none yet: a DM to open, or a first post to go under."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
@@ -20,7 +20,7 @@ class Threads:
     db: Database
     dispatcher: Dispatcher
     channels: Mapping[str, Channel]
-    operators: Operators
+    operators: Callable[[], Operators]
 
     async def address(self, post: Post) -> None:
         """Give a DM its place, after which it is a post like any other. One that is not needed is left unsent."""
@@ -65,7 +65,7 @@ class Threads:
         if not (asker := _asker(conn, session)):
             outbox.mark_shown(conn, post, cause)
             text = f"I could not post for a webhook or a job in {escape(session.places[0])}: {escape(cause)}."
-            return self.operators.warn(conn, f"post {session.place}", text, now)
+            return self.operators().warn(conn, f"post {session.place}", text, now)
         if not session.heading:
             outbox.mark_shown(conn, post)
         sessions.change_family(conn, session.id, private_to=asker, handle=post.handle, heading="")

@@ -1,6 +1,6 @@
 """One event in the middle of being handled: who sent it, where, and the ways to act on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
@@ -8,15 +8,17 @@ from sqlalchemy import Connection
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.permissions.deciding import Choice, Decisions, Refusal
 from agent.permissions.directory import Directory
-from agent.profile import Agent
+from agent.profile import Roster
 from agent.steering import Steering
 from agent.subagents import Subagents
+from agent.turn import Setup
 from agent.wording import escape
 from bot.automation.controls import Controls
 from bot.bridge.addressing import Intent, addressed, top_level
 from bot.bridge.arrivals import event_of
 from bot.bridge.preparing import Prepared
 from bot.bridge.settings import PlaceSettings, settings_of
+from bot.health import Health
 from channels.contract import Channel, Event, Inbound
 from storage import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.columns import new_id
@@ -38,13 +40,18 @@ class Services:
     intent: Callable[[Event], Intent]
     is_command: Callable[[str], bool]
     places: Mapping[str, PlaceSettings]
-    agents: Mapping[str, Agent]
-    problems: Callable[[], Mapping[str, str | None]]
-    """Each connection's name, with what is wrong with it."""
+    free_agents: Sequence[str]
+    """Those that `!agent` offers where a place does not say."""
+    setup: Setup
+    health: Health
+
+    @property
+    def roster(self) -> Roster:
+        return self.setup.roster
 
     @property
     def model(self) -> str:
-        return self.agents["default"].model.label
+        return self.roster.named("default").model.label
 
 
 @dataclass
@@ -158,6 +165,13 @@ class Visit:
             if not self.services.is_command(each.text):
                 inputs.add(self.conn, self.binding.session_id, each)
         return self.binding
+
+    def own_session(self) -> Session:
+        """The thread's, locked and with its place's names as they are now. It is begun if there is none."""
+        session = sessions.lock(self.conn, (self.binding or self.new_session()).session_id)
+        if session.places != self.prepared.places:
+            sessions.change_family(self.conn, session.id, places=self.prepared.places)
+        return replace(session, places=self.prepared.places)
 
     def create_session(self, **fields: object) -> Session:
         places = self.prepared.places

@@ -12,9 +12,10 @@ from bot.cli.login import login
 from bot.cli.matrix import matrix
 from bot.cli.serve import serve
 from bot.cli.slack import slack
+from bot.cli.usage import usage
 
 main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, chat, login, audit):
+for command in (serve, chat, login, audit, usage):
     main.command()(command)
 main.add_typer(slack, name="slack")
 main.add_typer(matrix)

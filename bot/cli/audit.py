@@ -2,19 +2,15 @@
 
 import json
 import logging
-import signal
-import time
-from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
 
 import typer
-from pydantic import TypeAdapter, ValidationError
 
-from agent.duration import Seconds
 from agent.wording import one_line
 from bot.app import open_storage
 from bot.cli.launch import ConfigOption, launch
+from bot.cli.listing import SinceOption, start_of, utc
 from bot.config import Config
 from storage import audit as trail
 
@@ -22,17 +18,12 @@ _PAGE = 1000
 
 
 def audit(
-    since: Annotated[str | None, typer.Option(metavar="TIME", help='Only the last "24h", "7d" and so on.')] = None,
+    since: SinceOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line, with nothing shortened.")] = False,
     config: ConfigOption = None,
 ) -> None:
     """Print every call and decision, oldest first: when, who, what, and under which rule."""
-    try:
-        start = time.time() - TypeAdapter(Seconds).validate_python(since) if since else 0
-    except ValidationError:
-        raise typer.BadParameter('write it like "30m", "24h" or "7d".', param_hint="--since") from None
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    launch(config, partial(_print, start, as_json), logging.WARNING)
+    launch(config, partial(_print, start_of(since), as_json), logging.WARNING)
 
 
 async def _print(start: float, as_json: bool, config: Config) -> None:
@@ -46,14 +37,10 @@ async def _print(start: float, as_json: bool, config: Config) -> None:
         await db.close()
 
 
-def _time(line: trail.Line) -> str:
-    return datetime.fromtimestamp(line.deed.at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def _fields(line: trail.Line) -> dict[str, Any]:
     deed = line.deed
     return {
-        "at": _time(line),
+        "at": utc(deed.at),
         "what": deed.what,
         "person": deed.person and deed.person.id,
         "name": deed.person and deed.person.name,
@@ -74,4 +61,4 @@ def _plain(line: trail.Line) -> str:
     who = f"{deed.person.name} ({deed.person.id})" if deed.person else "nobody"
     call = f"{line.tool} {line.arguments}" if line.tool else ""
     columns = (who, deed.what, call, deed.rule and f"under {deed.rule}", f"in {deed.place}", deed.detail)
-    return "  ".join([_time(line), *(one_line(column, 120) for column in columns if column)])
+    return "  ".join([utc(deed.at), *(one_line(column, 120) for column in columns if column)])

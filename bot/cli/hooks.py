@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +19,7 @@ from bot.app import open_storage
 from bot.automation import receiving
 from bot.automation.settings import RouteSettings
 from bot.cli.launch import ConfigOption, launch
+from bot.cli.listing import utc
 from bot.config import Config, StartError, load
 from storage import runs
 from storage.database import Database
@@ -100,7 +100,7 @@ async def _list(name: str | None, most: int, config: Config) -> None:
         for run in reversed(await db.read(runs.latest, [f"webhook:{each}" for each in names], most)):
             notes = [f"replay of {run.replay_of}"] * bool(run.replay_of)
             notes += [f"callback: {run.callback_outcome}"] * bool(run.callback_outcome)
-            at = datetime.fromtimestamp(run.created_at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            at = utc(run.created_at)
             print("  ".join([str(run.id), at, run.name, run.state, *notes, one_line(run.result, 160)]).rstrip())
 
 

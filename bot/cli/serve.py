@@ -1,5 +1,6 @@
 """`threadhand serve`."""
 
+import asyncio
 import logging
 from contextlib import ExitStack
 from functools import partial
@@ -12,6 +13,7 @@ from bot.config import Config
 from bot.http.login import new_link
 from bot.http.server import serving
 from bot.locks import lock_server
+from bot.reloading import on_hangup, reload_at
 from channels.web import WebChannel
 
 log = structlog.get_logger()
@@ -23,14 +25,17 @@ def serve(config: ConfigOption = None) -> None:
 
 
 async def _serve(config: Config) -> None:
-    stopping, http = on_termination(), config.settings.http
+    stopping, hangup, http = on_termination(), on_hangup(), config.settings.http
     with ExitStack() as locks:
         lock_server(locks, config.data_dir)
         _point_out_gaps(config)
         async with running(config, _channels(config)) as app, serving(app, http) as port:
             link = await new_link(app.db, http.url(port))
             print(f"\nThreadhand is running. Open the web chat (the link works once):\n\n  {link}\n", flush=True)
-            await stopping.wait()
+            async with asyncio.TaskGroup() as group:
+                reloading = group.create_task(reload_at(hangup, app))
+                await stopping.wait()
+                reloading.cancel()
             log.info("stopping; what does not finish now is taken up at the next start")
 
 

@@ -7,8 +7,8 @@ from agent.branching import Exchange
 from bot.bridge import requests
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
-from storage import inputs, messages, sessions
-from storage.records import Input, Message, Mode, Role, Session
+from storage import inputs, messages, runs, sessions, turns
+from storage.records import Input, Message, Mode, Role, RunState, Session
 
 _AGAIN = "(Please answer this again.)"
 
@@ -25,6 +25,9 @@ def undo(visit: Visit, _: str) -> None:
 
 def retry(visit: Visit, _: str) -> None:
     """Whoever retries another's request joins its authors, so that they gain no right by it."""
+    if _workflow_came_last(visit):
+        visit.say("The last thing here was a workflow. `!workflow resume` goes on with it.")
+        return
     if not (last := _last(visit)):
         return
     session, exchange = last
@@ -42,6 +45,17 @@ def retry(visit: Visit, _: str) -> None:
         again.insert(0, Input(0, visit.person, _AGAIN, Mode.PLAIN, visit.now))
     for each in again:
         visit.services.steering.submit(visit.conn, session.id, each)
+
+
+def _workflow_came_last(visit: Visit) -> bool:
+    if not visit.binding:
+        return False
+    turn, flows = (
+        turns.last(visit.conn, visit.binding.session_id),
+        runs.of_session(visit.conn, visit.binding.session_id),
+    )
+    halted = [run for run in flows[-1:] if run.workflows and run.state in (RunState.FAILED, RunState.STOPPED)]
+    return any(not turn or turn.started_at < run.created_at for run in halted)
 
 
 def _request(exchange: Exchange) -> Message:

@@ -2,7 +2,6 @@
 
 from agent import branching, subagents
 from agent.duration import spoken
-from agent.profile import agent_of
 from agent.tools.running import cap
 from agent.wording import escape, fenced, paragraphs
 from bot.bridge.visit import Visit
@@ -17,7 +16,8 @@ _CLOSINGS = {f"prompt {state}" for state in PromptState}
 
 def status(visit: Visit, _: str) -> None:
     session = sessions.get(visit.conn, visit.binding.session_id) if visit.binding else None
-    agent = agent_of(visit.services.agents, session.agent if session else visit.place.agent)
+    roster, health = visit.services.roster, visit.services.health
+    agent = roster.of(session) if session else roster.named(visit.place.agent)
     pauser = pauses.paused_by(visit.conn)
     lines = [f"**Paused** by {escape(pauser.name)}"] if pauser else []
     if session:
@@ -26,9 +26,13 @@ def status(visit: Visit, _: str) -> None:
         lines.append(
             f"**Turns under way here:** {len(turns.active_in(visit.conn, visit.thread.account, visit.thread.place))}"
         )
-    lines += [f"**Agent:** {escape(agent.name)}"] * (len(visit.services.agents) > 1)
+    lines += [f"**Agent:** {escape(agent.name)}"] * (len(roster.agents) > 1)
     lines.append(f"**Model:** {escape(agent.model.label)}")
-    for name, problem in visit.services.problems().items():
+    for name, upstream in roster.models.upstreams.items():
+        slots = upstream.slots
+        load = f"up, {slots.in_use} of {slots.count} slots in use" + f", {slots.waiting} waiting" * bool(slots.waiting)
+        lines.append(f"**Upstream {escape(name)}:** {escape(upstream.problem or load)}")
+    for name, problem in health.connections().items():
         lines.append(f"**{escape(name)}:** {'not connected; the log says why' if problem else 'connected'}")
     if visit.services.directory.is_admin(visit.person):
         for cause, count in outbox.refusals(visit.conn).items():

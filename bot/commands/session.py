@@ -72,11 +72,11 @@ def switch(visit: Visit, argument: str) -> None:
 def _here(visit: Visit) -> list[Session]:
     """Only this thread's own, so that nothing said elsewhere can surface in it."""
     here = sessions.in_thread(visit.conn, visit.thread)
-    return [each for each in here if not (each.aside_of or each.private_to or each.parent_id or each.heading)]
+    return [s for s in here if not (s.aside_of or s.shown_in or s.private_to or s.parent_id or s.heading)]
 
 
 def _title(visit: Visit, session: Session) -> str:
     if not (first := messages.first_request(visit.conn, session.id)):
         return "a copy, with nothing new in it" if session.leaf_id else "nothing asked yet"
-    text = one_line(first.text or ", ".join(file.name for file in first.files), 60)
+    text = one_line(session.title or first.text or ", ".join(file.name for file in first.files), 60)
     return f"“{escape(text)}”, {spoken(round(visit.now - first.created_at))} ago"

@@ -7,7 +7,20 @@ from difflib import get_close_matches
 
 from bot.bridge.addressing import Intent
 from bot.bridge.visit import Visit
-from bot.commands import history, jobs, plan, prompts, quiet, reports, session, subagents, turn, workflows
+from bot.commands import (
+    choices,
+    context,
+    history,
+    jobs,
+    plan,
+    prompts,
+    quiet,
+    reports,
+    session,
+    subagents,
+    turn,
+    workflows,
+)
 from channels.contract import Decision, Deletion, Event, Inbound
 
 
@@ -67,6 +80,14 @@ COMMANDS = {
         Command("list", "shows this thread's sessions", session.list_sessions),
         Command("switch N", "goes back to one of them", session.switch, takes=r"\d+"),
         Command("trace", "shows you the last turn's calls and decisions", reports.trace),
+        Command(
+            "agent [NAME|+SNIPPET]", "shows or changes the agent", choices.agent, takes=rf"[\w-]+|{choices.SWITCHES}"
+        ),
+        Command("model [NAME]", "shows or changes the model", choices.model, takes=r"\S+"),
+        Command("tools [+NAME|-NAME]", "shows or switches my tools", choices.tools, takes=choices.SWITCHES),
+        Command("context", "shows how full the model's window is", context.context),
+        Command("compact", "has me summarise all but the last exchange", context.compact),
+        Command("usage", "shows you the tokens, the cost and the budgets", context.usage),
         Command("jobs [history|run|pause|resume|delete NAME]", "shows or changes jobs", jobs.manage, takes=jobs.TAKES),
         Command("workflow [run NAME|cancel|resume]", "runs a workflow", workflows.workflow, takes=workflows.TAKES),
         Command("subagents [stop|steer NAME]", "shows my subagents", subagents.subagents, takes=subagents.TAKES),

@@ -35,11 +35,12 @@ def stop(visit: Visit, _: str) -> None:
     visit.refresh()
     session_ids: set[str] = set()
     if visit.binding:
-        asides = (each.id for each in sessions.in_thread(visit.conn, visit.thread) if each.aside_of)
+        asides = (each.id for each in sessions.in_thread(visit.conn, visit.thread) if each.aside_of or each.shown_in)
         session_ids |= {visit.binding.session_id, *asides}
     if visit.top_level:
         where = (visit.conn, visit.thread.account, visit.thread.place)
         asked = [*inputs.askers_in(*where), *((turn.session_id, turn.requester) for turn in turns.active_in(*where))]
+        asked += [(run.session_id, run.authors[0]) for run in runs.unfinished_in(*where) if run.session_id]
         session_ids |= {session_id for session_id, person in asked if person.id == visit.person.id}
     visit.services.dispatcher.signal(visit.conn, Topic.WORK, visit.thread.account)
     families = sorted({family_of(each) for each in session_ids})

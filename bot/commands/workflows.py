@@ -1,7 +1,9 @@
 """The command for workflows."""
 
+from dataclasses import replace
 from difflib import get_close_matches
 
+from agent import wording
 from agent.wording import escape, one_line
 from bot.automation.workflows import Refused
 from bot.bridge import requests
@@ -55,12 +57,13 @@ def _run(visit: Visit, name: str, text: str) -> None:
     if visit.slash and not visit.binding:
         session = visit.create_session(heading=f"**{escape(name)}**", handle=getattr(visit.event, "handle", None))
     else:
-        session = sessions.lock(visit.conn, (visit.binding or visit.new_session()).session_id)
-    return controls.begin(visit.conn, session, name, text, visit.said.files, visit.person, visit.now)
+        session = visit.own_session()
+    return controls.begin(visit.conn, session, name, replace(visit.said, text=text))
 
 
 def _here(visit: Visit, number: str) -> list[Run]:
-    found = runs.of_session(visit.conn, visit.binding.session_id) if visit.binding else []
+    here = [each for each in sessions.in_thread(visit.conn, visit.thread) if visit.binding and not each.parent_id]
+    found = sorted((run for each in here for run in runs.of_session(visit.conn, each.id)), key=lambda run: run.id)
     return [run for run in found if run.workflows and number in ("", str(run.id))]
 
 
@@ -80,6 +83,10 @@ def _resume(visit: Visit, number: str) -> None:
     run = halted[-1]
     if any(run.worker_id == each.id for each in sessions.descendants(visit.conn, run.session_id or "", at_work=True)):
         raise NotYet  # Its step ends in a moment.
-    if requests.take_on(visit):
+    if run.input == wording.DELETED:
+        return visit.say("The message that began it was deleted, so it can't go on.")
+    if run.session_id and requests.take_on(visit):
+        sessions.lock(visit.conn, run.session_id)
+        sessions.change_family(visit.conn, run.session_id, places=visit.prepared.places)
         visit.services.controls.resume(visit.conn, run, visit.person, visit.now)
     return None

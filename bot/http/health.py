@@ -23,8 +23,9 @@ class Health:
         return web.json_response({"status": "ok"})
 
     async def ready(self, request: web.Request) -> web.Response:
-        problems = {"database": await self._database_problem(), **self.app.services.problems()}
-        ready = not any(problems.values())
+        health = self.app.services.health
+        problems = {"database": await self._database_problem(), **health.connections(), **health.upstreams()}
+        ready = health.ready and not problems["database"]
         body: dict[str, object] = {"status": "ok" if ready else "not ready"}
         offered = request.headers.get("Authorization", "").encode(errors="replace")
         if self.token and hmac.compare_digest(offered, f"Bearer {self.token.get_secret_value()}".encode()):

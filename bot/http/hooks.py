@@ -9,14 +9,15 @@ import structlog
 from aiohttp import web
 
 from agent.dispatch.contract import SWEEP_SECONDS, Topic
+from bot.app import App
 from bot.automation import payloads
 from bot.automation.callbacks import result_of
-from bot.automation.receiving import Overloaded, Receiver
+from bot.automation.receiving import Overloaded
 from bot.automation.settings import RouteSettings
 from bot.http.errors import error, unavailable
 from channels.webhook import senders, signatures
 from storage import runs
-from storage.database import Database, StorageError
+from storage.database import StorageError
 from storage.records import Run, RunState
 
 log = structlog.get_logger()
@@ -28,9 +29,9 @@ _COMPLAINT_SECONDS = 60
 
 
 class Hooks:
-    def __init__(self, db: Database, receiver: Receiver) -> None:
-        self._db = db
-        self._receiver = receiver
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._db = app.db
         self._buffered = 0
         self._complained: dict[tuple[str, int], float] = {}
 
@@ -38,8 +39,8 @@ class Hooks:
         return [web.post("/hooks/{name}", self.receive)]
 
     async def receive(self, request: web.Request) -> web.Response:
-        name = request.match_info["name"]
-        if not (route := self._receiver.routes.get(name)):
+        name, receiver = request.match_info["name"], self._app.receiver
+        if not (route := receiver.routes.get(name)):
             raise error(web.HTTPNotFound, "no_route", "There is no such webhook route.")
         headers = {key.lower(): value for key, value in request.headers.items()}
         try:
@@ -47,7 +48,7 @@ class Hooks:
                 signatures.verify(route, headers, raw, time.time())
                 identity = await asyncio.to_thread(_identity, route, headers, raw)
                 kept = senders.without_secrets(route, headers)
-                receipt = await self._db.write(self._receiver.accept, name, identity, kept, raw, time.time())
+                receipt = await self._db.write(receiver.accept, name, identity, kept, raw, time.time())
         except signatures.Unverified as cause:
             raise self._refused(name, error(web.HTTPUnauthorized, "unverified", f"Refused: {cause}.")) from None
         except payloads.BadPayload as cause:
@@ -90,7 +91,7 @@ class Hooks:
             self._buffered -= len(body)
 
     async def _ended(self, run_id: int, seconds: float) -> Run | None:
-        with self._receiver.dispatcher.listen(str(run_id), Topic.RUN) as bell, suppress(TimeoutError, StorageError):
+        with self._app.dispatcher.listen(str(run_id), Topic.RUN) as bell, suppress(TimeoutError, StorageError):
             async with asyncio.timeout(seconds):
                 while not ((run := await self._db.read(runs.get, run_id)) and run.ended_at):
                     await bell.wait(SWEEP_SECONDS)

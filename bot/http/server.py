@@ -35,7 +35,7 @@ async def serving(app: App, settings: HttpSettings) -> AsyncIterator[int]:
     server.on_response_prepare.append(_add_headers)
     server.add_routes([web.get("/login", logins.redeem, allow_head=False), web.static("/static", STATIC)])
     server.add_routes(Health(app, settings.api_token).routes())
-    server.add_routes(Hooks(app.db, app.receiver).routes())
+    server.add_routes(Hooks(app).routes())
     for channel in app.channels.values():
         if isinstance(channel, WebChannel):
             server.add_routes(WebChat(app, channel, logins).routes())

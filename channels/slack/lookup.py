@@ -94,7 +94,7 @@ class Lookup:
         outsider = user.get("is_stranger") or (team != me.team and not same_org)
         name = names.get("display_name") or names.get("real_name") or user.get("real_name") or user.get("name")
         guest = bool(outsider or user.get("is_restricted") or user.get("is_ultra_restricted"))
-        return Profile(name or user_id, guest or bool(user.get("deleted")), str(user.get("tz") or "")), team
+        return Profile(name or user_id, guest, str(user.get("tz") or ""), bool(user.get("deleted"))), team
 
     async def _id_of(self, name: str) -> str:
         async def among(method: str, types: str) -> str | None:

@@ -3,24 +3,27 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
+from agent.budgets import Budgets
 from agent.dispatch.local import LocalDispatcher
-from agent.models.chat import ChatModel, Upstream
 from agent.models.retrying import Retrying
+from agent.models.served import ServedModel
 from agent.models.settings import UpstreamSettings
+from agent.models.upstream import Upstream
 from agent.performer import Performer
 from agent.permissions.deciding import Choice, Decisions
 from agent.permissions.directory import AccessSettings, Directory
 from agent.permissions.gate import Gate
 from agent.permissions.paging import Pager
 from agent.permissions.rules import Policy, Rule
-from agent.profile import Agent
+from agent.profile import Agent, Roster
 from agent.settings import AgentSettings
 from agent.steering import Steering
 from agent.tools.contract import Caller
 from agent.tools.function import tool
 from agent.tools.toolbox import Toolbox
-from agent.turn import TurnMachine
+from agent.turn import Setup, TurnMachine
 from storage import outbox, prompts, sessions
 from storage.records import Input, Mode, Person, PostKind, Thread
 from tests.fakes.model import KEY
@@ -35,10 +38,11 @@ DIRECTORY = Directory(
 
 
 @asynccontextmanager
-async def chat_model(fake, key=KEY):
-    upstream = Upstream(UpstreamSettings(base_url=fake.url, api_key=key))
+async def chat_model(fake, key=KEY, name="main", model="scripted", **settings):
+    upstream = Upstream(name, UpstreamSettings(**{"base_url": fake.url, "api_key": key, "api": fake.api} | settings))
     try:
-        yield Retrying([ChatModel(upstream, "scripted")], pauses=(0.01, 0.01))
+        with patch("agent.models.retrying.PAUSES", (0.01, 0.01)):
+            yield Retrying([ServedModel(upstream, model)])
     finally:
         await upstream.close()
 
@@ -84,7 +88,8 @@ class Rig:
             {"default": Agent("default", settings, self.model, toolbox)},
         )
         gate = Gate(Policy([Rule(**rule) for rule in rules], DIRECTORY), Pager(DIRECTORY, {}))
-        self.machine = TurnMachine(self.db, self.dispatcher, performer, gate, agents, {"test": 0.01})
+        setup = Setup(gate, Roster(agents), Budgets(DIRECTORY))
+        self.machine = TurnMachine(self.db, self.dispatcher, performer, lambda: setup, {"test": 0.01})
         self._running = asyncio.create_task(self.dispatcher.run(self.machine.advance))
         self.session = self.session or await self.new_session()
 

@@ -4,16 +4,16 @@ import pytest
 from aiohttp import web
 
 from agent.draft import Draft
-from agent.models.contract import Entry, ModelError, Request
+from agent.models.contract import Entry, ModelError, Request, Tab
 from agent.models.discovery import discover
 from agent.models.retrying import Retrying
 from agent.tools.arguments import check
-from storage.records import Message, Role, Turn
+from storage.records import Message, Payer, Role, Turn
 from tests.agent.rig import ANA, chat_model
 from tests.fakes.model import DONE, KEY, FakeModel, Say, frame
 from tests.waiting import free_port
 
-REQUEST = Request("Help.", [Entry(Message(1, Role.REQUEST, ANA, "hi", 0))], [])
+REQUEST = Request("Help.", [Entry(Message(1, Role.REQUEST, ANA, "hi", 0))], [], Tab(Payer("ana", "here", "s")))
 
 
 def draft():
@@ -54,7 +54,9 @@ async def test_noise_is_skipped_and_a_character_may_be_split_between_reads(model
 
 
 async def test_an_answer_cut_by_the_length_limit_says_so(model):
-    assert (await answer(model, Say("So", frame(finish="length"), finish=False))).truncated
+    assert (
+        await answer(model, Say("So", frame(finish="length"), finish=False))
+    ).cut == "Cut short at the length limit."
 
 
 async def test_a_call_cut_off_after_its_name_does_not_pass_for_one_with_no_arguments(model):
@@ -63,7 +65,7 @@ async def test_a_call_cut_off_after_its_name_does_not_pass_for_one_with_no_argum
 
 
 async def test_calls_share_a_connection_although_the_body_ends_after_done(model, monkeypatch):
-    monkeypatch.setattr("agent.models.chat.LINGER_SECONDS", 30)
+    monkeypatch.setattr("agent.models.frames.LINGER_SECONDS", 30)
     model.answers(Say("Hi.", DONE, 0.02, finish=False))
     async with chat_model(model) as client:
         for _ in range(3):

@@ -6,13 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.context.history import select
-from agent.models.contract import Entry
 from agent.permissions.directory import AccessSettings, Directory
 from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Rule, Scene
 from agent.tools.clock import current_time
 from agent.tools.contract import Tool, ToolError
-from storage.records import Message, Person, Role
+from storage.records import Person
 from tests.agent.rig import ANA, BEN, CALLER, CY, DIRECTORY
 
 READ, WRITE = Tool("read", "", {}, True, None), Tool("db__write", "", {}, False, None)
@@ -141,18 +139,6 @@ def test_a_tool_is_held_back_from_the_model_only_if_every_call_would_be_denied(r
     assert judge.offers(tool, scene) or all(denied)
     if not any("arguments" in rule for rule in rules):
         assert judge.offers(tool, scene) != denied[0]
-
-
-@given(st.lists(st.tuples(st.integers(0, 4000), st.integers(0, 4000)), max_size=8), st.integers(0, 50_000))
-def test_the_history_fits_and_is_the_newest_part_from_a_request_on(earlier, newest):
-    sizes = [size for exchange in earlier for size in exchange] + [newest]
-    history = [
-        Entry(Message(n, Role.ASSISTANT if n % 2 else Role.REQUEST, ANA, "é" * size, 0)) for n, size in enumerate(sizes)
-    ]
-    chosen = [entry.message for entry in select(history, context_tokens=4000)]
-    assert sum(len(message.text.encode()) for message in chosen) <= 3 * 4000
-    assert [message.id for message in chosen] == list(range(len(sizes)))[-len(chosen) :]
-    assert chosen[0].role is Role.REQUEST
 
 
 async def test_the_clock_knows_zones_and_refuses_other_things():

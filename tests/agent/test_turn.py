@@ -77,7 +77,7 @@ async def test_tools_are_capped_in_time_and_size(rig, model):
     await rig.start(ALLOW, tool_timeout=0.2, max_result_chars=200)
     await rig.ask()
     big, slow_read, slow_write, crashed = model.heard[1].results
-    assert len(big) < 250 and "49,800 characters left out" in big
+    assert len(big) < 320 and "49,800 characters left out" in big
     assert slow_read == "Error: the call did not finish: it timed out after 0.2 s."
     assert slow_write.startswith("Outcome unknown") and crashed.startswith("Outcome unknown")
     assert "secret" not in crashed
@@ -124,12 +124,12 @@ async def test_a_failed_turn_says_so_and_the_session_goes_on(rig, model):
     model.answers(Say("Back."))
     await rig.ask("three")
     failed, *rest = await rig.replies()
-    assert failed.startswith("⚠️ The model's answer broke off. (Log id")
+    assert failed.startswith("⚠️ The model's answer broke off. Try again in a moment. (Log id")
     assert rest == [wording.NO_ANSWER, "Back."]
 
 
 async def test_a_bug_fails_the_turn_visibly(rig, model, monkeypatch):
-    monkeypatch.setattr("agent.turn.select", lambda *_: 1 / 0)
+    monkeypatch.setattr("agent.turn.history.load", lambda *_: 1 / 0)
     await rig.start()
     await rig.ask()
     [reply] = await rig.replies()

@@ -8,26 +8,36 @@ from bot.app import running
 from bot.config import Config
 from bot.settings import Settings
 from channels.slack.channel import SlackChannel
+from channels.web import WebChannel
 from tests.real.bot import model_config, slack_config
 from tests.waiting import until
 
 
 @pytest.fixture
-async def start(slack, model, tmp_path, monkeypatch):
+def configured(slack, model, tmp_path):
+    def configured(**sections):
+        defaults = model_config(model) | {"data_dir": tmp_path, "slack": slack_config(slack)}
+        return Config(Settings.model_validate(defaults | sections), tmp_path, {})
+
+    return configured
+
+
+@pytest.fixture
+async def start(slack, configured, monkeypatch):
     """Starts the application in this process, connected to the Slack fake."""
     monkeypatch.setattr("bot.app.DRAIN_SECONDS", 0)
     monkeypatch.setattr("bot.app.FLUSH_SECONDS", 0)
     apps, tasks = asyncio.Queue(), []
 
-    async def run(settings):
-        builders = {name: partial(SlackChannel, each, account=name) for name, each in settings.slack.apps.items()}
-        async with running(Config(settings, tmp_path, {}), builders) as app:
+    async def run(config):
+        accounts = config.settings.slack.apps
+        builders = {name: partial(SlackChannel, each, account=name) for name, each in accounts.items()}
+        async with running(config, builders | {"web": WebChannel}) as app:
             apps.put_nowait(app)
             await asyncio.Future()
 
     async def start(**sections):
-        defaults = model_config(model) | {"data_dir": tmp_path, "slack": slack_config(slack)}
-        tasks.append(asyncio.create_task(run(Settings.model_validate(defaults | sections))))
+        tasks.append(asyncio.create_task(run(configured(**sections))))
         await until(lambda: (slack.courier.sockets and not apps.empty()) or tasks[-1].done())
         return apps.get_nowait()
 

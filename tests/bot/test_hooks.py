@@ -17,6 +17,7 @@ from bot.http.settings import HttpSettings
 from storage import runs
 from tests.fakes.model import Say, Use
 from tests.fakes.serving import serving as serving_routes
+from tests.real.bot import model_config
 from tests.waiting import until
 
 ROUTE = {"verify": "bearer", "secret": "sesame", "prompt": "Look at {{ body.name }}."}
@@ -351,3 +352,54 @@ async def test_an_old_body_is_forgotten_but_its_id_is_still_known(route, databas
     assert (await hook.send(headers={"Idempotency-Key": "1"}))[1]["duplicate"]
     await hook.app.db.write(scheduler.prune, time.time() + 91 * 86400)
     assert not (await hook.send(headers={"Idempotency-Key": "1"}))[1]["duplicate"]
+
+
+async def test_a_quiet_turns_answer_is_posted_although_a_person_writes_meanwhile(route, slack, model):
+    hook, go_on = await route(KEYED | {"may_be_silent": True}), asyncio.Event()
+    model.answers(Say("Slow."), Say(go_on, "Down."), Say("You are welcome."))
+    await hook.deliver("a", group="db", state="slow")
+    await hook.send("b", group="db", state="down")
+    await until(lambda: len(model.heard) == 2)
+    await slack.say("thanks", channel="COPS", thread=slack.posts()[0].ts)
+    await until(lambda: slack.messages[-1].reactions)
+    go_on.set()
+    await hook.app.idle()
+    assert sorted(slack.finals()[1:]) == ["Down.", "You are welcome."]
+
+
+async def test_deliveries_that_keep_coming_do_not_hold_the_answer_back(route, slack, model):
+    hook, answers = await route(KEYED | {"may_be_silent": True}), [asyncio.Event() for _ in range(3)]
+    model.answers(*(Say(each, f"Answer {number}.") for number, each in enumerate(answers)))
+    await hook.send("a", group="db", state="down")
+    for number, name in enumerate("bc"):
+        await until(lambda number=number: len(model.heard) > number)
+        await hook.send(name, group="db", state="down")
+        await until(lambda number=number: _working(hook, number + 2))
+        answers[number].set()
+    assert await until(slack.finals) == ["db is down\n\nAnswer 0.\n\nAnswer 1."]
+    answers[2].set()
+
+
+async def test_a_delivery_keeps_its_routes_agent_whatever_people_make_of_the_thread(route, slack, model):
+    config = model_config(model)
+    config["agents"]["reader"] = {"tools": []}
+    hook = await route(KEYED | {"agent": "reader"}, **config)
+    for name, command in (("a", "!agent default"), ("b", "!new"), ("c", "and you?")):
+        await hook.deliver(name, group="db", state="down")
+        await slack.say(command, channel="COPS", thread=slack.posts()[0].ts)
+        await hook.app.idle()
+    assert [bool(heard.tools) for heard in model.heard] == [False, False, False, True]
+
+
+async def test_another_turn_with_the_same_write_does_not_lift_a_replays_guard(route, slack, model, bot):
+    hook, go_on = await route(KEYED, mcp=bot.ledger, rules=[{"action": "allow"}]), asyncio.Event()
+    write = Say(Use("ledger__restart", service="db"))
+    model.answers(write, Say("Done."), write, Say(go_on, "Done for you."), write)
+    first = await hook.deliver(group="db", state="down")
+    await slack.say("once more", channel="COPS", thread=slack.posts()[0].ts)
+    await until(lambda: len(model.heard) == 4)
+    await hook.app.db.write(hook.app.receiver.replay, first, time.time())
+    await until(lambda: _has_state(hook, "working"))
+    go_on.set()
+    await hook.app.idle()
+    assert len(bot.entries) == 2 and "has already run once" in slack.prompt().text

@@ -3,7 +3,9 @@
 import pytest
 from aiohttp import web
 
+from bot.http.transcript import transcript
 from storage import jobs, runs
+from storage.records import Thread
 from tests.fakes.model import Say, Use
 from tests.waiting import until
 
@@ -176,3 +178,20 @@ async def test_one_person_can_have_only_so_many_jobs(start, slack, model):
     await slack.mention("two jobs")
     await app.idle()
     assert [result[:9] for result in model.heard[-1].results] == ["Scheduled", "Error: An"]
+
+
+async def test_a_job_from_the_web_chat_has_a_fresh_session_and_shows_in_the_conversation(start, model):
+    app = await start(rules=[{"action": "allow"}])
+    model.answers(Say(STANDUP), Say("Set."), Say("Updates, plea", finish="length"))
+    for number, text in enumerate(("the word is plum", "!jobs run standup")):
+        await app.channels["web"].say("web:admin", str(number), text)
+        await app.idle()
+    shown = (await app.db.read(transcript, Thread("web", "web:admin"))).items[-1].content
+    assert shown.text == "Updates, plea" and shown.footer.startswith("Cut short") and "plum" not in model.heard[-1].said
+
+
+async def test_a_deactivated_owners_job_does_not_run(start, slack, model):
+    slack.people["UCY"] = {"name": "Cy", "deleted": True}
+    app = await start(jobs={"digest": JOB | {"owner": "slack:UCY"}}, access=ADMINS | {"users": ["slack:UCY"]})
+    await command(app, slack, "jobs run digest")
+    assert not model.heard and "whose account is deactivated" in slack.dms("UBOSS")[0].text

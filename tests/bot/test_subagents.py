@@ -194,3 +194,45 @@ async def test_a_retry_does_not_repeat_a_subagents_write_unasked(start, slack, m
     await slack.say("!retry", thread=thread)
     await app.idle()
     assert bot.entries == ["x"] and "has already run once" in slack.prompt(thread).text
+
+
+async def test_one_from_before_plan_mode_cannot_be_steered_into_a_write(start, slack, model, bot):
+    app = await start(mcp=bot.ledger, rules=[{"action": "allow"}])
+    again = Say(Use("steer_subagent", name="a", text="Write it."), Use("await"))
+    parent = [Say(spawn("a"), Use("await")), Say("Done."), again, Say("Planned.")]
+    heard = cast(model, parent=parent, a=[Say("Looked."), Say(Use("ledger__append", entry="x")), Say("Tried.")])
+    thread = await slack.mention("look")
+    await app.idle()
+    await slack.say("!plan change it", thread=thread)
+    await app.idle()
+    assert not bot.entries and "only read-only tools run" in heard["a"][-1].last
+
+
+async def test_a_step_that_fails_with_a_report_unread_does_not_go_on_unseen(start, slack, model):
+    app, reports, fails = await start(workflows={"w": {"steps": ["Go."]}}), asyncio.Event(), asyncio.Event()
+    step = [Say(spawn("a")), Say(fails, finish=False), web.Response(status=400)]
+    heard = cast(model, parent=step, a=[Say(reports, "Found A.")])
+    await slack.say("!workflow run w")
+    await until(lambda: len(heard["parent"]) == 2)
+    reports.set()
+    await until(
+        lambda: app.db.read(lambda conn: conn.exec_driver_sql("SELECT 1 FROM inputs WHERE mode = 'report'").all())
+    )
+    fails.set()
+    await app.idle()
+    assert len(heard["parent"]) == 3
+
+
+async def test_stopping_a_side_question_leaves_a_steps_subagent_alone(start, slack, model):
+    app, go_on = await start(workflows={"w": {"steps": ["TASK step"]}}), asyncio.Event()
+    step = [Say(spawn("a"), Use("await")), Say("Done.")]
+    heard = cast(model, parent=[Say(asyncio.Event())], step=step, a=[Say(go_on, "Found A.")])
+    thread = await slack.say("!workflow run w")
+    await until(lambda: heard["a"])
+    question = await slack.mention("how is it going?", user="UBEN", thread=thread)
+    await until(lambda: heard["parent"])
+    await slack.delete(question)
+    await until(lambda: "Stopped by Ben." in slack.finals())
+    go_on.set()
+    await app.idle()
+    assert "Found A." in heard["step"][-1].said

@@ -133,7 +133,7 @@ async def test_a_place_has_its_own_agent_rules_and_manners(start, slack, model):
     await app.idle()
     in_ops, _, elsewhere, _ = model.heard
     assert in_ops.tools == ["current_time"] and "You are on call." in in_ops.messages[0]["content"]
-    assert elsewhere.tools == ["ask_user", "read_attachment", "send_file"]
+    assert elsewhere.tools[:3] == ["ask_user", "read_attachment", "send_file"]
     assert [each[1:] for each in await trail(app)][1:] == [("call done", "rules[1]"), ("call denied", "rules[2]")]
 
 

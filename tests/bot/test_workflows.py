@@ -149,3 +149,68 @@ async def test_a_job_runs_workflows_in_order_each_on_the_last_ones_output(start,
     assert slack.finals(None) == ["**sums**\n\n- ✓ count: Count.\n- ✓ add: Add."]
     assert slack.finals(slack.posts()[0].ts) == ["3"]
     assert ["> sheep" in heard.said for heard in model.heard] == [True, False] and "> [1, 2]" in model.heard[1].said
+
+
+@pytest.mark.parametrize(
+    ("mended", "entries"),
+    [(["check", "pay", "mail"], ["pay", "check", "mail"]), (["pay now", "mail"], ["pay"])],
+    ids=["a step is added", "a finished step is reworded"],
+)
+async def test_a_workflow_that_is_mended_and_resumed_repeats_no_write(
+    start, configured, slack, model, bot, mended, entries
+):
+    def script(heard):
+        task = heard.said.partition("of the workflow notes:\n")[2].split()[0]
+        if task == "mail" and not app.wiring.config.settings.workflows["notes"].description:
+            return DOWN
+        return Say("Done.") if heard.results else Say(Use("ledger__append", entry=task))
+
+    model.script, rest = script, {"mcp": bot.ledger, "rules": [{"action": "allow"}]}
+    app = await start(workflows={"notes": {"steps": ["pay", "mail"]}}, **rest)
+    thread = await run(app, slack)
+    await app.reload(configured(workflows={"notes": {"steps": mended, "description": "Mended."}}, **rest))
+    await slack.say("!retry", thread=thread)
+    await slack.say("!fork", thread=thread)
+    await slack.say("!workflow resume", thread=thread)
+    await app.idle()
+    assert bot.entries == entries and "The last thing here was a workflow." in slack.finals()[2]
+
+
+async def test_a_run_in_an_old_thread_is_judged_by_the_places_names_as_they_are_now(start, configured, slack, model):
+    app = await start()
+    thread = await slack.mention("hello", channel="COPS")
+    await app.idle()
+    rules = [{"places": ["slack:#ops"], "action": "deny"}]
+    await app.reload(configured(rules=rules, workflows={"notes": {"steps": ["Go."]}}))
+    await run(app, slack, channel="COPS", thread=thread)
+    assert [bool(heard.tools) for heard in model.heard] == [True, False]
+
+
+async def test_a_step_that_is_cut_short_has_failed(start, slack, model):
+    app = await start(workflows={"notes": {"steps": STEPS}}, **model_config(model, max_rounds=1))
+    model.answers(Say(Use("current_time")))
+    checklist, told = slack.posts(await run(app, slack))
+    assert marks(checklist) == "✗○" and "Cut short at the limit on tool calls." in told.text
+
+
+async def test_deleting_the_command_stops_the_run_and_erases_its_input(start, slack, model):
+    app = await start(workflows={"notes": {"steps": STEPS}})
+    model.answers(Say(asyncio.Event()), Say("I don't know."))
+    thread = await slack.say("!workflow run notes hunter2")
+    await until(lambda: model.heard)
+    await slack.delete(thread)
+    for text in ("!workflow resume", "what was the input?"):
+        await app.idle()
+        await slack.say(text, thread=thread)
+    await app.idle()
+    assert len(model.heard) == 2 and "hunter2" not in model.heard[1].said and "was deleted" in slack.finals()[1]
+
+
+async def test_a_stop_from_outside_the_thread_reaches_a_run_between_two_attempts(start, slack, model):
+    app = await start(workflows={"notes": {"steps": ["Go."], "retries": 1, "backoff": "1h"}})
+    model.answers(DOWN)
+    await slack.say("!workflow run notes")
+    await until(lambda: "(trying again)" in "".join(slack.finals()))
+    await slack.slash("stop")
+    await app.idle()
+    assert marks(slack.posts()[0]) == "✗" and slack.whispered("UANA") == ["Stopped."]

@@ -1,6 +1,7 @@
 """The commands with which an operator sets Slack up and looks back."""
 
 import json
+import signal
 
 from yarl import URL
 
@@ -50,3 +51,28 @@ async def test_the_audit_trail_can_be_read_beside_the_server(bot, slack, model):
     plain = (await bot.run("audit")).stdout
     assert f"{decision['at']}  Ana (slack:UANA)  prompt denied  current_time" in plain and "\x1b" not in plain
     assert (await bot.run("audit", "--since", "0.001s")).stdout == ""
+
+
+async def test_sighup_takes_a_good_config_whole_and_leaves_a_bad_one_alone(bot, slack, model):
+    async def reloaded(sign, **changes):
+        bot.configure(**config | changes)
+        bot.process.send_signal(signal.SIGHUP)
+        await until(lambda: sign in bot.log)
+        await slack.mention("hi")
+        await bot.settled()
+        return model.heard[-1].system.rpartition("\n")[2]
+
+    model.answers(Say("Hello.", usage=(100, 40, 5)))
+    config = model_config(model, instructions="Old.") | {
+        "slack": slack_config(slack),
+        "access": {"admins": ["slack:UBOSS"]},
+    }
+    bot.configure(**config)
+    await bot.start()
+    new = model_config(model, instructions="New.")
+    assert await reloaded("kept the old config", **new, rules=[{"action": "alow"}]) == "Old."
+    assert "rules\\[1\\].action" in slack.dms("UBOSS")[0].text
+    assert await reloaded("the config is reloaded", **new) == "New."
+    assert slack.calls.count("apps.connections.open") <= 1
+    table = (await bot.run("usage", "--by", "person")).stdout
+    assert table.splitlines()[1].split() == ["slack:UANA", "2", "200", "80", "10", "$0.00"]

@@ -1,4 +1,4 @@
-"""A chat completions server that follows a script, and refuses what a real one would."""
+"""A model server that follows a script on either API, and refuses what a real one would."""
 
 import asyncio
 import base64
@@ -8,8 +8,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 
+import pytest
 from aiohttp import web
 
+from tests.fakes import responses
 from tests.fakes.serving import serving
 
 KEY = "sk-test-0123456789"
@@ -24,11 +26,20 @@ DONE = b"data: [DONE]\n\n"
 
 
 class Say:
-    """An answer. A piece is text, a `Use`, an event to wait for, seconds to pause, or bytes to send as they are."""
+    """An answer. A piece is text, a `Use`, a `Reason`, an event to wait for, seconds to pause, or raw bytes.
 
-    def __init__(self, *pieces, finish=True):
+    `usage` is the input, cached and output tokens to report. `finish` may also be "length".
+    """
+
+    def __init__(self, *pieces, finish=True, usage=None):
         self.pieces = pieces
         self.finish = finish
+        self.usage = usage
+
+
+@dataclass
+class Reason:
+    text: str
 
 
 class Use:
@@ -48,10 +59,29 @@ def _text(message):
 class Heard:
     body: dict
     peer: tuple
+    headers: dict
+    raw: dict
+    """As it came. `body` is the same as a chat completion."""
 
     @property
     def messages(self):
         return self.body["messages"]
+
+    @property
+    def system(self):
+        return self.messages[0]["content"]
+
+    @property
+    def is_task(self):
+        return "answer no question in it" in self.system
+
+    @property
+    def size(self):
+        """The bytes of all that the model would read."""
+        texts = [_text(m) or "" for m in self.messages]
+        texts += [json.dumps(each, ensure_ascii=False) for each in self.body.get("tools", ())]
+        texts += [c["function"]["arguments"] for m in self.messages for c in m.get("tool_calls", ())]
+        return sum(len(text.encode()) for text in texts)
 
     @property
     def last(self):
@@ -77,7 +107,10 @@ class Heard:
 
 @dataclass
 class FakeModel:
+    api: str = "chat"
     url: str = ""
+    listed: list = field(default_factory=lambda: [{"id": "text-embedding-1"}, {"id": "scripted"}])
+    credential: tuple = ("Authorization", f"Bearer {KEY}")
     heard: list = field(default_factory=list)
     violations: list = field(default_factory=list)
     streaming: int = 0
@@ -92,20 +125,24 @@ class FakeModel:
         self.script = lambda _: left.pop(0) if len(left) > 1 else left[0]
 
     @asynccontextmanager
-    async def running(self):
-        routes = [web.post("/v1/chat/completions", self._complete), web.get("/v1/models", self._models)]
-        async with serving(routes) as url:
+    async def running(self, port=0):
+        path = "chat/completions" if self.api == "chat" else "responses"
+        routes = [web.post(f"{base}/v1/{path}", self._complete) for base in ("", "/openai")]
+        async with serving([*routes, web.get("/v1/models", self._models)], port) as url:
             self.url = f"{url}/v1"
             yield self
 
     async def _models(self, _):
-        return web.json_response({"object": "list", "data": [{"id": "text-embedding-1"}, {"id": "scripted"}]})
+        return web.json_response({"object": "list", "data": self.listed})
 
     async def _complete(self, request):
-        if (offered := request.headers.get("Authorization")) != f"Bearer {KEY}":
+        if (offered := request.headers.get(self.credential[0])) != self.credential[1]:
             return web.json_response({"error": {"message": f"Incorrect API key provided: {offered}"}}, status=401)
-        heard = Heard(await request.json(), request.transport.get_extra_info("peername"))
-        if violation := next(_violations(heard.body), None):
+        raw = await request.json()
+        violation = next(responses.violations(raw), None) if self.api == "responses" else None
+        body = responses.as_chat(raw) if self.api == "responses" and not violation else raw
+        heard = Heard(body, request.transport.get_extra_info("peername"), request.headers, raw)
+        if violation := violation or next(violations(body), None):
             self.violations.append(violation)
             return web.json_response({"error": {"message": violation}}, status=400)
         self.heard.append(heard)
@@ -117,18 +154,19 @@ class FakeModel:
         try:
             with suppress(ConnectionError):
                 await response.prepare(request)
-                await self._stream(response, answer)
+                await self._stream(response, answer, Chunks(raw) if self.api == "chat" else responses.Events(raw))
         finally:
             self.streaming -= 1
         return response
 
-    async def _stream(self, response, answer):
-        await response.write(frame({"role": "assistant", "content": ""}))
-        calls = 0
+    async def _stream(self, response, answer, writer):
+        await response.write(writer.begin())
         for piece in answer.pieces:
             match piece:
                 case str():
-                    await response.write(frame({"content": piece}))
+                    await response.write(writer.text(piece))
+                case Reason(text):
+                    await response.write(writer.reason(text))
                 case bytes():
                     await response.write(piece)
                 case float():
@@ -136,21 +174,50 @@ class FakeModel:
                 case asyncio.Event():
                     await piece.wait()
                 case Use():
-                    text = json.dumps(piece.arguments)
-                    head = {"id": f"call_{next(self._ids)}", "function": {"name": piece.tool, "arguments": ""}}
-                    for part in (head, {"function": {"arguments": text[:3]}}, {"function": {"arguments": text[3:]}}):
-                        await response.write(frame({"tool_calls": [{"index": calls, **part}]}))
-                    calls += 1
+                    arguments = piece.arguments if isinstance(piece.arguments, str) else json.dumps(piece.arguments)
+                    await response.write(writer.call(f"call_{next(self._ids)}", piece.tool, arguments))
         if answer.finish:
-            await response.write_eof(frame(finish="tool_calls" if calls else "stop") + DONE)
+            await response.write_eof(writer.end(answer.finish == "length", answer.usage))
 
 
-def _violations(body):
+class Chunks:
+    def __init__(self, request):
+        self._counts = request.get("stream_options", {}).get("include_usage")
+        self._calls = 0
+
+    def begin(self):
+        return frame({"role": "assistant", "content": ""})
+
+    def text(self, text):
+        return frame({"content": text})
+
+    def reason(self, text):
+        return b"".join(frame({"reasoning_content": half}) for half in (text[:2], text[2:]))
+
+    def call(self, call_id, name, arguments):
+        parts = [{"id": call_id, "function": {"name": name, "arguments": ""}}]
+        parts += [{"function": {"arguments": half}} for half in (arguments[:3], arguments[3:])]
+        self._calls += 1
+        return b"".join(frame({"tool_calls": [{"index": self._calls - 1, **part}]}) for part in parts)
+
+    def end(self, cut, usage):
+        last = frame(finish="length" if cut else "tool_calls" if self._calls else "stop")
+        if usage and self._counts:
+            read, cached, written = usage
+            counts = {"prompt_tokens": read, "completion_tokens": written}
+            counts["prompt_tokens_details"] = {"cached_tokens": cached}
+            last += f"data: {json.dumps({'choices': [], 'usage': counts})}\n\n".encode()
+        return last + DONE
+
+
+def violations(body):
     if not body.get("model") or not body.get("stream"):
         yield "model and stream are required"
     if body.get("tools") == [] or ("tool_choice" in body and "tools" not in body):
         yield "tools must not be empty"
     names = [tool["function"]["name"] for tool in body.get("tools", ())]
+    if any(each.get("type") == "array" and "items" not in each for each in _objects(body.get("tools"))):
+        yield "an array schema needs items"
     owed = []
     for position, message in enumerate(body["messages"]):
         role = message["role"]
@@ -171,3 +238,17 @@ def _violations(body):
     if owed or body["messages"][-1]["role"] not in ("user", "tool"):
         yield "the last message must be the user's or the last call's result"
     yield from (f"invalid tool name {name!r}" for name in names if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name))
+
+
+def _objects(value):
+    if isinstance(value, dict):
+        yield value
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _objects(each)
+
+
+both_apis = pytest.mark.parametrize("model", ["chat", "responses"], indirect=True)
+
+
+def refusal(message, status=400, headers=None, **fields):
+    return web.json_response({"error": {"message": message, **fields}}, status=status, headers=headers)

@@ -33,7 +33,7 @@ def toml(value, top=True):
 
 
 def model_config(model, **agent):
-    upstream = {"base_url": model.url, "api_key": KEY}
+    upstream = {"base_url": model.url, "api_key": KEY, "api": model.api}
     return {"upstreams": {"main": upstream}, "agents": {"default": {"model": "main/scripted"} | agent}}
 
 

@@ -40,6 +40,12 @@ def kill_client() -> str:
 
 
 @server.tool(annotations=READS)
+def lines(count: int, of: str) -> str:
+    """A result of any size."""
+    return "".join(f"line {number} of {of}\n" for number in range(count))
+
+
+@server.tool(annotations=READS)
 def pid() -> str:
     """The server's process id."""
     return str(os.getpid())

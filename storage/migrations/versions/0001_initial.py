@@ -74,12 +74,18 @@ def upgrade() -> None:
         sa.Column("places", sa.Text(), nullable=False),
         sa.Column("planning", sa.Boolean(), nullable=False),
         sa.Column("aside_of", sa.Text(), nullable=True),
+        sa.Column("shown_in", sa.Text(), nullable=True),
         sa.Column("private_to", sa.Text(), nullable=True),
         sa.Column("handle", sa.Text(), nullable=True),
         sa.Column("heading", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
         sa.Column("wakes", sa.Integer(), nullable=False),
+        sa.Column("choices", sa.Text(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("bytes_per_token", sa.Double(), nullable=True),
+        sa.Column("trimmed_to", sa.BigInteger(), nullable=False),
+        sa.Column("skipped_to", sa.BigInteger(), nullable=False),
         sa.Column("descends_from", sa.Text(), nullable=True),
         sa.Column("wake_at", sa.Double(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -89,6 +95,10 @@ def upgrade() -> None:
         ),
         sa.ForeignKeyConstraint(
             ["descends_from"],
+            ["sessions.id"],
+        ),
+        sa.ForeignKeyConstraint(
+            ["shown_in"],
             ["sessions.id"],
         ),
         sa.PrimaryKeyConstraint("id"),
@@ -111,11 +121,42 @@ def upgrade() -> None:
         postgresql_where=sa.text("wake_at IS NOT NULL"),
     )
     op.create_table(
+        "spending",
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("day", sa.Text(), nullable=False),
+        sa.Column("calls", sa.BigInteger(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.Column("unpriced", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("scope", "day"),
+    )
+    op.create_table(
         "tallies",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("count", sa.Integer(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "usage",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("person", sa.Text(), nullable=False),
+        sa.Column("place", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("turn_id", sa.Text(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
+        sa.Column("upstream", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=True),
+        sa.Column("estimated", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "bindings",
@@ -130,6 +171,18 @@ def upgrade() -> None:
             ["sessions.id"],
         ),
         sa.PrimaryKeyConstraint("account", "place", "root"),
+    )
+    op.create_table(
+        "chores",
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.String(16), nullable=False),
+        sa.Column("person", sa.Text(), nullable=False),
+        sa.Column("turn_id", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"],
+            ["sessions.id"],
+        ),
+        sa.PrimaryKeyConstraint("session_id", "kind"),
     )
     op.create_table(
         "grants",
@@ -157,6 +210,7 @@ def upgrade() -> None:
         sa.Column("plans", sa.Boolean(), nullable=False),
         sa.Column("behalf", sa.Text(), nullable=False),
         sa.Column("quiet", sa.Boolean(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["session_id"],
             ["sessions.id"],
@@ -234,12 +288,14 @@ def upgrade() -> None:
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("due_at", sa.Double(), nullable=True),
         sa.Column("replay_of", sa.BigInteger(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("title", sa.Text(), nullable=False),
         sa.Column("authors", sa.Text(), nullable=False),
         sa.Column("session_id", sa.Text(), nullable=True),
         sa.Column("worker_id", sa.Text(), nullable=True),
         sa.Column("asked", sa.Integer(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("may_be_silent", sa.Boolean(), nullable=False),
         sa.Column("retries", sa.Integer(), nullable=False),
         sa.Column("backoff", sa.Double(), nullable=False),
@@ -274,6 +330,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("ended_at IS NULL"),
         postgresql_where=sa.text("ended_at IS NULL"),
     )
+    op.create_index("runs_by_source", "runs", ["source"], unique=False)
     op.create_index(
         "runs_calling_back",
         "runs",
@@ -323,8 +380,10 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("quiet", sa.Boolean(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("lingers", sa.Boolean(), nullable=False),
         sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("cut", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["session_id"],
             ["sessions.id"],
@@ -386,6 +445,8 @@ def upgrade() -> None:
         sa.Column("mentions", sa.Text(), nullable=False),
         sa.Column("plans", sa.Boolean(), nullable=False),
         sa.Column("behalf", sa.Text(), nullable=False),
+        sa.Column("replay", sa.Text(), nullable=True),
+        sa.Column("summary", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["parent_id"],
             ["messages.id"],
@@ -430,6 +491,7 @@ def upgrade() -> None:
         sa.Column("result", sa.Text(), nullable=False),
         sa.Column("rule", sa.Text(), nullable=False),
         sa.Column("settled_at", sa.Double(), nullable=True),
+        sa.Column("whole_result", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["message_id"],
             ["messages.id"],

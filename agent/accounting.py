@@ -1,0 +1,60 @@
+"""A turn's dealings with the budgets: whom its steps count against, and what happens when one runs out."""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from agent import chores
+from agent.budgets import Budgets, refusal
+from agent.journal import Journal
+from agent.models.contract import Tab
+from agent.profile import Agent, Roster
+from agent.steps import Notes
+from storage import sessions
+from storage.records import Chore, ChoreKind, Content, PostKind, Session, Turn, TurnState
+
+
+def purpose(session: Session, turn: Turn) -> str:
+    if session.parent_id:
+        return "subagent" if session.name else "step"
+    if turn.requester.automatic:
+        return turn.requester.id.partition(":")[0]
+    return "aside" if session.aside_of else "job" if turn.quiet else "turn"
+
+
+def open_notes(journal: Journal, budgets: Budgets) -> Notes:
+    """A subagent's or a job's requester is whoever started it, so it is they who pay."""
+    turn = journal.turn
+    payer = budgets.payer(turn.requester, journal.session, turn.id)
+    return Notes(Tab(payer, background=turn.quiet or turn.requester.automatic))
+
+
+def store(conn: Connection, budgets: Budgets, session: Session, notes: Notes, now: float) -> Session:
+    budgets.settle(conn, notes.tab, now)
+    if changes := {name: value for name, value in notes.learned.items() if value and value != getattr(session, name)}:
+        sessions.change(conn, session.id, **changes)
+    return replace(session, **changes)  # type: ignore[arg-type]
+
+
+def follow_up(journal: Journal, budgets: Budgets, notes: Notes | None) -> None:
+    """What is due once a turn has ended: word of the budgets, and room in the history for the next."""
+    turn, session = journal.turn, journal.session
+    if journal.active or not notes:
+        return
+    if not turn.quiet and (news := budgets.news(journal.conn, turn.requester, session.places, journal.outlet.now)):
+        journal.outlet.post(PostKind.NOTICE, Content("\n\n".join(news)))
+    if notes.crowded and not (session.parent_id or session.aside_of):
+        chores.add(journal.outlet, Chore(session.id, ChoreKind.TIDY, turn.requester, turn.id))
+
+
+def affordable(journal: Journal, budgets: Budgets, roster: Roster) -> Agent | None:
+    """The turn's agent, perhaps on a cheaper model. None if a budget is used up, which ends the turn."""
+    now = journal.outlet.now
+    if not (over := budgets.used_up(journal.conn, journal.turn.requester, journal.session.places, now)):
+        return journal.agent
+    if not over.budget.cheaper_model:
+        journal.end(TurnState.FAILED, "a budget is used up", text=f"⚠️ {refusal(over, now)}")
+        return None
+    agent = roster.on_model(journal.agent, over.budget.cheaper_model)
+    journal.answered_by = agent.model.label
+    return agent

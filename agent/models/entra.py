@@ -1,0 +1,27 @@
+"""Tokens for Azure OpenAI from Microsoft Entra ID, by whichever credential the machine has."""
+
+from azure.core.exceptions import AzureError
+from azure.identity.aio import DefaultAzureCredential, get_bearer_token_provider
+
+from agent.models.contract import ModelError
+
+SCOPE = "https://cognitiveservices.azure.com/.default"
+
+
+class Entra:
+    def __init__(self) -> None:
+        self._credential = DefaultAzureCredential()
+        self._provider = get_bearer_token_provider(self._credential, SCOPE)
+
+    async def token(self) -> str:
+        """It is kept until shortly before it expires."""
+        try:
+            return await self._provider()
+        except AzureError as error:
+            message = (
+                "I could not get a token for the model's server from Entra ID. An operator will find why in the log."
+            )
+            raise ModelError(message, detail=str(error)[:1000]) from None
+
+    async def close(self) -> None:
+        await self._credential.close()

@@ -1,0 +1,108 @@
+"""What a server's refusal means: for the person, for a retry, and for how to ask next time."""
+
+import re
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import openai
+
+from agent.models.contract import ModelError, Overflow
+from agent.models.wire import Manner
+
+_OVERFLOW = re.compile(
+    r"context[ _-]?(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"
+    r"|input token count|max_model_len|maximum (model|prompt) length|request_too_large",
+    re.IGNORECASE,
+)
+_WINDOW = re.compile(
+    r"(?:n_ctx\W+|(?:context|model|prompt) (?:length|size|window)(?: is| of)?(?: only)? \(?|allowed \()(\d{4,8})"
+    r"|(\d{4,8}) maximum",
+    re.IGNORECASE,
+)
+_NO_MODEL = re.compile(
+    r"model_not_found|DeploymentNotFound|model.{0,120}(not exist|not found)|(valid|unknown) model", re.I
+)
+_ABOUT_IMAGES = re.compile("image|vision|multimodal", re.IGNORECASE)
+_ABOUT_REPLAY = re.compile(
+    r"reasoning_content|reasoning_details|extra_content|encrypted.content|\brs_|\.reasoning|phase"
+)
+_ROLE_ORDER = re.compile(r"user.{0,40}(after|follow).{0,40}tool|last role|roles must alternate", re.IGNORECASE)
+_CALL_ID = re.compile(r"call.id.{0,160}(length of 9|9 (char|alpha)|alphanumeric)", re.IGNORECASE)
+_OTHER_KEY = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_ADVICE = {
+    400: "An operator will find why in the log. The model may not take tools.",
+    401: "An operator should check its API key.",
+    402: "An operator should check the account's credit.",
+    403: "An operator should check its API key.",
+    404: "An operator should check its URL and the model's name.",
+    429: "It is over its rate limit or quota. Try again later.",
+}
+
+
+def refusal(error: openai.APIStatusError) -> ModelError:
+    status = error.status_code
+    if status not in (401, 403, 429) and (status == 413 or _OVERFLOW.search(error.message)):
+        return _overflow(error.message)
+    out_of_credit = error.code == "insufficient_quota"
+    return ModelError(
+        f"The model's server refused the request (HTTP {status}). {_ADVICE.get(status, 'Try again later.')}",
+        # A refusal of the key tends to quote it, whole or in part.
+        detail="" if status in (401, 403) else error.message[:500],
+        passing=(status in (408, 409, 429) or status >= 500) and not out_of_credit,
+        wait=_retry_after(error.response.headers),
+    )
+
+
+def error_frame(frame: Any) -> ModelError:
+    """For an error that comes after the 200."""
+    if _OVERFLOW.search(said := str(frame)):
+        return _overflow(said)
+    return ModelError("The model's server reported an error. Try again in a moment.", detail=said[:500], passing=True)
+
+
+def lacks_model(error: openai.APIStatusError) -> bool:
+    return error.status_code == 404 or (error.status_code == 400 and bool(_NO_MODEL.search(error.message)))
+
+
+def may_be_about_pictures(error: openai.APIStatusError) -> bool:
+    """Servers seldom say that a model can't see. They just refuse."""
+    about = error.status_code in (400, 413, 415, 422) or _ABOUT_IMAGES.search(error.message)
+    return bool(about) and not _OVERFLOW.search(error.message)
+
+
+def mended(manner: Manner, error: openai.APIStatusError, optional: Collection[str]) -> Manner | None:
+    """Another way to ask, if the refusal hints at one. `optional` are the keys of the body that could be left out."""
+    said = error.message
+    if error.status_code not in (400, 422, 500) or _OVERFLOW.search(said):
+        return None
+    if _ROLE_ORDER.search(said) and not manner.bridges:
+        return replace(manner, bridges=True)
+    if _CALL_ID.search(said) and not manner.short_ids:
+        return replace(manner, short_ids=True)
+    for key in sorted(optional, key=len, reverse=True):
+        if error.status_code != 500 and re.search(rf"(?<![\w.]){re.escape(key)}(?!\w)", said):
+            if key in _OTHER_KEY:
+                return replace(manner, max_tokens_key=_OTHER_KEY[key])
+            if key != "max_output_tokens" and not (key == "reasoning" and _ABOUT_REPLAY.search(said)):
+                return replace(manner, unwanted=manner.unwanted | {key})
+    if "include" in optional and "ncrypted content is not supported" in said:
+        return replace(manner, unwanted=manner.unwanted | {"include"})
+    return replace(manner, replays=False) if manner.replays and _ABOUT_REPLAY.search(said) else None
+
+
+def _overflow(said: str) -> Overflow:
+    window = _WINDOW.search(said)
+    return Overflow(int(window[1] or window[2]) if window else None, said[:500])
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,9}(\.\d+)?", value := headers.get(name, "")):
+            return float(value) * unit
+    with suppress(ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    return None

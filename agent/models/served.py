@@ -1,0 +1,190 @@
+"""One model on its server: a call with its slot, its time limits and its usage, and what the server has taught us."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import openai
+import structlog
+
+from agent.models import refusals
+from agent.models.breaker import Breaker
+from agent.models.chat import CHAT
+from agent.models.contract import Answer, Deltas, ModelError, Overflow, Request
+from agent.models.deadlines import deadlines
+from agent.models.frames import Frames
+from agent.models.gathering import Count, Gathering
+from agent.models.responses import RESPONSES
+from agent.models.upstream import NETWORK_ERRORS, Upstream
+from agent.models.wire import Json, Manner
+from storage.records import Replay, Usage
+
+log = structlog.get_logger()
+
+_CHARS_PER_TOKEN = 3.5
+
+
+class ServedModel:
+    def __init__(self, upstream: Upstream, name: str) -> None:
+        settings = upstream.settings
+        self.upstream = upstream
+        self.label = name
+        self._api = RESPONSES if settings.api == "responses" or (not settings.api and settings.on_openai) else CHAT
+        key = "max_completion_tokens" if settings.on_openai else "max_tokens"
+        self._manner = Manner(f"{upstream.name}{self._api.path}", max_tokens_key=key)
+        self._window: int | None = None
+        self._begins_in_thought = False
+        self._refused_pictures: set[str] = set()
+        self._warned_of_dropping = False
+
+    @property
+    def breaker(self) -> Breaker:
+        return self.upstream.breakers[self.label]
+
+    @property
+    def healthy(self) -> bool:
+        return self.upstream.reachable and not self.breaker.tripped
+
+    @property
+    def window(self) -> int | None:
+        return min(filter(None, (self._window, self.upstream.about(self.label).context_tokens)), default=None)
+
+    async def answer(self, request: Request, deltas: Deltas) -> Answer:
+        if (window := self.window) and request.tokens > window:
+            raise Overflow(window)  # It was measured for another model.
+        try:
+            async with self.upstream.slots.hold(request.tab.payer.person, background=request.tab.background):
+                return await self._with_pictures_if_taken(request, deltas)
+        except openai.APIStatusError as error:
+            raise self._learning(await self._explained(error)) from None
+        except Overflow as overflow:
+            raise self._learning(overflow) from None
+        except NETWORK_ERRORS as error:
+            self.upstream.check_soon()
+            message = "The model's server can't be reached, or stopped answering. Try again in a moment."
+            raise ModelError(message, detail=repr(error.__cause__ or error), passing=True) from None
+
+    def _learning(self, error: ModelError) -> ModelError:
+        if isinstance(error, Overflow) and error.window:
+            self._window = error.window
+        return error
+
+    async def _explained(self, error: openai.APIStatusError) -> ModelError:
+        if refusals.lacks_model(error):
+            await self.upstream.refresh()
+            if lacks := self.upstream.lacks(self.label):
+                return ModelError(f"{lacks} An operator can mend that in the config.", detail=error.message[:500])
+        return refusals.refusal(error)
+
+    async def _with_pictures_if_taken(self, request: Request, deltas: Deltas) -> Answer:
+        """A model that turns out not to see is only told of the images."""
+        pictures = {key: data for key, data in request.pictures.items() if key not in self._refused_pictures}
+        sees = self.upstream.about(self.label).vision if pictures else False
+        if not (self.upstream.settings.vision if sees is None else sees):
+            return await self._as_the_server_likes(replace(request, pictures={}), deltas)
+        try:
+            return await self._as_the_server_likes(replace(request, pictures=pictures), deltas)
+        except openai.APIStatusError as error:
+            if not refusals.may_be_about_pictures(error):
+                raise
+        answer = await self._as_the_server_likes(replace(request, pictures={}), deltas)
+        self._refused_pictures.update(pictures)
+        return answer
+
+    async def _as_the_server_likes(self, request: Request, deltas: Deltas) -> Answer:
+        """A change of manner is remembered only once it has worked."""
+        tried = [replace(self._manner, reasons=self.upstream.about(self.label).reasoning is not False)]
+        while True:
+            options = self._options(request, tried[-1])
+            try:
+                answer = await self._call(request, tried[-1], options, deltas)
+                break
+            except openai.APIStatusError as error:
+                if (manner := refusals.mended(tried[-1], error, options.keys())) is None or manner in tried:
+                    raise
+                tried.append(manner)
+        if len(tried) > 1:
+            if dropped := sorted(tried[-1].unwanted - self._manner.unwanted):
+                log.warning("a model refuses these parameters, so they are left out", model=self.label, keys=dropped)
+            # Reasoning that one session can't replay, as after a change of key, says nothing of the others.
+            self._manner = replace(tried[-1], replays=tried[-1].replays or self._api is RESPONSES)
+        return answer
+
+    def _options(self, request: Request, manner: Manner) -> Json:
+        given = request.parameters
+        options = self._api.options(request, manner) | {"temperature": given.temperature, "top_p": given.top_p}
+        if self.upstream.settings.on_openai:
+            options["prompt_cache_key"] = request.tab.payer.session_id
+        return {k: v for k, v in (options | given.extra).items() if v is not None and k not in manner.unwanted}
+
+    async def _call(self, request: Request, manner: Manner, options: Json, deltas: Deltas) -> Answer:
+        gathering = Gathering(deltas, begins_in_thought=self._begins_in_thought)
+        began, outcome, taken = time.monotonic(), "failed", False
+        try:
+            async with deadlines(self.upstream.settings) as progress:
+                frames = await self.upstream.client.post(
+                    self._api.path,
+                    body={"model": self.label} | self._api.body(request, manner) | options,
+                    cast_to=object,
+                    options={"headers": self.upstream.headers},
+                    stream=True,
+                    stream_cls=Frames,
+                )
+                taken = self.upstream.reachable = True
+                answer = await self._read(frames, gathering, progress)
+            outcome = "done"
+        except asyncio.CancelledError:
+            outcome = "cancelled"
+            raise
+        finally:
+            request.tab.used.append(self._usage(request, gathering, outcome, time.monotonic() - began, taken=taken))
+        self._begins_in_thought = gathering.text.met_stray_closing
+        self._check_count(request, answer)
+        return answer
+
+    async def _read(self, frames: Frames, gathering: Gathering, progress: Callable[[], None]) -> Answer:
+        reader, seen = self._api.reader(gathering), 0
+        try:
+            async with frames:
+                async for frame in frames:
+                    reader.add(frame)
+                    frames.over = gathering.over
+                    if gathering.size > seen:
+                        seen = gathering.size
+                        progress()
+                    if gathering.runaway:
+                        break
+        except (ValueError, RecursionError, AttributeError, TypeError, KeyError) as error:
+            raise ModelError(
+                "The model's server sent something unreadable.", detail=repr(error), passing=True
+            ) from None
+        gathering.finished |= frames.saw_done and self._api is CHAT
+        text, calls, cut = gathering.result()
+        data = reader.replay()
+        replay = Replay(self._manner.origin, json.dumps(data) if data else "") if data or calls else None
+        return Answer(self.label, text, calls, cut, replay, gathering.count.input_tokens if gathering.count else None)
+
+    def _usage(self, request: Request, gathering: Gathering, outcome: str, seconds: float, *, taken: bool) -> Usage:
+        """A request that the server took is paid for, even if its end never came."""
+        guess = Count(request.tokens * taken, 0, round(gathering.size / _CHARS_PER_TOKEN), None)
+        count, prices = gathering.count or guess, self.upstream.about(self.label).prices
+        tokens = (count.input_tokens, count.cached_tokens, count.output_tokens)
+        written = self.label in self.upstream.settings.models and self.upstream.settings.models[self.label].prices
+        usd = prices.of(*tokens) if prices and (written or count.usd is None) else count.usd
+        estimated = taken and not gathering.count
+        where = (request.purpose, self.upstream.name, self.label)
+        return Usage(time.time(), *where, outcome, seconds, *tokens, usd=usd, estimated=estimated)
+
+    def _check_count(self, request: Request, answer: Answer) -> None:
+        counted = answer.input_tokens
+        if counted and counted >= 1000 and request.tokens > 2.5 * counted and not self._warned_of_dropping:
+            self._warned_of_dropping = True
+            log.warning(
+                "a server read far less than it was sent, so it may be dropping history; raise its window "
+                "(OLLAMA_CONTEXT_LENGTH on Ollama), or set the model's context_tokens to it",
+                model=self.label,
+                sent_about=request.tokens,
+                read=counted,
+            )

@@ -1,0 +1,139 @@
+"""One model server: its connections, its slots, the models that it lists, and how it is doing."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+import aiohttp
+import httpx2
+import openai
+import structlog
+
+from agent.dispatch.contract import Bell
+from agent.models import listing
+from agent.models.breaker import Breaker
+from agent.models.contract import ModelError
+from agent.models.settings import ModelSettings, UpstreamSettings
+from agent.models.slots import Slots
+
+if TYPE_CHECKING:
+    from agent.models.entra import Entra
+
+log = structlog.get_logger()
+
+LIST_SECONDS = 15
+RECHECK_SECONDS = 10.0
+"""How often a server with a problem is asked for its list."""
+NETWORK_ERRORS = (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, OSError)
+
+
+class Upstream:
+    def __init__(self, name: str, settings: UpstreamSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.slots = Slots(settings.slots)
+        self.breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
+        self.listed: dict[str, ModelSettings] = {}
+        self.asked_once = asyncio.Event()
+        self.in_use: Collection[str] = ()
+        """The models that the config names."""
+        self.reachable = True
+        self._missed: set[str] = set()
+        self._look_again = Bell()
+        self._entra: Entra | None = None
+        if settings.auth == "entra":
+            from agent.models import entra
+
+            self._entra = entra.Entra()
+
+        # Never None: the SDK would then send OPENAI_API_KEY to whichever server this is.
+        key = (settings.api_key and settings.api_key.get_secret_value()) or "none"
+        self.headers: dict[str, str | openai.Omit] = {k: v.get_secret_value() for k, v in settings.headers.items()}
+        if settings.on_azure and not self._entra:
+            self.headers |= {"api-key": key, "Authorization": openai.Omit()}
+        self.client = openai.AsyncOpenAI(
+            base_url=settings.url,
+            api_key=self._entra.token if self._entra else key,
+            default_query={"api-version": settings.api_version} if settings.api_version else None,
+            max_retries=0,
+            timeout=openai.Timeout(None, connect=settings.connect_timeout),
+            http_client=openai.DefaultAioHttpClient(
+                limits=httpx2.Limits(max_connections=settings.slots + 1, keepalive_expiry=30)
+            ),
+        )
+
+    @property
+    def problem(self) -> str | None:
+        if not self.reachable:
+            return "it can't be reached"
+        failing = [name for name, breaker in list(self.breakers.items()) if breaker.tripped]
+        return f"calls to {', '.join(failing)} keep failing" if failing else None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.slots.in_use) or any(
+            each.told_to_wait_until > time.monotonic() for each in self.breakers.values()
+        )
+
+    def about(self, model: str) -> ModelSettings:
+        """What the config says of a model, and else what the server does."""
+        said, written = self._listed(model) or _NOTHING_KNOWN, self.settings.models.get(model)
+        return (
+            said.model_copy(update={key: getattr(written, key) for key in written.model_fields_set})
+            if written
+            else said
+        )
+
+    def lacks(self, model: str) -> str | None:
+        """Words for a model that is not in the list. Azure lists what could be deployed, and not what is."""
+        if not self.listed or self.settings.on_azure or self._listed(model):
+            return None
+        near = get_close_matches(model, self.listed, n=3, cutoff=0.4) or list(self.listed)[:3]
+        return f"The upstream {self.name} has no model `{model}`. The nearest: {', '.join(f'`{n}`' for n in near)}."
+
+    def check_soon(self) -> None:
+        self._look_again.ring()
+
+    async def run(self) -> None:
+        """Keep the list fresh until cancelled."""
+        try:
+            while True:
+                await self.refresh()
+                await self._look_again.wait(min(self.settings.refresh, RECHECK_SECONDS if self.problem else 86400))
+        finally:
+            await self.close()
+
+    async def refresh(self) -> None:
+        try:
+            async with asyncio.timeout(LIST_SECONDS):
+                body = await self.client.get("/models", cast_to=object, options={"headers": self.headers})
+            self.listed = listing.listed(body) or self.listed
+        except (openai.APIStatusError, ValueError, ModelError):
+            self.reachable = True  # It is there, and keeps its list to itself.
+        except NETWORK_ERRORS as error:
+            if self.reachable:
+                log.warning("a model server can't be reached", upstream=self.name, cause=repr(error.__cause__ or error))
+            self.reachable = False
+        else:
+            self.reachable = True
+        for breaker in self.breakers.values() if self.reachable else ():
+            breaker.forgive(time.monotonic())
+        missed = {words for model in self.in_use if (words := self.lacks(model))}
+        for words in missed - self._missed:
+            log.warning(words)
+        self._missed = missed
+        self.asked_once.set()
+
+    async def close(self) -> None:
+        await self.client.close()
+        if self._entra:
+            await self._entra.close()
+
+    def _listed(self, model: str) -> ModelSettings | None:
+        return self.listed.get(model.removeprefix("models/")) or self.listed.get(f"{model}:latest")
+
+
+_NOTHING_KNOWN = ModelSettings()

@@ -1,0 +1,82 @@
+"""Asks the model for a turn's next step, with a history that fits its window."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from agent import wording
+from agent.context import fitting, sizes
+from agent.context.history import latest_pictures
+from agent.context.summaries import Summaries
+from agent.models.contract import Answer, ModelError, Overflow
+from agent.steps import Answered, Failed, Think
+from agent.tools.arguments import check
+from agent.tools.running import READ_ON
+from storage.blobs import Blobs
+from storage.database import Database
+
+OVERFLOWS = 3
+"""How often a request that the server finds too long is made shorter."""
+
+
+@dataclass(frozen=True)
+class Thinker:
+    db: Database
+    blobs: Blobs
+
+    async def think(self, step: Think) -> Answered | Failed:
+        try:
+            answer = await self._answer(step)
+        except ModelError as error:
+            return Failed(str(error))
+        if step.request.must_answer:
+            text = answer.text.strip() or wording.OUT_OF_ROUNDS
+            return Answered(Answer(answer.model, text, cut=wording.NO_MORE_ROUNDS), calls=())
+        offered = [tool.name for tool in step.request.tools]
+        return Answered(answer, [check(call, step.tools, offered) for call in answer.calls])
+
+    async def _answer(self, step: Think) -> Answer:
+        window, history, most, overflows = step.window, step.history, None, 0
+        while True:
+            tools, fixed = sizes.of_preamble(step.request.instructions, step.request.tools, window)
+            if sizes.Window(window.tokens, window.max_answer).room - fixed < fitting.LEAST_ROOM // 2:
+                raise ModelError(wording.NO_ROOM.format(tokens=window.tokens))
+            room = max(min(window.room - fixed, most or window.room), fitting.LEAST_ROOM)
+            fit = await fitting.fitted(history, room, Summaries(self.db, step.tasks).summarise)
+            history = fit.history
+            step.notes.learn(trimmed_to=history.trimmed_to, skipped_to=history.skipped_to)
+            step.notes.crowded = fitting.is_crowded(fit, room)
+
+            offered = [tool for tool in tools if not tool.reads_on or step.may_read_on or _has_cuts(fit)]
+            keys = latest_pictures(fit.entries)
+            request = replace(
+                step.request,
+                lead=fit.lead,
+                history=fit.entries,
+                tools=offered,
+                pictures=await asyncio.to_thread(self._load, keys) if keys else {},
+                tokens=window.count(fixed + fit.size),
+            )
+            try:
+                answer = await step.model.answer(request, step.draft)
+            except Overflow as overflow:
+                if (overflows := overflows + 1) > OVERFLOWS:
+                    raise
+                # If its window was known already, then it is our count that is wrong.
+                known = overflow.window is None or overflow.window >= window.tokens
+                window = replace(window, tokens=min(window.tokens, overflow.window or window.tokens))
+                most = fit.size * 3 // 5 if known or request.tokens <= window.tokens - window.for_answer else None
+                continue
+            if ratio := sizes.measured(fixed + fit.size, answer.input_tokens):
+                step.notes.learn(bytes_per_token=round(ratio, 1))
+            return answer
+
+    def _load(self, keys: Sequence[str]) -> dict[str, bytes]:
+        return {key: path.read_bytes() for key in keys if (path := self.blobs.path(key)).exists()}
+
+
+def _has_cuts(fit: fitting.Fit) -> bool:
+    """Whether the model is told anywhere that it can read on."""
+    texts = (text for entry in fit.entries for text in (entry.message.text, *(call.result for call in entry.calls)))
+    long_files = (file for entry in fit.entries for file in entry.message.files if 0 < len(file.excerpt) < file.chars)
+    return any(READ_ON in text for text in texts) or any(long_files)

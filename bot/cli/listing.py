@@ -1,0 +1,26 @@
+"""What the commands that print records have in common."""
+
+import signal
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+from pydantic import TypeAdapter, ValidationError
+
+from agent.duration import Seconds
+
+SinceOption = Annotated[str | None, typer.Option(metavar="TIME", help='Only the last "24h", "7d" and so on.')]
+
+
+def start_of(since: str | None) -> float:
+    """Such a listing can be long, so from here on a closed pipe ends the process quietly."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        return time.time() - TypeAdapter(Seconds).validate_python(since) if since else 0
+    except ValidationError:
+        raise typer.BadParameter('write it like "30m", "24h" or "7d".', param_hint="--since") from None
+
+
+def utc(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,82 @@
+"""Commands about what the model is sent, and what that costs."""
+
+from agent import chores
+from agent.budgets import dollars
+from agent.context import fitting, history, sizes
+from agent.outlet import Outlet
+from agent.permissions.rules import Scene
+from agent.wording import escape
+from bot.bridge import requests
+from bot.bridge.visit import Visit
+from bot.commands.session import NO_SESSION
+from storage import sessions
+from storage import usage as stored
+from storage.columns import new_id
+from storage.records import Chore, ChoreKind, Spending
+
+
+def context(visit: Visit, _: str) -> None:
+    if not visit.binding:
+        return visit.say(NO_SESSION)
+    session, setup = sessions.get(visit.conn, visit.binding.session_id), visit.services.setup
+    agent = setup.roster.of(session)
+    window, scene = agent.window(session.bytes_per_token), Scene((visit.person,), session.places, agent.name)
+    instructions = setup.roster.instructions(agent, session, visit.person, visit.now)
+    on = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
+    offered = [t for t in on if agent.toolbox.is_on(t.name, agent.choices.tools) and setup.gate.policy.offers(t, scene)]
+    tools, fixed = sizes.of_preamble(instructions, offered, window)
+    fit = fitting.as_it_is(history.load(visit.conn, session), max(window.room - fixed, fitting.LEAST_ROOM))
+
+    total, lead = window.count(fixed + fit.size), sizes.of_text(fit.lead)
+    no_room = f", with no room for {len(offered) - len(tools)} more" * (len(tools) < len(offered))
+    parts = {
+        "Instructions": sizes.of_text(instructions),
+        f"{len(tools)} tools{no_room}": sum(map(sizes.of_tool, tools)),
+        "A summary of what came before": lead * bool(fit.history.summary),
+        f"{len(fit.entries)} messages": fit.size - lead,
+    }
+    head = (
+        f"About **{total:,} of {window.tokens:,} tokens** ({total / window.tokens:.0%}) on {escape(agent.model.label)}:"
+    )
+    lines = [f"- {name}: {window.count(size):,}" for name, size in parts.items() if size]
+    tail = f"{window.for_answer:,} are kept for the answer. I make room by myself, and `!compact` does it now."
+    return visit.say("\n".join([head, "", *lines, "", tail]))
+
+
+def compact(visit: Visit, _: str) -> None:
+    if not visit.binding:
+        visit.say(NO_SESSION)
+    elif requests.take_on(visit):
+        outlet = Outlet(visit.conn, visit.services.dispatcher, visit.own_session(), visit.now)
+        chores.add(outlet, Chore(outlet.session.id, ChoreKind.COMPACT, visit.person, new_id()))
+
+
+def usage(visit: Visit, _: str) -> None:
+    budgets, directory, places = visit.services.setup.budgets, visit.services.directory, visit.prepared.places
+    scopes = {"You": stored.scope_of("user", directory.key(visit.person))}
+    scopes |= {} if visit.direct else {"This place": stored.scope_of("place", places[0])}
+    scopes |= {"Everyone": stored.EVERYONE} if directory.is_admin(visit.person) else {}
+    today = budgets.today(visit.now)
+    lines = [
+        f"- **{who}, {when}:** {_in_words(stored.spent(visit.conn, scope, first.isoformat()))}"
+        for who, scope in scopes.items()
+        for when, first in (("today", today), ("this month", today.replace(day=1)))
+    ]
+    lines += [
+        f"- {escape(each.title)}: **{int(each.share * 100)}% used.** {each.reset_words(visit.now)}"
+        for each in budgets.standings(visit.conn, visit.person, places, visit.now)
+    ]
+    visit.whisper("\n".join(lines))
+
+
+def _in_words(spent: Spending) -> str:
+    if not spent.calls:
+        return "nothing"
+    cached = f" ({spent.cached_tokens:,} cached)" * bool(spent.cached_tokens)
+    cost = (
+        f"{dollars(spent.usd)}, not counting {spent.unpriced:,} of no known price"
+        if spent.unpriced
+        else dollars(spent.usd)
+    )
+    cost = "at no known price" if spent.unpriced and not spent.usd else cost
+    return f"{spent.tokens:,} tokens{cached} in {spent.calls:,} call{'s' * (spent.calls > 1)}, {cost}"

@@ -1,0 +1,176 @@
+"""Builds all that follows from the config and can change while the bot runs. A reload builds it anew."""
+
+import asyncio
+from collections.abc import Collection, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from agent import chores
+from agent.budgets import Budgets
+from agent.chores import Chores
+from agent.dispatch.contract import Dispatcher
+from agent.files.reading import Reader
+from agent.mcp.settings import McpSettings
+from agent.models.demo import note_tool
+from agent.models.registry import DEMO, Registry
+from agent.permissions.deciding import Decisions
+from agent.permissions.directory import Directory
+from agent.permissions.gate import Gate
+from agent.permissions.groups import Groups
+from agent.permissions.paging import Pager
+from agent.permissions.rules import Policy
+from agent.profile import Agent, Roster
+from agent.projects import Projects
+from agent.steering import Steering
+from agent.subagents import Subagents
+from agent.tools.clock import current_time
+from agent.tools.contract import Tool, ToolSource
+from agent.tools.delegation import delegation_tools
+from agent.tools.files import file_tools
+from agent.tools.people import ask_user, submit_plan
+from agent.tools.toolbox import Toolbox
+from agent.turn import Setup
+from bot import models
+from bot.automation import errand
+from bot.automation.parts import Automation
+from bot.automation.receiving import Receiver
+from bot.bridge.activity import Activity
+from bot.bridge.composing import Composer
+from bot.bridge.downloads import Downloads
+from bot.bridge.intake import Intake
+from bot.bridge.operators import Operators
+from bot.bridge.preparing import Preparer
+from bot.bridge.reception import Reception
+from bot.bridge.visit import Services
+from bot.commands import table
+from bot.config import Config, StartError
+from bot.connections import Connections
+from bot.health import Health
+from channels.contract import Channel, HasGroups, Workspace
+from storage.blobs import Blobs
+from storage.database import Database
+
+if TYPE_CHECKING:
+    from agent.mcp.supervisor import Supervisor
+
+
+@dataclass(frozen=True)
+class Wiring:
+    config: Config
+    models: models.Models
+    operators: Operators
+    setup: Setup
+    services: Services
+    automation: Automation
+    receiver: Receiver
+
+
+class Wirer:
+    """Holds what outlasts a reload."""
+
+    def __init__(
+        self,
+        config: Config,
+        group: asyncio.TaskGroup,
+        db: Database,
+        dispatcher: Dispatcher,
+        channels: Mapping[str, Channel],
+        accounts: Collection[str],
+    ) -> None:
+        self.blobs = Blobs(config.data_dir / "files")
+        self._db = db
+        self._dispatcher = dispatcher
+        self._channels = channels
+        self._accounts = accounts
+        self._upstreams = Connections(group, models.connect)
+        self._servers: Connections[McpSettings, Supervisor] = Connections(group, partial(_supervise, config))
+
+    async def close(self) -> None:
+        await asyncio.gather(self._upstreams.close(), self._servers.close())
+
+    async def wire(self, config: Config, before: Wiring | None = None) -> Wiring:
+        """Whatever can be wrong with a config raises `StartError` before anything has changed."""
+        settings, dispatcher = config.settings, self._dispatcher
+        projects, chosen = (
+            _projects(config),
+            await models.choose_models(config, before.models.found if before else None),
+        )
+
+        servers = self._servers.get(settings.mcp)
+        await asyncio.sleep(0)  # Lets the servers start while the model's library is imported.
+        registry = Registry(self._upstreams.get(chosen.upstreams))
+        models.announce(chosen, registry, settings.other_models)
+
+        directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
+        for channel in self._channels.values():
+            if isinstance(channel, HasGroups):
+                directory.groups.add_source(channel.groups)
+        operators, steering = Operators(dispatcher, directory, settings.platforms), Steering(dispatcher)
+        subagents, automation = Subagents(settings.subagents, steering), Automation(settings, operators, projects)
+
+        tools = [current_time, ask_user, submit_plan, *file_tools(self._db, self.blobs)]
+        tools += [*delegation_tools(subagents), automation.tool]
+        agents = _agents(config, chosen, registry, tools, list(servers.values()))
+        places, zone = {name: each.instructions for name, each in settings.places.items()}, ZoneInfo(settings.timezone)
+        setup = Setup(
+            Gate(Policy(settings.rules, directory), Pager(directory, settings.platforms)),
+            Roster(agents, registry, settings.tasks, places, projects, zone),
+            Budgets(directory, settings.budgets, zone),
+            (subagents.turn_ended, errand.turn_ended, partial(chores.after_turn, settings.tasks)),
+        )
+        services = Services(
+            dispatcher,
+            directory,
+            steering,
+            Decisions(directory, dispatcher),
+            subagents,
+            automation.controls,
+            table.intent,
+            table.is_command,
+            settings.places,
+            settings.free_agents,
+            setup,
+            Health(self._channels, servers, setup.roster),
+        )
+        return Wiring(config, chosen, operators, setup, services, automation, Receiver(dispatcher, settings.webhooks))
+
+    async def loops(self, wiring: Wiring, activities: Mapping[str, Activity]) -> list[Coroutine[Any, Any, None]]:
+        """They keep nothing that is not in the database, so a reload ends them and starts new ones."""
+        settings, services, db = wiring.config.settings, wiring.services, self._db
+        loops = await wiring.automation.loops(db, self.blobs, self._channels, self._accounts)
+        loops.append(Chores(db, self._dispatcher, wiring.setup.roster, wiring.setup.budgets, self._accounts).run())
+        downloads, directory = Downloads(Reader(self.blobs), settings.files), services.directory
+        for account, channel in self._channels.items():
+            composer = Composer(channel, channel, directory, downloads) if isinstance(channel, Workspace) else None
+            preparer = Preparer(channel, db, directory, composer, settings.names_places_by_title)
+            loops.append(
+                Intake(channel, db, self._dispatcher, preparer, activities[account], Reception(services)).run()
+            )
+        return loops
+
+
+def _supervise(config: Config, name: str, settings: McpSettings) -> "Supervisor":
+    from agent.mcp.supervisor import Supervisor
+
+    return Supervisor(name, settings, config.folder)
+
+
+def _projects(config: Config) -> Projects:
+    projects = Projects(config.settings.projects, config.folder)
+    for name in projects.settings:
+        if not projects.folder(name).is_dir():
+            raise StartError(f"projects.{name}.path: {projects.folder(name)} is not a folder")
+    return projects
+
+
+def _agents(
+    config: Config, chosen: models.Models, registry: Registry, built_in: Sequence[Tool], sources: Sequence[ToolSource]
+) -> dict[str, Agent]:
+    agents = {}
+    for name, each in chosen.agents.items():
+        own = [note_tool(config.data_dir / "demo-notes.txt")] * (each.model == DEMO)
+        toolbox = Toolbox([*built_in, *own], sources, each.tools, each.default_tools, config.settings.all_tool_groups)
+        agents[name] = Agent(name, each, registry.chain([each.model or DEMO, *each.fallbacks]), toolbox)
+    return agents

@@ -1,0 +1,51 @@
+"""A row for each model call, and daily sums from which a budget is read in constant time."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, bindparam
+
+from storage.columns import Text, columns_of, values_of
+from storage.records import Payer, Spending, Usage
+from storage.tables import spending, usage
+
+EVERYONE = "all"
+
+_INSERT = usage.insert()
+_SUMS = [column.name for column in columns_of(Spending, spending)]
+_COUNT = sa.text(
+    f"INSERT INTO spending (scope, day, {', '.join(_SUMS)}) VALUES (:scope, :day, :{', :'.join(_SUMS)})"
+    f" ON CONFLICT (scope, day) DO UPDATE SET {', '.join(f'{n} = spending.{n} + excluded.{n}' for n in _SUMS)}"
+).bindparams(bindparam("scope", type_=Text))
+_SINCE = sa.select(*(sa.func.coalesce(sa.func.sum(spending.c[name]), 0) for name in _SUMS)).where(
+    spending.c.scope == bindparam("scope"), spending.c.day >= bindparam("day")
+)
+_PAGE = sa.select(usage.c.id, *columns_of(Payer, usage), *columns_of(Usage, usage)).order_by(usage.c.id)
+
+
+def scope_of(kind: str, name: str) -> str:
+    return f"{kind} {name}"
+
+
+def add(conn: Connection, payer: Payer, calls: Sequence[Usage], day: str) -> None:
+    conn.execute(_INSERT, [values_of(payer) | values_of(each) for each in calls])
+    total = Spending(
+        len(calls),
+        sum(each.input_tokens + each.output_tokens for each in calls),
+        sum(each.cached_tokens for each in calls),
+        sum(each.usd or 0 for each in calls),
+        sum(each.usd is None and each.input_tokens > 0 for each in calls),
+    )
+    # Always in this order, so that two transactions can't wait for each other.
+    scopes = (EVERYONE, scope_of("place", payer.place), scope_of("user", payer.person))
+    conn.execute(_COUNT, [values_of(total) | {"scope": scope, "day": day} for scope in scopes])
+
+
+def spent(conn: Connection, scope: str, first_day: str) -> Spending:
+    calls, tokens, cached, usd, unpriced = conn.execute(_SINCE, {"scope": scope, "day": first_day}).one()
+    return Spending(int(calls), int(tokens), int(cached), float(usd), int(unpriced))
+
+
+def page(conn: Connection, since: float, after_id: int, most: int) -> list[tuple[int, Payer, Usage]]:
+    rows = conn.execute(_PAGE.where(usage.c.at >= since, usage.c.id > after_id).limit(most))
+    return [(row[0], Payer(*row[1:5]), Usage(*row[5:])) for row in rows]
