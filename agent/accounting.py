@@ -10,6 +10,7 @@ from agent.journal import Journal
 from agent.models.contract import Tab
 from agent.profile import Agent, Roster
 from agent.steps import Notes
+from agent.tasks import Tasks
 from storage import sessions
 from storage.records import Chore, ChoreKind, Content, PostKind, Session, Turn, TurnState
 
@@ -31,7 +32,8 @@ def open_notes(journal: Journal, budgets: Budgets) -> Notes:
 
 def store(conn: Connection, budgets: Budgets, session: Session, notes: Notes, now: float) -> Session:
     budgets.settle(conn, notes.tab, now)
-    if changes := {name: value for name, value in notes.learned.items() if value and value != getattr(session, name)}:
+    learned = notes.learned | {"trimmed_to": max(notes.learned.get("trimmed_to", 0), session.trimmed_to)}
+    if changes := {name: value for name, value in learned.items() if value != getattr(session, name)}:
         sessions.change(conn, session.id, **changes)
     return replace(session, **changes)  # type: ignore[arg-type]
 
@@ -41,7 +43,8 @@ def follow_up(journal: Journal, budgets: Budgets, notes: Notes | None) -> None:
     turn, session = journal.turn, journal.session
     if journal.active or not notes:
         return
-    if not turn.quiet and (news := budgets.news(journal.conn, turn.requester, session.places, journal.outlet.now)):
+    news = budgets.news(journal.conn, turn.requester, session.places, journal.outlet.now, aloud=not turn.quiet)
+    if news and not turn.quiet:
         journal.outlet.post(PostKind.NOTICE, Content("\n\n".join(news)))
     if notes.crowded and not (session.parent_id or session.aside_of):
         chores.add(journal.outlet, Chore(session.id, ChoreKind.TIDY, turn.requester, turn.id))
@@ -58,3 +61,11 @@ def affordable(journal: Journal, budgets: Budgets, roster: Roster) -> Agent | No
     agent = roster.on_model(journal.agent, over.budget.cheaper_model)
     journal.answered_by = agent.model.label
     return agent
+
+
+def affordable_tasks(journal: Journal, budgets: Budgets, roster: Roster, tab: Tab) -> Tasks | None:
+    over = budgets.used_up(journal.conn, journal.turn.requester, journal.session.places, journal.outlet.now)
+    if not over:
+        return roster.tasks(journal.agent, tab)
+    cheaper = over.budget.cheaper_model
+    return roster.tasks(roster.on_model(journal.agent, cheaper), tab) if cheaper else None

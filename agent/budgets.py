@@ -45,6 +45,10 @@ class Budget(BaseModel, extra="forbid", frozen=True):
                 raise ValueError(f'{key} says whose budget it is, so it needs per = "{per}"')
         return self
 
+    @property
+    def in_money(self) -> bool:
+        return self.usd_per_day is not None or self.usd_per_month is not None
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -97,7 +101,7 @@ class Budgets:
         if not tab.used:
             return
         usage.add(conn, tab.payer, tab.used, self.today(now).isoformat())
-        in_money = any(each.usd_per_day is not None or each.usd_per_month is not None for each in self.budgets)
+        in_money = any(each.in_money for each in self.budgets)
         for model in {u.model for u in tab.used if in_money and u.usd is None and u.input_tokens} - self._unpriced:
             self._unpriced.add(model)
             log.warning("a model has no prices, so it counts as free in budgets of money", model=model)
@@ -119,14 +123,14 @@ class Budgets:
         over = [each for each in self.standings(conn, person, places, now) if each.share >= 1]
         return max(over, key=lambda each: (not each.budget.cheaper_model, each.resets), default=None)
 
-    def news(self, conn: Connection, person: Person, places: Sequence[str], now: float) -> list[str]:
-        """What is to be said of the budgets, in Markdown. Each thing is said once in a period."""
+    def news(self, conn: Connection, person: Person, places: Sequence[str], now: float, *, aloud: bool) -> list[str]:
+        """What is to be said of the budgets, in Markdown. Each thing is said once in a period, and logged."""
         said = []
         for each in self.standings(conn, person, places, now):
             level = 2 if each.share >= 1 and each.budget.cheaper_model else int(each.share >= WARNING_SHARE)
             if not level:
                 continue
-            told, period = tallies.take(conn, tally := f"budget {each.scope} {each.key} {each.limit}")
+            told, period = tallies.take(conn, tally := f"budget {each.scope} {each.key} {each.limit} {aloud}")
             if period == each.resets.timestamp() and told >= level:
                 continue
             tallies.save(conn, tally, level, each.resets.timestamp())

@@ -18,7 +18,7 @@ from agent.models.contract import ModelError, Tab
 from agent.outlet import Outlet
 from agent.profile import Agent, Roster
 from agent.tasks import Tasks, TaskSettings
-from storage import chores, outbox, pauses, sessions, turns
+from storage import chores, messages, outbox, pauses, sessions, turns
 from storage.database import Database, StorageError
 from storage.records import Chore, ChoreKind, Content, PostKind, Role, Session, Turn, TurnState
 
@@ -50,8 +50,8 @@ def after_turn(settings: TaskSettings, outlet: Outlet, turn: Turn) -> None:
 class Chores:
     db: Database
     dispatcher: Dispatcher
-    roster: Roster
-    budgets: Budgets
+    roster: Callable[[], Roster]
+    budgets: Callable[[], Budgets]
     accounts: Collection[str]
 
     async def run(self) -> None:
@@ -82,7 +82,9 @@ class Chores:
         try:
             session = await self.db.read(sessions.get, chore.session_id)
             asked = chore.kind is ChoreKind.COMPACT
-            tab = Tab(self.budgets.payer(chore.person, session, chore.turn_id), background=not asked)
+            tab = Tab(
+                self.budgets().payer(chore.person, session, chore.turn_id), background=not asked, yields=not asked
+            )
             try:
                 effect = await self._do(chore, session, tab)
             except StorageError:
@@ -99,19 +101,19 @@ class Chores:
         bell.ring()
 
     async def _do(self, chore: Chore, session: Session, tab: Tab) -> Effect | None:
-        agent = self.roster.of(session)
-        if over := await self.db.read(self.budgets.used_up, chore.person, session.places, time.time()):
+        agent = self.roster().of(session)
+        if over := await self.db.read(self.budgets().used_up, chore.person, session.places, time.time()):
             if not over.budget.cheaper_model:
                 raise ModelError(budgets.refusal(over, time.time()))
-            agent = self.roster.on_model(agent, over.budget.cheaper_model)
-        tasks, past = self.roster.tasks(agent, tab), await self.db.read(history.load, session)
+            agent = self.roster().on_model(agent, over.budget.cheaper_model)
+        tasks, past = self.roster().tasks(agent, tab), await self.db.read(history.load, session, history.FURTHEST_BACK)
         match chore.kind:
             case ChoreKind.TITLE:
                 title = await tasks.title(_talk(past, chore.turn_id))
-                return lambda outlet: sessions.change(outlet.conn, session.id, title=title)
+                return _unless_deleted(past, lambda outlet: sessions.change(outlet.conn, session.id, title=title))
             case ChoreKind.FOLLOW_UPS:
                 questions = await tasks.follow_ups(_talk(past, chore.turn_id))
-                return lambda outlet: _suggest(outlet, chore.turn_id, questions)
+                return _unless_deleted(past, lambda outlet: _suggest(outlet, chore.turn_id, questions))
             case ChoreKind.TIDY:
                 room = self._room(agent, session, chore)
                 if not fitting.is_crowded(fitting.as_it_is(past, room), room):
@@ -122,10 +124,10 @@ class Chores:
                 return await self._compact(past, tasks, agent.window(session.bytes_per_token))
 
     def _room(self, agent: Agent, session: Session, chore: Chore) -> int:
-        instructions = self.roster.instructions(agent, session, chore.person, time.time())
+        instructions = self.roster().instructions(agent, session, chore.person, time.time())
         tools = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
         window = agent.window(session.bytes_per_token)
-        return max(window.room - sizes.of_preamble(instructions, list(tools), window)[1], fitting.LEAST_ROOM)
+        return max(window.room - sizes.of_preamble(instructions, list(tools), window)[1], sizes.LEAST_ROOM)
 
     async def _compact(self, past: History, tasks: Tasks, window: sizes.Window) -> Effect:
         request = history.request_in(past.entries)
@@ -142,7 +144,7 @@ class Chores:
 
     def _finish(self, conn: Connection, chore: Chore, tab: Tab, effect: Effect | None) -> None:
         outlet = Outlet(conn, self.dispatcher, sessions.lock(conn, chore.session_id), time.time())
-        self.budgets.settle(conn, tab, outlet.now)
+        self.budgets().settle(conn, tab, outlet.now)
         chores.remove(conn, chore)
         if effect:
             effect(outlet)
@@ -150,6 +152,12 @@ class Chores:
 
 def _say(text: str) -> Effect:
     return lambda outlet: outlet.post(PostKind.NOTICE, Content(text.strip()))
+
+
+def _unless_deleted(past: History, effect: Effect) -> Effect:
+    """A message may have been deleted while the model was reading it."""
+    whole = [each.message.id for each in past.entries if each.message.text != wording.DELETED]
+    return lambda outlet: messages.any_reads(outlet.conn, whole, wording.DELETED) or effect(outlet)
 
 
 def _talk(past: History, turn_id: str) -> str:

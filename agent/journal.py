@@ -118,7 +118,10 @@ class Journal:
     @property
     def desk(self) -> Desk:
         agent = self.agent
-        outlet = replace(self.outlet, session=replace(self.current, agent=agent.name, choices=agent.choices))
+        outlet = replace(
+            self.outlet,
+            session=replace(self.current, agent=self.turn.agent or self.session.agent, choices=agent.choices),
+        )
         return Desk(outlet, self.turn, any(each.mode is not Mode.REPORT for each in self.joining))
 
     @property

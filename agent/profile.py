@@ -43,24 +43,34 @@ class Agent:
 
 
 @dataclass(frozen=True)
+class Place:
+    agents: tuple[str, ...] = ("default",)
+    """Its own, and then those that people may choose."""
+    instructions: str = ""
+
+
+@dataclass(frozen=True)
 class Roster:
     agents: Mapping[str, Agent]
     models: Registry = field(default_factory=Registry)
     task_settings: TaskSettings = field(default_factory=TaskSettings)
-    places: Mapping[str, str] = field(default_factory=dict)
-    """Each place's instructions, under its pattern. The first that fits applies."""
+    places: Mapping[str, Place] = field(default_factory=dict)
+    """Each under its pattern. The first that fits applies."""
     projects: Projects = field(default_factory=Projects)
     zone: tzinfo = UTC
+    needs_prices: bool = False
+    """Whether a budget in money could be dodged by choosing a model of no known price."""
 
-    def named(self, name: str) -> Agent:
-        """A session whose agent has left the config goes on with the default one."""
-        return self.agents.get(name) or self.agents["default"]
+    def place(self, names: Sequence[str]) -> Place:
+        return next((place for pattern, place in self.places.items() if place_fits(names, [pattern])), Place())
 
     def of(self, session: Session, turn: Turn | None = None) -> Agent:
-        """A choice that the config no longer allows has no effect."""
+        """A choice that the config no longer allows has no effect. For an agent that is gone there is the place's."""
+        allowed = self.place(session.places).agents
         if turn and turn.agent:
-            return self.named(turn.agent)
-        agent = replace(self.named(session.agent), choices=session.choices)
+            return self.agents.get(turn.agent) or self.agents[allowed[0]]
+        name = session.choices.agent if session.choices.agent in allowed else session.agent
+        agent = replace(self.agents.get(name) or self.agents[allowed[0]], choices=session.choices)
         if session.choices.model and self.allows_model(agent, session.choices.model):
             return replace(agent, model=self.models.chain([session.choices.model, *agent.settings.fallbacks]))
         return agent
@@ -70,21 +80,31 @@ class Roster:
         return replace(agent, model=self.models.chain([name]))
 
     def allows_model(self, agent: Agent, full_name: str) -> bool:
-        allowed = map(self.models.full_name, (agent.settings.model or DEMO, *agent.settings.fallbacks))
-        patterns = map(self.models.full_name, agent.settings.models)
-        served = full_name.partition("/")[0] in self.models.upstreams
-        return served and (full_name in allowed or any(fnmatchcase(full_name, each) for each in patterns))
+        if full_name.partition("/")[0] not in self.models.upstreams:
+            return False
+        named = [*map(self.models.full_name, (agent.settings.model or DEMO, *agent.settings.fallbacks))]
+        named += map(self.models.full_name, agent.settings.models)
+        if full_name in named or not any(fnmatchcase(full_name, each) for each in named):
+            return full_name in named
+        upstream, _, model = full_name.partition("/")
+        return not self.needs_prices or self.models.upstreams[upstream].about(model).prices is not None
 
     def tasks(self, agent: Agent, tab: Tab) -> Tasks:
-        if name := self.task_settings.model:
-            return Tasks(self.models.chain([name]), DEFAULT_WINDOW, self.task_settings.timeout, tab)
-        return Tasks(agent.model, agent.window().tokens, self.task_settings.timeout, tab)
+        """On the agent's own model they take its `extra` along, which may say where its data can go."""
+        settings = self.task_settings
+        if settings.model:
+            return Tasks(
+                self.models.chain([settings.model]), DEFAULT_WINDOW, settings.timeout, tab, settings.parameters
+            )
+        parameters = settings.parameters.model_copy(
+            update={"extra": agent.settings.parameters.extra | settings.parameters.extra}
+        )
+        return Tasks(agent.model, agent.window().tokens, settings.timeout, tab, parameters)
 
     def instructions(self, agent: Agent, session: Session, person: Person, at: float) -> str:
         """From the general to the particular. Nothing in it changes within a turn, unless the plan is approved."""
-        here = next((text for place, text in self.places.items() if place_fits(session.places, [place])), "")
         snippets = (agent.settings.snippets[name] for name in agent.snippets)
-        written = wording.paragraphs(agent.settings.instructions, here, *snippets)
+        written = wording.paragraphs(agent.settings.instructions, self.place(session.places).instructions, *snippets)
         if "{{" in written:
             day = f"{datetime.fromtimestamp(at, self.zone):%A %Y-%m-%d}"
             written = filled(written, {"date": day, "place": _place_name(session.places), "person": person.name})

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
@@ -10,6 +10,7 @@ from agent.context import sizes
 from agent.context.sizes import Window
 from agent.duration import Seconds, spoken
 from agent.models.contract import Entry, Model, ModelError, Request, Tab
+from agent.models.settings import Parameters
 from agent.tools.running import cap
 from agent.wording import one_line
 from storage.records import Message, Role
@@ -33,6 +34,7 @@ _DIGEST = "From this text, set down all that bears on the question, with its exa
 
 class TaskSettings(BaseModel, extra="forbid", frozen=True):
     model: str | None = None
+    parameters: Parameters = Parameters()
     titles: bool | None = None
     follow_ups: bool = False
     timeout: Seconds = 120
@@ -58,6 +60,8 @@ class Tasks:
     window: int
     timeout: float
     tab: Tab
+    parameters: Parameters = field(default_factory=Parameters)
+    _digested: list[int] = field(default_factory=list)
 
     @property
     def room(self) -> int:
@@ -82,8 +86,12 @@ class Tasks:
         """Of a text of any length, such as a page. It says so if it did not get to the end."""
         step = max(self.room * len(text) // max(sizes.of_text(text), 1) * 3 // 4, 200)
         starts, instructions = range(0, len(text), step), _DIGEST.format(one_line(question, 500))
-        notes = [await self._ask("digest", instructions, text[at : at + step]) for at in starts[:MOST_DIGESTED_PARTS]]
-        unread = [f"[This covers only the first {at:,} characters.]" for at in starts[MOST_DIGESTED_PARTS:][:1]]
+        # For all the digests of one step together, since the budgets are looked at only between steps.
+        if not (parts := starts[: MOST_DIGESTED_PARTS - len(self._digested)]):
+            raise ModelError("That is more than can be digested in one step.")
+        self._digested.extend(parts)
+        notes = [await self._ask("digest", instructions, text[at : at + step]) for at in parts]
+        unread = [f"[This covers only the first {at:,} characters.]" for at in starts[len(parts) :][:1]]
         return "\n\n".join([*notes, *unread])
 
     def _within_room(self, text: str, most: int) -> str:
@@ -92,12 +100,14 @@ class Tasks:
     async def _ask(self, purpose: str, instructions: str, text: str) -> str:
         entry, size = Entry(Message(0, Role.REQUEST, None, text, 0)), sizes.of_text(instructions + text)
         tokens = round(size / sizes.BYTES_PER_TOKEN)
-        request = Request(f"{instructions} {_DATA}", [entry], (), self.tab, purpose, tokens=tokens)
+        request = Request(f"{instructions} {_DATA}", [entry], (), self.tab, purpose, "", self.parameters, tokens=tokens)
         try:
             async with asyncio.timeout(self.timeout):
                 answer = await self.model.answer(request, _Unshown())
         except TimeoutError:
             raise ModelError(f"The model had not finished after {spoken(self.timeout)}.") from None
+        if answer.cut and purpose == "summary":  # It would stand in for all that it never got to.
+            raise ModelError(answer.cut)
         if not answer.text.strip():
             raise ModelError("The model had nothing to say.")
         return answer.text.strip()

@@ -39,9 +39,9 @@ class Thinker:
         window, history, most, overflows = step.window, step.history, None, 0
         while True:
             tools, fixed = sizes.of_preamble(step.request.instructions, step.request.tools, window)
-            if sizes.Window(window.tokens, window.max_answer).room - fixed < fitting.LEAST_ROOM // 2:
+            if sizes.Window(window.tokens, window.max_answer).room - fixed < sizes.LEAST_ROOM // 2:
                 raise ModelError(wording.NO_ROOM.format(tokens=window.tokens))
-            room = max(min(window.room - fixed, most or window.room), fitting.LEAST_ROOM)
+            room = max(min(window.room - fixed, most or window.room), sizes.LEAST_ROOM)
             fit = await fitting.fitted(history, room, Summaries(self.db, step.tasks).summarise)
             history = fit.history
             step.notes.learn(trimmed_to=history.trimmed_to, skipped_to=history.skipped_to)

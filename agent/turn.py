@@ -180,9 +180,8 @@ class _Commit:
             if self.machine.dispatcher.draining and not batch[0][1].read_only:
                 return None  # The exit could cut a write off, so it waits for the next start.
             started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
-            caller = Caller(
-                journal.session.id, agent.max_result_chars, self.setup.roster.tasks(agent, notes.tab).digest
-            )
+            tasks = accounting.affordable_tasks(journal, self.setup.budgets, self.setup.roster, notes.tab)
+            caller = Caller(journal.session.id, agent.max_result_chars, tasks.digest if tasks else None)
             return Run(started, caller, agent.settings.tool_timeout, self._draft(journal), notes)
         if journal.open_calls or (journal.turn.lingers and not journal.joining):
             return None

@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from agent.chores import Chores
 from agent.dispatch.contract import Dispatcher
 from agent.dispatch.local import LocalDispatcher
 from agent.performer import Performer
@@ -145,6 +146,7 @@ async def running(config: Config, builders: Mapping[str, ChannelBuilder], *, ser
         machine = TurnMachine(db, dispatcher, Performer(db, dispatcher, blobs), lambda: app.wiring.setup, drafts)
         start(dispatcher.run(machine.advance))
         stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
+        start(Chores(db, dispatcher, lambda: app.services.roster, lambda: app.wiring.setup.budgets, app.accounts).run())
 
         stack.push_async_callback(app.stop_loops)
         await app.start_loops()

@@ -4,9 +4,6 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Generic, Protocol, TypeVar
 
-CALM_SECONDS = 5.0
-"""Longer than the pause before a retry, and than the time between a call's commit and its start."""
-
 
 class Connection(Protocol):
     async def run(self) -> None: ...
@@ -21,18 +18,19 @@ C = TypeVar("C", bound=Connection)
 
 
 class Connections(Generic[S, C]):
-    def __init__(self, group: asyncio.TaskGroup, connect: Callable[[str, S], C]) -> None:
+    def __init__(self, group: asyncio.TaskGroup, connect: Callable[[str, S], C], calm_seconds: float) -> None:
+        """One that is no longer wanted is closed once it has had no call for `calm_seconds`."""
         self._group = group
+        self._calm_seconds = calm_seconds
         self._connect = connect
         self._open: dict[str, tuple[S, C, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def get(self, wanted: Mapping[str, S]) -> dict[str, C]:
-        """Those that are no longer wanted are closed once their calls have ended."""
         for name, (settings, connection, task) in list(self._open.items()):
             if wanted.get(name) != settings:
                 del self._open[name]
-                self._own(self._group.create_task(_retire(connection, task)))
+                self._own(self._group.create_task(_retire(connection, task, self._calm_seconds)))
         for name in wanted.keys() - self._open.keys():
             connection = self._connect(name, wanted[name])
             self._open[name] = wanted[name], connection, self._own(self._group.create_task(connection.run()))
@@ -49,9 +47,9 @@ class Connections(Generic[S, C]):
         return task
 
 
-async def _retire(connection: Connection, running: asyncio.Task[None]) -> None:
+async def _retire(connection: Connection, running: asyncio.Task[None], calm_seconds: float) -> None:
     calm = 0.0
-    while calm < CALM_SECONDS:
-        await asyncio.sleep(0.1)
-        calm = 0 if connection.busy else calm + 0.1
+    while calm < calm_seconds:
+        await asyncio.sleep(0.5)
+        calm = 0 if connection.busy else calm + 0.5
     running.cancel()

@@ -42,7 +42,11 @@ async def choose_models(config: Config, found_before: Found | None) -> Models:
             found = await discover(config.env) or found_before
         except ValidationError as error:
             variable = "OPENAI_BASE_URL: must be a URL that begins with http:// or https://"
-            variable = variable if error.errors()[0]["loc"] else "OPENAI_API_KEY: holds a character outside ASCII"
+            variable = (
+                variable
+                if error.errors()[0]["loc"]
+                else f"OPENAI_BASE_URL or OPENAI_API_KEY: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
+            )
             raise StartError(f"environment: {variable}") from None
         upstreams |= {FOUND: found.upstream} if found else {}
     model = agents["default"].model or (f"{FOUND}/{found.model}" if found else DEMO)

@@ -15,6 +15,7 @@ from agent.models.settings import UpstreamSettings
 from agent.permissions.directory import AccessSettings, Directory, PersonPattern, is_glob, is_group
 from agent.permissions.matching import PlacePattern
 from agent.permissions.rules import Rule
+from agent.profile import Place
 from agent.projects import ProjectSettings
 from agent.settings import AgentSettings
 from agent.subagents import SubagentSettings
@@ -120,10 +121,17 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         return list(filter(None, (self.tasks.model, *(each.cheaper_model for each in self.budgets))))
 
     @property
-    def free_agents(self) -> list[str]:
-        """Those that nothing else names, and so can only be meant for `!agent`."""
+    def place_profiles(self) -> dict[str, Place]:
+        """With a last one that fits everywhere."""
         named = {agent for _, agent in self._agents_named}
-        return [name for name in self.agents if name == "default" or name not in named]
+        # What nothing else names can only be meant for `!agent`. It must be no way around a rule for the default one.
+        guarded = any("default" in (rule.agents or ()) for rule in self.rules)
+        free = [name for name in self.agents if name not in named and not guarded]
+        profiles = {}
+        for pattern, place in (self.places | {"*": self.places.get("*", PlaceSettings())}).items():
+            others = place.agents if place.agents is not None else free if place.agent == "default" else ()
+            profiles[pattern] = Place(tuple(dict.fromkeys([place.agent, *others])), place.instructions)
+        return profiles
 
     @property
     def _parts_with_agents(self) -> dict[str, Any]:

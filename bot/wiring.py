@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 
 from agent import chores
 from agent.budgets import Budgets
-from agent.chores import Chores
 from agent.dispatch.contract import Dispatcher
 from agent.files.reading import Reader
 from agent.mcp.settings import McpSettings
@@ -55,6 +54,10 @@ from storage.database import Database
 if TYPE_CHECKING:
     from agent.mcp.supervisor import Supervisor
 
+UPSTREAM_CALM_SECONDS = 3600.0
+"""A step that began before a reload may still fall back to it, after a long wait for another."""
+MCP_CALM_SECONDS = 5.0
+
 
 @dataclass(frozen=True)
 class Wiring:
@@ -84,8 +87,10 @@ class Wirer:
         self._dispatcher = dispatcher
         self._channels = channels
         self._accounts = accounts
-        self._upstreams = Connections(group, models.connect)
-        self._servers: Connections[McpSettings, Supervisor] = Connections(group, partial(_supervise, config))
+        self._upstreams = Connections(group, models.connect, UPSTREAM_CALM_SECONDS)
+        self._servers: Connections[McpSettings, Supervisor] = Connections(
+            group, partial(_supervise, config), MCP_CALM_SECONDS
+        )
 
     async def close(self) -> None:
         await asyncio.gather(self._upstreams.close(), self._servers.close())
@@ -113,10 +118,10 @@ class Wirer:
         tools = [current_time, ask_user, submit_plan, *file_tools(self._db, self.blobs)]
         tools += [*delegation_tools(subagents), automation.tool]
         agents = _agents(config, chosen, registry, tools, list(servers.values()))
-        places, zone = {name: each.instructions for name, each in settings.places.items()}, ZoneInfo(settings.timezone)
+        zone, needs_prices = ZoneInfo(settings.timezone), any(each.in_money for each in settings.budgets)
         setup = Setup(
             Gate(Policy(settings.rules, directory), Pager(directory, settings.platforms)),
-            Roster(agents, registry, settings.tasks, places, projects, zone),
+            Roster(agents, registry, settings.tasks, settings.place_profiles, projects, zone, needs_prices),
             Budgets(directory, settings.budgets, zone),
             (subagents.turn_ended, errand.turn_ended, partial(chores.after_turn, settings.tasks)),
         )
@@ -130,7 +135,6 @@ class Wirer:
             table.intent,
             table.is_command,
             settings.places,
-            settings.free_agents,
             setup,
             Health(self._channels, servers, setup.roster),
         )
@@ -140,7 +144,6 @@ class Wirer:
         """They keep nothing that is not in the database, so a reload ends them and starts new ones."""
         settings, services, db = wiring.config.settings, wiring.services, self._db
         loops = await wiring.automation.loops(db, self.blobs, self._channels, self._accounts)
-        loops.append(Chores(db, self._dispatcher, wiring.setup.roster, wiring.setup.budgets, self._accounts).run())
         downloads, directory = Downloads(Reader(self.blobs), settings.files), services.directory
         for account, channel in self._channels.items():
             composer = Composer(channel, channel, directory, downloads) if isinstance(channel, Workspace) else None

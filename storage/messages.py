@@ -66,9 +66,10 @@ def any_reads(conn: Connection, message_ids: Sequence[int], text: str) -> bool:
     return bool(conn.scalar(sa.select(sa.exists().where(messages.c.id.in_(message_ids), messages.c.text == text))))
 
 
-def forget_summaries(conn: Connection, session_ids: Sequence[str], from_id: int) -> None:
-    later = (messages.c.session_id.in_(session_ids), messages.c.id >= from_id)
-    conn.execute(messages.update().where(*later).values(summary=""))
+def forget_summaries(conn: Connection, session_ids: Sequence[str], from_id: int) -> bool:
+    """False if there were none."""
+    later = (messages.c.session_id.in_(session_ids), messages.c.id >= from_id, messages.c.summary != "")
+    return conn.execute(messages.update().where(*later).values(summary="")).rowcount > 0
 
 
 def latest(conn: Connection, session_id: str, most: int) -> list[Message]:

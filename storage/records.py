@@ -42,6 +42,7 @@ class Arrival:
 class Choices:
     """What people have changed about a session's agent. A switch is `+NAME` or `-NAME`, and the later one wins."""
 
+    agent: str = ""
     model: str = ""
     tools: tuple[str, ...] = ()
     snippets: tuple[str, ...] = ()

@@ -14,7 +14,6 @@ from storage.records import Role
 CROWDED, ROOMY, TAIL = 0.7, 0.5, 0.3
 """Shares of the room: from where it is worth making more, what is enough, and what is kept word for word."""
 CROWDED_MESSAGES, TAIL_MESSAGES = 300, 100
-LEAST_ROOM = 1200
 
 Summarise = Callable[[History, int, int], Awaitable[History]]
 """Puts a summary of at most so many bytes in place of so many entries, as far as it can."""
@@ -37,14 +36,17 @@ def as_it_is(history: History, room: int) -> Fit:
 
 
 def is_crowded(fit: Fit, room: int) -> bool:
-    return fit.history.skips or not fit.within(room * CROWDED, CROWDED_MESSAGES)
+    return fit.history.skips or fit.history.gap or not fit.within(room * CROWDED, CROWDED_MESSAGES)
 
 
 async def fitted(history: History, room: int, summarise: Summarise) -> Fit:
-    """It fits if the room is at least `LEAST_ROOM`, whatever becomes of the summary."""
+    """It fits if the room is at least `sizes.LEAST_ROOM`, whatever becomes of the summary."""
+    if history.skips and not is_crowded(fit := as_it_is(replace(history, skipped_to=0), room), room):
+        return fit  # What was left out for a smaller window.
     if (fit := as_it_is(history, room)).within(room, MAX_MESSAGES - 100):
         return fit
-    fit = await with_room_made(history, room, summarise, enough=CROWDED)
+    # A summary across a gap would close it for good. The chore after the turn begins further back.
+    fit = await with_room_made(history, room, _as_it_was if history.gap else summarise, enough=CROWDED)
     if not fit.within(room, MAX_MESSAGES - 100) and (old := _old(fit.history, room)):
         fit = as_it_is(replace(fit.history, skipped_to=fit.history.entries[old - 1].message.id), room)
     if fit.size <= room:
@@ -62,6 +64,10 @@ async def with_room_made(history: History, room: int, summarise: Summarise, *, e
     if old and (history.skips or not fit.within(room * enough, CROWDED_MESSAGES)):
         return as_it_is(await summarise(history, old, summary_bytes(room)), room)
     return fit
+
+
+async def _as_it_was(history: History, *_: int) -> History:
+    return history
 
 
 def summary_bytes(room: int) -> int:

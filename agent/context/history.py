@@ -11,6 +11,8 @@ from storage import calls, messages
 from storage.records import Call, Role, Session
 
 MAX_MESSAGES = 500
+FURTHEST_BACK = 20_000
+"""How many messages can be summarised anew, or named to be read."""
 MAX_PICTURES = 8
 
 
@@ -34,8 +36,8 @@ class History:
         return wording.paragraphs(wording.summarised(self.summary), wording.LEFT_OUT * (self.gap or self.skips))
 
 
-def load(conn: Connection, session: Session) -> History:
-    path = messages.path_from_summary(conn, session.leaf_id, MAX_MESSAGES)
+def load(conn: Connection, session: Session, most: int = MAX_MESSAGES) -> History:
+    path = messages.path_from_summary(conn, session.leaf_id, most)
     summary = path.pop(0).summary if path and path[0].summary else ""
     made: dict[int, list[Call]] = {}
     for call in calls.of_messages(conn, [each.id for each in path if each.role is Role.ASSISTANT]):

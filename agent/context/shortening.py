@@ -49,12 +49,12 @@ def squeezed(entries: Sequence[Entry], room: int) -> list[Entry]:
         kept = [_bare(each) for each in kept]
     while sizes.of_entries(kept) > room and len(kept[-1].calls) > 1:
         kept[-1] = replace(kept[-1], calls=kept[-1].calls[:-1])
-    return kept
+    return _halved_until(kept, room, shortest=8)
 
 
-def _halved_until(entries: Sequence[Entry], room: int) -> list[Entry]:
+def _halved_until(entries: Sequence[Entry], room: int, shortest: int = SHORTEST) -> list[Entry]:
     most, short = _round_down(room), list(entries)
-    while sizes.of_entries(short) > room and most >= SHORTEST:
+    while sizes.of_entries(short) > room and most >= shortest:
         short, most = [shortened(each, most) for each in entries], most // 2
     return short
 

@@ -13,6 +13,8 @@ from storage.records import Role
 DEFAULT_WINDOW = 128_000
 BYTES_PER_TOKEN = 3.0
 """Until the model has reported: cautious for English and code, and about right for CJK."""
+LEAST_ROOM = 1200
+"""What a history can always be squeezed into."""
 _PICTURE_BYTES = 5000
 _FRAMING = 24
 """What a chat template puts around a message."""
@@ -72,8 +74,10 @@ def of_preamble(instructions: str, tools: Sequence[Tool], window: Window) -> tup
 
 def _tools_that_fit(tools: Sequence[Tool], instructions: str, window: Window) -> list[Tool]:
     """A third of the room is kept for the conversation. Built-in tools give way first, the last of them first."""
-    # Not by the measured ratio, so that the same tools are offered from one call to the next.
-    spare = Window(window.tokens, window.max_answer).room * 2 // 3 - of_text(instructions) - sum(map(of_tool, tools))
+    # By the measured ratio only in coarse steps, so that the same tools are offered from one call to the next.
+    ratio = next((each for each in (BYTES_PER_TOKEN, 2, 1) if each <= window.bytes_per_token), 0.5)
+    room = Window(window.tokens, window.max_answer, ratio).room
+    spare = room - max(room // 3, LEAST_ROOM) - of_text(instructions + wording.ANSWER_NOW) - sum(map(of_tool, tools))
     if spare >= 0:
         return list(tools)
     kept = list(tools)

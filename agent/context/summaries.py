@@ -10,7 +10,7 @@ from agent import wording
 from agent.context import sizes
 from agent.context.history import History, request_in
 from agent.context.shortening import shortened
-from agent.models.contract import Entry, ModelError
+from agent.models.contract import Entry, ModelError, Overflow
 from agent.tasks import Tasks
 from agent.tools.running import cap, result_id
 from storage import messages
@@ -30,15 +30,18 @@ class Summaries:
 
     async def summarise(self, history: History, count: int, most: int) -> History:
         """In several rounds where the model that writes it has a smaller window. What fails stays as it was."""
-        request = request_in(history.entries)
+        request, most_room = request_in(history.entries), self.tasks.room
         for _ in range(MOST_ROUNDS):
-            room = self.tasks.room - sizes.of_text(history.summary)
+            room = most_room - sizes.of_text(history.summary)
             if not (lines := _transcript(history.entries[:count], room)):
                 break
             done, rest = history.entries[: len(lines)], history.entries[len(lines) :]
             earlier = wording.paragraphs(history.summary, wording.LEFT_OUT * history.gap)
             try:
                 summary = await self.tasks.summary(earlier, "\n\n".join(lines), most)
+            except Overflow:  # As with a fallback that has a smaller window.
+                most_room = min(most_room, sum(map(sizes.of_text, (earlier, *lines)))) // 2
+                continue
             except ModelError as error:
                 log.warning("a summary failed", session=self.tasks.tab.payer.session_id, cause=str(error))
                 break
@@ -47,7 +50,7 @@ class Summaries:
                 summary += (
                     f"\n\nThe latest request, as it was put:\n{cap(wording.as_heard(request.message), most // 4)}"
                 )
-            if not await self.db.write(_store, done, summary):
+            if not await self.db.write(_store, history.summary, done, summary):
                 break
             history, count = replace(history, entries=rest, summary=summary, gap=False), count - len(lines)
         return history
@@ -75,10 +78,11 @@ def _line(entry: Entry) -> str:
     return "\n".join([f"Assistant: {entry.message.text}", *calls])
 
 
-def _store(conn: Connection, entries: Sequence[Entry], summary: str) -> bool:
+def _store(conn: Connection, earlier: str, entries: Sequence[Entry], summary: str) -> bool:
     """Not if one of the messages has been deleted meanwhile, for its words may be in it."""
     whole = [each.message.id for each in entries if each.message.text != wording.DELETED]
-    if messages.any_reads(conn, whole, wording.DELETED):
+    built_on = [each.summary for each in messages.path(conn, entries[0].message.parent_id, 1)]
+    if messages.any_reads(conn, whole, wording.DELETED) or (earlier and built_on != [earlier]):
         return False
     messages.summarise(conn, entries[-1].message.id, summary)
     return True

@@ -24,6 +24,8 @@ class Tab:
     payer: Payer
     background: bool = False
     """Whether no person is waiting for them."""
+    yields: bool = False
+    """Whether a call gives up its slot to a person who would have to wait, and begins again later."""
     used: list[Usage] = field(default_factory=list)
 
 

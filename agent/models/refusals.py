@@ -59,8 +59,12 @@ def refusal(error: openai.APIStatusError) -> ModelError:
 
 def error_frame(frame: Any) -> ModelError:
     """For an error that comes after the 200."""
-    if _OVERFLOW.search(said := str(frame)):
+    if _OVERFLOW.search(said := str(frame)) and not re.search("rate.limit|per min|throttl", said, re.IGNORECASE):
         return _overflow(said)
+    if re.search("insufficient_quota|invalid_request_error|invalid_prompt", said):
+        return ModelError(
+            "The model's server refused the request. An operator will find why in the log.", detail=said[:500]
+        )
     return ModelError("The model's server reported an error. Try again in a moment.", detail=said[:500], passing=True)
 
 
@@ -91,7 +95,8 @@ def mended(manner: Manner, error: openai.APIStatusError, optional: Collection[st
                 return replace(manner, unwanted=manner.unwanted | {key})
     if "include" in optional and "ncrypted content is not supported" in said:
         return replace(manner, unwanted=manner.unwanted | {"include"})
-    return replace(manner, replays=False) if manner.replays and _ABOUT_REPLAY.search(said) else None
+    # Either way round, since one server can't do with its reasoning and another can't do without.
+    return replace(manner, replays=not manner.replays) if _ABOUT_REPLAY.search(said) else None
 
 
 def _overflow(said: str) -> Overflow:

@@ -37,7 +37,7 @@ class Retrying:
         errors: list[ModelError] = []
         for model in self.models:
             # With nothing else left to try, a model that is resting is still worth asking.
-            if model.breaker.admits(time.monotonic()) or (model is self.models[-1] and not errors):
+            if model.breaker.admits(time.monotonic()) or model is self.models[-1]:
                 try:
                     return await self._persist(model, request, deltas)
                 except Overflow:

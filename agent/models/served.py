@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import openai
@@ -17,6 +18,7 @@ from agent.models.deadlines import deadlines
 from agent.models.frames import Frames
 from agent.models.gathering import Count, Gathering
 from agent.models.responses import RESPONSES
+from agent.models.slots import Displaced
 from agent.models.upstream import NETWORK_ERRORS, Upstream
 from agent.models.wire import Json, Manner
 from storage.records import Replay, Usage
@@ -33,7 +35,7 @@ class ServedModel:
         self.label = name
         self._api = RESPONSES if settings.api == "responses" or (not settings.api and settings.on_openai) else CHAT
         key = "max_completion_tokens" if settings.on_openai else "max_tokens"
-        self._manner = Manner(f"{upstream.name}{self._api.path}", max_tokens_key=key)
+        self._manner = Manner(f"{upstream.name}/{name}{self._api.path}", max_tokens_key=key)
         self._window: int | None = None
         self._begins_in_thought = False
         self._refused_pictures: set[str] = set()
@@ -45,7 +47,7 @@ class ServedModel:
 
     @property
     def healthy(self) -> bool:
-        return self.upstream.reachable and not self.breaker.tripped
+        return self.upstream.reachable and self.upstream.key_taken and not self.breaker.tripped
 
     @property
     def window(self) -> int | None:
@@ -55,8 +57,11 @@ class ServedModel:
         if (window := self.window) and request.tokens > window:
             raise Overflow(window)  # It was measured for another model.
         try:
-            async with self.upstream.slots.hold(request.tab.payer.person, background=request.tab.background):
-                return await self._with_pictures_if_taken(request, deltas)
+            while True:
+                with suppress(Displaced):
+                    tab = request.tab
+                    async with self.upstream.slots.hold(tab.payer.person, background=tab.background, yields=tab.yields):
+                        return await self._with_pictures_if_taken(request, deltas)
         except openai.APIStatusError as error:
             raise self._learning(await self._explained(error)) from None
         except Overflow as overflow:
@@ -72,6 +77,8 @@ class ServedModel:
         return error
 
     async def _explained(self, error: openai.APIStatusError) -> ModelError:
+        if error.status_code == 401:
+            self.upstream.key_taken = False
         if refusals.lacks_model(error):
             await self.upstream.refresh()
             if lacks := self.upstream.lacks(self.label):
@@ -102,7 +109,9 @@ class ServedModel:
                 answer = await self._call(request, tried[-1], options, deltas)
                 break
             except openai.APIStatusError as error:
-                if (manner := refusals.mended(tried[-1], error, options.keys())) is None or manner in tried:
+                if (
+                    manner := refusals.mended(tried[-1], error, options.keys() - request.parameters.extra.keys())
+                ) is None or manner in tried:
                     raise
                 tried.append(manner)
         if len(tried) > 1:
@@ -117,7 +126,7 @@ class ServedModel:
         options = self._api.options(request, manner) | {"temperature": given.temperature, "top_p": given.top_p}
         if self.upstream.settings.on_openai:
             options["prompt_cache_key"] = request.tab.payer.session_id
-        return {k: v for k, v in (options | given.extra).items() if v is not None and k not in manner.unwanted}
+        return {k: v for k, v in options.items() if v is not None and k not in manner.unwanted} | given.extra
 
     async def _call(self, request: Request, manner: Manner, options: Json, deltas: Deltas) -> Answer:
         gathering = Gathering(deltas, begins_in_thought=self._begins_in_thought)
@@ -132,7 +141,7 @@ class ServedModel:
                     stream=True,
                     stream_cls=Frames,
                 )
-                taken = self.upstream.reachable = True
+                taken = self.upstream.reachable = self.upstream.key_taken = True
                 answer = await self._read(frames, gathering, progress)
             outcome = "done"
         except asyncio.CancelledError:
@@ -167,7 +176,8 @@ class ServedModel:
         return Answer(self.label, text, calls, cut, replay, gathering.count.input_tokens if gathering.count else None)
 
     def _usage(self, request: Request, gathering: Gathering, outcome: str, seconds: float, *, taken: bool) -> Usage:
-        """A request that the server took is paid for, even if its end never came."""
+        """A request that the server took is paid for even if its end never came, unless it failed before a word."""
+        taken = taken and (outcome != "failed" or gathering.size > 0)
         guess = Count(request.tokens * taken, 0, round(gathering.size / _CHARS_PER_TOKEN), None)
         count, prices = gathering.count or guess, self.upstream.about(self.label).prices
         tokens = (count.input_tokens, count.cached_tokens, count.output_tokens)

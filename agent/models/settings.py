@@ -55,6 +55,8 @@ class UpstreamSettings(BaseModel, extra="forbid", frozen=True):
     def _one_credential(self) -> Self:
         if self.auth == "entra" and self.api_key:
             raise ValueError('auth = "entra" gets its own tokens, so remove api_key')
+        if self.base_url.username or self.base_url.password:
+            raise ValueError("base_url can't hold a user or a password; put an Authorization in headers")
         secrets = [self.api_key or SecretStr(""), *self.headers.values()]
         if not all((text := each.get_secret_value()).isascii() and text.isprintable() for each in secrets):
             raise ValueError("api_key or a header holds a line break or a character outside ASCII; copy it again")

@@ -6,11 +6,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 
+class Displaced(Exception):
+    """The call has had to give its slot to a person."""
+
+
 class Slots:
     def __init__(self, count: int) -> None:
         self.count = count
         self._held: Counter[str] = Counter()
         self._in_use = self._in_background = 0
+        self._yielding: list[asyncio.Timeout] = []
         # For people and for background work: each owner's queue, the one that was served last at the end.
         self._queues: dict[bool, dict[str, deque[asyncio.Future[None]]]] = {False: {}, True: {}}
 
@@ -24,14 +29,25 @@ class Slots:
         return sum(len(queue) for queues in self._queues.values() for queue in list(queues.values()))
 
     @asynccontextmanager
-    async def hold(self, owner: str, *, background: bool) -> AsyncIterator[None]:
+    async def hold(self, owner: str, *, background: bool, yields: bool = False) -> AsyncIterator[None]:
         granted = asyncio.get_running_loop().create_future()
         self._queues[background].setdefault(owner, deque()).append(granted)
         self._hand_out()
+        if not (granted.done() or background) and self._yielding:
+            self._yielding.pop().reschedule(0)
+        tenure = asyncio.timeout(None)
         try:
             await granted
-            yield
+            async with tenure:
+                self._yielding += [tenure] * yields
+                yield
+        except TimeoutError:
+            if tenure.expired():
+                raise Displaced from None
+            raise
         finally:
+            if tenure in self._yielding:
+                self._yielding.remove(tenure)
             if not granted.cancelled():
                 self._count(owner, background, -1)
                 self._hand_out()

@@ -1,13 +1,9 @@
 """Keeps a model's `<think>` text out of its answer, wherever the chunks happen to end."""
 
-import re
-
 from agent.models.contract import Deltas
 
 _OPENINGS = ("<think>", "<thinking>", "<thought>")
 _CLOSING = "</think>"
-# In backticks it is being talked about.
-_STRAY_CLOSING = re.compile(f"(?<!`){_CLOSING}")
 
 
 class Unthinking:
@@ -53,13 +49,17 @@ class Unthinking:
         self._held = ""
         if "<" not in text:
             return self._say(text)
-        before = self._said[-1][-1:] if self._said else ""
-        stray = _STRAY_CLOSING.search(before + text)
-        if stray and ("".join(self._said) + text[: stray.start()]).count("```") % 2 == 0:
+        ahead, found, rest = text.partition(_CLOSING)
+        # In code, or after its opening tag, it is being talked about.
+        if found and (before := "".join(self._said) + ahead).count("`") % 2 == 0 and _OPENINGS[0] not in before:
             self._said.clear()
             self._deltas.clear()
             self._over = self.met_stray_closing = True
-            return self._say((before + text)[stray.end() :])
+            return self._say(rest)
+        if found:
+            self._over = True
+            self._deltas.add("".join(self._said) * self._begins_inside)
+            return self._say(text)
         if _CLOSING.startswith(tail := text[text.rfind("<") :]) and tail != _CLOSING:
             text, self._held = text[: -len(tail)], tail
         return self._say(text)

@@ -41,6 +41,7 @@ class Upstream:
         self.in_use: Collection[str] = ()
         """The models that the config names."""
         self.reachable = True
+        self.key_taken = True
         self._missed: set[str] = set()
         self._look_again = Bell()
         self._entra: Entra | None = None
@@ -64,11 +65,17 @@ class Upstream:
                 limits=httpx2.Limits(max_connections=settings.slots + 1, keepalive_expiry=30)
             ),
         )
+        if settings.base_url.host != "api.openai.com":
+            # The SDK takes these from the environment, where they are meant for OpenAI alone.
+            self.client.organization = self.client.project = None
+            self.client._custom_headers = {}
 
     @property
     def problem(self) -> str | None:
         if not self.reachable:
             return "it can't be reached"
+        if not self.key_taken:
+            return "it refuses the key"
         failing = [name for name, breaker in list(self.breakers.items()) if breaker.tripped]
         return f"calls to {', '.join(failing)} keep failing" if failing else None
 
@@ -118,7 +125,7 @@ class Upstream:
                 log.warning("a model server can't be reached", upstream=self.name, cause=repr(error.__cause__ or error))
             self.reachable = False
         else:
-            self.reachable = True
+            self.reachable = self.key_taken = True
         for breaker in self.breakers.values() if self.reachable else ():
             breaker.forgive(time.monotonic())
         missed = {words for model in self.in_use if (words := self.lacks(model))}

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 from sqlalchemy import Connection
 
+from agent.context.history import FURTHEST_BACK
 from agent.files.names import safe_name
 from agent.models.contract import ModelError
 from agent.tools.contract import Caller, Tool, ToolError
@@ -18,8 +19,6 @@ from storage.database import Database
 from storage.records import File, Message
 
 _ROOM_FOR_NOTE = 100
-MOST_MESSAGES = 20_000
-"""How far back something can be named, summaries or not."""
 
 
 def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
@@ -76,7 +75,7 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
 
 
 def _path(conn: Connection, caller: Caller) -> list[Message]:
-    return messages.path(conn, sessions.get(conn, caller.session_id).leaf_id, MOST_MESSAGES)
+    return messages.path(conn, sessions.get(conn, caller.session_id).leaf_id, FURTHEST_BACK)
 
 
 def _stored_text(conn: Connection, caller: Caller, kind: str, key: int) -> str:

@@ -113,7 +113,7 @@ class Workflows:
         chosen = {
             "agent": step.agent or run.agent or home.agent,
             "project": step.project or home.project,
-            "choices": Choices(),
+            "choices": Choices(agent="" if step.agent or run.agent else home.choices.agent),
         }
         worker = sessions.create_child(errand.conn, home, errand.now, **chosen)
         errand.change(step=step.key)

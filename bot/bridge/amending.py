@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from agent import branching, wording
+from agent import branching, chores, wording
 from agent.context.history import MAX_MESSAGES
+from agent.outlet import Outlet
 from bot.bridge.visit import Visit
 from bot.commands.table import Invocation
 from channels.contract import Inbound
 from storage import inbox, inputs, messages, runs, sessions, turns
-from storage.records import Input, Message, Mode, Person, Role
+from storage.columns import new_id
+from storage.records import Chore, ChoreKind, Input, Message, Mode, Person, Role
 
 ANSWER = "answer"
 
@@ -109,8 +111,11 @@ def delete(visit: Visit) -> None:
 
 def _forget_what_was_made_of_it(visit: Visit, session_id: str, message: Message) -> None:
     """Summaries and titles may quote it, also those of the session's forks."""
-    related = [each.id for each in sessions.in_thread(visit.conn, sessions.get(visit.conn, session_id).thread)]
-    messages.forget_summaries(visit.conn, related, message.id)
+    session = sessions.lock(visit.conn, session_id)
+    related = [each.id for each in sessions.in_thread(visit.conn, session.thread)]
+    if messages.forget_summaries(visit.conn, related, message.id) and message.author:
+        outlet = Outlet(visit.conn, visit.services.dispatcher, session, visit.now)
+        chores.add(outlet, Chore(session_id, ChoreKind.TIDY, message.author, new_id()))
     sessions.change(visit.conn, session_id, title="")
 
 

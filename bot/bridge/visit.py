@@ -1,6 +1,6 @@
 """One event in the middle of being handled: who sent it, where, and the ways to act on it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
@@ -40,8 +40,6 @@ class Services:
     intent: Callable[[Event], Intent]
     is_command: Callable[[str], bool]
     places: Mapping[str, PlaceSettings]
-    free_agents: Sequence[str]
-    """Those that `!agent` offers where a place does not say."""
     setup: Setup
     health: Health
 
@@ -51,7 +49,7 @@ class Services:
 
     @property
     def model(self) -> str:
-        return self.roster.named("default").model.label
+        return self.roster.agents["default"].model.label
 
 
 @dataclass

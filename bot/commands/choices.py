@@ -19,11 +19,9 @@ _IN_A_THREAD = "Send that in the thread whose session it is for."
 
 def agent(visit: Visit, argument: str) -> None:
     roster, now = visit.services.roster, _agent_here(visit)
-    place = visit.place
-    free = visit.services.free_agents if place.agent == "default" else ()
-    allowed = list(dict.fromkeys([place.agent, *(free if place.agents is None else place.agents)]))
+    allowed = roster.place(visit.prepared.places).agents
     if not argument:
-        lines = [_line(name, roster.named(name).settings.description, name == now.name) for name in allowed]
+        lines = [_line(name, roster.agents[name].settings.description, name == now.name) for name in allowed]
         snippets = ", ".join(f"`{name}` ({'on' if name in now.snippets else 'off'})" for name in now.settings.snippets)
         advice = (
             "`!agent NAME` changes this session's." if len(allowed) > 1 else "There is no other agent for this place."
@@ -35,8 +33,8 @@ def agent(visit: Visit, argument: str) -> None:
             _store(visit, session, choices=replace(now.choices, snippets=_merged(now.choices.snippets, switches)))
             visit.say(f"The snippets that are on: {_names(_agent_here(visit).snippets)}.")
     elif _all_known(visit, "agent", [f"+{argument}"], allowed) and (session := _session(visit)):
-        _store(visit, session, agent=argument, choices=Choices(), bytes_per_token=None)
-        visit.say(f"This session now has the agent `{argument}`, on {escape(roster.named(argument).model.label)}.")
+        _store(visit, session, choices=Choices(argument), bytes_per_token=None)
+        visit.say(f"This session now has the agent `{argument}`, on {escape(roster.agents[argument].model.label)}.")
     return None
 
 
@@ -104,7 +102,7 @@ def _agent_here(visit: Visit) -> Agent:
     return (
         roster.of(sessions.get(visit.conn, visit.binding.session_id))
         if visit.binding
-        else roster.named(visit.place.agent)
+        else roster.agents[visit.place.agent]
     )
 
 

@@ -25,7 +25,7 @@ def context(visit: Visit, _: str) -> None:
     on = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
     offered = [t for t in on if agent.toolbox.is_on(t.name, agent.choices.tools) and setup.gate.policy.offers(t, scene)]
     tools, fixed = sizes.of_preamble(instructions, offered, window)
-    fit = fitting.as_it_is(history.load(visit.conn, session), max(window.room - fixed, fitting.LEAST_ROOM))
+    fit = fitting.as_it_is(history.load(visit.conn, session), max(window.room - fixed, sizes.LEAST_ROOM))
 
     total, lead = window.count(fixed + fit.size), sizes.of_text(fit.lead)
     no_room = f", with no room for {len(offered) - len(tools)} more" * (len(tools) < len(offered))

@@ -17,7 +17,7 @@ _CLOSINGS = {f"prompt {state}" for state in PromptState}
 def status(visit: Visit, _: str) -> None:
     session = sessions.get(visit.conn, visit.binding.session_id) if visit.binding else None
     roster, health = visit.services.roster, visit.services.health
-    agent = roster.of(session) if session else roster.named(visit.place.agent)
+    agent = roster.of(session) if session else roster.agents[visit.place.agent]
     pauser = pauses.paused_by(visit.conn)
     lines = [f"**Paused** by {escape(pauser.name)}"] if pauser else []
     if session:

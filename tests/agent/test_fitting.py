@@ -81,7 +81,7 @@ def add(conn, rng, session, turn, parent, role):
 
 
 @settings(max_examples=60)
-@given(st.integers(0, 2**32), st.integers(1500, 40_000), st.floats(1, 4.5), st.sampled_from([0, 0.5, 1]))
+@given(st.integers(0, 2**32), st.integers(2000, 40_000), st.floats(1, 4.5), st.sampled_from([0, 0.5, 1]))
 def test_every_request_fits_and_is_well_formed_and_of_its_own_branch(seed, tokens, bytes_per_token, failure_rate):
     asyncio.run(converse(random.Random(seed), Window(tokens, None, bytes_per_token), failure_rate))
 

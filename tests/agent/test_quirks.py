@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 
 import pytest
 from aiohttp import web
@@ -156,6 +156,8 @@ async def test_reasoning_with_only_its_closing_tag_is_taken_back_and_next_time_h
             ("```\n</think>\n```", None),
             ("<thin ice> and a <think> tag <", None),
             ("<", None),
+            ("First strip `<think>...</think>` from it, or <think>this</think>.", None),
+            ("It ends in `a </think>`.", None),
         ]
     ),
     st.data(),
@@ -164,7 +166,7 @@ def test_where_the_chunks_end_makes_no_difference_to_think_tags(case, data):
     text, expected = case
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
     reader = Unthinking(Shown(), begins_inside=False)
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         reader.add(text[start:end])
     assert reader.finish() == (text if expected is None else expected)
 
@@ -300,3 +302,25 @@ async def test_a_responses_server_that_ignores_stream_is_understood():
     async with FakeModel("responses").running() as model:
         whole = web.json_response({"object": "response", "status": "completed", "output": output})
         assert (await answer(model, whole)).text == "Whole."
+
+
+async def test_what_the_operator_has_put_in_extra_is_never_left_out(model):
+    asked = Parameters(extra={"provider": {"data_collection": "deny"}})
+    with pytest.raises(ModelError, match="HTTP 400"):
+        await answer(model, refusal("The provider returned an error."), Say("Fine."), parameters=asked)
+
+
+async def test_a_server_that_refused_one_replay_gets_the_next_if_it_asks_for_it(model):
+    said = stored(await answer(model, Say(Reason("Hm."), Use("a"))))
+    model.answers(refusal("Bad reasoning_content."), Say("Fine."), refusal("Missing reasoning_content."), Say("Fine."))
+    async with chat_model(model) as client:
+        for _ in range(2):
+            await client.answer(request(said), Shown())
+    assert ["reasoning_content" in heard.messages[2] for heard in model.heard[1:]] == [True, False, False, True]
+
+
+async def test_an_error_before_the_first_word_costs_nothing_and_a_lack_of_credit_is_not_retried(model):
+    tab = Tab(Payer("ana", "here", "s"))
+    with pytest.raises(ModelError, match="refused the request"):
+        await answer(model, Say(b'data: {"error": {"code": "insufficient_quota"}}\n\n'), tab=tab, tokens=1000)
+    assert [each.input_tokens for each in tab.used] == [0]

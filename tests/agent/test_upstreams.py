@@ -179,7 +179,7 @@ async def test_a_server_that_comes_up_later_is_discovered_then():
 async def test_a_model_that_is_not_on_its_upstream_is_named_with_the_nearest(model):
     model.answers(refusal("The model `scriptd` does not exist.", 404, code="model_not_found"))
     async with chat_model(model, model="scriptd") as client:
-        with pytest.raises(ModelError, match="The upstream main has no model `scriptd`. The nearest: `scripted`."):
+        with pytest.raises(ModelError, match=r"The upstream main has no model `scriptd`\. The nearest: `scripted`"):
             await client.answer(request(), Shown())
 
 
@@ -224,3 +224,18 @@ async def test_an_entra_token_is_fetched_once_by_the_real_library(model, monkeyp
             for _ in range(2):
                 await client.answer(request(), Shown())
     assert asked == ["https://cognitiveservices.azure.com"] and len(model.heard) == 2
+
+
+async def test_what_the_environment_holds_for_openai_goes_to_no_other_server(model, monkeypatch):
+    for name, value in {"ORG_ID": "private", "PROJECT_ID": "private", "CUSTOM_HEADERS": "X-Gate: private"}.items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    async with chat_model(model, headers={"X-Own": "ours"}) as client:
+        await client.answer(request(), Shown())
+    assert "private" not in model.heard[0].headers.values() and model.heard[0].headers["X-Own"] == "ours"
+
+
+async def test_a_refused_key_is_the_upstreams_problem(model):
+    async with chat_model(model, key="sk-wrong") as client:
+        with pytest.raises(ModelError):
+            await client.answer(request(), Shown())
+    assert client.models[0].upstream.problem == "it refuses the key" and not client.models[0].healthy

@@ -40,12 +40,12 @@ async def main():
 async def turn(bot, slack, number):
     before, answered = cpu_seconds(bot.process.pid), asyncio.Event()
 
-    async def posted():
+    async def posted(_):
         answered.set()
 
     slack.after["chat.postMessage"] = posted
     await slack.say(f"{number}. {SENTENCE}", channel="DUANA")
-    await answered.wait()
+    await asyncio.wait_for(answered.wait(), 30)
     await asyncio.sleep(0.08)  # For the commit after the post, and the reaction.
     return cpu_seconds(bot.process.pid) - before
 

@@ -146,3 +146,30 @@ async def test_a_reload_judges_open_prompts_again(start, configured, slack, mode
     await app.reload(configured(rules=[{"action": "deny"}]))
     await app.idle()
     assert prompt.footer == "Withdrawn: the rules do not allow Ana this call."
+
+
+async def test_a_rule_for_the_default_agent_cannot_be_left_behind(office):
+    say = await office(rules=[{"agents": ["default"], "action": "deny"}])
+    assert "no agent poet that you can choose here" in await say("!agent poet", "C1")
+
+
+async def test_a_budget_in_money_cannot_be_dodged_by_a_model_of_no_known_price(office):
+    say = await office(budgets=[{"per": "all", "usd_per_day": 5}])
+    assert "no model big-2 that you can choose here" in await say("!model big-2")
+
+
+async def test_a_reload_takes_back_a_choice_and_a_renamed_agent_does_not_become_the_default(
+    start, configured, slack, model
+):
+    def config(narrow, **places):
+        agents = model_config(model)["agents"] | {narrow: {"tools": []}, "ops": {"tools": ["current_time"]}}
+        return {"agents": agents, "places": {"slack:COPS": {"agent": narrow}} | places}
+
+    app = await start(**config("reader"))
+    threads = {"C1": await slack.mention("!agent ops"), "COPS": await slack.mention("hi", channel="COPS")}
+    await app.idle()
+    await app.reload(configured(**config("viewer", **{"slack:C2": {"agent": "ops"}})))
+    for channel, thread in threads.items():
+        await slack.mention("hi", channel=channel, thread=thread)
+        await app.idle()
+    assert "spawn" in model.heard[-2].tools and not model.heard[-1].tools

@@ -123,3 +123,9 @@ async def test_days_and_months_begin_in_the_configs_zone_and_linked_identities_s
     moments = ["2027-03-27T23:58", "2027-03-27T23:59", "2027-03-28T00:01", "2027-03-29T12:00", "2027-04-01T00:00"]
     expected = [None, "tokens_per_day 03-28 00:00+0100", None, "tokens_per_month 04-01 00:00+0200", None]
     assert [await spend_and_look(moment) for moment in moments] == expected
+
+
+async def test_no_digest_is_made_once_a_budget_is_used_up(start, slack, model):
+    model.answers(Say(Use("read_attachment", name="message-1", question="Who?"), usage=(2000, 0, 10)))
+    await ask(await start(budgets=[{"per": "user", "tokens_per_day": 1000}]), slack)
+    assert len(model.heard) == 1

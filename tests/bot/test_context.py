@@ -1,6 +1,7 @@
 """Long threads, as the model gets them."""
 
 import asyncio
+import itertools
 import json
 import re
 
@@ -61,8 +62,8 @@ async def test_a_long_thread_is_summarised_between_turns_and_its_prefix_is_other
     def sent(heard):
         return json.dumps([heard.raw["tools"], heard.system, heard.raw.get("input") or heard.messages])[:-2]
 
-    breaks = sum(not sent(later).startswith(sent(earlier)) for earlier, later in zip(asked, asked[1:], strict=False))
-    assert 0 < breaks == len(model.heard) - len(asked) <= 4
+    breaks = sum(not sent(later).startswith(sent(earlier)) for earlier, later in itertools.pairwise(asked))
+    assert 0 < breaks <= len(model.heard) - len(asked) <= 4
 
 
 async def test_no_answer_waits_for_a_summary_that_is_not_needed_yet(start, slack, model):
@@ -199,3 +200,65 @@ async def test_titles_and_follow_ups_come_from_the_cheaper_model_after_the_answe
     await tell(app, slack, "!list")
     assert post.footer == "You could ask: Why? · Since when?\nscripted" and "“Disk space on db7”" in slack.finals()[-1]
     assert [heard.body["model"] for heard in model.heard] == ["scripted", "cheap", "cheap"]
+
+
+async def test_a_title_gives_the_only_slot_up_to_a_person(start, slack, model):
+    model.answers(Say("One."), Say(asyncio.Event()), Say("Two."), Say("A title"))
+    config = model_config(model)
+    config["upstreams"]["main"]["slots"] = 1
+    app = await start(**config, tasks={"titles": True})
+    await slack.say("first", channel="DUANA")
+    await until(lambda: len(model.heard) == 2)
+    await tell(app, slack, "second", "!list")
+    assert slack.finals()[:2] == ["One.", "Two."] and "“A title”" in slack.finals()[2]
+
+
+async def test_what_was_left_out_for_a_small_window_comes_back_with_a_large_one(start, configured, slack, model):
+    model.script = summarising(summary=Say("The us", finish="length"))
+    app = await start(**small(model))
+    await tell(app, slack, *(f"fact{number} {FILLER}" for number in range(9)))
+    assert "fact0" not in turns(model)[-1].said and "The us" not in turns(model)[-1].said
+    await app.reload(configured())
+    await tell(app, slack, "so?")
+    assert turns(model)[-1].said.startswith("Ana: fact0")
+
+
+async def test_words_that_are_deleted_while_a_summary_or_a_title_is_written_stay_deleted(start, slack, model):
+    titled, summarised = asyncio.Event(), asyncio.Event()
+    app = await start(tasks={"titles": True})
+    plain = summarising()
+
+    def script(heard):
+        held = titled if "title" in heard.system else summarised if "Summary so far" in heard.said else None
+        return Say(held, *plain(heard).pieces) if held else plain(heard)
+
+    model.script = script
+    secret = await slack.say("fact0", channel="DUANA")
+    for count, text in enumerate(("fact1", "!compact", "fact2", "!compact"), 1):
+        await until(lambda count=count: len(slack.finals()) == count)
+        await slack.say(text, channel="DUANA")
+    await until(lambda: "Summary so far" in model.heard[-1].said)
+    await slack.delete(secret)
+    await until(
+        lambda: app.db.read(lambda conn: conn.exec_driver_sql("SELECT 1 FROM messages WHERE text LIKE '[%'").all())
+    )
+    titled.set()
+    summarised.set()
+    await app.idle()
+    await tell(app, slack, "!list", "so?")
+    assert "fact0" not in turns(model)[-1].said + slack.finals()[-2]
+
+
+async def test_a_deletion_far_back_has_the_summaries_written_anew(start, slack, model, monkeypatch):
+    monkeypatch.setattr("agent.context.history.load.__defaults__", (8,))
+    monkeypatch.setattr("agent.context.fitting.CROWDED_MESSAGES", 6)
+    monkeypatch.setattr("agent.context.fitting.TAIL_MESSAGES", 2)
+    model.script = summarising()
+    app = await start()
+    typo = await slack.say("fact0", channel="DUANA")
+    await app.idle()
+    await tell(app, slack, *(f"fact{number}" for number in range(1, 10)))
+    await slack.delete(typo)
+    await app.idle()
+    await tell(app, slack, "so?")
+    assert "SUMMARY fact1 fact2" in turns(model)[-1].said

@@ -72,11 +72,12 @@ async def server():
             process.kill()
 
 
-@pytest.fixture
-def chat(bot, server):
-    bot.env |= {"OPENAI_BASE_URL": server, "THREADHAND_MODEL": ""}
-
-    async def chat(line):
+@pytest.fixture(params=["chat", "responses"])
+def chat(bot, server, request):
+    async def chat(line, rules=(), **agent):
+        upstream = {"base_url": server, "api": request.param}
+        agents = {"default": {"model": "local/smollm2", "tools": []} | agent}
+        bot.configure(upstreams={"local": upstream}, agents=agents, rules=list(rules))
         result = await bot.run("chat", stdin=f"{line}\n")
         print(result.stdout, result.stderr)
         assert result.returncode == 0
@@ -85,20 +86,38 @@ def chat(bot, server):
     return chat
 
 
-async def test_the_model_is_discovered_and_its_answer_streams(bot, chat):
+async def test_the_model_is_discovered(bot, server):
+    bot.env |= {"OPENAI_BASE_URL": server, "THREADHAND_MODEL": ""}
     bot.configure(agents={"default": {"tools": []}})
-    answer = await chat("What is the capital of France? Describe it in three sentences.")
+    answer = (await bot.run("chat", stdin="What is the capital of France? Describe it in three sentences.\n")).stdout
     assert "Paris" in answer and "smollm2]" in answer
+
+
+async def test_an_answer_streams_and_the_next_finds_its_prefix_in_the_servers_cache(bot, chat):
+    assert "Paris" in await chat("What is the capital of France? Describe it in three sentences.")
     assert bot.query("SELECT revision > 2 FROM posts") == [(1,)]
+    await chat("And of Italy?")
+    first, second = bot.query("SELECT input_tokens, cached_tokens, output_tokens, estimated FROM usage")
+    assert second[0] > second[1] >= first[0] - 8 and first[2] > 10 and not (first[3] or second[3])
 
 
-async def test_a_real_call_is_asked_about_run_and_answered(bot, chat):
-    bot.configure(rules=[{"action": "ask"}])
-    prompt = await chat("What time is it in Asia/Tokyo?")
+async def test_a_real_call_is_asked_about_run_and_answered(chat):
+    options = {"rules": [{"action": "ask"}], "tools": ["current_time"]}
+    prompt = await chat("What time is it in Asia/Tokyo?", **options)
     assert '"timezone": "Asia/Tokyo"' in prompt
-    answer = await chat(re.search(r"!approve \w+", prompt)[0])
+    answer = await chat(re.search(r"!approve \w+", prompt)[0], **options)
     assert "JST" in answer and "✓ current_time" in answer
 
 
-async def test_a_request_over_the_servers_window_fails_in_plain_words(chat):
-    assert "the thread may be too long" in await chat("word " * 5000)
+async def test_a_message_over_the_servers_window_is_still_answered(bot, chat):
+    """Digits take a token each, so the first estimate is far too low, and the server refuses it."""
+    answer = await chat(" ".join(map(str, range(1000, 1500))))
+    outcomes = bot.query("SELECT outcome FROM usage ORDER BY id")
+    assert "⚠️" not in answer and (outcomes[0], outcomes[-1]) == (("failed",), ("done",))
+
+
+async def test_a_thread_is_summarised_and_goes_on(bot, chat):
+    for line in ("My cat is called Miso.", "I live in Oslo."):
+        await chat(line)
+    assert "I have summarised 2 messages." in await chat("!compact")
+    assert "⚠️" not in await chat("Where do I live?")

@@ -32,7 +32,7 @@ def toml(value, top=True):
     return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
 
 
-def model_config(model, **agent):
+def model_config(model, /, **agent):
     upstream = {"base_url": model.url, "api_key": KEY, "api": model.api}
     return {"upstreams": {"main": upstream}, "agents": {"default": {"model": "main/scripted"} | agent}}
 
