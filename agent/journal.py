@@ -51,6 +51,7 @@ class Journal:
         self.answered_by = ""
         """The model's label, where it may not be the agent's first."""
         self._roster = roster
+        self._agent: Agent | None = None
         self.planning = self.session.planning
         self._wakes = self.session.wakes
         self._on_end = on_end
@@ -75,7 +76,9 @@ class Journal:
 
     @property
     def agent(self) -> Agent:
-        return self._roster.of(self.session, self._turn)
+        if not self._agent:
+            self._agent = self._roster.of(self.session, self._turn)
+        return self._agent
 
     @property
     def model(self) -> str:
@@ -152,8 +155,7 @@ class Journal:
         quiet = request.quiet or bool(self.session.parent_id) or not self.session.place
         turn = Turn(new_id(), self.session.id, request.authors, new_id(), self.outlet.now)
         self.turn = self._stored = replace(turn, quiet=quiet, agent=request.agent)
-        self.answered_by = ""
-        self._calls = {}
+        self.answered_by, self._agent, self._calls = "", None, {}
         turns.add(self.conn, self.turn)
         for each in self._inputs[: self._inputs.index(request) + 1]:
             self._read(each, Role.REQUEST if each is request else Role.CONTEXT)

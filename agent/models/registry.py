@@ -38,9 +38,9 @@ class Registry:
 
     @property
     def known(self) -> list[str]:
-        """All that are listed or configured, as `UPSTREAM/MODEL`."""
+        """All that are listed or configured and can talk, as `UPSTREAM/MODEL`."""
         named = ((at, (*each.settings.models, *each.in_use, *each.listed)) for at, each in self.upstreams.items())
-        return list(dict.fromkeys(f"{at}/{model}" for at, models in named for model in models))
+        return list(dict.fromkeys(f"{at}/{model}" for at, models in named for model in models if "embed" not in model))
 
     def full_name(self, name: str) -> str:
         return name if "/" in name else self.aliases.get(name, name)

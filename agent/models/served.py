@@ -133,9 +133,11 @@ class ServedModel:
         began, outcome, taken = time.monotonic(), "failed", False
         try:
             async with deadlines(self.upstream.settings) as progress:
+                body = {"model": self.label} | self._api.body(request, manner) | options
                 frames = await self.upstream.client.post(
                     self._api.path,
-                    body={"model": self.label} | self._api.body(request, manner) | options,
+                    # As bytes, which spares the SDK's own walk through the whole history.
+                    content=json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"),
                     cast_to=object,
                     options={"headers": self.upstream.headers},
                     stream=True,

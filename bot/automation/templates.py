@@ -129,5 +129,6 @@ def _blaming(key: str) -> Iterator[None]:
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"]
         cause = re.sub(r"'dict object' has no attribute", "the payload has no field", str(error))
+        cause = re.sub(r"'str object' has no attribute", "that is text, and has no field", cause)
         where = f"{key}, line {lines[-1]}" if lines else key
         raise TemplateError(f"{where}: {one_line(cause or type(error).__name__, 200)}") from None

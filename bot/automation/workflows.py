@@ -89,7 +89,7 @@ class Workflows:
             if post.content != content:
                 outlet.revise_on(post, content)
             if run.state is RunState.FAILED:  # An edit notifies nobody.
-                outlet.post(PostKind.NOTICE, Content(f"The workflow has failed. {run.result}"))
+                outlet.post(PostKind.NOTICE, Content(f"⚠️ The workflow has failed. {run.result.removeprefix('⚠️ ')}"))
         elif not run.may_be_silent or run.state in (RunState.FAILED, RunState.STOPPED):
             errand.change(checklist=outlet.headline(content))
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -51,7 +52,7 @@ def test(
         typer.echo(f"{file}: can't be read: {error.strerror}" if isinstance(error, OSError) else error, err=True)
         raise typer.Exit(2) from None
     accepted, text = _trial(name, route, headers, raw)
-    typer.echo("".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text), err=not accepted)
+    typer.echo(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text), err=not accepted)
     raise typer.Exit(0 if accepted else 1)
 
 

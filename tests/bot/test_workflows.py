@@ -95,7 +95,7 @@ async def test_a_step_is_retried_and_a_failed_run_is_resumed_at_that_step(start,
     thread = await run(app, slack)
     await until(lambda: len(slack.posts()) == 2)
     checklist, told = slack.posts()
-    assert marks(checklist) == "✓✗" and told.text.startswith("The workflow has failed.") and len(model.heard) == 4
+    assert marks(checklist) == "✓✗" and told.text.startswith("⚠️ The workflow has failed.") and len(model.heard) == 4
     await slack.say("!workflow resume", thread=thread)
     await app.idle()
     assert marks(checklist) == "✓✓" and slack.finals()[-1] == "The notes." and "> Three bugs." in model.heard[4].said

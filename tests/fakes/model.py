@@ -138,6 +138,8 @@ class FakeModel:
     async def _complete(self, request):
         if (offered := request.headers.get(self.credential[0])) != self.credential[1]:
             return web.json_response({"error": {"message": f"Incorrect API key provided: {offered}"}}, status=401)
+        if request.content_type != "application/json":
+            return refusal("The Content-Type must be application/json.", 415)
         raw = await request.json()
         violation = next(responses.violations(raw), None) if self.api == "responses" else None
         body = responses.as_chat(raw) if self.api == "responses" and not violation else raw
