@@ -101,12 +101,14 @@ async def test_an_answer_streams_and_the_next_finds_its_prefix_in_the_servers_ca
     assert second[0] > second[1] >= first[0] - 8 and first[2] > 10 and not (first[3] or second[3])
 
 
-async def test_a_real_call_is_asked_about_run_and_answered(chat):
+async def test_a_real_call_is_asked_about_run_and_answered(bot, chat):
     options = {"rules": [{"action": "ask"}], "tools": ["current_time"]}
     prompt = await chat("What time is it in Asia/Tokyo?", **options)
     assert '"timezone": "Asia/Tokyo"' in prompt
     answer = await chat(re.search(r"!approve \w+", prompt)[0], **options)
-    assert "JST" in answer and "✓ current_time" in answer
+    # How so small a model words it varies with the time of day.
+    assert "✓ current_time" in answer and "⚠️" not in answer
+    assert "JST" in bot.query("SELECT result FROM calls")[0][0] and bot.query("SELECT state FROM turns") == [("done",)]
 
 
 async def test_a_message_over_the_servers_window_is_still_answered(bot, chat):
