@@ -18,6 +18,8 @@ LEAST_ROOM = 1200
 _PICTURE_BYTES = 5000
 _FRAMING = 24
 """What a chat template puts around a message."""
+_TOOL_FRAMING = 100
+"""The keys around a tool's name, description and schema, which templates pass on to the model."""
 _MARGIN = 0.95
 
 
@@ -63,7 +65,7 @@ def of_entries(entries: Sequence[Entry]) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def of_tool(tool: Tool) -> int:
-    return _FRAMING + of_text(json.dumps([tool.name, tool.description, tool.parameters], ensure_ascii=False))
+    return _TOOL_FRAMING + of_text(json.dumps([tool.name, tool.description, tool.parameters], ensure_ascii=False))
 
 
 def of_preamble(instructions: str, tools: Sequence[Tool], window: Window) -> tuple[list[Tool], int]:

@@ -6,7 +6,7 @@ import random
 from dataclasses import replace
 
 import sqlalchemy as sa
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agent.context import history
@@ -81,6 +81,7 @@ def add(conn, rng, session, turn, parent, role):
 
 
 @settings(max_examples=60)
+@example(49936, 2378, 3.0, 0)  # A full window, of which many small tools take most.
 @given(st.integers(0, 2**32), st.integers(2000, 40_000), st.floats(1, 4.5), st.sampled_from([0, 0.5, 1]))
 def test_every_request_fits_and_is_well_formed_and_of_its_own_branch(seed, tokens, bytes_per_token, failure_rate):
     asyncio.run(converse(random.Random(seed), Window(tokens, None, bytes_per_token), failure_rate))

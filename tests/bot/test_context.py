@@ -171,9 +171,9 @@ async def test_a_large_result_is_stored_whole_and_old_ones_are_trimmed_before_an
     app = await start(
         **small(model, context_tokens=8000, tools=["ledger__lines"]), mcp=bot.ledger, database=database_url
     )
-    await tell(app, slack, "first", "a", "b", "c", "d")
+    await tell(app, slack, "first", "a", "b")
     assert model.heard[0].tools == ["ledger__lines"] and model.heard[2].last.startswith("line 2500 of")
-    assert not any(heard.is_task for heard in model.heard) and slack.finals() == ["Read."] * 5
+    assert not any(heard.is_task for heard in model.heard) and slack.finals() == ["Read."] * 3
     assert len(model.heard[-1].results[0]) < 600 < len(model.heard[-1].results[-1])
 
 

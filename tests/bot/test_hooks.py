@@ -403,3 +403,10 @@ async def test_another_turn_with_the_same_write_does_not_lift_a_replays_guard(ro
     go_on.set()
     await hook.app.idle()
     assert len(bot.entries) == 2 and "has already run once" in slack.prompt().text
+
+
+async def test_a_route_can_deliver_to_a_person(route, slack, model):
+    model.answers(Say("It is full."))
+    await (await route({"deliver_to": "slack:UBEN"})).deliver()
+    title, answer = slack.dms("UBEN")
+    assert (answer.thread, answer.text) == (title.ts, "It is full.")

@@ -124,3 +124,16 @@ async def test_the_daily_digest(bot, slack, model):
         await bot.settled()
     assert slack.finals() == ["**digest**\n\nOne incident."] and "> Checkout, 5 min." in model.heard[1].said
     assert bot.query("SELECT state FROM runs") == [("done",), ("silent",)]
+
+
+async def test_a_job_from_matrix_is_in_the_time_zone_of_the_persons_profile(bot, team, synapse, model):
+    url = f"{synapse.url}/_matrix/client/v3/profile/{team.ana.id}/m.tz"
+    headers = {"Authorization": f"Bearer {team.ana.account.token}"}
+    async with aiohttp.request("PUT", url, json={"m.tz": "Asia/Tokyo"}, headers=headers) as response:
+        assert response.ok
+    model.answers(Say(Use("schedule", name="digest", prompt="Post a digest.", cron="0 9 * * mon-fri")))
+    bot.configure(**model_config(model), **team.config)
+    await bot.start()
+    room = await team.ana.open_room(team.ben)
+    await team.ana.mention(room, "every weekday at 9, post a digest")
+    assert "Monday through Friday (Asia/Tokyo)" in (await until(lambda: team.ana.prompt(room))).text
