@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from agent import chores
-from agent.budgets import Budgets, refusal
+from agent.budgets import Budgets, Standing, refusal
 from agent.journal import Journal
 from agent.models.contract import Tab
 from agent.profile import Agent, Roster
@@ -52,20 +52,18 @@ def follow_up(journal: Journal, budgets: Budgets, notes: Notes | None) -> None:
 
 def affordable(journal: Journal, budgets: Budgets, roster: Roster) -> Agent | None:
     """The turn's agent, perhaps on a cheaper model. None if a budget is used up, which ends the turn."""
-    now = journal.outlet.now
-    if not (over := budgets.used_up(journal.conn, journal.turn.requester, journal.session.places, now)):
-        return journal.agent
-    if not over.budget.cheaper_model:
-        journal.end(TurnState.FAILED, "a budget is used up", text=f"⚠️ {refusal(over, now)}")
-        return None
-    agent = roster.on_model(journal.agent, over.budget.cheaper_model)
-    journal.answered_by = agent.model.label
+    over = _used_up(journal, budgets)
+    if agent := roster.despite(journal.agent, over):
+        journal.answered_by = agent.model.label if over else journal.answered_by
+    elif over:
+        journal.end(TurnState.FAILED, "a budget is used up", text=f"⚠️ {refusal(over, journal.outlet.now)}")
     return agent
 
 
 def affordable_tasks(journal: Journal, budgets: Budgets, roster: Roster, tab: Tab) -> Tasks | None:
-    over = budgets.used_up(journal.conn, journal.turn.requester, journal.session.places, journal.outlet.now)
-    if not over:
-        return roster.tasks(journal.agent, tab)
-    cheaper = over.budget.cheaper_model
-    return roster.tasks(roster.on_model(journal.agent, cheaper), tab) if cheaper else None
+    agent = roster.despite(journal.agent, _used_up(journal, budgets))
+    return roster.tasks(agent, tab) if agent else None
+
+
+def _used_up(journal: Journal, budgets: Budgets) -> Standing | None:
+    return budgets.used_up(journal.conn, journal.turn.requester, journal.session.places, journal.outlet.now)

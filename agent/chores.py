@@ -101,11 +101,10 @@ class Chores:
         bell.ring()
 
     async def _do(self, chore: Chore, session: Session, tab: Tab) -> Effect | None:
-        agent = self.roster().of(session)
-        if over := await self.db.read(self.budgets().used_up, chore.person, session.places, time.time()):
-            if not over.budget.cheaper_model:
-                raise ModelError(budgets.refusal(over, time.time()))
-            agent = self.roster().on_model(agent, over.budget.cheaper_model)
+        over = await self.db.read(self.budgets().used_up, chore.person, session.places, time.time())
+        if not (agent := self.roster().despite(self.roster().of(session), over)):
+            assert over
+            raise ModelError(budgets.refusal(over, time.time()))
         tasks, past = self.roster().tasks(agent, tab), await self.db.read(history.load, session, history.FURTHEST_BACK)
         match chore.kind:
             case ChoreKind.TITLE:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 from fnmatch import fnmatchcase
 
 from agent import wording
+from agent.budgets import Standing
 from agent.context.sizes import BYTES_PER_TOKEN, DEFAULT_WINDOW, Window
 from agent.instructions import filled
 from agent.models.contract import Model, Tab
@@ -75,9 +76,12 @@ class Roster:
             return replace(agent, model=self.models.chain([session.choices.model, *agent.settings.fallbacks]))
         return agent
 
-    def on_model(self, agent: Agent, name: str) -> Agent:
-        """With no fallbacks, which might cost more."""
-        return replace(agent, model=self.models.chain([name]))
+    def despite(self, agent: Agent, over: Standing | None) -> Agent | None:
+        """What a used-up budget leaves of it: nothing, or the cheaper model with no fallbacks, which cost more."""
+        if not over:
+            return agent
+        cheaper = over.budget.cheaper_model
+        return replace(agent, model=self.models.chain([cheaper])) if cheaper else None
 
     def allows_model(self, agent: Agent, full_name: str) -> bool:
         if full_name.partition("/")[0] not in self.models.upstreams:
