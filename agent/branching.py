@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from agent import wording
 from agent.context.history import MAX_MESSAGES
 from storage import calls, inputs, messages, sessions, turns
 from storage.records import Call, CallState, Input, Message, Mode, Role, Session
@@ -40,7 +41,8 @@ def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
     waiting = inputs.unread(conn, session.id)
     for each in waiting:
         inputs.remove(conn, each.id)
-    overheard = [as_input(message, Mode.CONTEXT) for message in exchange.messages if message.role is Role.CONTEXT]
+    context = (each for each in exchange.messages if each.role is Role.CONTEXT and each.author != wording.TOOL)
+    overheard = [as_input(message, Mode.CONTEXT) for message in context]
     for each in (*overheard, *waiting):
         inputs.add(conn, session.id, each)
 
@@ -55,7 +57,7 @@ def fork(conn: Connection, session: Session, now: float, **changes: object) -> S
     """A session with the same history. What was approved "for this session" does not go along."""
     kept = {
         name: getattr(session, name)
-        for name in ("leaf_id", "agent", "places", "planning", "project", "choices", "trimmed_to")
+        for name in ("leaf_id", "agent", "places", "planning", "project", "choices", "trimmed_to", "direct_with")
     }
     copy = sessions.create(conn, session.thread, now, **kept | changes)
     calls.mark_undone(conn, copy.id, calls.undone_in(conn, session.id))

@@ -18,6 +18,7 @@ from agent.models.contract import ModelError, Tab
 from agent.outlet import Outlet
 from agent.profile import Agent, Roster
 from agent.tasks import Tasks, TaskSettings
+from agent.tools.finding import listed
 from storage import chores, messages, outbox, pauses, sessions, turns
 from storage.database import Database, StorageError
 from storage.records import Chore, ChoreKind, Content, PostKind, Role, Session, Turn, TurnState
@@ -114,25 +115,29 @@ class Chores:
                 questions = await tasks.follow_ups(_talk(past, chore.turn_id))
                 return _unless_deleted(past, lambda outlet: _suggest(outlet, chore.turn_id, questions))
             case ChoreKind.TIDY:
-                room = self._room(agent, session, chore)
+                room = await self.db.read(self._room, agent, session, chore)
                 if not fitting.is_crowded(fitting.as_it_is(past, room), room):
                     return None
-                fit = await fitting.with_room_made(past, room, Summaries(self.db, tasks).summarise)
+                fit = await fitting.with_room_made(past, room, self._summaries(tasks).summarise)
                 return lambda outlet: sessions.change(outlet.conn, session.id, trimmed_to=fit.history.trimmed_to)
             case ChoreKind.COMPACT:
                 return await self._compact(past, tasks, agent.window(session.bytes_per_token))
 
-    def _room(self, agent: Agent, session: Session, chore: Chore) -> int:
-        instructions = self.roster().instructions(agent, session, chore.person, time.time())
-        tools = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
+    def _summaries(self, tasks: Tasks) -> Summaries:
+        return Summaries(self.db, tasks, self.roster().hooks)
+
+    def _room(self, conn: Connection, agent: Agent, session: Session, chore: Chore) -> int:
+        instructions = self.roster().instructions(conn, agent, session, (chore.person,), time.time())
+        on = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
+        tools = listed(list(on), (), agent.settings.max_listed_tools)
         window = agent.window(session.bytes_per_token)
-        return max(window.room - sizes.of_preamble(instructions, list(tools), window)[1], sizes.LEAST_ROOM)
+        return max(window.room - sizes.of_preamble(instructions, tools, window)[1], sizes.LEAST_ROOM)
 
     async def _compact(self, past: History, tasks: Tasks, window: sizes.Window) -> Effect:
         request = history.request_in(past.entries)
         if not (old := past.entries.index(request) if request else 0):
             return _say("There is nothing to summarise: I always keep the last exchange as it is.")
-        after = await Summaries(self.db, tasks).summarise(past, old, fitting.summary_bytes(window.room))
+        after = await self._summaries(tasks).summarise(past, old, fitting.summary_bytes(window.room))
         if after == past:
             raise ModelError("Nothing has changed; try again later.")
         was, now = (window.count(fitting.as_it_is(each, window.room).size) for each in (past, after))

@@ -29,6 +29,11 @@ class Draft:
     def text(self) -> str:
         return "".join(self._deltas)
 
+    @property
+    def so_far(self) -> Content | None:
+        """None where nothing streams."""
+        return replace(self._so_far, text=self._so_far.text or "…") if self._interval is not None else None
+
     def add(self, text: str) -> None:
         self._deltas.append(text)
         self._changed = True

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from agent import closing, wording
+from agent import audiences, closing, wording
 from agent.context.history import MAX_MESSAGES
 from agent.dispatch.contract import Topic
 from agent.models.contract import Answer
@@ -117,6 +117,10 @@ class Journal:
         """
         owed = self.turn.quiet and not self.session.parent_id
         return any(not answered_before if e.mode is Mode.EVENT else not (owed and e.steers) for e in self.joining)
+
+    @property
+    def project_refusal(self) -> str | None:
+        return self._roster.projects.refusal(self.conn, self.session.project, self.turn.authors)
 
     @property
     def desk(self) -> Desk:
@@ -272,7 +276,9 @@ class Journal:
 
     def _append(self, message: Message) -> int:
         placed = replace(message, turn_id=self.turn.id, parent_id=self._leaf)
-        self._leaf = messages.add(self.conn, self.session.id, placed)
+        self._leaf = messages.add(
+            self.conn, self.session.id, placed, audiences.of_message(self.session, self.turn, placed)
+        )
         return self._leaf
 
     # Calls
@@ -280,9 +286,11 @@ class Journal:
     def start(self, call: Call, *, read_only: bool) -> Call:
         return self._audit(self._save(replace(call, state=CallState.STARTED, read_only=read_only)))
 
-    def apply(self, call: Call, run: InCommit, *, read_only: bool) -> bool:
+    def apply(self, call: Call, run: InCommit, desk: Desk, *, read_only: bool) -> bool:
         """Make a call whose effect is part of this commit. False if it has no result yet."""
-        result = apply_call(call, run, self.desk)
+        result = apply_call(call, run, desk)
+        if not read_only:
+            self.session = sessions.get(self.conn, self.session.id)  # It may have changed the session.
         if isinstance(result, Result):
             self.settle(self.start(call, read_only=read_only), result)
         elif call.state is not CallState.WAITING:
@@ -293,6 +301,14 @@ class Journal:
     def hold(self, call: Call) -> Call:
         return self._save(replace(self._calls[call.id], state=CallState.WAITING))
 
+    def close_live_prompts(self) -> None:
+        """Between two steps no call runs. If one has asked something, the reply goes on below that."""
+        started = (call for call in self.open_calls if call.state is CallState.STARTED)
+        if asked := [prompt for call in started for prompt in prompts.of_call(self.conn, call.id) if prompt.live]:
+            for prompt in asked:
+                asking.withdraw(self.outlet, prompt, asking.CALL_OVER)
+            self.end_reply_early(wording.NEEDS_ANSWER)
+
     def reset(self, call: Call) -> None:
         self._save(replace(call, state=CallState.PENDING))
 
@@ -302,6 +318,14 @@ class Journal:
         self.turn = replace(self.turn, recoveries=0)
         if result.whole:
             calls.keep_whole(self.conn, call.id, result.whole)
+        if result.attached:
+            text = f"These files came with the result of {call.tool}."
+            inputs.add(
+                self.conn,
+                self.session.id,
+                Input(0, wording.TOOL, text, Mode.CONTEXT, self.outlet.now, files=result.attached),
+            )
+            self._inputs = inputs.unread(self.conn, self.session.id)
         if result.file:
             self.outlet.post(PostKind.NOTICE, Content(wording.escape(result.file.name), file=result.file))
         if result.state is CallState.UNKNOWN:

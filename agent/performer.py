@@ -1,6 +1,7 @@
 """Performs one step of a turn: shows its drafts as it goes, and cancels it for `!stop` or `!now`."""
 
 import asyncio
+import json
 import time
 from collections.abc import Coroutine
 from dataclasses import dataclass
@@ -10,15 +11,18 @@ from sqlalchemy import Connection
 
 from agent.dispatch.contract import Bell, Dispatcher
 from agent.draft import Draft
+from agent.hooks.contract import AfterTool, BeforeTool
+from agent.hooks.running import origin_of
+from agent.live import Live
 from agent.outlet import Outlet
-from agent.steps import AwaitTools, Interrupted, Outcome, Ran, Run, Step, Think, Waited
+from agent.steps import AwaitTools, Interrupted, Outcome, Ran, Run, Step, Think, Vet, Vetted, Waited
 from agent.thinker import Thinker
-from agent.tools.contract import Tool
+from agent.tools.contract import Caller, Tool
 from agent.tools.running import Result, cut_off, run_call
 from storage import inputs, sessions, turns
 from storage.blobs import Blobs
 from storage.database import Database, StorageError
-from storage.records import Call, Content, Mode, Session
+from storage.records import Call, CallState, Content, Mode, Session
 
 T = TypeVar("T")
 
@@ -34,6 +38,8 @@ class Performer:
             case Think():
                 outcome = await self._watch(session, Thinker(self.db, self.blobs).think(step), step.draft, bell)
                 return outcome or Interrupted(step.draft.text)
+            case Vet():
+                return await self._watch(session, self._vet(step), step.draft, bell) or Waited()
             case Run(batch):
                 results = {call: cut_off(call, "a person interrupted it") for call, _ in batch}
                 await self._watch(session, self._run(step, results), step.draft, bell)
@@ -42,9 +48,21 @@ class Performer:
                 await self._watch(session, toolbox.settled(), step.draft, bell)
                 return Waited()
 
+    async def _vet(self, step: Vet) -> Vetted:
+        events = {call.id: BeforeTool(step.origin, call.tool, json.loads(call.arguments)) for call in step.calls}
+        return Vetted({key: await step.hooks.veto(event) for key, event in events.items()})
+
     async def _run(self, step: Run, results: dict[Call, Result]) -> None:
+        floor, digest = asyncio.Lock(), step.tasks.digest if step.tasks else None
+
         async def run(call: Call, tool: Tool) -> None:
-            results[call] = await run_call(call, tool, step.caller, step.timeout)
+            async def revise(state: CallState, text: str) -> str:
+                origin = origin_of(step.session, step.turn)
+                return await step.hooks.revised(AfterTool(origin, call.tool, json.loads(call.arguments), state, text))
+
+            people = Live(self.db, self.dispatcher, step, call, floor)
+            caller = Caller(step.session, step.turn.authors, step.max_chars, people, digest)
+            results[call] = await run_call(call, tool, caller, step.settings.tool_timeout, revise)
 
         async with asyncio.TaskGroup() as group:
             for call, tool in step.batch:

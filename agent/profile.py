@@ -5,14 +5,18 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from fnmatch import fnmatchcase
 
+from sqlalchemy import Connection
+
 from agent import wording
 from agent.budgets import Standing
 from agent.context.sizes import BYTES_PER_TOKEN, DEFAULT_WINDOW, Window
+from agent.hooks.running import Hooks
 from agent.instructions import filled
+from agent.memory import Memory
 from agent.models.contract import Model, Tab
 from agent.models.registry import DEMO, Registry
 from agent.permissions.matching import place_fits
-from agent.projects import Projects
+from agent.projects.registry import Projects
 from agent.settings import AgentSettings
 from agent.tasks import Tasks, TaskSettings
 from agent.tools.toolbox import Toolbox
@@ -61,6 +65,8 @@ class Roster:
     zone: tzinfo = UTC
     needs_prices: bool = False
     """Whether a budget in money could be dodged by choosing a model of no known price."""
+    hooks: Hooks = field(default_factory=Hooks)
+    memory: Memory | None = None
 
     def place(self, names: Sequence[str]) -> Place:
         return next((place for pattern, place in self.places.items() if place_fits(names, [pattern])), Place())
@@ -105,15 +111,19 @@ class Roster:
         )
         return Tasks(agent.model, agent.window().tokens, settings.timeout, tab, parameters)
 
-    def instructions(self, agent: Agent, session: Session, person: Person, at: float) -> str:
-        """From the general to the particular. Nothing in it changes within a turn, unless the plan is approved."""
+    def instructions(
+        self, conn: Connection, agent: Agent, session: Session, authors: Sequence[Person], at: float
+    ) -> str:
+        """From the general to the particular. It seldom changes within a turn, so a cache still fits."""
         snippets = (agent.settings.snippets[name] for name in agent.snippets)
         written = wording.paragraphs(agent.settings.instructions, self.place(session.places).instructions, *snippets)
         if "{{" in written:
             day = f"{datetime.fromtimestamp(at, self.zone):%A %Y-%m-%d}"
-            written = filled(written, {"date": day, "place": _place_name(session.places), "person": person.name})
-        project = self.projects.instructions(session.project)
-        return wording.paragraphs(wording.GROUND_RULES, written, project, wording.role(session))
+            written = filled(written, {"date": day, "place": _place_name(session.places), "person": authors[0].name})
+        project = self.projects.instructions(conn, session.project, authors)
+        memory = self.memory if agent.toolbox.is_on("recall", agent.choices.tools) else None
+        memories = memory.briefing(conn, session, authors, at) if memory else ""
+        return wording.paragraphs(wording.GROUND_RULES, written, project, memories, wording.role(session))
 
 
 def _place_name(names: Sequence[str]) -> str:

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from agent.context.history import History
 from agent.context.sizes import Window
 from agent.draft import Draft
+from agent.hooks.contract import Origin
+from agent.hooks.running import Hooks
 from agent.models.contract import Answer, Model, Request, Tab
+from agent.permissions.paging import Pager
+from agent.settings import AgentSettings
 from agent.tasks import Tasks
 from agent.tools.arguments import CheckedCall
-from agent.tools.contract import Caller, Tool
+from agent.tools.contract import Tool
 from agent.tools.running import Result
 from agent.tools.toolbox import Toolbox
-from storage.records import Call
+from storage.records import Call, Session, Turn
 
 
 @dataclass
@@ -40,6 +44,19 @@ class Think:
     may_read_on: bool
     """Whether the tool that reads on is offered even while nothing is cut short."""
     tasks: Tasks
+    hooks: Hooks
+    origin: Origin
+    draft: Draft
+    notes: Notes
+
+
+@dataclass(frozen=True)
+class Vet:
+    """Puts calls to the hooks, just before they are started."""
+
+    calls: Sequence[Call]
+    hooks: Hooks
+    origin: Origin
     draft: Draft
     notes: Notes
 
@@ -47,8 +64,14 @@ class Think:
 @dataclass(frozen=True)
 class Run:
     batch: Sequence[tuple[Call, Tool]]
-    caller: Caller
-    timeout: float
+    session: Session
+    turn: Turn
+    settings: AgentSettings
+    max_chars: int
+    tasks: Tasks | None
+    """None if a budget is used up."""
+    hooks: Hooks
+    pager: Pager
     draft: Draft
     notes: Notes
 
@@ -60,7 +83,7 @@ class AwaitTools:
     notes: Notes
 
 
-Step = Think | Run | AwaitTools
+Step = Think | Vet | Run | AwaitTools
 
 
 @dataclass(frozen=True)
@@ -82,6 +105,12 @@ class Interrupted:
 
 
 @dataclass(frozen=True)
+class Vetted:
+    vetoes: Mapping[int, tuple[str, str] | None]
+    """For each call's id, the hook that vetoes it and why, or None. That holds for the next commit alone."""
+
+
+@dataclass(frozen=True)
 class Ran:
     results: Mapping[Call, Result]
 
@@ -96,4 +125,4 @@ class Failed:
     cause: str
 
 
-Outcome = Claimed | Answered | Interrupted | Ran | Waited | Failed
+Outcome = Claimed | Answered | Interrupted | Vetted | Ran | Waited | Failed

@@ -8,6 +8,7 @@ from agent import wording
 from agent.context import fitting, sizes
 from agent.context.history import latest_pictures
 from agent.context.summaries import Summaries
+from agent.hooks.contract import AfterModel, BeforeModel
 from agent.models.contract import Answer, ModelError, Overflow
 from agent.steps import Answered, Failed, Think
 from agent.tools.arguments import check
@@ -25,10 +26,12 @@ class Thinker:
     blobs: Blobs
 
     async def think(self, step: Think) -> Answered | Failed:
+        instructions = await step.hooks.revised(BeforeModel(step.origin, step.request.instructions))
         try:
-            answer = await self._answer(step)
+            answer = await self._answer(replace(step, request=replace(step.request, instructions=instructions)))
         except ModelError as error:
             return Failed(str(error))
+        await step.hooks.tell(AfterModel(step.origin, answer.text, tuple(call.name for call in answer.calls)))
         if step.request.must_answer:
             text = answer.text.strip() or wording.OUT_OF_ROUNDS
             return Answered(Answer(answer.model, text, cut=wording.NO_MORE_ROUNDS), calls=())
@@ -42,7 +45,7 @@ class Thinker:
             if sizes.Window(window.tokens, window.max_answer).room - fixed < sizes.LEAST_ROOM // 2:
                 raise ModelError(wording.NO_ROOM.format(tokens=window.tokens))
             room = max(min(window.room - fixed, most or window.room), sizes.LEAST_ROOM)
-            fit = await fitting.fitted(history, room, Summaries(self.db, step.tasks).summarise)
+            fit = await fitting.fitted(history, room, Summaries(self.db, step.tasks, step.hooks).summarise)
             history = fit.history
             step.notes.learn(trimmed_to=history.trimmed_to, skipped_to=history.skipped_to)
             step.notes.crowded = fitting.is_crowded(fit, room)
@@ -78,5 +81,5 @@ class Thinker:
 def _has_cuts(fit: fitting.Fit) -> bool:
     """Whether the model is told anywhere that it can read on."""
     texts = (text for entry in fit.entries for text in (entry.message.text, *(call.result for call in entry.calls)))
-    long_files = (file for entry in fit.entries for file in entry.message.files if 0 < len(file.excerpt) < file.chars)
+    long_files = (file for entry in fit.entries for file in entry.message.files if len(file.excerpt) < file.chars)
     return any(READ_ON in text for text in texts) or any(long_files)

@@ -6,7 +6,7 @@ or a person. Nothing but the stored state says what comes next, so recovery is t
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import structlog
@@ -17,6 +17,8 @@ from agent.budgets import Budgets
 from agent.context import history
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.draft import Draft
+from agent.hooks.contract import BeforeTool
+from agent.hooks.running import origin_of
 from agent.journal import Journal, Listener
 from agent.models.contract import Answer, Request
 from agent.outlet import Outlet
@@ -35,14 +37,17 @@ from agent.steps import (
     Run,
     Step,
     Think,
+    Vet,
+    Vetted,
     Waited,
 )
-from agent.tools.contract import Caller
-from agent.tools.running import cut_off
+from agent.tools.contract import Tool
+from agent.tools.finding import listed
+from agent.tools.running import Result, cut_off
 from agent.tools.toolbox import Catalog
 from storage import pauses, sessions
 from storage.database import Database, StorageError
-from storage.records import CallState, Session, TurnState
+from storage.records import Call, CallState, Session, TurnState
 
 log = structlog.get_logger()
 
@@ -120,8 +125,9 @@ class _Commit:
             journal.end(TurnState.STOPPED, f"{person.name} stopped the turn", note=f"Stopped by {person.name}.")
 
         paused, step = pauses.paused_by(conn) is not None, None
+        vetted = outcome.vetoes if isinstance(outcome, Vetted) else ()
         while not paused and (journal.active or journal.begin()):
-            if (step := self._next_step(journal)) or journal.active:
+            if (step := self._next_step(journal, vetted)) or journal.active:
                 break
         if step is None and not (journal.active and dispatcher.draining):
             gate.keep_time(journal)
@@ -131,6 +137,7 @@ class _Commit:
 
     def _record(self, journal: Journal, outcome: Outcome) -> None:
         turn = journal.turn
+        journal.close_live_prompts()
         match outcome:
             case Claimed():
                 recovered = turn.state is TurnState.RUNNING
@@ -148,6 +155,11 @@ class _Commit:
                 journal.add_answer(Answer("", text))
                 if not turn.stopped_by:
                     journal.end_reply_early(note="Interrupted.")
+            case Vetted(vetoes):
+                for call in journal.open_calls:
+                    if veto := vetoes.get(call.id):
+                        told = f"Not run: the hook {veto[0]} vetoed it: {veto[1]}"
+                        journal.settle(call, Result(CallState.DENIED, told), rule=f"hook {veto[0]}")
             case Ran(results):
                 still_open = {call.id for call in journal.open_calls}
                 for call, result in results.items():
@@ -159,9 +171,9 @@ class _Commit:
                 _recover_calls(journal, "the bot had an internal error")
                 _fail(journal, cause)
 
-    def _next_step(self, journal: Journal) -> Step | None:
+    def _next_step(self, journal: Journal, vetted: Container[int]) -> Step | None:
         """The first step that fits. None if the turn must wait, or has ended."""
-        gate, agent = self.setup.gate, journal.agent
+        gate, hooks, agent = self.setup.gate, self.setup.roster.hooks, journal.agent
         catalog = agent.toolbox.switched(self.catalogs[agent.name], agent.choices.tools)
         catalog = _NO_TOOLS if journal.session.aside_of else catalog
         notes = accounting.open_notes(journal, self.setup.budgets)
@@ -176,13 +188,16 @@ class _Commit:
             # Parked, because a crash in this wait is not the turn's doing and must not count against it.
             journal.turn = replace(journal.turn, state=TurnState.PARKED)
             return AwaitTools(agent.toolbox, self._draft(journal), notes)
-        if batch := gate.runnable(journal, catalog.tools):
+
+        def cleared(call: Call) -> bool:
+            return call.id in vetted or call.state is CallState.WAITING or not hooks.at(BeforeTool)
+
+        if batch := gate.runnable(journal, catalog.tools, cleared):
+            if unvetted := [call for call, _ in batch if not cleared(call)]:
+                return Vet(unvetted, hooks, origin_of(journal.session, journal.turn), self._draft(journal), notes)
             if self.machine.dispatcher.draining and not batch[0][1].read_only:
                 return None  # The exit could cut a write off, so it waits for the next start.
-            started = [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch]
-            tasks = accounting.affordable_tasks(journal, self.setup.budgets, self.setup.roster, notes.tab)
-            caller = Caller(journal.session.id, agent.max_result_chars, tasks.digest if tasks else None)
-            return Run(started, caller, agent.settings.tool_timeout, self._draft(journal), notes)
+            return self._run(journal, batch, notes)
         if journal.open_calls or (journal.turn.lingers and not journal.joining):
             return None
 
@@ -190,11 +205,27 @@ class _Commit:
         affordable = accounting.affordable(journal, self.setup.budgets, self.setup.roster)
         return self._think(journal, affordable, catalog, notes) if affordable else None
 
+    def _run(self, journal: Journal, batch: Sequence[tuple[Call, Tool]], notes: Notes) -> Run:
+        setup, agent = self.setup, journal.agent
+        return Run(
+            [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch],
+            journal.current,
+            journal.turn,
+            agent.settings,
+            agent.max_result_chars,
+            accounting.affordable_tasks(journal, setup.budgets, setup.roster, notes.tab),
+            setup.roster.hooks,
+            setup.gate.pager,
+            self._draft(journal),
+            notes,
+        )
+
     def _think(self, journal: Journal, agent: Agent, catalog: Catalog, notes: Notes) -> Think:
         roster, session, turn = self.setup.roster, journal.current, journal.turn
-        offered = self.setup.gate.offered(journal, catalog.tools)
+        past, window = history.load(journal.conn, session), agent.window(session.bytes_per_token)
+        offered = listed(self.setup.gate.offered(journal, catalog.tools), past.entries, agent.settings.max_listed_tools)
         request = Request(
-            roster.instructions(agent, session, turn.requester, turn.started_at),
+            roster.instructions(journal.conn, agent, session, turn.authors, turn.started_at),
             (),
             offered,
             notes.tab,
@@ -203,9 +234,10 @@ class _Commit:
             must_answer=turn.rounds >= agent.settings.max_rounds or journal.looping,
         )
         may_read_on = any(tool.reads_on and agent.toolbox.is_on(tool.name, agent.choices.tools) for tool in offered)
-        past, window = history.load(journal.conn, session), agent.window(session.bytes_per_token)
-        tasks, draft = roster.tasks(agent, notes.tab), self._draft(journal)
-        return Think(agent.model, request, past, window, catalog.tools, may_read_on, tasks, draft, notes)
+        tasks, origin, draft = roster.tasks(agent, notes.tab), origin_of(session, turn), self._draft(journal)
+        return Think(
+            agent.model, request, past, window, catalog.tools, may_read_on, tasks, roster.hooks, origin, draft, notes
+        )
 
     def _draft(self, journal: Journal) -> Draft:
         session = journal.session

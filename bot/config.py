@@ -15,6 +15,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
 from bot.settings import Settings
+from storage.keyring import Keyring
 
 DEFAULT_FILE = Path("threadhand.toml")
 
@@ -53,6 +54,13 @@ class Config:
     @property
     def data_dir(self) -> Path:
         return self.folder / self.settings.data_dir.expanduser()
+
+    def real(self, path: Path) -> Path:
+        return (self.folder / path.expanduser()).resolve()
+
+    @property
+    def keyring(self) -> Keyring:
+        return Keyring(self.data_dir / "secret.key", [each.get_secret_value() for each in self.settings.secret_keys])
 
     @property
     def secrets(self) -> set[str]:
@@ -108,13 +116,15 @@ def _from_environment(name: str, env: Mapping[str, str], written: object) -> dic
 
 def _expand(value: Any, env: Mapping[str, str], path: Path, location: tuple[str | int, ...]) -> Any:
     def variable(match: re.Match[str]) -> str:
+        if match[2] is not None and not env.get(match[1], "").strip():
+            return match[2]
         if match[1] not in env:
             raise StartError(f"{path}: {_key(location)}: {match[1]} is not set; export it, or put it in .env")
         return env[match[1]].strip()
 
     match value:
         case str():
-            return re.sub(r"\$\{(\w+)\}", variable, value)
+            return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", variable, value)
         case dict():
             return {key: _expand(item, env, path, (*location, key)) for key, item in value.items()}
         case list():
@@ -194,6 +204,6 @@ def _model_in(shape: Any) -> Any:
 def _secrets(value: Any) -> Iterator[str]:
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
-    elif isinstance(value, dict):
-        for item in value.values():
+    elif isinstance(value, dict | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from _secrets(item)

@@ -16,11 +16,14 @@ from agent.permissions.directory import AccessSettings, Directory, PersonPattern
 from agent.permissions.matching import PlacePattern
 from agent.permissions.rules import Rule
 from agent.profile import Place
-from agent.projects import ProjectSettings
+from agent.projects.settings import NONE, ProjectSettings
+from agent.sandbox.settings import ShellSettings
 from agent.settings import AgentSettings
+from agent.skills import SkillSettings
 from agent.subagents import SubagentSettings
 from agent.tasks import TaskSettings
 from agent.tools.contract import ToolPattern
+from agent.web.settings import WebSettings
 from bot.automation.schedule import Zone
 from bot.automation.settings import AutomationSettings, JobSettings, Name, RouteSettings, WorkflowSettings
 from bot.bridge.settings import FileSettings, PlaceSettings
@@ -30,6 +33,9 @@ from channels.slack.settings import SlackSettings
 
 _TOOL_GROUPS = {
     "files": ("read_attachment", "send_file"),
+    "folder": ("read_file", "list_files", "search_files", "share_file", "write_file", "edit_file"),
+    "web": ("web_fetch", "web_search"),
+    "memory": ("remember", "recall", "forget", "search_history"),
     "subagents": ("spawn", "fork", "await", "list_subagents", "steer_subagent", "stop_subagent"),
 }
 
@@ -37,6 +43,7 @@ _TOOL_GROUPS = {
 class Settings(BaseModel, extra="forbid", frozen=True):
     data_dir: Path = Path("data")
     database: SecretStr | None = None
+    secret_keys: tuple[SecretStr, ...] = ()
     timezone: Zone = "UTC"
     http: HttpSettings = HttpSettings()
     access: AccessSettings = AccessSettings()
@@ -54,6 +61,10 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     slack: SlackSettings | None = None
     matrix: MatrixSettings | None = None
     projects: dict[Name, ProjectSettings] = {}
+    shell: ShellSettings = ShellSettings()
+    web: WebSettings = WebSettings()
+    skills: SkillSettings = SkillSettings()
+    extensions: dict[Name, dict[str, Any]] = {}
     subagents: SubagentSettings = SubagentSettings()
     automation: AutomationSettings = AutomationSettings()
     webhooks: dict[Name, RouteSettings] = {}
@@ -77,6 +88,20 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         ):
             raise ValueError('write it like "postgresql://user@host/db", or leave it out to use SQLite')
         return url
+
+    @field_validator("secret_keys")
+    @classmethod
+    def _long_enough(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        if any(len(each) < 32 for each in keys):
+            raise ValueError("a key needs at least 32 random characters; `openssl rand -hex 32` makes one")
+        return keys
+
+    @field_validator("projects")
+    @classmethod
+    def _none_is_free(cls, projects: dict[str, ProjectSettings]) -> dict[str, ProjectSettings]:
+        if NONE in projects:
+            raise ValueError(f"`!project {NONE}` leaves a project, so none can have that name; rename it")
+        return projects
 
     @field_validator("agents")
     @classmethod

@@ -1,6 +1,7 @@
 """Builds all that follows from the config and can change while the bot runs. A reload builds it anew."""
 
 import asyncio
+import re
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,9 @@ from agent import chores
 from agent.budgets import Budgets
 from agent.dispatch.contract import Dispatcher
 from agent.files.reading import Reader
+from agent.hooks.running import Hooks
 from agent.mcp.settings import McpSettings
+from agent.memory import Memory
 from agent.models.demo import note_tool
 from agent.models.registry import DEMO, Registry
 from agent.permissions.deciding import Decisions
@@ -21,17 +24,19 @@ from agent.permissions.groups import Groups
 from agent.permissions.paging import Pager
 from agent.permissions.rules import Policy
 from agent.profile import Agent, Roster
-from agent.projects import Projects
+from agent.projects.registry import Projects
 from agent.steering import Steering
 from agent.subagents import Subagents
 from agent.tools.clock import current_time
 from agent.tools.contract import Tool, ToolSource
 from agent.tools.delegation import delegation_tools
 from agent.tools.files import file_tools
+from agent.tools.finding import search_tools
 from agent.tools.people import ask_user, submit_plan
 from agent.tools.toolbox import Toolbox
 from agent.turn import Setup
-from bot import models
+from agent.vault import Vault
+from bot import extensions, folders, models
 from bot.automation import errand
 from bot.automation.parts import Automation
 from bot.automation.receiving import Receiver
@@ -42,16 +47,19 @@ from bot.bridge.intake import Intake
 from bot.bridge.operators import Operators
 from bot.bridge.preparing import Preparer
 from bot.bridge.reception import Reception
+from bot.bridge.settings import settings_of
 from bot.bridge.visit import Services
 from bot.commands import table
 from bot.config import Config, StartError
 from bot.connections import Connections
 from bot.health import Health
+from bot.toolkit import toolkit
 from channels.contract import Channel, HasGroups, Workspace
 from storage.blobs import Blobs
 from storage.database import Database
 
 if TYPE_CHECKING:
+    from agent.mcp.personal import Personal
     from agent.mcp.supervisor import Supervisor
 
 UPSTREAM_CALM_SECONDS = 3600.0
@@ -68,6 +76,7 @@ class Wiring:
     services: Services
     automation: Automation
     receiver: Receiver
+    personal: Mapping[str, "Personal"]
 
 
 class Wirer:
@@ -83,13 +92,15 @@ class Wirer:
         accounts: Collection[str],
     ) -> None:
         self.blobs = Blobs(config.data_dir / "files")
+        self._reader = Reader(self.blobs)
+        self._group = group
         self._db = db
         self._dispatcher = dispatcher
         self._channels = channels
         self._accounts = accounts
         self._upstreams = Connections(group, models.connect, UPSTREAM_CALM_SECONDS)
         self._servers: Connections[McpSettings, Supervisor] = Connections(
-            group, partial(_supervise, config), MCP_CALM_SECONDS
+            group, partial(_supervise, config, self._reader), MCP_CALM_SECONDS
         )
 
     async def close(self) -> None:
@@ -98,32 +109,48 @@ class Wirer:
     async def wire(self, config: Config, before: Wiring | None = None) -> Wiring:
         """Whatever can be wrong with a config raises `StartError` before anything has changed."""
         settings, dispatcher = config.settings, self._dispatcher
-        projects, chosen = (
-            _projects(config),
-            await models.choose_models(config, before.models.found if before else None),
+        opened, added = folders.checked(config), extensions.load(settings.extensions)
+        directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
+        made_in = config.real(settings.data_dir) / "projects"
+        projects = Projects(
+            opened.projects, directory, made_in, lambda names: settings_of(settings.places, names).project
         )
+        memory, hooks = Memory(directory, projects), Hooks(added.hooks)
+        operators, steering = Operators(dispatcher, directory, settings.platforms), Steering(dispatcher)
+        subagents, automation = Subagents(settings.subagents, steering), Automation(settings, operators, projects)
 
-        servers = self._servers.get(settings.mcp)
+        tools = [search_tools, current_time, ask_user, submit_plan, *file_tools(self._db, self.blobs), *added.tools]
+        tools += [
+            *toolkit(config, opened, self._db, self._reader, memory),
+            *delegation_tools(subagents),
+            automation.tool,
+        ]
+        _check_names(tools)
+        chosen = await models.choose_models(config, before.models.found if before else None)
+        personal = await self._personal(config, directory)
+
+        servers = self._servers.get({name: each for name, each in settings.mcp.items() if not each.oauth})
         await asyncio.sleep(0)  # Lets the servers start while the model's library is imported.
         registry = Registry(self._upstreams.get(chosen.upstreams))
         models.announce(chosen, registry, settings.other_models)
 
-        directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
         for channel in self._channels.values():
             if isinstance(channel, HasGroups):
                 directory.groups.add_source(channel.groups)
-        operators, steering = Operators(dispatcher, directory, settings.platforms), Steering(dispatcher)
-        subagents, automation = Subagents(settings.subagents, steering), Automation(settings, operators, projects)
-
-        tools = [current_time, ask_user, submit_plan, *file_tools(self._db, self.blobs)]
-        tools += [*delegation_tools(subagents), automation.tool]
-        agents = _agents(config, chosen, registry, tools, list(servers.values()))
+        agents = _agents(config, chosen, registry, tools, [*servers.values(), *personal.values()])
         zone, needs_prices = ZoneInfo(settings.timezone), any(each.in_money for each in settings.budgets)
         setup = Setup(
             Gate(Policy(settings.rules, directory), Pager(directory, settings.platforms)),
-            Roster(agents, registry, settings.tasks, settings.place_profiles, projects, zone, needs_prices),
+            Roster(
+                agents, registry, settings.tasks, settings.place_profiles, projects, zone, needs_prices, hooks, memory
+            ),
             Budgets(directory, settings.budgets, zone),
-            (subagents.turn_ended, errand.turn_ended, partial(chores.after_turn, settings.tasks)),
+            (
+                subagents.turn_ended,
+                errand.turn_ended,
+                partial(chores.after_turn, settings.tasks),
+                partial(hooks.turn_ended, self._group),
+            ),
         )
         services = Services(
             dispatcher,
@@ -138,34 +165,49 @@ class Wirer:
             setup,
             Health(self._channels, servers, setup.roster),
         )
-        return Wiring(config, chosen, operators, setup, services, automation, Receiver(dispatcher, settings.webhooks))
+        return Wiring(
+            config, chosen, operators, setup, services, automation, Receiver(dispatcher, settings.webhooks), personal
+        )
+
+    async def _personal(self, config: Config, directory: Directory) -> dict[str, "Personal"]:
+        servers, http = {}, config.settings.http
+        for name, settings in config.settings.mcp.items():
+            if settings.oauth:
+                from agent.mcp.personal import Personal
+                from agent.mcp.signing import Signing
+
+                signing = Signing(name, settings, Vault(self._db, config.keyring), http.url(http.port))
+                servers[name] = Personal(signing, directory, self._reader)
+                await servers[name].load()
+        return servers
 
     async def loops(self, wiring: Wiring, activities: Mapping[str, Activity]) -> list[Coroutine[Any, Any, None]]:
         """They keep nothing that is not in the database, so a reload ends them and starts new ones."""
         settings, services, db = wiring.config.settings, wiring.services, self._db
         loops = await wiring.automation.loops(db, self.blobs, self._channels, self._accounts)
-        downloads, directory = Downloads(Reader(self.blobs), settings.files), services.directory
+        downloads, directory = Downloads(self._reader, settings.files), services.directory
         for account, channel in self._channels.items():
             composer = Composer(channel, channel, directory, downloads) if isinstance(channel, Workspace) else None
-            preparer = Preparer(channel, db, directory, composer, settings.names_places_by_title)
+            preparer = Preparer(channel, db, directory, composer, settings.names_places_by_title, services.roster.hooks)
             loops.append(
                 Intake(channel, db, self._dispatcher, preparer, activities[account], Reception(services)).run()
             )
         return loops
 
 
-def _supervise(config: Config, name: str, settings: McpSettings) -> "Supervisor":
+def _supervise(config: Config, reader: Reader, name: str, settings: McpSettings) -> "Supervisor":
     from agent.mcp.supervisor import Supervisor
 
-    return Supervisor(name, settings, config.folder)
+    return Supervisor(name, settings, config.folder, reader)
 
 
-def _projects(config: Config) -> Projects:
-    projects = Projects(config.settings.projects, config.folder)
-    for name in projects.settings:
-        if not projects.folder(name).is_dir():
-            raise StartError(f"projects.{name}.path: {projects.folder(name)} is not a folder")
-    return projects
+def _check_names(tools: Sequence[Tool]) -> None:
+    names = [each.name for each in tools]
+    for name in names:
+        if names.count(name) > 1 or "__" in name or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise StartError(
+                f"extensions: the tool name {name!r} is taken, or has more than letters, digits, - and single _"
+            )
 
 
 def _agents(

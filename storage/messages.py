@@ -6,10 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
+from storage import words
 from storage.columns import columns_of, values_of
 from storage.records import Message, Role
 from storage.tables import messages, sessions
 
+_WORDS = words.Index("messages")
 _INSERT = messages.insert().returning(messages.c.id)
 
 
@@ -42,10 +44,24 @@ _FROM = (
 _UPDATE = messages.update().where(messages.c.id == bindparam("key"))
 
 
-def add(conn: Connection, session_id: str, message: Message) -> int:
+def add(conn: Connection, session_id: str, message: Message, audience: str = "") -> int:
+    """With an audience, a search by that audience finds it."""
     values = values_of(message)
     del values["id"]
-    return int(conn.execute(_INSERT, values | {"session_id": session_id}).scalar_one())
+    message_id = int(conn.execute(_INSERT, values | {"session_id": session_id}).scalar_one())
+    if audience:
+        _WORDS.add(conn, message_id, audience, message.text)
+    return message_id
+
+
+def get(conn: Connection, keys: Sequence[int]) -> list[Message]:
+    """In the order of the keys."""
+    rows = conn.execute(sa.select(*columns_of(Message, messages)).where(messages.c.id.in_(keys)))
+    return sorted((Message(*row) for row in rows), key=lambda each: keys.index(each.id))
+
+
+def search(conn: Connection, audiences: Sequence[str], query: str, most: int) -> list[Message]:
+    return get(conn, _WORDS.search(conn, audiences, query, most))
 
 
 def path(conn: Connection, leaf_id: int | None, most: int) -> list[Message]:
@@ -95,3 +111,4 @@ def from_source(conn: Connection, account: str, place: str, source: str) -> list
 
 def erase(conn: Connection, message_id: int, placeholder: str) -> None:
     conn.execute(_UPDATE, {"key": message_id, "text": placeholder, "source": "", "files": (), "mentions": ()})
+    _WORDS.remove(conn, message_id)

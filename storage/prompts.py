@@ -63,3 +63,7 @@ def grant(conn: Connection, session_id: str, tool: str, person: str, rule: str) 
 def granted(conn: Connection, session_id: str, tool: str) -> set[tuple[str, str]]:
     """The (person, rule) pairs that need no further prompt for this tool."""
     return {(row.person, row.rule) for row in conn.execute(_GRANTS, {"session": session_id, "tool": tool})}
+
+
+def revoke_grants(conn: Connection, session_id: str) -> None:
+    conn.execute(grants.delete().where(grants.c.session_id == session_id))

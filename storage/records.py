@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Literal
 
-_AUTOMATA = ("webhook:", "job:", "workflow:", "agent:", "subagent:")
+_AUTOMATA = ("webhook:", "job:", "workflow:", "agent:", "subagent:", "tool:")
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Person:
 
     @property
     def automatic(self) -> bool:
-        """Whether it stands for a webhook, a job, a workflow or an agent, and so for nobody who could be asked."""
+        """Whether it stands for a webhook, a job, a workflow, an agent or a tool, and so can't be asked."""
         return self.id.startswith(_AUTOMATA)
 
 
@@ -84,6 +84,8 @@ class Session:
     """The model sees only the ends of the results of the messages up to this id."""
     skipped_to: int = 0
     """The model does not see the messages up to this id, which could not be summarised."""
+    direct_with: str = ""
+    """The one person who can see its place, if that is known to be a DM."""
 
     @property
     def thread(self) -> Thread:
@@ -331,6 +333,10 @@ class Prompt:
     votes: tuple[Person, ...] = ()
     state: PromptState = PromptState.OPEN
     outcome: str = ""
+    live: bool = False
+    """Whether a running call waits for its answer, so that it means nothing once that call is over."""
+    basis: str = ""
+    """What its preview took for granted. An approval holds only while that is so."""
 
 
 class PostKind(StrEnum):

@@ -1,4 +1,7 @@
-"""The schema. A change here needs a migration; a test compares the two."""
+"""The schema. A change here needs a migration; a test compares the two.
+
+The full-text indexes differ between the databases, so only the migrations and `storage.words` know them.
+"""
 
 import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table
@@ -79,6 +82,7 @@ sessions = Table(
     Column("bytes_per_token", Double),
     Column("trimmed_to", BigInteger, nullable=False),
     Column("skipped_to", BigInteger, nullable=False),
+    Column("direct_with", Text, nullable=False),
     Column("descends_from", ForeignKey("sessions.id")),
     Column("wake_at", Double),
     Column("created_at", Double, nullable=False),
@@ -211,6 +215,8 @@ prompts = Table(
     Column("votes", _PEOPLE, nullable=False),
     Column("state", one_of(PromptState), nullable=False),
     Column("outcome", Text, nullable=False),
+    Column("live", Boolean, nullable=False),
+    Column("basis", Text, nullable=False),
     Index("prompts_of_call", "call_id"),
     Index("prompts_of_session", "session_id", "state"),
     _partial_index("prompts_one_open", "call_id", where="state = 'open'", unique=True),
@@ -422,4 +428,32 @@ logins = Table(
     Column("kind", Text, nullable=False),
     Column("person", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
+)
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("users", _TEXTS, nullable=False),
+)
+
+memories = Table(
+    "memories",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("audience", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("author", Packed(Person), nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("memories_of_audience", "audience", "id"),
+    # People name a memory by its number, so the number of a deleted one is never given again.
+    sqlite_autoincrement=True,
+)
+
+credentials = Table(
+    "credentials",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("expires_at", Double),
 )

@@ -10,6 +10,8 @@ from agent import wording
 from agent.context import sizes
 from agent.context.history import History, request_in
 from agent.context.shortening import shortened
+from agent.hooks.contract import Compaction
+from agent.hooks.running import Hooks
 from agent.models.contract import Entry, ModelError, Overflow
 from agent.tasks import Tasks
 from agent.tools.running import cap, result_id
@@ -27,6 +29,7 @@ MOST_ROUNDS = 12
 class Summaries:
     db: Database
     tasks: Tasks
+    hooks: Hooks
 
     async def summarise(self, history: History, count: int, most: int) -> History:
         """In several rounds where the model that writes it has a smaller window. What fails stays as it was."""
@@ -50,6 +53,7 @@ class Summaries:
                 summary += (
                     f"\n\nThe latest request, as it was put:\n{cap(wording.as_heard(request.message), most // 4)}"
                 )
+            summary = await self.hooks.revised(Compaction(self.tasks.tab.payer.session_id, summary)) or summary
             if not await self.db.write(_store, history.summary, done, summary):
                 break
             history, count = replace(history, entries=rest, summary=summary, gap=False), count - len(lines)

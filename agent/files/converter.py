@@ -1,19 +1,9 @@
-"""A program that turns a PDF into text, or an image into one that models take.
-
-It runs in a process of its own, because a file from a stranger can make either library use any time and memory.
-The result goes to standard output. Status 3 means that the output is why there is none.
-"""
+"""Turns a PDF or a web page into text, or an image into one that models take. It runs as a child process."""
 
 import io
-import logging
-import resource
-import sys
-from contextlib import suppress
 
-MAX_MEMORY = 2**30 * 2
 MAX_PAGES = 500
 LONGEST_SIDE = 1568
-UNREADABLE = 3
 _LARGEST_PNG = 1_500_000
 
 
@@ -52,19 +42,21 @@ def image(path: str) -> bytes:
         return lossy.getvalue()
 
 
-def main(kind: str, path: str, seconds: str) -> int:
-    logging.disable()
-    with suppress(ValueError, OSError):
-        # The bot ends it in time too, unless the bot itself was killed.
-        resource.setrlimit(resource.RLIMIT_CPU, (int(seconds), int(seconds)))
-        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+def page(data: bytes, url: str) -> bytes:
+    """Its main content as Markdown, or else all of its text."""
+    import trafilatura
+
+    html = data.decode()
+    main = trafilatura.extract(html, url, output_format="markdown", include_links=True, favor_recall=True)
+    if not (text := main or trafilatura.html2txt(html)):
+        raise Unreadable("the page has no text, so it may need JavaScript")
+    tree = trafilatura.load_html(html)
+    title = " ".join((tree.findtext(".//title") or "").split()) if tree is not None else ""
+    return (f"# {title}\n\n{text}" if title and title not in text[:300] else text).encode(errors="replace")
+
+
+def work(given: bytes, kind: str, source: str) -> bytes | str:
     try:
-        sys.stdout.buffer.write(pdf(path) if kind == "PDF" else image(path))
+        return page(given, source) if kind == "page" else pdf(source) if kind == "PDF" else image(source)
     except Exception as error:
-        sys.stdout.write(str(error) if isinstance(error, Unreadable) else f"the {kind} is damaged, or too complex")
-        return UNREADABLE
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+        return str(error) if isinstance(error, Unreadable) else f"the {kind} is damaged, or too complex"

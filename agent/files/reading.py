@@ -2,10 +2,9 @@
 
 import asyncio
 import re
-import sys
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from agent import children
 from agent.files import converter
 from agent.files.decoding import text_of
 from storage.blobs import Blobs
@@ -23,17 +22,20 @@ class Reader:
     blobs: Blobs
     _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
+    async def keep(self, name: str, media_type: str, data: bytes) -> File:
+        return await self.read(File(name, media_type, len(data), await asyncio.to_thread(self.blobs.put, data)))
+
     async def read(self, file: File) -> File:
-        with self.blobs.path(file.blob).open("rb") as opened:
+        with (path := self.blobs.path(file.blob)).open("rb") as opened:
             head = opened.read(1024)
         async with self._slots:
             try:
                 if _IMAGE.match(head):
-                    picture = await self._convert("image", file)
+                    picture = await _convert("image", path)
                     return replace(file, picture=await asyncio.to_thread(self.blobs.put, picture))
-                converted = await self._convert("PDF", file) if _PDF.match(head) else None
+                converted = await _convert("PDF", path) if _PDF.match(head) else None
                 return await asyncio.to_thread(self._with_text, file, converted)
-            except converter.Unreadable as cause:
+            except children.GaveUp as cause:
                 return replace(file, problem=str(cause))
 
     def _with_text(self, file: File, converted: bytes | None) -> File:
@@ -42,22 +44,17 @@ class Reader:
             return file
         return replace(file, transcript=self.blobs.put(text.encode()), excerpt=text[:EXCERPT_CHARS], chars=len(text))
 
-    async def _convert(self, kind: str, file: File) -> bytes:
-        # -P keeps the converter's own folder off the import path.
-        command = (sys.executable, "-P", converter.__file__, kind, self.blobs.path(file.blob), str(CONVERT_SECONDS))
-        quiet = asyncio.subprocess.DEVNULL
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=quiet, stdout=asyncio.subprocess.PIPE, stderr=quiet, env={}
-        )
-        try:
-            output, _ = await asyncio.wait_for(process.communicate(), CONVERT_SECONDS)
-        except TimeoutError:
-            raise converter.Unreadable(f"reading the {kind} took over {CONVERT_SECONDS} s") from None
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
-        if process.returncode:
-            told = process.returncode == converter.UNREADABLE
-            raise converter.Unreadable(output.decode() if told else f"the {kind} is too complex")
-        return output
+    async def page(self, html: str, url: str) -> str:
+        """Raises `GaveUp`."""
+        async with self._slots:
+            return (await _convert("page", url, html.encode(errors="replace"))).decode()
+
+
+def needs_converting(data: bytes) -> bool:
+    return bool(_IMAGE.match(data[:1024]) or _PDF.match(data[:1024]))
+
+
+async def _convert(kind: str, source: object, given: bytes = b"") -> bytes:
+    return await children.run(
+        converter.__name__, f"reading the {kind}", CONVERT_SECONDS, kind, str(source), given=given
+    )

@@ -1,8 +1,9 @@
 """The settings of an MCP server."""
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, HttpUrl, SecretStr, StringConstraints, model_validator
+from pydantic import BaseModel, HttpUrl, SecretStr, StringConstraints, field_validator, model_validator
 
 from agent.duration import Seconds
 
@@ -10,18 +11,47 @@ from agent.duration import Seconds
 ServerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", max_length=30)]
 
 
+class OAuthSettings(BaseModel, extra="forbid", frozen=True):
+    """With no client, the bot registers itself."""
+
+    scopes: tuple[Annotated[str, StringConstraints(pattern=r"^[!#-\[\]-~]+$")], ...] | None = None
+    issuer: str | None = None
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _client_has_an_issuer(self) -> Self:
+        if (self.client_id and not self.issuer) or (self.client_secret and not self.client_id):
+            raise ValueError("client_secret needs client_id, and that needs issuer, so that no other server gets them")
+        return self
+
+
 class McpSettings(BaseModel, extra="forbid", frozen=True):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, SecretStr] = {}
+    cwd: Path | None = None
     url: HttpUrl | None = None
     headers: dict[str, SecretStr] = {}
+    transport: Literal["http", "sse"] | None = None
+    oauth: OAuthSettings | None = None
+    untrusted: bool = False
     timeout: Seconds | None = None
+
+    @field_validator("oauth", mode="before")
+    @classmethod
+    def _true_for_the_defaults(cls, oauth: object) -> object:
+        return {} if oauth is True else None if oauth is False else oauth
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("set either command (a program to start) or url (a running server)")
-        if self.headers if self.command else self.args or self.env:
-            raise ValueError("args and env go with command, and headers with url")
+        if self.headers or self.transport or self.oauth if self.command else self.args or self.env or self.cwd:
+            raise ValueError("args, env and cwd go with command, and headers, transport and oauth with url")
         return self
+
+    @property
+    def sse(self) -> bool:
+        by_url = self.url and (self.url.path or "").rstrip("/").endswith("/sse")
+        return self.transport == "sse" if self.transport else bool(by_url)

@@ -1,26 +1,25 @@
 """Keeps one MCP server connected in the background, and offers its tools while it is."""
 
 import asyncio
-import hashlib
-import json
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import httpx2
 import mcp_types
 import structlog
 from mcp import Client
-from mcp.shared.exceptions import MCPError, SessionNotFoundError
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import MCPError
 
 from agent.dispatch.contract import Bell
+from agent.files.reading import Reader
+from agent.mcp import eliciting, offering, stdio, transport
+from agent.mcp.callers import Callers
+from agent.mcp.calling import Calls, NotSent
 from agent.mcp.settings import McpSettings
-from agent.mcp.transport import transport
-from agent.tools.contract import Caller, CutOff, Tool, ToolError
+from agent.tools.contract import Caller, CutOff, Output, Tool
 
 log = structlog.get_logger()
 
@@ -29,11 +28,12 @@ TURN_WAIT_SECONDS = 10.0
 CONNECT_SECONDS = 120.0
 CHECK_SECONDS = 30.0
 LONGEST_PAUSE = 30.0
-MAX_PAGES = 50
+CALM_SECONDS = 1.0
+"""Between two lists, for a server that announces a change whenever it is asked."""
 
 
 class Supervisor:
-    def __init__(self, name: str, settings: McpSettings, folder: Path) -> None:
+    def __init__(self, name: str, settings: McpSettings, folder: Path, reader: Reader) -> None:
         self.name = name
         self.tools: Sequence[Tool] = ()
         self.problem: str | None = "connecting"
@@ -41,7 +41,9 @@ class Supervisor:
         self._folder = folder
         self._client: Client | None = None
         self._was_connected = False
-        self._calls = 0
+        self._calls = Calls(name, reader)
+        self._callers = Callers()
+        self._changed = False
         self._check = Bell()
         self._tried = asyncio.Event()
         self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
@@ -52,7 +54,7 @@ class Supervisor:
 
     @property
     def busy(self) -> bool:
-        return self._calls > 0
+        return bool(self._callers.flights)
 
     async def settled(self) -> None:
         with suppress(TimeoutError):
@@ -68,20 +70,31 @@ class Supervisor:
                 self._lose()
             elif not self._was_connected:
                 self._tried.set()
-            self.problem = _describe(fault)
+            self.problem = describe(fault)
             log.warning("an MCP server is not connected", server=self.name, cause=self.problem)
             pause = 0.25 if time.monotonic() - began > LONGEST_PAUSE else min(pause * 2, LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
     async def _hold_connection(self) -> None:
-        self._was_connected = False
+        self._was_connected, settings = False, self._settings
+        way = (
+            transport.remote(settings, self._lose)
+            if settings.url
+            else stdio.child(self.name, settings, self._folder, self._lose)
+        )
         async with (
             asyncio.timeout(CONNECT_SECONDS) as deadline,
             Client(
-                transport(self.name, self._settings, self._folder, self._lose), cache=None, validate_tool_results=False
+                way,
+                cache=None,
+                validate_tool_results=False,
+                elicitation_callback=self._elicit,
+                message_handler=self._hear,
             ) as client,
+            asyncio.TaskGroup() as group,
         ):
-            self.tools = await self._list_tools(client)
+            listening = group.create_task(self._listen(client))
+            await self._list_tools(client)
             deadline.reschedule(None)
             self._client, self.problem, self._was_connected = client, None, True
             self._tried.set()
@@ -89,9 +102,30 @@ class Supervisor:
             while self._client:
                 await self._check.wait(CHECK_SECONDS)
                 # Over HTTP nothing says that the server has gone. A slow answer only says that it is busy.
-                if self._settings.url and self._client:
+                if (settings.url or self._changed) and self._client:
                     with suppress(TimeoutError):
-                        self.tools = await asyncio.wait_for(self._list_tools(client), CHECK_SECONDS)
+                        await asyncio.wait_for(self._list_tools(client), CHECK_SECONDS)
+                await asyncio.sleep(CALM_SECONDS if self._changed else 0)
+            listening.cancel()
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, mcp_types.ToolListChangedNotification):
+            self._note_change()
+
+    async def _listen(self, client: Client) -> None:
+        """The newer protocol tells of changes only to whoever asks."""
+        with suppress(ListenNotSupportedError, MCPError):
+            while client.server_capabilities.tools and client.server_capabilities.tools.list_changed:
+                with suppress(SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self._note_change()  # One may have come before the stream was open.
+                        async for _ in changes:
+                            self._note_change()
+                await asyncio.sleep(CHECK_SECONDS)
+
+    def _note_change(self) -> None:
+        self._changed = True
+        self._check.ring()
 
     def _lose(self) -> None:
         if self._client:
@@ -100,82 +134,48 @@ class Supervisor:
             self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
             self._check.ring()
 
-    async def _list_tools(self, client: Client) -> list[Tool]:
-        listed: list[mcp_types.Tool] = []
-        cursor = None
-        for _ in range(MAX_PAGES):
-            page = await client.list_tools(cursor=cursor)
-            listed += page.tools
-            if not (cursor := page.next_cursor):
-                break
-        return [
-            Tool(
-                name=alias(self.name, each.name),
-                description=each.description or "",
-                parameters=each.input_schema,
-                read_only=bool(each.annotations and each.annotations.read_only_hint),
-                run=partial(self._call, each.name),
-                timeout=self._settings.timeout,
-            )
-            for each in listed
-        ]
+    async def _list_tools(self, client: Client) -> None:
+        self._changed = False
+        self.tools = offering.tools_of(await offering.ask_for_offer(client), self.name, self._settings, self._call)
 
-    async def _call(self, name: str, arguments: dict[str, Any], _: Caller) -> str:
-        not_sent = ToolError(f"The MCP server {self.name} is not connected, so the call was not made.")
+    async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
         if not (client := self._client):
-            raise not_sent
-        self._calls += 1
+            raise NotSent(self.name)
         try:
-            result = await client.call_tool(name, arguments)
-        except MCPError as error:
-            unsent = isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError)
-            if unsent and client is self._client:
+            with self._callers.calling(caller):
+                return await self._calls.make(client, name, arguments, caller)
+        except NotSent:
+            if client is self._client:
                 self._lose()
-            if unsent:
-                raise not_sent from error
-            if error.code in (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND):
-                raise ToolError(error.message) from error
-            # Any other code may be the SDK's own, for an answer that was lost or garbled after the call had run.
+            raise
+        except CutOff:
             self._check.ring()
-            raise CutOff(f"the MCP server {self.name} failed ({error.message[:300]})") from error
+            raise
+
+    async def _elicit(self, context: object, params: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
+        cancelled = mcp_types.ElicitResult(action="cancel")
+        if not (flights := await self._callers.askers()):
+            log.warning("an MCP server's question was cancelled, since it can't be tied to one turn", server=self.name)
+            return cancelled
+        # The SDK may run this apart from the call, so nothing else would end it with the call.
+        answering = asyncio.create_task(eliciting.answer(self.name, params, flights[0].caller))
+        over = asyncio.create_task(asyncio.wait([each.ended for each in flights]))
+        try:
+            await asyncio.wait([answering, over], return_when=asyncio.FIRST_COMPLETED)
+            return answering.result() if answering.done() else cancelled
         finally:
-            self._calls -= 1
-        if result.is_error:
-            raise ToolError(_text(result))
-        return _text(result)
+            answering.cancel()
+            over.cancel()
 
 
-def alias(server: str, tool: str) -> str:
-    """SERVER__TOOL. A name that model servers would refuse is mended, and kept distinct by a hash."""
-    name = f"{server}__{tool}"
-    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
-    return name if safe == name else f"{safe[:57]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
-
-
-def _text(result: mcp_types.CallToolResult) -> str:
-    def of(block: mcp_types.ContentBlock) -> str:
-        match block:
-            case mcp_types.TextContent(text=text):
-                return text
-            case mcp_types.EmbeddedResource(resource=mcp_types.TextResourceContents(text=text)):
-                return text
-            case mcp_types.ResourceLink(uri=uri):
-                return str(uri)
-        return f"[{block.type} content, which can't be shown]"
-
-    if result.content or result.structured_content is None:
-        return "\n".join(map(of, result.content))
-    return json.dumps(result.structured_content, ensure_ascii=False)
-
-
-def _describe(fault: BaseException | None) -> str:
+def describe(fault: BaseException | None) -> str:
     while isinstance(fault, BaseExceptionGroup):
         fault = fault.exceptions[0]
     match fault:
         case None:
             return "the connection was lost"
         case FileNotFoundError():
-            return f"the command {fault.filename!r} was not found"
+            return f"the command or folder {str(fault.filename)!r} was not found"
         case TimeoutError():
             return f"it did not answer within {CONNECT_SECONDS:g} s"
     return str(fault) or type(fault).__name__

@@ -1,37 +1,38 @@
-"""Opens the connection to an MCP server, over stdio or streamable HTTP."""
+"""Opens the connection to an MCP server that has a URL, over streamable HTTP or the older SSE."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import anyio
 import httpx2
-import structlog
-from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from agent.mcp.settings import McpSettings
-
-log = structlog.get_logger()
-
-# The SDK's own cap of 1 MiB would cut off the call, where the turn only shortens its result.
-MAX_EVENT_BYTES = 16 * 1024 * 1024
-_LONGEST_LOG_LINE = 4000
+from agent.mcp.stdio import MAX_MESSAGE_BYTES
 
 
-def transport(
-    name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None]
+def remote(
+    settings: McpSettings, on_close: Callable[[], None], auth: httpx2.Auth | None = None
 ) -> AbstractAsyncContextManager[Any]:
-    return _stdio(name, settings, folder, on_close) if settings.command else _http(settings)
+    # A packed answer could unpack to any size.
+    headers = {"Accept-Encoding": "identity"} | {key: each.get_secret_value() for key, each in settings.headers.items()}
+    timeout, hooks = httpx2.Timeout(10, read=None), {"response": [_bound]}
+    http = httpx2.AsyncClient(headers=headers, auth=auth, timeout=timeout, event_hooks=hooks)
+    return _sse(str(settings.url), http, on_close) if settings.sse else _streamable(str(settings.url), http)
 
 
 @asynccontextmanager
-async def _stdio(name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None]) -> AsyncIterator[Any]:
-    env = {variable: value.get_secret_value() for variable, value in settings.env.items()}
-    server = StdioServerParameters(command=settings.command or "", args=list(settings.args), env=env, cwd=folder)
+async def _streamable(url: str, http: httpx2.AsyncClient) -> AsyncIterator[Any]:
+    options: dict[str, Any] = {"keep_open_on_network_error": True, "max_sse_event_size": MAX_MESSAGE_BYTES}
+    async with http, streamable_http_client(url, http_client=http, **options) as streams:
+        yield streams
+
+
+@asynccontextmanager
+async def _sse(url: str, http: httpx2.AsyncClient, on_close: Callable[[], None]) -> AsyncIterator[Any]:
     send, receive = anyio.create_memory_object_stream[Any](0)
 
     async def relay(incoming: Any) -> None:
@@ -41,9 +42,11 @@ async def _stdio(name: str, settings: McpSettings, folder: Path, on_close: Calla
                 await send.send(message)
         on_close()
 
+    def client(*_: Any, **__: Any) -> httpx2.AsyncClient:
+        return http
+
     async with (
-        _logged(name) as errors,
-        stdio_client(server, errors) as (incoming, outgoing),
+        sse_client(url, httpx_client_factory=client, max_sse_event_size=MAX_MESSAGE_BYTES) as (incoming, outgoing),
         asyncio.TaskGroup() as group,
     ):
         relaying = group.create_task(relay(incoming))
@@ -52,40 +55,25 @@ async def _stdio(name: str, settings: McpSettings, folder: Path, on_close: Calla
         relaying.cancel()
 
 
-class _LogLines(asyncio.Protocol):
-    def __init__(self, server: str) -> None:
-        self._server = server
-        self._rest = b""
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
 
-    def data_received(self, data: bytes) -> None:
-        *lines, rest = (self._rest + data).split(b"\n")
-        self._rest = rest[:_LONGEST_LOG_LINE]
-        for line in filter(bytes.strip, lines):
-            log.info("an MCP server says", server=self._server, line=line[:_LONGEST_LOG_LINE].decode(errors="replace"))
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise httpx2.StreamError(f"the answer is over {MAX_MESSAGE_BYTES // 2**20} MB")
+            yield chunk
 
-
-@asynccontextmanager
-async def _logged(server: str) -> AsyncIterator[TextIO]:
-    """A file for a server's standard error. It leads to our log, which blanks out the secrets it was given."""
-    read, write = os.pipe()
-    with os.fdopen(read, "rb") as reading, os.fdopen(write, "w") as writing:
-        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: _LogLines(server), reading)
-        try:
-            yield writing
-        finally:
-            pipe.close()
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
-@asynccontextmanager
-async def _http(settings: McpSettings) -> AsyncIterator[Any]:
-    headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(10, read=None)) as http,
-        streamable_http_client(
-            str(settings.url),
-            http_client=http,
-            keep_open_on_network_error=True,
-            max_sse_event_size=MAX_EVENT_BYTES,
-        ) as streams,
-    ):
-        yield streams
+async def _bound(response: httpx2.Response) -> None:
+    """The SDK caps each event of a stream, and nothing else."""
+    if response.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise httpx2.DecodingError("the answer is compressed, which was not asked for", request=response.request)
+    events = response.is_success and response.headers.get("Content-Type", "").startswith("text/event-stream")
+    if not events and isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _Bounded(response.stream)

@@ -11,6 +11,7 @@ from agent.permissions.rules import AGAIN
 from storage import outbox, prompts
 from storage.records import Call, Content, Person, PostKind, Prompt, PromptKind, PromptState, Terms, Turn
 
+CALL_OVER = "the call that asked is over"
 LONGEST_NOTICE = 3600.0
 """The reminder comes when a third of the time is left, and at most this long before the end."""
 
@@ -25,9 +26,11 @@ class Asking:
     timeout: float
     grantable: bool = False
     options: tuple[str, ...] = ()
+    live: bool = False
+    basis: str = ""
 
 
-def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) -> None:
+def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) -> Prompt:
     deadline = outlet.now + asking.timeout
     prompt = Prompt(
         id=prompts.unused_id(outlet.conn),
@@ -42,12 +45,16 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
         remind_at=deadline - min(asking.timeout / 3, LONGEST_NOTICE),
         kind=asking.kind,
         options=asking.options,
+        live=asking.live,
+        basis=asking.basis,
     )
     options = asking.options if asking.kind is PromptKind.QUESTION else None
     content = Content(asking.text, phrasing.footer(prompt, outlet.now), prompt.id, asking.grantable, options)
     kind = PostKind.PROMPT if asking.kind is PromptKind.APPROVAL else PostKind.QUESTION
-    prompts.add(outlet.conn, replace(prompt, posts=pager.page(outlet, prompt, kind, content)))
+    prompt = replace(prompt, posts=pager.page(outlet, prompt, kind, content))
+    prompts.add(outlet.conn, prompt)
     audit(outlet, prompt, "asked", turn.requester)
+    return prompt
 
 
 def remind_if_due(outlet: Outlet, pager: Pager, prompt: Prompt) -> None:

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from sqlalchemy import Connection
 
 from agent import wording
-from agent.dispatch.contract import Dispatcher
+from agent.dispatch.contract import Dispatcher, Topic
 from agent.outlet import Outlet
 from agent.permissions import asking, phrasing, votes
 from agent.permissions.directory import Directory
@@ -39,6 +39,7 @@ class Decisions:
     ) -> Refusal | None:
         """`text` is the reason for a denial, or the choice that answers a question. An answer in the person's
         own words is no text here: it follows as a message, which they can edit and delete like any other.
+        Only a live prompt takes the words themselves, for they go to a tool and not to the model.
         """
         if not (prompt := prompts.get(conn, prompt_id)):
             return Refusal("There is no prompt with that id. `!status` lists this thread's open ones.")
@@ -49,7 +50,8 @@ class Decisions:
             asking.audit(outlet, prompt, "attempt refused", person, choice)
             return refusal
         prompt = asking.expire_if_due(outlet, prompt)
-        if votes.steered_by(self.directory, prompt.authors[0], inputs.unread(conn, prompt.session_id)):
+        unread = () if prompt.live else inputs.unread(conn, prompt.session_id)
+        if votes.steered_by(self.directory, prompt.authors[0], unread):
             prompt = asking.withdraw(outlet, prompt, wording.new_message_from(prompt.authors[0]))
         if prompt.state is not PromptState.OPEN:
             return Refusal(f"That prompt is already closed. {wording.escape(prompt.outcome)}")
@@ -63,14 +65,18 @@ class Decisions:
             option = chosen(prompt, text)
             outcome = f"{person.name} answered: {option}" if option else f"{person.name} answered."
             told = outcome if option else f"{person.name} answers in the next message."
-            asking.close(outlet, replace(prompt, answer=told), PromptState.ANSWERED, outcome, person)
+            answered = replace(prompt, answer=(option or text) if prompt.live else told)
+            asking.close(outlet, answered, PromptState.ANSWERED, outcome, person)
         elif choice is Choice.SESSION and not prompt.grantable:
             return Refusal(f"This can only be approved once: `!approve {prompt.id}`.")
         elif self.directory.key(person) in map(self.directory.key, prompt.votes):
             return Refusal("Your approval is already counted. The prompt waits for someone else's.")
         else:
             self._approve(outlet, replace(prompt, votes=(*prompt.votes, person)), choice)
-        self.dispatcher.wake(conn, outlet.session)
+        if prompt.live:
+            self.dispatcher.signal(conn, Topic.SESSION, prompt.session_id)
+        else:
+            self.dispatcher.wake(conn, outlet.session)
         return None
 
     def _no_say(self, prompt: Prompt, person: Person, choice: Choice) -> Refusal | None:

@@ -1,7 +1,7 @@
 """Judges a turn's open calls: each is refused, put to a person, or may run."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from agent import wording
@@ -10,7 +10,7 @@ from agent.permissions import asking, phrasing, votes
 from agent.permissions.asking import Asking
 from agent.permissions.paging import Pager
 from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Scene
-from agent.tools.contract import InCommit, Proposal, Question, Tool, ToolError, Wait
+from agent.tools.contract import InCommit, Preview, Proposal, Question, Tool, ToolError, Wait
 from agent.tools.running import Result
 from storage import calls, prompts
 from storage.records import Call, CallState, Prompt, PromptKind, PromptState, Terms
@@ -25,12 +25,20 @@ class Gate:
         scene = _scene(journal)
         return [tool for tool in tools.values() if self.policy.offers(tool, scene)]
 
-    def runnable(self, journal: Journal, tools: Mapping[str, Tool]) -> list[tuple[Call, Tool]]:
-        """What may be started now. Calls that only touch our database are made here and now."""
+    def runnable(
+        self, journal: Journal, tools: Mapping[str, Tool], cleared: Callable[[Call], bool]
+    ) -> list[tuple[Call, Tool]]:
+        """What may be started, once all of it is `cleared`. Calls that only touch our database are then made here."""
         while True:
             batch = self._next_batch(journal, tools)
-            instant = [(call, tool.run, tool.read_only) for call, tool in batch if isinstance(tool.run, InCommit)]
-            if not sum(journal.apply(call, run, read_only=read_only) for call, run, read_only in instant):
+            if not all(cleared(call) for call, _ in batch):
+                return batch
+            made = False
+            for call, tool in batch:
+                if isinstance(tool.run, InCommit):
+                    desk = replace(journal.desk, offered=lambda: self.offered(journal, tools))
+                    made |= journal.apply(call, tool.run, desk, read_only=tool.read_only)
+            if not made:
                 return [(call, tool) for call, tool in batch if not isinstance(tool.run, InCommit)]
 
     def _next_batch(self, journal: Journal, tools: Mapping[str, Tool]) -> list[tuple[Call, Tool]]:
@@ -69,7 +77,7 @@ class Gate:
         return votes.steered_by(self.policy.directory, journal.turn.requester, journal.steers)
 
     def _allowing_rule(self, journal: Journal, call: Call, tool: Tool | None) -> str | None:
-        asked = [asking.expire_if_due(journal.outlet, p) for p in prompts.of_call(journal.conn, call.id)]
+        asked = [asking.expire_if_due(journal.outlet, p) for p in prompts.of_call(journal.conn, call.id) if not p.live]
         waiting = next((p for p in asked if p.state is PromptState.OPEN), None)
         if refused := next((p for p in asked if p.state in (PromptState.DENIED, PromptState.EXPIRED)), None):
             told = f"Not run. {refused.outcome}" if refused.kind is PromptKind.APPROVAL else refused.outcome
@@ -80,39 +88,48 @@ class Gate:
             if not waiting:
                 _end_wait(journal, call, put)
         elif tool:
-            return self._follow_verdict(journal, call, tool, asked, waiting)
+            try:
+                return self._follow_verdict(
+                    journal, call, tool, asked, waiting, next_up=call.id == journal.open_calls[0].id
+                )
+            except ToolError as error:
+                journal.settle(call, Result(CallState.FAILED, f"Error: {error}"), "the call can't be made")
         elif not waiting:
             journal.settle(call, Result(CallState.FAILED, "Not run: the tool is not available at the moment."))
         return None
 
     def _follow_verdict(
-        self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None
+        self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None, *, next_up: bool
     ) -> str | None:
+        arguments, scene = json.loads(call.arguments), _scene(journal)
         grants = prompts.granted(journal.conn, journal.session.family, call.tool)
         repeat = None if tool.read_only else _repeat(journal, call)
-        approved = {terms for p in asked if p.state is PromptState.APPROVED for terms in p.terms}
-        match self.policy.verdict(tool, json.loads(call.arguments), _scene(journal), grants, repeat):
+        caution = tool.caution(arguments, journal.desk) if tool.caution and self.policy.offers(tool, scene) else None
+        match self.policy.verdict(tool, arguments, scene, grants, repeat, caution):
             case Deny(rule, cause):
                 journal.settle(call, Result(CallState.DENIED, f"Not run: {cause}."), cause, rule=rule)
             case Allow(rule):
                 if waiting:
                     asking.withdraw(journal.outlet, waiting, "the call is allowed now")
                 return rule
-            case Ask(terms) if approved.issuperset(terms) and not waiting:
-                return asking.rules_of(terms)
-            case Ask() if self.steered_by_requester(journal):
-                journal.skip(call, wording.new_message_from(journal.turn.requester))
-            case Ask() as ask if not waiting:
-                self._ask_approval(journal, call, tool, ask)
+            # An earlier call may yet change what a preview would show.
+            case Ask() as ask if not waiting and (next_up or not tool.preview):
+                return self._seek_approval(journal, call, tool, ask, asked)
         return None
 
-    def _ask_approval(self, journal: Journal, call: Call, tool: Tool, ask: Ask) -> None:
-        try:
-            preview = tool.preview(json.loads(call.arguments), journal.desk) if tool.preview else ""
-        except ToolError as error:
-            return journal.settle(call, Result(CallState.FAILED, f"Error: {error}"))
-        text = phrasing.approval(call, tool, journal.turn.requester, ask.repeat, journal.session.name, preview)
-        return self._ask(journal, call, Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable))
+    def _seek_approval(self, journal: Journal, call: Call, tool: Tool, ask: Ask, asked: list[Prompt]) -> str | None:
+        approvals = [each for each in asked if each.state is PromptState.APPROVED]
+        preview = tool.preview(json.loads(call.arguments), journal.desk) if tool.preview else Preview("")
+        if {terms for each in approvals if each.basis == preview.basis for terms in each.terms}.issuperset(ask.terms):
+            return asking.rules_of(ask.terms)
+        if self.steered_by_requester(journal):
+            journal.skip(call, wording.new_message_from(journal.turn.requester))
+            return None
+        stale = any(each.basis != preview.basis for each in approvals)
+        text = phrasing.approval(call, tool, journal.turn.requester, ask, journal.session.name, preview, stale=stale)
+        put = Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable, basis=preview.basis)
+        self._ask(journal, call, put)
+        return None
 
     def _ask(self, journal: Journal, call: Call, put: Asking) -> None:
         journal.end_reply_early(wording.NEEDS_ANSWER if put.kind is PromptKind.QUESTION else wording.NEEDS_APPROVAL)
@@ -121,7 +138,8 @@ class Gate:
 
 def _scene(journal: Journal) -> Scene:
     session = journal.session
-    return Scene(journal.turn.authors, session.places, journal.agent.name, journal.planning, bool(session.parent_id))
+    where = (journal.turn.authors, session.places, journal.agent.name)
+    return Scene(*where, journal.planning, bool(session.parent_id), journal.project_refusal)
 
 
 def _repeat(journal: Journal, call: Call) -> Repeat | None:

@@ -6,6 +6,7 @@ The answer may be in doubt. A rule that only may fit gives no right, but it does
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
@@ -26,7 +27,7 @@ class Fit(IntEnum):
 
 
 def _check_place(pattern: str) -> str:
-    if not re.fullmatch(r"\*|slack:(dm|#\S+|[A-Z0-9*?]+)|matrix:(dm|[!*]\S*)|(web|terminal):\S+", pattern):
+    if not re.fullmatch(r"\*|slack:(dm|#\S+|[A-Z0-9*?]+)|matrix:(dm|[!*]\S*)|(web|terminal|ext):\S+", pattern):
         raise ValueError(f'{pattern!r} names no place; write "slack:C123", "slack:#name", "matrix:!room" or "slack:dm"')
     return pattern.lower() if pattern.startswith("slack:#") else pattern
 
@@ -56,6 +57,14 @@ Globs = Annotated[tuple[str, ...], BeforeValidator(_globs), Field(min_length=1)]
 _CLIMBS = re.compile(r"(^|[/\\])(\.|%2e){2}([/\\]|%2f|$)|(^|/)\./|(?<![:/])//|^//", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Compound:
+    """A value that does several things, such as a shell's command line. A glob must fit each part."""
+
+    whole: str
+    parts: list[str]
+
+
 def arguments_fit(arguments: Mapping[str, Any], schema: Mapping[str, Any], wanted: Mapping[str, Sequence[str]]) -> Fit:
     """An argument that is left out has its schema's default. With none, it fits nothing."""
     properties = schema.get("properties")
@@ -67,6 +76,8 @@ def arguments_fit(arguments: Mapping[str, Any], schema: Mapping[str, Any], wante
 
 def _fit(value: Any, key: str, globs: Sequence[str]) -> Fit:
     match value:
+        case Compound(whole, parts):
+            return Fit.YES if whole in globs else max(_fit(parts, key, globs), min(_fit(whole, key, globs), Fit.MAYBE))
         case list():
             fits = {_fit(item, key, globs) for item in value} or {Fit.NO}
             return fits.pop() if len(fits) == 1 else Fit.MAYBE

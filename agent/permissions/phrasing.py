@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from agent.duration import spoken
 from agent.permissions.directory import is_group
-from agent.permissions.rules import Repeat
-from agent.tools.contract import Question, Tool
+from agent.permissions.rules import Ask, Repeat
+from agent.tools.contract import Preview, Question, Tool
 from agent.wording import escape, one_line, paragraphs
 from storage.records import Call, Person, Prompt, PromptKind, Terms
 
@@ -17,11 +17,12 @@ _WARNINGS = {
     Repeat.CUT_OFF: "⚠️ This same call was cut off earlier, and may already have taken effect.",
     Repeat.UNDONE: "⚠️ This same call has already run once, in an earlier attempt at this. This would repeat it.",
 }
+_STALE = "⚠️ What this would change is no longer as it was when I last asked, so I ask again."
 _LEADING_ARGUMENTS = 3
 
 
 def approval(
-    call: Call, tool: Tool, requester: Person, repeat: Repeat | None, subagent: str = "", preview: str = ""
+    call: Call, tool: Tool, requester: Person, ask: Ask, subagent: str, preview: Preview, *, stale: bool = False
 ) -> str:
     """The first line is what a phone's notification shows, so it alone says who wants what."""
     arguments = json.loads(call.arguments)
@@ -35,15 +36,21 @@ def approval(
     asker = f"{requester.name}'s subagent {subagent}" if subagent else requester.name
     lead = f"{escape(asker)} wants to run `{call.tool}`{values}"
 
-    shown = json.dumps(arguments, indent=2, ensure_ascii=False)
-    # The approver must see all that will run, so characters that hide or reorder text are spelled out.
-    shown = "".join(json.dumps(c)[1:-1] if unicodedata.category(c) in ("Cf", "Zl", "Zp") else c for c in shown)
+    rest = {name: value for name, value in arguments.items() if name not in preview.shows}
     return paragraphs(
         f"{lead}. {escape(purpose)}." if purpose else f"{lead}.",
-        _WARNINGS[repeat],
-        preview,
-        f"```json\n{shown}\n```" if arguments else "",
+        _WARNINGS[ask.repeat],
+        _STALE * stale,
+        f"⚠️ {ask.caution.text}" if ask.caution else "",
+        _visible(preview.text),
+        f"```json\n{_visible(json.dumps(rest, indent=2, ensure_ascii=False))}\n```" if rest else "",
     )
+
+
+def _visible(text: str) -> str:
+    """The approver must see all that will run, so characters that hide or reorder text are spelled out."""
+    hiding = {c for c in set(text) - {"\n", "\t"} if unicodedata.category(c) in ("Cc", "Cf", "Zl", "Zp")}
+    return text.translate({ord(c): f"\\u{ord(c):04x}" if c == "\x7f" else json.dumps(c)[1:-1] for c in hiding})
 
 
 def question(asked: Question) -> str:

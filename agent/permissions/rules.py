@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, model_validator
 from agent.duration import Seconds
 from agent.permissions.directory import NOWHERE, Directory, PersonPattern
 from agent.permissions.matching import Fit, Globs, PlacePattern, arguments_fit, place_fits
-from agent.tools.contract import Tool, ToolPattern
+from agent.tools.contract import Caution, Tool, ToolPattern
 from storage.records import Person, Terms
 
 
@@ -53,6 +53,8 @@ class Scene:
     planning: bool = False
     delegated: bool = False
     """Whether it is a subagent's or a workflow step's."""
+    project_refusal: str | None = None
+    """Why they may not work in the session's project, if so."""
 
     @property
     def placed(self) -> bool:
@@ -84,10 +86,12 @@ class Ask:
     """All of them must be met."""
     timeout: float
     repeat: Repeat | None
+    caution: Caution | None = None
 
     @property
     def grantable(self) -> bool:
-        return not self.repeat and all(terms == Terms(terms.rule) for terms in self.terms)
+        once = self.repeat or (self.caution and not self.caution.grantable)
+        return not once and all(terms == Terms(terms.rule) for terms in self.terms)
 
 
 Verdict = Allow | Deny | Ask
@@ -97,6 +101,7 @@ AGAIN = "-again"
 
 _ALLOW, _ASK = Rule(action="allow", name="default"), Rule(action="ask", name="default")
 _AGAIN = Rule(action="ask", name="never twice")
+_CAUTION = Terms("caution", label="caution")
 
 
 class Policy:
@@ -115,14 +120,15 @@ class Policy:
         scene: Scene,
         grants: Collection[tuple[str, str]] = (),
         repeat: Repeat | None = None,
+        caution: Caution | None = None,
     ) -> Verdict:
-        """The strictest of what each author would get alone. A repetition is asked about, whatever is allowed."""
+        """The strictest of what each author would get alone. A repetition or a caution asks, whatever is allowed."""
         if barred := self._barred(tool, scene):
             return barred
         allowing: list[str] = []
         asking: list[Rule] = []
         for person in scene.authors:
-            for rule in self._deciding(tool, arguments, person, scene):
+            for rule in self._deciding(tool, tool.judged_as(arguments), person, scene):
                 if rule.action == "deny":
                     return Deny(rule.name, f"the rules do not allow {person.name} this call")
                 if rule.action == "allow":
@@ -131,22 +137,26 @@ class Policy:
                     asking.append(rule)
                 else:
                     allowing.append(f"{rule.name} (approved for the session)")
-        if not (asking or repeat):
+        if caution and all((self.directory.key(person), _CAUTION.rule) in grants for person in scene.authors):
+            allowing += ["caution (approved for the session)"]
+            caution = None if caution.grantable else caution
+        if not (asking or repeat or caution):
             return Allow(", ".join(dict.fromkeys(allowing)))
-        asking = asking or [_AGAIN]
+        terms = tuple(dict.fromkeys([*(rule.terms for rule in asking), *[_CAUTION] * bool(caution)])) or (_AGAIN.terms,)
         if not scene.placed:
-            return Deny(asking[0].name, "it needs an approval, and with no deliver_to there is nowhere to ask")
-        terms = tuple(dict.fromkeys(rule.terms for rule in asking))
+            return Deny(terms[0].label, "it needs an approval, and with no deliver_to there is nowhere to ask")
         if repeat:
             # An approval from before the doubt arose is not an approval of doing it twice.
             terms = tuple(replace(each, rule=each.rule + AGAIN) for each in terms)
-        return Ask(terms, min(rule.timeout for rule in asking), repeat)
+        return Ask(terms, min(rule.timeout for rule in asking or [_ASK]), repeat, caution)
 
     def _barred(self, tool: Tool, scene: Scene) -> Deny | None:
         if stranger := next((person for person in scene.authors if not self.directory.admits(person)), None):
             return Deny("access.users", f"{stranger.name} has no access")
         if not self.directory.allows_place(scene.places):
             return Deny("access.places", "the bot is not allowed in this place")
+        if tool.in_project and scene.project_refusal:
+            return Deny("project", scene.project_refusal)
         if scene.planning and not tool.read_only:
             return Deny("plan mode", "only read-only tools run until a person approves the plan")
         if tool.plans and (scene.delegated or not scene.planning):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Protocol
 from pydantic import AfterValidator
 
 from agent.outlet import Outlet
-from storage.records import File, Turn
+from storage.records import File, Person, Session, Turn
 
 
 class ToolError(Exception):
@@ -18,14 +18,38 @@ class ToolError(Exception):
 class CutOff(Exception):
     """The call was under way when contact was lost, so it may or may not have had its effect."""
 
+    def __init__(self, cause: str, output: str = "") -> None:
+        super().__init__(cause)
+        self.output = output
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    """In Markdown."""
+    options: tuple[str, ...] = ()
+
+
+class People(Protocol):
+    """Those whose turn it is, as a running call can reach them."""
+
+    async def ask(self, question: Question) -> str | None:
+        """The call's time stands still meanwhile. None if it is denied, nobody answers or nobody can be asked."""
+
+    async def whisper(self, text: str) -> None:
+        """Send Markdown to the requester alone."""
+
 
 @dataclass(frozen=True)
 class Caller:
     """What a tool may know of the turn that calls it."""
 
-    session_id: str
+    session: Session
+    authors: tuple[Person, ...]
+    """The requester, then everyone who steered."""
     max_chars: int
     """How much of a result the model will get."""
+    people: People
     digest: Callable[[str, str], Awaitable[str]] | None = None
     """What a long text has to say on a question, by a model and on the turn's account."""
 
@@ -38,6 +62,8 @@ class Desk:
     turn: Turn
     interrupted: bool
     """Whether a new request waits to be read."""
+    offered: Callable[[], Sequence["Tool"]] = tuple
+    """The tools that the turn may use."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +75,42 @@ class Later:
 
 
 @dataclass(frozen=True)
-class Question:
-    text: str
-    options: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Proposal:
     plan: str
 
 
+@dataclass(frozen=True)
+class WithFiles:
+    """A result with files that are for the model, which gets them like attachments."""
+
+    text: str
+    files: tuple[File, ...]
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a call would do, for its prompt."""
+
+    text: str
+    """In Markdown."""
+    shows: tuple[str, ...] = ()
+    """The arguments that the text shows in full, so that they need not be listed again."""
+    basis: str = ""
+    """Stands for what the text takes for granted. If that has changed by the approval, the prompt is put again."""
+
+
+@dataclass(frozen=True)
+class Caution:
+    """Why a call needs a person's approval even where the rules allow it."""
+
+    text: str
+    """In Markdown."""
+    grantable: bool = False
+
+
 Wait = Question | Proposal
 """The call's result is whatever a person says to this. Until then the turn is parked."""
-Output = str | File | Wait
+Output = str | WithFiles | File | Wait
 """A file is posted in the thread, in the commit that stores the result."""
 
 
@@ -90,8 +139,23 @@ class Tool:
     """Whether it is only for turns that a person asked for."""
     reads_on: bool = False
     """Whether it is the way to what was cut short. Every agent has that, as soon as something is."""
-    preview: Callable[[dict[str, Any], Desk], str] | None = None
-    """What the call would do, in Markdown for its prompt. A `ToolError` fails the call, and nobody is asked."""
+    finds: bool = False
+    """Whether it is the way to the other tools. Every agent has that, as soon as they are too many to list."""
+    opt_in: bool = False
+    """Whether an agent has it only by its full name, and not by a glob."""
+    in_project: bool = False
+    """Whether it is only for those who may work in the session's project."""
+    preview: Callable[[dict[str, Any], Desk], Preview] | None = None
+    """A `ToolError` fails the call, and nobody is asked."""
+    caution: Callable[[dict[str, Any], Desk], Caution | None] | None = None
+    """A `ToolError` fails the call here too."""
+    judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    """The arguments as the rules should see them."""
+
+    @property
+    def structural(self) -> bool:
+        """Whether an agent has it whatever its list of tools says."""
+        return self.plans or self.reads_on or self.finds
 
 
 class ToolSource(Protocol):

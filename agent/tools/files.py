@@ -75,7 +75,7 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
 
 
 def _path(conn: Connection, caller: Caller) -> list[Message]:
-    return messages.path(conn, sessions.get(conn, caller.session_id).leaf_id, FURTHEST_BACK)
+    return messages.path(conn, sessions.get(conn, caller.session.id).leaf_id, FURTHEST_BACK)
 
 
 def _stored_text(conn: Connection, caller: Caller, kind: str, key: int) -> str:

@@ -1,27 +1,39 @@
 """Makes a tool of a typed function: its name, docstring and signature are what the model sees."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, get_args
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, Unpack, get_args
 
 from pydantic import ConfigDict, ValidationError, create_model
 
-from agent.tools.contract import Caller, Desk, InCommit, Tool, ToolError, Wait
+from agent.tools.contract import Caller, Caution, Desk, InCommit, Preview, Tool, ToolError, Wait
+
+
+class Traits(TypedDict, total=False):
+    """As in `Tool`."""
+
+    timeout: float
+    plans: bool
+    reads_on: bool
+    finds: bool
+    opt_in: bool
+    in_project: bool
+    judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
 
 def tool(
     *,
     read_only: bool,
     name: str = "",
-    plans: bool = False,
     attended: bool = False,
-    reads_on: bool = False,
-    preview: Callable[..., str] | None = None,
+    preview: Callable[..., Preview] | None = None,
+    caution: Callable[..., Caution | None] | None = None,
+    **traits: Unpack[Traits],
 ) -> Callable[[Callable[..., Any]], Tool]:
     """A parameter of the type `Caller` is filled in by the turn, and not shown to the model.
 
-    A function that is not async runs inside the turn's commit, and takes a `Desk` in the same way.
-    `preview` gets the same arguments as such a function.
+    A function that is not async, and takes a `Desk` in the same way, runs inside the turn's commit.
+    `preview` and `caution` get the same arguments as the function, with a `Desk` as the first.
     """
 
     def build(function: Callable[..., Any]) -> Tool:
@@ -35,27 +47,29 @@ def tool(
         }
         signature = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
-        def typed(target: Callable[..., Any]) -> Callable[[dict[str, Any], Caller | Desk], Any]:
-            def call(arguments: dict[str, Any], context: Caller | Desk) -> Any:
-                try:
-                    checked = signature.model_validate(arguments)
-                except ValidationError as error:
-                    raise ToolError("; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())) from error
-                return target(**dict(checked), **dict.fromkeys(ours, context))
+        def checked(arguments: dict[str, Any]) -> dict[str, Any]:
+            try:
+                return dict(signature.model_validate(arguments))
+            except ValidationError as error:
+                raise ToolError("; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())) from error
 
-            return call
+        def call(arguments: dict[str, Any], context: Caller | Desk) -> Any:
+            return function(**checked(arguments), **dict.fromkeys(ours, context))
 
+        in_commit = any(parameters[each].annotation is Desk for each in ours)
+        if in_commit == inspect.iscoroutinefunction(function):
+            raise TypeError(f"{function.__name__} must be written with `async def`, unless it takes a Desk")
         return Tool(
             name or function.__name__,
             inspect.getdoc(function) or "",
             _untitled(signature.model_json_schema()),
             read_only,
-            typed(function) if inspect.iscoroutinefunction(function) else InCommit(typed(function)),
+            InCommit(call) if in_commit else call,
             waits=waits,
-            plans=plans,
             attended=attended or waits,
-            reads_on=reads_on,
-            preview=typed(preview) if preview else None,
+            preview=(lambda arguments, desk: preview(desk, **checked(arguments))) if preview else None,
+            caution=(lambda arguments, desk: caution(desk, **checked(arguments))) if caution else None,
+            **traits,
         )
 
     return build

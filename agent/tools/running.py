@@ -2,19 +2,37 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import structlog
 
 from agent import wording
 from agent.duration import spoken
-from agent.tools.contract import Caller, CutOff, Desk, InCommit, Later, Output, Tool, ToolError, Wait
+from agent.tools.contract import (
+    Caller,
+    CutOff,
+    Desk,
+    InCommit,
+    Later,
+    Output,
+    People,
+    Question,
+    Tool,
+    ToolError,
+    Wait,
+    WithFiles,
+)
 from storage.records import Call, CallState, File
 
 log = structlog.get_logger()
 
 MAX_STORED_CHARS = 2_000_000
 READ_ON = "; read_attachment gives them under the name "
+
+Reviser = Callable[[CallState, str], Awaitable[str]]
+"""Has the last word on a result's text, before that is cut to size."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,23 +43,61 @@ class Result:
     wait: Wait | None = None
     whole: str = ""
     """Set if the text is only its ends."""
+    attached: tuple[File, ...] = ()
 
 
-async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float) -> Result:
+@dataclass
+class _Unhurried:
+    """Stops a call's clock while people think."""
+
+    people: People
+    deadline: asyncio.Timeout
+    waiting: int = 0
+    left: float = 0
+
+    async def ask(self, question: Question) -> str | None:
+        now = asyncio.get_running_loop().time
+        if not self.waiting:
+            self.left = (self.deadline.when() or 0) - now()
+            with suppress(RuntimeError):  # The call may be over.
+                self.deadline.reschedule(None)
+        self.waiting += 1
+        try:
+            return await self.people.ask(question)
+        finally:
+            self.waiting -= 1
+            if not self.waiting:
+                with suppress(RuntimeError):
+                    self.deadline.reschedule(now() + self.left)
+
+    async def whisper(self, text: str) -> None:
+        await self.people.whisper(text)
+
+
+async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float, revise: Reviser) -> Result:
     assert not isinstance(tool.run, InCommit)
     seconds = tool.timeout or seconds
     try:
-        async with asyncio.timeout(seconds):
-            return _result(call, await tool.run(json.loads(call.arguments), caller), caller.max_chars)
+        async with asyncio.timeout(seconds) as deadline:
+            unhurried = replace(caller, people=_Unhurried(caller.people, deadline))
+            output = await tool.run(json.loads(call.arguments), unhurried)
+        if not isinstance(output, Output):
+            raise TypeError(f"a tool must return text, not {type(output).__name__}")
+        result = _result(output)
     except ToolError as error:
-        return replace(_result(call, f"Error: {error}", caller.max_chars), state=CallState.FAILED)
+        result = Result(CallState.FAILED, f"Error: {error}")
     except TimeoutError:
-        return cut_off(call, f"it timed out after {spoken(seconds)}")
+        result = cut_off(call, f"it timed out after {spoken(seconds)}")
     except CutOff as error:
-        return cut_off(call, str(error))
-    except Exception as error:
+        result = cut_off(call, str(error))
+        result = replace(result, text=wording.paragraphs(result.text, error.output))
+    except (Exception, SystemExit) as error:
         log.exception("a tool crashed", tool=call.tool, turn=call.turn_id)
-        return cut_off(call, f"it crashed with {type(error).__name__}")
+        result = cut_off(call, f"it crashed with {type(error).__name__}")
+    whole = cap(result.text, MAX_STORED_CHARS)
+    whole = whole if result.wait else await revise(result.state, whole)
+    text = ends_of(whole, caller.max_chars, result_id(call))
+    return replace(result, text=text, whole=whole if text != whole else "")
 
 
 def apply_call(call: Call, run: InCommit, desk: Desk) -> Result | Later:
@@ -52,13 +108,12 @@ def apply_call(call: Call, run: InCommit, desk: Desk) -> Result | Later:
     return output if isinstance(output, Later) else Result(CallState.DONE, output)
 
 
-def _result(call: Call, output: Output, max_chars: int) -> Result:
+def _result(output: Output) -> Result:
     match output:
-        case str() if len(output) > max_chars:
-            whole = cap(output, MAX_STORED_CHARS)
-            return Result(CallState.DONE, ends_of(whole, max_chars, result_id(call)), whole=whole)
         case str():
             return Result(CallState.DONE, output)
+        case WithFiles(text, files):
+            return Result(CallState.DONE, text, attached=files)
         case File():
             return Result(CallState.DONE, f"{output.name} is being posted in the thread.", file=output)
     return Result(CallState.WAITING, "", wait=output)

@@ -31,14 +31,17 @@ class Toolbox:
         self.groups = groups or {}
         self._built_in = built_in
         self._sources = sources
-        self.allows = functools.cache(lambda name: self._fits(name, allowed))
+        opt_in = {tool.name for tool in built_in if tool.opt_in}
+        self.allows = functools.cache(
+            lambda name: name in self._spelled_out(allowed) if name in opt_in else self._fits(name, allowed)
+        )
         self._by_default = functools.cache(lambda name: default is None or self._fits(name, default))
 
     def catalog(self) -> Catalog:
         """All that it may have, in an order that no server can change, so that a provider's cache still fits."""
         served = sorted((tool for source in self._sources for tool in source.tools), key=lambda tool: tool.name)
         return Catalog(
-            {t.name: t for t in (*self._built_in, *served) if t.plans or t.reads_on or self.allows(t.name)},
+            {t.name: t for t in (*self._built_in, *served) if t.structural or self.allows(t.name)},
             connecting=any(source.connecting for source in self._sources),
         )
 
@@ -51,7 +54,7 @@ class Toolbox:
         return self._fits(name, self.groups[word]) if word in self.groups else word in (name, "all")
 
     def switched(self, catalog: Catalog, switches: Sequence[str]) -> Catalog:
-        on = {name: t for name, t in catalog.tools.items() if t.plans or t.reads_on or self.is_on(name, switches)}
+        on = {name: t for name, t in catalog.tools.items() if t.structural or self.is_on(name, switches)}
         return Catalog(on, catalog.connecting)
 
     async def settled(self) -> None:
@@ -59,5 +62,8 @@ class Toolbox:
             await source.settled()
 
     def _fits(self, name: str, patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(name, glob) for glob in self._spelled_out(patterns))
+
+    def _spelled_out(self, patterns: Sequence[str]) -> list[str]:
         globs = (glob for each in patterns for glob in self.groups.get(each.removeprefix("group:"), ()) if ":" in each)
-        return any(fnmatchcase(name, glob) for glob in (*patterns, *globs))
+        return [*patterns, *globs]

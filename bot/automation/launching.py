@@ -151,7 +151,11 @@ class Launcher:
 
     def _new_session(self, errand: Errand, to: Destination, heading: str) -> Session:
         """Where there are no threads, its posts appear in the conversation that is going on there."""
-        fields = {"agent": errand.run.agent, "places": to.places}
+        fields = {
+            "agent": errand.run.agent,
+            "places": to.places,
+            "project": settings_of(self.places, to.places).project or "",
+        }
         if to.threaded:
             return sessions.create(
                 errand.conn, to.thread, errand.now, heading=heading * bool(to.thread.place), **fields

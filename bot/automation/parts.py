@@ -5,7 +5,7 @@ from collections.abc import Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agent.projects import Projects
+from agent.projects.registry import Projects
 from agent.tools.contract import Tool
 from bot.automation.callbacks import Callbacks
 from bot.automation.controls import Controls

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from agent.duration import Seconds
 from agent.permissions.directory import Directory
-from agent.tools.contract import Desk, Tool, ToolError
+from agent.tools.contract import Desk, Preview, Tool, ToolError
 from agent.tools.function import tool
 from agent.wording import escape
 from bot.automation.jobs import Jobs
@@ -31,9 +31,9 @@ class Scheduling:
     """For people whose own is unknown."""
 
     def tool(self) -> Tool:
-        def preview(desk: Desk, name: str, **asked: Any) -> str:
+        def preview(desk: Desk, name: str, **asked: Any) -> Preview:
             job, first = self._planned(desk, **asked)
-            return (
+            return Preview(
                 f"**{escape(job.in_words())}**, first on {job.local(first)}. "
                 f"It posts here, and has {escape(desk.turn.requester.name)}'s rights."
             )

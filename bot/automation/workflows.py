@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent import wording
 from agent.permissions.directory import Directory
-from agent.projects import Projects
+from agent.projects.registry import Projects
 from agent.tools.running import cap
 from agent.wording import escape
 from bot.automation import schemas, steps
@@ -38,12 +38,12 @@ class Workflows:
     def check_people(self, run: Run, name: str) -> None:
         if not (workflow := self.settings.get(name)):
             raise Refused(f"There is no workflow {name} in the config.")
-        # The config that gives a route or a job this workflow has let it use it.
-        for person in (each for each in run.authors if not each.automatic):
-            if not self.directory.matches(person, workflow.users):
+        for person in run.authors:
+            # The config that gives a route or a job this workflow has let it use it.
+            if not (person.automatic or self.directory.matches(person, workflow.users)):
                 raise Refused(f"{person.name} may not run the workflow {name}.")
             for project in filter(None, (step.project for step in steps.steps_of(self.settings, [name]))):
-                if not self.directory.matches(person, self.projects.settings[project].users):
+                if not self.directory.matches(person, self.projects.configured[project].users):
                     raise Refused(f"{person.name} may not work in the project {project}.")
 
     def begin(self, errand: Errand, files: tuple[File, ...] = ()) -> None:

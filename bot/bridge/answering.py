@@ -40,7 +40,9 @@ def _assents(visit: Visit, event: Inbound, prompt: Prompt) -> bool:
 
 
 def _answer(visit: Visit, event: Inbound, question: Prompt) -> bool:
-    choice = "" if event.files or not chosen(question, event.text) else event.text
+    if question.live and not event.text:
+        return False
+    choice = event.text if question.live or (chosen(question, event.text) and not event.files) else ""
     if visit.decide(question.id, Choice.ANSWER, choice):
         return False
     if choice:

@@ -1,17 +1,20 @@
 """The slow work on an event, between its acknowledgement and the transaction that gives it its effect."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 
+from agent.hooks.contract import MessageIn
+from agent.hooks.running import Hooks
 from agent.permissions.directory import Directory
 from bot.bridge.addressing import Intent, addressed, is_edit, top_level
 from bot.bridge.composing import Composed, Composer, as_written, look_up, stranger
 from channels.contract import Channel, ChannelError, Decision, Deletion, Event, Inbound, Refused, Sealed
 from storage import sessions, turns
 from storage.database import Database
-from storage.records import Person, Thread
+from storage.records import Input, Person, Thread
 
 log = structlog.get_logger()
 
@@ -43,8 +46,21 @@ class Preparer:
     """None for a channel that is no workspace."""
     titles: bool
     """Whether the config names any place by its title."""
+    hooks: Hooks
 
     async def prepare(self, event: Event, intent: Intent, may_take_long: Callable[[], None]) -> Prepared:
+        prepared = await self._gather(event, intent, may_take_long)
+        if intent.urgent or not (self.hooks.at(MessageIn) and (composed := prepared.composed)):
+            return prepared
+
+        async def revised(each: Input) -> Input:
+            return replace(each, text=await self.hooks.revised(MessageIn(each.author, prepared.places, each.text)))
+
+        earlier, quoted = [await asyncio.gather(*map(revised, some)) for some in (composed.earlier, composed.quoted)]
+        composed = replace(composed, said=await revised(composed.said), earlier=earlier, quoted=quoted)
+        return replace(prepared, composed=composed)
+
+    async def _gather(self, event: Event, intent: Intent, may_take_long: Callable[[], None]) -> Prepared:
         thread, for_bot = Thread(self.channel.account, event.place, event.thread), for_bot_anywhere(event, intent)
         if isinstance(event, Deletion):
             return Prepared(stranger(event.sender))

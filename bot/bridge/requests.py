@@ -66,7 +66,7 @@ def ask_aside(visit: Visit, text: str) -> None:
         private: dict[str, object] = {"private_to": visit.person.id, "handle": handle}
     else:
         aside_of, private = (visit.binding or visit.new_session()).session_id, {}
-    main = sessions.lock(visit.conn, aside_of)
+    main = replace(sessions.lock(visit.conn, aside_of), direct_with=visit.direct_with)
     aside = branching.fork(visit.conn, main, visit.now, aside_of=aside_of, planning=False, **private)
     hand_over(visit, aside.id, replace(visit.said, text=text, mode=Mode.PLAIN))
 

@@ -14,6 +14,7 @@ class PlaceSettings(BaseModel, extra="forbid", frozen=True):
     agent: str = "default"
     agents: tuple[str, ...] | None = None
     instructions: Instructions = ""
+    project: str | None = None
 
 
 class FileSettings(BaseModel, extra="forbid", frozen=True):

@@ -19,7 +19,7 @@ from bot.bridge.arrivals import event_of
 from bot.bridge.preparing import Prepared
 from bot.bridge.settings import PlaceSettings, settings_of
 from bot.health import Health
-from channels.contract import Channel, Event, Inbound
+from channels.contract import Channel, Event, Inbound, Workspace
 from storage import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.columns import new_id
 from storage.records import Binding, Content, Input, Person, Post, PostKind, Prompt, Session, Thread
@@ -112,6 +112,12 @@ class Visit:
         return isinstance(self.event, Inbound) and self.event.direct
 
     @property
+    def direct_with(self) -> str:
+        """The sender, if nobody else can read this place."""
+        alone = not isinstance(self.channel, Workspace) or any(each.endswith(":dm") for each in self.prepared.places)
+        return self.person.id if self.direct and alone else ""
+
+    @property
     def top_level(self) -> bool:
         return top_level(self.event)
 
@@ -167,13 +173,19 @@ class Visit:
     def own_session(self) -> Session:
         """The thread's, locked and with its place's names as they are now. It is begun if there is none."""
         session = sessions.lock(self.conn, (self.binding or self.new_session()).session_id)
-        if session.places != self.prepared.places:
-            sessions.change_family(self.conn, session.id, places=self.prepared.places)
-        return replace(session, places=self.prepared.places)
+        now = replace(session, places=self.prepared.places, direct_with=self.direct_with)
+        if now != session:
+            sessions.change_family(self.conn, session.id, places=now.places, direct_with=now.direct_with)
+        return now
 
     def create_session(self, **fields: object) -> Session:
-        places = self.prepared.places
-        return sessions.create(self.conn, self.thread, self.now, agent=self.place.agent, places=places, **fields)
+        place = self.place
+        fields = {
+            "places": self.prepared.places,
+            "direct_with": self.direct_with,
+            "project": place.project or "",
+        } | fields
+        return sessions.create(self.conn, self.thread, self.now, agent=place.agent, **fields)
 
     def bind(self, session_id: str, like: Binding) -> None:
         self.binding = replace(like, session_id=session_id)

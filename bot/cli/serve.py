@@ -7,6 +7,7 @@ from functools import partial
 
 import structlog
 
+from bot import extensions
 from bot.app import ChannelBuilder, running
 from bot.cli.launch import ConfigOption, launch, on_termination
 from bot.config import Config
@@ -40,7 +41,7 @@ async def _serve(config: Config) -> None:
 
 
 def _channels(config: Config) -> dict[str, ChannelBuilder]:
-    builders: dict[str, ChannelBuilder] = {"web": WebChannel}
+    builders: dict[str, ChannelBuilder] = {"web": WebChannel, **extensions.load(config.settings.extensions).channels}
     if slack := config.settings.slack:
         from channels.slack.channel import SlackChannel
 

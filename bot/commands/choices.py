@@ -1,4 +1,4 @@
-"""Commands that change a session's agent, model and tools, within what the config allows."""
+"""Commands that change a session's agent, model, tools and project, within what the config allows."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -6,10 +6,11 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from agent.profile import Agent
+from agent.projects.settings import NONE
 from agent.wording import escape, one_line
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
-from storage import audit, sessions
+from storage import audit, prompts, sessions
 from storage.records import Choices, Deed, Session
 
 SWITCHES = r"(on|off)(\s+[\w-]+)+|[+-][\w-]+(\s+[+-][\w-]+)*"
@@ -72,7 +73,11 @@ def model(visit: Visit, argument: str) -> None:
 def tools(visit: Visit, argument: str) -> None:
     now = _agent_here(visit)
     toolbox = now.toolbox
-    names = [name for name, tool in toolbox.catalog().tools.items() if toolbox.allows(name) and not tool.plans]
+    names = [
+        name
+        for name, tool in toolbox.catalog().tools.items()
+        if toolbox.allows(name) and not (tool.plans or tool.finds)
+    ]
     groups = {group: its for group in toolbox.groups if (its := [n for n in names if toolbox.is_meant(n, group)])}
     if switches := _switches(argument):
         if not (
@@ -95,6 +100,25 @@ def tools(visit: Visit, argument: str) -> None:
         not switches
     )
     visit.say("\n".join([*lines, *advice]) if lines else "This agent has no tools.")
+
+
+def project(visit: Visit, argument: str) -> None:
+    projects = visit.services.roster.projects
+    allowed = projects.open_to(visit.conn, visit.person)
+    now = sessions.get(visit.conn, visit.binding.session_id).project if visit.binding else visit.place.project
+    if not argument:
+        here = f"This session works in the project `{now}`." if now else "This session works in its own scratch folder."
+        advice = f"`!project NAME` changes that, and `!project {NONE}` leaves a project."
+        advice += f" You may work in: {_names(allowed[:MOST_LISTED])}."
+        return visit.say(f"{here} {advice if allowed or now else 'There is no project for you.'}")
+    if _all_known(visit, "project", [f"+{argument}"], [*allowed, NONE]) and (session := _session(visit)):
+        _store(visit, session, project="" if argument == NONE else argument)
+        # What was approved for one folder was not approved for another.
+        prompts.revoke_grants(visit.conn, session.family)
+        visit.say(
+            f"This session now works in {'its scratch folder' if argument == NONE else f'the project `{argument}`'}."
+        )
+    return None
 
 
 def _agent_here(visit: Visit) -> Agent:

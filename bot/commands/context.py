@@ -5,6 +5,7 @@ from agent.budgets import dollars
 from agent.context import fitting, history, sizes
 from agent.outlet import Outlet
 from agent.permissions.rules import Scene
+from agent.tools.finding import listed
 from agent.wording import escape
 from bot.bridge import requests
 from bot.bridge.visit import Visit
@@ -21,11 +22,15 @@ def context(visit: Visit, _: str) -> None:
     session, setup = sessions.get(visit.conn, visit.binding.session_id), visit.services.setup
     agent = setup.roster.of(session)
     window, scene = agent.window(session.bytes_per_token), Scene((visit.person,), session.places, agent.name)
-    instructions = setup.roster.instructions(agent, session, visit.person, visit.now)
+    instructions = setup.roster.instructions(visit.conn, agent, session, (visit.person,), visit.now)
     on = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
-    offered = [t for t in on if agent.toolbox.is_on(t.name, agent.choices.tools) and setup.gate.policy.offers(t, scene)]
+    usable = (t for t in on if t.finds or agent.toolbox.is_on(t.name, agent.choices.tools))
+    past = history.load(visit.conn, session)
+    offered = listed(
+        [t for t in usable if setup.gate.policy.offers(t, scene)], past.entries, agent.settings.max_listed_tools
+    )
     tools, fixed = sizes.of_preamble(instructions, offered, window)
-    fit = fitting.as_it_is(history.load(visit.conn, session), max(window.room - fixed, sizes.LEAST_ROOM))
+    fit = fitting.as_it_is(past, max(window.room - fixed, sizes.LEAST_ROOM))
 
     total, lead = window.count(fixed + fit.size), sizes.of_text(fit.lead)
     no_room = f", with no room for {len(offered) - len(tools)} more" * (len(tools) < len(offered))

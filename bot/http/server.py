@@ -13,6 +13,7 @@ from bot.http.errors import unavailable
 from bot.http.health import Health
 from bot.http.hooks import Hooks
 from bot.http.login import STATIC, Logins
+from bot.http.oauth import OAuthPages
 from bot.http.settings import HttpSettings
 from channels.contract import HasRoutes
 from channels.web import WebChannel
@@ -36,6 +37,7 @@ async def serving(app: App, settings: HttpSettings) -> AsyncIterator[int]:
     server.add_routes([web.get("/login", logins.redeem, allow_head=False), web.static("/static", STATIC)])
     server.add_routes(Health(app, settings.api_token).routes())
     server.add_routes(Hooks(app).routes())
+    server.add_routes(OAuthPages(app).routes())
     for channel in app.channels.values():
         if isinstance(channel, WebChannel):
             server.add_routes(WebChat(app, channel, logins).routes())

@@ -25,13 +25,13 @@ from agent.tools.function import tool
 from agent.tools.toolbox import Toolbox
 from agent.turn import Setup, TurnMachine
 from storage import outbox, prompts, sessions
-from storage.records import Input, Mode, Person, PostKind, Thread
+from storage.records import Input, Mode, Person, PostKind, Session, Thread
 from tests.fakes.model import KEY
 from tests.waiting import until
 
 ANA, BEN, CY, BOSS = (Person(f"slack:U{name.upper()}", name) for name in ("Ana", "Ben", "Cy", "Boss"))
 ANA_ON_MATRIX = Person("matrix:@ana:example.org", "Ana")
-CALLER = Caller("session", 30_000)
+CALLER = Caller(Session("session", "test", "place", "", None, 0), (ANA,), 30_000, None)
 DIRECTORY = Directory(
     AccessSettings(admins=(BOSS.id,)), {"ana": (ANA.id, ANA_ON_MATRIX.id)}, {"oncall": (ANA.id, BEN.id, CY.id)}
 )

@@ -11,10 +11,13 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from agent.files.reading import Reader
+from agent.mcp.offering import alias
 from agent.mcp.settings import McpSettings
-from agent.mcp.supervisor import Supervisor, alias
+from agent.mcp.supervisor import Supervisor
 from agent.tools.contract import CutOff, ToolError
 from storage import sessions
+from storage.blobs import Blobs
 from tests.agent.rig import CALLER
 from tests.fakes.model import Say, Use
 from tests.fakes.serving import serving
@@ -24,7 +27,7 @@ from tests.waiting import free_port, until
 
 @asynccontextmanager
 async def supervised(folder, **settings):
-    supervisor = Supervisor("ledger", McpSettings(**settings), folder)
+    supervisor = Supervisor("ledger", McpSettings(**settings), folder, Reader(Blobs(folder / "files")))
     task = asyncio.create_task(supervisor.run())
     try:
         yield supervisor
@@ -137,7 +140,7 @@ async def test_a_turn_does_not_wait_long_for_a_server_that_hangs(rig, model, tmp
 
 
 async def test_restarts_while_a_server_connects_do_not_count_against_the_turn(rig, tmp_path):
-    never_started = Supervisor("ledger", McpSettings(command="unused"), tmp_path)
+    never_started = Supervisor("ledger", McpSettings(command="unused"), tmp_path, None)
 
     async def epoch():
         return (await rig.db.read(sessions.get, rig.session)).epoch

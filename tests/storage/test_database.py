@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from storage import inbox, sessions
+from storage import inbox, sessions, words
 from storage.database import StorageError, after_commit
 from storage.opening import open_database
 from storage.records import Thread
@@ -20,7 +20,8 @@ def store(conn, message, payload="{}"):
 
 
 async def test_the_migrations_make_the_schema_that_the_queries_expect(db):
-    assert await db.read(lambda conn: compare_metadata(MigrationContext.configure(conn), metadata)) == []
+    options = {"include_name": lambda name, *_: not (name or "").startswith(words.PREFIX)}
+    assert await db.read(lambda conn: compare_metadata(MigrationContext.configure(conn, opts=options), metadata)) == []
 
 
 async def test_500_read_then_write_transactions_lose_no_update(db):

@@ -9,7 +9,23 @@ down_revision = None
 SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
+def _create_index_of_words(table: str) -> None:
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(audience, terms, tokenize = 'porter ascii')")
+    else:
+        op.execute(f"CREATE TABLE {table} (rowid BIGINT PRIMARY KEY, audience TEXT NOT NULL, terms TSVECTOR NOT NULL)")
+        op.execute(f"CREATE INDEX {table}_by_term ON {table} USING gin (terms)")
+        op.execute(f"CREATE INDEX {table}_by_audience ON {table} (audience)")
+
+
 def upgrade() -> None:
+    op.create_table(
+        "credentials",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("name"),
+    )
     op.create_table(
         "cursors",
         sa.Column("account", sa.Text(), nullable=False),
@@ -57,10 +73,27 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest"),
     )
     op.create_table(
+        "memories",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("audience", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("memories_of_audience", "memories", ["audience", "id"], unique=False)
+    op.create_table(
         "pauses",
         sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("person", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("scope"),
+    )
+    op.create_table(
+        "projects",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("users", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
         "sessions",
@@ -86,6 +119,7 @@ def upgrade() -> None:
         sa.Column("bytes_per_token", sa.Double(), nullable=True),
         sa.Column("trimmed_to", sa.BigInteger(), nullable=False),
         sa.Column("skipped_to", sa.BigInteger(), nullable=False),
+        sa.Column("direct_with", sa.Text(), nullable=False),
         sa.Column("descends_from", sa.Text(), nullable=True),
         sa.Column("wake_at", sa.Double(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -547,6 +581,8 @@ def upgrade() -> None:
         sa.Column("votes", sa.Text(), nullable=False),
         sa.Column("state", sa.String(16), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("live", sa.Boolean(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["call_id"],
             ["calls.id"],
@@ -567,3 +603,5 @@ def upgrade() -> None:
         sqlite_where=sa.text("state = 'open'"),
         postgresql_where=sa.text("state = 'open'"),
     )
+    _create_index_of_words("words_of_messages")
+    _create_index_of_words("words_of_memories")

@@ -1,0 +1,37 @@
+"""Runs one of our own modules as a child process, for work that a stranger's input could make endless."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from agent import child
+
+
+class GaveUp(Exception):
+    """The message says why, and can be shown."""
+
+
+async def run(module: str, task: str, seconds: float, *arguments: str, given: bytes = b"") -> bytes:
+    """The bytes that the module's `work(given, *arguments)` returns. If that returns text, it is why there are none.
+
+    `task` names the work in an error, as in "reading the PDF".
+    """
+    # -P keeps the launcher's own folder off the import path.
+    command = (sys.executable, "-P", child.__file__, module, str(int(seconds) + 1), *arguments)
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL, env={}, start_new_session=True
+    )
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(given), seconds)
+    except TimeoutError:
+        raise GaveUp(f"{task} took over {seconds:g} s") from None
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+    if process.returncode:
+        raise GaveUp(output.decode() if process.returncode == child.REFUSED else f"{task} is too complex")
+    return output

@@ -1,0 +1,109 @@
+"""Makes one call on an open connection, and turns what comes back into a result."""
+
+import base64
+import json
+import mimetypes
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+import mcp_types
+from mcp import Client
+from mcp.shared.exceptions import MCPError, SessionNotFoundError, UrlElicitationRequiredError
+
+from agent.files.names import safe_name
+from agent.files.reading import Reader
+from agent.mcp import eliciting
+from agent.mcp.stdio import TOO_LARGE
+from agent.tools.contract import Caller, CutOff, ToolError, WithFiles
+from storage.records import File
+
+MOST_FILES = 8
+
+Block = mcp_types.ContentBlock | mcp_types.TextResourceContents | mcp_types.BlobResourceContents
+
+
+class NotSent(ToolError):
+    def __init__(self, server: str) -> None:
+        super().__init__(f"The MCP server {server} is not connected, so the call was not made.")
+
+
+@dataclass(frozen=True)
+class Calls:
+    server: str
+    reader: Reader
+
+    async def make(
+        self, client: Client, name: str | None, arguments: dict[str, Any], caller: Caller
+    ) -> str | WithFiles:
+        try:
+            if name is None:
+                return await self._resource(client, arguments.get("uri"))
+            result = await client.call_tool(name, arguments)
+        except MCPError as error:
+            raise await self._fault(error, caller) from error
+        if not result.content and result.structured_content is not None:
+            output: str | WithFiles = json.dumps(result.structured_content, ensure_ascii=False)
+        else:
+            output = await self._output(result.content, keeps_files=not result.is_error)
+        if result.is_error:
+            raise ToolError(output)
+        return output
+
+    async def _fault(self, error: MCPError, caller: Caller) -> ToolError | CutOff:
+        if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError):
+            return NotSent(self.server)
+        if error.code in (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND):
+            return ToolError(error.message)
+        if error.code == mcp_types.URL_ELICITATION_REQUIRED:
+            with suppress(ValueError):
+                asked = UrlElicitationRequiredError.from_error(error.error).elicitations[:3]
+                done = [(await eliciting.answer(self.server, each, caller)).action == "accept" for each in asked]
+                told = "The person says that is done, so call again." if all(done) else "The person has not done that."
+                return ToolError(f"Not run: {self.server} first needs something done in a browser. {told}")
+        if error.code == TOO_LARGE:
+            return CutOff(f"{error.message}, and was dropped")
+        # Any other code may be the SDK's own, for an answer that was lost or garbled after the call had run.
+        return CutOff(f"the MCP server {self.server} failed ({error.message[:300]})")
+
+    async def _resource(self, client: Client, uri: str | None) -> str | WithFiles:
+        if uri:
+            return await self._output((await client.read_resource(uri)).contents)
+        page = await client.list_resources()
+        rows = [f"{each.uri} {each.description or each.name}" for each in page.resources]
+        with suppress(MCPError):
+            templates = (await client.list_resource_templates()).resource_templates
+            rows += [f"{each.uri_template} {each.description or each.name}" for each in templates]
+        return "\n".join([*rows, *["[There are more.]"] * bool(page.next_cursor)])
+
+    async def _output(self, blocks: Sequence[Block], *, keeps_files: bool = True) -> str | WithFiles:
+        lines: list[str] = []
+        files: list[File] = []
+
+        async def keep(encoded: str, media_type: str | None, name: str = "") -> str:
+            media_type = (media_type or "application/octet-stream")[:100]
+            if not keeps_files or len(files) == MOST_FILES:
+                return f"[A file of the type {media_type} is left out.]"
+            try:
+                data = base64.b64decode(encoded)
+            except ValueError:
+                return f"[A file of the type {media_type} is damaged.]"
+            name = name or f"{self.server}-{len(files) + 1}{mimetypes.guess_extension(media_type) or ''}"
+            files.append(await self.reader.keep(safe_name(name), media_type, data))
+            return f"[The file {files[-1].name} follows. send_file can post it.]"
+
+        for block in (each.resource if isinstance(each, mcp_types.EmbeddedResource) else each for each in blocks):
+            match block:
+                case mcp_types.TextContent():
+                    lines.append(block.text)
+                case mcp_types.TextResourceContents():
+                    lines.append(f"[The resource {block.uri}:]\n{block.text}")
+                case mcp_types.ResourceLink():
+                    lines.append(f"[A link to the resource {block.uri}: {block.description or block.name}]")
+                case mcp_types.BlobResourceContents():
+                    lines.append(await keep(block.blob, block.mime_type, str(block.uri)))
+                case mcp_types.ImageContent() | mcp_types.AudioContent():
+                    lines.append(await keep(block.data, block.mime_type))
+        return WithFiles("\n".join(lines), tuple(files)) if files else "\n".join(lines)

@@ -1,0 +1,67 @@
+"""What an MCP server offers, as our tools."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import mcp_types
+from mcp import Client
+from mcp.shared.exceptions import MCPError
+from pydantic import BaseModel
+
+from agent.mcp.settings import McpSettings
+from agent.tools.contract import Caller, Output, Tool
+
+MAX_PAGES = 100
+_READ_RESOURCE = "read_resource"
+_URI = {"type": "object", "properties": {"uri": {"type": "string"}}}
+
+Call = Callable[[str | None, dict[str, Any], Caller], Awaitable[Output]]
+"""Takes the server's own name for a tool, or None to read a resource."""
+
+
+class Offer(BaseModel, frozen=True):
+    tools: list[mcp_types.Tool] = []
+    resources: bool = False
+
+
+async def ask_for_offer(client: Client) -> Offer:
+    listed: dict[str, mcp_types.Tool] = {}
+    cursors: list[str | None] = [None]
+    while len(cursors) <= MAX_PAGES and (client.server_capabilities.tools or not client.server_capabilities.resources):
+        page = await client.list_tools(cursor=cursors[-1])
+        listed |= {each.name: each for each in page.tools}
+        if not page.next_cursor or page.next_cursor in cursors:
+            break
+        cursors.append(page.next_cursor)
+    resources = False
+    if client.server_capabilities.resources:
+        with suppress(MCPError):  # Many claim to have them only because their SDK does.
+            resources = bool(
+                (await client.list_resources()).resources or (await client.list_resource_templates()).resource_templates
+            )
+    return Offer(tools=list(listed.values()), resources=resources)
+
+
+def tools_of(offer: Offer, server: str, settings: McpSettings, call: Call) -> list[Tool]:
+    def made(name: str, description: str, schema: dict[str, Any], hint: object, target: str | None) -> Tool:
+        read_only = bool(hint) and not settings.untrusted
+        return Tool(alias(server, name), description, schema, read_only, partial(call, target), settings.timeout)
+
+    tools = [
+        made(t.name, t.description or "", t.input_schema, t.annotations and t.annotations.read_only_hint, t.name)
+        for t in offer.tools
+    ]
+    if offer.resources and all(each.name != _READ_RESOURCE for each in offer.tools):
+        tools.append(made(_READ_RESOURCE, f"Read a resource of {server}, or with no uri list them.", _URI, True, None))
+    return tools
+
+
+def alias(server: str, tool: str) -> str:
+    """SERVER__TOOL. A name that model servers would refuse is mended, and kept distinct by a hash."""
+    name = f"{server}__{tool}"
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+    return name if safe == name else f"{safe[:57]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -1,0 +1,1 @@
+"""The folders that tools work in: a project's, or a session's scratch folder."""

@@ -1,0 +1,95 @@
+"""Gives each session the folder that it works in: its project's, or a scratch folder with its attachments."""
+
+import asyncio
+import json
+import shutil
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from agent.context.history import FURTHEST_BACK
+from agent.projects.folder import Folder
+from agent.projects.registry import Projects
+from agent.projects.settings import ProjectSettings
+from agent.tools.contract import Caller, Desk, ToolError
+from storage import messages
+from storage.blobs import Blobs
+from storage.database import Database
+from storage.records import File, Person, Session
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    project: ProjectSettings | None
+    attached: Sequence[tuple[int, File]] = ()
+    """Each with its message's id."""
+    withdrawn: Sequence[int] = ()
+    """The messages that were deleted after their files were put in the folder."""
+
+
+@dataclass(frozen=True)
+class Benches:
+    db: Database
+    blobs: Blobs
+    projects: Projects
+    scratch: Path
+    _placing: threading.Lock = field(default_factory=threading.Lock)
+
+    async def of(self, caller: Caller) -> Folder:
+        wanted = await self.db.read(self._wanted, caller.session, caller.authors)
+        return await asyncio.to_thread(self._prepared, caller.session, wanted)
+
+    def at(self, desk: Desk) -> Folder:
+        session = desk.outlet.session
+        return self._prepared(session, self._wanted(desk.outlet.conn, session, desk.turn.authors))
+
+    def _wanted(self, conn: Connection, session: Session, authors: Sequence[Person]) -> _Wanted:
+        if refusal := self.projects.refusal(conn, session.project, authors):
+            raise ToolError(f"No file can be reached, because {refusal}.")
+        if project := self.projects.get(conn, session.project):
+            return _Wanted(project)
+        path = messages.path(conn, session.leaf_id, FURTHEST_BACK)
+        attached = [(message.id, file) for message in path for file in message.files if file.blob]
+        placed = messages.get(conn, [int(key.partition(" ")[0]) for key in self._placed(session)])
+        return _Wanted(None, attached, [each.id for each in placed if not each.files])
+
+    def _prepared(self, session: Session, wanted: _Wanted) -> Folder:
+        folder = Folder(wanted.project.path if wanted.project else self.scratch / session.family)
+        try:
+            if session.project not in self.projects.configured:
+                folder.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if wanted.attached or wanted.withdrawn:
+                with self._placing:
+                    self._place(session, folder, wanted)
+        except OSError as error:
+            raise ToolError(f"The folder can't be made ready: {error.strerror}.") from None
+        return folder
+
+    def _place(self, session: Session, folder: Folder, wanted: _Wanted) -> None:
+        """Each only once, so that what the model has changed or deleted stays so."""
+        placed = self._placed(session)
+        before = dict(placed)
+        for key in [key for key in placed if int(key.partition(" ")[0]) in wanted.withdrawn]:
+            with suppress(ToolError):
+                folder.remove(placed.pop(key))
+        for message_id, file in wanted.attached:
+            if (key := f"{message_id} {file.blob} {file.name}") not in placed and self.blobs.path(file.blob).exists():
+                # A name may have more bytes than a file system takes.
+                name = file.name.encode(errors="replace")[-200:].decode(errors="ignore")
+                taken = {entry.path for entry in folder.walk(".", depth=1)}
+                names = (name, f"{file.blob[:8]}-{name}", f"{message_id}-{file.blob[:8]}-{name}")
+                placed[key] = next((each for each in names if each not in taken), names[-1])
+                with self.blobs.path(file.blob).open("rb") as source, folder.replacing(placed[key]) as copy:
+                    shutil.copyfileobj(source, copy)
+        if placed != before:
+            with Folder(self.scratch).replacing(f"{session.family}.json") as ledger:
+                ledger.write(json.dumps(placed).encode())
+
+    def _placed(self, session: Session) -> dict[str, str]:
+        """Kept beside the folder, where no tool can reach it."""
+        ledger = self.scratch / f"{session.family}.json"
+        return dict(json.loads(ledger.read_bytes())) if ledger.exists() else {}

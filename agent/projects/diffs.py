@@ -1,0 +1,48 @@
+"""A change to a file, as its prompt shows it."""
+
+import difflib
+from itertools import groupby, takewhile
+
+CONTEXT = 3
+MOST_COMPARED = 600
+"""Comparing takes the square of the lines or worse, and a commit waits for it."""
+MOST_REMOVED = 60
+_LONGEST_OLD_LINE = 500
+
+
+def diff(old: str, new: str) -> str:
+    """Every added line is shown whole. Of a long run that is removed there is the beginning, and a count."""
+    before, after = _lines(old), _lines(new)
+    head = _alike(before, after)
+    tail = _alike(before[head:][::-1], after[head:][::-1])
+    start, kept = max(head - CONTEXT, 0), max(tail - CONTEXT, 0)
+    before, after = before[start : len(before) - kept], after[start : len(after) - kept]
+    if max(len(before), len(after)) > MOST_COMPARED:
+        rows = [f"@@ line {start + 1} @@", *(f"-{line}" for line in before), *(f"+{line}" for line in after)]
+    else:
+        rows = []
+        for group in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(CONTEXT):
+            rows.append(f"@@ line {start + group[0][1] + 1} @@")
+            for tag, a, b, c, d in group:
+                rows += (f"{' ' if tag == 'equal' else '-'}{line}" for line in before[a:b])
+                rows += (f"+{line}" for line in after[c:d] if tag != "equal")
+    shown = []
+    for sign, grouped in groupby(rows, key=lambda row: row[0]):
+        run = [row if sign == "+" else _shortened(row) for row in grouped]
+        hidden = len(run) - MOST_REMOVED if sign == "-" else 0
+        shown += [*run[:MOST_REMOVED], f"\\ and {hidden:,} more lines are removed"] if hidden > 0 else run
+    return "\n".join(shown)
+
+
+def _alike(one: list[str], other: list[str]) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+
+def _lines(text: str) -> list[str]:
+    """Only `\\n` ends a line. A last line without it says so, and so differs from one with it."""
+    *whole, rest = text.split("\n")
+    return [*whole, *[f"{rest}\n\\ no newline at the end"] * bool(rest)]
+
+
+def _shortened(row: str) -> str:
+    return row if len(row) <= _LONGEST_OLD_LINE else f"{row[:_LONGEST_OLD_LINE]} [… {len(row) - 1:,} characters]"

@@ -1,0 +1,165 @@
+"""A folder that no path can leave.
+
+The kernel is never given more than one name at a time, relative to a folder that is already open, and never follows
+a link. So nothing that is swapped in between a check and its use can lead elsewhere.
+"""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Collection, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from agent.tools.contract import ToolError
+
+MOST_LINKS = 16
+MOST_DEPTH = 64
+MOUNT = "/work"
+"""Where a sandbox shows the folder. The model may use that spelling here too."""
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Not blocking, or a named pipe would hold the thread for ever.
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+class Missing(ToolError):
+    pass
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    mode: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+
+    @contextmanager
+    def opened(self, path: str, *, follow: bool = True) -> Iterator[IO[bytes]]:
+        with self._reached(path, follow=follow) as (parent, name):
+            descriptor = os.open(name, _FILE, dir_fd=parent)
+            if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
+                os.close(descriptor)
+                raise ToolError(f"{path} is {'a folder' if stat.S_ISDIR(mode) else 'no ordinary file'}.")
+            with os.fdopen(descriptor, "rb") as file:
+                yield file
+
+    def read(self, path: str, most: int, *, follow: bool = True) -> tuple[bytes, int]:
+        """Its first bytes, and its size."""
+        with self.opened(path, follow=follow) as file:
+            return file.read(most), os.fstat(file.fileno()).st_size
+
+    @contextmanager
+    def replacing(self, path: str) -> Iterator[IO[bytes]]:
+        """All or nothing. It follows no link, so what changes is the path that the rules and the prompt saw."""
+        with self._reached(path, follow=False, create=True) as (parent, name):
+            draft = f".{secrets.token_hex(8)}.partial"
+            try:
+                with os.fdopen(
+                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
+                ) as file:
+                    with suppress(FileNotFoundError):
+                        old = os.stat(name, dir_fd=parent, follow_symlinks=False)
+                        if not stat.S_ISREG(old.st_mode):
+                            raise ToolError(f"{path} is there already, and is no ordinary file.")
+                        with suppress(PermissionError):
+                            os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                        os.fchmod(file.fileno(), old.st_mode & 0o777)
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=parent)
+
+    def remove(self, path: str) -> None:
+        with self._reached(path, follow=False) as (parent, name):
+            os.unlink(name, dir_fd=parent)
+
+    def walk(self, path: str, depth: int = MOST_DEPTH, skipped: Collection[str] = ()) -> Generator[Entry]:
+        """In order of name. Links, and folders with a name in `skipped`, are listed but not entered."""
+        with self._reached(path, follow=True) as (parent, name):
+            found, path = os.stat(name, dir_fd=parent, follow_symlinks=False), normalised(path)
+            if stat.S_ISDIR(found.st_mode):
+                yield from _walk(parent, name, "" if path == "." else f"{path}/", depth, skipped)
+            else:
+                yield Entry(path, found.st_mode, found.st_size)
+
+    @contextmanager
+    def _reached(self, path: str, *, follow: bool, create: bool = False) -> Iterator[tuple[int, str]]:
+        """The open folder that holds the path's last name, and that name. Every fault becomes a `ToolError`."""
+        outside = ToolError(f"{path} leads out of the folder. Give a path within it.")
+        spelled, links = normalised(path), 0
+        if spelled.startswith("/"):
+            raise outside
+        try:
+            with ExitStack() as stack:
+
+                def kept(descriptor: int) -> int:
+                    stack.callback(os.close, descriptor)
+                    return descriptor
+
+                trail, left = [kept(os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))], spelled.split("/")
+                while left:
+                    name = left.pop(0) or "."
+                    if len(trail) + len(left) > MOST_DEPTH or links > MOST_LINKS:
+                        raise ToolError(f"{path} is too deep, or has too many links.")
+                    if name == "..":
+                        trail.pop()
+                        if not trail:
+                            raise outside
+                        left = left or ["."]
+                    elif (target := _target(trail[-1], name)) is not None:
+                        if target.startswith("/"):
+                            raise outside
+                        if not follow:
+                            raise ToolError(f"{name} is a link to {target}. To change a file, give its real path.")
+                        left, links = [*target.split("/"), *left], links + 1
+                    elif left and name != ".":
+                        if create:
+                            with suppress(FileExistsError):
+                                os.mkdir(name, dir_fd=trail[-1])
+                        trail.append(kept(os.open(name, _FOLDER, dir_fd=trail[-1])))
+                yield trail[-1], "." if name == ".." else name
+        except FileNotFoundError:
+            raise Missing(f"There is no {path}.") from None
+        except OSError as error:
+            raise ToolError(f"{path}: {error.strerror}.") from None
+        except ValueError:
+            raise ToolError("That is no valid path.") from None
+
+
+def normalised(path: str) -> str:
+    """The one spelling of a path, which is both what the rules see and what is opened."""
+    path = os.path.normpath(path)
+    return path[len(MOUNT) + 1 :] or "." if f"{path}/".startswith(f"{MOUNT}/") else path
+
+
+def _target(parent: int, name: str) -> str | None:
+    try:
+        return os.readlink(name, dir_fd=parent)
+    except OSError as error:
+        if error.errno in (errno.EINVAL, errno.ENOENT):
+            return None
+        raise
+
+
+def _walk(parent: int, name: str, prefix: str, depth: int, skipped: Collection[str]) -> Iterator[Entry]:
+    folder = os.open(name, _FOLDER, dir_fd=parent)
+    try:
+        for each in sorted(os.listdir(folder)):  # noqa: PTH208
+            with suppress(OSError):  # It has gone meanwhile, or can't be read.
+                found = os.stat(each, dir_fd=folder, follow_symlinks=False)
+                yield Entry(prefix + each, found.st_mode, found.st_size)
+                if stat.S_ISDIR(found.st_mode) and depth > 1 and each not in skipped:
+                    yield from _walk(folder, each, f"{prefix}{each}/", depth - 1, skipped)
+    finally:
+        os.close(folder)

@@ -1,0 +1,69 @@
+"""The projects, of the config and made from chat: who may work in each, and what the model is told of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from agent.files.decoding import text_of
+from agent.permissions.directory import AccessSettings, Directory
+from agent.projects.folder import Folder
+from agent.projects.settings import ProjectSettings
+from agent.tools.contract import ToolError
+from storage import projects
+from storage.records import Person, Session
+
+MAX_INSTRUCTION_BYTES = 32_000
+
+
+@dataclass(frozen=True)
+class Projects:
+    configured: Mapping[str, ProjectSettings] = field(default_factory=dict)
+    """With absolute paths."""
+    directory: Directory = field(default_factory=lambda: Directory(AccessSettings(), {}, {}))
+    made_in: Path = Path()
+    """Where those that were made from chat have their folders."""
+    of_place: Callable[[Sequence[str]], str | None] = lambda _: None
+    """The project that the config gives the place of these names."""
+
+    def get(self, conn: Connection, name: str) -> ProjectSettings | None:
+        if name in self.configured or not name:
+            return self.configured.get(name)
+        users = projects.users_of(conn, name)
+        return ProjectSettings.model_construct(path=self.made_in / name, users=users) if users else None
+
+    def open_to(self, conn: Connection, person: Person) -> list[str]:
+        names = dict.fromkeys([*self.configured, *projects.names(conn)])
+        return [name for name in names if not self.refusal(conn, name, [person])]
+
+    def refusal(self, conn: Connection, name: str, people: Sequence[Person]) -> str | None:
+        """Why they may not all work in it. Everyone may where there is no project."""
+        if not (project := self.get(conn, name)):
+            return f"the project {name} is no longer in the config" if name else None
+        outsider = next((each for each in people if not self.directory.matches(each, project.users)), None)
+        return f"{outsider.name} may not work in the project {name}" if outsider else None
+
+    def may_be_heard(self, conn: Connection, session: Session, authors: Sequence[Person]) -> bool:
+        """Whether its memories may show in the session. Nobody knows who reads a channel, unless the config says."""
+        project = self.get(conn, session.project)
+        if not project or self.refusal(conn, session.project, authors):
+            return False
+        if reader := session.private_to or session.direct_with:
+            return reader in (each.id for each in authors) or self.directory.matches(
+                Person(reader, "", guest=True), project.users
+            )
+        return "*" in project.users or self.of_place(session.places) == session.project
+
+    def instructions(self, conn: Connection, name: str, authors: Sequence[Person]) -> str:
+        """With the project's AGENTS.md as it is now."""
+        if refusal := self.refusal(conn, name, authors):
+            return f"You have no tools for files in this turn, because {refusal}."
+        if not (project := self.get(conn, name)):
+            return ""
+        written = None
+        with suppress(ToolError):
+            data, size = Folder(project.path).read("AGENTS.md", MAX_INSTRUCTION_BYTES)
+            written = (text_of(data) or "") + "\n[Cut short: read_file gives the rest.]" * (size > len(data))
+        return f"You are working in the project {name}." + (f" Its AGENTS.md says:\n\n{written}" if written else "")

@@ -1,0 +1,1 @@
+"""Where a model's commands and code run."""

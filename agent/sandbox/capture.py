@@ -1,0 +1,23 @@
+"""Output of any length, of which only the two ends are kept."""
+
+END_BYTES = 250_000
+
+
+class Capture:
+    def __init__(self) -> None:
+        self.size = 0
+        self._head = bytearray()
+        self._tail = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = END_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:][-END_BYTES:]
+        del self._tail[:-END_BYTES]
+
+    @property
+    def text(self) -> str:
+        lost = self.size - len(self._head) - len(self._tail)
+        gap = f"\n[… {lost:,} bytes were dropped …]\n".encode() if lost else b""
+        return (self._head + gap + self._tail).decode(errors="replace")

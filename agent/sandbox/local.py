@@ -1,0 +1,96 @@
+"""Runs a backend's process on this machine, and ends it with all that it has started."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import cast
+
+from agent.sandbox import trees
+from agent.sandbox.contract import Running, Unavailable
+from agent.sandbox.settings import ShellSettings
+
+WATCH_SECONDS = 0.25
+GRACE_SECONDS = 2.0
+
+
+class _Pipes(asyncio.SubprocessProtocol):
+    """Unlike `Process.wait`, it tells of the exit even while a child in the background holds the pipes."""
+
+    def __init__(self, report: Running) -> None:
+        self.report = report
+        self.exited = asyncio.Event()
+        self.drained = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.SubprocessTransport, transport)
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        self.report.add(cast(bytes, data))
+
+    def process_exited(self) -> None:
+        self.exited.set()
+        status = self.transport.get_returncode() or 0
+        self.report.end(status if status >= 0 else f"it was ended by signal {-status}")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+
+@asynccontextmanager
+async def spawned(
+    command: Sequence[str],
+    script: bytes,
+    report: Running,
+    env: Mapping[str, str],
+    *,
+    limits: ShellSettings | None = None,
+    stop: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncIterator[None]:
+    """`stop` is for work that is not in the process's tree, should it outlast the end of its standard input."""
+    try:
+        transport, pipes = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _Pipes(report), *command, stderr=asyncio.subprocess.STDOUT, env=env, cwd="/", start_new_session=True
+        )
+    except OSError as error:
+        raise Unavailable(f"{command[0]} can't be started: {error.strerror}") from None
+    pid, stdin = transport.get_pid(), cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+    stdin.write(script)
+    watching = asyncio.create_task(_watch(pid, limits, report)) if limits else None
+    try:
+        yield
+    finally:
+        if watching:
+            watching.cancel()
+        # Read before the group is ended, which orphans whatever has left it.
+        strays = [] if pipes.exited.is_set() or stop else trees.of(pid)
+        stdin.close()
+        try:
+            if stop and not await _within_grace(pipes.exited):
+                await stop()
+        finally:
+            for target in (-pid, *(each.pid for each in strays)):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(target, signal.SIGKILL)
+        try:
+            await _within_grace(pipes.drained)
+        finally:
+            transport.close()
+
+
+async def _watch(pid: int, limits: ShellSettings, report: Running) -> None:
+    """The kernel's limits are for each process alone. These are for all of them together."""
+    while True:
+        await asyncio.sleep(WATCH_SECONDS)
+        tree = await asyncio.to_thread(trees.of, pid)
+        if len(tree) > limits.max_processes:
+            report.end(f"it had over {limits.max_processes} processes")
+        elif sum(each.memory for each in tree) > limits.max_megabytes * 2**20:
+            report.end(f"it used over {limits.max_megabytes} MB of memory")
+
+
+async def _within_grace(event: asyncio.Event) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), GRACE_SECONDS)
+    return event.is_set()

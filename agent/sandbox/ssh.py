@@ -1,0 +1,93 @@
+"""The shell's backend on another machine."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncssh
+
+from agent.sandbox.contract import Running, Unavailable, script
+from agent.sandbox.local import GRACE_SECONDS
+from agent.sandbox.settings import ShellSettings, SshSettings
+
+CONNECT_SECONDS = 15
+
+
+class _Session(asyncssh.SSHClientSession[bytes]):
+    def __init__(self, report: Running) -> None:
+        self._report = report
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        self._report.add(data)
+
+    def eof_received(self) -> bool:
+        return True  # The exit status may still come, and closing our side now would wake the watcher.
+
+    def exit_status_received(self, status: int) -> None:
+        self._report.end(status)
+
+    def exit_signal_received(self, signal: str, core_dumped: bool, msg: str, lang: str) -> None:
+        self._report.end(f"it was ended by signal {signal}")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._report.end("the connection was lost")
+
+
+@dataclass(frozen=True)
+class Ssh:
+    settings: ShellSettings
+    target: SshSettings
+    key_file: Path
+
+    @property
+    def description(self) -> str:
+        return f"as {self.target.user} on {self.target.host}"
+
+    @asynccontextmanager
+    async def running(self, command: str, folder: Path, report: Running) -> AsyncIterator[None]:
+        async with await self._connect() as connection:
+            try:
+                channel, _ = await connection.create_session(lambda: _Session(report), "exec sh", encoding=None)
+            except asyncssh.Error as error:
+                raise Unavailable(f"{self.target.host} refused a session: {error.reason}") from None
+            remote = self.target.folder.removeprefix("~/")
+            channel.write(script(command, remote, self.settings.variables, self.settings.max_megabytes, alone=False))
+            try:
+                yield
+            finally:
+                with suppress(OSError, asyncssh.Error, TimeoutError):
+                    channel.write_eof()
+                    await asyncio.wait_for(channel.wait_closed(), GRACE_SECONDS)
+
+    async def _connect(self) -> asyncssh.SSHClientConnection:
+        """Nothing of the bot's account is used: no ssh config, no known hosts and no agent."""
+        target = self.target
+        try:
+            host_key = asyncssh.import_public_key(target.host_key)
+        except asyncssh.KeyImportError:
+            raise Unavailable('ssh.host_key is no public key; write it as in "ssh-ed25519 AAAA…"') from None
+        try:
+            key = asyncssh.read_private_key(
+                self.key_file, target.passphrase.get_secret_value() if target.passphrase else None
+            )
+        except (OSError, ValueError) as error:
+            raise Unavailable(f"ssh.key_file can't be read: {getattr(error, 'strerror', error)}") from None
+        try:
+            return await asyncssh.connect(
+                target.host,
+                target.port,
+                config=None,
+                username=target.user,
+                client_keys=[key],
+                known_hosts=([host_key], [], []),
+                agent_path=None,
+                preferred_auth="publickey",
+                connect_timeout=CONNECT_SECONDS,
+                keepalive_interval=15,
+            )
+        except asyncssh.HostKeyNotVerifiable:
+            raise Unavailable(f"the host key of {target.host} is not the one in ssh.host_key") from None
+        except (OSError, asyncssh.Error) as error:
+            raise Unavailable(f"{target.host} can't be reached: {str(error) or 'it did not answer'}") from None

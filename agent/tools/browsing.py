@@ -1,0 +1,133 @@
+"""The built-in tools that read a session's folder."""
+
+import asyncio
+import mimetypes
+import stat
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agent.files.decoding import text_of
+from agent.files.names import safe_name
+from agent.files.reading import Reader, needs_converting
+from agent.projects.benches import Benches
+from agent.projects.folder import Entry, Folder, normalised
+from agent.tools.contract import Caller, Tool, ToolError, WithFiles
+from agent.tools.function import tool
+from storage.blobs import Blobs
+from storage.records import File
+
+MAX_READ_BYTES = 10_000_000
+MAX_SEARCHED_BYTES = 2_000_000
+MOST_LISTED = 500
+MOST_HITS = 100
+SEARCH_SECONDS = 20
+_NOT_ENTERED = (".git", ".hg", ".venv", "node_modules", "__pycache__")
+
+
+def by_real_path(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**arguments, "path": normalised(str(arguments.get("path", ".")))}
+
+
+def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Tool]:
+    """`max_bytes` is the size of the largest file that is stored whole, to be posted or converted."""
+    reads = tool(read_only=True, in_project=True, judged_as=by_real_path)
+
+    @reads
+    async def read_file(caller: Caller, path: str, line: Annotated[int, Field(ge=1)] = 1) -> str | WithFiles:
+        """Read a file in your working folder, from a line on."""
+        folder = await benches.of(caller)
+        data, size = await asyncio.to_thread(folder.read, path, MAX_READ_BYTES)
+        if needs_converting(data):
+            file = await reader.read(await asyncio.to_thread(_stored, folder, path, reader.blobs, max_bytes))
+            return WithFiles(f"{path} follows as a file.", (file,))
+        return await asyncio.to_thread(_page, path, data, size, line, caller.max_chars)
+
+    @reads
+    async def list_files(caller: Caller, path: str = ".", depth: Annotated[int, Field(ge=1, le=10)] = 2) -> str:
+        """List your working folder, or a folder in it."""
+        return await asyncio.to_thread(_listing, await benches.of(caller), path, depth)
+
+    @reads
+    async def search_files(
+        caller: Caller,
+        text: Annotated[str, Field(min_length=1, description="Literal text, in any case.")],
+        path: str = ".",
+        names: Annotated[str, Field(description="A glob for the files' names.")] = "*",
+    ) -> str:
+        """Find the lines that hold a text, in your working folder."""
+        return await asyncio.to_thread(_hits, await benches.of(caller), text, path, names)
+
+    @reads
+    async def share_file(caller: Caller, path: str) -> File:
+        """Post a file from your working folder in the thread."""
+        return await asyncio.to_thread(_stored, await benches.of(caller), path, reader.blobs, max_bytes)
+
+    return [read_file, list_files, search_files, share_file]
+
+
+def _page(path: str, data: bytes, size: int, first: int, most: int) -> str:
+    if (text := text_of(data)) is None:
+        raise ToolError(f"{path} is no text, PDF or image. It has {size:,} bytes.")
+    lines = text.removesuffix("\n").split("\n") if text else []
+    if first > len(lines):
+        return f"[It has {len(lines):,} lines.]"
+    room, end = most - 200 - len(lines[first - 1]), first
+    while end < len(lines) and (room := room - len(lines[end]) - 1) >= 0:
+        end += 1
+    notes = [f"[It has {len(lines):,} lines. Go on at line {end + 1}.]"] * (end < len(lines))
+    notes += [f"[Only the first {len(data):,} of its {size:,} bytes can be read.]"] * (size > len(data))
+    return "\n".join([*lines[first - 1 : end], *notes])
+
+
+def _listing(folder: Folder, path: str, depth: int) -> str:
+    def row(entry: Entry) -> str:
+        kind = (
+            "/" if stat.S_ISDIR(entry.mode) else " (a link)" if stat.S_ISLNK(entry.mode) else f" ({entry.size:,} bytes)"
+        )
+        return entry.path + kind
+
+    with closing(folder.walk(path, depth, _NOT_ENTERED)) as entries:
+        rows = list(map(row, islice(entries, MOST_LISTED + 1)))
+    rows[MOST_LISTED:] = ["[There are more. List a folder within, or less deep.]"] * (len(rows) > MOST_LISTED)
+    return "\n".join(rows) or "It is empty."
+
+
+def _hits(folder: Folder, text: str, path: str, names: str) -> str:
+    wanted, deadline, too_large = text.lower(), time.monotonic() + SEARCH_SECONDS, 0
+    hits: list[str] = []
+    with closing(folder.walk(path, skipped=_NOT_ENTERED)) as entries:
+        for entry in entries:
+            if len(hits) > MOST_HITS or time.monotonic() > deadline:
+                return "\n".join([*hits[:MOST_HITS], f"[I stopped before {entry.path}. Narrow the search.]"])
+            spellings = (entry.path, f"/{entry.path}", entry.path.rpartition("/")[2])
+            if not (stat.S_ISREG(entry.mode) and any(fnmatchcase(each, names) for each in spellings)):
+                continue
+            too_large += entry.size > MAX_SEARCHED_BYTES
+            with suppress(ToolError):
+                content = text_of(folder.read(entry.path, MAX_SEARCHED_BYTES)[0]) or ""
+                for number, line in enumerate(content.split("\n") if wanted in content.lower() else (), 1):
+                    if (at := line.lower().find(wanted)) >= 0 and len(hits) <= MOST_HITS:
+                        hits.append(f"{entry.path}:{number}: {line[max(at - 100, 0) : at + 200].strip()}")
+    hits[MOST_HITS:] = ["[There are more. Narrow the search.]"] * (len(hits) > MOST_HITS)
+    notes = [f"[Of {too_large} large files only the first {MAX_SEARCHED_BYTES:,} bytes were searched.]"] * bool(
+        too_large
+    )
+    return "\n".join([*(hits or ["No line matches."]), *notes])
+
+
+def _stored(folder: Folder, path: str, blobs: Blobs, most: int) -> File:
+    with folder.opened(path) as file, blobs.upload() as upload:
+        while chunk := file.read(1 << 20):
+            if upload.size + len(chunk) > most:
+                raise ToolError(f"{path} is over the limit of {most / 1e6:g} MB.")
+            upload.write(chunk)
+        if not upload.size:
+            raise ToolError(f"{path} is empty.")
+        name = safe_name(normalised(path))
+        return File(name, mimetypes.guess_type(name)[0] or "application/octet-stream", upload.size, upload.keep())

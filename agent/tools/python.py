@@ -1,0 +1,61 @@
+"""The built-in tool that runs Python, and needs no sandbox of the system's."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agent import children
+from agent.files.decoding import text_of
+from agent.projects.benches import Benches
+from agent.projects.folder import Folder, normalised
+from agent.sandbox import monty
+from agent.tools.contract import Caller, Tool, ToolError
+from agent.tools.function import tool
+
+AT_ONCE = 4
+MAX_FILE_BYTES = 10_000_000
+"""For all of one call's files together."""
+
+
+def python_tool(benches: Benches) -> Tool:
+    slots = asyncio.Semaphore(AT_ONCE)
+
+    @tool(read_only=True, judged_as=_by_real_paths)
+    async def python(
+        caller: Caller,
+        code: str,
+        files: Annotated[
+            list[str], Field(max_length=20, description="Paths whose text the code gets as files[path].")
+        ] = [],  # noqa: B006
+    ) -> str:
+        """Run Python for arithmetic and data work, and get what it prints. No state is kept. It has math, statistics,
+        decimal, datetime, json, csv, re, collections and itertools, but no packages, open, io, yield or network."""
+        async with slots:
+            texts = await asyncio.to_thread(_texts, await benches.of(caller), files) if files else {}
+            given = json.dumps({"code": code, "files": texts}).encode()
+            try:
+                output = await children.run(monty.__name__, "running the code", monty.SECONDS + 10, given=given)
+            except children.GaveUp as error:
+                raise ToolError(str(error)) from None
+        return output.decode() or "It printed nothing."
+
+    return python
+
+
+def _by_real_paths(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**arguments, "files": [normalised(each) for each in arguments.get("files", ())]}
+
+
+def _texts(folder: Folder, paths: list[str]) -> dict[str, str]:
+    texts, room = {}, MAX_FILE_BYTES
+    for path in paths:
+        data, size = folder.read(path, room)
+        if (room := room - size) < 0:
+            raise ToolError(f"With {path}, the files are over the limit of {MAX_FILE_BYTES:,} bytes.")
+        if (text := text_of(data)) is None:
+            raise ToolError(f"{path} is no text.")
+        texts[path] = text
+    return texts

@@ -1,0 +1,24 @@
+"""The sealed credentials, for those who are in no transaction."""
+
+import time
+from dataclasses import dataclass
+
+from storage import credentials
+from storage.database import Database
+from storage.keyring import Keyring
+
+
+@dataclass(frozen=True)
+class Vault:
+    db: Database
+    keys: Keyring
+
+    async def get(self, key: object, /) -> str | None:
+        return await self.db.read(credentials.get, self.keys, str(key), time.time())
+
+    async def compare_and_set(self, key: object, expected: str | None, value: str | None, ttl: int | None, /) -> bool:
+        return await self.db.write(credentials.swap, self.keys, str(key), expected, value, time.time(), ttl)
+
+    async def put(self, key: str, value: str | None, ttl: int | None = None) -> None:
+        while not await self.compare_and_set(key, await self.get(key), value, ttl):
+            pass

@@ -1,0 +1,56 @@
+"""Whether a URL was given by a person or a search, and so holds nothing that the model has put in it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sqlalchemy import Connection
+from yarl import URL
+
+from agent.context.history import MAX_MESSAGES
+from agent.tools.contract import ToolError
+from agent.web import searching
+from agent.web.fetching import parsed
+from storage import calls, messages, sessions
+from storage.records import CallState, Role, Session
+
+SEARCH = "web_search"
+_WORD = re.compile(r"""[^\s<>"`|]+""")
+
+
+def is_vouched(conn: Connection, session: Session, url: URL) -> bool:
+    """A subagent's task is the model's own words, so for that it is its parents' histories that count too."""
+    for given in _given(conn, session):
+        with suppress(ToolError):
+            if _essence(parsed(given)) == _essence(url):
+                return True
+    return bool(session.parent_id) and is_vouched(conn, sessions.get(conn, session.parent_id), url)
+
+
+def _given(conn: Connection, session: Session) -> Iterator[str]:
+    path = messages.path(conn, session.leaf_id, MAX_MESSAGES)
+    for message in reversed(path):
+        if message.author and (not message.author.automatic or message.author.id.startswith("job:")):
+            yield from _urls_in(message.text)
+    for call in calls.of_messages(conn, [each.id for each in path if each.role is Role.ASSISTANT]):
+        if call.tool == SEARCH and call.state is CallState.DONE:
+            yield from searching.urls_in(call.result)
+
+
+def _urls_in(text: str) -> Iterator[str]:
+    """Whether a bracket or a full stop at its end is part of it, only its writer knows. So it is given both ways."""
+    for word in _WORD.findall(text.replace("](", " ")):
+        if "." in word or "://" in word:
+            word = found[0] if (found := re.search(r"https?://.*", word)) else word.lstrip("([*_'")
+            word = re.split("[，。、；！？）]", word)[0]  # noqa: RUF001
+            bare = word.rstrip(".,;:!?)]*_'")
+            yield from (word[:end] for end in range(len(bare), min(len(word), len(bare) + 4) + 1))
+
+
+def _essence(url: URL) -> tuple[object, ...]:
+    return (
+        url.raw_host,
+        None if url.is_default_port() else url.port,
+        url.raw_path.removesuffix("/"),
+        url.raw_query_string,
+    )

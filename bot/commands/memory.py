@@ -1,0 +1,56 @@
+"""`!memory`, which lists and deletes the memories that are known here."""
+
+import re
+from dataclasses import replace
+
+from agent.memory import Memory
+from agent.wording import escape, one_line
+from bot.bridge.visit import Visit
+from storage import audit, memories, sessions
+from storage.memories import Memory as Kept
+from storage.records import Deed, Session
+
+TAKES = r"(delete|forget)(\s+\d{1,9})+|search\s+.+"
+MOST_LISTED = 30
+_KINDS = {"person": "yours", "place": "this place's", "project": "the project's"}
+
+
+def memory(visit: Visit, argument: str) -> None:
+    kept, session = visit.services.roster.memory, _session(visit)
+    assert kept
+    seen, (verb, _, rest) = (visit.conn, session, [visit.person]), " ".join(argument.split()).partition(" ")
+    if verb.lower() in ("delete", "forget"):
+        return visit.say(
+            " ".join(_delete(visit, session, kept, int(each)) for each in re.findall(r"\d+", rest)[:MOST_LISTED])
+        )
+    found = kept.search(*seen, rest, MOST_LISTED) if rest else kept.latest(*seen, MOST_LISTED + 1)
+    if not found:
+        return visit.whisper("No memory matches." if rest else "I have no memories here. Ask me to remember something.")
+    more = " There are more: `!memory search WORDS` finds them." * (len(found) > MOST_LISTED)
+    return visit.whisper("\n".join([*map(_row, found[:MOST_LISTED]), "", f"`!memory delete N` deletes one.{more}"]))
+
+
+def _session(visit: Visit) -> Session:
+    """As one would be here, so that looking does not begin one."""
+    if visit.binding:
+        session = sessions.get(visit.conn, visit.binding.session_id)
+    else:
+        session = Session("", visit.thread.account, visit.thread.place, "", None, 0, project=visit.place.project or "")
+    return replace(session, places=visit.prepared.places, direct_with=visit.direct_with)
+
+
+def _delete(visit: Visit, session: Session, kept: Memory, number: int) -> str:
+    if not (found := kept.get(visit.conn, session, [visit.person], number)):
+        return f"There is no memory {number} here."
+    if not kept.may_delete(found, visit.person):
+        return f"Memory {number} is for {escape(found.author.name)} or an admin to delete."
+    memories.remove(visit.conn, number)
+    audit.add(
+        visit.conn, Deed(visit.now, "memory deleted", visit.person, session.account, session.place, detail=str(number))
+    )
+    return f"Memory {number} is deleted."
+
+
+def _row(kept: Kept) -> str:
+    kind = _KINDS[kept.audience.partition(":")[0]]
+    return f"- **{kept.id}** {escape(one_line(kept.text, 300))} ({kind}, from {escape(kept.author.name)})"

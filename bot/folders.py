@@ -1,0 +1,68 @@
+"""The folders that the config opens to tools, checked so that none lays the bot itself open."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent import skills
+from agent.projects.settings import ProjectSettings
+from agent.sandbox.settings import ShellSettings
+from bot.config import Config, StartError
+
+_CODE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Folders:
+    """All paths are absolute, and hold no links."""
+
+    projects: Mapping[str, ProjectSettings]
+    skills: Mapping[str, skills.Skill]
+    private: tuple[Path, ...]
+    """What no sandbox may show."""
+
+
+def checked(config: Config) -> Folders:
+    settings, real = config.settings, config.real
+    projects = {name: each.model_copy(update={"path": real(each.path)}) for name, each in settings.projects.items()}
+    shells: dict[str, ShellSettings] = {f"projects.{n}.shell": each.shell for n, each in projects.items() if each.shell}
+    shells["shell"] = settings.shell
+    private = {real(settings.data_dir): "the data folder", real(Path(".env")): "the config's folder"}
+    private |= {path.resolve(): "the config" for path in (config.file, Path(".env")) if path and path.exists()}
+    private |= {real(each.ssh.key_file): f"{key}.ssh.key_file" for key, each in shells.items() if each.ssh}
+
+    paths = [real(each) for each in settings.skills.paths]
+    if "paths" in settings.skills.model_fields_set:
+        for path in paths:
+            _must_be_folder("skills.paths", path)
+    found = skills.find_skills(paths)
+    shown = {each.folder: "skills.paths" for each in found.values()}
+    shown |= {real(path): f"{key}.read_only" for key, each in shells.items() for path in each.read_only}
+    for path, key in shown.items():
+        if not path.exists():
+            raise StartError(f"{key}: there is no {path}")
+        _must_not_hold(key, path, private)
+
+    # Whoever can write in a project could swap what lies in it for a link to anywhere.
+    trusted = (
+        private
+        | shown
+        | dict.fromkeys(paths, "the skills")
+        | dict.fromkeys((_CODE, Path(sys.prefix).resolve()), "the bot's code")
+    )
+    for name, project in projects.items():
+        others = {each.path: f"the project {other}" for other, each in projects.items() if each.path != project.path}
+        _must_be_folder(f"projects.{name}.path", project.path)
+        _must_not_hold(f"projects.{name}.path", project.path, trusted | others)
+    return Folders(projects, found, (*private, *(each.path for each in projects.values())))
+
+
+def _must_be_folder(key: str, path: Path) -> None:
+    if not path.is_dir():
+        raise StartError(f"{key}: {path} is not a folder")
+
+
+def _must_not_hold(key: str, folder: Path, kept_out: Mapping[Path, str]) -> None:
+    if held := next((what for path, what in kept_out.items() if path.is_relative_to(folder)), None):
+        raise StartError(f"{key}: {folder} holds {held}, which tools must not reach; choose a folder apart from it")

@@ -1,0 +1,59 @@
+"""Builds the tools that work on folders, code, the web and memory."""
+
+from importlib.util import find_spec
+
+from agent import skills
+from agent.files.reading import Reader
+from agent.memory import Memory
+from agent.projects.benches import Benches
+from agent.sandbox.backends import Bubblewrap, Container, Host
+from agent.sandbox.contract import Backend
+from agent.sandbox.settings import ShellSettings
+from agent.tools.browsing import browsing_tools
+from agent.tools.chart import chart_tool
+from agent.tools.contract import Tool
+from agent.tools.editing import editing_tools
+from agent.tools.founding import create_project_tool
+from agent.tools.python import python_tool
+from agent.tools.remembering import memory_tools
+from agent.tools.shell import Shell, shell_tool
+from agent.tools.web import web_tools
+from bot.config import Config, StartError
+from bot.folders import Folders
+from storage.database import Database
+
+
+def toolkit(config: Config, folders: Folders, db: Database, reader: Reader, memory: Memory) -> list[Tool]:
+    """In the order of their worth, since a small window drops the last first."""
+    settings, projects = config.settings, memory.projects
+    benches = Benches(db, reader.blobs, projects, config.real(settings.data_dir) / "scratch")
+
+    def shell(own: ShellSettings) -> Shell:
+        return Shell(_backend(config, folders, own), own.timeout)
+
+    of_projects = {name: shell(each.shell) for name, each in folders.projects.items() if each.shell}
+    return [
+        *([skills.skill_tool(folders.skills)] if folders.skills else []),
+        shell_tool(benches, shell(settings.shell), of_projects),
+        *browsing_tools(benches, reader, int(settings.files.max_megabytes * 1e6)),
+        *editing_tools(benches),
+        *web_tools(settings.web, reader),
+        *memory_tools(db, memory),
+        python_tool(benches),
+        chart_tool(reader.blobs, config.real(settings.data_dir) / "cache"),
+        create_project_tool(projects),
+    ]
+
+
+def _backend(config: Config, folders: Folders, settings: ShellSettings) -> Backend:
+    mounts = {f"{skills.MOUNT}/{name}": each.folder for name, each in folders.skills.items()}
+    mounts |= {str(config.folder / each.expanduser()): config.real(each) for each in settings.read_only}
+    if settings.ssh:
+        if not find_spec("asyncssh"):
+            raise StartError("the shell's backend ssh needs an extra: run `pip install '.[ssh]'` in the checkout")
+        from agent.sandbox.ssh import Ssh
+
+        return Ssh(settings, settings.ssh, config.real(settings.ssh.key_file))
+    if settings.backend == "container":
+        return Container(settings, mounts)
+    return Host(settings) if settings.backend == "host" else Bubblewrap(settings, mounts, folders.private)
