@@ -25,7 +25,8 @@ async def run(module: str, task: str, seconds: float, *arguments: str, given: by
         *command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL, env={}, start_new_session=True
     )
     try:
-        output, _ = await asyncio.wait_for(process.communicate(given), seconds)
+        async with asyncio.timeout(seconds):
+            output, _ = await process.communicate(given)
     except TimeoutError:
         raise GaveUp(f"{task} took over {seconds:g} s") from None
     finally:

@@ -29,10 +29,10 @@ class Draft:
     def text(self) -> str:
         return "".join(self._deltas)
 
-    @property
-    def so_far(self) -> Content | None:
-        """None where nothing streams."""
-        return replace(self._so_far, text=self._so_far.text or "…") if self._interval is not None else None
+    def close(self) -> Content:
+        """What it has so far. It gives no more revisions."""
+        self._changed = False
+        return Content(self._so_far.text or wording.NEEDS_ANSWER)
 
     def add(self, text: str) -> None:
         self._deltas.append(text)

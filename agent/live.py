@@ -11,8 +11,8 @@ from agent.outlet import Outlet
 from agent.permissions import asking, phrasing
 from agent.permissions.asking import Asking
 from agent.steps import Run
-from agent.tools.contract import Question
-from storage import outbox, prompts, sessions
+from agent.tools.contract import Question, ToolError
+from storage import prompts, sessions
 from storage.database import Database
 from storage.records import Call, Content, PostKind, Prompt, PromptKind, PromptState, Terms
 
@@ -44,6 +44,8 @@ class Live:
             outlet = self._outlet(conn)
             if outlet.session.direct_with or outlet.session.private_to:
                 outlet.post(PostKind.NOTICE, Content(text))
+            elif not self.step.pager.mentions_in(outlet.session):
+                raise ToolError("This needs a private message, and there is no way to send one from here. Ask in a DM.")
             else:
                 outlet.direct(outlet.session.account, self.step.turn.requester.id, PostKind.NOTICE, Content(text))
 
@@ -53,8 +55,8 @@ class Live:
         outlet, step = self._outlet(conn), self.step
         if outlet.session.epoch != step.session.epoch or step.turn.requester.automatic or not outlet.session.place:
             return None
-        if (draft := step.draft.so_far) and not outbox.get(conn, step.draft.marker):
-            outlet.reply(step.draft.marker, draft, step.turn.requester, draft=True)  # So that it stands above.
+        if not step.turn.quiet and not any(each.live for each in prompts.of_call(conn, self.call.id)):
+            outlet.reply(step.draft.marker, step.draft.close(), step.turn.requester)  # So that it stands above.
         terms, timeout = (Terms(self.call.tool, label=self.call.rule),), step.settings.question_timeout
         put = Asking(
             PromptKind.QUESTION, phrasing.question(question), terms, timeout, options=question.options, live=True

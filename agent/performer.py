@@ -19,7 +19,7 @@ from agent.steps import AwaitTools, Interrupted, Outcome, Ran, Run, Step, Think,
 from agent.thinker import Thinker
 from agent.tools.contract import Caller, Tool
 from agent.tools.running import Result, cut_off, run_call
-from storage import inputs, sessions, turns
+from storage import inputs, prompts, sessions, turns
 from storage.blobs import Blobs
 from storage.database import Database, StorageError
 from storage.records import Call, CallState, Content, Mode, Session
@@ -101,4 +101,8 @@ class Performer:
 
 def _interrupted(conn: Connection, session: Session) -> bool:
     turn = turns.active(conn, session.id)
-    return bool(turn and turn.stopped_by) or any(i.mode is Mode.NOW for i in inputs.unread(conn, session.id))
+    if turn and turn.stopped_by:
+        return True
+    urgent = [each.author.id for each in inputs.unread(conn, session.id) if each.mode is Mode.NOW]
+    # A call's open question yields only to its requester.
+    return bool(urgent and (not prompts.open_in(conn, session.id) or (turn and turn.requester.id in urgent)))

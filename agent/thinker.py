@@ -81,5 +81,5 @@ class Thinker:
 def _has_cuts(fit: fitting.Fit) -> bool:
     """Whether the model is told anywhere that it can read on."""
     texts = (text for entry in fit.entries for text in (entry.message.text, *(call.result for call in entry.calls)))
-    long_files = (file for entry in fit.entries for file in entry.message.files if len(file.excerpt) < file.chars)
+    long_files = (file for entry in fit.entries for file in entry.message.files if 0 < len(file.excerpt) < file.chars)
     return any(READ_ON in text for text in texts) or any(long_files)

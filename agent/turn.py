@@ -193,8 +193,10 @@ class _Commit:
             return call.id in vetted or call.state is CallState.WAITING or not hooks.at(BeforeTool)
 
         if batch := gate.runnable(journal, catalog.tools, cleared):
-            if unvetted := [call for call, _ in batch if not cleared(call)]:
-                return Vet(unvetted, hooks, origin_of(journal.session, journal.turn), self._draft(journal), notes)
+            if not all(cleared(call) for call, _ in batch):
+                # All of them, since a clearance lasts for one commit only.
+                calls = [call for call, _ in batch if call.state is not CallState.WAITING]
+                return Vet(calls, hooks, origin_of(journal.session, journal.turn), self._draft(journal), notes)
             if self.machine.dispatcher.draining and not batch[0][1].read_only:
                 return None  # The exit could cut a write off, so it waits for the next start.
             return self._run(journal, batch, notes)

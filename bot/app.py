@@ -34,7 +34,7 @@ LISTING_SECONDS = 1.0
 """How long the first turns wait for the upstreams to say what their models can do."""
 STALE_DOWNLOAD_SECONDS = 600
 """One that is younger may belong to another process."""
-NEED_A_RESTART = ("data_dir", "database", "http", "slack", "matrix")
+NEED_A_RESTART = ("data_dir", "database", "http", "slack", "matrix", "extensions")
 
 ChannelBuilder = Callable[[Inbox], Channel]
 

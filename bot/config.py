@@ -65,6 +65,8 @@ class Config:
     @property
     def secrets(self) -> set[str]:
         found = {*_secrets(self.settings.model_dump()), self.env.get("OPENAI_API_KEY", "").strip()}
+        options = (value for each in self.settings.extensions.values() for value in each.values())
+        found |= {each for each in options if isinstance(each, str)} & {each.strip() for each in self.env.values()}
         return found | {secret.removeprefix("Bearer ") for secret in found}
 
 

@@ -51,4 +51,13 @@ def _items(point: EntryPoint, options: Options, kind: type[T]) -> Iterator[T]:
 def _builder(
     account: str, make: Callable[[str, Inbox, Options], Channel], options: Options
 ) -> Callable[[Inbox], Channel]:
-    return lambda inbox: make(account, inbox, options)
+    def build(inbox: Inbox) -> Channel:
+        try:
+            return make(account, inbox, options)
+        except Exception as error:
+            name = account.removeprefix("ext:")
+            raise StartError(
+                f"extensions.{name}: its channel can't be made: {type(error).__name__}: {error}"
+            ) from error
+
+    return build

@@ -11,6 +11,7 @@ from agent.sandbox.settings import ShellSettings
 from bot.config import Config, StartError
 
 _CODE = Path(__file__).resolve().parent
+_OF_DATA = ("files", "scratch", "matrix", "cache", "secret.key", "threadhand.db")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ def checked(config: Config) -> Folders:
     found = skills.find_skills(paths)
     shown = {each.folder: "skills.paths" for each in found.values()}
     shown |= {real(path): f"{key}.read_only" for key, each in shells.items() for path in each.read_only}
+    own = [real(settings.data_dir) / name for name in _OF_DATA]
+    for path, key in (*shown.items(), *((each.path, f"projects.{name}.path") for name, each in projects.items())):
+        if any(map(path.is_relative_to, own)):
+            raise StartError(f"{key}: {path} is part of the bot's own data, which tools must not reach")
     for path, key in shown.items():
         if not path.exists():
             raise StartError(f"{key}: there is no {path}")

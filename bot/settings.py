@@ -138,7 +138,8 @@ class Settings(BaseModel, extra="forbid", frozen=True):
 
     @property
     def all_tool_groups(self) -> dict[str, tuple[str, ...]]:
-        return _TOOL_GROUPS | {name: (f"{name}__*",) for name in self.mcp} | self.tool_groups
+        servers = {name: (*_TOOL_GROUPS.get(name, ()), f"{name}__*") for name in self.mcp}
+        return _TOOL_GROUPS | servers | self.tool_groups
 
     @property
     def other_models(self) -> list[str]:

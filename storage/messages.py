@@ -112,3 +112,7 @@ def from_source(conn: Connection, account: str, place: str, source: str) -> list
 def erase(conn: Connection, message_id: int, placeholder: str) -> None:
     conn.execute(_UPDATE, {"key": message_id, "text": placeholder, "source": "", "files": (), "mentions": ()})
     _WORDS.remove(conn, message_id)
+
+
+def hide_from_search(conn: Connection, message_id: int) -> None:
+    _WORDS.remove(conn, message_id)

@@ -27,9 +27,12 @@ def pdf(path: str) -> bytes:
 
 
 def image(path: str) -> bytes:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageFile, ImageOps
 
+    # Only for the header, so that a wrong checksum on a colour profile is overlooked, as a browser does.
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
     with Image.open(path, formats=["PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP"]) as original:
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
         original.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         upright = ImageOps.exif_transpose(original).convert("RGBA")
         flat = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")

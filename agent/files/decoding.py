@@ -27,7 +27,7 @@ def text_of(data: bytes) -> str | None:
     sample = text[:_SAMPLE].rstrip("\x00")
     if len(_CONTROL.findall(sample)) > max(2, len(sample) / 100):
         return None
-    return re.sub(r"\r+\n|\r", "\n", text.rstrip("\x00\x1a")).replace("\x00", "\ufffd")
+    return re.sub(r"(?<!\r)\r++\n", "\n", text.rstrip("\x00\x1a")).replace("\r", "\n").replace("\x00", "\ufffd")
 
 
 def _unmarked_utf16(sample: bytes) -> str | None:

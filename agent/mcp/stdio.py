@@ -4,9 +4,11 @@ import asyncio
 import json
 import os
 import re
+import select
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +36,29 @@ _ID_LAST = re.compile(rb"%s\s*(?:,%s)?\}\s*$" % (_ID, _VERSION))
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
 
 
+@dataclass
+class Pulse:
+    """Tells of a server's death before the event loop has heard of it, so that no write is put in doubt by it."""
+
+    process: asyncio.subprocess.Process | None = None
+
+    @property
+    def stopped(self) -> bool:
+        if not (self.process and self.process.stdin):
+            return False
+        if self.process.stdin.is_closing():
+            return True
+        poll = select.poll()
+        poll.register(self.process.stdin.get_extra_info("pipe"), 0)
+        return bool(poll.poll(0))
+
+
 @asynccontextmanager
-async def child(name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None]) -> AsyncIterator[Any]:
+async def child(
+    name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None], pulse: Pulse
+) -> AsyncIterator[Any]:
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
+    process = pulse.process = await asyncio.create_subprocess_exec(
         settings.command or "",
         *settings.args,
         stdin=pipe,

@@ -43,6 +43,7 @@ class Supervisor:
         self._was_connected = False
         self._calls = Calls(name, reader)
         self._callers = Callers()
+        self._pulse = stdio.Pulse()
         self._changed = False
         self._check = Bell()
         self._tried = asyncio.Event()
@@ -80,7 +81,7 @@ class Supervisor:
         way = (
             transport.remote(settings, self._lose)
             if settings.url
-            else stdio.child(self.name, settings, self._folder, self._lose)
+            else stdio.child(self.name, settings, self._folder, self._lose, self._pulse)
         )
         async with (
             asyncio.timeout(CONNECT_SECONDS) as deadline,
@@ -104,7 +105,8 @@ class Supervisor:
                 # Over HTTP nothing says that the server has gone. A slow answer only says that it is busy.
                 if (settings.url or self._changed) and self._client:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._list_tools(client), CHECK_SECONDS)
+                        async with asyncio.timeout(CHECK_SECONDS):
+                            await self._list_tools(client)
                 await asyncio.sleep(CALM_SECONDS if self._changed else 0)
             listening.cancel()
 
@@ -139,6 +141,8 @@ class Supervisor:
         self.tools = offering.tools_of(await offering.ask_for_offer(client), self.name, self._settings, self._call)
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
+        if self._pulse.stopped:
+            self._lose()
         if not (client := self._client):
             raise NotSent(self.name)
         try:

@@ -28,6 +28,8 @@ class Asking:
     options: tuple[str, ...] = ()
     live: bool = False
     basis: str = ""
+    for_outsiders: str = ""
+    """The text for approvers who are not in the place, if the whole would tell them more than the call."""
 
 
 def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) -> Prompt:
@@ -51,7 +53,7 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
     options = asking.options if asking.kind is PromptKind.QUESTION else None
     content = Content(asking.text, phrasing.footer(prompt, outlet.now), prompt.id, asking.grantable, options)
     kind = PostKind.PROMPT if asking.kind is PromptKind.APPROVAL else PostKind.QUESTION
-    prompt = replace(prompt, posts=pager.page(outlet, prompt, kind, content))
+    prompt = replace(prompt, posts=pager.page(outlet, prompt, kind, content, asking.for_outsiders))
     prompts.add(outlet.conn, prompt)
     audit(outlet, prompt, "asked", turn.requester)
     return prompt

@@ -120,14 +120,18 @@ class Gate:
     def _seek_approval(self, journal: Journal, call: Call, tool: Tool, ask: Ask, asked: list[Prompt]) -> str | None:
         approvals = [each for each in asked if each.state is PromptState.APPROVED]
         preview = tool.preview(json.loads(call.arguments), journal.desk) if tool.preview else Preview("")
-        if {terms for each in approvals if each.basis == preview.basis for terms in each.terms}.issuperset(ask.terms):
+        basis = preview.basis + (ask.caution.text if ask.caution else "")
+        if {terms for each in approvals if each.basis == basis for terms in each.terms}.issuperset(ask.terms):
             return asking.rules_of(ask.terms)
         if self.steered_by_requester(journal):
             journal.skip(call, wording.new_message_from(journal.turn.requester))
             return None
-        stale = any(each.basis != preview.basis for each in approvals)
-        text = phrasing.approval(call, tool, journal.turn.requester, ask, journal.session.name, preview, stale=stale)
-        put = Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable, basis=preview.basis)
+        stale = any(each.basis != basis for each in approvals)
+        text, bare = (
+            phrasing.approval(call, tool, journal.turn.requester, ask, journal.session.name, shown, stale=stale)
+            for shown in (preview, Preview(""))
+        )
+        put = Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable, basis=basis, for_outsiders=bare)
         self._ask(journal, call, put)
         return None
 

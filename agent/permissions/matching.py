@@ -62,7 +62,9 @@ class Compound:
     """A value that does several things, such as a shell's command line. A glob must fit each part."""
 
     whole: str
-    parts: list[str]
+    parts: Sequence[str]
+    cores: Sequence[str]
+    """The parts without what only leads up to them. One that fits casts doubt, but gives no right."""
 
 
 def arguments_fit(arguments: Mapping[str, Any], schema: Mapping[str, Any], wanted: Mapping[str, Sequence[str]]) -> Fit:
@@ -74,10 +76,21 @@ def arguments_fit(arguments: Mapping[str, Any], schema: Mapping[str, Any], wante
     return min((_fit(given, key, globs) for key, globs in wanted.items()), default=Fit.YES)
 
 
+def _compound_fit(value: Compound, globs: Sequence[str]) -> Fit:
+    def fits(part: str) -> bool:
+        climbs = re.search(r"""(^|[\s/='"])\.\.($|[\s/'"])""", part)
+        return part in globs or any(fnmatchcase(part, glob) and not (climbs and "/" in glob) for glob in globs)
+
+    if value.whole in globs or (value.parts and all(map(fits, value.parts))):
+        return Fit.YES
+    texts = (value.whole, *value.parts, *value.cores)
+    return Fit.MAYBE if any(fnmatchcase(text.casefold(), g.casefold()) for text in texts for g in globs) else Fit.NO
+
+
 def _fit(value: Any, key: str, globs: Sequence[str]) -> Fit:
     match value:
-        case Compound(whole, parts):
-            return Fit.YES if whole in globs else max(_fit(parts, key, globs), min(_fit(whole, key, globs), Fit.MAYBE))
+        case Compound():
+            return _compound_fit(value, globs)
         case list():
             fits = {_fit(item, key, globs) for item in value} or {Fit.NO}
             return fits.pop() if len(fits) == 1 else Fit.MAYBE

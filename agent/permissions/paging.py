@@ -20,7 +20,9 @@ class Pager:
     def mentions_in(self, session: Session) -> bool:
         return _platform(session) in self.accounts
 
-    def page(self, outlet: Outlet, prompt: Prompt, kind: PostKind, content: Content) -> tuple[str, ...]:
+    def page(
+        self, outlet: Outlet, prompt: Prompt, kind: PostKind, content: Content, for_outsiders: str = ""
+    ) -> tuple[str, ...]:
         """Returns the posts' markers."""
         session, platform = outlet.session, _platform(outlet.session)
         people = [each for one in votes.awaited(self.directory, prompt) if (each := self._reachable(one, platform))]
@@ -38,7 +40,8 @@ class Pager:
                 continue
             account = session.account if person in here else self.accounts[person.partition(":")[0]]
             unless_in = session.place if person in here and not session.private_to else ""
-            markers.append(outlet.direct(account, person, kind, replace(content, notify=(person,)), unless_in))
+            copy = replace(content, text=for_outsiders or content.text, notify=(person,))
+            markers.append(outlet.direct(account, person, kind, copy, unless_in))
         return tuple(markers)
 
     def _reachable(self, person: str, platform: str) -> str | None:

@@ -7,7 +7,27 @@ CONTEXT = 3
 MOST_COMPARED = 600
 """Comparing takes the square of the lines or worse, and a commit waits for it."""
 MOST_REMOVED = 60
+_LOOK_AHEAD = 60
 _LONGEST_OLD_LINE = 500
+
+
+class _Hasty(difflib.SequenceMatcher):  # type: ignore[type-arg]
+    """Goes through both texts once, and finds its way back only after a short difference."""
+
+    a: list[str]
+    b: list[str]
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        blocks: list[difflib.Match] = []
+        i = j = 0
+        while i < len(self.a) and j < len(self.b) and len(blocks) < MOST_COMPARED:
+            skips = ((i + n, j + far - n) for far in range(_LOOK_AHEAD) for n in range(far + 1))
+            if not (found := next(((x, y) for x, y in skips if self.a[x : x + 2] == self.b[y : y + 2] != []), None)):
+                break
+            size = _alike(self.a[found[0] :], self.b[found[1] :])
+            blocks.append(difflib.Match(*found, size))
+            i, j = found[0] + size, found[1] + size
+        return [*blocks, difflib.Match(len(self.a), len(self.b), 0)]
 
 
 def diff(old: str, new: str) -> str:
@@ -17,15 +37,13 @@ def diff(old: str, new: str) -> str:
     tail = _alike(before[head:][::-1], after[head:][::-1])
     start, kept = max(head - CONTEXT, 0), max(tail - CONTEXT, 0)
     before, after = before[start : len(before) - kept], after[start : len(after) - kept]
-    if max(len(before), len(after)) > MOST_COMPARED:
-        rows = [f"@@ line {start + 1} @@", *(f"-{line}" for line in before), *(f"+{line}" for line in after)]
-    else:
-        rows = []
-        for group in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(CONTEXT):
-            rows.append(f"@@ line {start + group[0][1] + 1} @@")
-            for tag, a, b, c, d in group:
-                rows += (f"{' ' if tag == 'equal' else '-'}{line}" for line in before[a:b])
-                rows += (f"+{line}" for line in after[c:d] if tag != "equal")
+    matcher = difflib.SequenceMatcher if max(len(before), len(after)) <= MOST_COMPARED else _Hasty
+    rows = []
+    for group in matcher(None, before, after).get_grouped_opcodes(CONTEXT):
+        rows.append(f"@@ line {start + group[0][1] + 1} @@")
+        for tag, a, b, c, d in group:
+            rows += (f"{' ' if tag == 'equal' else '-'}{line}" for line in before[a:b])
+            rows += (f"+{line}" for line in after[c:d] if tag != "equal")
     shown = []
     for sign, grouped in groupby(rows, key=lambda row: row[0]):
         run = [row if sign == "+" else _shortened(row) for row in grouped]

@@ -118,6 +118,8 @@ class Folder:
                             raise outside
                         left = left or ["."]
                     elif (target := _target(trail[-1], name)) is not None:
+                        if f"{target}/".startswith(f"{MOUNT}/"):
+                            trail, target = trail[:1], target[len(MOUNT) + 1 :]
                         if target.startswith("/"):
                             raise outside
                         if not follow:

@@ -8,20 +8,25 @@ _TOKEN = re.compile(
     r"""
       (?P<plain> '[^']*' | "(?:[^"\\$`]|\\.)*" | \\[^\n] | (?<=[ \t])2>&1(?![^\s;&|]) | [^;&|\n'"\\$`<>()\#{}] )
     | (?P<joint> &&|\|\||[;&|\n] )
-    | (?P<other> . )
+    | (?P<other> (?<![^\s;&|])\#[^\n]* | . )
     """,
     re.VERBOSE | re.DOTALL,
 )
 
 
+_PRELUDE = re.compile(
+    r"^(?:(?:[!{]|if|then|elif|else|while|until|do|time|env|exec|command|nohup|sudo|xargs|\w+=\S*) )+"
+)
+
+
 def compound(line: str) -> Compound:
     """Substitution, redirection, groups and comments can hide any command, so they add a part that only `*` fits."""
-    parts, marks = [""], []
+    parts, opaque = [""], False
     for token in _TOKEN.finditer(line):
-        if token["plain"]:
-            parts[-1] += token["plain"]
-        else:
+        opaque |= bool(token["other"])
+        if token["joint"] or token["other"] in ("(", ")", "`"):
             parts.append("")
-            marks += [token["other"]] * bool(token["other"])
-    spaced = (re.sub(r"[ \t]+", " ", part).strip(" ") for part in parts)
-    return Compound(line, [*filter(None, spaced), *["\0"] * bool(marks)])
+        else:
+            parts[-1] += token[0]
+    spaced = [each for part in parts if (each := re.sub(r"[ \t]+", " ", part).strip(" "))]
+    return Compound(line, [*spaced, *["\0"] * opaque], [_PRELUDE.sub("", each) for each in spaced])

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr, model_validato
 from agent.duration import Seconds
 
 _KEYS = {
-    "bubblewrap": {"network", "read_only"},
-    "container": {"network", "read_only", "image", "engine", "engine_args"},
+    "bubblewrap": {"max_processes", "network", "read_only"},
+    "container": {"max_processes", "network", "read_only", "image", "engine", "engine_args"},
     "ssh": {"ssh"},
-    "host": set(),
+    "host": {"max_processes"},
 }
 
 

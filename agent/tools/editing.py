@@ -1,6 +1,7 @@
 """The built-in tools that change a file in a session's folder."""
 
 import asyncio
+import codecs
 import hashlib
 import re
 import threading
@@ -102,12 +103,17 @@ def _replaced(old: str, new: str, everywhere: bool, path: str, data: bytes | Non
 
 
 def _shown(old: bytes | None, new: bytes) -> str:
+    """With a note of what the lines alone would hide."""
     before, after = text_of(old or b""), new.decode().removeprefix("\ufeff").replace("\r\n", "\n")
-    if before is None:
-        return f"\\ {len(old or b''):,} bytes that are no text are removed\n{diff('', after)}"
-    if len(shown := diff(before, after)) > MAX_DIFF_CHARS:
+    notes = [f"{len(old or b''):,} bytes that are no text are removed"] * (before is None)
+    if before is not None and _form(old or b"") != _form(new):
+        notes.append(f"the file becomes {_form(new)}" + f", and was {_form(old or b'')}" * bool(old))
+    if len(shown := diff(before or "", after)) > MAX_DIFF_CHARS:
         raise ToolError("That is too large a change to show for approval. Make it in smaller steps.")
-    unseen = (
-        "the file is empty" if old is None else "nothing changes" if old == new else "only line ends or encoding change"
-    )
-    return shown or f"\\ {unseen}"
+    return "\n".join([*(f"\\ {note}" for note in notes), shown or "\\ no line changes"])
+
+
+def _form(data: bytes) -> str:
+    if data.decode(errors="ignore").encode() != data or b"\0" in data:
+        return "in another encoding"
+    return "UTF-8" + " with a BOM" * data.startswith(codecs.BOM_UTF8) + (", CRLF" if b"\r\n" in data else ", LF")

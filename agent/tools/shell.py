@@ -56,7 +56,8 @@ def shell_tool(benches: Benches, default: Shell, of_projects: Mapping[str, Shell
             case 0:
                 return report.output.text or "It printed nothing."
             case status:
-                raise ToolError(paragraphs(f"It ended with status {status}.", report.output.text))
+                # No error, for that would mean that it had no effect and may be repeated unasked.
+                return paragraphs(f"It failed with status {status}.", report.output.text)
 
     return shell
 

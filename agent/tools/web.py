@@ -29,7 +29,11 @@ def web_tools(settings: WebSettings, reader: Reader) -> list[Tool]:
     def caution(desk: Desk, url: str, question: str) -> Caution | None:
         target, outlet = fetching.parsed(url), desk.outlet
         listed = guard.is_listed(target.raw_host or "", settings.domains)
-        return None if listed or vouching.is_vouched(outlet.conn, outlet.session, target) else _UNVOUCHED
+        return (
+            None
+            if listed or vouching.is_vouched(outlet.conn, outlet.session, desk.turn.authors, target)
+            else _UNVOUCHED
+        )
 
     @tool(read_only=True, caution=caution, judged_as=lambda given: {**given, "url": str(fetching.parsed(given["url"]))})
     async def web_fetch(
@@ -48,9 +52,12 @@ def web_tools(settings: WebSettings, reader: Reader) -> list[Tool]:
             text = await _readable(page, reader)
         if len(head) + len(text) + 3 > caller.max_chars and caller.digest:
             with suppress(ModelError, TimeoutError):
-                digest = await asyncio.wait_for(caller.digest(text, question or _GIST), DIGEST_SECONDS)
+                async with asyncio.timeout(DIGEST_SECONDS):
+                    digest = await caller.digest(text, question or _GIST)
                 whole = await reader.keep(f"{name}.md", "text/markdown", text.encode(errors="replace"))
-                return WithFiles(f"{head}. It is long, so this is a digest:\n\n{digest}", (replace(whole, excerpt=""),))
+                return WithFiles(
+                    f"{head}. It is long, so this is a digest:\n\n{digest}", (replace(whole, excerpt=text[:200]),)
+                )
         return f"{head}:\n\n{text}"
 
     @tool(read_only=True, name=vouching.SEARCH)

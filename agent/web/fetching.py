@@ -31,7 +31,7 @@ def parsed(text: str) -> URL:
     """The one reading of a URL, by which it is both judged and fetched."""
     try:
         url = URL(text.strip() if "://" in text else f"https://{text.strip()}").with_fragment(None)
-    except ValueError:
+    except (ValueError, IndexError):
         raise ToolError("That is no valid URL.") from None
     if url.scheme not in ("http", "https") or not url.raw_host or len(text) > MAX_URL_CHARS:
         raise ToolError(f"Only an http or https URL of up to {MAX_URL_CHARS:,} characters can be fetched.")

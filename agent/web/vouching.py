@@ -1,7 +1,7 @@
 """Whether a URL was given by a person or a search, and so holds nothing that the model has put in it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from sqlalchemy import Connection
@@ -12,25 +12,33 @@ from agent.tools.contract import ToolError
 from agent.web import searching
 from agent.web.fetching import parsed
 from storage import calls, messages, sessions
-from storage.records import CallState, Role, Session
+from storage.records import CallState, Message, Person, Role, Session
 
 SEARCH = "web_search"
 _WORD = re.compile(r"""[^\s<>"`|]+""")
 
 
-def is_vouched(conn: Connection, session: Session, url: URL) -> bool:
+def is_vouched(conn: Connection, session: Session, authors: Sequence[Person], url: URL) -> bool:
     """A subagent's task is the model's own words, so for that it is its parents' histories that count too."""
-    for given in _given(conn, session):
+    for text in _given(conn, session, authors):
         with suppress(ToolError):
-            if _essence(parsed(given)) == _essence(url):
+            given = parsed(text)
+            if _essence(given) == _essence(url) and url.scheme in ("https", given.scheme):
                 return True
-    return bool(session.parent_id) and is_vouched(conn, sessions.get(conn, session.parent_id), url)
+    return bool(session.parent_id) and is_vouched(conn, sessions.get(conn, session.parent_id), authors, url)
 
 
-def _given(conn: Connection, session: Session) -> Iterator[str]:
+def _vouches(message: Message, authors: Sequence[Person]) -> bool:
+    """What was only overheard may be a bot's, or this model's own. So may the prompt of a job from chat."""
+    if not (author := message.author) or author.automatic:
+        return bool(author and re.fullmatch(r"job:[^.]+", author.id))
+    return message.role is not Role.CONTEXT or author.id in (each.id for each in authors)
+
+
+def _given(conn: Connection, session: Session, authors: Sequence[Person]) -> Iterator[str]:
     path = messages.path(conn, session.leaf_id, MAX_MESSAGES)
     for message in reversed(path):
-        if message.author and (not message.author.automatic or message.author.id.startswith("job:")):
+        if _vouches(message, authors):
             yield from _urls_in(message.text)
     for call in calls.of_messages(conn, [each.id for each in path if each.role is Role.ASSISTANT]):
         if call.tool == SEARCH and call.state is CallState.DONE:

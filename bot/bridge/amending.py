@@ -74,6 +74,7 @@ def _edit(visit: Visit, found: Traces, text: str) -> None:
     session_id, message = found.read[-1]
     if wording.unedited(message.text) == text:
         return
+    messages.hide_from_search(visit.conn, message.id)  # Its author has taken those words back.
     if visit.binding and visit.binding.session_id != session_id:
         leaf = sessions.get(visit.conn, visit.binding.session_id).leaf_id
         if any(each.id == message.id for each in messages.path(visit.conn, leaf, MAX_MESSAGES)):

@@ -50,7 +50,9 @@ class Preparer:
 
     async def prepare(self, event: Event, intent: Intent, may_take_long: Callable[[], None]) -> Prepared:
         prepared = await self._gather(event, intent, may_take_long)
-        if intent.urgent or not (self.hooks.at(MessageIn) and (composed := prepared.composed)):
+        if intent not in (Intent.TEXT, Intent.REQUEST) or not (
+            self.hooks.at(MessageIn) and (composed := prepared.composed)
+        ):
             return prepared
 
         async def revised(each: Input) -> Input:

@@ -8,6 +8,7 @@ import typer
 from bot.cli.audit import audit
 from bot.cli.chat import chat
 from bot.cli.hooks import hooks
+from bot.cli.keys import keys
 from bot.cli.login import login
 from bot.cli.matrix import matrix
 from bot.cli.serve import serve
@@ -17,6 +18,7 @@ from bot.cli.usage import usage
 main = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (serve, chat, login, audit, usage):
     main.command()(command)
+main.add_typer(keys)
 main.add_typer(slack, name="slack")
 main.add_typer(matrix)
 main.add_typer(hooks)

@@ -110,7 +110,7 @@ def project(visit: Visit, argument: str) -> None:
         here = f"This session works in the project `{now}`." if now else "This session works in its own scratch folder."
         advice = f"`!project NAME` changes that, and `!project {NONE}` leaves a project."
         advice += f" You may work in: {_names(allowed[:MOST_LISTED])}."
-        return visit.say(f"{here} {advice if allowed or now else 'There is no project for you.'}")
+        return visit.whisper(f"{here} {advice if allowed or now else 'There is no project for you.'}")
     if _all_known(visit, "project", [f"+{argument}"], [*allowed, NONE]) and (session := _session(visit)):
         _store(visit, session, project="" if argument == NONE else argument)
         # What was approved for one folder was not approved for another.

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from agent.context import history
 from agent.context.sizes import Window
 from agent.draft import Draft
+from agent.hooks.running import Hooks
 from agent.models import chat, responses
 from agent.models.contract import Answer, ModelError, Request, Tab
 from agent.models.wire import Manner
@@ -105,7 +106,9 @@ async def converse(rng, window, failure_rate):
 
         past, notes = history.load(db.conn, replace(session, leaf_id=leaf)), Notes(tab)
         tasks, draft = Tasks(model, window.tokens, 60, tab), Draft(turn, "", (), None)
-        step = Think(model, Request("Help.", (), TOOLS, tab), past, window, {}, True, tasks, draft, notes)
+        step = Think(
+            model, Request("Help.", (), TOOLS, tab), past, window, {}, True, tasks, Hooks(), None, draft, notes
+        )
         assert isinstance(await Thinker(db, None).think(step), Answered)
         session = replace(session, **notes.learned)
 

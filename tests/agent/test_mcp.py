@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
@@ -152,6 +153,26 @@ async def test_restarts_while_a_server_connects_do_not_count_against_the_turn(ri
             await asyncio.sleep(0.01)
         await rig.start(sources=[never_started] * (starts < 8))
     assert await rig.replies() == ["You said: Ana: hello"]
+
+
+async def test_a_list_is_read_to_its_last_page_and_a_gigabyte_is_dropped_as_it_comes(tmp_path):
+    async with supervised(tmp_path, command=sys.executable, args=(str(LEDGER.with_name("unruly.py")),)) as supervisor:
+        await until(lambda: len(supervisor.tools) == 3)
+        tracemalloc.start()
+        try:
+            with pytest.raises(CutOff, match="over 16 MB"):
+                await call(supervisor, "page2", megabytes=1024)
+            assert tracemalloc.get_traced_memory()[1] < 40_000_000
+        finally:
+            tracemalloc.stop()
+        assert await call(supervisor, "page0", megabytes=0) == "cut ?"
+
+
+@pytest.mark.parametrize("ledger", ["http"], indirect=True)
+async def test_too_large_an_answer_over_http_is_dropped_too(ledger):
+    with pytest.raises(CutOff, match="16"):
+        await call(ledger[0], "lines", count=20, of="x" * 1_000_000)
+    assert await call(ledger[0], "lines", count=1, of="x") == "line 0 of x\n"
 
 
 def test_an_alias_is_a_valid_name_and_keeps_tools_apart():

@@ -9,6 +9,7 @@ from bot.config import Config
 from bot.settings import Settings
 from channels.slack.channel import SlackChannel
 from channels.web import WebChannel
+from tests.fakes.model import Say
 from tests.real.bot import model_config, slack_config
 from tests.waiting import until
 
@@ -46,3 +47,27 @@ async def start(slack, configured, monkeypatch):
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task
+
+
+@pytest.fixture
+def use(slack, model):
+    """Has the model make these calls for a message, and gives their results, or None while the turn waits."""
+
+    async def use(app, *calls, text="go", **where):
+        model.script = lambda heard: (
+            Say("Done.")
+            if heard.is_task or heard.messages[-1]["role"] == "tool" or "came with the result" in heard.last
+            else Say(*calls)
+        )
+        before = len(model.heard)
+        use.thread = await slack.mention(text, **where)
+        await app.idle()
+        return model.heard[-1].results[-len(calls) :] if len(model.heard) > before + 1 else None
+
+    return use
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "site").mkdir()
+    return folder

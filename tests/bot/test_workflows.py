@@ -25,13 +25,13 @@ def marks(checklist):
     return "".join(re.findall("^- (.)", checklist.text, re.MULTILINE))
 
 
-async def test_each_step_is_a_turn_that_sees_the_input_and_earlier_outputs(start, slack, model, tmp_path, database_url):
-    (tmp_path / "AGENTS.md").write_text("Write in French.")
+async def test_each_step_is_a_turn_that_sees_the_input_and_earlier_outputs(start, slack, model, project, database_url):
+    (project / "AGENTS.md").write_text("Write in French.")
     config = model_config(model)
     config["agents"]["writer"] = {"instructions": "You write."}
     steps = [STEPS[0], {"prompt": STEPS[1], "agent": "writer", "project": "shop"}]
     app = await start(
-        workflows={"notes": {"steps": steps}}, projects={"shop": {"path": "."}}, database=database_url, **config
+        workflows={"notes": {"steps": steps}}, projects={"shop": {"path": "site"}}, database=database_url, **config
     )
     go_on = asyncio.Event()
     model.answers(Say("Hm.", Use("current_time")), Say("Three bugs."), Say(go_on, "The notes."), Say("It found three."))
@@ -76,13 +76,13 @@ async def test_an_output_that_does_not_fit_gets_one_repair(start, slack, model):
         ("!workflow", "- `notes` Find them.\n- `inside` Go."),
     ],
 )
-async def test_what_cannot_be_run_is_refused_with_its_cause(start, slack, model, said, told):
+async def test_what_cannot_be_run_is_refused_with_its_cause(start, project, slack, model, said, told):
     workflows = {
         "notes": {"steps": STEPS, "input_schema": NUMBERS},
         "secret": {"steps": ["Go."], "users": ["slack:UBOSS"]},
         "inside": {"steps": ["Go."], "project": "vault"},
     }
-    app = await start(workflows=workflows, projects={"vault": {"path": ".", "users": ["slack:UBOSS"]}})
+    app = await start(workflows=workflows, projects={"vault": {"path": "site", "users": ["slack:UBOSS"]}})
     await slack.say(said)
     await app.idle()
     assert told in slack.finals()[0] and not model.heard

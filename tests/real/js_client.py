@@ -2,36 +2,18 @@
 
 import asyncio
 import base64
-import hashlib
 import json
-import shutil
 import subprocess
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
-from tests.real.programs import CACHE, require
+from tests.real.npm import installed
+from tests.real.programs import require
 from tests.waiting import until
 
 SOURCE = Path(__file__).with_suffix("")
 LONGEST_REPLY = 100_000_000  # A downloaded file comes as one line.
-
-
-def _install(npm):
-    # Node looks for packages beside the program, so that is copied too.
-    files = [SOURCE / "package.json", SOURCE / "client.mjs"]
-    folder = CACHE / f"js-client-{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:8]}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / "js-client.lock"):
-        if not (folder / "installed").exists():
-            for file in files:
-                shutil.copy(file, folder)
-            options = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
-            subprocess.run([npm, "install", *options], cwd=folder, check=True)
-            (folder / "installed").touch()
-    return folder / "client.mjs"
 
 
 class JsError(Exception):
@@ -145,8 +127,8 @@ async def js_client(server, account, bot_id, folder, *, signed_only=True, cross_
     With `signed_only` it neither gives keys to an unsigned device nor reads what one sends.
     With `cross_sign` it gives the account its first identity.
     """
-    node, npm = require("node", "nodejs", package="nodejs"), require("npm", package="npm")
-    program, log = await asyncio.to_thread(_install, npm), folder / f"js-{account.device_id}.log"
+    node = require("node", "nodejs", package="nodejs")
+    program, log = await asyncio.to_thread(installed, SOURCE) / "client.mjs", folder / f"js-{account.device_id}.log"
     with log.open("w") as errors:
         process = await asyncio.create_subprocess_exec(
             node, program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, limit=LONGEST_REPLY
