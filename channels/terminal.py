@@ -20,6 +20,8 @@ from rich.markdown import Markdown
 from rich.panel import Panel
 
 from channels.contract import Allowance, Inbound, Inbox, Post, Profile
+from channels.maths.approximation import in_unicode
+from channels.maths.finding import KINDS
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -100,6 +102,10 @@ class _Piped:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _text_of(post: Post) -> str:
+    return in_unicode(post.text, growing=post.draft) if post.kind in KINDS else post.text
+
+
 class TerminalChannel:
     allowance = Allowance(draft_seconds=0.05)
     problem: str | None = None
@@ -127,13 +133,13 @@ class TerminalChannel:
         return [text]
 
     async def create(self, post: Post) -> str:
-        text = f"{post.text} is stored as `{post.file.path}`" if post.file else post.text
+        text = f"{post.text} is stored as `{post.file.path}`" if post.file else _text_of(post)
         self._screen.show(post, _CONTROLS.sub("", text))
         return post.marker
 
     async def edit(self, ref: str, post: Post) -> None:
         # Only a prompt's footer ever changes.
-        self._screen.show(post, "" if post.kind in ("prompt", "question") else _CONTROLS.sub("", post.text))
+        self._screen.show(post, "" if post.kind in ("prompt", "question") else _CONTROLS.sub("", _text_of(post)))
 
     async def delete(self, place: str, ref: str) -> None:
         pass

@@ -16,6 +16,8 @@ from bot.http.login import STATIC, Logins, signed_out_page
 from bot.http.transcript import Item, transcript
 from channels.contract import Decision, Progress
 from channels.markup import to_html
+from channels.maths.finding import KINDS
+from channels.maths.mathml import as_mathml
 from channels.web import WebChannel
 from storage import outbox
 from storage.database import StorageError
@@ -114,7 +116,8 @@ async def _body(request: web.Request, shape: type[Body]) -> Body:
 
 def _rendered(item: Item) -> dict[str, Any]:
     content = item.content
-    body = {"text": content.text} if item.kind == "said" else {"html": to_html(content.text)}
+    maths = as_mathml if item.kind in KINDS else None
+    body = {"text": content.text} if item.kind == "said" else {"html": to_html(content.text, maths)}
     prompt = {"prompt_id": content.prompt_id, "grantable": content.grantable, "options": content.options}
     body |= {"file": content.file.name} if content.file else {}
     footer = "\n".join(

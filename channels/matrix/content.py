@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 from channels.contract import Post
 from channels.markup import escaped, link_names, to_html
+from channels.maths.approximation import approximate
+from channels.maths.finding import KINDS, Formula
 from channels.matrix.api import Json
 
 PROMPT_FIELD = "org.threadhand.prompt"
@@ -19,7 +21,10 @@ _FOOTER_CHARS = 300
 def measure(text: str) -> int:
     # As nio encrypts it: JSON with everything outside ASCII escaped.
     text = _disarm(text)
-    return len(json.dumps([text, to_html(text)]))
+    html = to_html(text, _maths)
+    # The text may be a prompt's or a notice's, whose LaTeX stays as it is.
+    forms = [html, to_html(text)] if "data-mx-maths" in html else [html]
+    return max(len(json.dumps([text, form])) for form in forms)
 
 
 def message(post: Post, shown: Json | None = None) -> Json:
@@ -53,7 +58,7 @@ def _shown(post: Post) -> Json:
     people = {f"@{name}": person.removeprefix("matrix:") for name, person in post.names}
     pills = {name: f"[{escaped(_disarm(name))}]({_link(user_id)})" for name, user_id in people.items()}
     linked, named = link_names(body, pills)
-    html = to_html(linked)
+    html = to_html(linked, _maths if post.kind in KINDS else None)
     if notified := [person.removeprefix("matrix:") for person in post.notify]:
         body += f"\n\n{' '.join(notified)}"
         links = (f'<a href="{_link(user_id)}">{escape(user_id)}</a>' for user_id in notified)
@@ -74,6 +79,14 @@ def _shown(post: Post) -> Json:
         "m.mentions": {"user_ids": mentioned} if mentioned else {},
         "com.beeper.linkpreviews": [],
     }
+
+
+def _maths(formula: Formula) -> str:
+    """A client that can't typeset it shows what is inside."""
+    text = approximate(formula.latex)
+    inside = escape(_disarm(text)).replace("\n", "<br>") if text else f"<code>{escape(formula.source)}</code>"
+    tag = "div" if formula.display else "span"
+    return f'<{tag} data-mx-maths="{escape(formula.latex)}">{inside}</{tag}>'
 
 
 def _link(user_id: str) -> str:

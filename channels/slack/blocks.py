@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from channels.contract import Post
 from channels.markup import link_names
+from channels.maths.approximation import in_unicode
+from channels.maths.finding import KINDS
 from channels.slack.api import Json
 
 MAX_BYTES = 11_500
@@ -31,7 +34,8 @@ def _spell_out(text: str) -> str:
 
 
 def measure(text: str) -> int:
-    return len(_spell_out(text).encode())
+    # Whether its maths will be converted depends on the kind of post, and either form may be the longer.
+    return max(len(_spell_out(form).encode()) for form in {text, in_unicode(text)})
 
 
 def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool = False) -> Json:
@@ -39,6 +43,8 @@ def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool 
 
     `places` has the id for each `#name` that may become a link.
     """
+    if post.kind in KINDS:
+        post = replace(post, text=in_unicode(post.text))
     text = _spell_out(post.text) if post.kind == "prompt" else disarm(post.text)
     people = {f"@{name}": _mention(person) for name, person in post.names}
     links = people | {name: f"<#{place}>" for name, place in (places or {}).items()} if post.kind != "prompt" else {}

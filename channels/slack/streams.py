@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from channels.contract import Post, Progress, RateLimited, Refused, Unreachable
+from channels.maths.approximation import in_unicode
+from channels.maths.finding import KINDS
 from channels.slack import blocks
 from channels.slack.api import Api, Json
 from channels.slack.signs import Signs
@@ -44,7 +46,8 @@ class _Stream:
 
 def _appendable(post: Post) -> str:
     """Without a last fence, which may only stand in for the end of a code block that goes on."""
-    return "" if post.text == "…" else re.sub(r"\n[ \t>]*(`{3,}|~{3,})\s*\Z", "", blocks.disarm(post.text)).rstrip()
+    text = in_unicode(post.text, growing=True) if post.kind in KINDS else post.text
+    return "" if text == "…" else re.sub(r"\n[ \t>]*(`{3,}|~{3,})\s*\Z", "", blocks.disarm(text)).rstrip()
 
 
 class Streams:

@@ -1,0 +1,1 @@
+"""LaTeX in the model's answers: finding it, and showing it as Unicode or as MathML."""
