@@ -11,6 +11,7 @@ from bot.cli.hooks import hooks
 from bot.cli.keys import keys
 from bot.cli.login import login
 from bot.cli.matrix import matrix
+from bot.cli.mcp import mcp
 from bot.cli.serve import serve
 from bot.cli.slack import slack
 from bot.cli.usage import usage
@@ -22,6 +23,7 @@ main.add_typer(keys)
 main.add_typer(slack, name="slack")
 main.add_typer(matrix)
 main.add_typer(hooks)
+main.add_typer(mcp)
 
 
 def _print_version(wanted: bool) -> None:
