@@ -53,7 +53,7 @@ def _plot(axes: Any, chart: dict[str, Any]) -> None:
         slanted = {"rotation": 40, "ha": "right"} if len(labels) * max(map(len, labels)) > 80 else {}
         axes.set_xticks(places[::step], labels, **slanted)
     if len(series) > 1:
-        axes.legend(drawn, list(series), frameon=False)
+        axes.legend(drawn, list(series), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     axes.set(
         xlabel=chart["x_label"], ylabel=chart["y_label"] or next(iter(series)) * (len(series) == 1), axisbelow=True
     )

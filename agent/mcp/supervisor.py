@@ -95,7 +95,7 @@ class Supervisor:
             asyncio.TaskGroup() as group,
         ):
             listening = group.create_task(self._listen(client))
-            await self._list_tools(client)
+            self.tools = await self._list_tools(client)
             deadline.reschedule(None)
             self._client, self.problem, self._was_connected = client, None, True
             self._tried.set()
@@ -106,7 +106,8 @@ class Supervisor:
                 if (settings.url or self._changed) and self._client:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(CHECK_SECONDS):
-                            await self._list_tools(client)
+                            tools = await self._list_tools(client)
+                        self.tools = tools if self._client else ()  # It may have been lost just after it answered.
                 await asyncio.sleep(CALM_SECONDS if self._changed else 0)
             listening.cancel()
 
@@ -136,9 +137,9 @@ class Supervisor:
             self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
             self._check.ring()
 
-    async def _list_tools(self, client: Client) -> None:
+    async def _list_tools(self, client: Client) -> list[Tool]:
         self._changed = False
-        self.tools = offering.tools_of(await offering.ask_for_offer(client), self.name, self._settings, self._call)
+        return offering.tools_of(await offering.ask_for_offer(client), self.name, self._settings, self._call)
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
         if self._pulse.stopped:

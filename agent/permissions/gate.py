@@ -46,7 +46,7 @@ class Gate:
 
         Every open call is judged anew each time, so nothing starts on an old verdict.
         """
-        allowed = {call.id: self._allowing_rule(journal, call, tools.get(call.tool)) for call in journal.open_calls}
+        allowed = {call.id: self._allowing_rule(journal, call, tools) for call in journal.open_calls}
         batch: list[tuple[Call, Tool]] = []
         for position, call in enumerate(journal.open_calls):
             tool = tools.get(call.tool)
@@ -76,7 +76,7 @@ class Gate:
     def steered_by_requester(self, journal: Journal) -> bool:
         return votes.steered_by(self.policy.directory, journal.turn.requester, journal.steers)
 
-    def _allowing_rule(self, journal: Journal, call: Call, tool: Tool | None) -> str | None:
+    def _allowing_rule(self, journal: Journal, call: Call, tools: Mapping[str, Tool]) -> str | None:
         asked = [asking.expire_if_due(journal.outlet, p) for p in prompts.of_call(journal.conn, call.id) if not p.live]
         waiting = next((p for p in asked if p.state is PromptState.OPEN), None)
         if refused := next((p for p in asked if p.state in (PromptState.DENIED, PromptState.EXPIRED)), None):
@@ -87,10 +87,10 @@ class Gate:
         elif put := next((p for p in asked if p.kind is not PromptKind.APPROVAL), None):
             if not waiting:
                 _end_wait(journal, call, put)
-        elif tool:
+        elif tool := tools.get(call.tool):
             try:
                 return self._follow_verdict(
-                    journal, call, tool, asked, waiting, next_up=call.id == journal.open_calls[0].id
+                    journal, call, tool, asked, waiting, early=_is_early(journal, call, tools)
                 )
             except ToolError as error:
                 journal.settle(call, Result(CallState.FAILED, f"Error: {error}"), "the call can't be made")
@@ -99,7 +99,7 @@ class Gate:
         return None
 
     def _follow_verdict(
-        self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None, *, next_up: bool
+        self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None, *, early: bool
     ) -> str | None:
         arguments, scene = json.loads(call.arguments), _scene(journal)
         grants = prompts.granted(journal.conn, journal.session.family, call.tool)
@@ -112,8 +112,7 @@ class Gate:
                 if waiting:
                     asking.withdraw(journal.outlet, waiting, "the call is allowed now")
                 return rule
-            # An earlier call may yet change what a preview would show.
-            case Ask() as ask if not waiting and (next_up or not tool.preview):
+            case Ask() as ask if not (waiting or early):
                 return self._seek_approval(journal, call, tool, ask, asked)
         return None
 
@@ -144,6 +143,11 @@ def _scene(journal: Journal) -> Scene:
     session = journal.session
     where = (journal.turn.authors, session.places, journal.agent.name)
     return Scene(*where, journal.planning, bool(session.parent_id), journal.project_refusal)
+
+
+def _is_early(journal: Journal, call: Call, tools: Mapping[str, Tool]) -> bool:
+    """A preview waits until its call is next, since the calls before may change it. Later prompts keep their order."""
+    return any(each.id <= call.id and each.tool in tools and tools[each.tool].preview for each in journal.open_calls[1:])
 
 
 def _repeat(journal: Journal, call: Call) -> Repeat | None:

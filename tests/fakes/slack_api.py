@@ -185,7 +185,8 @@ class WebApi:
         return _page("channels", [{"id": key, "name": name} for key, name in self.titles.items()], arguments)
 
     def _conversations_members(self, arguments):
-        return _page("members", self.members[arguments["channel"]], arguments)
+        channel = arguments["channel"]
+        return _page("members", [channel[1:], BOT] if channel.startswith("DU") else self.members[channel], arguments)
 
     def _conversations_open(self, arguments):
         if arguments["users"] not in self.people:
