@@ -89,9 +89,7 @@ class Gate:
                 _end_wait(journal, call, put)
         elif tool := tools.get(call.tool):
             try:
-                return self._follow_verdict(
-                    journal, call, tool, asked, waiting, early=_is_early(journal, call, tools)
-                )
+                return self._follow_verdict(journal, call, tool, asked, waiting, early=_is_early(journal, call, tools))
             except ToolError as error:
                 journal.settle(call, Result(CallState.FAILED, f"Error: {error}"), "the call can't be made")
         elif not waiting:
@@ -147,7 +145,8 @@ def _scene(journal: Journal) -> Scene:
 
 def _is_early(journal: Journal, call: Call, tools: Mapping[str, Tool]) -> bool:
     """A preview waits until its call is next, since the calls before may change it. Later prompts keep their order."""
-    return any(each.id <= call.id and each.tool in tools and tools[each.tool].preview for each in journal.open_calls[1:])
+    up_to_it = (tools.get(each.tool) for each in journal.open_calls[1:] if each.id <= call.id)
+    return any(tool and tool.preview for tool in up_to_it)
 
 
 def _repeat(journal: Journal, call: Call) -> Repeat | None:
