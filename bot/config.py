@@ -8,14 +8,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from dotenv import dotenv_values
 from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
 from bot.settings import Settings
-from storage.keyring import Keyring
+
+if TYPE_CHECKING:
+    from storage.keyring import Keyring
 
 DEFAULT_FILE = Path("threadhand.toml")
 
@@ -59,7 +61,9 @@ class Config:
         return (self.folder / path.expanduser()).resolve()
 
     @property
-    def keyring(self) -> Keyring:
+    def keyring(self) -> "Keyring":
+        from storage.keyring import Keyring
+
         return Keyring(self.data_dir / "secret.key", [each.get_secret_value() for each in self.settings.secret_keys])
 
     @property

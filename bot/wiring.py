@@ -35,7 +35,6 @@ from agent.tools.finding import search_tools
 from agent.tools.people import ask_user, submit_plan
 from agent.tools.toolbox import Toolbox
 from agent.turn import Setup
-from agent.vault import Vault
 from bot import extensions, folders, models
 from bot.automation import errand
 from bot.automation.parts import Automation
@@ -175,6 +174,7 @@ class Wirer:
             if settings.oauth:
                 from agent.mcp.personal import Personal
                 from agent.mcp.signing import Signing
+                from agent.vault import Vault
 
                 signing = Signing(name, settings, Vault(self._db, config.keyring), http.url(http.port))
                 servers[name] = Personal(signing, directory, self._reader)

@@ -7,7 +7,6 @@ import typer
 from bot.app import open_storage
 from bot.cli.launch import ConfigOption, launch
 from bot.config import Config, StartError
-from storage import credentials
 
 keys = typer.Typer(name="keys", no_args_is_help=True, help="The key that seals the credentials in the database.")
 
@@ -19,6 +18,8 @@ def rotate(config: ConfigOption = None) -> None:
 
 
 async def _rotate(config: Config) -> None:
+    from storage import credentials  # It brings in the cipher, which most commands do without.
+
     db, keyring = await open_storage(config), config.keyring
     try:
         if not keyring.configured:
