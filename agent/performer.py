@@ -19,7 +19,7 @@ from agent.steps import AwaitTools, Interrupted, Outcome, Ran, Run, Step, Think,
 from agent.thinker import Thinker
 from agent.tools.contract import Caller, Tool
 from agent.tools.running import Result, cut_off, run_call
-from storage import inputs, prompts, sessions, turns
+from storage import calls, inputs, prompts, sessions, turns
 from storage.blobs import Blobs
 from storage.database import Database, StorageError
 from storage.records import Call, CallState, Content, Mode, Session
@@ -104,5 +104,8 @@ def _interrupted(conn: Connection, session: Session) -> bool:
     if turn and turn.stopped_by:
         return True
     urgent = [each.author.id for each in inputs.unread(conn, session.id) if each.mode is Mode.NOW]
-    # A call's open question yields only to its requester.
-    return bool(urgent and (not prompts.open_in(conn, session.id) or (turn and turn.requester.id in urgent)))
+    if not (turn and urgent) or turn.requester.id in urgent:
+        return bool(urgent)
+    # A call that has asked something yields only to its requester, or the answer would be cut off as it is acted on.
+    running = (call for call in calls.of_turn(conn, turn.id) if call.state is CallState.STARTED)
+    return not any(prompt.live for call in running for prompt in prompts.of_call(conn, call.id))

@@ -179,8 +179,10 @@ def describe(fault: BaseException | None) -> str:
     match fault:
         case None:
             return "the connection was lost"
+        case FileNotFoundError(filename=Path() as folder):
+            return f"its cwd, {folder}, was not found"
         case FileNotFoundError():
-            return f"the command or folder {str(fault.filename)!r} was not found"
+            return f"the command {fault.filename!r} was not found"
         case TimeoutError():
             return f"it did not answer within {CONNECT_SECONDS:g} s"
     return str(fault) or type(fault).__name__

@@ -175,6 +175,11 @@ async def test_too_large_an_answer_over_http_is_dropped_too(ledger):
     assert await call(ledger[0], "lines", count=1, of="x") == "line 0 of x\n"
 
 
+async def test_a_missing_folder_is_told_from_a_missing_command(tmp_path):
+    async with supervised(tmp_path, command=sys.executable, cwd="gone") as supervisor:
+        await until(lambda: supervisor.problem == f"its cwd, {tmp_path}/gone, was not found")
+
+
 def test_an_alias_is_a_valid_name_and_keeps_tools_apart():
     names = [alias("s", tool) for tool in ("a_b", "a.b", "a/b", "x" * 70, "x" * 71)]
     assert names[0] == "s__a_b" and len(set(names)) == 5
