@@ -62,7 +62,12 @@ class Accounts:
 accounts, options = Accounts(), {}
 if URL:
     registration = ClientRegistrationOptions(enabled=True)
-    auth = AuthSettings(issuer_url=URL, resource_server_url=f"{URL}/mcp", client_registration_options=registration)
+    auth = AuthSettings(
+        issuer_url=URL,
+        resource_server_url=f"{URL}/mcp",
+        client_registration_options=registration,
+        validate_token_resource=True,
+    )
     options = {"auth": auth, "auth_server_provider": accounts}
 server = MCPServer("office", log_level="CRITICAL", **options)
 
