@@ -68,7 +68,8 @@ class Performer:
         async def run(call: Call, tool: Tool) -> None:
             async def revise(state: CallState, text: str) -> str:
                 origin = origin_of(step.session, step.turn)
-                return await step.hooks.revised(AfterTool(origin, call.tool, json.loads(call.arguments), state, text))
+                event = AfterTool(origin, call.tool, json.loads(call.arguments), state, step.redact(text))
+                return await step.hooks.revised(event)
 
             if not tool.read_only and not await self._still_ours(step):
                 return

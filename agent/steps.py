@@ -80,6 +80,7 @@ class RunCalls:
     notes: Notes
     reopen: Callable[[Outlet], tuple[Journal, Gate]]
     """For a commit from inside a call, by the config of that moment."""
+    redact: Callable[[str], str]
     cleared_at: float = field(default_factory=time.monotonic)
 
 

@@ -65,6 +65,8 @@ class Setup:
     budgets: Budgets
     on_end: Sequence[Listener] = ()
     refreshers: Sequence[Callable[[], Awaitable[None]]] = ()
+    redact: Callable[[str], str] = str
+    """Removes credentials from a tool's result, before a hook sees the result and before it is stored."""
 
     async def refresh(self) -> None:
         """What a commit goes by, and can't wait for."""
@@ -243,6 +245,7 @@ class _Commit:
             self._draft(journal),
             notes,
             lambda outlet: ((latest := self.machine.setup()).journal(outlet), latest.gate),
+            redact=setup.redact,
         )
 
     def _think(self, journal: Journal, agent: Agent, catalog: Catalog, notes: Notes) -> Think:

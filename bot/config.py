@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dotenv import dotenv_values
 from pydantic import SecretStr, ValidationError
 
+from agent.declared.scrubbing import Scrubber
 from agent.declared.templates import Expanded, Variable
 from bot import editing, mistakes
 from bot.settings import Settings
@@ -79,6 +80,11 @@ class Config:
         from storage.keyring import Keyring
 
         return Keyring(self.data_dir / "secret.key", [each.get_secret_value() for each in self.settings.secret_keys])
+
+    @property
+    def redactor(self) -> Scrubber:
+        """Removes the config's credentials from every tool's result."""
+        return Scrubber(self.secrets)
 
     @property
     def secrets(self) -> set[str]:

@@ -14,7 +14,6 @@ from agent.declared.scrubbing import Scrubber
 from agent.dispatch.facts import TurnEnded
 from agent.files.reading import Reader
 from agent.hooks.running import Hooks
-from agent.mcp.settings import McpSettings
 from agent.memory import Memory
 from agent.models.demo import note_tool
 from agent.models.registry import DEMO, Registry
@@ -63,6 +62,7 @@ from bot.connections import Connections
 from bot.declared import declared_tools
 from bot.health import Health
 from bot.keeping import pruning
+from bot.mcp_servers import McpServers
 from bot.observing.relay import Relay
 from bot.others import OtherAgents
 from bot.station import Duty, Station
@@ -78,11 +78,9 @@ from storage.blobs import Blobs
 
 if TYPE_CHECKING:
     from agent.mcp.personal import Personal
-    from agent.mcp.supervisor import Supervisor
 
 UPSTREAM_CALM_SECONDS = 3600.0
 """A step that began before a reload may still fall back to it, after a long wait for another."""
-MCP_CALM_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -121,9 +119,7 @@ class Wirer:
         self._upstreams: Connections[UpstreamSettings, Upstream] = Connections(
             group, lambda name, each: Upstream(name, each, station.slots(name, each.slots)), UPSTREAM_CALM_SECONDS
         )
-        self._servers: Connections[McpSettings, Supervisor] = Connections(
-            group, partial(_supervise, config, self._reader), MCP_CALM_SECONDS
-        )
+        self._servers = McpServers(config, group, self._db, self._reader)
 
     async def close(self) -> None:
         others = [self._runners.close(), *(each.close() for each in self._suppliers)]
@@ -157,9 +153,9 @@ class Wirer:
         declared = declared_tools(config, self._reader)
         check_names(config, [*first, *rest], added.tools)
         chosen = await models.choose_models(config, before.models.found if before else None)
-        personal = await self._personal(config, directory)
+        personal = await self._servers.personal(config, directory)
 
-        servers = self._servers.get({name: each for name, each in settings.mcp.items() if not each.oauth})
+        servers = await self._servers.shared(config)
         registry = Registry(self._upstreams.get(chosen.upstreams))
         models.announce(chosen, registry, settings.other_models)
 
@@ -190,6 +186,7 @@ class Wirer:
                 lambda outlet, turn: dispatcher.report(outlet.conn, TurnEnded(outlet.session, turn)),
             ),
             [each.load for each in personal.values()],
+            config.redactor,
         )
         backlog = Backlog(max((each.slots for each in chosen.upstreams.values()), default=0), settings.backlog)
         services = Services(
@@ -208,6 +205,7 @@ class Wirer:
             self.blobs,
             backlog,
             benches,
+            config.keyring,
         )
         receiver = Receiver(dispatcher, settings.webhooks, backlog)
         return Wiring(config, chosen, operators, setup, services, automation, receiver, personal)
@@ -223,19 +221,6 @@ class Wirer:
             self._db, self._dispatcher, places, People(directory, settings.people), settings.places
         ).tool()
         return [*reading, posting] if places.archives else []
-
-    async def _personal(self, config: Config, directory: Directory) -> dict[str, "Personal"]:
-        servers = {}
-        for name, settings in config.settings.mcp.items():
-            if settings.oauth:
-                from agent.mcp.personal import Personal
-                from agent.mcp.signing import Signing
-                from agent.vault import Vault
-
-                signing = Signing(name, settings, Vault(self._db, config.keyring), config.url)
-                servers[name] = Personal(signing, directory, self._reader)
-                await servers[name].load()
-        return servers
 
     async def duties(self, wiring: Wiring, activities: Mapping[str, Activity]) -> list[tuple[str, Duty]]:
         """Each with the account whose holder does it. They keep nothing, so a reload ends them and starts new ones."""
@@ -262,12 +247,6 @@ class Wirer:
 def _ears(settings: VoiceSettings, registry: Registry) -> Ears | None:
     upstream, _, model = registry.full_name(settings.model or "").partition("/")
     return Ears(registry.upstreams[upstream], model, settings) if model else None
-
-
-def _supervise(config: Config, reader: Reader, name: str, settings: McpSettings) -> "Supervisor":
-    from agent.mcp.supervisor import Supervisor
-
-    return Supervisor(name, settings, config.folder, reader)
 
 
 def _agents(

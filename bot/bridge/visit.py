@@ -28,6 +28,7 @@ from channels.contract import Channel, Event, Inbound, Workspace
 from storage import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.blobs import Blobs
 from storage.columns import new_id
+from storage.keyring import Keyring
 from storage.records import Binding, Content, File, Input, Person, Post, PostKind, Prompt, Session, Thread
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ class Services:
     blobs: Blobs
     backlog: Backlog
     benches: Benches
+    keyring: Keyring
 
     @property
     def roster(self) -> Roster:
