@@ -80,7 +80,7 @@ _FIRST = 5
 COMMANDS = {
     command.name: command
     for command in (
-        Command("stop", "ends what I am doing", turn.stop, Intent.STOP),
+        Command("stop [all]", "ends what I am doing; with `all`, everywhere (admins)", turn.stop, Intent.STOP, "all"),
         Command("now TEXT", "interrupts me with a new instruction", turn.now, Intent.REQUEST, _TEXT),
         Command("new", "starts a fresh session here", session.new),
         Command("retry", "has me answer the last request again", history.retry, Intent.REQUEST),
