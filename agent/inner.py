@@ -75,8 +75,8 @@ class Inner:
         with self.dispatcher.listen(self.step.session.id, Topic.SESSION) as bell:
             while True:
                 with suppress(StorageError):
-                    state, rule, wait = await self._commit(partial(_judge, call, tool))
-                    if rule:
+                    state, allowed, wait = await self._commit(partial(_judge, call, tool))
+                    if allowed:
                         veto = await self.step.hooks.veto(event)
                         state = await self._commit(partial(_start, call, tool, veto))
                     if state is not CallState.WAITING:
@@ -108,21 +108,21 @@ class Inner:
         return result
 
 
-def _judge(call: Call, tool: Tool, journal: Journal, gate: Gate) -> tuple[CallState, str | None, float]:
+def _judge(call: Call, tool: Tool, journal: Journal, gate: Gate) -> tuple[CallState, Call | None, float]:
     """With how long to wait for people."""
     may_start = journal.calls[call.id].state is CallState.WAITING and not journal.turn.stopped_by
-    rule = gate.judge_inner(journal, call, tool) if may_start and not pauses.paused_by(journal.conn) else None
+    allowed = gate.judge_inner(journal, call, tool) if may_start and not pauses.paused_by(journal.conn) else None
     due = [(each.remind_at or each.deadline) - journal.outlet.now for each in journal.open_prompts]
-    return journal.calls[call.id].state, rule, max(min([SWEEP_SECONDS, *due]), 0.05)
+    return journal.calls[call.id].state, allowed, max(min([SWEEP_SECONDS, *due]), 0.05)
 
 
 def _start(call: Call, tool: Tool, veto: tuple[str, str] | None, journal: Journal, gate: Gate) -> CallState:
     """Judged again, since the hooks took time."""
-    _, rule, _ = _judge(call, tool, journal, gate)
-    if rule and veto:
+    _, allowed, _ = _judge(call, tool, journal, gate)
+    if allowed and veto:
         journal.settle(call, vetoed(*veto), rule=f"hook {veto[0]}")
-    elif rule:
-        journal.start(replace(journal.calls[call.id], rule=rule), read_only=False)
+    elif allowed:
+        journal.start(replace(journal.calls[call.id], rule=allowed.rule, origin=allowed.origin), read_only=False)
     return journal.calls[call.id].state
 
 

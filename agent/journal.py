@@ -123,6 +123,11 @@ class Journal:
         return self._roster.projects.refusal(self.conn, self.session.project, self.turn.authors)
 
     @property
+    def has_internal_project(self) -> bool:
+        """Whether the session works in a project that the config does not give to this very place."""
+        return bool(self.session.project) and not self._roster.projects.is_opened_to(self.session)
+
+    @property
     def desk(self) -> Desk:
         agent = self.agent
         outlet = replace(

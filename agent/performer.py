@@ -3,9 +3,9 @@
 import asyncio
 import json
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -16,7 +16,22 @@ from agent.hooks.running import origin_of
 from agent.inner import Inner
 from agent.live import Live
 from agent.outlet import Outlet
-from agent.steps import Answered, AwaitTools, Interrupted, Outcome, Ran, RunCalls, Step, Think, Vet, Vetted, Waited
+from agent.permissions.resources import Guard
+from agent.steps import (
+    Answered,
+    AwaitTools,
+    CheckPlace,
+    Interrupted,
+    Outcome,
+    PlaceChecked,
+    Ran,
+    RunCalls,
+    Step,
+    Think,
+    Vet,
+    Vetted,
+    Waited,
+)
 from agent.thinker import Thinker
 from agent.tools.contract import Caller, Tool
 from agent.tools.running import Result, cut_off, run_call
@@ -43,12 +58,15 @@ class Performer:
             case Vet():
                 return await self._watch(session, self._vet(step), step.draft, bell) or Waited()
             case RunCalls(batch):
-                results = {call: cut_off(call, "a person interrupted it") for call, _ in batch}
+                results = {call: cut_off(call, "a person interrupted it") for call in (each.call for each in batch)}
                 await self._watch(session, self._run(step, results), step.draft, bell)
                 return Ran(results, step.draft.text)
             case AwaitTools(toolbox):
                 await self._watch(session, toolbox.settled(), step.draft, bell)
                 return Waited()
+            case CheckPlace(look_up):
+                found = await self._watch(session, look_up(session), step.draft, bell)
+                return PlaceChecked(found) if found else Waited()
 
     async def _think(self, session: Session, step: Think) -> Outcome:
         outcome = await Thinker(self.db, self.blobs).think(step)
@@ -65,7 +83,7 @@ class Performer:
         floor = asyncio.Lock()
         digest, complete = (step.tasks.digest, step.tasks.complete) if step.tasks else (None, None)
 
-        async def run(call: Call, tool: Tool) -> None:
+        async def run(call: Call, tool: Tool, guard: Guard) -> None:
             async def revise(state: CallState, text: str) -> str:
                 origin = origin_of(step.session, step.turn)
                 event = AfterTool(origin, call.tool, json.loads(call.arguments), state, step.redact(text))
@@ -75,12 +93,14 @@ class Performer:
                 return
             people = Live(self.db, self.dispatcher, step, call, floor)
             stage = Inner(self.db, self.dispatcher, step, floor, results)
-            caller = Caller(step.session, step.turn.authors, step.max_chars, people, digest, complete, stage)
+            caller = Caller(
+                step.session, step.turn.authors, step.max_chars, people, digest, complete, stage, guard=guard
+            )
             results[call] = await run_call(call, tool, caller, step.settings.tool_timeout, revise)
 
         async with asyncio.TaskGroup() as group:
-            for call, tool in step.batch:
-                group.create_task(run(call, tool))
+            for each in step.batch:
+                group.create_task(run(each.call, each.tool, each.guard))
 
     async def _still_ours(self, step: RunCalls) -> bool:
         """The epoch guards the rows but not the world. A process that stood still must not make a write late."""
@@ -95,9 +115,9 @@ class Performer:
                 await asyncio.sleep(0.5)
         return True
 
-    async def _watch(self, session: Session, work: Coroutine[Any, Any, T], draft: Draft, bell: Bell) -> T | None:
+    async def _watch(self, session: Session, work: Awaitable[T], draft: Draft, bell: Bell) -> T | None:
         """The work's result, or None if it was interrupted."""
-        task = asyncio.create_task(work)
+        task = asyncio.ensure_future(work)
         task.add_done_callback(bell.ring)
         try:
             while True:

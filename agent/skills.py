@@ -13,6 +13,7 @@ import structlog
 from pydantic import BaseModel
 
 from agent.files.decoding import text_of
+from agent.permissions.resources import Guard
 from agent.projects.folder import Folder
 from agent.tools.contract import Tool, ToolError
 from agent.tools.function import tool
@@ -97,7 +98,7 @@ def _loaded(skill: Skill, file: str) -> str:
 
 
 def _text(folder: Path, file: str) -> str:
-    data, size = Folder(folder).read(file, MAX_BYTES)
+    data, size = Folder(folder, guard=Guard()).read(file, MAX_BYTES)
     if size > MAX_BYTES or (text := text_of(data)) is None:
         raise ToolError(f"{file} is no text of up to {MAX_BYTES:,} bytes.")
     return text

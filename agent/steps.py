@@ -1,7 +1,7 @@
 """The steps of a turn that take time, and so happen between two commits, and how each can end."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agent.context.history import History
@@ -12,7 +12,8 @@ from agent.hooks.running import Hooks
 from agent.journal import Journal
 from agent.models.contract import Answer, Model, Request, Tab
 from agent.outlet import Outlet
-from agent.permissions.gate import Gate
+from agent.permissions.cautions import Outsiders
+from agent.permissions.gate import Gate, Runnable
 from agent.permissions.paging import Pager
 from agent.settings import AgentSettings
 from agent.tasks import Tasks
@@ -67,7 +68,7 @@ class Vet:
 
 @dataclass(frozen=True)
 class RunCalls:
-    batch: Sequence[tuple[Call, Tool]]
+    batch: Sequence[Runnable]
     session: Session
     turn: Turn
     settings: AgentSettings
@@ -91,7 +92,16 @@ class AwaitTools:
     notes: Notes
 
 
-Step = Think | Vet | RunCalls | AwaitTools
+@dataclass(frozen=True)
+class CheckPlace:
+    """Asks the platform whether outsiders can read the session's place, before an internal source is used."""
+
+    look_up: Callable[[Session], Awaitable[Outsiders]]
+    draft: Draft
+    notes: Notes
+
+
+Step = Think | Vet | RunCalls | AwaitTools | CheckPlace
 
 
 @dataclass(frozen=True)
@@ -131,8 +141,13 @@ class Waited:
 
 
 @dataclass(frozen=True)
+class PlaceChecked:
+    outsiders: Outsiders
+
+
+@dataclass(frozen=True)
 class Failed:
     cause: str
 
 
-Outcome = Claimed | Answered | Interrupted | Vetted | Ran | Waited | Failed
+Outcome = Claimed | Answered | Interrupted | Vetted | Ran | Waited | PlaceChecked | Failed

@@ -25,16 +25,19 @@ from agent.journal import Journal, Listener
 from agent.models.contract import Answer, Request
 from agent.outlet import Outlet
 from agent.performer import Performer
-from agent.permissions.gate import Gate
+from agent.permissions.cautions import Outsiders
+from agent.permissions.gate import Gate, Runnable
 from agent.profile import Agent, Roster
 from agent.steps import (
     Answered,
     AwaitTools,
+    CheckPlace,
     Claimed,
     Failed,
     Interrupted,
     Notes,
     Outcome,
+    PlaceChecked,
     Ran,
     RunCalls,
     Step,
@@ -43,7 +46,6 @@ from agent.steps import (
     Vetted,
     Waited,
 )
-from agent.tools.contract import Tool
 from agent.tools.finding import listed
 from agent.tools.running import cut_off, vetoed
 from agent.tools.toolbox import Catalog
@@ -67,6 +69,7 @@ class Setup:
     refreshers: Sequence[Callable[[], Awaitable[None]]] = ()
     redact: Callable[[str], str] = str
     """Removes credentials from a tool's result, before a hook sees the result and before it is stored."""
+    find_outsiders: Callable[[Session], Awaitable[Outsiders]] | None = None
 
     async def refresh(self) -> None:
         """What a commit goes by, and can't wait for."""
@@ -94,18 +97,21 @@ class TurnMachine:
         ):
             outcome: Outcome = Claimed()
             epoch = notes = None
+            outsiders: dict[str, Outsiders] = {}
             while True:
                 try:
                     setup = self.setup()
                     await setup.refresh()
                     catalogs = {name: agent.toolbox.catalog() for name, agent in setup.roster.agents.items()}
-                    commit = _Commit(self, setup, catalogs, job)
+                    commit = _Commit(self, setup, catalogs, job, outsiders)
                     if not (following := await self.db.write(commit.run, session_id, epoch, outcome, notes)):
                         return
                     session, step = following
                     epoch, notes = session.epoch, step.notes
                     bind_contextvars(turn=notes.tab.payer.turn_id)
                     outcome = await self.performer.perform(session, step, bell)
+                    if isinstance(outcome, PlaceChecked):
+                        outsiders = {notes.tab.payer.turn_id: outcome.outsiders}
                 except StorageError:
                     # Any other step can be taken again, but what a write returned exists only here.
                     if not isinstance(outcome, Ran):
@@ -124,6 +130,8 @@ class _Commit:
     setup: Setup
     catalogs: Mapping[str, Catalog]
     job: int | None
+    outsiders: Mapping[str, Outsiders]
+    """For the turn whose place has been checked since the session was picked up."""
 
     def run(
         self, conn: Connection, session_id: str, epoch: int | None, outcome: Outcome, notes: Notes | None
@@ -163,7 +171,7 @@ class _Commit:
                 _recover_calls(journal, "the bot restarted")
                 if turn.recoveries + recovered > MAX_RECOVERIES:
                     _fail(journal, f"This request was interrupted {MAX_RECOVERIES + 1} times in a row, so I gave up.")
-            case Waited():
+            case Waited() | PlaceChecked():
                 journal.turn = replace(turn, state=TurnState.RUNNING)
             case Answered(answer, calls):
                 journal.add_answer(answer, calls)
@@ -213,15 +221,22 @@ class _Commit:
             journal.turn = replace(journal.turn, state=TurnState.PARKED)
             return AwaitTools(agent.toolbox, self._draft(journal), notes)
 
+        session = journal.session
+        if journal.turn.id in self.outsiders:
+            gate = replace(gate, outsiders=self.outsiders[journal.turn.id])
+        elif (look_up := self.setup.find_outsiders) and session.shared and gate.uses_internal_source(journal, catalog):
+            journal.turn = replace(journal.turn, state=TurnState.PARKED)
+            return CheckPlace(look_up, self._draft(journal, streams=False), notes)
+
         def cleared(call: Call) -> bool:
             return call.id in vetted or call.state is CallState.WAITING or not hooks.at(BeforeTool)
 
         if batch := gate.runnable(journal, catalog, cleared):
-            if not all(cleared(call) for call, _ in batch):
+            if not all(cleared(each.call) for each in batch):
                 # All of them, since a clearance lasts for one commit only.
-                calls = [call for call, _ in batch if call.state is not CallState.WAITING]
+                calls = [each.call for each in batch if each.call.state is not CallState.WAITING]
                 return Vet(calls, hooks, origin_of(journal.session, journal.turn), self._draft(journal), notes)
-            if self.machine.dispatcher.draining and not batch[0][1].read_only:
+            if self.machine.dispatcher.draining and not batch[0].tool.read_only:
                 return None  # The exit could cut a write off, so it waits for the next start.
             return self._run(journal, batch, notes)
         if journal.calls.open or (journal.turn.lingers and not journal.joining):
@@ -231,10 +246,10 @@ class _Commit:
         affordable = accounting.affordable(journal, self.setup.budgets, self.setup.roster)
         return self._think(journal, affordable, catalog, notes) if affordable else None
 
-    def _run(self, journal: Journal, batch: Sequence[tuple[Call, Tool]], notes: Notes) -> RunCalls:
+    def _run(self, journal: Journal, batch: Sequence[Runnable], notes: Notes) -> RunCalls:
         setup, agent = self.setup, journal.agent
         return RunCalls(
-            [(journal.start(call, read_only=tool.read_only), tool) for call, tool in batch],
+            [replace(each, call=journal.start(each.call, read_only=each.tool.read_only)) for each in batch],
             journal.current,
             journal.turn,
             agent.settings,
@@ -268,9 +283,9 @@ class _Commit:
             agent.model, request, past, window, catalog.tools, may_read_on, tasks, roster.hooks, origin, draft, notes
         )
 
-    def _draft(self, journal: Journal) -> Draft:
+    def _draft(self, journal: Journal, *, streams: bool = True) -> Draft:
         session = journal.session
-        streams = not (session.private_to or session.aside_of or journal.turn.quiet or journal.turn.uninvited)
+        streams &= not (session.private_to or session.aside_of or journal.turn.quiet or journal.turn.uninvited)
         interval = self.machine.draft_seconds.get(session.account) if streams else None
         return Draft(journal.turn, journal.model, journal.calls.shown_in(journal.turn.reply), interval)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
@@ -135,8 +135,14 @@ class Wirer:
         launchers = runners.launchers(config, opened)
         directory = Directory(settings.access, settings.people, settings.roles, Groups(settings.groups))
         made_in = config.real(settings.data_dir) / "projects"
+        policy = Policy(settings.rules, directory)
         projects = Projects(
-            opened.projects, directory, made_in, lambda names: settings_of(settings.places, names).project
+            opened.projects,
+            directory,
+            made_in,
+            of_place=lambda names: settings_of(settings.places, names).project,
+            opened={name: place.project for name, place in settings.places.items()},
+            guard=partial(policy.guard, None, {}),
         )
         memory, hooks = Memory(directory, projects), Hooks(added.hooks)
         operators = Operators(dispatcher, directory, settings.platforms, settings.warnings, Scrubber(config.secrets))
@@ -162,8 +168,9 @@ class Wirer:
         for channel in self._channels.values():
             if isinstance(channel, HasGroups):
                 directory.groups.add_source(channel.groups)
+        extending = [replace(each, internal=True) for each in added.tools]
         # A small window drops the last first, and the team's own tools are worth more than most of ours.
-        tools = [*first, *self.knowledge.tools(config, registry, directory), *declared, *added.tools, *rest]
+        tools = [*first, *self.knowledge.tools(config, registry, directory), *declared, *extending, *rest]
         offers = [supplier.offer(config, self._db, self._reader) for supplier in self._suppliers]
         tools += [tool for offer in offers for tool in offer.tools]
         sources = [each for offer in offers for each in offer.sources]
@@ -172,7 +179,7 @@ class Wirer:
         agents = self._runners.take_over(agents, launchers, benches)
         zone, needs_prices = ZoneInfo(settings.timezone), any(each.in_money for each in settings.budgets)
         setup = Setup(
-            Gate(Policy(settings.rules, directory), Pager(directory, settings.platforms)),
+            Gate(policy, Pager(directory, settings.platforms)),
             Roster(
                 agents, registry, settings.tasks, settings.place_profiles, projects, zone, needs_prices, hooks, memory
             ),

@@ -42,7 +42,7 @@ def add(conn: Connection, call: Call) -> Call:
 
 
 def save(conn: Connection, call: Call, now: float) -> None:
-    changes = {name: getattr(call, name) for name in ("state", "result", "read_only", "reply", "rule")}
+    changes = {name: getattr(call, name) for name in ("state", "result", "read_only", "reply", "rule", "origin")}
     conn.execute(_UPDATE, changes | {"key": call.id, "settled_at": None if call.open else now})
 
 

@@ -16,11 +16,14 @@ _OF_CALL = _ALL.where(prompts.c.call_id == bindparam("key"))
 _OPEN = _ALL.where(prompts.c.session_id == bindparam("key"), prompts.c.state == PromptState.OPEN)
 _IF_OPEN = prompts.update().where(prompts.c.id == bindparam("key"), prompts.c.state == PromptState.OPEN)
 _GRANT = sa.text(
-    "INSERT INTO grants (session_id, tool, person, rule) VALUES (:session, :tool, :person, :rule)"
-    " ON CONFLICT DO NOTHING"
+    "INSERT INTO grants (session_id, tool, person, rule, scope, expires_at)"
+    " VALUES (:session, :tool, :person, :rule, :scope, :expires_at)"
+    " ON CONFLICT (session_id, tool, person, rule, scope) DO UPDATE SET expires_at = excluded.expires_at"
 )
 _GRANTS = sa.select(grants.c.person, grants.c.rule).where(
-    grants.c.session_id == bindparam("session"), grants.c.tool == bindparam("tool")
+    grants.c.session_id == bindparam("session"),
+    grants.c.scope == bindparam("scope"),
+    grants.c.expires_at > bindparam("now"),
 )
 
 
@@ -68,14 +71,22 @@ def save_if_open(conn: Connection, prompt: Prompt) -> bool:
     return conn.execute(_IF_OPEN, changes | {"key": prompt.id}).rowcount == 1
 
 
-def grant(conn: Connection, session_id: str, tool: str, person: str, rule: str) -> None:
-    conn.execute(_GRANT, {"session": session_id, "tool": tool, "person": person, "rule": rule})
+def grant(conn: Connection, session_id: str, prompt: Prompt, person: str, expires_at: float) -> None:
+    """Store that the calls in the prompt's scope need no further approval under the prompt's rules."""
+    values = {"session": session_id, "tool": prompt.tool, "person": person, "scope": prompt.scope}
+    for terms in prompt.terms:
+        conn.execute(_GRANT, values | {"rule": terms.rule, "expires_at": expires_at})
 
 
-def granted(conn: Connection, session_id: str, tool: str) -> set[tuple[str, str]]:
-    """The (person, rule) pairs that need no further prompt for this tool."""
-    return {(row.person, row.rule) for row in conn.execute(_GRANTS, {"session": session_id, "tool": tool})}
+def granted(conn: Connection, session_id: str, scope: str, now: float) -> set[tuple[str, str]]:
+    """The (person, rule) pairs that need no further prompt for a call in this scope."""
+    rows = conn.execute(_GRANTS, {"session": session_id, "scope": scope, "now": now})
+    return {(row.person, row.rule) for row in rows}
 
 
 def revoke_grants(conn: Connection, session_id: str) -> None:
     conn.execute(grants.delete().where(grants.c.session_id == session_id))
+
+
+def revoke_all_grants(conn: Connection) -> None:
+    conn.execute(grants.delete())

@@ -22,6 +22,7 @@ from storage.records import (
     PromptKind,
     PromptState,
     Replay,
+    Restriction,
     Role,
     RunState,
     StepOutput,
@@ -32,6 +33,7 @@ from storage.records import (
 metadata = sa.MetaData()
 
 _PEOPLE, _FILES, _TEXTS = Packed(tuple[Person, ...]), Packed(tuple[File, ...]), Packed(tuple[str, ...])
+_ORIGIN = Packed(tuple[Restriction, ...])
 
 
 def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
@@ -89,6 +91,7 @@ sessions = Table(
     Column("personal", Boolean, nullable=False),
     Column("kind", one_of(Kind), nullable=False),
     Column("worktree", Text, nullable=False),
+    Column("deletions", Integer, nullable=False),
     Column("descends_from", ForeignKey("sessions.id")),
     Column("wake_at", Double),
     Column("job", BigInteger),
@@ -132,6 +135,7 @@ inputs = Table(
     Column("agent", Text, nullable=False),
     Column("uninvited", Boolean, nullable=False),
     Column("preface", Text, nullable=False),
+    Column("origin", _ORIGIN, nullable=False),
     Index("inputs_of_session", "session_id"),
 )
 
@@ -181,6 +185,10 @@ messages = Table(
     Column("behalf", _PEOPLE, nullable=False),
     Column("replay", Packed(Replay)),
     Column("summary", Text, nullable=False),
+    Column("origin", _ORIGIN, nullable=False),
+    Column("posted", Boolean, nullable=False),
+    Column("summary_origin", _ORIGIN, nullable=False),
+    _partial_index("messages_with_files", "id", where="files <> '[]'"),
     Index("messages_of_session", "session_id", "id"),
     Index("messages_of_turn", "turn_id"),
     Index("messages_by_parent", "parent_id"),
@@ -204,6 +212,7 @@ calls = Table(
     Column("rule", Text, nullable=False),
     Column("settled_at", Double),
     Column("whole_result", Text),
+    Column("origin", _ORIGIN, nullable=False),
     Index("calls_of_turn", "turn_id"),
     Index("calls_of_message", "message_id"),
     Index("calls_alike", "fingerprint", "settled_at"),
@@ -237,6 +246,8 @@ prompts = Table(
     Column("outcome", Text, nullable=False),
     Column("live", Boolean, nullable=False),
     Column("basis", Text, nullable=False),
+    Column("scope", Text, nullable=False),
+    Column("covers", Text, nullable=False),
     Index("prompts_of_call", "call_id"),
     Index("prompts_of_session", "session_id", "state"),
     _partial_index("prompts_one_open", "call_id", where="state = 'open'", unique=True),
@@ -249,6 +260,34 @@ grants = Table(
     Column("tool", Text, primary_key=True),
     Column("person", Text, primary_key=True),
     Column("rule", Text, primary_key=True),
+    Column("scope", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+)
+
+copies = Table(
+    "copies",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id"), nullable=False),
+    Column("call_id", ForeignKey("calls.id")),
+    Column("account", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("root", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("author", Text, nullable=False),
+    Column("mark", Text, nullable=False),
+    Column("blob", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("copies_of_message", "account", "place", "message"),
+    Index("copies_of_session", "session_id"),
+    Index("copies_of_call", "call_id"),
+)
+
+purges = Table(
+    "purges",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("work", Text, nullable=False),
 )
 
 posts = Table(

@@ -6,6 +6,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from agent.browser.outline import Element, Outline
+from agent.permissions.matching import Clause
+
+UrlRules = tuple[tuple[Clause, ...], ...]
+"""The rules on URLs, which hold for every request of a page until the next `Open` or `Act`."""
 
 
 class Refused(Exception):
@@ -29,6 +33,7 @@ class Open:
     url: str
     within: tuple[str, ...]
     """The only domains that a page or a frame may come from, until the next `Open` or `Act`."""
+    rules: UrlRules = ()
     kind: Literal["open"] = "open"
 
 
@@ -58,6 +63,7 @@ class Act:
     aim: Aim
     submit: bool
     confirm: bool
+    rules: UrlRules = ()
     kind: Literal["act"] = "act"
 
 

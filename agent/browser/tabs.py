@@ -5,6 +5,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,9 +13,10 @@ from playwright.async_api import Dialog, Error, Page, Request
 from playwright.async_api import TimeoutError as TimedOut
 
 from agent.browser import chromium
-from agent.browser.orders import Act, Aim, Broken, Open, Refused, Start, View
+from agent.browser.orders import Act, Aim, Broken, Open, Refused, Start, UrlRules, View
 from agent.browser.outline import FIELDS, Outline, outline
 from agent.browser.proxy import Proxy
+from agent.permissions.matching import holding_back, url_fit
 from agent.web import guard
 from agent.wording import one_line
 
@@ -39,6 +41,7 @@ class Tabs:
         self._pages: list[Page] = []
         self._notes: dict[str, None] = {}
         self._within: tuple[str, ...] = ("*",)
+        self._rules: UrlRules = ()
         self._confirming = self._expecting_page = self._crashed = False
         self._loading: set[Request] = set()
         self._stirred_at = 0.0
@@ -54,8 +57,13 @@ class Tabs:
         self._context.on("requestfailed", self._on_loaded)
         # Playwright's own routes do not see redirects.
         self._devtools = await browser.new_browser_cdp_session()
-        self._devtools.on("Fetch.requestPaused", self._on_document)
-        await self._devtools.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
+        self._devtools.on("Fetch.requestPaused", self._on_request)
+
+    async def _apply(self, rules: UrlRules) -> None:
+        """With no rule on URLs, only pages and frames need to be looked at."""
+        self._rules = rules
+        pattern = {"urlPattern": "*"} if any(rules) else {"resourceType": "Document"}
+        await self._devtools.send("Fetch.enable", {"patterns": [pattern]})
 
     async def open(self, order: Open) -> None:
         self._expecting_page = False
@@ -64,6 +72,7 @@ class Tabs:
         self._notes.clear()
         self._loading.clear()
         self._within, self._expecting_page, self._crashed = order.within, True, False
+        await self._apply(order.rules)
         page = await self._context.new_page()
         try:
             response = await page.goto(order.url, wait_until="commit")
@@ -136,6 +145,7 @@ class Tabs:
         page, text = self._page, order.aim.text
         target = page.locator(f"aria-ref={order.aim.element.ref}")
         self._within, self._confirming, self._expecting_page = ("*",), order.confirm, True
+        await self._apply(order.rules)
         self._loading.clear()
         try:
             if text is None:
@@ -181,15 +191,20 @@ class Tabs:
             self._loading.remove(request)
             self._stirred_at = time.monotonic()
 
-    async def _on_document(self, event: dict[str, Any]) -> None:
+    async def _on_request(self, event: dict[str, Any]) -> None:
         url, key = event["request"]["url"], {"requestId": event["requestId"]}
         self._stirred_at = time.monotonic()
         with suppress(Error):  # Its page has gone meanwhile.
-            if guard.is_listed(urlsplit(url).hostname or "", self._within):
-                await self._devtools.send("Fetch.continueRequest", key)
-            else:
+            if any(any(holding_back(each, partial(url_fit, url))) for each in self._rules):
+                self._note(f"The rules deny this address, or want an approval to open it by itself: {url}")
+            elif event["resourceType"] == "Document" and not guard.is_listed(
+                urlsplit(url).hostname or "", self._within
+            ):
                 self._note(f"It redirects to another site, or embeds one. Open that by itself if you need it: {url}")
-                await self._devtools.send("Fetch.failRequest", key | {"errorReason": "Aborted"})
+            else:
+                await self._devtools.send("Fetch.continueRequest", key)
+                return
+            await self._devtools.send("Fetch.failRequest", key | {"errorReason": "Aborted"})
 
     def _on_page(self, page: Page) -> Any:
         """Not `async`, so that a page is known by the time that `new_page` returns."""

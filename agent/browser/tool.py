@@ -12,10 +12,11 @@ from pydantic import Field
 from yarl import URL
 
 from agent.browser.browser import START_SECONDS, Browser
-from agent.browser.orders import Act, Aim, Broken, Open, Refused, Shoot, View
+from agent.browser.orders import Act, Aim, Broken, Open, Refused, Shoot, UrlRules, View
 from agent.browser.pool import Pool
 from agent.files.names import name_of_picture
-from agent.tools.contract import Caller, Caution, CutOff, Desk, Preview, Tool, ToolError
+from agent.permissions.resources import Resource
+from agent.tools.contract import Caller, Caution, CutOff, Desk, Preview, Scope, Tool, ToolError
 from agent.tools.function import tool
 from agent.web import fetching, guard, vouching
 from agent.wording import fenced, paragraphs
@@ -35,6 +36,12 @@ def browser_tool(pool: Pool, domains: Sequence[str], blobs: Blobs) -> Tool:
     def caution(desk: Desk, action: str, url: str, **_: object) -> Caution | None:
         return vouching.caution(desk, _target(url), domains) if action == "open" else None
 
+    def opens(desk: Desk, action: str, url: str, **_: object) -> list[Resource]:
+        return [fetching.resource_of(_target(url))] if action == "open" else []
+
+    def scope(desk: Desk, action: str, url: str, **_: object) -> Scope | None:
+        return fetching.host_scope("browser", _target(url)) if action == "open" else None
+
     def preview(desk: Desk, url: str, element: str, text: str, action: str, submit: bool, confirm: bool) -> Preview:
         view = _view(pool.of(desk.outlet.session.id))
         return _described(Act(_aim(view, url, element, text if action == "type" else None), submit, confirm), view)
@@ -46,6 +53,8 @@ def browser_tool(pool: Pool, domains: Sequence[str], blobs: Blobs) -> Tool:
         preview=preview,
         caution=caution,
         judged_as=_judged,
+        opens=opens,
+        scope=scope,
     )
     async def browser(
         caller: Caller,
@@ -62,12 +71,13 @@ def browser_tool(pool: Pool, domains: Sequence[str], blobs: Blobs) -> Tool:
             raise ToolError(_NO_PAGE)
         async with pool.held(caller.session.id) as held:
             try:
+                rules = tuple(caller.guard.url_clauses())
                 if target:
-                    return await _open(held, target, domains)
+                    return await _open(held, target, domains, rules)
                 view = _view(held)
                 if action in ("click", "type"):
                     aim = _aim(view, url, element, text if action == "type" else None)
-                    return await _act(held, Act(aim, submit and action == "type", confirm))
+                    return await _act(held, Act(aim, submit and action == "type", confirm, rules))
                 return _shown(await held.look()) if action == "snapshot" else await _shoot(held, blobs)
             except Refused as error:
                 raise ToolError(str(error)) from None
@@ -85,12 +95,13 @@ def browser_tool(pool: Pool, domains: Sequence[str], blobs: Blobs) -> Tool:
     return replace(reading, actions=actions)
 
 
-async def _open(browser: Browser, url: URL, domains: Sequence[str]) -> str:
+async def _open(browser: Browser, url: URL, domains: Sequence[str], rules: UrlRules) -> str:
     if new := not browser.started:
         await browser.start()
     browser.view = None
     # A listed site is opened unasked, and its open redirect would carry the model's words anywhere.
-    await browser.ask(Open(str(url), tuple(domains) if guard.is_listed(url.raw_host or "", domains) else ("*",)))
+    within = tuple(domains) if guard.is_listed(url.raw_host or "", domains) else ("*",)
+    await browser.ask(Open(str(url), within, rules))
     return paragraphs(_NEW if new else "", _shown(await browser.look()))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.knowledge.reading import kind_of
+from agent.permissions.credential_files import holds_credentials
 
 MAX_FILES = 20_000
 Stamp = tuple[int, ...]
@@ -41,6 +42,8 @@ def scan(root: Path) -> Listing:
                     folders.append(f"{path}/")
                 elif entry.is_symlink() and (kind_of(path) or entry.is_dir()):
                     listing.skipped[path] = "it is a link"
+                elif kind_of(path) and holds_credentials(path):
+                    listing.skipped[path] = "a file of this name usually holds credentials"
                 elif kind_of(path):
                     if len(listing.stamps) == MAX_FILES:
                         listing.skipped[path] = f"it and all after it are over the limit of {MAX_FILES:,} files"

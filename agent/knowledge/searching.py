@@ -25,7 +25,7 @@ def search_tool(library: Library, settings: KnowledgeSettings) -> Tool:
     otherwise = f"say that {library.name} has no answer" + "".join(f", and call {each}" for each in tagging)
     cite = "Link the sources that you use, as [heading](source)" if settings.base_url else "Name your sources"
 
-    @tool(read_only=True, name=name, serves=settings.serves)
+    @tool(read_only=True, name=name, serves=settings.serves, internal=True, opened_in=settings.places or ())
     async def search(
         caller: Caller,
         question: Annotated[str, Field(pattern=r"\S", max_length=400)],

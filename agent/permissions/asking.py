@@ -8,6 +8,7 @@ from agent.outlet import Outlet
 from agent.permissions import phrasing
 from agent.permissions.paging import Pager
 from agent.permissions.rules import AGAIN
+from agent.tools.contract import Scope
 from storage import outbox, prompts
 from storage.records import Call, Content, Person, PostKind, Prompt, PromptKind, PromptState, Terms, Turn
 
@@ -24,7 +25,8 @@ class Asking:
     text: str
     terms: tuple[Terms, ...]
     timeout: float
-    grantable: bool = False
+    scope: Scope | None = None
+    """What "for this session" would cover. None if that is not on offer."""
     options: tuple[str, ...] = ()
     live: bool = False
     basis: str = ""
@@ -41,7 +43,7 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
         tool=call.tool,
         authors=turn.authors,
         terms=asking.terms,
-        grantable=asking.grantable,
+        grantable=asking.scope is not None,
         posts=(),
         deadline=deadline,
         remind_at=deadline - min(asking.timeout / 3, LONGEST_NOTICE),
@@ -49,9 +51,11 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
         options=asking.options,
         live=asking.live,
         basis=asking.basis,
+        scope=(asking.scope and asking.scope.key) or "",
+        covers=asking.scope.covers if asking.scope else "",
     )
     options = asking.options if asking.kind is PromptKind.QUESTION else None
-    content = Content(asking.text, phrasing.footer(prompt, outlet.now), prompt.id, asking.grantable, options)
+    content = Content(asking.text, phrasing.footer(prompt, outlet.now), prompt.id, prompt.grantable, options)
     kind = PostKind.PROMPT if asking.kind is PromptKind.APPROVAL else PostKind.QUESTION
     prompt = replace(prompt, posts=pager.page(outlet, prompt, kind, content, asking.for_outsiders))
     prompts.add(outlet.conn, prompt)

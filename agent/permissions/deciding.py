@@ -10,6 +10,7 @@ from agent.dispatch.contract import Dispatcher, Topic
 from agent.outlet import Outlet
 from agent.permissions import asking, phrasing, votes
 from agent.permissions.directory import API, Directory
+from agent.permissions.scopes import GRANT_SECONDS
 from storage import inputs, prompts, sessions
 from storage.records import Person, Prompt, PromptKind, PromptState
 
@@ -67,7 +68,7 @@ class Decisions:
             told = outcome if option else f"{person.name} answers in the next message."
             answered = replace(prompt, answer=(option or text) if prompt.live else told)
             asking.close(outlet, answered, PromptState.ANSWERED, outcome, person)
-        elif choice is Choice.SESSION and not prompt.grantable:
+        elif choice is Choice.SESSION and not prompt.scope:
             return Refusal(f"This can only be approved once: `!approve {prompt.id}`.")
         elif self.directory.key(person) in map(self.directory.key, prompt.votes):
             return Refusal("Your approval is already counted. The prompt waits for someone else's.")
@@ -98,9 +99,8 @@ class Decisions:
             asking.save(outlet, prompt, f"{approved}; {missing} more needed. {phrasing.footer(prompt, outlet.now)}")
             asking.audit(outlet, prompt, "approved in part", voter, f"{missing} more needed")
         elif choice is Choice.SESSION:
-            for terms in prompt.terms:
-                requester = self.directory.key(prompt.authors[0])
-                prompts.grant(outlet.conn, outlet.session.family, prompt.tool, requester, terms.rule)
+            requester = self.directory.key(prompt.authors[0])
+            prompts.grant(outlet.conn, outlet.session.family, prompt, requester, outlet.now + GRANT_SECONDS)
             asking.close(outlet, prompt, PromptState.APPROVED, f"{approved} for this session.", voter)
         else:
             asking.close(outlet, prompt, PromptState.APPROVED, f"{approved}.", voter)

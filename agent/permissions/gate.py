@@ -1,20 +1,46 @@
 """Judges a turn's open calls: each is refused, put to a person, or may run."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from agent import wording
 from agent.journal import Journal
-from agent.permissions import asking, phrasing, votes
+from agent.permissions import asking, cautions, phrasing, scopes, votes
 from agent.permissions.asking import Asking
+from agent.permissions.cautions import Outsiders
 from agent.permissions.paging import Pager
-from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Scene
-from agent.tools.contract import InCommit, Preview, Proposal, Question, Tool, ToolError, Wait
+from agent.permissions.resources import ARGUMENTS, Guard, Hold, Resource, Use
+from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Scene, Verdict
+from agent.tools.contract import Caution, Desk, InCommit, Preview, Proposal, Question, Tool, ToolError, Wait
 from agent.tools.running import Result
 from agent.tools.toolbox import Catalog
 from storage import calls, prompts, restores
-from storage.records import Call, CallState, Prompt, PromptKind, PromptState, Terms
+from storage.records import (
+    Call,
+    CallState,
+    Origin,
+    Prompt,
+    PromptKind,
+    PromptState,
+    Restriction,
+    Rights,
+    Terms,
+    combined,
+)
+
+APPROVAL_SECONDS = 3600
+"""How long after its prompt's deadline an approval can still be used, as when the bot was down."""
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """A call that may run. The call has the rule that allows it, and the origin of its result."""
+
+    call: Call
+    tool: Tool
+    guard: Guard
 
 
 @dataclass(frozen=True)
@@ -23,45 +49,56 @@ class Gate:
     pager: Pager
     live: bool = False
     """Whether it judges a call from inside a running one."""
+    outsiders: Outsiders = Outsiders.NONE
+    """What was found out about the place of the turn that it judges."""
 
     def offered(self, journal: Journal, tools: Mapping[str, Tool]) -> list[Tool]:
         return self.policy.offered(tools.values(), _scene(journal))
 
-    def runnable(self, journal: Journal, catalog: Catalog, cleared: Callable[[Call], bool]) -> list[tuple[Call, Tool]]:
+    def uses_internal_source(self, journal: Journal, catalog: Catalog) -> bool:
+        """Whether the verdict on an open call depends on whether outsiders can read the place."""
+        return any(
+            (tool := _tool_of(call, catalog.tools)) and _is_internal(journal, tool, json.loads(call.arguments))
+            for call in journal.calls.open
+        )
+
+    def runnable(self, journal: Journal, catalog: Catalog, cleared: Callable[[Call], bool]) -> list[Runnable]:
         """What may be started, once all of it is `cleared`. Calls that only touch our database are then made here."""
         while True:
             batch = self._next_batch(journal, catalog)
-            if not all(cleared(call) for call, _ in batch):
+            if not all(cleared(each.call) for each in batch):
                 return batch
             made = False
-            for call, tool in batch:
-                if isinstance(tool.run, InCommit):
-                    desk = replace(journal.desk, offered=lambda: self.offered(journal, catalog.tools))
-                    made |= journal.apply(call, tool.run, desk, read_only=tool.read_only)
+            for each in batch:
+                if isinstance(each.tool.run, InCommit):
+                    desk = replace(
+                        journal.desk, offered=lambda: self.offered(journal, catalog.tools), origin=each.call.origin
+                    )
+                    made |= journal.apply(each.call, each.tool.run, desk, read_only=each.tool.read_only)
             if not made:
-                return [(call, tool) for call, tool in batch if not isinstance(tool.run, InCommit)]
+                return [each for each in batch if not isinstance(each.tool.run, InCommit)]
 
-    def _next_batch(self, journal: Journal, catalog: Catalog) -> list[tuple[Call, Tool]]:
+    def _next_batch(self, journal: Journal, catalog: Catalog) -> list[Runnable]:
         """Neighbouring reads together, or one write, in the model's order.
 
         Every open call is judged anew each time, so nothing starts on an old verdict.
         """
-        allowed = {call.id: self._allowing_rule(journal, call, catalog) for call in journal.calls.open}
-        batch: list[tuple[Call, Tool]] = []
+        allowed = {call.id: self._judge(journal, call, catalog) for call in journal.calls.open}
+        batch: list[Runnable] = []
         for position, call in enumerate(journal.calls.open):
             tool = _tool_of(call, catalog.tools)
             writes = not (tool and tool.read_only)
-            if tool and (rule := allowed[call.id]) and (position == 0 or not writes):
-                batch.append((replace(call, rule=rule), tool))
+            if (runnable := allowed[call.id]) and (position == 0 or not writes):
+                batch.append(runnable)
             if writes:
                 break
         return batch
 
-    def judge_inner(self, journal: Journal, call: Call, tool: Tool) -> str | None:
-        """The rule under which it may be made. With None it has been refused, or waits for a live prompt."""
-        rule = replace(self, live=True)._allowing_rule(journal, call, Catalog({tool.name: tool}))
+    def judge_inner(self, journal: Journal, call: Call, tool: Tool) -> Call | None:
+        """The call as it may be started. With None it has been refused, or waits for a live prompt."""
+        runnable = replace(self, live=True)._judge(journal, call, Catalog({tool.name: tool}))
         self.keep_time(journal)
-        return rule
+        return runnable.call if runnable else None
 
     def hold(self, journal: Journal, call: Call, wait: Wait, timeout: float) -> None:
         """Put to people what a call asks of them."""
@@ -82,7 +119,7 @@ class Gate:
     def steered_by_requester(self, journal: Journal) -> bool:
         return votes.steered_by(self.policy.directory, journal.turn.requester, journal.steers)
 
-    def _allowing_rule(self, journal: Journal, call: Call, catalog: Catalog) -> str | None:
+    def _judge(self, journal: Journal, call: Call, catalog: Catalog) -> Runnable | None:
         ours = (each for each in prompts.of_call(journal.conn, call.id) if each.live == self.live)
         asked = [asking.expire_if_due(journal.outlet, each) for each in ours]
         waiting = next((p for p in asked if p.state is PromptState.OPEN), None)
@@ -108,39 +145,102 @@ class Gate:
 
     def _follow_verdict(
         self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None, *, early: bool
-    ) -> str | None:
+    ) -> Runnable | None:
         arguments, scene = json.loads(call.arguments), _scene(journal)
-        grants = prompts.granted(journal.conn, journal.session.family, call.tool)
+        guard = self.policy.guard(tool, arguments, scene)
+        desk, offered = replace(journal.desk, guard=guard), self.policy.offers(tool, scene)
+        named = tool.opens(arguments, desk) if tool.opens and offered else ()
+        holds = [(resource, hold) for resource in named for hold in guard.holds(resource)]
         repeat = None if tool.read_only else _repeat(journal, call)
-        caution = tool.caution(arguments, journal.desk) if tool.caution and self.policy.offers(tool, scene) else None
-        match self.policy.verdict(tool, arguments, scene, grants, repeat, caution):
+        caution = self._caution(journal, tool, arguments, desk, holds) if offered else None
+
+        def verdict(grants: Collection[tuple[str, str]] = ()) -> Verdict:
+            return self.policy.verdict(tool, arguments, scene, grants, repeat, caution, holds)
+
+        def runnable(rule: str, approved: tuple[Terms, ...] = ()) -> Runnable:
+            if waiting:
+                asking.withdraw(journal.outlet, waiting, "the call is allowed now")
+            origin = combined(call.origin, self._restrictions(tool, scene))
+            return Runnable(
+                replace(call, rule=rule, origin=origin), tool, guard.allowing(named, self.policy.met_by(approved))
+            )
+
+        match verdict():
             case Deny(rule, cause):
                 journal.settle(call, Result(CallState.DENIED, f"Not run: {cause}."), cause, rule=rule)
             case Allow(rule):
-                if waiting:
-                    asking.withdraw(journal.outlet, waiting, "the call is allowed now")
-                return rule
-            case Ask() as ask if not (waiting or early):
-                return self._seek_approval(journal, call, tool, ask, asked)
+                return runnable(rule)
+            case Ask() as ask if not early:
+                # While a prompt is open its preview is not made again, unless a grant could close the prompt.
+                if waiting and not prompts.granted(
+                    journal.conn, journal.session.family, waiting.scope, desk.outlet.now
+                ):
+                    return None
+                held = list(dict.fromkeys(resource for resource, _ in holds))
+                preview = tool.preview(arguments, desk) if tool.preview else Preview("")
+                scope = scopes.scope_of(call, tool, desk, preview, held)
+                grants = prompts.granted(journal.conn, journal.session.family, scope.key or "", desk.outlet.now)
+                if ask.grantable and isinstance(granted := verdict(grants), Allow):
+                    return runnable(granted.rule, ask.terms)
+                request = phrasing.ApprovalRequest(call, tool, ask, preview, scope, held)
+                if not waiting and self._is_approved(journal, request, asked):
+                    return runnable(asking.rules_of(ask.terms), ask.terms)
         return None
 
-    def _seek_approval(self, journal: Journal, call: Call, tool: Tool, ask: Ask, asked: list[Prompt]) -> str | None:
-        approvals = [each for each in asked if each.state is PromptState.APPROVED]
-        preview = tool.preview(json.loads(call.arguments), journal.desk) if tool.preview else Preview("")
-        basis = preview.basis + (ask.caution.text if ask.caution else "")
-        if {terms for each in approvals if each.basis == basis for terms in each.terms}.issuperset(ask.terms):
-            return asking.rules_of(ask.terms)
-        if self.steered_by_requester(journal):
-            journal.skip(call, wording.new_message_from(journal.turn.requester))
-            return None
-        stale = any(each.basis != basis for each in approvals)
-        text, bare = (
-            phrasing.approval(call, tool, journal.turn.requester, ask, journal.session.name, shown, stale=stale)
-            for shown in (preview, Preview(""))
+    def _caution(
+        self,
+        journal: Journal,
+        tool: Tool,
+        arguments: dict[str, Any],
+        desk: Desk,
+        holds: Sequence[tuple[Resource, Hold]],
+    ) -> Caution | None:
+        exposes = (
+            self.outsiders is not Outsiders.NONE
+            and _is_internal(journal, tool, arguments)
+            and not self.policy.opens_to_outsiders(tool, arguments, _scene(journal))
         )
-        put = Asking(PromptKind.APPROVAL, text, ask.terms, ask.timeout, ask.grantable, basis=basis, for_outsiders=bare)
-        self._ask(journal, call, put)
-        return None
+        return cautions.combined(
+            tool.caution(arguments, desk) if tool.caution else None,
+            cautions.for_credentials(holds),
+            cautions.for_outsiders(self.outsiders) if exposes else None,
+        )
+
+    def _restrictions(self, tool: Tool, scene: Scene) -> Origin:
+        """Who may see the result, going by whose rights or account the call uses."""
+        rights = tuple(self.policy.rights(tool, person, scene) for person in scene.authors)
+        restrictions = (
+            Restriction(owners=tuple(person.id for person in scene.authors) if tool.personal else ()),
+            Restriction(project=scene.project if tool.in_project else ""),
+            Restriction(rights=rights if all(each != Rights(each.person) for each in rights) else ()),
+        )
+        return tuple(each for each in restrictions if each != Restriction())
+
+    def _is_approved(self, journal: Journal, request: phrasing.ApprovalRequest, asked: list[Prompt]) -> bool:
+        """Whether people have approved just this call. If not, they are asked."""
+        ask, requester = request.ask, journal.turn.requester
+        approvals = [each for each in asked if each.state is PromptState.APPROVED]
+        fresh = [each for each in approvals if journal.outlet.now < each.deadline + APPROVAL_SECONDS]
+        if {terms for each in fresh if each.basis == request.basis for terms in each.terms}.issuperset(ask.terms):
+            return True
+        if self.steered_by_requester(journal):
+            journal.skip(request.call, wording.new_message_from(requester))
+            return False
+        if any(each.basis != request.basis for each in approvals):
+            request = replace(request, again_because=phrasing.CHANGED)
+        elif fresh != approvals or any(each.state is PromptState.WITHDRAWN and each.votes for each in asked):
+            request = replace(request, again_because=phrasing.LAPSED)
+        put = Asking(
+            PromptKind.APPROVAL,
+            phrasing.approval(request, requester, journal.session.name),
+            ask.terms,
+            ask.timeout,
+            scope=request.scope if ask.grantable else None,
+            basis=request.basis,
+            for_outsiders=phrasing.approval(replace(request, preview=Preview("")), requester, journal.session.name),
+        )
+        self._ask(journal, request.call, put)
+        return False
 
     def _ask(self, journal: Journal, call: Call, put: Asking) -> None:
         journal.end_reply_early(wording.NEEDS_ANSWER if put.kind is PromptKind.QUESTION else wording.NEEDS_APPROVAL)
@@ -150,6 +250,12 @@ class Gate:
 def _tool_of(call: Call, tools: Mapping[str, Tool]) -> Tool | None:
     tool = tools.get(call.tool)
     return tool.actions.get(json.loads(call.arguments).get("action")) if tool and tool.actions else tool
+
+
+def _is_internal(journal: Journal, tool: Tool, arguments: Mapping[str, Any]) -> bool:
+    """A scratch folder holds only what its thread has given, and a place's own project is the operator's choice."""
+    names_files = tool.opens and any(arguments.get(each) for each in ARGUMENTS[Use.READ])
+    return journal.has_internal_project if tool.in_project or names_files else tool.internal
 
 
 def _scene(journal: Journal) -> Scene:

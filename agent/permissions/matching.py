@@ -5,11 +5,12 @@ The answer may be in doubt. A rule that only may fit gives no right, but it does
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -110,3 +111,48 @@ def _fit(value: Any, key: str, globs: Sequence[str]) -> Fit:
     if any(fnmatchcase(text, glob) for glob in globs):
         return Fit.YES
     return Fit.MAYBE if any(fnmatchcase(text.strip().casefold(), glob.casefold()) for glob in globs) else Fit.NO
+
+
+@dataclass(frozen=True)
+class Clause:
+    """One rule, reduced to what it says about a file's path or a URL. It is plain data, so it can go to a process."""
+
+    rule: int
+    """The rule's position in the config."""
+    allows: bool
+    globs: tuple[str, ...] | None
+    """None if the rule names no path or URL, and so catches whatever the rules before it left."""
+    certain: bool = True
+    """False if the rule's other conditions only may fit."""
+
+
+def holding_back(clauses: Sequence[Clause], fit: Callable[[Sequence[str]], Fit]) -> Iterator[Clause]:
+    """The clauses that ask or deny, up to the first that certainly fits."""
+    for clause in clauses:
+        found = min(Fit.YES if clause.globs is None else fit(clause.globs), Fit.YES if clause.certain else Fit.MAYBE)
+        if found and not clause.allows:
+            yield clause
+        if found is Fit.YES:
+            return
+
+
+def path_fit(path: str, globs: Sequence[str]) -> Fit:
+    """For a real path within a folder. A glob for a folder covers its content, and may fit in another letter case."""
+    globs = [re.sub(r"^(\./|/work/)+|(?<=.)/+$", "", glob) for glob in globs]
+    names = path.split("/")
+    parents = ["/".join(names[:count]) for count in range(1, len(names) + 1)]
+    if any(each == glob or fnmatchcase(each, glob) for each in parents for glob in globs):
+        return Fit.YES
+    # People write "**/secrets" for a folder at any depth, the top included.
+    loose = {each for glob in globs for each in (glob.casefold(), re.sub(r"^\*+/", "", glob.casefold()))}
+    return Fit.MAYBE if any(fnmatchcase(each.casefold(), glob) for each in parents for glob in loose) else Fit.NO
+
+
+def url_fit(url: str, globs: Sequence[str]) -> Fit:
+    """A glob may fit any spelling that a server would probably take for the same address."""
+    if (exact := _fit(url, "", globs)) is not Fit.NO:
+        return exact
+    rest = re.sub(r"^([^/:?]*)\.(?=[/:?]|$)", r"\1", url.partition("://")[2].partition("#")[0])
+    bare = unquote(rest.partition("?")[0]).rstrip("/")
+    spellings = [scheme + each for scheme in ("http://", "https://") for each in (rest, bare, f"{bare}/")]
+    return Fit.MAYBE if any(_fit(each, "", globs) for each in spellings) else Fit.NO

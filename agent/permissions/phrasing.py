@@ -4,12 +4,16 @@ import json
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from agent.duration import spoken
+from agent.permissions.cautions import names_of
 from agent.permissions.directory import is_group
+from agent.permissions.resources import Resource
 from agent.permissions.rules import Ask, Repeat
+from agent.permissions.scopes import GRANT_SECONDS
 from agent.permissions.votes import can_decide
-from agent.tools.contract import Preview, Question, Tool
+from agent.tools.contract import Preview, Question, Scope, Tool
 from agent.wording import escape, one_line, paragraphs
 from storage.records import Call, Person, Prompt, PromptKind, Terms
 
@@ -20,15 +24,35 @@ _WARNINGS = {
     Repeat.UNDONE: "⚠️ This same call has already run once, in an earlier attempt at this. This would repeat it.",
     Repeat.RESTORED: RESTORED,
 }
-_STALE = "⚠️ What this would change is no longer as it was when I last asked, so I ask again."
+CHANGED = "⚠️ What this would change is no longer as it was when I last asked, so I ask again."
+LAPSED = "⚠️ This was approved before, but I could not run it then, so I ask again."
 _LEADING_ARGUMENTS, _NAME_CHARS, _VALUE_CHARS = 3, 24, 48
 _WORD = re.compile(r"(?!(true|false|null)$)[A-Za-z][\w./-]*", re.ASCII)
 
 
-def approval(
-    call: Call, tool: Tool, requester: Person, ask: Ask, subagent: str, preview: Preview, *, stale: bool = False
-) -> str:
+@dataclass(frozen=True)
+class ApprovalRequest:
+    """All that a prompt for an approval shows."""
+
+    call: Call
+    tool: Tool
+    ask: Ask
+    preview: Preview
+    scope: Scope
+    held: Sequence[Resource]
+    """The call's files and URLs that need an approval of their own."""
+    again_because: str = ""
+
+    @property
+    def basis(self) -> str:
+        """What the prompt takes for granted. An approval holds only while that is so."""
+        caution = self.ask.caution.text if self.ask.caution else ""
+        return self.preview.basis + caution + "".join(each.name for each in self.held)
+
+
+def approval(request: ApprovalRequest, requester: Person, subagent: str) -> str:
     """The first line is what a phone's notification shows, so it alone says who wants what."""
+    call, tool, ask, preview = request.call, request.tool, request.ask, request.preview
     arguments = json.loads(call.arguments)
     purpose = one_line(re.split(r"(?<=[.!?])\s|\n", tool.description.strip(), maxsplit=1)[0].rstrip("."), 100)
     gist = [
@@ -44,13 +68,17 @@ def approval(
 
     said = len(arguments) <= _LEADING_ARGUMENTS and all(_is_plain(*each) for each in arguments.items())
     rest = {name: value for name, value in arguments.items() if not said and name not in preview.shows}
+    indirect = [each for each in request.held if each.name not in arguments.values()]
+    covers = f"Approving for this session covers {escape(request.scope.covers)}, for {spoken(GRANT_SECONDS)}."
     return paragraphs(
         f"{lead}. {escape(purpose)}." if purpose else f"{lead}.",
         _WARNINGS[ask.repeat],
-        _STALE if stale else "",
+        request.again_because,
+        f"It reaches {names_of(indirect)}." if indirect else "",
         f"⚠️ {ask.caution.text}" if ask.caution else "",
         _visible(preview.text),
         f"```json\n{_visible(json.dumps(rest, indent=2, ensure_ascii=False))}\n```" if rest else "",
+        covers if ask.grantable else "",
     )
 
 

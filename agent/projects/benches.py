@@ -22,7 +22,7 @@ from agent.worktrees.worktree import MOUNT, Worktree
 from storage import messages
 from storage.blobs import Blobs
 from storage.database import Database
-from storage.records import File, Kind, Person, Session
+from storage.records import Copy, File, Kind, Person, Restriction, Session
 
 _LOCKS = 64
 _LOCK_SECONDS = 10
@@ -52,11 +52,26 @@ class Benches:
         wanted = await self.db.read(self._wanted, caller.session, caller.authors)
         if self._in_worktree(caller.session):
             await self.worktree(caller.session).open(self.upstream(caller.session.project))
-        return await asyncio.to_thread(self._prepared, caller.session, wanted)
+        if wanted.project:
+            caller.provenance.restrict(Restriction(project=caller.session.project))
+        caller.provenance.copies += [Copy(blob=file.blob) for _, file in wanted.attached]
+        return replace(await asyncio.to_thread(self._prepared, caller.session, wanted), guard=caller.guard)
 
     def at(self, desk: Desk) -> Folder:
         session = desk.outlet.session
-        return self._prepared(session, self._wanted(desk.outlet.conn, session, desk.turn.authors))
+        folder = self._prepared(session, self._wanted(desk.outlet.conn, session, desk.turn.authors))
+        return replace(folder, guard=desk.guard)
+
+    def located(self, desk: Desk) -> Folder:
+        """The folder as it is, for a look at what a path leads to. Unlike `at`, this makes nothing ready."""
+        session = desk.outlet.session
+        project = self.projects.get(desk.outlet.conn, session.project) if session.kind is not Kind.CHAT else None
+        return Folder(self._root(session, project), guard=desk.guard)
+
+    def _root(self, session: Session, project: ProjectSettings | None) -> Path:
+        if self._in_worktree(session):
+            return self.worktree(session).root
+        return project.path if project else self.scratch / session.family
 
     async def prepare(self, session: Session) -> None:
         """Before a commit that may need `at`, which can't wait for git."""
@@ -110,11 +125,9 @@ class Benches:
         return _Wanted(None, attached, [each.id for each in placed if not each.files])
 
     def _prepared(self, session: Session, wanted: _Wanted) -> Folder:
-        folder = Folder(wanted.project.path if wanted.project else self.scratch / session.family)
-        if self._in_worktree(session):
-            folder = Folder(self.worktree(session).root)
-            if not folder.root.exists():
-                raise ToolError(self._faults.pop(session.id, "The worktree is not there yet. Make the call again."))
+        folder = Folder(self._root(session, wanted.project))
+        if self._in_worktree(session) and not folder.root.exists():
+            raise ToolError(self._faults.pop(session.id, "The worktree is not there yet. Make the call again."))
         try:
             if not wanted.project or session.project not in self.projects.configured:
                 folder.root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -9,6 +9,8 @@ from sqlalchemy import Connection
 
 from agent.files.decoding import text_of
 from agent.permissions.directory import AccessSettings, Directory
+from agent.permissions.resources import Guard
+from agent.permissions.rules import Scene
 from agent.projects.folder import Folder
 from agent.projects.settings import ProjectSettings
 from agent.tools.contract import ToolError
@@ -36,6 +38,10 @@ class Projects:
     """Where those that were made from chat have their folders."""
     of_place: Callable[[Sequence[str]], str | None] = lambda _: None
     """The project that the config gives the place of these names."""
+    opened: Mapping[str, str | None] = field(default_factory=dict)
+    """Each place that the config names, with its project."""
+    guard: Callable[[Scene], Guard] = lambda _: Guard()
+    """The rules on paths, for the files that are read with no call."""
 
     def get(self, conn: Connection, name: str) -> ProjectSettings | None:
         if name in self.configured or not name:
@@ -45,6 +51,10 @@ class Projects:
 
     def has_worktrees(self, session: Session) -> bool:
         return bool((project := self.configured.get(session.project)) and project.worktrees)
+
+    def is_opened_to(self, session: Session) -> bool:
+        """Whether the config names the session's very place, with no glob, and gives it the session's project."""
+        return any(self.opened.get(name) == session.project for name in session.places)
 
     def open_to(self, conn: Connection, person: Person) -> list[str]:
         names = dict.fromkeys([*self.configured, *projects.names(conn)])
@@ -76,7 +86,8 @@ class Projects:
             return _OF_KIND[session.kind]
         written = None
         with suppress(ToolError):
-            data, size = Folder(project.path).read("AGENTS.md", MAX_INSTRUCTION_BYTES)
+            guard = self.guard(Scene(authors, session.places, session.agent))
+            data, size = Folder(project.path, guard=guard).read("AGENTS.md", MAX_INSTRUCTION_BYTES)
             written = text_of(data) or ""
             if size > len(data):
                 written += "\n[Cut short: read_file gives the rest.]"

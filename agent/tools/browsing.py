@@ -5,7 +5,7 @@ import mimetypes
 import stat
 import time
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Annotated, Any
@@ -15,9 +15,10 @@ from pydantic import Field
 from agent.files.decoding import text_of
 from agent.files.names import safe_name
 from agent.files.reading import Reader, needs_converting
+from agent.permissions.resources import Resource
 from agent.projects.benches import Benches
-from agent.projects.folder import Entry, Folder, normalised
-from agent.tools.contract import Caller, Tool, ToolError, WithFiles
+from agent.projects.folder import Entry, Folder, Restricted, normalised
+from agent.tools.contract import Caller, Desk, Tool, ToolError, WithFiles
 from agent.tools.function import tool
 from storage.blobs import Blobs
 from storage.records import File
@@ -36,7 +37,11 @@ def by_real_path(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Tool]:
     """`max_bytes` is the size of the largest file that is stored whole, to be posted or converted."""
-    reads = tool(read_only=True, in_project=True, judged_as=by_real_path, prepare=benches.prepare)
+
+    def opens(desk: Desk, path: str, **_: object) -> list[Resource]:
+        return benches.located(desk).resources(path)
+
+    reads = tool(read_only=True, in_project=True, judged_as=by_real_path, opens=opens, prepare=benches.prepare)
 
     @reads
     async def read_file(caller: Caller, path: str, line: Annotated[int, Field(ge=1)] = 1) -> str | WithFiles:
@@ -94,15 +99,19 @@ def _listing(folder: Folder, path: str, depth: int) -> str:
         return entry.path + kind
 
     with closing(folder.walk(path, depth, _NOT_ENTERED)) as entries:
-        rows = list(map(row, islice(entries, MOST_LISTED + 1)))
-    if len(rows) > MOST_LISTED:
-        rows[MOST_LISTED:] = ["[There are more. List a folder within, or less deep.]"]
+        found = list(islice(entries, MOST_LISTED + 1))
+    rows = [row(each) for each in found[:MOST_LISTED] if not folder.is_denied(each.path)]
+    if hidden := len(found[:MOST_LISTED]) - len(rows):
+        rows.append(f"[The rules hide {hidden} more.]")
+    if len(found) > MOST_LISTED:
+        rows.append("[There are more. List a folder within, or less deep.]")
     return "\n".join(rows) or "It is empty."
 
 
 def _hits(folder: Folder, text: str, path: str, names: str) -> str:
     wanted, deadline, too_large = text.lower(), time.monotonic() + SEARCH_SECONDS, 0
     hits: list[str] = []
+    restricted = 0
     with closing(folder.walk(path, skipped=_NOT_ENTERED)) as entries:
         for entry in entries:
             if len(hits) > MOST_HITS or time.monotonic() > deadline:
@@ -111,14 +120,21 @@ def _hits(folder: Folder, text: str, path: str, names: str) -> str:
             if not (stat.S_ISREG(entry.mode) and any(fnmatchcase(each, names) for each in spellings)):
                 continue
             too_large += entry.size > MAX_SEARCHED_BYTES
-            with suppress(ToolError):
+            try:
                 content = text_of(folder.read(entry.path, MAX_SEARCHED_BYTES)[0]) or ""
-                for number, line in enumerate(content.split("\n") if wanted in content.lower() else (), 1):
-                    if (at := line.lower().find(wanted)) >= 0 and len(hits) <= MOST_HITS:
-                        hits.append(f"{entry.path}:{number}: {line[max(at - 100, 0) : at + 200].strip()}")
+            except Restricted:
+                restricted += 1
+                continue
+            except ToolError:  # It has gone meanwhile, or can't be read.
+                continue
+            for number, line in enumerate(content.split("\n") if wanted in content.lower() else (), 1):
+                if (at := line.lower().find(wanted)) >= 0 and len(hits) <= MOST_HITS:
+                    hits.append(f"{entry.path}:{number}: {line[max(at - 100, 0) : at + 200].strip()}")
     if len(hits) > MOST_HITS:
         hits[MOST_HITS:] = ["[There are more. Narrow the search.]"]
     lines = hits or ["No line matches."]
+    if restricted:
+        lines.append(f"[Not searched: {restricted} of the files, which are denied or need an approval to be read.]")
     if too_large:
         lines.append(f"[Of {too_large} large files only the first {MAX_SEARCHED_BYTES:,} bytes were searched.]")
     return "\n".join(lines)

@@ -9,7 +9,9 @@ from typing import Annotated, Any, Protocol
 from pydantic import AfterValidator
 
 from agent.outlet import Outlet
-from storage.records import Call, File, Person, Progress, Session, Turn, Usage
+from agent.permissions.resources import Guard, Resource
+from agent.tools.provenance import Provenance
+from storage.records import Call, File, Origin, Person, Progress, Session, Turn, Usage
 
 
 class ToolError(Exception):
@@ -78,6 +80,10 @@ class Caller:
     stage: Stage | None = None
     unhurried: Callable[[], AbstractContextManager[None]] = nullcontext
     """The call's time stands still in this block."""
+    guard: Guard = field(default_factory=Guard)
+    """Decides which files and URLs the call may use."""
+    provenance: Provenance = field(default_factory=Provenance)
+    """Where the call notes the stored content and the chat messages that its result copies."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,10 @@ class Desk:
     """Whether a new request waits to be read."""
     offered: Callable[[], Sequence["Tool"]] = tuple
     """The tools that the turn may use."""
+    guard: Guard = field(default_factory=Guard)
+    """Decides which files and URLs the call may use before it is approved."""
+    origin: Origin = ()
+    """The call's origin, for whatever it stores of its arguments."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +153,16 @@ class Caution:
     grantable: bool = False
 
 
+@dataclass(frozen=True)
+class Scope:
+    """The calls that an approval "for this session" covers."""
+
+    covers: str
+    """Plain words for the prompt, such as "this command"."""
+    key: str | None = None
+    """Calls with the same key are covered, in the same project. With None, only this very call is."""
+
+
 Wait = Question | Proposal
 """The call's result is whatever a person says to this. Until then the turn is parked."""
 Output = str | Partial | WithFiles | File | Wait
@@ -194,6 +214,16 @@ class Tool:
     """A `ToolError` fails the call here too."""
     judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
     """The arguments as the rules should see them."""
+    opens: Callable[[dict[str, Any], Desk], Sequence[Resource]] | None = None
+    """The files and URLs that a call names. They are judged with the call, so that a person can approve their use."""
+    scope: Callable[[dict[str, Any], Desk], Scope | None] | None = None
+    """What "for this session" covers, if not just a call with the same arguments."""
+    internal: bool = True
+    """Whether it reaches the organisation's own data, and so asks first in a place that has outsiders."""
+    opened_in: Sequence[str] = ()
+    """The places that the operator has named for it, where it does not ask because of outsiders."""
+    personal: bool = False
+    """Whether it acts with its requester's own account, so that its results are for that person alone."""
     actions: Mapping[str, "Tool"] = field(default_factory=dict)
     """If it does several things: what each is judged and run as, under the same name, by the argument `action`."""
 

@@ -11,11 +11,12 @@ from typing import Annotated
 from pydantic import Field
 
 from agent.files.decoding import text_of
+from agent.permissions.resources import Resource, Use
 from agent.projects.benches import Benches
 from agent.projects.diffs import diff
 from agent.projects.folder import Folder, Missing, normalised
 from agent.tools.browsing import by_real_path
-from agent.tools.contract import Caller, Desk, Preview, Tool, ToolError
+from agent.tools.contract import Caller, Desk, Preview, Scope, Tool, ToolError
 from agent.tools.function import tool
 from agent.wording import escape, fenced, one_line
 
@@ -36,7 +37,9 @@ def editing_tools(benches: Benches) -> list[Tool]:
         return f"{normalised(path)} is {'written' if old is None else 'changed'}, and has {len(new):,} bytes."
 
     def preview(desk: Desk, path: str, change: Change, shows: tuple[str, ...]) -> Preview:
-        old, project = _content(benches.at(desk), path), desk.outlet.session.project
+        if not (folder := benches.at(desk)).may_read(path):
+            return Preview("")  # A diff would show the file's content before anyone has approved that.
+        old, project = _content(folder, path), desk.outlet.session.project
         shown = _shown(old, change(path, old))
         where = benches.label(desk.outlet.session)
         text = (
@@ -53,12 +56,31 @@ def editing_tools(benches: Benches) -> list[Tool]:
     def preview_edit(desk: Desk, path: str, old: str, new: str, everywhere: bool) -> Preview:
         return preview(desk, path, partial(_replaced, old, new, everywhere), ("old", "new"))
 
-    @tool(read_only=False, in_project=True, judged_as=by_real_path, preview=preview_write, prepare=benches.prepare)
+    def opens(desk: Desk, path: str, **_: object) -> list[Resource]:
+        """A change reads the file too, if only to show the diff."""
+        return [*benches.located(desk).resources(path), Resource(Use.WRITE, normalised(path))]
+
+    def scope(desk: Desk, path: str, **_: object) -> Scope | None:
+        if ".git" in normalised(path).lower().split("/"):
+            return None  # git runs what is written there.
+        return Scope(f"edits to files in {benches.label(desk.outlet.session)}", "edits")
+
+    changes = partial(
+        tool,
+        read_only=False,
+        in_project=True,
+        judged_as=by_real_path,
+        opens=opens,
+        scope=scope,
+        prepare=benches.prepare,
+    )
+
+    @changes(preview=preview_write)
     async def write_file(caller: Caller, path: str, content: str) -> str:
         """Write a whole file in your working folder."""
         return await asyncio.to_thread(apply, await benches.of(caller), path, lambda *_: content.encode())
 
-    @tool(read_only=False, in_project=True, judged_as=by_real_path, preview=preview_edit, prepare=benches.prepare)
+    @changes(preview=preview_edit)
     async def edit_file(
         caller: Caller, path: str, old: Annotated[str, Field(min_length=1)], new: str, everywhere: bool = False
     ) -> str:

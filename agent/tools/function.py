@@ -6,7 +6,8 @@ from typing import Any, TypedDict, Unpack, get_args
 
 from pydantic import ConfigDict, ValidationError, create_model
 
-from agent.tools.contract import Caller, Caution, Desk, InCommit, Preview, Tool, ToolError, Wait
+from agent.permissions.resources import Resource
+from agent.tools.contract import Caller, Caution, Desk, InCommit, Preview, Scope, Tool, ToolError, Wait
 from storage.records import Session
 
 
@@ -24,6 +25,8 @@ class Traits(TypedDict, total=False):
     harmless: bool
     serves: Callable[[Sequence[str], str], bool]
     judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    opened_in: Sequence[str]
+    personal: bool
 
 
 def tool(
@@ -33,12 +36,15 @@ def tool(
     attended: bool = False,
     preview: Callable[..., Preview] | None = None,
     caution: Callable[..., Caution | None] | None = None,
+    opens: Callable[..., Sequence[Resource]] | None = None,
+    scope: Callable[..., Scope | None] | None = None,
+    internal: bool = False,
     **traits: Unpack[Traits],
 ) -> Callable[[Callable[..., Any]], Tool]:
     """A parameter of the type `Caller` is filled in by the turn, and not shown to the model.
 
     A function that is not async, and takes a `Desk` in the same way, runs inside the turn's commit.
-    `preview` and `caution` get the same arguments as the function, with a `Desk` as the first.
+    `preview`, `caution`, `opens` and `scope` get the same arguments as the function, with a `Desk` as the first.
     """
 
     def build(function: Callable[..., Any]) -> Tool:
@@ -61,6 +67,9 @@ def tool(
         def call(arguments: dict[str, Any], context: Caller | Desk) -> Any:
             return function(**checked(arguments), **dict.fromkeys(ours, context))
 
+        def with_checked(describe: Callable[..., Any] | None) -> Callable[[dict[str, Any], Desk], Any] | None:
+            return (lambda arguments, desk: describe(desk, **checked(arguments))) if describe else None
+
         in_commit = any(parameters[each].annotation is Desk for each in ours)
         if in_commit == inspect.iscoroutinefunction(function):
             raise TypeError(f"{function.__name__} must be written with `async def`, unless it takes a Desk")
@@ -72,8 +81,11 @@ def tool(
             InCommit(call) if in_commit else call,
             waits=waits,
             attended=attended or waits,
-            preview=(lambda arguments, desk: preview(desk, **checked(arguments))) if preview else None,
-            caution=(lambda arguments, desk: caution(desk, **checked(arguments))) if caution else None,
+            preview=with_checked(preview),
+            caution=with_checked(caution),
+            opens=with_checked(opens),
+            scope=with_checked(scope),
+            internal=internal,
             **traits,
         )
 

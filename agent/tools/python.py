@@ -9,10 +9,11 @@ from pydantic import Field
 
 from agent import children
 from agent.files.decoding import text_of
+from agent.permissions.resources import Resource
 from agent.projects.benches import Benches
 from agent.projects.folder import Folder, normalised
 from agent.sandbox import monty
-from agent.tools.contract import Caller, Tool, ToolError
+from agent.tools.contract import Caller, Desk, Tool, ToolError
 from agent.tools.function import tool
 
 AT_ONCE = 4
@@ -23,7 +24,10 @@ MAX_FILE_BYTES = 10_000_000
 def python_tool(benches: Benches) -> Tool:
     slots = asyncio.Semaphore(AT_ONCE)
 
-    @tool(read_only=True, judged_as=_by_real_paths)
+    def opens(desk: Desk, code: str, files: list[str]) -> list[Resource]:
+        return [resource for path in files for resource in benches.located(desk).resources(path)]
+
+    @tool(read_only=True, judged_as=_by_real_paths, opens=opens)
     async def python(
         caller: Caller,
         code: str,

@@ -27,12 +27,18 @@ def web_tools(settings: WebSettings, reader: Reader) -> list[Tool]:
     def caution(desk: Desk, url: str, question: str) -> Caution | None:
         return vouching.caution(desk, fetching.parsed(url), settings.domains)
 
-    @tool(read_only=True, caution=caution, judged_as=lambda given: {**given, "url": str(fetching.parsed(given["url"]))})
+    @tool(
+        read_only=True,
+        caution=caution,
+        judged_as=lambda given: {**given, "url": str(fetching.parsed(given["url"]))},
+        opens=lambda _, url, question: [fetching.resource_of(fetching.parsed(url))],
+        scope=lambda _, url, question: fetching.host_scope("web_fetch", fetching.parsed(url)),
+    )
     async def web_fetch(
         caller: Caller, url: str, question: Annotated[str, Field(description="What to look for in a long page.")] = ""
     ) -> str | WithFiles:
         """Read a web page, or a PDF or an image on the web."""
-        page = await fetching.fetch(fetching.parsed(url), settings)
+        page = await fetching.fetch(fetching.parsed(url), settings, caller.guard)
         head = f"From {page.url}"
         if not page.whole:
             head += f", of which only the first {len(page.body):,} bytes were read"

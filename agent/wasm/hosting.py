@@ -45,7 +45,7 @@ class Host:
             raise ToolError(f"The limit on fetches is {MOST_FETCHES} for each run.")
         self.fetches += 1
         # With these as the listed domains, no redirect can leave them.
-        page = await fetching.fetch(url, self.web.model_copy(update={"domains": domains}))
+        page = await fetching.fetch(url, self.web.model_copy(update={"domains": domains}), self.caller.guard)
         text = await asyncio.to_thread(fetching.decoded, page.body, page.charset or "")
         if text is None or not page.whole:
             raise ToolError(f"It is not a text of up to {fetching.MAX_BYTES // 10**6} MB.")

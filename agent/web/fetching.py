@@ -9,7 +9,8 @@ import aiohttp
 from yarl import URL
 
 from agent.files.decoding import text_of
-from agent.tools.contract import ToolError
+from agent.permissions.resources import Guard, Resource, Use
+from agent.tools.contract import Scope, ToolError
 from agent.web import guard
 from agent.web.settings import WebSettings
 
@@ -42,8 +43,19 @@ def parsed(text: str, *, keep_fragment: bool = False) -> URL:
     return url if keep_fragment else url.with_fragment(None)
 
 
-async def fetch(url: URL, settings: WebSettings) -> Page:
-    for _ in range(MOST_REDIRECTS + 1):
+def resource_of(url: URL) -> Resource:
+    return Resource(Use.FETCH, str(url.with_fragment(None)))
+
+
+def host_scope(tool_name: str, url: URL) -> Scope:
+    return Scope(f"addresses on {url.origin()}", f"{tool_name} {url.origin()}")
+
+
+async def fetch(url: URL, settings: WebSettings, rules: Guard) -> Page:
+    """Every hop is checked against the rules on URLs, and its address against the address guard."""
+    for hop in range(MOST_REDIRECTS + 1):
+        if refusal := rules.refusal([resource_of(url)]):
+            raise ToolError(f"It redirects. {refusal}" if hop else refusal)
         if isinstance(found := await _get(url, settings), Page):
             return found
         # A listed site's open redirect would carry the model's words anywhere.

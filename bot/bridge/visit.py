@@ -29,7 +29,7 @@ from storage import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.blobs import Blobs
 from storage.columns import new_id
 from storage.keyring import Keyring
-from storage.records import Binding, Content, File, Input, Person, Post, PostKind, Prompt, Session, Thread
+from storage.records import Binding, Content, File, Input, Person, Post, PostKind, Prompt, PromptKind, Session, Thread
 
 T = TypeVar("T")
 
@@ -187,12 +187,13 @@ class Visit:
                     raise NotYet
         refusal = self.services.decisions.decide(self.conn, prompt_id, self.person, choice, text, self.now)
         if not refusal and choice is not Choice.DENY:
-            self.say_if_paused()
+            approves = prompt is not None and prompt.kind is PromptKind.APPROVAL
+            self.say_if_paused("I will ask again" if approves else "I will take this up")
         return refusal
 
-    def say_if_paused(self) -> None:
+    def say_if_paused(self, then: str = "I will take this up") -> None:
         if pauser := pauses.paused_by(self.conn):
-            self.say(f"{escape(pauser.name)} has paused me. I will take this up once an admin lets me go on.")
+            self.say(f"{escape(pauser.name)} has paused me. {then} once an admin lets me go on.")
 
     def say(self, text: str) -> None:
         """Answer where the person spoke, and privately if they did so privately."""

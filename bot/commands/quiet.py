@@ -6,7 +6,7 @@ from agent.dispatch.contract import Topic
 from bot.automation.errand import RUNS
 from bot.bridge import limits
 from bot.bridge.visit import Visit
-from storage import audit, pauses, sessions
+from storage import audit, pauses, prompts, sessions
 from storage.records import Deed
 
 _WANTED = {"": True, "on": True, "off": False}
@@ -38,6 +38,10 @@ def pause(visit: Visit, argument: str) -> None:
         pauses.pause(visit.conn, visit.person)
         visit.say("I am paused everywhere. What is running ends its step, and all else waits for `!pause off`.")
         return
+    if pauses.paused_by(visit.conn):
+        # Whatever made an admin pause the bot may have changed what people would approve.
+        prompts.withdraw_unused_approvals(visit.conn, "Withdrawn: the bot was paused.")
+        prompts.revoke_all_grants(visit.conn)
     pauses.resume(visit.conn)
     for session in sessions.unfinished(visit.conn):
         # A slash command's session begins only once it has somewhere to answer.

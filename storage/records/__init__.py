@@ -1,6 +1,7 @@
 """What is stored, as the frozen records that queries take and give. Times are Unix seconds."""
 
 from storage.records.messages import Arrival, File, Input, Message, Mode, Replay, Role
+from storage.records.origins import Copy, Origin, Restriction, Rights, combined
 from storage.records.people import Person
 from storage.records.posts import Content, Part, Post, PostKind, Progress
 from storage.records.prompts import Deed, Prompt, PromptKind, PromptState, Terms
@@ -21,6 +22,7 @@ __all__ = [
     "Claim",
     "ClaimState",
     "Content",
+    "Copy",
     "Deed",
     "Delivery",
     "File",
@@ -29,6 +31,7 @@ __all__ = [
     "Kind",
     "Message",
     "Mode",
+    "Origin",
     "Part",
     "Payer",
     "Person",
@@ -39,6 +42,8 @@ __all__ = [
     "PromptKind",
     "PromptState",
     "Replay",
+    "Restriction",
+    "Rights",
     "Role",
     "Run",
     "RunState",
@@ -50,5 +55,6 @@ __all__ = [
     "Turn",
     "TurnState",
     "Usage",
+    "combined",
     "family_of",
 ]

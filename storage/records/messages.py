@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from storage.records.origins import Origin
 from storage.records.people import Person
 
 
@@ -30,6 +31,8 @@ class File:
     excerpt: str = ""
     chars: int = 0
     problem: str = ""
+    source: str = ""
+    """The platform's id for the file, by which a deletion finds the file."""
 
 
 class Mode(StrEnum):
@@ -68,6 +71,7 @@ class Input:
     """Whether it was only said in a watched place, and so may go unanswered."""
     preface: str = ""
     """What the reply to it begins with, if there is one."""
+    origin: Origin = ()
 
     @property
     def authors(self) -> tuple[Person, ...]:
@@ -112,3 +116,8 @@ class Message:
     replay: Replay | None = None
     summary: str = ""
     """Of the path up to and with this message. Kept here, it is on every branch that it is true of, and no other."""
+    origin: Origin = ()
+    """For an answer, the combined origin of all that the model had read when it wrote the answer."""
+    posted: bool = False
+    """Whether this is an answer that the thread shows, so that its origin does not hide its text."""
+    summary_origin: Origin = ()

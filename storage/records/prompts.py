@@ -17,6 +17,11 @@ class Terms:
     label: str = field(default="", compare=False)
     """How people know the rule."""
 
+    @property
+    def plain(self) -> bool:
+        """Whether the requester's own approval is enough."""
+        return self == Terms(self.rule)
+
 
 class PromptKind(StrEnum):
     APPROVAL = auto()
@@ -57,6 +62,10 @@ class Prompt:
     """Whether a running call waits for its answer, so that it means nothing once that call is over."""
     basis: str = ""
     """What its preview took for granted. An approval holds only while that is so."""
+    scope: str = ""
+    """The key of the calls that "for this session" would cover."""
+    covers: str = ""
+    """The same scope, in the words that the prompt shows."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,6 +74,8 @@ class Session:
     kind: Kind = Kind.TASK
     worktree: str = ""
     """Set if its worktree is not named for its family, as for a fork or a review."""
+    deletions: int = 0
+    """How often deleted content was removed from it. A step that began before a removal may repeat that content."""
 
     @property
     def thread(self) -> Thread:
@@ -83,6 +85,11 @@ class Session:
     def platform(self) -> str:
         """As its places' names begin, such as `slack`."""
         return self.places[0].partition(":")[0] if self.places else ""
+
+    @property
+    def shared(self) -> bool:
+        """Whether its answers go to a place that several people may read."""
+        return bool(self.place) and not (self.direct_with or self.private_to)
 
     @property
     def family(self) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from storage.records.origins import Origin
 from storage.records.people import Person
 
 
@@ -76,6 +77,8 @@ class Call:
     result: str
     rule: str = ""
     """The rules under which it ran, or was refused."""
+    origin: Origin = ()
+    """Who may see the arguments and the result."""
 
     @property
     def open(self) -> bool:

@@ -1,0 +1,29 @@
+"""Recognises the files that usually hold credentials, by their names."""
+
+import re
+from fnmatch import translate
+
+NAMES = (
+    *(".env", ".env.*", ".env-*", ".env_*", "*.env", ".envrc", ".dev.vars", ".flaskenv"),
+    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
+    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".htpasswd", ".git-credentials", ".vault-token"),
+    *("credentials", ".credentials", "credentials.json", "client_secret*.json", "service[-_]account*.json"),
+    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", ".secrets", "kubeconfig"),
+    *("*.tfstate", "*.tfstate.backup", "*.tfvars"),
+)
+FOLDERS = frozenset((".aws", ".azure", ".docker", ".gnupg", ".kube", ".ssh"))
+"""Every file in these is taken for a credential."""
+DEPENDENCIES = frozenset((".venv", "node_modules", "site-packages"))
+"""Installed packages hold certificates and test keys that are public, and that programs need."""
+
+_NAME = re.compile("|".join(map(translate, NAMES)), re.IGNORECASE)
+_PUBLIC = re.compile(r"[._-](example|sample|template|dist)(\.\w+)?$|\.pub$", re.IGNORECASE)
+
+
+def holds_credentials(path: str) -> bool:
+    """Whether a file with this path, relative to its project, usually holds credentials."""
+    *folders, name = path.lower().split("/")
+    if _PUBLIC.search(name) or not DEPENDENCIES.isdisjoint(folders):
+        return False
+    return bool(_NAME.match(name)) or not FOLDERS.isdisjoint(folders)

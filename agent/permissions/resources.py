@@ -1,0 +1,102 @@
+"""Applies the rules on paths and URLs to the files and addresses themselves, whichever tool reaches for them.
+
+Reading a file is judged as `read_file` of its real path, changing a file as `write_file` and `edit_file`, and
+requesting a URL as `web_fetch`. Each is also judged as the calling tool, with that path or URL as its argument.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import partial
+
+from agent.permissions.credential_files import holds_credentials
+from agent.permissions.matching import Clause, Fit, holding_back, path_fit, url_fit
+
+
+class Use(Enum):
+    READ = auto()
+    WRITE = auto()
+    FETCH = auto()
+
+
+JUDGED_AS = {Use.READ: ("read_file",), Use.WRITE: ("write_file", "edit_file"), Use.FETCH: ("web_fetch",)}
+ARGUMENTS = {Use.READ: ("path", "files"), Use.WRITE: ("path",), Use.FETCH: ("url",)}
+"""The arguments by which a rule names a file or a URL."""
+CREDENTIALS = -1
+"""Stands in for a rule's position, where a file is held back because it usually holds credentials."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A file or a URL, with what a call does to it. A file is named by its real path within the working folder."""
+
+    use: Use
+    name: str
+
+
+@dataclass(frozen=True)
+class Hold:
+    """One reason why a resource can't be used freely."""
+
+    rule: int
+    denies: bool = False
+    general: bool = False
+    """Whether the rule names no path or URL, and only catches what an `allow` rule before it left."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Decides which files and URLs one call may use. With no clauses it still protects credentials."""
+
+    clauses: Mapping[Use, Sequence[Sequence[Clause]]] = field(default_factory=dict)
+    """For each use, a list of clauses for each of the turn's authors and each tool that the use is judged as."""
+    denying: Collection[int] = ()
+    """The positions of the rules that deny."""
+    approved: Collection[Resource] = ()
+    """The resources that the call named, once any approval that they need has been given."""
+    met: Collection[int] = ()
+    """The positions of the general rules that the call's approval has met."""
+
+    def holds(self, resource: Resource) -> list[Hold]:
+        """Why the resource can't be used freely. Empty if it can."""
+        fit = partial(url_fit if resource.use is Use.FETCH else path_fit, resource.name)
+        found = [
+            Hold(clause.rule, clause.rule in self.denying, clause.globs is None)
+            for clauses in self.clauses.get(resource.use, ())
+            for clause in holding_back(clauses, fit)
+        ]
+        if resource.use is Use.READ and holds_credentials(resource.name) and not self._opened(resource.name):
+            found.append(Hold(CREDENTIALS))
+        if resource in self.approved:
+            return [each for each in found if each.denies]
+        return [each for each in dict.fromkeys(found) if not (each.general and each.rule in self.met)]
+
+    def refusal(self, resources: Iterable[Resource]) -> str | None:
+        """Why one of these resources may not be used, in words for the model. None if all of them may."""
+        held = [(resource, hold) for resource in resources for hold in self.holds(resource)]
+        if not held:
+            return None
+        resource, hold = max(held, key=lambda each: each[1].denies)
+        if hold.denies:
+            return f"The rules do not allow this use of {resource.name}."
+        cause = "usually holds credentials" if hold.rule == CREDENTIALS else "is covered by a rule"
+        return f"{resource.name} {cause}, so it needs an approval. Name it in a call of its own to ask for that."
+
+    def allowing(self, resources: Iterable[Resource], met: Collection[int]) -> "Guard":
+        return replace(self, approved=frozenset(resources), met=met)
+
+    def url_clauses(self) -> Iterator[tuple[Clause, ...]]:
+        """The clauses on URLs with the approvals worked in, for a process that makes its own requests."""
+        approved = tuple(each.name.partition("#")[0] for each in self.approved if each.use is Use.FETCH)
+        first = (Clause(CREDENTIALS, allows=True, globs=approved),) if approved else ()
+        for clauses in self.clauses.get(Use.FETCH, ()):
+            yield (*first, *(each for each in clauses if each.globs is not None or each.rule not in self.met))
+
+    def _opened(self, path: str) -> bool:
+        """Whether an `allow` rule names this credential file as such. A wide glob such as `src/*` does not."""
+
+        def names_it(clause: Clause) -> bool:
+            named = [glob for glob in clause.globs or () if holds_credentials(glob)]
+            return clause.allows and clause.certain and path_fit(path, named) is Fit.YES
+
+        return any(names_it(clause) for clauses in self.clauses.get(Use.READ, ()) for clause in clauses)
