@@ -50,7 +50,7 @@ def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
 def as_input(message: Message, mode: Mode) -> Input:
     assert message.author
     carried = (message.source, message.files, message.mentions, message.plans, message.behalf)
-    return Input(0, message.author, message.text, mode, message.created_at, *carried)
+    return Input(0, message.author, message.text, mode, message.created_at, *carried, origin=message.origin)
 
 
 def fork(conn: Connection, session: Session, now: float, **changes: object) -> Session:

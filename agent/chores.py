@@ -21,9 +21,10 @@ from agent.outlet import Outlet
 from agent.profile import Agent, Roster
 from agent.tasks import Tasks, TaskSettings
 from agent.tools.finding import listed
-from storage import chores, messages, outbox, pauses, sessions, turns
+from storage import chores, outbox, pauses, sessions, turns
 from storage.database import Database, StorageError
 from storage.records import Chore, ChoreKind, Content, PostKind, Role, Session, Turn, TurnState
+from storage.screening import unrestricted_only
 
 log = structlog.get_logger()
 
@@ -110,7 +111,7 @@ class Chores:
         if not (agent := self.roster().despite(self.roster().of(session), over)):
             assert over
             raise ModelError(budgets.refusal(over, time.time()))
-        tasks, past = self.roster().tasks(agent, tab), await self.db.read(history.load, session, history.FURTHEST_BACK)
+        tasks, past = self.roster().tasks(agent, tab), await self.db.read(self._history, chore)
         match chore.kind:
             case ChoreKind.TITLE:
                 title = await tasks.title(_talk(past, chore.turn_id))
@@ -126,6 +127,12 @@ class Chores:
                 return lambda outlet: sessions.change(outlet.conn, session.id, trimmed_to=fit.history.trimmed_to)
             case ChoreKind.COMPACT:
                 return await self._compact(past, tasks, agent.window(session.bytes_per_token))
+
+    def _history(self, conn: Connection, chore: Chore) -> History:
+        """A summary is made of what its person may see. A title or a suggestion is shown to the whole thread."""
+        summarises = chore.kind in (ChoreKind.TIDY, ChoreKind.COMPACT)
+        may_see = self.roster().visibility.for_people(conn, [chore.person]) if summarises else unrestricted_only
+        return history.load(conn, sessions.get(conn, chore.session_id), may_see, history.FURTHEST_BACK)
 
     def _summaries(self, tasks: Tasks) -> Summaries:
         return Summaries(self.db, tasks, self.roster().hooks)
@@ -167,8 +174,7 @@ def _say(text: str) -> Effect:
 
 def _unless_deleted(past: History, effect: Effect) -> Effect:
     """A message may have been deleted while the model was reading it."""
-    whole = [each.message.id for each in past.entries if each.message.text != wording.DELETED]
-    return lambda outlet: messages.any_reads(outlet.conn, whole, wording.DELETED) or effect(outlet)
+    return lambda outlet: outlet.session.deletions == past.deletions and effect(outlet)
 
 
 def _talk(past: History, turn_id: str) -> str:

@@ -55,7 +55,9 @@ class Inner:
         asked = check(RawCall(new_id(), tool.name, arguments), {tool.name: tool}, ())
         async with self.floor:
             said = self.step.draft.text
-            call = await self._commit(lambda journal, _: self._catch_up(journal).add_inner(said, asked), said)
+            call = await self._commit(
+                lambda journal, _: self._catch_up(journal).add_inner(said, asked, self.step.notes.origin), said
+            )
             if not call.open:
                 return None
             self.results[call] = Result(CallState.SKIPPED, "Not run: the call that asked is over.")

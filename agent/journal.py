@@ -22,9 +22,11 @@ from storage.records import (
     Input,
     Message,
     Mode,
+    Origin,
     PostKind,
     Prompt,
     PromptKind,
+    Replay,
     Role,
     Session,
     Turn,
@@ -263,28 +265,34 @@ class Journal:
         inputs.set_mode(self.conn, each.id, mode)
         self._inputs[self._inputs.index(each)] = replace(each, mode=mode)
 
-    def add_answer(self, answer: Answer, asked: Sequence[CheckedCall] = ()) -> None:
+    def add_answer(self, answer: Answer, origin: Origin, asked: Sequence[CheckedCall] = ()) -> None:
         text, self.answered_by = answer.text.strip("\n") if answer.text.strip() else "", answer.model
         said = wording.paragraphs(self.turn.reply_text, text)
         result = self.turn.result if asked else wording.paragraphs(self.turn.result, text)
         self.turn = replace(self.turn, reply_text=said, result=result, rounds=self.turn.rounds + 1, recoveries=0)
         if text or asked:
-            message_id = self._append(Message(0, Role.ASSISTANT, None, text, self.outlet.now, replay=answer.replay))
-            self.calls.add_all(self.turn, message_id, asked)
+            message_id = self._append_answer(text, origin, answer.replay, last=not asked)
+            self.calls.add_all(self.turn, message_id, asked, origin)
 
-    def add_inner(self, said: str, asked: CheckedCall) -> Call:
+    def add_inner(self, said: str, asked: CheckedCall, origin: Origin) -> Call:
         """What an agent inside a call has said, and the call that it then wants to make. That is no round of ours."""
         self.turn = replace(self.turn, reply_text=wording.paragraphs(self.turn.reply_text, said := said.strip()))
-        message_id = self._append(Message(0, Role.ASSISTANT, None, said, self.outlet.now))
+        message_id = self._append_answer(said, origin, None, last=False)
         state = CallState.FAILED if asked.problem else CallState.WAITING
-        return self.calls.add(self.turn, message_id, asked, state, asked.problem or "")
+        return self.calls.add(self.turn, message_id, asked, state, asked.problem or "", origin)
+
+    def _append_answer(self, text: str, origin: Origin, replay: Replay | None, *, last: bool) -> int:
+        """Of a quiet turn a thread gets only the last answer, and of a subagent's or a step's turn nothing."""
+        posted = not self.session.parent_id and (last or not self.turn.quiet)
+        message = Message(0, Role.ASSISTANT, None, text, self.outlet.now, replay=replay, origin=origin, posted=posted)
+        return self._append(message)
 
     def _read(self, each: Input, role: Role) -> None:
         self.planning = self.planning or (each.plans and role is not Role.CONTEXT)
         carried = (each.source, each.files, each.mentions, self.planning, each.behalf)
         if each.preface:
             self.turn = replace(self.turn, reply_text=wording.paragraphs(self.turn.reply_text, each.preface))
-        self._append(Message(0, role, each.author, each.text, each.created_at, *carried))
+        self._append(Message(0, role, each.author, each.text, each.created_at, *carried, origin=each.origin))
         inputs.remove(self.conn, each.id)
         self._inputs.remove(each)
 
@@ -331,7 +339,7 @@ class Journal:
         if result.attached:
             text = f"These files came with the result of {call.tool}."
             bringing = Input(0, wording.TOOL, text, Mode.CONTEXT, self.outlet.now, files=result.attached)
-            inputs.add(self.conn, self.session.id, bringing)
+            inputs.add(self.conn, self.session.id, replace(bringing, origin=self.calls[call.id].origin))
             self._inputs = inputs.unread(self.conn, self.session.id)
 
     def skip(self, call: Call, cause: str) -> None:

@@ -9,8 +9,9 @@ from agent.permissions import asking
 from agent.tools.arguments import CheckedCall
 from agent.tools.loops import continues_loop
 from agent.tools.running import Result
-from storage import calls, prompts
-from storage.records import Call, CallState, Content, PostKind, Prompt, Turn
+from storage import calls, copies, prompts
+from storage.deletion.quotes import marked, without_lines
+from storage.records import Call, CallState, Content, Origin, PostKind, Prompt, Turn, combined
 
 
 class Ledger:
@@ -45,12 +46,14 @@ class Ledger:
         looped = [call for call in self if call.state is CallState.LOOPED]
         return len({call.message_id for call in looped}) > 1 and looped[-1].message_id == message_id
 
-    def add_all(self, turn: Turn, message_id: int, asked: Sequence[CheckedCall]) -> None:
+    def add_all(self, turn: Turn, message_id: int, asked: Sequence[CheckedCall], origin: Origin) -> None:
         """The calls of one answer of the model's."""
         for position, each in enumerate(asked):
-            self.add(turn, message_id, each, *self._first_state(each, asked[:position]))
+            self.add(turn, message_id, each, *self._first_state(each, asked[:position]), origin)
 
-    def add(self, turn: Turn, message_id: int, asked: CheckedCall, state: CallState, result: str) -> Call:
+    def add(
+        self, turn: Turn, message_id: int, asked: CheckedCall, state: CallState, result: str, origin: Origin
+    ) -> Call:
         call = Call(
             id=0,
             turn_id=turn.id,
@@ -63,6 +66,7 @@ class Ledger:
             reply=turn.reply,
             state=state,
             result=result,
+            origin=origin,
         )
         call = calls.add(self._conn, call)
         self._calls[call.id] = call if call.open else self._audit(turn, call)
@@ -79,7 +83,12 @@ class Ledger:
 
     def settle(self, turn: Turn, call_id: int, result: Result, withdrawn_because: str, rule: str) -> None:
         call, outlet = self[call_id], self._outlet
-        self._audit(turn, self._save(replace(call, state=result.state, result=result.text, rule=rule or call.rule)))
+        if result.ran and (changed := copies.changed_since(self._conn, result.copies, result.ran[0])):
+            goes = marked([each.mark for each in changed])
+            result = replace(result, text=without_lines(result.text, goes), whole=without_lines(result.whole, goes))
+        settled = replace(call, state=result.state, result=result.text, rule=rule or call.rule)
+        self._audit(turn, self._save(replace(settled, origin=combined(call.origin, result.origin))))
+        copies.add(self._conn, turn.session_id, call.id, result.copies, outlet.now)
         if result.whole:
             calls.keep_whole(self._conn, call.id, result.whole)
         if result.file:

@@ -55,7 +55,8 @@ class Live:
         outlet, step = self._outlet(conn), self.step
         if outlet.session.epoch != step.session.epoch or step.turn.requester.automatic or not outlet.session.place:
             return None
-        if not step.turn.quiet and not any(each.live for each in prompts.of_call(conn, self.call.id)):
+        shows_draft = not step.turn.quiet and outlet.session.deletions == step.session.deletions
+        if shows_draft and not any(each.live for each in prompts.of_call(conn, self.call.id)):
             outlet.reply(step.draft.marker, step.draft.close(), step.turn)  # So that it stands above.
         terms, timeout = (Terms(self.call.tool, label=self.call.rule),), step.settings.question_timeout
         put = Asking(

@@ -34,6 +34,7 @@ from agent.steps import (
 )
 from agent.thinker import Thinker
 from agent.tools.contract import Caller, Tool
+from agent.tools.provenance import Provenance
 from agent.tools.running import Result, cut_off, run_call
 from storage import calls, inputs, prompts, sessions, turns
 from storage.blobs import Blobs
@@ -93,8 +94,17 @@ class Performer:
                 return
             people = Live(self.db, self.dispatcher, step, call, floor)
             stage = Inner(self.db, self.dispatcher, step, floor, results)
+            provenance = Provenance(lambda conn, origin: step.visibility.may_see(conn, step.turn.authors, origin))
             caller = Caller(
-                step.session, step.turn.authors, step.max_chars, people, digest, complete, stage, guard=guard
+                step.session,
+                step.turn.authors,
+                step.max_chars,
+                people,
+                digest,
+                complete,
+                stage,
+                guard=guard,
+                provenance=provenance,
             )
             results[call] = await run_call(call, tool, caller, step.settings.tool_timeout, revise)
 
@@ -139,7 +149,8 @@ class Performer:
         return None if task.cancelled() else task.result()
 
     def _show(self, conn: Connection, session: Session, draft: Draft, content: Content) -> int:
-        if sessions.lock(conn, session.id).epoch != session.epoch or not draft.is_latest(content):
+        now = sessions.lock(conn, session.id)
+        if (now.epoch, now.deletions) != (session.epoch, session.deletions) or not draft.is_latest(content):
             return 0
         return Outlet(conn, self.dispatcher, session, time.time()).reply(draft.marker, content, draft.turn, draft=True)
 

@@ -16,6 +16,7 @@ from agent.memory import Memory
 from agent.models.contract import Model, Tab
 from agent.models.registry import DEMO, Registry
 from agent.permissions.matching import place_fits
+from agent.permissions.visibility import Visibility
 from agent.projects.registry import Projects
 from agent.settings import AgentSettings
 from agent.tasks import Tasks, TaskSettings
@@ -114,6 +115,10 @@ class Roster:
             update={"extra": agent.settings.parameters.extra | settings.parameters.extra}
         )
         return Tasks(agent.model, agent.window().tokens, settings.timeout, tab, parameters)
+
+    @property
+    def visibility(self) -> Visibility:
+        return Visibility(self.projects)
 
     def instructions(
         self, conn: Connection, agent: Agent, session: Session, authors: Sequence[Person], at: float

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from agent.context.history import History
 from agent.context.sizes import Window
 from agent.draft import Draft
-from agent.hooks.contract import Origin
+from agent.hooks.contract import TurnOrigin
 from agent.hooks.running import Hooks
 from agent.journal import Journal
 from agent.models.contract import Answer, Model, Request, Tab
@@ -15,13 +15,14 @@ from agent.outlet import Outlet
 from agent.permissions.cautions import Outsiders
 from agent.permissions.gate import Gate, Runnable
 from agent.permissions.paging import Pager
+from agent.permissions.visibility import Visibility
 from agent.settings import AgentSettings
 from agent.tasks import Tasks
 from agent.tools.arguments import CheckedCall
 from agent.tools.contract import Tool
 from agent.tools.running import Result
 from agent.tools.toolbox import Toolbox
-from storage.records import Call, Session, Turn
+from storage.records import Call, Origin, Session, Turn
 
 
 @dataclass
@@ -29,6 +30,10 @@ class Notes:
     """What a step has to have stored however it ends: what it used, and what it learned of its session."""
 
     tab: Tab
+    deletions: int = 0
+    """The session's count of deletions when the step began."""
+    origin: Origin = ()
+    """The origin of what the step's model or runner writes."""
     learned: dict[str, float] = field(default_factory=dict)
     crowded: bool = False
     """Whether the history is worth a summary before the next turn."""
@@ -50,7 +55,7 @@ class Think:
     """Whether the tool that reads on is offered even while nothing is cut short."""
     tasks: Tasks
     hooks: Hooks
-    origin: Origin
+    origin: TurnOrigin
     draft: Draft
     notes: Notes
 
@@ -61,7 +66,7 @@ class Vet:
 
     calls: Sequence[Call]
     hooks: Hooks
-    origin: Origin
+    origin: TurnOrigin
     draft: Draft
     notes: Notes
 
@@ -82,6 +87,7 @@ class RunCalls:
     reopen: Callable[[Outlet], tuple[Journal, Gate]]
     """For a commit from inside a call, by the config of that moment."""
     redact: Callable[[str], str]
+    visibility: Visibility
     cleared_at: float = field(default_factory=time.monotonic)
 
 

@@ -10,8 +10,8 @@ from agent.steering import Steering
 from agent.tools.contract import Desk, ToolError
 from agent.tools.running import cap
 from agent.wording import NO_ANSWER, paragraphs
-from storage import sessions, turns
-from storage.records import Input, Mode, Person, Session, Turn, TurnState
+from storage import messages, sessions, turns
+from storage.records import Input, Mode, Origin, Person, Session, Turn, TurnState
 
 MAX_REPORT_CHARS = 30_000
 PARENT = Person("agent:parent", "the agent")
@@ -90,13 +90,16 @@ class Subagents:
                 lead + paragraphs(turn.result or NO_ANSWER, turn.cut),
                 turn.authors,
                 wakes=not turn.stopped_by,
+                origin=messages.last_origin(outlet.conn, turn.id),
             )
 
-    def _report(self, outlet: Outlet, child: Session, text: str, behalf: tuple[Person, ...], *, wakes: bool) -> None:
+    def _report(
+        self, outlet: Outlet, child: Session, text: str, behalf: tuple[Person, ...], *, wakes: bool, origin: Origin = ()
+    ) -> None:
         waiting = turns.active(outlet.conn, child.parent_id)
         mode = Mode.REPORT if (not waiting.stopped_by if waiting else wakes) else Mode.CONTEXT
         author = Person(f"subagent:{child.id}", f"Subagent {child.name}")
-        report = Input(0, author, cap(text, MAX_REPORT_CHARS), mode, outlet.now, behalf=behalf)
+        report = Input(0, author, cap(text, MAX_REPORT_CHARS), mode, outlet.now, behalf=behalf, origin=origin)
         self.steering.submit(outlet.conn, child.parent_id, report)
 
     def _hand(self, desk: Desk, child: Session, text: str) -> None:
@@ -104,7 +107,7 @@ class Subagents:
         planning = desk.outlet.session.planning
         if planning or child not in at_work(desk.outlet.conn, child.family):
             sessions.change(desk.outlet.conn, child.id, planning=planning)
-        task = Input(0, PARENT, text, Mode.PLAIN, desk.outlet.now, behalf=desk.turn.authors)
+        task = Input(0, PARENT, text, Mode.PLAIN, desk.outlet.now, behalf=desk.turn.authors, origin=desk.origin)
         self.steering.submit(desk.outlet.conn, child.id, task)
 
     def _check_room(self, desk: Desk) -> None:

@@ -24,6 +24,7 @@ from agent.hooks.running import origin_of
 from agent.journal import Journal, Listener
 from agent.models.contract import Answer, Request
 from agent.outlet import Outlet
+from agent.overtaken import without_deleted
 from agent.performer import Performer
 from agent.permissions.cautions import Outsiders
 from agent.permissions.gate import Gate, Runnable
@@ -51,7 +52,7 @@ from agent.tools.running import cut_off, vetoed
 from agent.tools.toolbox import Catalog
 from storage import pauses, sessions
 from storage.database import Database, StorageError
-from storage.records import Call, CallState, Session, TurnState
+from storage.records import Call, CallState, Origin, Session, TurnState, combined
 
 log = structlog.get_logger()
 
@@ -145,7 +146,9 @@ class _Commit:
             return None  # Another owner has taken over, and its word stands.
         journal = self.setup.journal(Outlet(conn, dispatcher, session, now))
         if journal.active or (outcome == _BUG and journal.begin()):
-            self._record(journal, outcome)
+            if notes and notes.deletions != session.deletions:
+                outcome = without_deleted(journal, outcome)
+            self._record(journal, outcome, notes.origin if notes else ())
             accounting.follow_up(journal, self.setup.budgets, notes)
         if journal.active and (person := journal.turn.stopped_by):
             journal.end(TurnState.STOPPED, f"{person.name} stopped the turn", note=f"Stopped by {person.name}.")
@@ -161,7 +164,7 @@ class _Commit:
         journal.flush()
         return (session, step) if step else None
 
-    def _record(self, journal: Journal, outcome: Outcome) -> None:
+    def _record(self, journal: Journal, outcome: Outcome, origin: Origin) -> None:
         turn = journal.turn
         journal.close_live_prompts()
         match outcome:
@@ -174,11 +177,11 @@ class _Commit:
             case Waited() | PlaceChecked():
                 journal.turn = replace(turn, state=TurnState.RUNNING)
             case Answered(answer, calls):
-                journal.add_answer(answer, calls)
+                journal.add_answer(answer, origin, calls)
                 if not calls and not journal.must_go_on(answered_before=bool(turn.result)):
                     journal.finish(answer.cut)
             case Interrupted(text):
-                journal.add_answer(Answer("", text))
+                journal.add_answer(Answer("", text), origin)
                 if not turn.stopped_by:
                     journal.end_reply_early(note="Interrupted.")
             case Vetted(vetoes):
@@ -188,7 +191,7 @@ class _Commit:
             case Ran(results, said):
                 still_open = {call.id for call in journal.calls.open}
                 if said and any(call.id in still_open for call in results):
-                    journal.add_answer(Answer("", said))
+                    journal.add_answer(Answer("", said), origin)
                 for call, result in results.items():
                     if result.ran:
                         ran = ToolRan(journal.session.id, call, result.state, *result.ran)
@@ -209,6 +212,7 @@ class _Commit:
         catalog = agent.toolbox.switched(self.catalogs[agent.name], agent.choices.tools)
         catalog = _NO_TOOLS if journal.session.aside_of else catalog
         notes = accounting.open_notes(journal, self.setup.budgets)
+        notes.deletions = journal.session.deletions
 
         # `!now` skips the calls that have not run. An open prompt, though, yields only to its requester.
         urgent = journal.take_urgent_steers()
@@ -248,6 +252,7 @@ class _Commit:
 
     def _run(self, journal: Journal, batch: Sequence[Runnable], notes: Notes) -> RunCalls:
         setup, agent = self.setup, journal.agent
+        notes.origin = combined(*(each.call.origin for each in batch))
         return RunCalls(
             [replace(each, call=journal.start(each.call, read_only=each.tool.read_only)) for each in batch],
             journal.current,
@@ -261,11 +266,13 @@ class _Commit:
             notes,
             lambda outlet: ((latest := self.machine.setup()).journal(outlet), latest.gate),
             redact=setup.redact,
+            visibility=setup.roster.visibility,
         )
 
     def _think(self, journal: Journal, agent: Agent, catalog: Catalog, notes: Notes) -> Think:
         roster, session, turn = self.setup.roster, journal.current, journal.turn
-        past, window = history.load(journal.conn, session), agent.window(session.bytes_per_token)
+        past = history.load(journal.conn, session, roster.visibility.for_people(journal.conn, turn.authors))
+        window, notes.origin = agent.window(session.bytes_per_token), past.origin
         offered = listed(self.setup.gate.offered(journal, catalog.tools), past.entries, agent.settings.max_listed_tools)
         instructions = roster.instructions(journal.conn, agent, session, turn.authors, turn.started_at)
         request = Request(

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+from storage.deletion.markers import DELETED as DELETED
+from storage.deletion.markers import EDITED
 from storage.records import Call, CallState, File, Message, Person, Progress, Role, Session
 
 # To the model
@@ -31,8 +33,6 @@ UNINVITED = f"""\
 Nobody has addressed you: you watch this channel. Answer if the message is a question, a problem or an alert \
 that you can help with. Otherwise answer with {SILENCE} alone, and nothing will be posted."""
 LEFT_OUT = "[Some earlier messages are left out.]"
-DELETED = "[This message was deleted.]"
-_EDITED = "(I edited an earlier message. It now reads:) "
 ANSWER_NOW = "[System: no more tool calls in this turn. Answer with what you have, and say what is left to do.]"
 TOO_EARLY = "Not run: you asked a person first. Make the call again if their answer calls for it."
 LOOPING = "Not run: you are repeating the same calls in a loop. Do something different, or answer."
@@ -101,11 +101,11 @@ def _attached(file: File, shown: bool) -> str:
 
 
 def edited(text: str) -> str:
-    return _EDITED + text
+    return EDITED + text
 
 
 def unedited(text: str) -> str:
-    return text.removeprefix(_EDITED)
+    return text.removeprefix(EDITED)
 
 
 def new_message_from(person: Person) -> str:

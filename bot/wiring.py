@@ -49,6 +49,7 @@ from bot.bridge.composing import Composer
 from bot.bridge.downloads import Downloads
 from bot.bridge.intake import Intake
 from bot.bridge.listening import Listener
+from bot.bridge.missed import MissedChanges
 from bot.bridge.naming import Names
 from bot.bridge.operators import Operators
 from bot.bridge.preparing import Preparer
@@ -62,9 +63,11 @@ from bot.connections import Connections
 from bot.declared import declared_tools
 from bot.health import Health
 from bot.keeping import pruning
+from bot.keeping.purging import Purger
 from bot.mcp_servers import McpServers
 from bot.observing.relay import Relay
 from bot.others import OtherAgents
+from bot.sights import Sights
 from bot.station import Duty, Station
 from bot.suppliers import Supplier
 from bot.toolkit import benches_of, check_names, toolkit
@@ -72,8 +75,9 @@ from bot.workspace.links import Links
 from bot.workspace.people import People
 from bot.workspace.places import Places
 from bot.workspace.posting import Posting
+from bot.workspace.readers import Readers
 from bot.workspace.tools import ReadingTools
-from channels.contract import Channel, HasGroups, Workspace
+from channels.contract import Channel, HasGroups, MissesChanges, Workspace
 from storage.blobs import Blobs
 
 if TYPE_CHECKING:
@@ -93,6 +97,7 @@ class Wiring:
     automation: Automation
     receiver: Receiver
     personal: Mapping[str, "Personal"]
+    sights: Sights
 
 
 class Wirer:
@@ -113,6 +118,11 @@ class Wirer:
         self._dispatcher = station.dispatcher
         self._channels = channels
         self._accounts = accounts
+        self._missed = {
+            account: MissedChanges(account, channel, self._db, self._dispatcher)
+            for account, channel in channels.items()
+            if isinstance(channel, MissesChanges)
+        }
         self.knowledge = knowledge.Knowledge(group)
         self._runners = runners.Runners(group, config.real(config.settings.data_dir))
         self._suppliers: list[Supplier] = [OtherAgents(group), Browsers(group)]
@@ -178,6 +188,7 @@ class Wirer:
         benches = benches_of(config, self._db, self.blobs, projects)
         agents = self._runners.take_over(agents, launchers, benches)
         zone, needs_prices = ZoneInfo(settings.timezone), any(each.in_money for each in settings.budgets)
+        readers = Readers(self._places(config, directory))
         setup = Setup(
             Gate(policy, Pager(directory, settings.platforms)),
             Roster(
@@ -194,6 +205,7 @@ class Wirer:
             ),
             [each.load for each in personal.values()],
             config.redactor,
+            readers.outsiders,
         )
         backlog = Backlog(max((each.slots for each in chosen.upstreams.values()), default=0), settings.backlog)
         services = Services(
@@ -214,8 +226,9 @@ class Wirer:
             benches,
             config.keyring,
         )
+        sights = Sights(self._db, readers, setup.roster.visibility)
         receiver = Receiver(dispatcher, settings.webhooks, backlog)
-        return Wiring(config, chosen, operators, setup, services, automation, receiver, personal)
+        return Wiring(config, chosen, operators, setup, services, automation, receiver, personal, sights)
 
     def _places(self, config: Config, directory: Directory) -> Places:
         return Places(self._channels, directory, config.settings.names_places_by_title)
@@ -232,10 +245,11 @@ class Wirer:
     async def duties(self, wiring: Wiring, activities: Mapping[str, Activity]) -> list[tuple[str, Duty]]:
         """Each with the account whose holder does it. They keep nothing, so a reload ends them and starts new ones."""
         settings, services, db = wiring.config.settings, wiring.services, self._db
-        central = await wiring.automation.duties(db, self.blobs, self._channels, self._accounts)
+        central = await wiring.automation.duties(db, self.blobs, self._channels, self._accounts, wiring.sights.readers)
         if errand.ACCOUNT in self._accounts:
             destinations = Destinations(self._channels, services.directory, settings.names_places_by_title)
             central += [partial(pruning.run, wiring.config, db), *Relay(db, wiring.operators, destinations).duties()]
+        central.append(Purger(wiring.config, db, self._dispatcher).run)
         duties = [(errand.ACCOUNT, each) for each in central]
         downloads, directory = Downloads(self._reader, settings.files), services.directory
         listener = Listener(self.blobs, _ears(settings.voice, services.roster.models))
@@ -246,8 +260,9 @@ class Wirer:
                 links = Links(places, account, settings.timezone, services.roster, services.setup.gate.policy)
                 composer = Composer(Names(channel), channel, directory, downloads, listener, links)
             preparer = Preparer(channel, db, directory, composer, places.titles, hooks, settings.places)
-            intake = Intake(channel, db, self._dispatcher, preparer, activities[account], Reception(services))
-            duties.append((account, intake.run))
+            missed = self._missed.get(account)
+            intake = Intake(channel, db, self._dispatcher, preparer, activities[account], Reception(services), missed)
+            duties += [(account, each.run) for each in (intake, missed) if each]
         return duties
 
 

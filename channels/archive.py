@@ -73,6 +73,9 @@ class Archive(Protocol):
     async def places(self) -> Mapping[str, Sequence[str]]:
         """The bot's places but for its DMs, each with the names that people have for it, without a `#`."""
 
+    async def public_places(self) -> set[str]:
+        """Places that everyone but a guest can read, as far as one request can tell. `venue` knows of the others."""
+
     async def venue(self, place: str) -> Venue: ...
 
     async def members(self, place: str, *, invited: bool) -> set[str]:

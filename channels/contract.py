@@ -19,6 +19,8 @@ class Attachment:
     """Whatever the channel needs to download it."""
     voice: bool = False
     """Whether it was recorded in the client, as a voice note."""
+    id: str = ""
+    """Set where a file can be deleted apart from its message."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,12 +77,16 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Deletion:
-    """`thread` is empty where the platform no longer says."""
+    """A message that was deleted, or files that were deleted from one. What the platform no longer says is empty."""
 
     place: str
     thread: str
     message: str
     sender: str
+    files: tuple[str, ...] = ()
+    """The ids of the deleted files, if the message itself stays."""
+    files_left: tuple[str, ...] | None = None
+    """The names of the message's other files, if the platform says."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -304,6 +310,17 @@ class Workspace(Protocol):
 class HasGroups(Protocol):
     async def groups(self) -> Mapping[str, Sequence[str]]:
         """Each user group's members, under the name that the config has for it."""
+
+
+@runtime_checkable
+class MissesChanges(Protocol):
+    """A channel whose platform never tells of the edits and deletions that happened while it was not connected."""
+
+    def connected_at(self) -> float:
+        """When it last connected, or 0 if it never has."""
+
+    async def changes(self, place: str, thread: str, stored: Mapping[str, float]) -> list[Deletion | Inbound]:
+        """The deletions and edits of these messages of a thread, each since the time that it is given with."""
 
 
 @runtime_checkable

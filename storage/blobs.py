@@ -66,6 +66,12 @@ class Blobs:
         """But for those that are no longer stored."""
         return {key: path.read_bytes() for key in keys if (path := self.path(key)).exists()}
 
+    def text(self, key: str, most: int) -> str:
+        """The first bytes of a blob, as text. Empty for a blob that is no longer stored."""
+        with suppress(FileNotFoundError), self.path(key).open("rb") as file:
+            return file.read(most).decode(errors="replace")
+        return ""
+
     def put(self, data: bytes) -> str:
         with self.upload() as upload:
             upload.write(data)

@@ -51,11 +51,10 @@ def keep_whole(conn: Connection, call_id: int, result: str) -> None:
     conn.execute(_UPDATE, {"key": call_id, "whole_result": result})
 
 
-def whole_result(conn: Connection, call_id: int) -> tuple[int, str] | None:
-    """With the id of the call's message."""
-    whole = sa.func.coalesce(calls.c.whole_result, calls.c.result)
-    row = conn.execute(sa.select(calls.c.message_id, whole).where(calls.c.id == call_id)).first()
-    return (row[0], row[1]) if row else None
+def whole_result(conn: Connection, call_id: int) -> Call | None:
+    """The call, with all of its result and not just the ends."""
+    row = conn.execute(_ALL.add_columns(calls.c.whole_result).where(calls.c.id == call_id)).first()
+    return replace(Call(*row[:-1]), result=row.whole_result or row.result) if row else None
 
 
 def of_turn(conn: Connection, turn_id: str) -> list[Call]:

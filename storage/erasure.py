@@ -10,9 +10,13 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection, Table
 
-from storage import memories, removal, tables, words
+from storage import copies, memories, removal, tables, words
 from storage import sessions as session_rows
-from storage.records import Person, RunState, Session
+from storage.blobs import Blobs
+from storage.deletion.changes import Change, Leftovers
+from storage.deletion.quotes import marked
+from storage.deletion.removing import Remover
+from storage.records import Person, Restriction, RunState, Session
 from storage.tables import audit, inbox, inputs, messages, posts, prompts, runs, sessions, turns, usage
 
 NOBODY = Person("erased:", "An erased person", guest=True)
@@ -24,12 +28,12 @@ class Erasure:
     conn: Connection
     ids: Collection[str]
     now: float
+    blobs: Blobs
     counts: Counter[str] = field(default_factory=Counter)
     names: set[str] = field(default_factory=set)
     families: list[str] = field(default_factory=list)
     """Those that are gone."""
-    message_ids: set[int] = field(default_factory=set)
-    """Those that were blanked."""
+    leftovers: Leftovers = field(default_factory=Leftovers)
 
     def run(self, credential_prefixes: Iterable[str]) -> None:
         for column in removal.holding(Person):
@@ -37,13 +41,14 @@ class Erasure:
                 self.names |= {each.name for each in _several(value) if each.id in self.ids}
         self._stop_work()
         self._remove_own()
+        self._remove_copies()
         self._blank_words()
         self._remove_records(credential_prefixes)
         self._unname()
         for leftovers in (tables.claims, tables.referrals):
             self.conn.execute(leftovers.delete())
-        for indexed in (messages, tables.memories):
-            words.Index(indexed.name).purge(self.conn)
+        for index in words.INDEXES:
+            index.purge(self.conn)
 
     def _stop_work(self) -> None:
         """A turn ends at the next start, as after `!stop`."""
@@ -73,6 +78,41 @@ class Erasure:
         loose = posts.c.session_id.is_(None) & sa.or_(sa.false(), *in_dms)
         self.counts["private posts"] = removal.remove_posts(self.conn, posts.c.private_to.in_(self.ids) | loose)
 
+    def _remove_copies(self) -> None:
+        """Their messages go as if they had deleted each, and so do the results that were theirs alone."""
+        remover, record = Remover(self.conn, self.blobs, self.now), tables.copies.c
+        said = [
+            sa.select(sessions.c.account, sessions.c.place, table.c.source)
+            .join_from(table, sessions, sessions.c.id == table.c.session_id)
+            .where(self._in(author), table.c.source != "", ~table.c.source.startswith("run:"))
+            for table, author in ((messages, messages.c.author), (inputs, inputs.c.author), (runs, runs.c.authors))
+        ]
+        quoted = sa.select(record.account, record.place, record.message).where(record.author.in_(self.ids))
+        self.counts["quotes in tools' results"] = len(self.conn.execute(quoted).all())
+        self.counts["messages"] += len(self.conn.execute(said[1]).all())
+        for account, place, message in self.conn.execute(sa.union(*said, quoted.where(record.message != ""))).all():
+            remover.apply(Change(account, place, message))
+        remover.quotes.remove(copies.where(self.conn, record.author.in_(self.ids)))
+        names = [f' {each}: "' for each in {*self.names, *(each.partition(":")[2] for each in self.ids)}]
+        for each in copies.unrecorded(self.conn):
+            remover.quotes.remove_lines(each, marked(names))
+        calls = tables.calls
+        restricted = sa.select(calls.c.id, calls.c.origin, turns.c.session_id, turns.c.started_at).join_from(
+            calls, turns
+        )
+        for key, origin, session_id, at in self.conn.execute(restricted.where(self._in(calls.c.origin))).all():
+            if any(each.owners and set(each.owners) <= set(self.ids) for each in origin):
+                remover.exposures.add(session_rows.get(self.conn, session_id).thread, at).calls.add(key)
+                self.counts["results that were theirs alone"] += 1
+        summaries, titles = (
+            self._count(messages, messages.c.summary != ""),
+            self._count(sessions, sessions.c.title != ""),
+        )
+        remover.finish()
+        self.counts["summaries"] += summaries - self._count(messages, messages.c.summary != "")
+        self.counts["titles"] += titles - self._count(sessions, sessions.c.title != "")
+        self.leftovers = remover.leftovers
+
     def _blank_words(self) -> None:
         begun = self._in(runs.c.authors) & (runs.c.source != "")
         asked = [
@@ -83,7 +123,6 @@ class Erasure:
         self.counts["messages"] += self._delete(inputs, unread)
 
         said = self._in(messages.c.author) | messages.c.source.in_(asked)
-        self.message_ids = set(self.conn.scalars(sa.select(messages.c.id).where(said)))
         holders = sa.select(sessions.c.id).where(sessions.c.id.in_(sa.select(messages.c.session_id).where(said)))
         for holder in self.conn.scalars(holders).all():
             self._forget_what_was_made(session_rows.get(self.conn, holder))
@@ -146,6 +185,12 @@ class Erasure:
                 unnamed = tuple(map(self._unnamed, _several(row[0])))
                 self._set(column, row, unnamed if isinstance(row[0], tuple) else unnamed[0])
 
+        for column in removal.holding(Restriction):
+            for each in self.ids:
+                text = sa.type_coerce(column, sa.Text)
+                replaced = sa.func.replace(text, json.dumps(each), json.dumps(NOBODY.id))
+                self.conn.execute(column.table.update().where(self._in(column)).values({column: replaced}))
+
     def _unnamed(self, one: Person | str) -> Person | str:
         if isinstance(one, str):
             return NOBODY.id if one in self.ids else one
@@ -168,6 +213,9 @@ class Erasure:
 
     def _change(self, table: Table, which: ColumnElement[bool], **values: object) -> int:
         return self.conn.execute(table.update().where(which).values(values)).rowcount
+
+    def _count(self, table: Table, which: ColumnElement[bool]) -> int:
+        return self.conn.scalar(sa.select(sa.func.count()).select_from(table).where(which)) or 0
 
     def _delete(self, table: Table, which: ColumnElement[bool]) -> int:
         return self.conn.execute(table.delete().where(which)).rowcount

@@ -50,6 +50,11 @@ def has(conn: Connection, key: Key) -> bool:
     return conn.scalar(_KNOWN, values_of(key)) is not None
 
 
+def received_at(conn: Connection, key: Key) -> float:
+    """0 for an event that is not known."""
+    return conn.scalar(_KNOWN.with_only_columns(inbox.c.received_at), values_of(key)) or 0
+
+
 def unhandled(conn: Connection, account: str) -> list[Arrival]:
     return [Arrival(*row) for row in conn.execute(_UNHANDLED, {"account": account})]
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, values_of_new
-from storage.records import Input, Mode, Person
+from storage.records import File, Input, Mode, Person
 from storage.sessions import in_place
 from storage.tables import inputs, sessions
 
@@ -46,8 +46,8 @@ def set_mode(conn: Connection, input_id: int, mode: Mode) -> None:
     conn.execute(_UPDATE, {"key": input_id, "mode": mode})
 
 
-def set_text(conn: Connection, input_id: int, text: str) -> None:
-    conn.execute(_UPDATE, {"key": input_id, "text": text})
+def set_content(conn: Connection, input_id: int, text: str, files: tuple[File, ...]) -> None:
+    conn.execute(_UPDATE, {"key": input_id, "text": text, "files": files})
 
 
 def remove(conn: Connection, input_id: int) -> None:

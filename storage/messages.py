@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam
 
 from storage import words
 from storage.columns import columns_of, values_of_new
-from storage.records import Message, Role
+from storage.records import Message, Origin, Role, Thread
 from storage.tables import messages, sessions
 
 _WORDS = words.Index("messages")
@@ -79,18 +79,14 @@ def path_from_summary(conn: Connection, leaf_id: int | None, most: int) -> list[
     return [Message(*row) for row in conn.execute(_PATH_TO_SUMMARY, {"leaf": leaf_id, "most": most})]
 
 
-def summarise(conn: Connection, message_id: int, summary: str) -> None:
-    conn.execute(_UPDATE, {"key": message_id, "summary": summary})
+def summarise(conn: Connection, message_id: int, summary: str, origin: Origin) -> None:
+    conn.execute(_UPDATE, {"key": message_id, "summary": summary, "summary_origin": origin})
 
 
-def any_reads(conn: Connection, message_ids: Sequence[int], text: str) -> bool:
-    return bool(conn.scalar(sa.select(sa.exists().where(messages.c.id.in_(message_ids), messages.c.text == text))))
-
-
-def forget_summaries(conn: Connection, session_ids: Sequence[str], from_id: int) -> bool:
-    """False if there were none."""
-    later = (messages.c.session_id.in_(session_ids), messages.c.id >= from_id, messages.c.summary != "")
-    return conn.execute(messages.update().where(*later).values(summary="")).rowcount > 0
+def last_origin(conn: Connection, turn_id: str) -> Origin:
+    """The origin of a turn's last answer, which takes in all that the turn has read."""
+    answers = sa.select(messages.c.origin).where(messages.c.turn_id == turn_id, messages.c.role == Role.ASSISTANT)
+    return conn.scalar(answers.order_by(messages.c.id.desc()).limit(1)) or ()
 
 
 def latest(conn: Connection, session_id: str, most: int) -> list[Message]:
@@ -114,9 +110,17 @@ def from_source(conn: Connection, account: str, place: str, source: str) -> list
     return [(row[0], Message(*row[1:])) for row in rows]
 
 
-def erase(conn: Connection, message_id: int, placeholder: str) -> None:
-    conn.execute(_UPDATE, {"key": message_id, "text": placeholder, "source": "", "files": (), "mentions": ()})
-    _WORDS.remove(conn, message_id)
+def located(conn: Connection, keys: Sequence[int]) -> dict[int, Thread]:
+    """The thread in which each of these messages was said."""
+    query = sa.select(messages.c.id, *columns_of(Thread, sessions)).join_from(messages, sessions)
+    return {row[0]: Thread(*row[1:]) for row in conn.execute(query.where(messages.c.id.in_(keys)))}
+
+
+def rewrite(conn: Connection, message: Message) -> None:
+    """Store a message's new content. If it was in the search index, it is found by its new words alone."""
+    changes = {name: getattr(message, name) for name in ("text", "source", "files", "mentions", "replay")}
+    conn.execute(_UPDATE, changes | {"key": message.id})
+    _WORDS.refile(conn, message.id, message.text)
 
 
 def hide_from_search(conn: Connection, message_id: int) -> None:

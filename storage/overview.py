@@ -1,6 +1,7 @@
 """What the console lists across all sessions. Words come only from sessions that the `Sight` takes in."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -92,16 +93,20 @@ def undelivered(conn: Connection, sight: Sight, now: float, most: int) -> list[U
 
 def trail(conn: Connection, sight: Sight, before_id: int | None, most: int) -> list[tuple[Line, bool]]:
     """The newest first, each with whether its arguments and its detail may be seen."""
+    may_see = cache(partial(sight.may_see, conn))
     # Such a line with no session may be of a DM's that retention has removed.
     from_chat = sa.or_(*(audit.c.what.startswith(each) for each in ("call ", "prompt ", "link ")))
     readable = sight.whole_session | (audit.c.session_id.is_(None) & ~from_chat)
     query = (
-        sa.select(audit.c.id, calls.c.tool, calls.c.arguments, readable, *columns_of(Deed, audit))
+        sa.select(audit.c.id, calls.c.tool, calls.c.arguments, readable, calls.c.origin, *columns_of(Deed, audit))
         .select_from(audit.outerjoin(calls).outerjoin(sessions, sessions.c.id == audit.c.session_id))
         .where(audit.c.id < before_id if before_id else sa.true())
     )
     rows = conn.execute(query.order_by(audit.c.id.desc()).limit(most))
-    return [(Line(row.id, row.tool, row.arguments, Deed(*row[4:])), bool(row[3])) for row in rows]
+    return [
+        (Line(row.id, row.tool, row.arguments, Deed(*row[5:])), bool(row[3]) and may_see(row.origin or ()))
+        for row in rows
+    ]
 
 
 def _asked(sight: Sight) -> sa.Select[*tuple[Any, ...]]:
@@ -109,6 +114,6 @@ def _asked(sight: Sight) -> sa.Select[*tuple[Any, ...]]:
     return (
         sa.select(sessions.c.id, turns.c.id, sessions.c.places, turns.c.started_at, messages.c.author, words)
         .select_from(turns.join(sessions).join(messages, messages.c.turn_id == turns.c.id))
-        .where(messages.c.role == Role.REQUEST, sight.whole_session)
+        .where(messages.c.role == Role.REQUEST, sight.whole_session, sessions.c.descends_from.is_(None))
         .order_by(turns.c.started_at.desc())
     )

@@ -60,7 +60,7 @@ def remove(conn: Connection, head: str, *, keep_arguments: bool) -> None:
     remove_posts(conn, posts.c.session_id.in_(ours))
     WORDS.remove_all(conn, sa.select(messages.c.id).where(messages.c.session_id.in_(ours)))
     of_sessions = (tables.inputs, tables.bindings, tables.grants, tables.undone, tables.chores, tables.runner_sessions)
-    for table in (prompts, *of_sessions, tables.jobs):
+    for table in (prompts, *of_sessions, tables.jobs, tables.copies):
         conn.execute(table.delete().where(table.c.session_id.in_(ours)))
     for table in (tables.feedback, calls):
         conn.execute(table.delete().where(table.c.turn_id.in_(of_turns)))
@@ -78,10 +78,18 @@ def named_blobs(conn: Connection) -> set[str]:
     """By any column that holds files."""
     named: set[str] = set()
     for column in holding(File):
-        for value in conn.scalars(sa.select(column).where(sa.type_coerce(column, sa.Text) != "[]")):
+        for value in conn.scalars(
+            sa.select(column).where(sa.type_coerce(column, sa.Text) != sa.literal_column("'[]'"))
+        ):
             files: Iterable[File] = value if isinstance(value, tuple) else (value,)
             named |= {key for file in files for key in (file.blob, file.picture, file.transcript)}
     return named
+
+
+def anything_under_way(conn: Connection) -> bool:
+    """Whether an event, a turn or a run is unfinished, and so may have stored a blob that no row names yet."""
+    unfinished = (tables.inbox.c.payload.is_not(None), turns.c.ended_at.is_(None), runs.c.ended_at.is_(None))
+    return any(conn.scalar(sa.select(sa.exists().where(each))) for each in unfinished)
 
 
 def holding(record: type) -> list[sa.Column[object]]:

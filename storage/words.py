@@ -16,7 +16,7 @@ class Index:
 
     def __init__(self, of: str) -> None:
         table = PREFIX + of
-        self._table = sa.table(table, sa.column("rowid"))
+        self._table = sa.table(table, sa.column("rowid"), sa.column("audience"))
         self._add = {
             "sqlite": sa.text(f"INSERT INTO {table} (rowid, audience, terms) VALUES (:key, :audience, :terms)"),
             "postgresql": sa.text(f"INSERT INTO {table} VALUES (:key, :audience, to_tsvector('english', :terms))"),
@@ -42,13 +42,26 @@ class Index:
     def remove(self, conn: Connection, key: int) -> None:
         conn.execute(self._remove, {"key": key})
 
+    def refile(self, conn: Connection, key: int, text: str) -> None:
+        """Replace the words of a row that is in the index."""
+        if token := conn.scalar(sa.select(self._table.c.audience).where(self._table.c.rowid == key)):
+            self.remove(conn, key)
+            self.file(conn, key, token, text)
+
     def remove_all(self, conn: Connection, keys: sa.Select[int]) -> None:
         conn.execute(sa.delete(self._table).where(self._table.c.rowid.in_(keys)))
 
-    def purge(self, conn: Connection) -> None:
-        """FTS5 keeps the terms of removed entries until it merges its segments."""
-        if conn.dialect.name == "sqlite":
-            conn.exec_driver_sql(f"INSERT INTO {self._table.name} ({self._table.name}) VALUES ('optimize')")
+    def purge(self, conn: Connection, *, begin: bool = True, pages: int = 2**30) -> bool:
+        """FTS5 keeps the terms of removed entries until it merges its segments. False if there is more to merge.
+
+        A purge in several steps sets `begin` for the first alone.
+        """
+        if conn.dialect.name != "sqlite":
+            return True
+        name, changes = self._table.name, sa.select(sa.func.total_changes())
+        before = conn.scalar(changes) or 0
+        conn.exec_driver_sql(f"INSERT INTO {name} ({name}, rank) VALUES ('merge', ?)", (-pages if begin else pages,))
+        return (conn.scalar(changes) or 0) - before < 2
 
     def search(self, conn: Connection, audiences: Sequence[str], query: str, most: int) -> list[int]:
         """Those with any of its words, the best first. Terms are letters and digits, so none can be an operator."""
@@ -63,3 +76,6 @@ class Index:
 
 def _token(audience: str) -> str:
     return f"a{hashlib.sha256(audience.encode(errors='replace')).hexdigest()[:32]}0"
+
+
+INDEXES = (Index("messages"), Index("memories"))

@@ -8,14 +8,14 @@ from sqlalchemy import Connection
 
 from agent import wording
 from agent.context import sizes
-from agent.context.history import History, request_in
+from agent.context.history import History, origin_of, request_in
 from agent.context.shortening import shortened
 from agent.hooks.contract import Compaction
 from agent.hooks.running import Hooks
 from agent.models.contract import Entry, ModelError, Overflow
 from agent.tasks import Tasks
 from agent.tools.running import cap, result_id
-from storage import messages
+from storage import messages, sessions
 from storage.database import Database
 from storage.records import Role
 
@@ -54,9 +54,11 @@ class Summaries:
                     f"\n\nThe latest request, as it was put:\n{cap(wording.as_heard(request.message), most // 4)}"
                 )
             summary = await self.hooks.revised(Compaction(self.tasks.tab.payer.session_id, summary)) or summary
-            if not await self.db.write(_store, history.summary, done, summary):
+            origin = origin_of([*done, *([request] if request else [])], history.summary_origin)
+            after = replace(history, entries=rest, summary=summary, summary_origin=origin, gap=False)
+            if not await self.db.write(_store, self.tasks.tab.payer.session_id, done[-1].message.id, after):
                 break
-            history, count = replace(history, entries=rest, summary=summary, gap=False), count - len(lines)
+            history, count = after, count - len(lines)
         return history
 
 
@@ -82,11 +84,9 @@ def _line(entry: Entry) -> str:
     return "\n".join([f"Assistant: {entry.message.text}", *calls])
 
 
-def _store(conn: Connection, earlier: str, entries: Sequence[Entry], summary: str) -> bool:
-    """Not if one of the messages has been deleted meanwhile, for its words may be in it."""
-    whole = [each.message.id for each in entries if each.message.text != wording.DELETED]
-    built_on = [each.summary for each in messages.path(conn, entries[0].message.parent_id, 1)]
-    if messages.any_reads(conn, whole, wording.DELETED) or (earlier and built_on != [earlier]):
+def _store(conn: Connection, session_id: str, message_id: int, history: History) -> bool:
+    """Not if something has been deleted from the session meanwhile, for its words may be in the summary."""
+    if sessions.lock(conn, session_id).deletions != history.deletions:
         return False
-    messages.summarise(conn, entries[-1].message.id, summary)
+    messages.summarise(conn, message_id, history.summary, history.summary_origin)
     return True

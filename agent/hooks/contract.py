@@ -18,7 +18,7 @@ class MessageIn:
 
 
 @dataclass(frozen=True)
-class Origin:
+class TurnOrigin:
     """The turn that an event is part of."""
 
     session: str
@@ -31,13 +31,13 @@ class Origin:
 class BeforeModel:
     """A hook may return instructions to take the place of these, for this call."""
 
-    origin: Origin
+    origin: TurnOrigin
     text: str
 
 
 @dataclass(frozen=True)
 class AfterModel:
-    origin: Origin
+    origin: TurnOrigin
     text: str
     tools: tuple[str, ...]
     """Those that the model has called."""
@@ -47,7 +47,7 @@ class AfterModel:
 class BeforeTool:
     """A call that the rules, and any approvers, have let through. A hook may return a `Veto`."""
 
-    origin: Origin
+    origin: TurnOrigin
     tool: str
     arguments: Mapping[str, Any]
 
@@ -61,7 +61,7 @@ class Veto:
 class AfterTool:
     """A hook may return text to take the result's place."""
 
-    origin: Origin
+    origin: TurnOrigin
     tool: str
     arguments: Mapping[str, Any]
     outcome: str
@@ -78,7 +78,7 @@ class Compaction:
 
 @dataclass(frozen=True)
 class TurnEnd:
-    origin: Origin
+    origin: TurnOrigin
     outcome: str
     text: str
 

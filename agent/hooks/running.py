@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import structlog
 
 from agent.duration import spoken
-from agent.hooks.contract import AfterModel, BeforeTool, Event, Hook, Origin, Revisable, TurnEnd, Veto
+from agent.hooks.contract import AfterModel, BeforeTool, Event, Hook, Revisable, TurnEnd, TurnOrigin, Veto
 from agent.outlet import Outlet
 from agent.wording import one_line
 from storage.database import after_commit
@@ -60,8 +60,8 @@ class Hooks:
             after_commit(outlet.conn, lambda: _start(group, self, event))
 
 
-def origin_of(session: Session, turn: Turn) -> Origin:
-    return Origin(session.id, turn.requester, session.places, session.project)
+def origin_of(session: Session, turn: Turn) -> TurnOrigin:
+    return TurnOrigin(session.id, turn.requester, session.places, session.project)
 
 
 def _start(group: asyncio.TaskGroup, hooks: Hooks, event: TurnEnd) -> None:

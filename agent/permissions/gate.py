@@ -20,12 +20,9 @@ from storage import calls, prompts, restores
 from storage.records import (
     Call,
     CallState,
-    Origin,
     Prompt,
     PromptKind,
     PromptState,
-    Restriction,
-    Rights,
     Terms,
     combined,
 )
@@ -160,7 +157,7 @@ class Gate:
         def runnable(rule: str, approved: tuple[Terms, ...] = ()) -> Runnable:
             if waiting:
                 asking.withdraw(journal.outlet, waiting, "the call is allowed now")
-            origin = combined(call.origin, self._restrictions(tool, scene))
+            origin = combined(call.origin, self.policy.origin(tool, scene))
             return Runnable(
                 replace(call, rule=rule, origin=origin), tool, guard.allowing(named, self.policy.met_by(approved))
             )
@@ -205,16 +202,6 @@ class Gate:
             cautions.for_credentials(holds),
             cautions.for_outsiders(self.outsiders) if exposes else None,
         )
-
-    def _restrictions(self, tool: Tool, scene: Scene) -> Origin:
-        """Who may see the result, going by whose rights or account the call uses."""
-        rights = tuple(self.policy.rights(tool, person, scene) for person in scene.authors)
-        restrictions = (
-            Restriction(owners=tuple(person.id for person in scene.authors) if tool.personal else ()),
-            Restriction(project=scene.project if tool.in_project else ""),
-            Restriction(rights=rights if all(each != Rights(each.person) for each in rights) else ()),
-        )
-        return tuple(each for each in restrictions if each != Restriction())
 
     def _is_approved(self, journal: Journal, request: phrasing.ApprovalRequest, asked: list[Prompt]) -> bool:
         """Whether people have approved just this call. If not, they are asked."""

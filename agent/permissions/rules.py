@@ -14,7 +14,7 @@ from agent.permissions.directory import NOWHERE, Directory, PersonPattern, is_gl
 from agent.permissions.matching import Clause, Fit, Globs, PlacePattern, arguments_fit, place_fits
 from agent.permissions.resources import ARGUMENTS, CREDENTIALS, JUDGED_AS, Guard, Hold, Resource, Use
 from agent.tools.contract import Caution, Tool, ToolPattern
-from storage.records import Kind, Person, Rights, Terms
+from storage.records import Kind, Origin, Person, Restriction, Rights, Terms
 
 
 class Rule(BaseModel, extra="forbid", frozen=True):
@@ -200,7 +200,17 @@ class Policy:
         rules = (rule for person in scene.authors for rule in self._deciding(tool, judged, person, scene))
         return names_it(tool.opened_in) or all(names_it(rule.places) for rule in rules)
 
-    def rights(self, tool: Tool, person: Person, scene: Scene) -> Rights:
+    def origin(self, tool: Tool, scene: Scene) -> Origin:
+        """Who may see a call's result, going by whose rights or account the call uses."""
+        rights = tuple(self._rights(tool, person, scene) for person in scene.authors)
+        restrictions = (
+            Restriction(owners=tuple(person.id for person in scene.authors) if tool.personal else ()),
+            Restriction(project=scene.project if tool.in_project else ""),
+            Restriction(rights=rights if all(each != Rights(each.person) for each in rights) else ()),
+        )
+        return tuple(each for each in restrictions if each != Restriction())
+
+    def _rights(self, tool: Tool, person: Person, scene: Scene) -> Rights:
         """What another person must have in common with this person, to be allowed whatever this call may return."""
         also = [name for names in JUDGED_AS.values() for name in names] if tool.opens else []
         rules = [

@@ -1,11 +1,9 @@
 """Gives each session the folder that it works in: its project's, a worktree, or a scratch folder with attachments."""
 
 import asyncio
-import json
-import shutil
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import Connection
 
 from agent.context.history import FURTHEST_BACK
+from agent.projects.attachments import Attachments
 from agent.projects.folder import Folder
 from agent.projects.registry import Projects
 from agent.projects.settings import ProjectSettings
@@ -33,8 +32,8 @@ class _Wanted:
     project: ProjectSettings | None
     attached: Sequence[tuple[int, File]] = ()
     """Each with its message's id."""
-    withdrawn: Sequence[int] = ()
-    """The messages that were deleted after their files were put in the folder."""
+    withdrawn: Collection[str] = ()
+    """The attachments that were deleted after they were put in the folder."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Benches:
         if self._in_worktree(caller.session):
             await self.worktree(caller.session).open(self.upstream(caller.session.project))
         if wanted.project:
-            caller.provenance.restrict(Restriction(project=caller.session.project))
+            caller.provenance.inherit((Restriction(project=caller.session.project),))
         caller.provenance.copies += [Copy(blob=file.blob) for _, file in wanted.attached]
         return replace(await asyncio.to_thread(self._prepared, caller.session, wanted), guard=caller.guard)
 
@@ -120,9 +119,10 @@ class Benches:
         if session.kind is not Kind.CHAT and (project := self.projects.get(conn, session.project)):
             return _Wanted(project)
         path = messages.path(conn, session.leaf_id, FURTHEST_BACK)
-        attached = [(message.id, file) for message in path for file in message.files if file.blob]
-        placed = messages.get(conn, [int(key.partition(" ")[0]) for key in self._placed(session)])
-        return _Wanted(None, attached, [each.id for each in placed if not each.files])
+        # The whole thread shares this folder, so a file that came with a restricted result stays out of it.
+        shared = (message for message in path if not message.origin)
+        attached = [(message.id, file) for message in shared for file in message.files if file.blob]
+        return _Wanted(None, attached, Attachments(self.scratch, session.family).deleted(conn))
 
     def _prepared(self, session: Session, wanted: _Wanted) -> Folder:
         folder = Folder(self._root(session, wanted.project))
@@ -133,32 +133,9 @@ class Benches:
                 folder.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if wanted.attached or wanted.withdrawn:
                 with self.changing(folder):
-                    self._place(session, folder, wanted)
+                    attachments = Attachments(self.scratch, session.family)
+                    attachments.withdraw(wanted.withdrawn)
+                    attachments.place(wanted.attached, self.blobs)
         except OSError as error:
             raise ToolError(f"The folder can't be made ready: {error.strerror}.") from None
         return replace(folder, read_only=session.kind is not Kind.TASK)
-
-    def _place(self, session: Session, folder: Folder, wanted: _Wanted) -> None:
-        """Each only once, so that what the model has changed or deleted stays so."""
-        placed = self._placed(session)
-        before = dict(placed)
-        for key in [key for key in placed if int(key.partition(" ")[0]) in wanted.withdrawn]:
-            with suppress(ToolError):
-                folder.remove(placed.pop(key))
-        for message_id, file in wanted.attached:
-            if (key := f"{message_id} {file.blob} {file.name}") not in placed and self.blobs.path(file.blob).exists():
-                # A name may have more bytes than a file system takes.
-                name = file.name.encode(errors="replace")[-200:].decode(errors="ignore")
-                taken = {entry.path for entry in folder.walk(".", depth=1)}
-                names = (name, f"{file.blob[:8]}-{name}", f"{message_id}-{file.blob[:8]}-{name}")
-                placed[key] = next((each for each in names if each not in taken), names[-1])
-                with self.blobs.path(file.blob).open("rb") as source, folder.replacing(placed[key]) as copy:
-                    shutil.copyfileobj(source, copy)
-        if placed != before:
-            with Folder(self.scratch).replacing(f"{session.family}.json") as ledger:
-                ledger.write(json.dumps(placed).encode())
-
-    def _placed(self, session: Session) -> dict[str, str]:
-        """Kept beside the folder, where no tool can reach it."""
-        ledger = self.scratch / f"{session.family}.json"
-        return dict(json.loads(ledger.read_bytes())) if ledger.exists() else {}

@@ -3,6 +3,7 @@
 import asyncio
 import mimetypes
 import re
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -13,10 +14,11 @@ from agent.files.names import safe_name
 from agent.models.contract import ModelError
 from agent.tools.contract import Caller, Tool, ToolError
 from agent.tools.function import tool
-from storage import calls, messages, sessions
+from storage import calls, copies, messages, sessions
 from storage.blobs import Blobs
 from storage.database import Database
-from storage.records import File, Message
+from storage.records import Copy, File, Message
+from storage.screening import screened_message
 
 _ROOM_FOR_NOTE = 100
 
@@ -24,12 +26,16 @@ _ROOM_FOR_NOTE = 100
 def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
     async def attached(caller: Caller, name: str) -> File:
         """Only this session's files can be named. Of two with one name, it is the later."""
-        files = [file for message in await db.read(_path, caller) for file in message.files if file.blob]
+        path = await db.read(_path, caller)
+        origins = {file: message.origin for message in path for file in message.files}
+        files = [file for message in path for file in message.files if file.blob]
         if not (found := [file for file in files if name in (file.name, file.blob[:8])]):
             there = ", ".join(dict.fromkeys(file.name for file in files)) or "none"
             raise ToolError(f"No file {name!r} is attached to this conversation. Those that are: {there}.")
         if not blobs.path(found[-1].blob).exists():
             raise ToolError(f"{name} is no longer stored.")
+        caller.provenance.inherit(origins[found[-1]])
+        caller.provenance.copies.append(Copy(blob=found[-1].blob))
         return found[-1]
 
     async def text_of(caller: Caller, name: str) -> str:
@@ -75,14 +81,21 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
 
 
 def _path(conn: Connection, caller: Caller) -> list[Message]:
-    return messages.path(conn, sessions.get(conn, caller.session.id).leaf_id, FURTHEST_BACK)
+    """The session's messages, as the turn's authors may see them."""
+    path = messages.path(conn, sessions.get(conn, caller.session.id).leaf_id, FURTHEST_BACK)
+    return [screened_message(each, partial(caller.provenance.may_see, conn)) for each in path]
 
 
 def _stored_text(conn: Connection, caller: Caller, kind: str, key: int) -> str:
-    """Only what is on this session's own path."""
-    path = {message.id: message for message in _path(conn, caller)}
+    """Only what is on this session's own path, and what the turn's authors may see."""
+    path, provenance = {message.id: message for message in _path(conn, caller)}, caller.provenance
     if kind == "message" and key in path:
+        provenance.inherit(path[key].origin)
         return path[key].text
-    if kind == "result" and (found := calls.whole_result(conn, key)) and found[0] in path:
-        return found[1]
+    if kind == "result" and (found := calls.whole_result(conn, key)) and found.message_id in path:
+        if not provenance.may_see(conn, found.origin):
+            raise ToolError(f"{kind}-{key} is for people with other rights. Make the call again if you need it.")
+        provenance.inherit(found.origin)
+        provenance.copies += copies.of_call(conn, key)
+        return found.result
     raise ToolError(f"There is no {kind}-{key} in this conversation.")

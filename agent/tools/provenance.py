@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from storage.records import Copy, Origin, Restriction, combined
+from storage.records import Copy, Origin, combined
 
 
 @dataclass
@@ -15,11 +15,6 @@ class Provenance:
     origin: Origin = ()
     copies: list[Copy] = field(default_factory=list)
 
-    def restrict(self, restriction: Restriction) -> None:
-        self.origin = combined(self.origin, (restriction,))
-
-    def inherit(self, conn: Connection, origin: Origin) -> bool:
-        """Note that the result will hold stored content of this origin. False if the turn may not see that content."""
-        if allowed := self.may_see(conn, origin):
-            self.origin = combined(self.origin, origin)
-        return allowed
+    def inherit(self, origin: Origin) -> None:
+        """Note that the result holds content of this origin."""
+        self.origin = combined(self.origin, origin)

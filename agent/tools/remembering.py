@@ -14,7 +14,7 @@ from agent.wording import escape, fenced, one_line
 from storage import memories, messages
 from storage.database import Database
 from storage.memories import Memory as Kept
-from storage.records import Message
+from storage.records import Copy, Message, Thread
 
 MAX_CHARS = 1000
 MOST_KEPT = 2000
@@ -78,6 +78,8 @@ def memory_tools(db: Database, memory: Memory) -> list[Tool]:
         found = await db.read(messages.search, heard, query, 2 * MOST_FOUND)
         leaf = await db.read(messages.get, [caller.session.leaf_id or 0])
         earlier = [each for each in found if not leaf or each.turn_id != leaf[0].turn_id]
+        threads = await db.read(messages.located, [each.id for each in earlier[:MOST_FOUND]])
+        caller.provenance.copies += [_copy_of(each, threads[each.id]) for each in earlier if each.id in threads]
         return "\n".join(_quoted(each, query) for each in earlier[:MOST_FOUND]) or "No message matches."
 
     return [remember, recall, forget, search_history]
@@ -88,5 +90,14 @@ def _quoted(message: Message, query: str) -> str:
     first = min((at for word in query.lower().split() if len(word) > 1 and (at := lowered.find(word)) >= 0), default=0)
     start = max(0, min(first - _EXCERPT_CHARS // 3, len(lowered) - _EXCERPT_CHARS))
     text = ("…" if start else "") + one_line(message.text[start : start + 2 * _EXCERPT_CHARS], _EXCERPT_CHARS)
+    return _heading(message) + json.dumps(text, ensure_ascii=False)
+
+
+def _heading(message: Message) -> str:
     when = f"{datetime.fromtimestamp(message.created_at, UTC):%Y-%m-%d %H:%M} UTC"
-    return f"{when}, {message.author.name if message.author else 'you'}: {json.dumps(text, ensure_ascii=False)}"
+    return f"{when}, {one_line(message.author.name, 80) if message.author else 'you'} (message {message.id}): "
+
+
+def _copy_of(message: Message, thread: Thread) -> Copy:
+    author = message.author.id if message.author else ""
+    return Copy(thread.account, thread.place, thread.root, message.source, author, _heading(message))

@@ -26,7 +26,7 @@ from agent.tools.contract import (
     Wait,
     WithFiles,
 )
-from storage.records import Call, CallState, File
+from storage.records import Call, CallState, Copy, File, Origin
 
 log = structlog.get_logger()
 
@@ -49,6 +49,9 @@ class Result:
     caveats: tuple[tuple[str, str], ...] = ()
     ran: tuple[float, float] | None = None
     """When the tool began, and for how many seconds it ran."""
+    origin: Origin = ()
+    """The restrictions that the call took on while it ran."""
+    copies: tuple[Copy, ...] = ()
 
 
 @dataclass
@@ -108,6 +111,7 @@ async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float, revis
     whole = cap(result.text, MAX_STORED_CHARS)
     whole = whole if result.wait else await revise(result.state, whole)
     text = ends_of(whole, caller.max_chars, result_id(call))
+    result = replace(result, origin=caller.provenance.origin, copies=tuple(caller.provenance.copies))
     return replace(result, text=text, whole=whole if text != whole else "", ran=ran)
 
 

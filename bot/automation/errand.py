@@ -12,7 +12,21 @@ from agent.outlet import Outlet
 from agent.steering import Steering
 from bot.automation.settings import RouteSettings
 from storage import calls, inputs, messages, runs, sessions, turns
-from storage.records import Content, File, Input, Mode, Person, Role, Run, RunState, Thread, Turn, TurnState
+from storage.records import (
+    Content,
+    File,
+    Input,
+    Mode,
+    Origin,
+    Person,
+    Role,
+    Run,
+    RunState,
+    Thread,
+    Turn,
+    TurnState,
+    combined,
+)
 
 ACCOUNT = "automation"
 """Stands for `threadhand serve` in runs and sessions that no channel's account has a part in."""
@@ -67,8 +81,20 @@ class Errand:
         """Make a request of a session, and wait for the end of the turn that reads it."""
         self.change(state=RunState.WORKING, worker_id=session_id, asked=self.run.asked + 1, due_at=None)
         agent = self.run.agent if session_id == self.run.session_id else ""
+        origin = () if session_id == self.run.session_id else self.origin_of_steps()
         request = Input(0, self.author, text, Mode.EVENT, self.now, self._source, files, behalf=self.run.authors)
-        Steering(self.dispatcher).submit(self.conn, session_id, replace(request, quiet=quiet, agent=agent))
+        Steering(self.dispatcher).submit(
+            self.conn, session_id, replace(request, quiet=quiet, agent=agent, origin=origin)
+        )
+
+    def origin_of_steps(self) -> Origin:
+        """The origin of the outputs that this run's steps have given so far."""
+        assert self.run.session_id
+        steps = (each for each in sessions.descendants(self.conn, self.run.session_id) if not each.name)
+        ended = (turn for each in steps if (turn := turns.last(self.conn, each.id)))
+        return combined(
+            *(messages.last_origin(self.conn, each.id) for each in ended if each.started_at >= self.run.created_at)
+        )
 
     def ask_again(self, text: str) -> None:
         """The session knows what it has done."""
@@ -82,10 +108,12 @@ class Errand:
         done = calls.effects(self.conn, self.run.session_id, self.run.created_at)
         calls.mark_undone(self.conn, self.run.session_id, (call.fingerprint for call in done))
 
-    def tell_session(self, text: str, files: tuple[File, ...] = (), session_id: str | None = None) -> None:
+    def tell_session(
+        self, text: str, files: tuple[File, ...] = (), session_id: str | None = None, origin: Origin = ()
+    ) -> None:
         """So that it can answer when someone asks about this."""
         assert self.run.session_id
-        note = Input(0, self.author, text, Mode.CONTEXT, self.now, f"run:{self.run.id}:0", files)
+        note = Input(0, self.author, text, Mode.CONTEXT, self.now, f"run:{self.run.id}:0", files, origin=origin)
         Steering(self.dispatcher).submit(self.conn, session_id or self.run.session_id, note)
 
     def post_as_written(self, text: str, files: tuple[File, ...] = ()) -> None:

@@ -18,6 +18,7 @@ from bot.bridge.identities import profile_at_home
 from bot.bridge.naming import person_of, stranger
 from bot.bridge.operators import Operators
 from bot.bridge.settings import PlaceSettings, settings_of
+from bot.workspace.readers import Readers
 from channels.contract import Refused
 from storage import calls, deliveries, jobs, runs, sessions
 from storage.blobs import Blobs
@@ -41,6 +42,7 @@ class Launcher:
     workflows: Workflows
     routes: Mapping[str, RouteSettings]
     places: Mapping[str, PlaceSettings]
+    readers: Readers
 
     async def prepare(self, run: Run) -> Beginning:
         """A `ChannelError` means that it is worth trying again."""
@@ -122,10 +124,26 @@ class Launcher:
         authors = tuple([await self._as_now(each, to) for each in owners]) or (automaton(run.origin),)
         if barred := next((each for each in authors if not self.directory.admits(each)), None):
             return lambda errand: self.fail(errand, f"It runs for {barred.name}, who has no access any more.", to)
+        if row.authors and (outsider := await self._outside(authors, to)):
+            return lambda errand: self._pause(errand, outsider, to)
         if row.session_id:
             return lambda errand: _remind(errand, job, row.session_id, authors[0], to)
         in_dm = row.authors and (not to.threaded or any(each.endswith(":dm") for each in to.places))
         return lambda errand: self._begin_job(errand, job, to, authors, authors[0].id if in_dm else "")
+
+    async def _outside(self, authors: tuple[Person, ...], to: Destination) -> Person | None:
+        """An author of a job from chat who can no longer read the place in which the job runs."""
+        place = self.readers.places.at(to.thread.account, to.thread.place)
+        if place and not any(each.endswith(":dm") for each in to.places):
+            for person in authors:
+                if await self.readers.since(person, place) is None:
+                    return person
+        return None
+
+    def _pause(self, errand: Errand, outsider: Person, to: Destination) -> None:
+        jobs.change(errand.conn, errand.run.name, paused=True)
+        cause = f"It runs for {outsider.name}, who is no longer in its place, so it is paused."
+        self.fail(errand, f"{cause} Once they are back, send !jobs resume {errand.run.name}", to)
 
     def _begin_job(
         self, errand: Errand, job: JobSpec, to: Destination, authors: tuple[Person, ...], reader: str

@@ -20,6 +20,7 @@ from bot.automation.workflows import Workflows
 from bot.bridge.operators import Operators
 from bot.settings import Settings
 from bot.station import Duty
+from bot.workspace.readers import Readers
 from channels.contract import Channel
 from storage.blobs import Blobs
 from storage.database import Database
@@ -44,13 +45,13 @@ class Automation:
         return [Reminding(scheduling).tool(), scheduling.tool()]
 
     async def duties(
-        self, db: Database, blobs: Blobs, channels: Mapping[str, Channel], accounts: Collection[str]
+        self, db: Database, blobs: Blobs, channels: Mapping[str, Channel], accounts: Collection[str], readers: Readers
     ) -> list[Duty]:
         """Every process sees its own accounts' workflows through. The rest is the server's."""
         settings, controls, directory = self.settings, self.controls, self.operators.directory
         routes, destinations = settings.webhooks, Destinations(channels, directory, settings.names_places_by_title)
         launcher = Launcher(
-            db, blobs, directory, destinations, self.operators, controls.workflows, routes, settings.places
+            db, blobs, directory, destinations, self.operators, controls.workflows, routes, settings.places, readers
         )
         driver = Driver(db, controls.errands, launcher, controls.workflows, accounts)
         if ACCOUNT not in accounts:

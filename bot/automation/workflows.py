@@ -130,7 +130,10 @@ class Workflows:
             errand.change(repairing=True)
             return errand.ask_again(f"That does not fit the schema: {misfit}. Answer again, with the JSON alone.")
         errand.change(outputs=(*errand.run.outputs, StepOutput(step.workflow, step.id, output)))
-        errand.tell_session(f"The output of {step.name} of {step.workflow}:\n\n{cap(output, steps.MAX_QUOTED_CHARS)}")
+        # The thread is shown the last step's output, and no other.
+        origin = errand.origin_of_steps() if self._current(errand.run) else ()
+        told = f"The output of {step.name} of {step.workflow}:\n\n{cap(output, steps.MAX_QUOTED_CHARS)}"
+        errand.tell_session(told, origin=origin)
         return self._next(errand)
 
     def _fail(self, errand: Errand, step: Step, cause: str) -> None:

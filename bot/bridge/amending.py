@@ -4,15 +4,24 @@ from dataclasses import dataclass, replace
 
 from agent import branching, chores, wording
 from agent.context.history import MAX_MESSAGES
+from agent.dispatch.contract import Topic
+from agent.files.names import safe_name
+from agent.hooks.contract import MessageIn
 from agent.outlet import Outlet
+from bot.bridge.listening import SPOKEN
 from bot.bridge.visit import Visit
 from bot.commands.table import Invocation
-from channels.contract import Inbound
+from bot.keeping import purging
+from bot.keeping.older_copies import has_older_copies
+from channels.contract import Deletion, Inbound
 from storage import feedback, inbox, inputs, messages, runs, sessions, turns
 from storage.columns import new_id
-from storage.records import Chore, ChoreKind, Input, Message, Mode, Person, Role
+from storage.deletion.changes import Change
+from storage.deletion.removing import Remover
+from storage.records import Chore, ChoreKind, Content, Input, Message, Mode, Person, PostKind, Role
 
 ANSWER = "answer"
+UNSEEN_EDIT = "[This message was edited.]"
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,11 @@ def absorb(visit: Visit, event: Inbound, typed: Invocation | None) -> bool:
         found = _copies(visit) if visit.binding else None
         return bool(found and (found.asked or not (visit.addressed or typed)))
 
+    found = _copies(visit)
+    remove_edited_words(visit, event, typed)
     repeated = inbox.has(visit.conn, _effect_key(visit, typed.command.name if typed else ANSWER))
     if typed and typed.command.intent.urgent:
         return repeated and not typed.command.intent.decides  # A second decision changes nothing anyway.
-    found = _copies(visit)
     if event.mentioned and _was_passed_over(visit, found):
         return False
     if found.asked or (found and not event.mentioned):
@@ -73,16 +83,21 @@ def _copies(visit: Visit) -> Copies:
     return Copies(inputs.from_source(*where), messages.from_source(*where))
 
 
+def remove_edited_words(visit: Visit, event: Inbound, typed: Invocation | None) -> None:
+    """Every stored copy of the message gets its new words, and the old ones leave all that was made of it."""
+    text = typed.argument if typed and typed.argument else event.text
+    if not visit.prepared.composed and visit.services.roster.hooks.at(MessageIn):
+        text = UNSEEN_EDIT  # No hook has looked at the new words.
+    _remove(visit, Change(visit.thread.account, event.place, event.message, edited_to=text))
+
+
 def _edit(visit: Visit, found: Copies, text: str) -> None:
-    """An unread message just changes. For one that was read, the edit steers its turn, or else waits as context."""
-    for _, each in found.unread:
-        inputs.set_text(visit.conn, each.id, wording.edited(text) if found.read else text)
+    """An unread message has just changed. For one that was read, the edit steers its turn, or else waits as context."""
     if found.unread or not found.read:
         return
     session_id, message = found.read[-1]
     if wording.unedited(message.text) == text:
         return
-    messages.hide_from_search(visit.conn, message.id)  # Its author has taken those words back.
     if visit.binding and visit.binding.session_id != session_id:
         leaf = sessions.get(visit.conn, visit.binding.session_id).leaf_id
         if any(each.id == message.id for each in messages.path(visit.conn, leaf, MAX_MESSAGES)):
@@ -100,34 +115,48 @@ def bar(visit: Visit) -> None:
     inbox.add(visit.conn, key, None, visit.now)
 
 
-def delete(visit: Visit) -> None:
-    """Its words leave the database, for they may be a secret. A turn that it began is stopped."""
-    event = visit.event
+def delete(visit: Visit, event: Deletion) -> None:
+    """The message or its files leave every copy, for they may hold a secret. A turn that it began is stopped."""
+    account, found = visit.thread.account, _copies(visit) if event.message else Copies([], [])
+    # Of a voice note, the stored message has the words and not the file.
+    texts = [each.text for _, each in found.unread] + [each.text for _, each in found.read]
+    if event.files and not any(each.startswith(SPOKEN) for each in texts):
+        left = None if event.files_left is None else tuple(map(safe_name, event.files_left))
+        _remove(visit, Change(account, event.place, event.message, files=event.files, files_left=left))
+        return
     bar(visit)
-    feedback.remove(visit.conn, visit.thread.account, event.place, event.message)
+    feedback.remove(visit.conn, account, event.place, event.message)
     for arrival_id, earlier, intent in visit.overtaken(event.place):
         if earlier.message == event.message and not intent.urgent:
             inbox.mark_handled(visit.conn, arrival_id)
-    for run in runs.from_source(visit.conn, visit.thread.account, event.place, event.message):
-        visit.services.controls.erase(visit.conn, run, visit.now)
-    found = _copies(visit)
-    for _, each in found.unread:
-        inputs.remove(visit.conn, each.id)
+    for run in runs.from_source(visit.conn, account, event.place, event.message):
+        visit.services.controls.stop(visit.conn, run, run.authors[0], visit.now)
+    _remove(visit, Change(account, event.place, event.message))
     for session_id, message in found.read:
-        messages.erase(visit.conn, message.id, wording.DELETED)
-        _forget_what_was_made_of_it(visit, session_id, message)
         if message.role is Role.REQUEST and message.author:
             _stop_its_turn(visit, session_id, message.turn_id, message.author)
 
 
-def _forget_what_was_made_of_it(visit: Visit, session_id: str, message: Message) -> None:
-    """Summaries and titles may quote it, also those of the session's forks."""
-    session = sessions.lock(visit.conn, session_id)
-    related = [each.id for each in sessions.in_thread(visit.conn, session.thread)]
-    if messages.forget_summaries(visit.conn, related, message.id) and message.author:
-        outlet = Outlet(visit.conn, visit.services.dispatcher, session, visit.now)
-        chores.add(outlet, Chore(session_id, ChoreKind.TIDY, message.author, new_id()))
-    sessions.change(visit.conn, session_id, title="")
+def _remove(visit: Visit, change: Change) -> None:
+    services, conn = visit.services, visit.conn
+    remover = Remover(conn, services.blobs, visit.now, on_platform=True)
+    remover.apply(change)
+    remover.finish()
+    for account in remover.posts.accounts:
+        services.dispatcher.signal(conn, Topic.OUTBOX, account)
+    for thread in remover.cleaned:
+        binding = sessions.binding(conn, thread.exposure.thread)
+        for session in thread.sessions:
+            outlet, turn = Outlet(conn, services.dispatcher, session, visit.now), turns.last(conn, session.id)
+            if turn and not turn.ended_at and thread.removed_calls:
+                services.dispatcher.wake(conn, session)
+            if turn and thread.had_summaries and binding and binding.session_id == session.id:
+                chores.add(outlet, Chore(session.id, ChoreKind.TIDY, turn.requester, new_id()))
+            if binding and binding.session_id == session.id and (lost := remover.lost.pop(session.thread, None)):
+                told = f"I have deleted {' and '.join(lost)}, which repeated what was deleted here."
+                outlet.post(PostKind.NOTICE, Content(told))
+    if remover.cleaned or has_older_copies(conn, services.blobs.folder.parent):
+        purging.leave(conn, services.dispatcher, services.keyring, remover.leftovers)
 
 
 def _stop_its_turn(visit: Visit, session_id: str, turn_id: str, author: Person) -> None:

@@ -8,7 +8,8 @@ from agent.permissions.deciding import Choice, chosen
 from bot.bridge import amending, requests
 from bot.bridge.visit import Visit
 from channels.contract import Inbound
-from storage.records import Mode, Prompt, PromptKind
+from storage import copies
+from storage.records import Copy, Mode, Prompt, PromptKind
 
 _ASSENT = re.compile(r"(y|yes|yep|yeah|ok|okay|sure|approved?|go ahead|do it|lgtm|👍|✅)( please)?[.!\s]*", re.I)
 
@@ -48,6 +49,9 @@ def answer(visit: Visit, event: Inbound, question: Prompt) -> bool:
         return False
     if choice:
         amending.note_effect(visit, amending.ANSWER)
+        if question.live:  # The words go to a tool, whose result may repeat them.
+            said = Copy(visit.thread.account, event.place, event.thread, event.message, event.sender)
+            copies.add(visit.conn, question.session_id, question.call_id, [said], visit.now)
     else:
         requests.hand_over(visit, question.session_id, replace(visit.said, text=event.text, mode=Mode.PLAIN))
     visit.taken = True

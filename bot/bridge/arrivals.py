@@ -37,6 +37,20 @@ def event_of(arrival: Arrival) -> Event | None:
         return None
 
 
+def key_of(account: str, event: Event) -> inbox.Key:
+    """What makes two deliveries the same event."""
+    match event:
+        case Inbound():
+            revision = event.revision
+        case Rating():
+            revision = repr(event.at)
+        case Deletion():
+            revision = " ".join(event.files)
+        case _:
+            revision = ""
+    return inbox.Key(account, event.place, event.message, _KINDS[type(event)], revision)
+
+
 @dataclass(frozen=True)
 class StoredInbox:
     account: str
@@ -60,10 +74,7 @@ class StoredInbox:
     @urgent
     def _store(self, conn: Connection, events: Sequence[Event], cursor: str | None) -> None:
         for event in events:
-            revision = event.revision if isinstance(event, Inbound) else ""
-            revision = repr(event.at) if isinstance(event, Rating) else revision
-            key = inbox.Key(self.account, event.place, event.message, _KINDS[type(event)], revision)
-            if inbox.add(conn, key, to_json(event), time.time()):
+            if inbox.add(conn, key_of(self.account, event), to_json(event), time.time()):
                 self.dispatcher.signal(conn, Topic.INBOX, self.account)
         if cursor is not None:
             inbox.move_cursor(conn, self.account, cursor)

@@ -15,7 +15,7 @@ from bot.bridge.naming import Names
 from bot.workspace.links import Followed, Links
 from channels.contract import ChannelError, Earlier, Inbound, Workspace
 from channels.web import Petition
-from storage.records import Input, Mode, Person, Session
+from storage.records import Copy, Input, Mode, Person, Session
 
 log = structlog.get_logger()
 
@@ -44,6 +44,8 @@ class Composed:
     """Whether it is only a voice note, which was not heard."""
     followed: Sequence[str] = ()
     """The links whose threads were read."""
+    copies: Sequence[Copy] = ()
+    """The messages of those threads."""
 
     @property
     def notice(self) -> str:
@@ -103,7 +105,9 @@ class Composer:
             earlier.insert(0, Input(0, SYSTEM, "Some of this thread's earlier messages are missing.", Mode.CONTEXT, 0))
         alone = with_thread and thread.complete and all(m.from_bot or m.sender == author.id for m in thread.messages)
         inaudible = spoken and any(each.problem for each in said.files)
-        return Composed(said, [*quoted, *linked.context], earlier, lacks, alone, quotes, inaudible, linked.read)
+        return Composed(
+            said, [*quoted, *linked.context], earlier, lacks, alone, quotes, inaudible, linked.read, linked.copies
+        )
 
     async def _context(self, messages: Sequence[Inbound]) -> list[Input]:
         """The latest files are the ones that get downloaded."""

@@ -37,7 +37,7 @@ async def patiently(fetch: Callable[[], Awaitable[T]]) -> T:
 def unread(attachment: Attachment, problem: str = "") -> File:
     plausible = re.fullmatch(r"[\w.+-]{1,40}/[\w.+-]{1,100}", attachment.media_type.partition(";")[0].strip())
     media_type = plausible[0].lower() if plausible else "application/octet-stream"
-    return File(safe_name(attachment.name), media_type, problem=problem)
+    return File(safe_name(attachment.name), media_type, problem=problem, source=attachment.id)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from bot.bridge.addressing import Intent
 from bot.bridge.arrivals import event_of
 from bot.bridge.captions import Captions
 from bot.bridge.lanes import Lanes
+from bot.bridge.missed import MissedChanges
 from bot.bridge.preparing import Preparer
 from bot.bridge.reception import Reception
 from bot.bridge.rereading import Rereading
@@ -35,6 +36,7 @@ class Intake:
     preparer: Preparer
     activity: Activity
     reception: Reception
+    missed: MissedChanges | None = None
 
     async def run(self) -> None:
         with self.dispatcher.listen(self.channel.account, Topic.INBOX) as bell:
@@ -63,6 +65,9 @@ class Intake:
             return []
 
     async def _receive(self, arrival_id: int, event: Event, intent: Intent) -> None:
+        if self.missed and isinstance(event, Inbound) and not intent.urgent:
+            for missed_id, missed in await self.missed.before(event):
+                await self._handle(missed_id, missed, table.intent(missed))
         with ExitStack() as signs:
             shown = False
 

@@ -41,7 +41,7 @@ class Listener:
         return replace(said, files=tuple(files))
 
     async def _heard(self, file: File, speaker: str) -> File:
-        unread = File(file.name, file.media_type, file.size, file.blob)
+        unread = File(file.name, file.media_type, file.size, file.blob, source=file.source)
         try:
             if not self.ears:
                 raise Unheard(DEAF)

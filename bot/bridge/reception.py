@@ -42,7 +42,7 @@ class Reception:
             case Decision():
                 self._decide(visit, event)
             case Deletion():
-                amending.delete(visit)
+                amending.delete(visit, event)
             case Sealed():
                 self._give_up_on_key(visit, event)
             case Rating():
@@ -53,6 +53,8 @@ class Reception:
                 watching.take(visit)
             case Inbound() if prepared.composed:
                 self._hear(visit, replace(event, text=visit.said.text))
+            case Inbound() if event.revision:
+                amending.remove_edited_words(visit, event, None)
         self.services.dispatcher.signal(conn, Topic.HANDLED, channel.account)
         return visit.taken
 

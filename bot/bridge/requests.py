@@ -7,7 +7,7 @@ from agent.wording import escape
 from bot.bridge import limits
 from bot.bridge.visit import Visit
 from channels.contract import Inbound
-from storage import inputs, sessions
+from storage import copies, inputs, sessions
 from storage.records import Input, Mode
 
 CAPTION_SECONDS = 3.0
@@ -52,6 +52,7 @@ def _open_thread(visit: Visit, request: Input) -> None:
     session = visit.create_session()
     for each in (*(visit.prepared.composed.quoted if visit.prepared.composed else ()), request):
         inputs.add(visit.conn, session.id, each)
+    _note_copies(visit, session.id)
     visit.post(_asked(request), session.id, opens_thread=True)
 
 
@@ -86,3 +87,10 @@ def hand_over(visit: Visit, session_id: str, said: Input) -> None:
         if each.text or each.files:
             wake_at = None if each.text else visit.now + CAPTION_SECONDS
             visit.services.steering.submit(visit.conn, session_id, each, wake_at)
+    _note_copies(visit, session_id)
+
+
+def _note_copies(visit: Visit, session_id: str) -> None:
+    """The messages of the threads that the request links to."""
+    if composed := visit.prepared.composed:
+        copies.add(visit.conn, session_id, None, composed.copies, visit.now)

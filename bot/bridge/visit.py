@@ -29,7 +29,20 @@ from storage import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.blobs import Blobs
 from storage.columns import new_id
 from storage.keyring import Keyring
-from storage.records import Binding, Content, File, Input, Person, Post, PostKind, Prompt, PromptKind, Session, Thread
+from storage.records import (
+    Binding,
+    Content,
+    File,
+    Input,
+    Origin,
+    Person,
+    Post,
+    PostKind,
+    Prompt,
+    PromptKind,
+    Session,
+    Thread,
+)
 
 T = TypeVar("T")
 
@@ -159,6 +172,10 @@ class Visit:
     @property
     def job_controls(self) -> JobControls:
         return self.services.job_controls(self.person)
+
+    def may_see(self, origin: Origin) -> bool:
+        """Whether the sender may see stored content of this origin."""
+        return self.services.roster.visibility.may_see(self.conn, [self.person], origin)
 
     def is_or_outranks(self, requester: Person) -> bool:
         """Whether the sender is that person, under any identity, or an admin."""

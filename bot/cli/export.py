@@ -28,7 +28,8 @@ async def _write(session_id: str, kind: Format, config: Config, db: Database) ->
     if not (session := await db.read(transcripts.session, session_id)):
         raise StartError(f"there is no session {session_id!r}; `!status` in a thread shows its id")
     try:
-        made = await db.read(exported, session, kind, lambda _: True, bound=UNBOUNDED)
+        # Whoever can run this command can read the database itself.
+        made = await db.read(exported, session, kind, lambda _: True, may_read=lambda _: True, bound=UNBOUNDED)
     except NothingToExport as nothing:
         raise StartError(str(nothing)) from None
     sys.stdout.buffer.write(made.data)

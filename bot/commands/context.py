@@ -24,7 +24,7 @@ def context(visit: Visit, _: str) -> None:
     instructions = setup.roster.instructions(visit.conn, agent, session, (visit.person,), visit.now)
     on = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
     usable = (t for t in on if t.finds or agent.toolbox.is_on(t.name, agent.choices.tools))
-    past = history.load(visit.conn, session)
+    past = history.load(visit.conn, session, visit.may_see)
     offered = listed(
         [t for t in usable if setup.gate.policy.offers(t, scene)], past.entries, agent.settings.max_listed_tools
     )

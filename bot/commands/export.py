@@ -30,6 +30,7 @@ def export(visit: Visit, argument: str) -> None:
             Format(argument.casefold() or Format.MARKDOWN),
             may_see,
             may_trace=lambda turn: may_see(turn) and visit.is_or_outranks(turn.requester),
+            may_read=visit.may_see,
         )
     except NothingToExport as nothing:
         visit.tell(str(nothing))

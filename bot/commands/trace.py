@@ -9,6 +9,7 @@ from bot.commands.session import NO_SESSION
 from bot.exports.loading import CLOSINGS
 from storage import audit, turns
 from storage.records import Call, CallState, Deed
+from storage.screening import screened_call
 
 MOST_TRACED = 20
 TRACED_CHARS = 600
@@ -30,7 +31,12 @@ def trace(visit: Visit, _: str) -> None:
     visit.whisper(
         paragraphs(
             f"The last {MOST_TRACED} of {len(exchange.calls)} calls:" if len(shown) < len(exchange.calls) else "",
-            *(_traced(call, [deed for deed in deeds if deed.call_id == call.id], full=full) for call in shown),
+            *(
+                _traced(
+                    screened_call(call, visit.may_see), [deed for deed in deeds if deed.call_id == call.id], full=full
+                )
+                for call in shown
+            ),
             "" if full else "Arguments and results are shown only to whoever asked, and to admins.",
         )
     )

@@ -12,15 +12,16 @@ from bot.automation.job_controls import Unchanged, Verb
 from bot.automation.jobs import origin_of, spec_of
 from bot.console.pages import Refusal, Visitor
 from storage import browsing, runs
+from storage.browsing import Sight
 
 MOST_RUNS = 50
 
 
 async def page(visitor: Visitor) -> web.Response:
-    return await visitor.show("automation", **await visitor.app.db.read(_read, visitor))
+    return await visitor.show("automation", **await visitor.app.db.read(_read, visitor, await visitor.sight()))
 
 
-def _read(conn: Connection, visitor: Visitor) -> dict[str, Any]:
+def _read(conn: Connection, visitor: Visitor, sight: Sight) -> dict[str, Any]:
     settings, viewer, controls = (
         visitor.app.wiring.config.settings,
         visitor.viewer,
@@ -33,10 +34,8 @@ def _read(conn: Connection, visitor: Visitor) -> dict[str, Any]:
         "webhook": runs.latest(conn, [f"webhook:{name}" for name in settings.webhooks if viewer.admin], MOST_RUNS),
     }
     every = [run for some in latest.values() for run in some]
-    seen = browsing.wholly_seen(conn, viewer.sight, [run.session_id or "" for run in every])
-    own = {run.id for run in every if run.authors and run.authors[0].id in viewer.sight.identities}
-    readable = own | {run.id for run in every if run.session_id in seen or (viewer.admin and not run.session_id)}
-    latest["workflow"] = [run for run in latest["workflow"] if run.id in readable]
+    readable = browsing.readable_runs(conn, sight, every)
+    latest["workflow"] = [run for run in latest["workflow"] if run.id in readable and (run.session_id or viewer.admin)]
     directory = visitor.app.services.directory
     return {
         "jobs": [(each, spec_of(each), controls.may_read(each)) for each in managed],

@@ -12,7 +12,7 @@ PAGE = 100
 
 
 async def undelivered(visitor: Visitor) -> web.Response:
-    found = await visitor.app.db.read(overview.undelivered, visitor.viewer.sight, visitor.now, PAGE)
+    found = await visitor.app.db.read(overview.undelivered, await visitor.sight(), visitor.now, PAGE)
     return await visitor.show("undelivered", found=found)
 
 
@@ -46,5 +46,5 @@ async def health(visitor: Visitor) -> web.Response:
 
 
 async def audit(visitor: Visitor) -> web.Response:
-    lines = await visitor.app.db.read(overview.trail, visitor.viewer.sight, visitor.number("before"), PAGE + 1)
+    lines = await visitor.app.db.read(overview.trail, await visitor.sight(), visitor.number("before"), PAGE + 1)
     return await visitor.show("audit", lines=lines[:PAGE], more=len(lines) > PAGE)

@@ -16,6 +16,7 @@ from bot.console.titles import Titles
 from bot.http.door import Door, Viewer
 from bot.http.signing_in import signed_out_page
 from storage import audit
+from storage.browsing import Sight
 from storage.records import Deed
 
 
@@ -42,6 +43,10 @@ class Visitor:
     def root(self) -> str:
         """Links are relative, so that the console works under any path of a proxy."""
         return _way_up(self.request) or "./"
+
+    async def sight(self, session_id: str = "") -> Sight:
+        """What the viewer may see of one session, or of all."""
+        return await self.app.wiring.sights.of(self.viewer.person, session_id=session_id)
 
     def number(self, name: str, otherwise: int = 0) -> int:
         written = self.request.match_info.get(name) or self.request.query.get(name, "")

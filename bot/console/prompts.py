@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from typing import get_args
 
 from aiohttp import web
@@ -21,7 +22,8 @@ SETTLE_SECONDS = 2.0
 
 async def listing(visitor: Visitor) -> web.Response:
     app = visitor.app
-    return await visitor.show("prompts", found=await app.db.read(waiting_for, app.services.directory, visitor.viewer))
+    viewer = replace(visitor.viewer, sight=await visitor.sight())
+    return await visitor.show("prompts", found=await app.db.read(waiting_for, app.services.directory, viewer))
 
 
 async def decide(visitor: Visitor) -> web.Response:

@@ -27,7 +27,7 @@ class Standing:
 
 
 async def page(visitor: Visitor) -> web.Response:
-    found = await visitor.app.db.read(_standings, visitor.viewer.sight, visitor.now - DAYS * 86400)
+    found = await visitor.app.db.read(_standings, await visitor.sight(), visitor.now - DAYS * 86400)
     return await visitor.show("feedback", standings=found, days=DAYS)
 
 

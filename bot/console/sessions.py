@@ -1,5 +1,6 @@
 """The list of sessions, and one session's transcript."""
 
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -24,28 +25,29 @@ async def listing(visitor: Visitor) -> web.Response:
         before = (last.created_at, last.session.id) if last else None
         return browsing.page(conn, sight, PAGE + 1, before, table.c.descends_from.is_(None))
 
-    found = await visitor.app.db.read(read, visitor.viewer.sight)
+    found = await visitor.app.db.read(read, await visitor.sight())
     return await visitor.show("sessions", found=found[:PAGE], more=len(found) > PAGE)
 
 
 async def transcript(visitor: Visitor) -> web.Response:
     asked = (visitor.request.match_info["id"], visitor.request.query.get("before", ""))
-    if not (values := await visitor.app.db.read(_transcript, visitor.viewer.sight, *asked)):
+    if not (values := await visitor.app.db.read(_transcript, await visitor.sight(asked[0]), *asked)):
         raise Refusal(_UNSEEN, 404)
     return await visitor.show("transcript", **values)
 
 
 async def export(visitor: Visitor) -> web.Response:
-    sight, asked = visitor.viewer.sight, visitor.request.match_info
+    asked = visitor.request.match_info
+    sight = await visitor.sight(asked["id"])
 
     def read(conn: Connection) -> Export:
         if not (listed := browsing.session(conn, sight, asked["id"])) or asked["format"] not in tuple(Format):
             raise Refusal(_UNSEEN, 404)
 
         def may_see(turn: Turn) -> bool:
-            return turn.requester.id in sight.identities or bool(browsing.wholly_seen(conn, sight, [turn.session_id]))
+            return browsing.may_read(conn, sight, turn.id)
 
-        return exported(conn, listed.session, Format(asked["format"]), may_see)
+        return exported(conn, listed.session, Format(asked["format"]), may_see, may_read=partial(sight.may_see, conn))
 
     try:
         made = await visitor.app.db.read(read)
@@ -62,7 +64,7 @@ def _transcript(conn: Connection, sight: Sight, session_id: str, before: str) ->
     turns = browsing.latest_turns(conn, sight, session.id, TURNS + 1, (last.started_at, last.id) if last else None)
     accounts = [browsing.account(conn, sight, each) for each in reversed(turns[:TURNS])]
     running = next((each for each in turns if each.ended_at is None), None)
-    draft = outbox.get(conn, running.reply) if running else None
+    draft = outbox.get(conn, running.reply) if running and browsing.may_read(conn, sight, running.id) else None
 
     origin = session.parent_id or overview.branched_from(conn, session)
     children = [each.id for each in sessions.descendants(conn, session.id) if each.parent_id == session.id]

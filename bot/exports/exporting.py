@@ -15,6 +15,7 @@ from bot.exports.records import Bound, Transcript
 from bot.exports.training import conversations, pairs
 from bot.exports.withholding import May, restricted
 from storage.records import Session
+from storage.screening import MaySee
 
 IN_SERVER = Bound(messages=500, chars=500_000, tries=10)
 """There an export holds up others: in the SQLite writer, or on the event loop."""
@@ -59,14 +60,16 @@ def exported(
     kind: Format,
     may_see: May,
     *,
+    may_read: MaySee,
     may_trace: May | None = None,
     bound: Bound = IN_SERVER,
 ) -> Export:
     """`may_see` is also asked about the turns of its children, and of the session that it was forked from.
 
-    With `may_trace`, the other turns keep only what their thread showed. Raises `NothingToExport`.
+    With `may_trace`, the other turns keep only what their thread showed. `may_read` is asked about the origin
+    of each message and call. Raises `NothingToExport`.
     """
-    transcript = restricted(load(conn, session, bound), may_see, may_trace or may_see)
+    transcript = restricted(load(conn, session, bound), may_see, may_trace or may_see, may_read)
     if not (transcript.turns or transcript.children):
         raise NothingToExport("This session has no turn that you can export.")
     suffix, media_type, write = _WRITERS[kind]

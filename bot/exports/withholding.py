@@ -8,6 +8,7 @@ from agent import wording
 from agent.models.contract import Entry
 from bot.exports.records import Transcript, TurnRecord
 from storage.records import Role, Turn
+from storage.screening import MaySee, screened_call, screened_message
 
 May = Callable[[Turn], bool]
 
@@ -15,9 +16,9 @@ WITHHELD = "[Withheld from this export.]"
 PARTLY = "Some of the session is left out or withheld, because you may not read it."
 
 
-def restricted(transcript: Transcript, may_see: May, may_trace: May) -> Transcript:
+def restricted(transcript: Transcript, may_see: May, may_trace: May, may_read: MaySee) -> Transcript:
     """A turn that may be seen and not traced keeps only what its thread showed."""
-    view = _View(cache(may_see), cache(may_trace), whole=True)
+    view = _View(cache(may_see), cache(may_trace), cache(may_read), whole=True)
     whole = view.of(transcript) == transcript
     # Nobody knows whose the turns beyond the bound are.
     seen = replace(view, whole=whole and not transcript.notes).of(transcript)
@@ -28,6 +29,7 @@ def restricted(transcript: Transcript, may_see: May, may_trace: May) -> Transcri
 class _View:
     may_see: May
     may_trace: May
+    may_read: MaySee
     whole: bool
     """Whether all else may be read, and so too what can't be tied to one turn."""
 
@@ -50,7 +52,7 @@ class _View:
         return replace(record, turn=turn, entries=entries, earlier=self._turns(record.earlier), withheld=withheld)
 
     def _entry(self, entry: Entry, record: TurnRecord) -> Entry:
-        message, turn = entry.message, record.turn
+        message, turn = screened_message(entry.message, self.may_read), record.turn
         traced = self.may_trace(turn)
         if message.author == wording.TOOL:
             # If its call's turn ended first, it is read by the next turn, which may be another person's.
@@ -63,5 +65,8 @@ class _View:
             shown = traced or not (turn.quiet and message.role is Role.ASSISTANT)
         if not shown:
             message = replace(message, text=WITHHELD, files=())
-        calls = tuple(call if traced else replace(call, arguments="{}", result=WITHHELD) for call in entry.calls)
+        calls = tuple(
+            screened_call(call, self.may_read) if traced else replace(call, arguments="{}", result=WITHHELD)
+            for call in entry.calls
+        )
         return Entry(message, calls)

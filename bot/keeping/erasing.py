@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from mcp.client.oauth import StoreKey
 
 from agent.worktrees.worktree import all_in
 from bot.config import Config
-from bot.keeping import scratch
+from bot.keeping import older_copies, scratch
 from bot.keeping.backing_up import database_of
+from bot.keeping.older_copies import Store
+from bot.keeping.purging import purge_files
 from bot.locks import files_lock
 from storage import audit, removal, retention, upgrading
 from storage.blobs import Blobs
@@ -18,27 +21,41 @@ from storage.records import Deed
 
 def erase(config: Config, identities: Sequence[str], *, for_real: bool) -> Erasure:
     """A dry run does the same, and rolls it back. For a real one the caller has made sure that no turn runs."""
-    database = database_of(config)
-    with files_lock(config.data_dir), upgrading.transaction(database) as conn:
+    live = Store(database_of(config), config.data_dir)
+    with files_lock(config.data_dir):
+        if for_real:
+            purge_files(config)
+            # The older copies come first, so that a second try after a crash still finds the person's names.
+            older_copies.apply_to_each(live, partial(_erase_from, identities=identities, for_real=True))
+        return _erase_from(live, identities, for_real=for_real)
+
+
+def _erase_from(store: Store, identities: Sequence[str], *, for_real: bool) -> Erasure:
+    blobs = Blobs(store.folder / "files")
+    with upgrading.transaction(store.database) as conn:
         named, checked_out = removal.named_blobs(conn), retention.worktrees(conn)
-        erasure = Erasure(conn, identities, time.time())
+        erasure = Erasure(conn, identities, time.time(), blobs)
         erasure.run(map(StoreKey.user_prefix, identities))
-        unnamed = named - removal.named_blobs(conn) - {""}
-        erasure.counts["files"] = len(unnamed)
+        still_named = removal.named_blobs(conn)
+        erasure.counts["files"] = len(named - still_named - {""})
         theirs = checked_out - retention.worktrees(conn)
-        if worktrees := [each for each in all_in(config.data_dir / "worktrees") if each.name in theirs]:
+        if worktrees := [each for each in all_in(store.folder / "worktrees") if each.name in theirs]:
             erasure.counts["worktrees, pushed or not"] = len(worktrees)
         if not for_real:
             conn.rollback()
             return erasure
         audit.add(conn, Deed(erasure.now, "person erased", None, "", ""))
-        # Before the commit, so that after a crash the rows still say which files to remove.
-        Blobs(config.data_dir / "files").remove(unnamed, before=float("inf"))
-        scratch.withdraw(config.data_dir / "scratch", erasure.message_ids)
-        for each in worktrees:
-            each.remove()
-        for root in map(config.data_dir.joinpath, scratch.ROOTS):
-            if left := scratch.remove(root, erasure.families):
-                raise PermissionError(None, "a scratch folder can't be removed", str(left[0]))
-    upgrading.compact(database)
+        if store.owns_folder:
+            # Before the commit, so that after a crash the rows still say which files to remove. Every unnamed blob
+            # goes, since nothing says whose a file was once its message has been deleted.
+            blobs.remove(blobs.keys() - still_named, before=float("inf"))
+            scratch.withdraw(conn, store.folder / "scratch")
+            for each in worktrees:
+                each.remove()
+            for root in map(store.folder.joinpath, scratch.ROOTS):
+                for search in erasure.leftovers.folders:
+                    scratch.remove_copies(root, search, erasure.leftovers.blobs)
+                if left := scratch.remove(root, erasure.families):
+                    raise PermissionError(None, "a scratch folder can't be removed", str(left[0]))
+    upgrading.compact(store.database)
     return erasure

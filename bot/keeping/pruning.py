@@ -59,11 +59,9 @@ async def prune(config: Config, db: Database, now: float) -> Counter[str]:
     ):
         while age and (count := await db.write(delete_some, max(now - age, 0))):
             removed[name] += count
-    if (folder := config.data_dir.resolve() / "worktrees").exists() or ages.sessions:
-        with suppress(Timeout), files_lock(config.data_dir).acquire(timeout=0):
-            removed["worktrees"] = await worktrees.prune(folder, db, now - ages.worktrees)
-            if ages.sessions:
-                await _prune_files(config, db, now)
+    with suppress(Timeout), files_lock(config.data_dir).acquire(timeout=0):
+        removed["worktrees"] = await worktrees.prune(config.data_dir.resolve() / "worktrees", db, now - ages.worktrees)
+        await _prune_files(config, db, now)
     return +removed
 
 
@@ -71,7 +69,9 @@ async def _prune_files(config: Config, db: Database, now: float) -> None:
     # Each folder is listed before the rows are read, so that nothing new can pass for an orphan.
     blobs = Blobs(config.data_dir / "files")
     stored = await asyncio.to_thread(blobs.keys)
-    await asyncio.to_thread(blobs.remove, stored - await db.read(removal.named_blobs), now - UNNAMED_SECONDS)
+    if stored:
+        await asyncio.to_thread(blobs.remove, stored - await db.read(removal.named_blobs), now - UNNAMED_SECONDS)
+    await db.read(scratch.withdraw, config.data_dir / "scratch")
     for root in map(config.data_dir.joinpath, scratch.ROOTS):
         folders = await asyncio.to_thread(scratch.families, root)
         orphans = folders - await db.read(retention.existing, folders)

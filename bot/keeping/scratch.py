@@ -1,16 +1,24 @@
-"""Clears out the folders that each family of sessions has, and the list of the attachments that were put in one."""
+"""Clears out the folders that each family of sessions has: whole, or of what was deleted."""
 
-import json
+import hashlib
+import os
 import shutil
+import stat
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from sqlalchemy import Connection
+
+from agent.permissions.credential_files import DEPENDENCIES
+from agent.projects.attachments import Attachments
 from agent.projects.folder import Folder
 from agent.tools.contract import ToolError
+from storage.deletion.changes import FolderSearch
 
 ROOTS = ("scratch", "runners")
 """In `data_dir`."""
+MAX_SEARCHED_BYTES = 20_000_000
 
 
 def families(root: Path) -> set[str]:
@@ -28,13 +36,38 @@ def remove(root: Path, gone: Iterable[str]) -> list[Path]:
     return left
 
 
-def withdraw(root: Path, message_ids: Collection[int]) -> None:
-    """Take these messages' attachments out of every folder."""
-    for ledger in root.glob("*.json"):
-        placed: dict[str, str] = json.loads(ledger.read_bytes())
-        if theirs := [key for key in placed if int(key.partition(" ")[0]) in message_ids]:
-            for key in theirs:
-                with suppress(ToolError):
-                    Folder(root / ledger.stem).remove(placed.pop(key))
-            with Folder(root).replacing(ledger.name) as file:
-                file.write(json.dumps(placed).encode())
+def withdraw(conn: Connection, root: Path, of: Collection[str] | None = None) -> None:
+    """Take the attachments that their messages no longer have out of these families' folders, or out of all."""
+    for family in families(root) if of is None else of:
+        attachments = Attachments(root, family)
+        attachments.withdraw(attachments.deleted(conn))
+
+
+def remove_copies(root: Path, search: FolderSearch, blobs: Collection[str]) -> None:
+    """Clean what commands have written since the content came. A text loses its words, and any other file goes."""
+    folder, attached = Folder(root / search.family), set(Attachments(root, search.family).placed().values())
+    if not folder.root.is_dir():
+        return
+    for entry in list(folder.walk(".", skipped=DEPENDENCIES)):
+        if stat.S_ISREG(entry.mode) and entry.path not in attached:
+            with suppress(ToolError):
+                _clean(folder, entry.path, search, blobs)
+
+
+def _clean(folder: Folder, path: str, search: FolderSearch, blobs: Collection[str]) -> None:
+    with folder.opened(path, follow=False) as file:
+        if os.fstat(file.fileno()).st_ctime < search.since:
+            return
+        digest = hashlib.sha256()
+        while blobs and (chunk := file.read(1 << 20)):
+            digest.update(chunk)
+    data, size = folder.read(path, MAX_SEARCHED_BYTES, follow=False)
+    text = data.decode(errors="replace")
+    if digest.hexdigest() in blobs or search.telltales.is_quoted_in(path):
+        folder.remove(path)
+    elif search.telltales.is_quoted_in(text):
+        if size > len(data) or text.encode() != data:
+            folder.remove(path)
+        else:
+            with folder.replacing(path) as file:
+                file.write(search.telltales.removed_from(text).encode())

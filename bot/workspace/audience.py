@@ -1,7 +1,7 @@
 """The Audience rule for other places: one may be read only if all who can see the answer could read it themselves."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,6 +10,7 @@ from bot.accounts import platform_of
 from bot.workspace.places import Place, Places
 from channels.archive import Reach, Venue
 from channels.contract import Refused
+from storage.records import Origin, Person, Restriction, Rights
 
 UNREADABLE = (
     "it is not open to everyone who can see my answer here, or I am not in it. "
@@ -26,6 +27,8 @@ class Access:
     """What is older is not for this audience."""
     needs_consent: bool = False
     """It is private, and its members are all here. But whoever joins here later would see the answer too."""
+    origin: Origin = ()
+    """Who may see what was read, should the place of the answer gain readers later."""
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Audience:
     here: Place | None
     reader: str = ""
     """Set if one person alone gets the answer, wherever they asked."""
+    askers: Sequence[Person] = ()
     _known: tuple[Reach, set[str], bool] | None = field(default=None, init=False)
 
     async def access(self, place: Place) -> Access | None:
@@ -57,7 +61,17 @@ class Audience:
             return None
         known = people if seen_by is Reach.MEMBERS else None
         since = await _horizon(place, venue, known, self.places.directory)
-        return Access(place, venue, since, needs_consent=venue.open_to is Reach.MEMBERS and not personal)
+        private = venue.open_to is Reach.MEMBERS
+        return Access(place, venue, since, private and not personal, self._origin(venue))
+
+    def _origin(self, venue: Venue) -> Origin:
+        """Another place's words are for those who asked, and an open place's also for everyone who is no guest."""
+        askers = tuple(each.id for each in self.askers)
+        if not askers or venue.open_to is Reach.WORLD:
+            return ()
+        if venue.open_to is Reach.MEMBERS:
+            return (Restriction(owners=askers),)
+        return (Restriction(rights=(Rights(askers[0], required=(("*", *askers),)),)),)
 
     async def _readers(self) -> tuple[Reach, set[str], bool]:
         """Who might come to see the answer, who can now, and whether it is for one person alone."""

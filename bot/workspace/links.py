@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agent.permissions.rules import Allow, Deny, Policy, Scene
 from agent.profile import Roster
+from agent.tools.provenance import Provenance
 from agent.wording import TOOL, escape, one_line
 from bot.automation.schedule import zone_of
 from bot.workspace.audience import UNREADABLE, Audience
@@ -14,7 +15,7 @@ from bot.workspace.places import Places
 from bot.workspace.reading import Reading
 from channels.archive import Link
 from channels.contract import ChannelError, Inbound, Refused
-from storage.records import Input, Mode, Person, Session
+from storage.records import Copy, Input, Mode, Person, Session
 
 READER = "read_channel"
 MOST_LINKS = 3
@@ -29,6 +30,7 @@ class Followed:
     """What to tell the thread, in Markdown."""
     read: Sequence[str] = ()
     """For the audit trail."""
+    copies: Sequence[Copy] = ()
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,13 @@ class Links:
         """`session` is the one that will get the request, or one like it."""
         if not (links := list(self.of(event).items())):
             return Followed()
-        audience = Audience(self.places, self.places.at(self.account, event.place))
-        texts, lacks, read = [], [], []
+        audience = Audience(self.places, self.places.at(self.account, event.place), askers=[asker])
+        texts, lacks, read, provenance = [], [], [], Provenance()
         for number, (link, accounts) in enumerate(links[:MOST_LINKS], 1):
             try:
                 async with asyncio.timeout(SECONDS):
-                    text = await self._read(audience, link, accounts, asker) if self._free(link, asker, session) else ""
+                    free = self._free(link, asker, session, provenance)
+                    text = await self._read(audience, link, accounts, provenance) if free else ""
             except (ChannelError, TimeoutError) as error:
                 which = "the linked message" if len(links) == 1 else f"link {number}"
                 lack = f"I could not read the thread of {which}: {one_line(str(error), 200) or 'it took too long'}."
@@ -64,23 +67,25 @@ class Links:
                 read += [link.written] if text else []
         if len(links) > MOST_LINKS:
             lacks.append(f"I followed only the first {MOST_LINKS} links.")
-        return Followed([Input(0, TOOL, text, Mode.CONTEXT, time.time()) for text in texts], lacks, read)
+        context = [Input(0, TOOL, text, Mode.CONTEXT, time.time(), origin=provenance.origin) for text in texts]
+        return Followed(context, lacks, read, provenance.copies)
 
-    def _free(self, link: Link, asker: Person, session: Session) -> bool:
+    def _free(self, link: Link, asker: Person, session: Session, provenance: Provenance) -> bool:
         """False if it needs an approval."""
         agent = self.roster.of(session)
         tool = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.get(READER)
         scene = Scene([asker], session.places, agent.name)
         verdict = self.policy.verdict(tool, {"place": link.written}, scene) if tool else None
-        if verdict is None or isinstance(verdict, Deny):
+        if tool is None or isinstance(verdict, Deny):
             raise Refused("I am not allowed to read chat here")
+        provenance.inherit(self.policy.origin(tool, scene))
         return isinstance(verdict, Allow)
 
-    async def _read(self, audience: Audience, link: Link, accounts: list[str], asker: Person) -> str:
+    async def _read(self, audience: Audience, link: Link, accounts: list[str], provenance: Provenance) -> str:
         """Empty if it needs a person's consent."""
         place = await self.places.linked(link, accounts)
         if not (access := place and await audience.access(place)):
             raise Refused(UNREADABLE.replace("it is not open", "its place is not open", 1))
         if access.needs_consent:
             return ""
-        return await Reading(access, zone_of(asker, self.timezone), THREAD_CHARS).thread(link)
+        return await Reading(access, zone_of(audience.askers[0], self.timezone), THREAD_CHARS, provenance).thread(link)

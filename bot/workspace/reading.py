@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from agent.tools.contract import Partial
+from agent.tools.provenance import Provenance
 from agent.wording import one_line
 from bot.workspace import times
 from bot.workspace.audience import Access
 from bot.workspace.transcript import LEGEND, Transcript
 from channels.archive import Excerpt, Link, Span
 from channels.contract import Refused
+from storage.records import Copy
 
 MOST_MESSAGES = 500
 MOST_THREADS = 25
@@ -38,6 +40,7 @@ class Reading:
     access: Access
     zone: ZoneInfo
     max_chars: int
+    provenance: Provenance
 
     @property
     def title(self) -> str:
@@ -49,6 +52,7 @@ class Reading:
         wanted = sorted((each for each in found.messages if since <= each.at < span.until), key=lambda each: -each.at)
         transcript = await Transcript.of(self.access.place, wanted, self.zone)
         lines, taken = transcript.fitted(found.messages, wanted, MOST_MESSAGES, self.max_chars - _FRAME_CHARS)
+        self._note(transcript.copies_in(lines, found.messages))
         cut_at = taken[-1].at if len(taken) < len(wanted) else found.cut_at
 
         start, end = (times.shown(each, self.zone) for each in (cut_at or span.since, min(now, span.until)))
@@ -79,6 +83,7 @@ class Reading:
         wanted = sorted(messages, key=lambda each: -math.inf if each.message.message == link.message else -each.at)
         transcript = await Transcript.of(place, wanted, self.zone)
         lines, taken = transcript.fitted(messages, wanted, len(wanted), self.max_chars - _FRAME_CHARS)
+        self._note(transcript.copies_in(lines, messages))
         left_out = {
             BEFORE_JOINING: len(messages) < len(found.messages),
             "earlier replies, which did not fit": len(taken) < len(wanted),
@@ -87,3 +92,7 @@ class Reading:
         gaps = [*found.gaps, *filter(left_out.get, left_out)]
         missing = f" Not covered: {'; '.join(gaps)}." if gaps else ""
         return f"The thread of {wanted[0].link} in {self.title} ({self.zone}).{missing} {LEGEND}\n\n{lines}"
+
+    def _note(self, copies: list[Copy]) -> None:
+        self.provenance.copies += copies
+        self.provenance.inherit(self.access.origin)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from agent.tools.contract import ToolError
+from agent.tools.provenance import Provenance
 from agent.wording import one_line
 from bot.workspace import times
 from bot.workspace.audience import Access
@@ -36,6 +37,7 @@ class Search:
     span: Span
     zone: ZoneInfo
     asked_in: Thread
+    provenance: Provenance
 
     @property
     def terms(self) -> list[str]:
@@ -67,6 +69,8 @@ class Search:
             transcript = await Transcript.of(access.place, own, self.zone)
             told.append(f"\nIn {one_line(access.venue.title, 80)} ({self.zone}):")
             told += [transcript.line(said, _first(terms, said), FOUND_CHARS) for said in own]
+            self.provenance.copies += transcript.copies_in("\n".join(told), own)
+            self.provenance.inherit(access.origin)
         return "\n".join(filter(None, told))
 
     async def _look(self, access: Access, shares: int) -> tuple[list[Said], str]:

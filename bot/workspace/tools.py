@@ -50,12 +50,12 @@ class ReadingTools:
                     link, accounts = next(iter(links.items()))
                     found = await self.places.linked(link, accounts)
                     access = await self._one(caller, [found] if found else [])
-                    return await Reading(access, zone, caller.max_chars).thread(link)
+                    return await Reading(access, zone, caller.max_chars, caller.provenance).thread(link)
                 span = Span(times.moment(since, now, zone), times.moment(until, now, zone) if until else math.inf)
                 if span.since >= min(now, span.until):
                     raise ToolError(f"since must be before until and before now, which is {times.shown(now, zone)}.")
                 access = await self._one(caller, await self._named(caller, place))
-                return await Reading(access, zone, caller.max_chars).recent(span, now)
+                return await Reading(access, zone, caller.max_chars, caller.provenance).recent(span, now)
 
         @tool(read_only=True)
         async def search_messages(
@@ -66,7 +66,9 @@ class ReadingTools:
         ) -> str:
             """Search what people have recently said in chat channels, by keywords."""
             zone = zone_of(caller.authors[0], self.timezone)
-            search = Search(query, Span(times.moment(since, time.time(), zone)), zone, caller.session.thread)
+            search = Search(
+                query, Span(times.moment(since, time.time(), zone)), zone, caller.session.thread, caller.provenance
+            )
             with _telling(place or "the channels"):
                 if place.strip():
                     return await search.run([await self._one(caller, await self._named(caller, place))])
@@ -79,7 +81,7 @@ class ReadingTools:
         if not session.place or any(each.id in self.overheard for each in caller.authors):
             raise ToolError("Chat can't be read for an answer that goes to a webhook's sender, or nowhere.")
         here = self.places.at(session.account, session.place)
-        return Audience(self.places, here, session.private_to or ("" if here else session.direct_with))
+        return Audience(self.places, here, session.private_to or ("" if here else session.direct_with), caller.authors)
 
     async def _named(self, caller: Caller, name: str) -> list[Place]:
         session = caller.session

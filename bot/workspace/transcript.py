@@ -11,7 +11,7 @@ from bot.bridge.naming import Names, stranger, with_names
 from bot.workspace import times
 from bot.workspace.places import Place
 from channels.archive import Said
-from storage.records import Person
+from storage.records import Copy, Person
 
 MESSAGE_CHARS = 1500
 MOST_LOOKED_UP = 40
@@ -23,6 +23,7 @@ LEGEND = "Each line is a time, a link, an author and a text. Replies are indente
 class Transcript:
     zone: ZoneInfo
     people: dict[str, Person]
+    place: Place
 
     @classmethod
     async def of(cls, place: Place, messages: Iterable[Said], zone: ZoneInfo) -> "Transcript":
@@ -30,19 +31,38 @@ class Transcript:
         said = [each.message for each in messages]
         ids = [*(each.sender for each in said if not each.alias), *(person for each in said for person in each.people)]
         wanted, names = list(dict.fromkeys(ids))[:MOST_LOOKED_UP], Names(place.channel)
-        return cls(zone, {p.id: p for p in await asyncio.gather(*(names.person(place.id, each) for each in wanted))})
+        return cls(
+            zone, {p.id: p for p in await asyncio.gather(*(names.person(place.id, each) for each in wanted))}, place
+        )
 
     def line(self, said: Said, around: str = "", most: int = MESSAGE_CHARS) -> str:
         """A long text is cut to the part `around` this word. As JSON, no text can pose as another line."""
         message = said.message
-        author = (None if message.alias else self.people.get(message.sender)) or stranger(message.sender, message.alias)
         text = with_names(words_of(said), [self.people[each] for each in message.people if each in self.people], {})
         start = max(0, min(text.lower().find(around) - most // 3, len(text) - most))
         before, after = "…" if start else "", "…" if len(text) > start + most else ""
-        text, name = before + text[start : start + most] + after, one_line(author.name, 80)
-        if message.from_bot:
-            name += " (bot)"
-        return f"{times.shown(said.at, self.zone)} {said.link} {name}: {json.dumps(text, ensure_ascii=False)}"
+        quoted = json.dumps(before + text[start : start + most] + after, ensure_ascii=False)
+        return f"{times.shown(said.at, self.zone)} {self._heading(said)}{quoted}"
+
+    def copies_in(self, text: str, messages: Iterable[Said]) -> list[Copy]:
+        """A record of each of these messages that the text quotes, by which a deletion finds its line."""
+        return [
+            Copy(
+                account=self.place.account,
+                place=self.place.id,
+                root="" if said.message.thread == said.message.message else said.message.thread,
+                message=said.message.message,
+                author="" if said.message.from_bot else said.message.sender,
+                mark=heading,
+            )
+            for said in messages
+            if (heading := self._heading(said)) in text
+        ]
+
+    def _heading(self, said: Said) -> str:
+        message = said.message
+        author = (None if message.alias else self.people.get(message.sender)) or stranger(message.sender, message.alias)
+        return f"{said.link} {one_line(author.name, 80)}{' (bot)' if message.from_bot else ''}: "
 
     def fitted(self, messages: Sequence[Said], wanted: Iterable[Said], most: int, room: int) -> tuple[str, list[Said]]:
         """As many of those `wanted` as fit, in threads and each under its root. Also gives the ones that fitted."""

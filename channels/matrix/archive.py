@@ -55,6 +55,9 @@ class MatrixArchive:
 
         return dict(await self.call(listed))
 
+    async def public_places(self) -> set[str]:
+        return set()  # Only each room's own state tells.
+
     async def venue(self, place: str) -> Venue:
         events = await self._state(place)
         state = {each["type"]: each for each in events if each.get("state_key") == ""}

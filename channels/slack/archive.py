@@ -12,7 +12,7 @@ from channels.contract import ChannelError, Refused
 from channels.slack.api import Api, Call, Json, Me, pages
 from channels.slack.events import Normaliser
 from channels.slack.lookup import Lookup
-from channels.slack.places import is_direct, joined, members
+from channels.slack.places import is_direct, joined, joined_of_type, members
 from channels.slack.ration import Ration
 
 PAGE = 200
@@ -37,6 +37,9 @@ class SlackArchive:
 
     async def places(self) -> dict[str, list[str]]:
         return {place: [name] for place, name in (await joined(self._ration.call)).items()}
+
+    async def public_places(self) -> set[str]:
+        return set(await joined_of_type(self._ration.call, "public_channel"))
 
     async def venue(self, place: str) -> Venue:
         if is_direct(place):

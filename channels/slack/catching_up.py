@@ -29,6 +29,7 @@ class CatchingUp:
 
     def __init__(self, api: Api, inbox: Inbox, *, agent_pane: bool) -> None:
         self.connected = False
+        self.connected_at = 0.0
         self._api = api
         self._inbox = inbox
         self._agent_pane = agent_pane
@@ -38,7 +39,7 @@ class CatchingUp:
         self._running = False
 
     def reconnected(self) -> None:
-        self.connected = True
+        self.connected, self.connected_at = True, time.time()
         self._gap.set()
 
     def heard(self, event: Inbound) -> None:

@@ -7,6 +7,7 @@ from aiohttp import web
 from channels.contract import (
     Allowance,
     Attachment,
+    Deletion,
     Earlier,
     Event,
     Inbound,
@@ -18,6 +19,8 @@ from channels.contract import (
 from channels.slack import blocks, files, history, streams
 from channels.slack.api import Api
 from channels.slack.archive import SlackArchive
+from channels.slack.changes import changes
+from channels.slack.events import Normaliser
 from channels.slack.lookup import Lookup
 from channels.slack.manifest import route_of
 from channels.slack.receiver import Receiver
@@ -34,6 +37,7 @@ class SlackChannel:
         # 10 edits at once and 40 a minute after that stay within Slack's 50 in any minute.
         self.allowance = Allowance(draft_seconds, per_second=40 / 60, burst=10, shows_work=settings.agent_pane)
         self._native = settings.streaming == "native"
+        self._agent_pane = settings.agent_pane
         self._api = Api(settings)
         self._lookup = Lookup(self._api)
         self.archive = SlackArchive(self._api, self._lookup)
@@ -68,6 +72,13 @@ class SlackChannel:
 
     async def earlier(self, event: Inbound, most: int) -> Earlier:
         return await history.earlier(self._api, event, most)
+
+    def connected_at(self) -> float:
+        return self._receiver.connected_at
+
+    async def changes(self, place: str, thread: str, stored: Mapping[str, float]) -> list[Deletion | Inbound]:
+        normaliser = Normaliser((await self._api.identity()).user, self._agent_pane)
+        return await changes(self._api, normaliser, place, thread, stored)
 
     async def download(self, file: Attachment, write: Callable[[bytes], None]) -> None:
         await files.download(self._api, file, write)

@@ -25,12 +25,13 @@ class _File(_Id):
     mimetype: str | None = None
     size: int | None = None
     subtype: str | None = None
+    mode: str | None = None
 
     def attachment(self) -> Attachment:
         media_type, voice = self.mimetype or "", self.subtype == "slack_audio"
         if voice:  # Some clients label it as a video, after its container.
             media_type = f"audio/{media_type.partition('/')[2] or 'mp4'}"
-        return Attachment(self.name or self.title or "file", media_type, self.size or 0, self.id, voice)
+        return Attachment(self.name or self.title or "file", media_type, self.size or 0, self.id, voice, self.id)
 
 
 class _Edited(BaseModel):
@@ -50,6 +51,11 @@ class _Message(BaseModel):
     blocks: list[Any] | None = None
     attachments: list[dict[str, Any]] | None = None
     files: list[_File] | None = None
+
+    @property
+    def live_files(self) -> list[_File]:
+        """A deleted file stays in its message, as a tombstone."""
+        return [each for each in self.files or () if each.mode != "tombstone"]
 
 
 class _Where(BaseModel):
@@ -125,6 +131,8 @@ class Normaliser:
             case {"type": "event_callback", "event": {"type": "agent_session_stopped"} as event, "event_id": str(key)}:
                 stopped = _Stopped.model_validate(event)
                 return _stop(stopped.channel, stopped.thread_ts or "", key, stopped.user)
+            case {"type": "event_callback", "event": {"type": "file_deleted", "file_id": str(file)}}:
+                return Deletion("", "", "", "", files=(file,))
             case {"event": {"type": "reaction_added" | "reaction_removed", "item": {"type": "message"}} as event}:
                 return self._rating(_Reaction.model_validate(event))
             case {"type": "block_actions"}:
@@ -153,7 +161,7 @@ class Normaliser:
             direct=is_direct(place),
             from_bot=bool(message.bot_id) or sender == "USLACKBOT",
             revision=message.edited.ts if message.edited else "",
-            files=tuple(file.attachment() for file in message.files or ()),
+            files=tuple(file.attachment() for file in message.live_files),
             alias=str(bot_name) if message.bot_id else "",
             app=f"slack:{message.bot_id}" if message.bot_id else "",
         )
@@ -165,6 +173,16 @@ class Normaliser:
         forwards = (Inbound(place, "", "", "", "", from_bot=True, alias=_forwarded(each)) for each in attached)
         quoted = map(self._with_text, forwards, map(_forwarded_text, attached))
         return replace(self._with_text(said, written), quoted=tuple(quoted))
+
+    def deleted_files(self, place: str, raw: Json, before: Json | None = None) -> Deletion | None:
+        """The files that a message has lost: its tombstones, and those that only its earlier form has."""
+        message, was = _Message.model_validate(raw), _Message.model_validate(before or raw)
+        left = [each.attachment() for each in message.live_files]
+        ever = dict.fromkeys(each.id for each in (*(was.files or ()), *(message.files or ())))
+        if not (gone := tuple(each for each in ever if each not in (file.id for file in left))):
+            return None
+        where = (place, self._thread(place, message), message.ts)
+        return Deletion(*where, f"slack:{message.user or message.bot_id}", gone, tuple(each.name for each in left))
 
     def _change(self, place: str, event: Json) -> Event | None:
         match event:
@@ -180,9 +198,13 @@ class Normaliser:
                 # A link's preview and a new reply change a message too, but leave its words alone.
                 edit, before = self.message(place, new), event.get("previous_message")
                 old = self.message(place, before) if isinstance(before, dict) else None
-                if not edit or (old and (old.text, old.mentioned) == (edit.text, edit.mentioned)):
-                    return None
-                return replace(edit, revision=edit.revision or str(event.get("ts"))) if old or edit.revision else None
+                if (
+                    not edit
+                    or (old and (old.text, old.mentioned) == (edit.text, edit.mentioned))
+                    or not (old or edit.revision)
+                ):
+                    return self.deleted_files(place, new, before if old else None)
+                return replace(edit, revision=edit.revision or str(event.get("ts")))
         return self.message(place, event)
 
     def _rating(self, reaction: _Reaction) -> Rating | None:

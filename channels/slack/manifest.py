@@ -11,7 +11,7 @@ SCOPES = (
 )
 _EVENTS = (
     *("app_mention", "message.channels", "message.groups", "message.im", "message.mpim"),
-    *("reaction_added", "reaction_removed"),
+    *("reaction_added", "reaction_removed", "file_deleted"),
 )
 _DESCRIPTION = "An agent that the whole team shares."
 

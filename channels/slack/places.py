@@ -10,15 +10,15 @@ def is_direct(place: str) -> bool:
 
 async def joined(call: Call) -> dict[str, str]:
     """Each one's name, by its id. All of a workspace's channels may take more pages than the rate limit allows."""
-
-    async def of(types: str) -> dict[str, str]:
-        listed = pages(call, "users_conversations", "channels", types=types, exclude_archived=True, limit=999)
-        return {each["id"]: each["name"] async for page in listed for each in page}
-
     try:
-        return await of("public_channel,private_channel")
+        return await joined_of_type(call, "public_channel,private_channel")
     except Refused:  # As for an app that may not list private channels.
-        return await of("public_channel")
+        return await joined_of_type(call, "public_channel")
+
+
+async def joined_of_type(call: Call, types: str) -> dict[str, str]:
+    listed = pages(call, "users_conversations", "channels", types=types, exclude_archived=True, limit=999)
+    return {each["id"]: each["name"] async for page in listed for each in page}
 
 
 async def members(call: Call, place: str) -> set[str]:

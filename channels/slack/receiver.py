@@ -39,6 +39,10 @@ class Receiver:
         self._on_event = on_event
         self._catching_up = CatchingUp(api, inbox, agent_pane=settings.agent_pane)
 
+    @property
+    def connected_at(self) -> float:
+        return self._catching_up.connected_at
+
     def routes(self, path: str) -> list[web.RouteDef]:
         secret = self._settings.signing_secret
         return (

@@ -46,6 +46,7 @@ class Copy:
     message: str = ""
     """The platform's id for the message. Empty for one of the bot's own stored answers."""
     author: str = ""
+    """Empty for a bot."""
     mark: str = ""
     """The text that comes just before the message's words, on their line of the result."""
     blob: str = ""

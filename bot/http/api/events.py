@@ -105,11 +105,13 @@ def look_at(conn: Connection, sight: Sight, turn_id: str) -> tuple[Account, str,
     """The turn, what the model is writing, and the last event if it is time for that. None if it moved meanwhile."""
     turn = visible_turn(conn, sight, turn_id)
     reply, account = outbox.get(conn, turn.reply), browsing.account(conn, sight, turn)
-    if (visible_turn(conn, sight, turn_id), calls.of_turn(conn, turn_id)) != (turn, account.calls):
+    states = [(each.id, each.state) for each in calls.of_turn(conn, turn_id)]
+    if (visible_turn(conn, sight, turn_id), states) != (turn, [(each.id, each.state) for each in account.calls]):
         return None
     if turn.ended_at:
         return account, "", whole(conn, account)
-    shown = reply.content.text if reply and reply.draft and reply.content.text != "…" else ""
+    streams = reply and reply.draft and reply.content.text != "…" and browsing.may_read(conn, sight, turn_id)
+    shown = reply.content.text if reply and streams else ""
     return account, shown[len(turn.reply_text) :].lstrip("\n") if shown.startswith(turn.reply_text) else "", None
 
 
@@ -128,7 +130,7 @@ async def follow_turn(caller: Caller, turn_id: str, headers: Resumption) -> web.
                     # A turn can wait for days, and a token can be revoked meanwhile.
                     if not (viewer := await caller.door.viewer(caller.request)):
                         break
-                    sight, checked = viewer.sight, time.monotonic()
+                    sight, checked = await caller.app.wiring.sights.of(viewer.person, turn_id=turn_id), time.monotonic()
                     await stream.write(b":\n\n")
                 if not (look := await db.read(look_at, sight, turn_id)):
                     continue

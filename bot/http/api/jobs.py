@@ -11,7 +11,7 @@ from bot.automation.jobs import origin_of, spec_of
 from bot.http.api.operations import Caller, Operation
 from bot.http.api.shapes import ByNumber, Page, Shape, Time, paged, sliced
 from bot.http.errors import error
-from storage import history, jobs, records
+from storage import browsing, history, jobs, records
 
 
 class Work(Shape):
@@ -39,7 +39,7 @@ class Run(Shape):
     id: int
     state: records.RunState
     result: str | None
-    """The answer, or why there is none. Null for a job that someone else made in chat."""
+    """The answer, or why there is none. Null for someone else's job from chat, or a place that you can't read."""
     created_at: Time
     ended_at: Time | None
 
@@ -89,8 +89,11 @@ async def list_runs(caller: Caller, name: str, query: ByNumber) -> Page[Run]:
     db, controls = caller.app.db, _controls(caller)
     job = await db.read(_managed, controls, name)
     found = await db.read(history.runs_of, origin_of(job), query.limit + 1, query.number)
-    hidden = {} if controls.may_read(job) else {"result": None}
-    return paged([Run.model_validate(run).model_copy(update=hidden) for run in found], query, lambda last: last.id)
+    readable = (
+        await db.read(browsing.readable_runs, await caller.sight_of_all(), found) if controls.may_read(job) else ()
+    )
+    shown = [Run.model_validate(run).model_copy(update={} if run.id in readable else {"result": None}) for run in found]
+    return paged(shown, query, lambda last: last.id)
 
 
 def _changing(verb: Verb, method: str, path: str, summary: str) -> Operation:

@@ -17,6 +17,7 @@ from agent.dispatch.contract import Topic
 from bot.app import App
 from bot.http.door import Door, Viewer
 from bot.http.errors import body_of, invalid
+from storage.browsing import Sight
 
 PREFIX = "/api/v1"
 _QUICKEST, _SLOWEST = 0.02, 1.0
@@ -34,6 +35,10 @@ class Caller:
     @property
     def app(self) -> App:
         return self.door.app
+
+    async def sight_of_all(self) -> Sight:
+        """What the caller may see of all sessions. `viewer.sight` covers only the session or turn in the path."""
+        return await self.app.wiring.sights.of(self.viewer.person)
 
     async def looks(self, account: str) -> AsyncGenerator[None, None]:
         """Yields whenever an account's rows are worth reading. Not every change rings, so it also does so unasked."""

@@ -1,5 +1,6 @@
 """Lists the prompts that wait for the caller, and takes their decisions through the inbox."""
 
+from dataclasses import replace
 from typing import Literal
 
 from aiohttp import web
@@ -39,7 +40,7 @@ class Prompt(Shape):
 
 class Decision(Once):
     choice: Literal["approve", "session", "deny", "answer"]
-    """`session` also approves this tool's later calls in the session."""
+    """`session` also approves the later calls that the prompt's text names, for eight hours."""
     text: str = Field(default="", max_length=MAX_MESSAGE_CHARS)
     """The reason for a denial, or the answer."""
 
@@ -64,7 +65,8 @@ def _shown(waiting: Waiting) -> Prompt:
 async def _waiting(caller: Caller) -> list[Waiting]:
     if caller.viewer.person.id == API.id:
         return []
-    return await caller.app.db.read(waiting_for, caller.app.services.directory, caller.viewer)
+    viewer = replace(caller.viewer, sight=await caller.sight_of_all())
+    return await caller.app.db.read(waiting_for, caller.app.services.directory, viewer)
 
 
 async def list_prompts(caller: Caller, query: ByNumber) -> Page[Prompt]:

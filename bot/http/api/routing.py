@@ -1,5 +1,6 @@
 """Finds the operation for a request, and gives every error the one shape."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 from aiohttp import web
@@ -20,6 +21,8 @@ async def answer(door: Door, viewer: Viewer, request: web.Request) -> web.Stream
     found = await _router().resolve(request)
     if found.http_exception:
         raise _no_route(found.http_exception)
+    if named := {key: found[key] for key in ("session_id", "turn_id") if key in found}:
+        viewer = replace(viewer, sight=await door.app.wiring.sights.of(viewer.person, **named))
     request[_CALLER] = Caller(door, viewer, request, found)
     with explained():
         return await found.handler(request)

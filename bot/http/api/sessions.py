@@ -44,7 +44,7 @@ async def visible(caller: Caller, session_id: str) -> Listed:
 
 async def list_sessions(caller: Caller, query: ByTime) -> Page[Session]:
     """The sessions that you may see, the newest first."""
-    found = await caller.app.db.read(browsing.page, caller.viewer.sight, query.limit + 1, query.before)
+    found = await caller.app.db.read(browsing.page, await caller.sight_of_all(), query.limit + 1, query.before)
     return paged([shown(each) for each in found], query, lambda last: f"{last.created_at}_{last.id}")
 
 

@@ -1,0 +1,102 @@
+"""Who can read a place on its platform, for those who decide by that: the console, jobs and the approval gate."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from agent.permissions.cautions import Outsiders
+from bot.accounts import platform_of
+from bot.workspace.audience import Audience
+from bot.workspace.places import Place, Places
+from channels.archive import Reach
+from channels.contract import ChannelError
+from storage.records import Person, Session
+
+log = structlog.get_logger()
+
+LISTING_SECONDS = 60
+"""How old an answer may be for a list that spans many places, or while the platform can't be asked."""
+OUTSIDERS_SECONDS = 600
+"""How long the last answer on a place's outsiders stands while the platform can't be asked."""
+WAIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Readers:
+    places: Places
+    _since: dict[tuple[str, str, str], tuple[float | None, float]] = field(default_factory=dict)
+    """For a person, an account and a place: the last answer of `since`, and when it was given."""
+    _public: dict[str, tuple[set[str], float]] = field(default_factory=dict)
+    _outsiders: dict[str, tuple[Outsiders, float]] = field(default_factory=dict)
+
+    async def since(self, person: Person, place: Place) -> float | None:
+        """The time from which on the person can read the place, or None if they can't. Raises a `ChannelError`."""
+        if self.places.directory.is_admin(person) and not self._is_on_platform(person, place):
+            # The operator has no account there, and reads what everyone in the organisation can.
+            return 0 if (await place.archive.venue(place.id)).open_to > Reach.MEMBERS else None
+        access = await Audience(self.places, None, person.id).access(place)
+        return access.since if access else None
+
+    async def readable(
+        self, person: Person, wanted: Collection[tuple[str, str]], *, fresh: bool
+    ) -> dict[tuple[str, str], float]:
+        """Those of these accounts and places that the person can read. One that isn't checked in time is left out."""
+        now, found = time.monotonic(), dict[tuple[str, str], float]()
+        for key in [key for key, (_, at) in self._since.items() if at < now - LISTING_SECONDS]:
+            del self._since[key]
+
+        async def check(place: Place) -> None:
+            with suppress(ChannelError):
+                self._since[person.id, place.account, place.id] = await self.since(person, place), now
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(WAIT_SECONDS):
+                for account in () if fresh or person.guest else {account for account, _ in wanted}:
+                    public = await self._public_places(account)
+                    found |= {each: 0 for each in wanted if each[0] == account and each[1] in public}
+                unknown = (
+                    each for each in wanted if each not in found and (fresh or (person.id, *each) not in self._since)
+                )
+                await asyncio.gather(*(check(place) for each in unknown if (place := self.places.at(*each))))
+        known = ((each, self._since.get((person.id, *each), (None, 0))[0]) for each in wanted)
+        return {each: since for each, since in known if since is not None} | found
+
+    async def outsiders(self, session: Session) -> Outsiders:
+        """Whether the session's place is shared with the world, or has a guest whom the operator has not let in."""
+        if not (place := self.places.at(session.account, session.place)):
+            return Outsiders.NONE
+        try:
+            async with asyncio.timeout(WAIT_SECONDS):
+                found = Outsiders.PRESENT if await self._has_outsiders(place) else Outsiders.NONE
+        except (ChannelError, TimeoutError) as error:
+            log.warning("can't find out who reads a place", place=place.name, cause=str(error))
+            found, at = self._outsiders.get(place.name, (Outsiders.UNKNOWN, 0))
+            return found if at > time.monotonic() - OUTSIDERS_SECONDS else Outsiders.UNKNOWN
+        self._outsiders[place.name] = found, time.monotonic()
+        return found
+
+    async def _has_outsiders(self, place: Place) -> bool:
+        if (await place.archive.venue(place.id)).seen_by is Reach.WORLD:
+            return True
+        guests = await place.archive.guests(await place.archive.members(place.id, invited=True))
+        # A Slack guest is let in only by name. On Matrix a glob such as "matrix:*:example.org" names a whole server.
+        return not all(
+            self.places.directory.admits(Person(each, "", guest=each.startswith("slack:"))) for each in guests
+        )
+
+    async def _public_places(self, account: str) -> set[str]:
+        places, at = self._public.get(account, (set(), -float(LISTING_SECONDS)))
+        if at + LISTING_SECONDS <= time.monotonic():
+            places = set()
+            with suppress(ChannelError, KeyError):
+                places = await self.places.archives[account].public_places()
+                self._public[account] = places, time.monotonic()
+        return places
+
+    def _is_on_platform(self, person: Person, place: Place) -> bool:
+        identities = self.places.directory.identities(person.id)
+        return any(each.startswith(f"{platform_of(place.account)}:") for each in identities)

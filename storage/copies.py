@@ -1,0 +1,81 @@
+"""Which chat messages and files each tool result has copied, so that a deletion can follow them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement, Connection
+
+from storage.columns import columns_of, values_of
+from storage.records import Copy, Thread
+from storage.tables import copies, inbox, sessions
+
+UNKNOWN = "?"
+"""The account of a copy from before copies were recorded. Its result has to be searched."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredCopy:
+    id: int
+    session_id: str
+    call_id: int | None
+    """None if the words came as a message, as those of a linked thread do."""
+    at: float
+    copy: Copy
+
+
+def add(conn: Connection, session_id: str, call_id: int | None, found: Sequence[Copy], now: float) -> None:
+    if found:
+        holder = {"session_id": session_id, "call_id": call_id, "at": now}
+        conn.execute(copies.insert(), [values_of(each) | holder for each in dict.fromkeys(found)])
+
+
+def where(conn: Connection, *conditions: ColumnElement[bool]) -> list[StoredCopy]:
+    query = sa.select(copies.c.id, copies.c.session_id, copies.c.call_id, copies.c.at, *columns_of(Copy, copies))
+    rows = conn.execute(query.where(*conditions).order_by(copies.c.id))
+    return [StoredCopy(row.id, row.session_id, row.call_id, row.at, Copy(*row[4:])) for row in rows]
+
+
+def of_call(conn: Connection, call_id: int) -> list[Copy]:
+    return [each.copy for each in where(conn, copies.c.call_id == call_id)]
+
+
+def of_message(conn: Connection, account: str, place: str, message: str) -> list[StoredCopy]:
+    return where(conn, copies.c.account == account, copies.c.place == place, copies.c.message == message)
+
+
+def of_blobs(conn: Connection, thread: Thread, blobs: Collection[str]) -> list[StoredCopy]:
+    """The copies that a thread's own calls have made of these files."""
+    ours = sa.select(sessions.c.id).where(*(sessions.c[name] == value for name, value in values_of(thread).items()))
+    return where(conn, copies.c.session_id.in_(ours), copies.c.blob.in_(blobs)) if blobs else []
+
+
+def of_answers(conn: Connection, thread: Thread, since: float) -> list[StoredCopy]:
+    """The copies that any call has made of the bot's own words in a thread."""
+    here = (copies.c.account == thread.account, copies.c.place == thread.place, copies.c.root == thread.root)
+    return where(conn, *here, copies.c.at >= since, copies.c.author == "", copies.c.mark != "")
+
+
+def unrecorded(conn: Connection, since: float = 0) -> list[StoredCopy]:
+    return where(conn, copies.c.account == UNKNOWN, copies.c.at >= since)
+
+
+def remove(conn: Connection, found: Collection[StoredCopy]) -> None:
+    for each in found:
+        conn.execute(copies.delete().where(copies.c.id == each.id))
+
+
+def changed_since(conn: Connection, found: Sequence[Copy], since: float) -> list[Copy]:
+    """Those whose message has been deleted or edited since that time, and so perhaps after it was read."""
+    changed = []
+    for account, place in {(each.account, each.place) for each in found if each.message}:
+        here = {each.message: each for each in found if (each.account, each.place) == (account, place)}
+        events = sa.select(inbox.c.message).where(
+            inbox.c.account == account,
+            inbox.c.place == place,
+            inbox.c.message.in_(here),
+            inbox.c.received_at >= since,
+            (inbox.c.kind == "deletion") | ((inbox.c.kind == "message") & (inbox.c.revision != "")),
+        )
+        changed += [here[message] for message in conn.scalars(events)]
+    return changed

@@ -1,0 +1,62 @@
+"""Deletes the memories and the jobs that were made of some deleted content. These outlast their thread."""
+
+import json
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement, Connection
+
+from storage import jobs, memories
+from storage.columns import columns_of
+from storage.deletion.changes import Exposures
+from storage.deletion.threads import ThreadCleaner
+from storage.memories import Memory
+from storage.records import CallState, Thread
+from storage.tables import calls, runs, sessions, turns
+
+MOST_MEMORIES = 10_000
+
+
+def remove_kept(conn: Connection, thread: ThreadCleaner, exposures: Exposures) -> Iterator[str]:
+    """Gives words for each that is deleted. The threads that have used one are added to the exposures."""
+    done = sa.select(calls.c.tool).where(calls.c.id.in_(thread.changed_calls), calls.c.state == CallState.DONE)
+    tools, telltales, since = set(conn.scalars(done)), thread.telltales.quotes, thread.exposure.since
+
+    def expose(which: ColumnElement[bool], since: float) -> None:
+        used = sessions.c.id.in_(sa.select(turns.c.session_id).where(turns.c.started_at >= since))
+        for row in conn.execute(sa.select(*columns_of(Thread, sessions)).where(which, used).distinct()).all():
+            exposures.add(Thread(*row), since, telltales)
+
+    for memory in memories.latest(conn, _audiences(thread), MOST_MEMORIES) if "remember" in tools else ():
+        if memory.created_at >= since and telltales.is_quoted_in(memory.text):
+            memories.remove(conn, memory.id)
+            expose(_told_of(memory), memory.created_at)
+            yield f"memory {memory.id}"
+    # A job's words are usually those of the message that asked for it, so only a secret ends a job.
+    for job in jobs.every(conn) if tools & {"schedule", "remind"} else ():
+        work = json.loads(job.settings)
+        if job.authors and any(telltales.has_secret(work.get(key) or "") for key in ("prompt", "post", "input")):
+            jobs.remove(conn, job.name)
+            expose(sessions.c.id.in_(sa.select(runs.c.session_id).where(runs.c.origin == f"job:{job.name}")), since)
+            yield "a reminder" if job.session_id else "a job"
+
+
+def _audiences(thread: ThreadCleaner) -> list[str]:
+    place = f"place:{thread.exposure.thread.account}:{thread.exposure.thread.place}"
+    own = (
+        name
+        for each in thread.sessions
+        for name in (f"person:{each.private_to or each.direct_with}", f"project:{each.project}")
+    )
+    return [place, *own]
+
+
+def _told_of(memory: Memory) -> ColumnElement[bool]:
+    """The sessions of the memory's audience."""
+    kind, _, name = memory.audience.partition(":")
+    if kind == "project":
+        return sessions.c.project == name
+    if kind == "person":
+        return (sessions.c.direct_with == name) | (sessions.c.private_to == name)
+    account, _, place = name.partition(":")
+    return (sessions.c.account == account) & (sessions.c.place == place)

@@ -1,0 +1,10 @@
+"""The texts that stand where content was removed."""
+
+DELETED = "[This message was deleted.]"
+DELETED_FILE = "it was deleted"
+"""A file's `problem`."""
+REMOVED = "[Removed, because it came from a message or a file that was deleted.]"
+BLANK = "[deleted]"
+"""Stands for a few words within a text."""
+EDITED = "(I edited an earlier message. It now reads:) "
+"""Begins the note that tells a model of an edit."""

@@ -1,0 +1,92 @@
+"""Removes deleted content from the bot's own posts, in the database and on the platform."""
+
+from dataclasses import dataclass, field, replace
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from storage import outbox
+from storage.blobs import Blobs
+from storage.columns import values_of
+from storage.deletion.changes import blobs_of
+from storage.deletion.markers import REMOVED
+from storage.deletion.telltales import Telltales
+from storage.deletion.threads import ThreadCleaner
+from storage.records import Content, File, Post, PromptState
+from storage.tables import parts, posts, prompts, turns
+
+MAX_FILE_BYTES = 5_000_000
+"""So much of a posted file is searched."""
+_NO_SUCH_PART = 1_000_000
+
+
+@dataclass
+class PostCleaner:
+    conn: Connection
+    blobs: Blobs
+    on_platform: bool
+    """Whether the platform's messages are edited too."""
+    accounts: set[str] = field(default_factory=set)
+    """The accounts that have something to publish now."""
+
+    def clean(self, thread: ThreadCleaner) -> None:
+        since = thread.exposure.since
+        asked = self.conn.execute(prompts.select().where(prompts.c.call_id.in_(thread.changed_calls))).all()
+        of_prompt = {marker: row for row in asked for marker in row.posts}
+        # A reply that was begun earlier may have been streamed since.
+        replies = sa.select(turns.c.id).where(
+            turns.c.session_id.in_(thread.ids), sa.func.coalesce(turns.c.ended_at, since) >= since
+        )
+        later = posts.c.session_id.in_(thread.ids) & ((posts.c.created_at >= since) | posts.c.turn_id.in_(replies))
+        found = self.conn.scalars(sa.select(posts.c.marker).where(later | posts.c.marker.in_(of_prompt))).all()
+        for post in filter(None, (outbox.get(self.conn, marker) for marker in found)):
+            telltales, content = thread.telltales_at(post.created_at), post.content
+            if prompt := of_prompt.get(post.marker):
+                text = (
+                    REMOVED
+                    if prompt.call_id in thread.removed_calls
+                    else telltales.removed_from(content.text, words=True)
+                )
+                content = (
+                    replace(content, text=text) if prompt.state is PromptState.OPEN else Content(text, prompt.outcome)
+                )
+            elif content.file and self._is_copy(content.file, post, thread):
+                thread.blobs |= blobs_of([content.file])
+                content = Content(REMOVED)
+            self._revise(post, _cleaned(content, telltales))
+
+    def _is_copy(self, file: File, post: Post, thread: ThreadCleaner) -> bool:
+        """The same file, one that has its words, or one from a turn whose calls had to go, such as a chart."""
+        in_doubt = turns.c.id.in_(set(thread.removed_calls.values()))
+        meanwhile = (
+            turns.c.started_at <= post.created_at,
+            sa.func.coalesce(turns.c.ended_at, thread.now) >= post.created_at,
+        )
+        if file.blob in thread.exposure.blobs or self.conn.scalar(sa.select(sa.exists().where(in_doubt, *meanwhile))):
+            return True
+        # An export holds the thread from its beginning.
+        return thread.telltales.is_quoted_in(f"{file.name}\n{self.blobs.text(file.blob, MAX_FILE_BYTES)}")
+
+    def _revise(self, post: Post, content: Content) -> None:
+        if content == post.content:
+            return
+        if post.private_to or not self.on_platform:  # A private post can't be edited.
+            self.conn.execute(posts.update().where(posts.c.marker == post.marker).values(values_of(content)))
+            return
+        if post.content.file:
+            # No edit takes a file out of a message. The publisher deletes a part that a post no longer has.
+            self.conn.execute(
+                parts.update().where(parts.c.post == post.marker).values(number=parts.c.number + _NO_SUCH_PART)
+            )
+        outbox.revise(self.conn, post.marker, content, draft=post.draft)
+        self.accounts.add(post.thread.account)
+
+
+def _cleaned(content: Content, telltales: Telltales) -> Content:
+    return replace(
+        content,
+        text=telltales.removed_from(content.text),
+        footer=telltales.removed_from(content.footer),
+        options=content.options and tuple(map(telltales.removed_from, content.options)),
+        progress=tuple(replace(each, label=telltales.removed_from(each.label)) for each in content.progress),
+    )

@@ -1,0 +1,39 @@
+"""The platform's messages of which the database holds something, thread by thread."""
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from storage.records import Thread
+from storage.tables import copies, inputs, messages, sessions
+
+MOST = 2000
+"""So many of a thread's latest messages are listed."""
+
+
+def _stored(account: str) -> sa.Subquery:
+    own = (
+        sa.select(sessions.c.place, sessions.c.root, table.c.source.label("message"), table.c.created_at.label("at"))
+        .join_from(table, sessions)
+        .where(sessions.c.account == account, table.c.source != "")
+        for table in (messages, inputs)
+    )
+    copied = sa.select(copies.c.place, copies.c.root, copies.c.message, copies.c.at)
+    return sa.union_all(*own, copied.where(copies.c.account == account, copies.c.message != "")).subquery()
+
+
+def of_thread(conn: Connection, thread: Thread, before: float) -> dict[str, float]:
+    """Each message's id, with the time at which it was first stored, if that was before this time."""
+    stored = _stored(thread.account)
+    first = sa.func.min(stored.c.at)
+    query = sa.select(stored.c.message, first).where(stored.c.place == thread.place, stored.c.root == thread.root)
+    query = query.group_by(stored.c.message).having(first < before).order_by(first.desc()).limit(MOST)
+    return dict(conn.execute(query).tuples().all())
+
+
+def threads(conn: Connection, account: str, before: float) -> list[tuple[Thread, float]]:
+    """The threads with messages that were stored before this time, each with its latest, and the latest first."""
+    stored = _stored(account)
+    last = sa.func.max(stored.c.at)
+    query = sa.select(stored.c.place, stored.c.root, last).where(stored.c.at < before)
+    rows = conn.execute(query.group_by(stored.c.place, stored.c.root).order_by(last.desc()))
+    return [(Thread(account, place, root), at) for place, root, at in rows]
