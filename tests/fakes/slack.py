@@ -60,26 +60,42 @@ class FakeSlack(Files, Streams, WebApi):
         message.extra["attachments"] = [{"from_url": "https://example.org", "title": "Example", "text": "A page."}]
         assert await self._changed(message, before)
 
-    async def edit(self, ts, text):
+    async def edit(self, ts, text, tell=True):
+        """Unless it is to `tell`, the app gets no event, as in an outage."""
         message = self.message(ts)
         before, message.fields["text"], message.extra["edited"] = message.wire(), text, {"ts": self._ts()}
+        if not tell:
+            return
         assert await self._changed(message, before)
         if f"<@{BOT}>" in text and not message.channel.startswith("D"):
             assert await self.courier.event(
                 self.envelope(message.wire() | {"channel": message.channel, "type": "app_mention"})
             )
 
-    async def delete(self, ts):
+    async def delete(self, ts, tell=True):
         message = self.message(ts)
         before = message.wire()
         if any(each.thread == ts for each in self.messages):
             message.user, message.fields["text"] = "USLACKBOT", "This message was deleted."
             message.extra = {"subtype": "tombstone"}
-            assert await self._changed(message, before)
+            assert not tell or await self._changed(message, before)
             return
         self.messages.remove(message)
         event = {"type": "message", "subtype": "message_deleted", "channel": message.channel, "ts": self._ts()}
-        assert await self.courier.event(self.envelope(event | {"deleted_ts": ts, "previous_message": before}))
+        event |= {"deleted_ts": ts, "previous_message": before}
+        assert not tell or await self.courier.event(self.envelope(event))
+
+    async def delete_file(self, ts, file, events=("message_changed", "file_deleted")):
+        """The message stays, with a tombstone in the file's place."""
+        message = self.message(ts)
+        before, gone = message.wire(), {"id": file["id"], "mode": "tombstone"}
+        message.extra["files"] = [gone if each["id"] == file["id"] else each for each in message.extra["files"]]
+        del self.files[file["id"]]
+        if "message_changed" in events:
+            assert await self._changed(message, before)
+        if "file_deleted" in events:
+            event = {"type": "file_deleted", "file_id": file["id"], "event_ts": self._ts()}
+            assert await self.courier.event(self.envelope(event))
 
     async def react(self, message, name, user="UANA", added=True, at=None):
         item = {"type": "message", "channel": message.channel, "ts": message.ts}

@@ -95,7 +95,8 @@ class WebApi:
         self.scopes = set(manifest("Threadhand", "/hand", None, agent_pane=True)["oauth_config"]["scopes"]["bot"])
         self.people = dict(PEOPLE)
         self.titles = {"C1": "general", "COPS": "ops", "CFOREIGN": "elsewhere"}
-        self.members = defaultdict(lambda: list(self.people))
+        self.members = defaultdict(lambda: [each for each in self.people if each not in ("UGUEST", "UOTHER")])
+        """A guest, or a person from another organisation, is only in the channels that a test puts them in."""
         self.closed = set()
         """The private channels."""
         self.hidden = set()

@@ -1,0 +1,70 @@
+"""Internal sources ask first in a place that outsiders can read."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.fakes.model import Use
+
+LEDGER = Path(__file__).parents[1] / "real/ledger.py"
+SEARCH = Use("search_docs", question="holiday", keywords="holiday")
+
+
+@pytest.fixture
+def sources(project, tmp_path):
+    (docs := tmp_path / "docs").mkdir()
+    (docs / "leave.md").write_text("# Holiday\n\nEveryone has 30 days of holiday.")
+    (project / "a.txt").write_text("The plan")
+    return {
+        "data_dir": tmp_path / "data",
+        "knowledge": {"docs": {"path": docs}},
+        "projects": {"site": {"path": project}},
+        "places": {"*": {"project": "site"}},
+    }
+
+
+@pytest.mark.parametrize("outsider", ["another organisation", "a guest", "unknown"])
+async def test_every_internal_source_asks_first(start, slack, model, use, sources, tmp_path, outsider):
+    (tmp_path / "data").mkdir()
+    ledger = {"command": sys.executable, "args": [str(LEDGER), str(tmp_path / "ledger")]}
+    app = await start(**sources, mcp={"ledger": ledger})
+    calls = (Use("ledger__pid"), Use("read_file", path="a.txt"), Use("python", code="1", files=["a.txt"]), SEARCH)
+    for call in calls:
+        assert await use(app, call, channel="COPS"), call.tool
+    match outsider:
+        case "another organisation":
+            slack.connected.add("C1")
+        case "a guest":
+            slack.members["C1"].append("UGUEST")
+        case "unknown":
+            slack.errors["conversations.info"] = ["internal_error"] * 20
+    for call in calls:
+        assert await use(app, call) is None, call.tool
+        assert ("could not find out" if outsider == "unknown" else "People from outside") in slack.prompt(
+            use.thread
+        ).text
+    await slack.click(slack.prompt(use.thread), "Approve")
+    await app.idle()
+    assert "30 days" in model.heard[-1].last
+    assert len(await use(app, Use("current_time"), Use("python", code="print(1)"))) == 2
+    assert await use(app, SEARCH, channel="DUANA")
+
+
+async def test_a_source_that_the_operator_opened_to_that_very_place_does_not_ask(start, slack, use, sources, tmp_path):
+    (tmp_path / "data").mkdir()
+    slack.connected |= {"C1", "COPS"}
+    sources["knowledge"]["docs"]["places"] = ["slack:#general", "slack:*"]
+    rules = [{"tools": ["list_files"], "places": ["slack:COPS"], "action": "allow"}, {"action": "allow"}]
+    sources["places"] = {"slack:C1": {"project": "site"}} | sources["places"]
+    app = await start(**sources, rules=rules)
+    assert len(await use(app, SEARCH, Use("read_file", path="a.txt"))) == 2
+    assert await use(app, Use("list_files"), channel="COPS")
+    for call in (SEARCH, Use("read_file", path="a.txt")):
+        assert await use(app, call, channel="COPS") is None
+
+
+async def test_a_guest_whom_the_operator_has_let_in_is_no_outsider(start, slack, use, sources, tmp_path):
+    (tmp_path / "data").mkdir()
+    slack.members["C1"].append("UGUEST")
+    assert await use(await start(**sources, access={"users": ["slack:*", "slack:UGUEST"]}), SEARCH)
