@@ -1,6 +1,5 @@
 """The work that deletions have left to be done in the data folder. It is sealed, for it names what was deleted."""
 
-import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from storage.tables import purges
@@ -12,7 +11,7 @@ def add(conn: Connection, work: str) -> None:
 
 def waiting(conn: Connection, most: int) -> dict[int, str]:
     """The oldest, by their ids."""
-    return dict(conn.execute(sa.select(purges.c.id, purges.c.work).order_by(purges.c.id).limit(most)).tuples().all())
+    return {row.id: row.work for row in conn.execute(purges.select().order_by(purges.c.id).limit(most))}
 
 
 def remove(conn: Connection, keys: list[int]) -> None:

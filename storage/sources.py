@@ -27,7 +27,7 @@ def of_thread(conn: Connection, thread: Thread, before: float) -> dict[str, floa
     first = sa.func.min(stored.c.at)
     query = sa.select(stored.c.message, first).where(stored.c.place == thread.place, stored.c.root == thread.root)
     query = query.group_by(stored.c.message).having(first < before).order_by(first.desc()).limit(MOST)
-    return dict(conn.execute(query).tuples().all())
+    return {row[0]: row[1] for row in conn.execute(query)}
 
 
 def threads(conn: Connection, account: str, before: float) -> list[tuple[Thread, float]]:

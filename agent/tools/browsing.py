@@ -42,6 +42,10 @@ def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Too
         return benches.located(desk).resources(path)
 
     reads = tool(read_only=True, in_project=True, judged_as=by_real_path, opens=opens, prepare=benches.prepare)
+    # These name no file. Each file that they come to is checked then, and left out if it may not be read.
+    walks = tool(
+        read_only=True, in_project=True, judged_as=by_real_path, opens=lambda *_, **__: (), prepare=benches.prepare
+    )
 
     @reads
     async def read_file(caller: Caller, path: str, line: Annotated[int, Field(ge=1)] = 1) -> str | WithFiles:
@@ -53,12 +57,12 @@ def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Too
             return WithFiles(f"{path} follows as a file.", (file,))
         return await asyncio.to_thread(_page, path, data, size, line, caller.max_chars)
 
-    @reads
+    @walks
     async def list_files(caller: Caller, path: str = ".", depth: Annotated[int, Field(ge=1, le=10)] = 2) -> str:
         """List your working folder, or a folder in it."""
         return await asyncio.to_thread(_listing, await benches.of(caller), path, depth)
 
-    @reads
+    @walks
     async def search_files(
         caller: Caller,
         text: Annotated[str, Field(min_length=1, description="Literal text, in any case.")],

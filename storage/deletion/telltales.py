@@ -112,10 +112,10 @@ class _Finder:
     def found_in(self, text: str) -> Iterator[tuple[Run, int, int]]:
         """Each run that the text has, with its start and its end, in the order of the starts."""
         # Most texts have none, and this look is far quicker than splitting them.
-        if len(self._longest_words) <= 100 and not any(map(text.lower().__contains__, self._longest_words)):
+        if len(self._longest_words) <= 100 and not any(map(text.casefold().__contains__, self._longest_words)):
             return
         matches = list(_WORD.finditer(_unescaped(text)))
-        words = tuple(each[0].lower() for each in matches)
+        words = tuple(each[0].casefold() for each in matches)
         for index, word in enumerate(words):
             for length in self._lengths.get(word, ()):
                 if len(run := words[index : index + length]) == length and run in self._runs:
@@ -128,7 +128,7 @@ def _unescaped(text: str) -> str:
 
 
 def _words(text: str) -> Run:
-    return tuple(word.lower() for word in _WORD.findall(_unescaped(text)))
+    return tuple(word.casefold() for word in _WORD.findall(_unescaped(text)))
 
 
 def _secrets_in(text: str) -> Iterable[str]:

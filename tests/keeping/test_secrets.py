@@ -92,14 +92,20 @@ class Day:
 
     def check_requests(self, since, person, place):
         def allows(secret):
-            return self.may_have(person, secret) and (secret.kind != "said" or secret.of in (place, "C1") or place[0] == "D")
+            return self.may_have(person, secret) and (
+                secret.kind != "said" or secret.of in (place, "C1") or place[0] == "D"
+            )
 
         self.check(f"a request for {person} in {place}", [each.raw for each in self.model.heard[since:]], allows)
 
     def check_posts(self):
         for post in self.slack.posts():
             if not post.extra.get("files"):
-                self.check(f"a post in {post.channel}", post.wire(), lambda secret: secret.kind == "said" and not secret.deleted)
+                self.check(
+                    f"a post in {post.channel}",
+                    post.wire(),
+                    lambda secret: secret.kind == "said" and not secret.deleted,
+                )
 
     # The model
 
@@ -108,7 +114,11 @@ class Day:
         if heard.is_task:
             return Say(" ".join(["Summary:", *seen]))
         if wanted := re.search(r": use (\w+)", heard.last) if heard.messages[-1]["role"] == "user" else None:
-            arguments = {"read_file": {"path": "plan.txt"}, "read_channel": {"place": "#ops"}, "search_history": {"query": "note"}}
+            arguments = {
+                "read_file": {"path": "plan.txt"},
+                "read_channel": {"place": "#ops"},
+                "search_history": {"query": "note"},
+            }
             return Say(Use(wanted[1], **arguments.get(wanted[1], {})))
         if not heard.last.startswith("No memory"):
             return Say(Reason(" ".join(seen)), Use("recall", query=" ".join(["any", *seen])))
@@ -122,7 +132,11 @@ class Day:
         known = [each for each in self.threads if self.reads(person, each[0])]
         if known and self.random.random() < 0.8:
             return person, *self.random.choice(known)
-        return person, self.random.choice([each for each in ("C1", "COPS", f"D{person}") if self.reads(person, each)]), None
+        return (
+            person,
+            self.random.choice([each for each in ("C1", "COPS", f"D{person}") if self.reads(person, each)]),
+            None,
+        )
 
     async def send(self, text, person, place, thread, **extra):
         since, self.asker = len(self.model.heard), person
@@ -137,12 +151,16 @@ class Day:
         person, place, thread = self.somebody_somewhere()
         mark, as_file = self.new_secret("said", place), self.random.random() < 0.3
         file = self.slack.file("note.txt", f"note {mark}".encode()) if as_file else None
-        ts = await self.send("see this" if file else f"note {mark}", person, place, thread, files=[file] if file else [])
+        ts = await self.send(
+            "see this" if file else f"note {mark}", person, place, thread, files=[file] if file else []
+        )
         self.said.append((ts, mark, file))
 
     async def use_tool(self):
         person, place, thread = self.somebody_somewhere()
-        name = self.random.choice(["my_account", "payroll", "read_file", "search_history", *["read_channel"] * (place[0] == "D")])
+        name = self.random.choice(
+            ["my_account", "payroll", "read_file", "search_history", *["read_channel"] * (place[0] == "D")]
+        )
         if name == "read_file":
             (self.project / "plan.txt").write_text(self.new_secret(name, person))
         await self.send(f"use {name}", person, place, thread)
@@ -150,15 +168,24 @@ class Day:
     async def command(self):
         person, place, thread = self.somebody_somewhere()
         whispers, files = len(self.slack.private), {post.ts for post in self.slack.posts()}
-        command = self.random.choice(["!compact", "!export", "!export atif", "!fork", "!btw well?", *["!trace"] * (place[0] != "D")])
+        command = self.random.choice(
+            ["!compact", "!export", "!export atif", "!fork", "!btw well?", *["!trace"] * (place[0] != "D")]
+        )
         await self.send(command, person, place, thread)
         new = (each for post in self.slack.posts() if post.ts not in files for each in post.extra.get("files", ()))
-        shown = [[each.text for each in self.slack.private[whispers:]], [self.slack.files[each["id"]][1] for each in new]]
+        shown = [
+            [each.text for each in self.slack.private[whispers:]],
+            [self.slack.files[each["id"]][1] for each in new],
+        ]
         self.check(f"{command} for {person}", shown, lambda secret: self.may_have(person, secret))
 
     async def change_roles(self):
         self.hr, self.crew = self.some_people(), self.some_people()
-        await self.console.app.reload(self.configured(**self.sections, access={"admins": ["slack:UBOSS"]}, http=self.console.app.wiring.config.settings.http))
+        await self.console.app.reload(
+            self.configured(
+                **self.sections, access={"admins": ["slack:UBOSS"]}, http=self.console.app.wiring.config.settings.http
+            )
+        )
 
     async def delete(self):
         if self.said:
