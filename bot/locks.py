@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bot.config import StartError
+from storage import private
 
 _DOOR_SECONDS = 5
 
@@ -42,7 +43,7 @@ def lock_everything(stack: ExitStack, data_dir: Path) -> None:
 
 def files_lock(data_dir: Path) -> FileLock:
     """Keeps files from being deleted under a backup whose rows still name them."""
-    return FileLock(data_dir / "files.lock")
+    return private.lock(data_dir / "files.lock")
 
 
 def _try_all(stack: ExitStack, data_dir: Path, kind: str) -> bool:
@@ -51,7 +52,7 @@ def _try_all(stack: ExitStack, data_dir: Path, kind: str) -> bool:
 
 def _try(stack: ExitStack, data_dir: Path, name: str, seconds: float = 0) -> bool:
     try:
-        stack.enter_context(FileLock(data_dir / f"{name}.lock", timeout=seconds))
+        stack.enter_context(private.lock(data_dir / f"{name}.lock", timeout=seconds))
     except Timeout:
         return False
     return True

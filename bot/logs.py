@@ -63,7 +63,7 @@ def configure_server(config: Config, secrets: Collection[str], replica: int = 1)
         path = config.folder / settings.file.expanduser()
         path = path.with_name(f"{path.stem}-{replica}{path.suffix}") if replica > 1 else path
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
             file = _File(path, maxBytes=max(1, int(settings.max_megabytes * 1e6)), backupCount=settings.keep)
         except OSError as error:
             raise StartError(f"log.file: can't write to {path}: {error.strerror}") from None

@@ -2,16 +2,15 @@
 
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from filelock import FileLock
 
-from storage import durable
+from storage import durable, private
 
 _FORMAT = b"\x01"
 _NONCE_BYTES = 12
@@ -26,33 +25,52 @@ class Keyring:
 
     def seal(self, name: str, value: str) -> bytes:
         """The name is sealed in, so that one person's value can't be moved to another's row."""
-        if not self._keys():
-            self.renew(only_if_empty=True)
-        nonce = secrets.token_bytes(_NONCE_BYTES)
-        return _FORMAT + nonce + _cipher(self._keys()[0]).encrypt(nonce, value.encode(), name.encode())
+        return self.seal_bytes(name, value.encode())
 
     def open(self, name: str, sealed: bytes) -> str | None:
         """None if no key fits."""
+        value = self.open_bytes(name, sealed)
+        return None if value is None else value.decode()
+
+    def seal_bytes(self, name: str, value: bytes) -> bytes:
+        if not self._keys():
+            self._rewrite(lambda stored: stored or [_new_key()])
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        return _FORMAT + nonce + _cipher(self._keys()[0]).encrypt(nonce, value, name.encode())
+
+    def open_bytes(self, name: str, sealed: bytes) -> bytes | None:
         nonce, body = sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :]
         for key in self._keys():
             with suppress(InvalidTag, ValueError):
-                return _cipher(key).decrypt(nonce, body, name.encode()).decode()
+                return _cipher(key).decrypt(nonce, body, name.encode())
         return None
 
-    def renew(self, *, only_if_empty: bool = False) -> None:
-        """Put a new key first in the file. The one before it stays, for a value that is being sealed just now."""
-        with FileLock(self.file.with_suffix(".lock")):
-            if only_if_empty and self._stored():
-                return
-            keys = (secrets.token_urlsafe(32), *self._stored()[:1])
-            with durable.replacing(self.file) as file:
-                file.write("".join(f"{key}\n" for key in keys).encode())
+    def renew(self) -> None:
+        """Puts a new key first in the file. The earlier keys stay, because backups were sealed with them."""
+        self._rewrite(lambda stored: [_new_key(), *stored])
+
+    def add_keys_from(self, file: Path) -> None:
+        """Appends the keys of another key file, if it exists."""
+        if added := _keys_in(file):
+            self._rewrite(lambda stored: list(dict.fromkeys([*stored, *added])))
+
+    def _rewrite(self, change: Callable[[list[str]], list[str]]) -> None:
+        with private.lock(self.file.with_suffix(".lock")):
+            stored = _keys_in(self.file)
+            if (keys := change(stored)) != stored:
+                with durable.replacing(self.file) as file:
+                    file.write("".join(f"{key}\n" for key in keys).encode())
 
     def _keys(self) -> list[str]:
-        return [*self.configured, *self._stored()]
+        return [*self.configured, *_keys_in(self.file)]
 
-    def _stored(self) -> list[str]:
-        return self.file.read_text(encoding="utf-8-sig").split() if self.file.exists() else []
+
+def _new_key() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def _keys_in(file: Path) -> list[str]:
+    return file.read_text(encoding="utf-8-sig", errors="replace").split() if file.exists() else []
 
 
 def _cipher(key: str) -> AESGCM:

@@ -8,7 +8,7 @@ import structlog
 from filelock import FileLock
 from sqlalchemy.exc import DBAPIError
 
-from storage import upgrading
+from storage import private, upgrading
 from storage.database import Database, StorageError
 from storage.postgres import Postgres
 from storage.sqlite import Sqlite
@@ -30,7 +30,7 @@ async def open_database(data_dir: Path, url: str | None = None) -> Database:
 
 
 def migration_lock(data_dir: Path) -> FileLock:
-    return FileLock(data_dir / "migration.lock")
+    return private.lock(data_dir / "migration.lock")
 
 
 def check_whole(data_dir: Path) -> None:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from storage import private
 from storage.database import StorageError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -30,6 +31,10 @@ def transaction(target: sa.URL, *, snapshot: bool = False) -> Iterator[Connectio
     """One that may change the schema too. A `snapshot` sees one moment, and holds up no writer."""
     on_sqlite = target.drivername == "sqlite"
     level = "REPEATABLE READ" if snapshot and not on_sqlite else None
+    if on_sqlite:
+        # SQLite gives its journal files the mode of the database. If this fails, it says why itself.
+        with suppress(OSError):
+            private.create(Path(target.database or ""))
     try:
         with sa.create_engine(target, poolclass=sa.NullPool, isolation_level=level).begin() as conn:
             if on_sqlite:

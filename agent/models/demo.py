@@ -47,6 +47,7 @@ def note_tool(file: Path) -> Tool:
     @tool(read_only=False)
     async def save_note(text: str) -> str:
         """Add a line to the demo's notes."""
+        file.touch(0o600)
         with file.open("a", encoding="utf-8") as notes:
             notes.write(text + "\n")
         return f"Saved to {file.name} in the data folder."

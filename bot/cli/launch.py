@@ -13,10 +13,11 @@ from typing import Annotated, Any
 
 import typer
 
-from bot import logs
+from bot import data_folder, logs
 from bot.app import open_storage
 from bot.config import Config, StartError, load
 from bot.editing import FileFault
+from storage import private
 from storage.database import Database
 from storage.opening import HALF_RESTORED
 from storage.upgrading import SQLITE_FILE
@@ -44,8 +45,8 @@ def launch(
         if needs_data:
             _check_data(config)
         try:
-            config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (config.data_dir / "migration.lock").touch()
+            data_folder.make_private(config.data_dir)
+            (config.data_dir / "migration.lock").touch(private.FILE_MODE)
         except OSError as error:
             raise StartError(f"data_dir: can't write to {config.data_dir}: {error.strerror}") from None
         asyncio.run(work(config))

@@ -14,14 +14,15 @@ from storage.database import Database
 
 def login(
     revoke_all: Annotated[bool, typer.Option("--revoke-all", help="First end everyone's logins and tokens.")] = False,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The port that `serve` was given.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Print a new one-time link to the running server's console."""
-    launch_on_database(config, partial(_login, revoke_all))
+    launch_on_database(config, partial(_login, revoke_all, port))
 
 
-async def _login(revoke_all: bool, config: Config, db: Database) -> None:
+async def _login(revoke_all: bool, port: int | None, config: Config, db: Database) -> None:
     http = config.settings.http
     if revoke_all:
         await db.write(lambda conn: logins.revoke(conn, [each.id for each in logins.listed(conn, 0)]))
-    print(await new_link(db, http.url(http.port)))
+    print(await new_link(db, http.url(port or http.port)))

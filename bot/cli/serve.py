@@ -57,8 +57,12 @@ async def _serve(port: int | None, config: Config) -> None:
     config, http = replace(config, port=port), config.settings.http
     async with _until_stopped(config, holds=True) as (app, stack):
         port = await stack.enter_async_context(serving(app, http, port))
-        link = await new_link(app.db, http.url(port))
-        print(f"\nThreadhand is running. Open the console (the link works once):\n\n  {link}\n", flush=True)
+        if sys.stdout.isatty():
+            link = await new_link(app.db, http.url(port))
+            print(f"\nThreadhand is running. Open the console (the link works once):\n\n  {link}\n", flush=True)
+        else:  # The output is kept as a log, and a link would make its reader an admin.
+            command = "threadhand login" if port == http.port else f"threadhand login --port {port}"
+            print(f"Threadhand is running at {http.url(port)}. `{command}` prints a link to the console.", flush=True)
 
 
 async def _work(port: int | None, config: Config) -> None:

@@ -2,8 +2,7 @@
 
 import re
 import time
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
@@ -17,9 +16,6 @@ from storage.database import Database
 STATIC = Path(__file__).parent.parent / "console" / "static"
 _PREVIEWER = re.compile(r"\bbot\b|bot[-/]", re.IGNORECASE)
 """Synapse and Slack fetch a link for its preview, which must not spend it."""
-WINDOW_SECONDS = 60
-MOST_FAILURES = 10
-"""From one address in one window."""
 
 
 async def new_link(db: Database, base_url: str) -> str:
@@ -31,28 +27,23 @@ def signed_out_page(root: str = "") -> web.Response:
     return web.Response(status=401, text=page, content_type="text/html")
 
 
-@dataclass
+@dataclass(frozen=True)
 class SigningIn:
     door: Door
-    _minute: int = 0
-    _failures: Counter[str | None] = field(default_factory=Counter)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/login", self.redeem, allow_head=False)]
 
     async def redeem(self, request: web.Request) -> web.Response:
+        """Wrong links are not counted: a link can't be guessed, and behind a proxy everyone has the same address."""
         if _PREVIEWER.search(request.headers.get("User-Agent", "")):
             return signed_out_page()
-        if (minute := int(time.monotonic() // WINDOW_SECONDS)) != self._minute:
-            self._minute, self._failures = minute, Counter()
-        if self._failures[request.remote] >= MOST_FAILURES:
-            raise web.HTTPTooManyRequests(text="Too many wrong links. Wait a minute.", headers={"Retry-After": "60"})
-        self._failures[request.remote] += 1  # Before the wait, so that many at once count too.
         browser, public_url = one_line(request.headers.get("User-Agent", ""), 200), self.door.settings.public_url
-        cookie = await self.door.app.db.write(logins.redeem, request.query.get("token", ""), time.time(), browser)
+        db, token, cookie = self.door.app.db, request.query.get("token", ""), None
+        if await db.read(logins.find, "link", token, time.time()):  # So that a wrong link costs no write.
+            cookie = await db.write(logins.redeem, token, time.time(), browser)
         if not (cookie or await self.door.viewer(request)):
             return signed_out_page()
-        self._failures -= Counter([request.remote])
         response = web.Response(status=303, headers={"Location": "./"})
         if cookie:
             secure = bool(public_url and public_url.scheme == "https")

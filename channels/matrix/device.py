@@ -38,6 +38,8 @@ class Device:
         )
         self._nio = _Client(api.homeserver, user_id, credentials.device_id, str(folder), config)
         self._nio.restore_login(user_id, credentials.device_id, credentials.token)
+        for store in folder.glob("*.db"):  # nio creates its store with the umask's mode.
+            store.chmod(0o600)
         self._exchanging = asyncio.Lock()
         self._synced = asyncio.Condition()
 

@@ -94,7 +94,8 @@ def saved_in(folder: Path) -> Credentials:
 
 
 def _save(file: Path, credentials: Credentials) -> None:
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for folder in (file.parent.parent, file.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = file.with_suffix(".new")
     partial.touch(mode=0o600)
     with partial.open("w") as out:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import signal
 import sqlite3
 import subprocess
@@ -62,7 +61,7 @@ class Bot:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.process = None
-        self.link = None
+        self._link = None
         # Nothing of the developer's own, and a named model so that no local server is looked for.
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "THREADHAND_MODEL": "demo"}
         self.env |= {"THREADHAND_PORT": str(self.port), "PYTHONPATH": str(ROOT)}
@@ -83,6 +82,12 @@ class Bot:
     @property
     def log(self):
         return self.log_file.read_text() if self.log_file.exists() else ""
+
+    @property
+    def link(self):
+        """The operator's login link. It is the same until the next start."""
+        self._link = self._link or self._run([COMMAND, "login"], "").stdout.strip()
+        return self._link
 
     def query(self, sql):
         with closing(sqlite3.connect(self.folder / "data/threadhand.db")) as conn, conn:
@@ -118,11 +123,12 @@ class Bot:
         earlier = len(self.log)
         self.spawn("serve")
 
-        def link():
+        def is_running():
             assert self.process.poll() is None, self.log
-            return re.search(r"http\S+/login\S+", self.log[earlier:])
+            return "Threadhand is running" in self.log[earlier:]
 
-        self.link = (await until(link))[0]
+        await until(is_running)
+        self._link = None
         if ready:
             await until(self.is_ready)
 

@@ -1,0 +1,75 @@
+"""The credentials of MCP servers that were added in the console. The config names them, and a file seals them."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter
+
+from bot.editing import UnusableError, about
+from storage import durable, private
+
+if TYPE_CHECKING:
+    from storage.keyring import Keyring
+
+FILE = "mcp-credentials.json"
+PREFIX = "SEALED_MCP_"
+"""How the name of every sealed variable begins."""
+
+_ENTRIES = TypeAdapter(dict[str, str])
+
+
+@dataclass(frozen=True)
+class SealedVariables:
+    """The file of one data folder. Every method raises `FileFault` if the file or the key can't be read."""
+
+    data_dir: Path
+    keyring: "Keyring"
+
+    def opened(self) -> dict[str, str | None]:
+        """Each variable's value, or None if no key opens it."""
+        with about(self.keyring.file):
+            return {name: self.keyring.open(name, sealed) for name, sealed in self._read().items()}
+
+    def store(self, values: Mapping[str, str]) -> None:
+        with self._editing() as entries:
+            entries.update({name: self.keyring.seal(name, value) for name, value in values.items()})
+
+    def reseal(self) -> tuple[int, int]:
+        """Seals every value under the first key. Returns how many were sealed, and how many no key opens."""
+        with self._editing() as entries:
+            opened = {name: value for name, value in self.opened().items() if value is not None}
+            entries.update({name: self.keyring.seal(name, value) for name, value in opened.items()})
+            return len(opened), len(entries) - len(opened)
+
+    def add_missing_from(self, other: "SealedVariables") -> None:
+        """Copies the entries that this file lacks or can't open. The rest stay, because the config may name them."""
+        with self._editing() as entries:
+            usable = {name for name, value in self.opened().items() if value is not None}
+            entries.update({name: sealed for name, sealed in other._read().items() if name not in usable})
+
+    @property
+    def _file(self) -> Path:
+        return self.data_dir / FILE
+
+    def _read(self) -> dict[str, bytes]:
+        with about(self._file):
+            try:
+                entries = _ENTRIES.validate_json(self._file.read_bytes()) if self._file.exists() else {}
+                return {name: b64decode(sealed) for name, sealed in entries.items()}
+            except ValueError:
+                raise UnusableError("it is damaged; remove it, and add its servers in the console again") from None
+
+    @contextmanager
+    def _editing(self) -> Iterator[dict[str, bytes]]:
+        with about(self._file), private.lock(self._file.with_suffix(".lock")):
+            entries = self._read()
+            yield entries
+            if entries:
+                encoded = {name: b64encode(sealed).decode() for name, sealed in entries.items()}
+                with durable.replacing(self._file) as file:
+                    file.write(json.dumps(encoded, indent=1).encode())
