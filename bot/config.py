@@ -3,23 +3,27 @@
 import io
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dotenv import dotenv_values
-from pydantic import SecretStr, ValidationError
+from pydantic import ValidationError
 
 from agent.declared.scrubbing import Scrubber
-from agent.declared.templates import Expanded, Variable
-from bot import editing, mistakes
+from agent.declared.templates import Expanded, Variable, leaves
+from bot import editing, mistakes, sealed_variables
+from bot.config_secrets import secrets_of
+from bot.sealed_variables import SealedVariables
 from bot.settings import Settings
 
 if TYPE_CHECKING:
     from storage.keyring import Keyring
 
 DEFAULT_FILE = Path("threadhand.toml")
+KEY_FILE = "secret.key"
 
 # The environment fills in a section if it has the first of these keys and the file does not.
 _SECTIONS = {
@@ -62,6 +66,8 @@ class Config:
     file: Path | None = None
     port: int | None = None
     """From the command line, in place of `http.port`."""
+    locked_servers: frozenset[str] = frozenset()
+    """The MCP servers whose sealed credentials are missing, or open with no key."""
 
     @property
     def url(self) -> str:
@@ -79,26 +85,48 @@ class Config:
     def keyring(self) -> "Keyring":
         from storage.keyring import Keyring
 
-        return Keyring(self.data_dir / "secret.key", [each.get_secret_value() for each in self.settings.secret_keys])
+        return Keyring(self.data_dir / KEY_FILE, [each.get_secret_value() for each in self.settings.secret_keys])
 
     @property
+    def sealed_variables(self) -> SealedVariables:
+        return SealedVariables(self.data_dir, self.keyring)
+
+    @cached_property
     def redactor(self) -> Scrubber:
-        """Removes the config's credentials from every tool's result."""
+        """Removes the config's credentials from a text, such as a tool's result or an error."""
         return Scrubber(self.secrets)
 
     @property
     def secrets(self) -> set[str]:
-        found = {*_secrets(self.settings.model_dump()), self.env.get("OPENAI_API_KEY", "").strip()}
-        options = (value for each in self.settings.extensions.values() for value in each.values())
-        found |= {each for each in options if isinstance(each, str)} & {each.strip() for each in self.env.values()}
-        found |= {variable.value for each in self.settings.tools.values() for variable in each.variables}
-        return found | {secret.removeprefix("Bearer ") for secret in found}
+        return secrets_of(self.settings, self.env)
 
 
 def load(file: Path | None, environ: Mapping[str, str]) -> Config:
     path = file or DEFAULT_FILE
     env = environment(path, environ)
     written = _parse(path) if file or path.exists() else {}
+    # The config says where the sealed variables and their key are, so it is first read without them.
+    sealed = _sealed_references(written, env)
+    stand_ins = dict.fromkeys(sealed, "0")
+    config = _validated(path, written, stand_ins | env)
+    if not sealed:
+        return config
+    try:
+        opened = {name: value for name, value in config.sealed_variables.opened().items() if value is not None}
+    except editing.FileFault as fault:
+        raise StartError(str(fault)) from None
+    locked = frozenset(server for name, server in sealed.items() if name not in opened)
+    return replace(_validated(path, written, stand_ins | opened | env), locked_servers=locked)
+
+
+def _sealed_references(written: Mapping[str, Any], env: Mapping[str, str]) -> dict[str, str]:
+    """Each sealed variable that the environment does not set, with the MCP server that names it."""
+    texts = ((key[0], value) for key, value in leaves(written.get("mcp")) if key and isinstance(value, str))
+    reference = re.compile(rf"\$\{{({sealed_variables.PREFIX}\w+)\}}")
+    return {name: str(server) for server, text in texts for name in reference.findall(text) if name not in env}
+
+
+def _validated(path: Path, written: Mapping[str, Any], env: Mapping[str, str]) -> Config:
     from_env = {name: section for name in _SECTIONS if (section := _from_environment(name, env, written.get(name)))}
     unset: list[str] = []
     merged = _expand(written, env, (), unset)
@@ -192,11 +220,3 @@ def _expand(value: Any, env: Mapping[str, str], location: tuple[str | int, ...],
         case list():
             return [_expand(item, env, (*location, index), unset) for index, item in enumerate(value)]
     return value
-
-
-def _secrets(value: Any) -> Iterator[str]:
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value()
-    elif isinstance(value, dict | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _secrets(item)

@@ -3,7 +3,6 @@
 import asyncio
 from pathlib import Path
 
-from agent.declared.scrubbing import Scrubber
 from agent.files.reading import Reader
 from agent.remote.tools import Peer, agent_tools
 from agent.wasm.compiling import Compiler, log_skipped
@@ -31,7 +30,7 @@ class OtherAgents:
         for name, settings in config.settings.remote_agents.items():
             from agent.remote.peer import RemoteAgent
 
-            peers[name] = RemoteAgent(name, settings, Scrubber(config.secrets), reader)
+            peers[name] = RemoteAgent(name, settings, config.redactor, reader)
         tools = [each for each in modules if each.module.manifest.kind == "tool"]
         return Offer(agent_tools(peers) if peers else (), [ModuleTools(tools)] if tools else ())
 

@@ -62,20 +62,16 @@ class Sender:
         return text and self.scrub(text, cut_after=not page.whole)
 
     async def _file(self, head: str, page: Page) -> str | WithFiles:
-        if not await asyncio.to_thread(self._holds_a_secret, page.body):
+        if not await asyncio.to_thread(self.scrub.is_in, page.body):
             media_type = self.scrub(page.media_type)[:100]
             name = f"{self.name}{mimetypes.guess_extension(media_type) or ''}"
             file = await self.reader.keep(name, media_type, page.body)
             read = (
                 await asyncio.to_thread(self.reader.blobs.path(file.transcript).read_bytes) if file.transcript else b""
             )
-            if not await asyncio.to_thread(self._holds_a_secret, read):
+            if not await asyncio.to_thread(self.scrub.is_in, read):
                 return WithFiles(f"{head}. The file {file.name} follows. send_file can post it.", (file,))
         return f"{head} and a file, which is left out because it holds a secret."
-
-    def _holds_a_secret(self, data: bytes) -> bool:
-        text = data.decode(errors="replace")
-        return self.scrub(text) != text
 
 
 async def _exchange(request: Request, seconds: float) -> Response:

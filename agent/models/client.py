@@ -12,8 +12,10 @@ import aiohttp
 from pydantic_core import to_json
 from yarl import URL
 
+from agent.declared.scrubbing import Scrubber
 from agent.models.complaints import Complaint
 from agent.models.settings import UpstreamSettings
+from agent.secret_detection import is_credential
 
 if TYPE_CHECKING:
     from agent.models.entra import Entra
@@ -24,7 +26,7 @@ _FOR_OPENAI_ALONE = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "
 
 
 class StatusError(Exception):
-    """The server's answer was no success. Its `message` may quote the key or the request."""
+    """The server's answer was no success. Its `message` may quote the request."""
 
     def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         super().__init__(f"HTTP {status}")
@@ -41,6 +43,7 @@ class Client:
         self._query = {"api-version": settings.api_version} if settings.api_version else {}
         self._http: aiohttp.ClientSession | None = None
         self._entra: Entra | None = None
+        self._last_key = ""
         if settings.auth == "entra":
             from agent.models import entra
 
@@ -60,7 +63,8 @@ class Client:
         method, url = "GET" if body is None else "POST", (self._url / path.lstrip("/")).with_query(self._query)
         async with self._http.request(method, url, data=data, headers=headers) as response:
             if response.status >= 300:
-                raise StatusError(response.status, response.headers, await _start_of(response))
+                complaint = self.redact((await _start_of(response)).decode(errors="replace"))
+                raise StatusError(response.status, response.headers, complaint.encode())
             self.open_requests += 1
             try:
                 yield response
@@ -71,6 +75,12 @@ class Client:
         """Also raises `ValueError`, for an answer that is no JSON."""
         async with self.request(path, body) as response:
             return json.loads(await response.read())
+
+    def redact(self, complaint: str) -> str:
+        """Removes the credentials of a request from the server's complaint, which must not be cut before that."""
+        sent = {name: value.get_secret_value() for name, value in self._settings.headers.items()}
+        sent["api-key"] = self._last_key
+        return Scrubber(value for name, value in sent.items() if is_credential(name, value))(complaint)
 
     async def close(self) -> None:
         if self._http:
@@ -85,7 +95,7 @@ class Client:
             timeout=aiohttp.ClientTimeout(sock_connect=self._settings.connect_timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=[self._sign],
-            proxy=_proxy_for(self._url),
+            proxy=proxy_for(self._url),
         )
 
     async def _sign(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
@@ -94,10 +104,11 @@ class Client:
         upgraded = (url.scheme, url.host, url.port) == ("https", self._url.host, 443)
         if upgraded or url.origin() == self._url.origin():
             key = (settings.api_key and settings.api_key.get_secret_value()) or "none"
+            key = self._last_key = await self._entra.token() if self._entra else key
             if settings.on_azure and not self._entra:
                 request.headers["api-key"] = key
             else:
-                request.headers["Authorization"] = f"Bearer {await self._entra.token() if self._entra else key}"
+                request.headers["Authorization"] = f"Bearer {key}"
             if url.host == "api.openai.com":
                 request.headers.update({k: os.environ[v] for k, v in _FOR_OPENAI_ALONE.items() if os.environ.get(v)})
             request.headers.update({name: value.get_secret_value() for name, value in settings.headers.items()})
@@ -125,7 +136,7 @@ async def _start_of(response: aiohttp.ClientResponse) -> bytes:
     return body
 
 
-def _proxy_for(url: URL) -> str | None:
+def proxy_for(url: URL) -> str | None:
     """Once, from the environment. aiohttp's `trust_env` would look again for each request, and into ~/.netrc too."""
     proxies = getproxies()
     for exempt in proxies.get("no", "").split(","):

@@ -65,7 +65,7 @@ def refusal(error: StatusError) -> ModelError:
     return ModelError(
         f"The model's server refused the request (HTTP {status}). {advice}",
         # A refusal of the key tends to quote it, whole or in part.
-        detail="" if status in (401, 403) else error.message[:500],
+        detail="" if status in (401, 403) else error.message,
         passing={"true": True, "false": False}.get(error.headers.get("x-should-retry", ""), passing),
         wait=_retry_after(error.headers),
     )
@@ -77,12 +77,12 @@ def error_frame(frame: Any) -> ModelError:
         return _overflow(said)
     codes, refused = Complaint.of(frame).codes, "The model's server refused the request."
     if _has_code(codes, _NO_CREDIT):
-        return ModelError(f"{refused} {_ADVICE[402]}", detail=said[:500])
+        return ModelError(f"{refused} {_ADVICE[402]}", detail=said)
     about_picture = any("image" in code for code in codes)
     if about_picture or _has_code(codes, _FINAL):
         kind = PictureRefused if about_picture else ModelError
-        return kind(f"{refused} An operator will find why in the log.", detail=said[:500])
-    return ModelError("The model's server reported an error. Try again in a moment.", detail=said[:500], passing=True)
+        return kind(f"{refused} An operator will find why in the log.", detail=said)
+    return ModelError("The model's server reported an error. Try again in a moment.", detail=said, passing=True)
 
 
 def lacks_model(error: StatusError) -> bool:
@@ -130,7 +130,7 @@ def _overflows(error: StatusError) -> bool:
 
 def _overflow(said: str) -> Overflow:
     window = _WINDOW.search(said)
-    return Overflow(int(window[1] or window[2]) if window else None, said[:500])
+    return Overflow(int(window[1] or window[2]) if window else None, said)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

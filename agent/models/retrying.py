@@ -16,6 +16,7 @@ from agent.models.served import ServedModel
 
 log = structlog.get_logger()
 
+MOST_DETAIL_CHARS = 500
 PAUSES = (0.5, 1.0, 2.0)
 LONGEST_WAIT = 60.0
 LONGEST_HOLD = 900.0
@@ -64,8 +65,9 @@ class Retrying:
                     breaker.failed(time.monotonic())
                 if breaker.tripped:
                     model.upstream.check_soon()
-                said = await asyncio.to_thread(unquoted, error.detail, request)
-                log.warning("a model call failed", model=model.label, cause=str(error), said=said, detail=error.detail)
+                detail = error.detail[:MOST_DETAIL_CHARS]
+                said = await asyncio.to_thread(unquoted, detail, request)
+                log.warning("a model call failed", model=model.label, cause=str(error), said=said, detail=detail)
                 # With no fallback, giving up early would only turn a short outage into failed turns.
                 if not (error.passing and pauses) or (breaker.tripped and model is not self.models[-1]):
                     raise

@@ -82,7 +82,7 @@ class ServedModel:
         if refusals.lacks_model(error):
             await self.upstream.refresh()
             if lacks := self.upstream.lacks(self.label):
-                return ModelError(f"{lacks} An operator can mend that in the config.", detail=error.message[:500])
+                return ModelError(f"{lacks} An operator can mend that in the config.", detail=error.message)
         return refusals.refusal(error)
 
     async def _with_pictures_if_taken(self, request: Request, deltas: Deltas) -> Answer:
@@ -155,7 +155,11 @@ class ServedModel:
 
         def take(frame: object) -> bool:
             before = gathering.size
-            reader.add(frame)
+            try:
+                reader.add(frame)
+            except ModelError as error:
+                error.detail = self.upstream.client.redact(error.detail)
+                raise
             if gathering.size > before:
                 progress()
             return not (gathering.over or gathering.runaway)

@@ -4,7 +4,6 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from agent.declared.scrubbing import Scrubber
 from agent.files.reading import Reader
 from bot.config import Config, StartError
 from bot.doctor import browser, database, models, others, runners, tools, worktrees
@@ -18,7 +17,7 @@ PATIENCE_SECONDS = 180
 
 async def examine(config: Config) -> dict[str, list[Finding]]:
     """By the part that they are about. One that has nothing to check has no findings."""
-    settings, scrub = config.settings, Scrubber(config.secrets)
+    settings, scrub = config.settings, config.redactor
     with tempfile.TemporaryDirectory(prefix="threadhand-") as folder:
         scratch = Path(folder)
         reader = Reader(Blobs(scratch / "files"))

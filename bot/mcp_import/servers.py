@@ -11,8 +11,9 @@ from pathlib import Path
 from pydantic import HttpUrl, TypeAdapter, ValidationError
 
 from agent.mcp.settings import ServerName
+from agent.secret_detection import names_a_secret
 from bot.editing import UnusableError
-from bot.mcp_import.variables import REFERENCE, Variables, names_a_secret
+from bot.mcp_import.variables import PREFIX, REFERENCE, Variables
 
 Table = dict[str, str | list[str] | dict[str, str]]
 _NAME: TypeAdapter[str] = TypeAdapter(ServerName)
@@ -32,12 +33,18 @@ class Plan:
         return sorted(needed - {*known, *self.secrets})
 
 
-def plan(servers: Mapping[str, object], folder: Path, present: Collection[str], known: Mapping[str, str]) -> Plan:
+def plan(
+    servers: Mapping[str, object],
+    folder: Path,
+    present: Collection[str],
+    known: Mapping[str, str],
+    prefix: str = PREFIX,
+) -> Plan:
     """`present` has the config's servers, and `known` the variables that are set."""
     result = Plan()
     for given, name in _names(servers).items():
         label = name if name == given else json.dumps(given)
-        variables = Variables(name, folder, {**known, **result.secrets})
+        variables = Variables(name, folder, {**known, **result.secrets}, prefix)
         try:
             if name in present:
                 raise UnusableError(f"[mcp.{name}] is already there")

@@ -1,5 +1,6 @@
 """Turns a log record into a line: with no secret, no message text unless asked, and nothing that a terminal obeys."""
 
+import re
 import sys
 import textwrap
 import traceback
@@ -9,10 +10,12 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
-from agent.declared.scrubbing import Scrubber
+from agent.declared.scrubbing import BLANK, Scrubber
 
 PRIVATE_KEYS = ("text", "detail")
 """Log under these what people, or a model, may have written."""
+_LABELLED_TOKEN = re.compile(r"(\bBearer +|[?&][\w-]*(?:token|key|secret|signature)=)[\w.~+/%=-]{8,}", re.IGNORECASE)
+"""Finds the tokens that the config does not know, such as those from OAuth, Entra ID or a Matrix login."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class Cleaner:
     def _clean(self, value: object) -> object:
         if isinstance(value, list | tuple):
             return [self._clean(each) for each in value]
-        return value if isinstance(value, int | float) else self.scrub(str(value))
+        if isinstance(value, int | float):
+            return value
+        return _LABELLED_TOKEN.sub(rf"\1{BLANK}", self.scrub(str(value)))
 
 
 def as_json() -> list[Processor]:
