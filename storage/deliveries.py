@@ -3,9 +3,14 @@
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
+from storage import tallies
 from storage.columns import columns_of, values_of
 from storage.records import Delivery
 from storage.tables import deliveries, runs
+from storage.tables import tallies as tally_rows
+
+SIGNATURES = "signed delivery "
+"""How the tallies begin that hold a run's id under the hash of its delivery's signature."""
 
 _INSERT = deliveries.insert()
 _GET = sa.select(*columns_of(Delivery, deliveries)).where(deliveries.c.run_id == bindparam("key"))
@@ -36,6 +41,20 @@ def run_of_twin(conn: Connection, route: str, key: str, since: float) -> int | N
     return conn.execute(_ALIKE, {"route": route, "key": key, "since": since}).scalar_one_or_none()
 
 
+def note_signature(conn: Connection, route: str, signed: str, run_id: int, now: float) -> None:
+    name = f"{SIGNATURES}{route} {signed}"
+    tallies.take(conn, name)
+    tallies.save(conn, name, run_id, now)
+
+
+def run_of_signature(conn: Connection, route: str, signed: str, since: float) -> int | None:
+    this = (tally_rows.c.name == f"{SIGNATURES}{route} {signed}", tally_rows.c.at > since)
+    return conn.execute(sa.select(tally_rows.c["count"]).where(*this)).scalar_one_or_none()
+
+
 def forget_bodies(conn: Connection, route: str, before: float) -> None:
-    """Their keys stay, so that a late retry is still known."""
+    """Their keys stay, so that a late retry is still known. A signature goes when its delivery has gone."""
     conn.execute(_FORGET, {"name": route, "before": before})
+    of_route = tally_rows.c.name.startswith(f"{SIGNATURES}{route} ", autoescape=True)
+    delivery_is_kept = sa.exists().where(deliveries.c.run_id == tally_rows.c["count"])
+    conn.execute(tally_rows.delete().where(of_route, ~delivery_is_kept))

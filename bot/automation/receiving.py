@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from agent.backlog import Backlog
 from agent.dispatch.contract import Dispatcher
 from bot.automation.errand import add_run
-from bot.automation.settings import RouteSettings
+from bot.automation.settings import HISTORY_SECONDS, RouteSettings
 from channels.webhook.senders import Identity
 from storage import deliveries, runs, tallies
 from storage.records import Delivery
@@ -38,7 +38,7 @@ class Receiver:
     ) -> Receipt:
         origin = f"webhook:{name}"
         tallies.take(conn, origin)  # As a lock, so that twins that arrive together see each other.
-        if twin := deliveries.run_of_twin(conn, name, identity.key, 0 if identity.lasting else now - CONTENT_SECONDS):
+        if twin := _run_of_twin(conn, name, identity, now):
             return Receipt(twin, duplicate=True)
         if runs.count_unfinished(conn, origin) >= self.routes[name].max_pending:
             raise Overloaded
@@ -46,6 +46,8 @@ class Receiver:
             raise Overloaded
         run = add_run(conn, self.dispatcher, origin, now)
         deliveries.add(conn, Delivery(run.id, name, identity.key, tuple(headers.items()), body, now))
+        if identity.signed and identity.lasting:
+            deliveries.note_signature(conn, name, identity.signed, run.id, now)
         return Receipt(run.id, duplicate=False)
 
     def replay(self, conn: Connection, run_id: int, now: float) -> int:
@@ -56,6 +58,13 @@ class Receiver:
         if busy := next((each for each in runs.of_delivery(conn, delivery.run_id) if not each.ended_at), None):
             raise LookupError(f"run {busy.id} of this delivery has not ended yet")
         return add_run(conn, self.dispatcher, f"webhook:{delivery.route}", now, replay_of=delivery.run_id).id
+
+
+def _run_of_twin(conn: Connection, route: str, identity: Identity, now: float) -> int | None:
+    """The run of an earlier delivery with the same id, or with the same signed content under any id."""
+    if twin := deliveries.run_of_twin(conn, route, identity.key, 0 if identity.lasting else now - CONTENT_SECONDS):
+        return twin
+    return deliveries.run_of_signature(conn, route, identity.signed, now - HISTORY_SECONDS) if identity.signed else None
 
 
 def kept(conn: Connection, run_id: int) -> Delivery:

@@ -45,9 +45,9 @@ class Webhooks:
         headers = {key.lower(): value for key, value in request.headers.items()}
         try:
             async with self._body(request, int(route.max_megabytes * 1_000_000)) as raw:
-                signatures.verify(route, headers, raw, time.time())
-                identity = await asyncio.to_thread(_identity, route, headers, raw)
-                kept = senders.without_secrets(route, headers)
+                signature = signatures.verify(route, headers, raw, time.time())
+                identity = await asyncio.to_thread(_identity, route, headers, raw, signature)
+                kept = self._app.wiring.config.redactor.within(senders.without_secrets(route, headers))
                 receipt = await self._db.write(receiver.accept, name, identity, kept, raw, time.time())
         except signatures.Unverified as cause:
             raise self._refused(name, error(web.HTTPUnauthorized, "unverified", f"Refused: {cause}.")) from None
@@ -106,5 +106,6 @@ class Webhooks:
         return refusal
 
 
-def _identity(route: RouteSettings, headers: dict[str, str], raw: bytes) -> senders.Identity:
-    return senders.identity(route, headers, raw, payloads.parse(raw, headers.get("content-type", "")))
+def _identity(route: RouteSettings, headers: dict[str, str], raw: bytes, signature: str | None) -> senders.Identity:
+    body = payloads.parse(raw, headers.get("content-type", ""))
+    return senders.identity(route, headers, raw, body, signature)

@@ -17,7 +17,13 @@ _ID_HEADERS = {
     "hmac": ("idempotency-key",),
 }
 _EVENT_HEADERS = ("x-github-event", "x-gitlab-event", "sentry-hook-resource")
-_SECRET = re.compile("authorization|cookie|signature|token|secret|api-?key|jwt|assertion")
+_NEVER_REPEAT_A_BODY = ("github", "pagerduty", "sentry")
+_SECRET = re.compile(
+    r"authori[sz]ation|authenticat|\bauth\b|cookie|signature|\bsig\b|hmac|token|secret|passw|credential|jwt|assertion"
+    r"|(api|access|functions|private|subscription)[-_]?key|oidc"
+)
+_CREDENTIAL_IN_VALUE = re.compile(r"\A(Bearer|Basic) |[?&][\w-]*(token|key|secret|signature)=", re.IGNORECASE)
+"""A proxy may pass on the original `Authorization` or URL under a name of its own."""
 
 
 @dataclass(frozen=True)
@@ -25,17 +31,26 @@ class Identity:
     key: str
     lasting: bool
     """False for the content's hash where a sender has no ids. Its reminders have the same content on purpose."""
+    signed: str | None = None
+    """A hash of the signature, where that does not cover the id. Anyone who has the request can change such an id."""
 
 
-def identity(settings: Verification, headers: Mapping[str, str], raw: bytes, body: Any) -> Identity:
+def identity(
+    settings: Verification, headers: Mapping[str, str], raw: bytes, body: Any, signature: str | None = None
+) -> Identity:
     names = (settings.id_header.lower(),) if settings.id_header else _ID_HEADERS.get(settings.verify, ())
     named = next(filter(None, map(headers.get, names)), None)
     if not named and settings.verify == "stripe" and isinstance(body, dict):
         named = body.get("id")
+    id_is_signed = settings.verify in ("standard", "stripe") and not settings.id_header
+    signed = _hash(signature.encode()) if signature and not id_is_signed else None
     if named:
-        return Identity("id " + hashlib.sha256(str(named).encode(errors="replace")).hexdigest(), lasting=True)
-    # Sentry makes a new Request-ID for each attempt, and never sends one body for two events.
-    return Identity("body " + hashlib.sha256(raw).hexdigest(), lasting=settings.verify == "sentry")
+        return Identity(f"id {_hash(str(named).encode(errors='replace'))}", lasting=True, signed=signed)
+    return Identity(f"body {_hash(raw)}", lasting=settings.verify in _NEVER_REPEAT_A_BODY, signed=signed)
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def event(headers: Mapping[str, str]) -> str:
@@ -47,5 +62,5 @@ def without_secrets(settings: Verification, headers: Mapping[str, str]) -> dict[
     return {
         name: value.encode(errors="replace").decode()
         for name, value in headers.items()
-        if not (_SECRET.search(name) or name == own or value == secret)
+        if not (_SECRET.search(name) or name == own or value == secret or _CREDENTIAL_IN_VALUE.search(value))
     }

@@ -16,7 +16,8 @@ class Unverified(Exception):
     """The message says what is wrong, and nothing of the secret or of what would have been right."""
 
 
-def verify(settings: Verification, headers: Mapping[str, str], body: bytes, now: float) -> None:
+def verify(settings: Verification, headers: Mapping[str, str], body: bytes, now: float) -> str | None:
+    """Returns the signature, which is the same for every copy of a request. A sender with a plain token has none."""
     secret = settings.secret.get_secret_value()
 
     def header(name: str) -> str:
@@ -60,6 +61,7 @@ def verify(settings: Verification, headers: Mapping[str, str], body: bytes, now:
         raise Unverified("the signature or token is wrong")
     if timestamp is not None and abs(now - timestamp) > TOLERANCE_SECONDS:
         raise Unverified(f"the timestamp is more than {TOLERANCE_SECONDS} seconds off")
+    return None if settings.verify in ("gitlab", "bearer") else right
 
 
 def signed(secret: str, message_id: str, body: bytes, now: float) -> dict[str, str]:
