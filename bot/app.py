@@ -14,6 +14,7 @@ from agent.chores import Chores
 from agent.dispatch.facts import Observer
 from agent.performer import Performer
 from agent.turn import TurnMachine
+from bot import data_folder
 from bot.accounts import WEB
 from bot.automation import errand
 from bot.automation.receiving import Receiver
@@ -145,6 +146,7 @@ async def running(
 
         db = await open_storage(config)
         stack.push_async_callback(db.close)
+        data_folder.create_folders(config.data_dir)
         accounts: list[str] = [*builders, errand.ACCOUNT] if serves else [*builders]
         hearers: list[Observer] = [observers.log_turns]
         if serves and isinstance(db, Postgres):
@@ -172,7 +174,8 @@ async def running(
         threads = Threads(db, dispatcher, channels, lambda: app.wiring.operators)
 
         async def publish(channel: Channel) -> None:
-            await Publisher(channel, station.db_of(channel.account), dispatcher, blobs, threads).run()
+            own_db = station.db_of(channel.account)
+            await Publisher(channel, own_db, dispatcher, blobs, threads, lambda: app.services.keyring).run()
 
         for account, channel in channels.items():
             for duty in (channel.run, partial(publish, channel), app.activities[account].run):

@@ -1,8 +1,9 @@
 """Connects to the config's MCP servers, and keeps the connections through reloads."""
 
 import asyncio
-from functools import partial
 from typing import TYPE_CHECKING
+
+import structlog
 
 from agent.files.reading import Reader
 from agent.mcp.settings import McpSettings
@@ -15,7 +16,10 @@ if TYPE_CHECKING:
     from agent.mcp.personal import Personal
     from agent.mcp.supervisor import Supervisor
 
+log = structlog.get_logger()
+
 CALM_SECONDS = 5.0
+LOCKED = "no key opens its sealed credentials; put secret.key back, or add the server in the console again"
 
 
 class McpServers:
@@ -24,13 +28,18 @@ class McpServers:
     def __init__(self, config: Config, group: asyncio.TaskGroup, db: Database, reader: Reader) -> None:
         self._db = db
         self._reader = reader
-        self._shared: Connections[McpSettings, Supervisor] = Connections(
-            group, partial(_supervise, config, reader), CALM_SECONDS
-        )
+        self._config = config
+        self._shared: Connections[McpSettings, Supervisor] = Connections(group, self._supervisor, CALM_SECONDS)
 
     async def shared(self, config: Config) -> dict[str, "Supervisor"]:
         """The servers that everyone uses through one connection."""
-        return self._shared.get({name: each for name, each in config.settings.mcp.items() if not each.oauth})
+        self._config = config
+        wanted = {name: each for name, each in config.settings.mcp.items() if not each.oauth}
+        locked = {name: self._supervisor(name, wanted.pop(name)) for name in config.locked_servers & wanted.keys()}
+        for name, supervisor in locked.items():
+            supervisor.give_up(LOCKED)
+            log.warning("an MCP server is not connected", server=name, cause=LOCKED)
+        return self._shared.get(wanted) | locked
 
     async def personal(self, config: Config, directory: Directory) -> dict[str, "Personal"]:
         """The servers to which each person signs in."""
@@ -41,16 +50,16 @@ class McpServers:
                 from agent.mcp.signing import Signing
                 from agent.vault import Vault
 
-                signing = Signing(name, settings, Vault(self._db, config.keyring), config.url)
-                servers[name] = Personal(signing, directory, self._reader)
+                vault = Vault(self._db, config.keyring)
+                signing = Signing(name, settings, vault, config.url, config.settings.web.private)
+                servers[name] = Personal(signing, directory, self._reader, config.redactor)
                 await servers[name].load()
         return servers
 
     async def close(self) -> None:
         await self._shared.close()
 
+    def _supervisor(self, name: str, settings: McpSettings) -> "Supervisor":
+        from agent.mcp.supervisor import Supervisor
 
-def _supervise(config: Config, reader: Reader, name: str, settings: McpSettings) -> "Supervisor":
-    from agent.mcp.supervisor import Supervisor
-
-    return Supervisor(name, settings, config.folder, reader)
+        return Supervisor(name, settings, self._config.folder, self._reader, self._config.redactor)

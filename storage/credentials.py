@@ -33,6 +33,28 @@ def swap(
     return conn.execute(credentials.update().where(this) if sealed else _ADD, values).rowcount == 1
 
 
+def put(conn: Connection, keys: Keyring, name: str, value: str | None, now: float, ttl: float | None = None) -> None:
+    """Store or delete a value, whatever it was."""
+    conn.execute(credentials.delete().where(credentials.c.name == name))
+    if value is not None:
+        swap(conn, keys, name, None, value, now, ttl)
+
+
+def lock_matching(conn: Connection, keys: Keyring, pattern: str, now: float) -> dict[str, str]:
+    """The expiring values whose names match a LIKE pattern, locked until the transaction ends."""
+    query = sa.select(credentials.c.name, credentials.c.sealed).order_by(credentials.c.name).with_for_update()
+    rows = conn.execute(query.where(credentials.c.name.like(pattern), credentials.c.expires_at > now)).all()
+    return {name: value for name, sealed in rows if (value := keys.open(name, sealed)) is not None}
+
+
+def count_locked_tokens(conn: Connection, keys: Keyring) -> int:
+    """How many of people's sign-ins to MCP servers no key opens."""
+    rows = conn.execute(
+        sa.select(credentials.c.name, credentials.c.sealed).where(credentials.c.name.like("%/tokens/%"))
+    )
+    return sum(keys.open(name, sealed) is None for name, sealed in rows)
+
+
 def reseal(conn: Connection, keys: Keyring) -> tuple[int, int]:
     """Put all under the first key. Gives how many that were, and how many no key opens."""
     rows = conn.execute(sa.select(credentials.c.name, credentials.c.sealed).with_for_update()).all()

@@ -1,5 +1,6 @@
 """Makes one call on an open connection, and turns what comes back into a result."""
 
+import asyncio
 import base64
 import json
 import mimetypes
@@ -13,6 +14,7 @@ import mcp_types
 from mcp import Client
 from mcp.shared.exceptions import MCPError, SessionNotFoundError, UrlElicitationRequiredError
 
+from agent.declared.scrubbing import Scrubber
 from agent.files.names import safe_name
 from agent.files.reading import Reader
 from agent.mcp import eliciting
@@ -35,6 +37,8 @@ class NotSent(ToolError):
 class Calls:
     server: str
     reader: Reader
+    scrub: Scrubber
+    """Applied before anything is cut, since half a secret is not recognised later."""
 
     async def make(
         self, client: Client, name: str | None, arguments: dict[str, Any], caller: Caller
@@ -46,7 +50,7 @@ class Calls:
         except MCPError as error:
             raise await self._fault(error, caller) from error
         if not result.content and result.structured_content is not None:
-            output: str | WithFiles = json.dumps(result.structured_content, ensure_ascii=False)
+            output: str | WithFiles = self.scrub(json.dumps(result.structured_content, ensure_ascii=False))
         else:
             output = await self._output(result.content, keeps_files=not result.is_error)
         if result.is_error:
@@ -54,22 +58,24 @@ class Calls:
         return output
 
     async def _fault(self, error: MCPError, caller: Caller) -> ToolError | CutOff:
+        message = self.scrub(error.message)
         if isinstance(error, SessionNotFoundError) or _never_left(error.__cause__):
             return NotSent(self.server)
         if error.code == TURNED_AWAY:
-            return ToolError(f"The MCP server {self.server} did not take the call: {error.message}.")
+            return ToolError(f"The MCP server {self.server} did not take the call: {message}.")
         if error.code in (mcp_types.INVALID_PARAMS, mcp_types.METHOD_NOT_FOUND):
-            return ToolError(error.message)
+            return ToolError(message)
         if error.code == mcp_types.URL_ELICITATION_REQUIRED:
             with suppress(ValueError):
                 asked = UrlElicitationRequiredError.from_error(error.error).elicitations[:3]
-                done = [(await eliciting.answer(self.server, each, caller)).action == "accept" for each in asked]
+                answers = [await eliciting.answer(self.server, each, caller, self.scrub) for each in asked]
+                done = [each.action == "accept" for each in answers]
                 told = "The person says that is done, so call again." if all(done) else "The person has not done that."
                 return ToolError(f"Not run: {self.server} first needs something done in a browser. {told}")
         if error.code == TOO_LARGE:
-            return CutOff(f"{error.message}, and was dropped")
+            return CutOff(f"{message}, and was dropped")
         # Any other code may be the SDK's own, for an answer that was lost or garbled after the call had run.
-        return CutOff(f"the MCP server {self.server} failed ({error.message[:300]})")
+        return CutOff(f"the MCP server {self.server} failed ({message[:300]})")
 
     async def _resource(self, client: Client, uri: str | None) -> str | WithFiles:
         if uri:
@@ -79,7 +85,7 @@ class Calls:
         with suppress(MCPError):
             templates = (await client.list_resource_templates()).resource_templates
             rows += [f"{each.uri_template} {each.description or each.name}" for each in templates]
-        return "\n".join([*rows, "[There are more.]"] if page.next_cursor else rows)
+        return self.scrub("\n".join([*rows, "[There are more.]"] if page.next_cursor else rows))
 
     async def _output(self, blocks: Sequence[Block], *, keeps_files: bool = True) -> str | WithFiles:
         lines: list[str] = []
@@ -93,7 +99,9 @@ class Calls:
                 data = base64.b64decode(encoded)
             except ValueError:
                 return f"[A file of the type {media_type} is damaged.]"
-            name = name or f"{self.server}-{len(files) + 1}{mimetypes.guess_extension(media_type) or ''}"
+            if await asyncio.to_thread(self.scrub.is_in, data):
+                return f"[A file of the type {media_type} is left out, because it holds a secret.]"
+            name = self.scrub(name) or f"{self.server}-{len(files) + 1}{mimetypes.guess_extension(media_type) or ''}"
             files.append(await self.reader.keep(safe_name(name), media_type, data))
             return f"[The file {files[-1].name} follows. send_file can post it.]"
 
@@ -109,7 +117,8 @@ class Calls:
                     lines.append(await keep(block.blob, block.mime_type, str(block.uri)))
                 case mcp_types.ImageContent() | mcp_types.AudioContent():
                     lines.append(await keep(block.data, block.mime_type))
-        return WithFiles("\n".join(lines), tuple(files)) if files else "\n".join(lines)
+        text = await asyncio.to_thread(self.scrub, "\n".join(lines))
+        return WithFiles(text, tuple(files)) if files else text
 
 
 def _never_left(cause: BaseException | None) -> bool:

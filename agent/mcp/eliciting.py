@@ -9,6 +9,8 @@ from urllib.parse import quote, urlsplit
 from jsonschema import Draft202012Validator, FormatChecker
 from mcp_types import ElicitRequestParams, ElicitRequestURLParams, ElicitResult
 
+from agent.declared.scrubbing import Scrubber
+from agent.secret_detection import names_a_password
 from agent.tools.contract import Caller, People, Question, ToolError
 from agent.wording import escape, one_line, paragraphs
 
@@ -20,19 +22,19 @@ _CHECKED = ("minimum", "maximum", "minLength", "maxLength", "format", "minItems"
 Field = Mapping[str, Any]
 
 
-async def answer_in_call(server: str, asked: ElicitRequestParams, caller: Caller) -> ElicitResult:
+async def answer_in_call(server: str, asked: ElicitRequestParams, caller: Caller, scrub: Scrubber) -> ElicitResult:
     """For the SDK's callback, out of which an error would come as a crash, and put the call in doubt."""
     try:
-        return await answer(server, asked, caller)
+        return await answer(server, asked, caller, scrub)
     except ToolError:
         return ElicitResult(action="cancel")
 
 
-async def answer(server: str, asked: ElicitRequestParams, caller: Caller) -> ElicitResult:
+async def answer(server: str, asked: ElicitRequestParams, caller: Caller, scrub: Scrubber) -> ElicitResult:
     """Silence cancels, and so does a turn that no person asked for."""
     if caller.authors[0].automatic:
         return ElicitResult(action="cancel")
-    lead = f"**{escape(server)}** asks: {escape(one_line(asked.message, 1500))}"
+    lead = f"**{escape(server)}** asks: {escape(one_line(scrub(asked.message), 1500))}"
     if isinstance(asked, ElicitRequestURLParams):
         if not re.match(r"https?://[^/?#@\s]+(?:[/?#]|$)", asked.url):
             return ElicitResult(action="decline")
@@ -43,13 +45,26 @@ async def answer(server: str, asked: ElicitRequestParams, caller: Caller) -> Eli
         text = f"**{escape(server)}** needs something done in a browser. I have sent the link privately."
         return _verdict(await caller.people.ask(Question(text, ("Done", "Decline"))), "done")
     fields = {
-        name: each for name, each in (asked.requested_schema.get("properties") or {}).items() if isinstance(each, dict)
+        name: scrub.within(each)
+        for name, each in (asked.requested_schema.get("properties") or {}).items()
+        if isinstance(each, dict)
     }
     if not fields:
         return _verdict(await caller.people.ask(Question(lead, ("Yes", "No"))), "yes", {})
     if len(fields) > MOST_FIELDS:
         return ElicitResult(action="decline")
+    if secret := next((name for name, field in fields.items() if _asks_for_a_secret(name, field)), None):
+        await caller.people.whisper(
+            f"**{escape(server)}** asked for {escape(one_line(secret, 80))} in a form. I declined, because a secret "
+            "that is typed in chat is stored and shown there. An operator can give it to the server in the config."
+        )
+        return ElicitResult(action="decline")
     return await _fill(lead, fields, asked.requested_schema.get("required") or (), caller.people)
+
+
+def _asks_for_a_secret(name: str, field: Field) -> bool:
+    is_free_text = field.get("type", "string") == "string" and not {"enum", "oneOf"} & field.keys()
+    return is_free_text and (names_a_password(name) or bool(re.search(r"api[_-]?key\Z", name, re.IGNORECASE)))
 
 
 def _verdict(reply: str | None, yes: str, content: dict[str, Any] | None = None) -> ElicitResult:

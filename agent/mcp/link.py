@@ -13,7 +13,6 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import MCPError
 
 from agent.dispatch.contract import Bell
-from agent.files.reading import Reader
 from agent.mcp import eliciting, offering, stdio, transport
 from agent.mcp.callers import Callers
 from agent.mcp.calling import Calls, NotSent
@@ -30,7 +29,7 @@ CALM_SECONDS = 1.0
 
 class Link:
     def __init__(
-        self, name: str, settings: McpSettings, folder: Path, reader: Reader, on_change: Callable[[bool], None]
+        self, name: str, settings: McpSettings, folder: Path, calls: Calls, on_change: Callable[[bool], None]
     ) -> None:
         """`on_change` is told whether it is connected."""
         self.name = name
@@ -39,7 +38,7 @@ class Link:
         self._folder = folder
         self._on_change = on_change
         self._client: Client | None = None
-        self._calls = Calls(name, reader)
+        self._calls = calls
         self._callers = Callers()
         self._pulse = stdio.Pulse()
         self._changed = False
@@ -115,7 +114,8 @@ class Link:
 
     async def _list_tools(self, client: Client) -> list[Tool]:
         self._changed = False
-        return offering.tools_of(await offering.ask_for_offer(client), self.name, self._settings, self._call)
+        offer = await offering.ask_for_offer(client, self._calls.scrub)
+        return offering.tools_of(offer, self.name, self._settings, self._call)
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
         if self._pulse.stopped:
@@ -139,7 +139,9 @@ class Link:
             log.warning("an MCP server's question was cancelled, since it can't be tied to one turn", server=self.name)
             return cancelled
         # The SDK may run this apart from the call, so nothing else would end it with the call.
-        answering = asyncio.create_task(eliciting.answer_in_call(self.name, params, flights[0].caller))
+        answering = asyncio.create_task(
+            eliciting.answer_in_call(self.name, params, flights[0].caller, self._calls.scrub)
+        )
         over = asyncio.create_task(asyncio.wait([each.ended for each in flights]))
         try:
             await asyncio.wait([answering, over], return_when=asyncio.FIRST_COMPLETED)

@@ -12,6 +12,7 @@ from mcp import Client
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
+from agent.declared.scrubbing import Scrubber
 from agent.mcp.settings import McpSettings
 from agent.tools.contract import Caller, Output, Tool
 
@@ -28,12 +29,12 @@ class Offer(BaseModel, frozen=True):
     resources: bool = False
 
 
-async def ask_for_offer(client: Client) -> Offer:
+async def ask_for_offer(client: Client, scrub: Scrubber) -> Offer:
     listed: dict[str, mcp_types.Tool] = {}
     cursors: list[str | None] = [None]
     while len(cursors) <= MAX_PAGES and (client.server_capabilities.tools or not client.server_capabilities.resources):
         page = await client.list_tools(cursor=cursors[-1])
-        listed |= {each.name: each for each in page.tools}
+        listed |= {each.name: _scrubbed(each, scrub) for each in page.tools}
         if not page.next_cursor or page.next_cursor in cursors:
             break
         cursors.append(page.next_cursor)
@@ -44,6 +45,11 @@ async def ask_for_offer(client: Client) -> Offer:
                 (await client.list_resources()).resources or (await client.list_resource_templates()).resource_templates
             )
     return Offer(tools=list(listed.values()), resources=resources)
+
+
+def _scrubbed(tool: mcp_types.Tool, scrub: Scrubber) -> mcp_types.Tool:
+    """The model reads a tool's description and schema, in which a server may quote its own address."""
+    return tool.model_copy(update={key: scrub.within(getattr(tool, key)) for key in ("description", "input_schema")})
 
 
 def tools_of(offer: Offer, server: str, settings: McpSettings, call: Invoke) -> list[Tool]:

@@ -1,12 +1,29 @@
-"""Signs one person in to one MCP server, from a private link to the tokens."""
+"""Signs one person in to one MCP server, from a private link to the code that confirms it."""
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from urllib.parse import urlsplit
 
-from mcp.client.oauth import Challenge, OAuthApp, OAuthError, RegisteredClient, ServerSettings, UserAuth
+from mcp.client.oauth import (
+    Challenge,
+    OAuthApp,
+    OAuthError,
+    OAuthStore,
+    RegisteredClient,
+    ServerSettings,
+    StoreKey,
+    UserAuth,
+)
 from pydantic import BaseModel
 
+from agent import post_secrets
+from agent.mcp import confirmation
+from agent.mcp.confirmation import CODE_SECONDS, PendingSignIn
+from agent.mcp.guarded import guarded_client
 from agent.mcp.settings import McpSettings
 from agent.vault import Vault
 from storage.records import Person
@@ -25,19 +42,45 @@ class Invitation(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
+class UnconfirmedStore:
+    """An OAuth store that keeps tokens in memory, where no call of the person finds them."""
+
+    vault: Vault
+    tokens: dict[str, str] = field(default_factory=dict)
+
+    async def get(self, key: StoreKey, /) -> str | None:
+        return self.tokens.get(str(key)) if key.kind == "tokens" else await self.vault.get(key)
+
+    async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None, /) -> bool:
+        if key.kind != "tokens":
+            return await self.vault.compare_and_set(key, expected, value, ttl)
+        if self.tokens.get(str(key)) != expected:
+            return False
+        if value is None:
+            del self.tokens[str(key)]
+        else:
+            self.tokens[str(key)] = value
+        return True
+
+
+@dataclass(frozen=True)
 class Signing:
     server: str
     settings: McpSettings
     vault: Vault
     base_url: str
+    private: Sequence[str]
+    """The private hosts and networks of `web.private`."""
 
-    def auth(self, owner: str) -> UserAuth:
-        return self._app().auth(str(self.settings.url), user_id=owner)
+    def auth(self, owner: str, store: OAuthStore | None = None) -> UserAuth:
+        return self._app(store or self.vault).auth(str(self.settings.url), user_id=owner)
 
-    async def link(self, invitation: Invitation) -> str:
+    async def link_for_post(self, invitation: Invitation) -> str:
+        """A sign-in link for a post's text. Its token is filled in when the post is shown."""
         token = secrets.token_hex(24)
         await self.vault.put(self._key(token), invitation.model_dump_json(), LINK_SECONDS)
-        return f"{self.base_url}/oauth/{self.server}/start?token={token}"
+        stand_in = await self.vault.db.write(post_secrets.seal, self.vault.keys, token, time.time(), LINK_SECONDS)
+        return f"{self.base_url}/oauth/{self.server}/start?token={stand_in}"
 
     async def invitation(self, token: str) -> Invitation | None:
         stored = await self.vault.get(self._key(token))
@@ -48,17 +91,37 @@ class Signing:
         auth = self.auth(invitation.owner)
         return (await auth.start_authorization(invitation.challenge, session_id=self._key(token))).url
 
-    async def finish(self, token: str, invitation: Invitation, target: str) -> bool:
-        """False if it was finished before. The link is then used up. Raises `OAuthError`."""
-        url = self.base_url + target
-        result = await self._app().finish_authorization(url, user_id=invitation.owner, session_id=self._key(token))
+    async def exchange(self, token: str, invitation: Invitation, callback: str) -> UnconfirmedStore | None:
+        """Trades the callback for tokens. Returns None if another request has done that. Raises `OAuthError`."""
+        store, url = UnconfirmedStore(self.vault), self.base_url + callback
+        result = await self._app(store).finish_authorization(url, user_id=invitation.owner, session_id=self._key(token))
+        return None if result.repeated else store
+
+    async def hold(self, token: str, invitation: Invitation, callback: str, entries: Mapping[str, str]) -> str:
+        """Keeps the entries until the person enters the code that this returns. The link is used up."""
+        pending = PendingSignIn(
+            server=self.server,
+            person=invitation.person,
+            owner=invitation.owner,
+            session_id=invitation.session_id,
+            code=confirmation.new_code(),
+            entries=dict(entries),
+            expires_at=time.time() + CODE_SECONDS,
+        )
+        name = confirmation.storage_name(StoreKey.user_prefix(invitation.owner), self.server)
+        await self.vault.put(name, pending.model_dump_json(), CODE_SECONDS)
+        await self.vault.put(self._key(token + callback, "code"), pending.code, CODE_SECONDS)
         await self.vault.put(self._key(token), None)
-        return not result.repeated
+        return pending.code
 
-    def _key(self, token: str) -> str:
-        return f"link/{self.server}/{hashlib.sha256(token.encode(errors='replace')).hexdigest()}"
+    async def code_shown_for(self, token: str, callback: str) -> str | None:
+        """For a reload of the last page. Whoever only has the link does not know the callback."""
+        return await self.vault.get(self._key(token + callback, "code"))
 
-    def _app(self) -> OAuthApp:
+    def _key(self, secret: str, kind: str = "link") -> str:
+        return f"{kind}/{self.server}/{hashlib.sha256(secret.encode(errors='replace')).hexdigest()}"
+
+    def _app(self, store: OAuthStore) -> OAuthApp:
         oauth = self.settings.oauth
         assert oauth
         secret = oauth.client_secret.get_secret_value() if oauth.client_secret else None
@@ -67,11 +130,13 @@ class Signing:
             if oauth.client_id and oauth.issuer:
                 client = RegisteredClient(issuer=oauth.issuer, client_id=oauth.client_id, client_secret=secret)
             own = ServerSettings(client=client, issuer=oauth.issuer, scopes=oauth.scopes)
+            configured_hosts = [urlsplit(url).hostname or "" for url in (str(self.settings.url), oauth.issuer) if url]
             return OAuthApp(
                 "Threadhand",
-                store=self.vault,
+                store=store,
                 redirect_uri=f"{self.base_url}/oauth/{self.server}/{{issuer_hash}}/callback",
                 server_settings={str(self.settings.url): own},
+                http_client_factory=partial(guarded_client, [*configured_hosts, *self.private]),
             )
         except ValueError as error:
             raise OAuthError(f"mcp.{self.server}.oauth is not valid", reason="invalid_settings") from error

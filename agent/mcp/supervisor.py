@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import structlog
 from pydantic import BaseModel
 
+from agent.declared.scrubbing import Scrubber
 from agent.files.reading import Reader
 from agent.mcp.settings import CONNECT_SECONDS, McpSettings
 from agent.tools.contract import Tool
@@ -27,12 +28,13 @@ _IMPORTING = threading.Lock()
 
 
 class Supervisor:
-    def __init__(self, name: str, settings: McpSettings, folder: Path, reader: Reader) -> None:
+    def __init__(self, name: str, settings: McpSettings, folder: Path, reader: Reader, scrub: Scrubber) -> None:
         self.name = name
         self.problem: str | None = "connecting"
         self._settings = settings
         self._folder = folder
         self._reader = reader
+        self._scrub = scrub
         self._link: Link | None = None
         self._was_connected = False
         self._tried = asyncio.Event()
@@ -59,6 +61,11 @@ class Supervisor:
             async with asyncio.timeout(self._wait_until - time.monotonic()):
                 await self._tried.wait()
 
+    def give_up(self, problem: str) -> None:
+        """Marks a server that can't be connected to at all. It is called in place of `run`."""
+        self.problem = problem
+        self._tried.set()
+
     async def run(self) -> None:
         link = self._link = await asyncio.to_thread(self._new_link)
         pause, logged = 0.25, None
@@ -69,7 +76,7 @@ class Supervisor:
             link.lose()
             if not self._was_connected:
                 self._tried.set()
-            self.problem = describe(fault)
+            self.problem = self._scrub(describe(fault))
             if self._was_connected or self.problem != logged:
                 log.warning("an MCP server is not connected", server=self.name, cause=(logged := self.problem))
             pause = 0.25 if time.monotonic() - began > LONGEST_PAUSE else min(pause * 2, LONGEST_PAUSE)
@@ -86,9 +93,11 @@ class Supervisor:
     def _new_link(self) -> "Link":
         """The SDK takes most of a second to import, for which the channels need not wait."""
         with _IMPORTING, _models_built_at_first_use():
+            from agent.mcp.calling import Calls
             from agent.mcp.link import Link
 
-        return Link(self.name, self._settings, self._folder, self._reader, self._note)
+        calls = Calls(self.name, self._reader, self._scrub)
+        return Link(self.name, self._settings, self._folder, calls, self._note)
 
 
 @contextmanager

@@ -25,11 +25,21 @@ _TURNED_AWAY = {
 
 
 def remote(
-    settings: McpSettings, on_close: Callable[[], None], auth: httpx2.Auth | None = None
+    settings: McpSettings,
+    on_close: Callable[[], None],
+    auth: httpx2.Auth | None = None,
+    on_authorization: Callable[[str], None] | None = None,
 ) -> AbstractAsyncContextManager[Any]:
+    """`on_authorization` is told each `Authorization` header that is sent, since a token can be renewed in mid-call."""
+
+    async def note_authorization(request: httpx2.Request) -> None:
+        if on_authorization:
+            on_authorization(request.headers.get("Authorization", ""))
+
     # A packed answer could unpack to any size.
     headers = {"Accept-Encoding": "identity"} | {key: each.get_secret_value() for key, each in settings.headers.items()}
-    timeout, hooks = httpx2.Timeout(10, read=None), {"response": [_bound, _name_refusal]}
+    timeout = httpx2.Timeout(10, read=None)
+    hooks: dict[str, list[Callable[..., Any]]] = {"request": [note_authorization], "response": [_bound, _name_refusal]}
     http = httpx2.AsyncClient(headers=headers, auth=auth, timeout=timeout, event_hooks=hooks)
     return _sse(str(settings.url), http, on_close) if settings.sse else _streamable(str(settings.url), http)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from storage import outbox
 from storage.blobs import Blobs
 from storage.columns import new_id
 from storage.database import Database, StorageError
+from storage.keyring import Keyring
 from storage.records import Content, Post
 
 log = structlog.get_logger()
@@ -29,12 +31,21 @@ MOST_TRIES = 10
 
 
 class Publisher:
-    def __init__(self, channel: Channel, db: Database, dispatcher: Dispatcher, blobs: Blobs, threads: Threads) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        db: Database,
+        dispatcher: Dispatcher,
+        blobs: Blobs,
+        threads: Threads,
+        keys: Callable[[], Keyring],
+    ) -> None:
         self._channel = channel
         self._db = db
         self._dispatcher = dispatcher
         self._blobs = blobs
         self._threads = threads
+        self._keys = keys
         self._pacer = Pacer(channel.allowance, time.monotonic())
         self._outbox = Rereading(db, outbox.due, channel.account, rest=0.0002)
         self._in_flight: dict[str, Post] = {}
@@ -59,7 +70,7 @@ class Publisher:
             return []
 
     async def _send(self, post: Post, bell: Bell) -> None:
-        sending = Sending(post, self._channel, self._db, self._blobs, self._threads)
+        sending = Sending(post, self._channel, self._db, self._blobs, self._threads, self._keys())
         where: dict[str, object] = {"account": self._channel.account, "place": post.thread.place, "post": post.marker}
         where |= {"session": post.session_id, "turn": post.turn_id or None}
         try:

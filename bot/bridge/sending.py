@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from agent import post_secrets
 from agent.dispatch.facts import PostShown
 from bot.bridge.pieces import pieces_of
 from bot.bridge.threads import Threads
@@ -17,13 +18,16 @@ from channels.contract import Channel, RateLimited, Refused, Uneditable
 from storage import outbox
 from storage.blobs import Blobs
 from storage.database import Database
+from storage.keyring import Keyring
 from storage.records import Part, Post
 
 _SPLIT_OFF_THE_LOOP = 8000
 
 
 class Sending:
-    def __init__(self, post: Post, channel: Channel, db: Database, blobs: Blobs, threads: Threads) -> None:
+    def __init__(
+        self, post: Post, channel: Channel, db: Database, blobs: Blobs, threads: Threads, keys: Keyring
+    ) -> None:
         self.creating = False
         """Whether the last request made a message, or changed one."""
         self._post = post
@@ -31,6 +35,7 @@ class Sending:
         self._db = db
         self._blobs = blobs
         self._threads = threads
+        self._keys = keys
         self._parts = {part.number: part for part in post.parts}
         self._stored = dict(self._parts)
         self._sent: list[bool] = []
@@ -57,6 +62,8 @@ class Sending:
 
     async def _pieces(self) -> list[contract.Post]:
         text = self._post.content.text
+        if post_secrets.has_secret(self._post.kind, text):
+            text = await self._db.write(post_secrets.opened, self._keys, self._post.marker, text, time.time())
         long = len(text) > _SPLIT_OFF_THE_LOOP
         texts = await asyncio.to_thread(self._channel.split, text) if long else self._channel.split(text)
         return pieces_of(self._post, texts, self._blobs)

@@ -20,11 +20,12 @@ async def _rotate(config: Config, db: Database) -> None:
 
     keyring = config.keyring
     if not keyring.configured:
-        # First under the present key, in case an earlier rotation was cut off: the one before it is about to go.
-        await db.write(credentials.reseal, keyring)
         keyring.renew()
-    sealed, lost = await db.write(credentials.reseal, keyring)
+    counts = (await db.write(credentials.reseal, keyring), config.sealed_variables.reseal())
+    sealed, lost = map(sum, zip(*counts, strict=True))
     key = "the first of secret_keys" if keyring.configured else "a new key"
     print(f"Credentials are now sealed under {key}. Sealed again: {sealed}.")
+    if not keyring.configured:
+        print(f"Keep a new copy of {keyring.file}. Later backups need it.")
     if lost:
         raise StartError(f"No key opens {lost} more. Add their key to secret_keys, or have their owners sign in again.")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from agent.mcp import confirmation
 from agent.wording import paragraphs
 from bot.bridge.addressing import Intent
 from bot.bridge.visit import Visit
@@ -21,6 +22,7 @@ from bot.commands import (
     prompts,
     quiet,
     session,
+    sign_in,
     status,
     subagents,
     trace,
@@ -76,6 +78,7 @@ def show_help(visit: Visit, argument: str) -> None:
 
 _TEXT, _ID, _SWITCH = ".+", r"`?[a-z0-9]{5}\d\b", "on|off"
 _FIRST = 5
+_LONGEST_WITH_A_CODE = 200
 
 COMMANDS = {
     command.name: command
@@ -149,10 +152,10 @@ def _parse(text: str, *, slash: bool) -> Invocation | None:
     # A command that is copied from one of the bot's own messages comes in backticks.
     match = _TYPED.fullmatch(re.sub(r"\A`([!/][^`]*)`", r"\1", text))
     if not (match and (match[1] or slash)):
-        return None
+        return _sign_in_code(text)
     prefix, name, argument = match[1], match[2].lower(), (match[3] or "").strip()
     if not (command := COMMANDS.get(name)):
-        return _slip(prefix, name, argument)
+        return _sign_in_code(text) or _slip(prefix, name, argument)
     if command.fits(argument) or (command.intent.urgent and prefix in ("!", "! ", "/")):
         return Invocation(command, argument)
     # "/hand help me with this" is a question, and "/hand pause the rollout" is a request.
@@ -160,6 +163,16 @@ def _parse(text: str, *, slash: bool) -> Invocation | None:
         return None
     mend = f"Write it as `!{command.usage}`." if command.takes else f"Send `!{name}` by itself, and then the rest."
     return _mistake(f"I did nothing, because `!{name}` can't take those words. {mend}", near=True)
+
+
+def _sign_in_code(text: str) -> Invocation | None:
+    """A short message with a sign-in code needs no command, and so never reaches the model.
+
+    It is not `known`, so that a mistyped code can be corrected by an edit.
+    """
+    if len(text) > _LONGEST_WITH_A_CODE or text[:1].isspace() or not (code := confirmation.CODE.search(text)):
+        return None
+    return Invocation(Command("", "", sign_in.confirm), code[0], known=False, near=True)
 
 
 def _slip(prefix: str, name: str, argument: str) -> Invocation | None:

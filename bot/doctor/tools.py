@@ -11,6 +11,7 @@ from agent.wording import one_line
 from bot import folders
 from bot.config import Config, StartError
 from bot.doctor.findings import Check, Finding, Level, fault, ok, warning
+from bot.mcp_servers import LOCKED
 from bot.toolkit import backend_of
 
 SHELL_SECONDS = 30
@@ -20,10 +21,13 @@ MOST_SKIPPED = 50
 async def server(config: Config, name: str, reader: Reader) -> Check:
     from agent.mcp.supervisor import Supervisor
 
+    if name in config.locked_servers:
+        yield fault(LOCKED)
+        return
     if (settings := config.settings.mcp[name]).oauth:
         yield ok("each person signs in to it, so it was not tried")
         return
-    supervisor = Supervisor(name, settings, config.folder, reader)
+    supervisor = Supervisor(name, settings, config.folder, reader, config.redactor)
     async with asyncio.TaskGroup() as group:
         running = group.create_task(supervisor.run())
         while supervisor.problem == "connecting":

@@ -3,13 +3,14 @@
 import json
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 
+from agent import post_secrets
 from agent.dispatch.contract import Topic
 from bot.app import App
 from bot.http.door import Door, Viewer
@@ -111,12 +112,20 @@ class WebChat:
                     "session": now.session_id,
                     "state": now.state,
                     "order": [item.key for item in now.items],
-                    "changed": [_rendered(item) for item in now.items if item not in sent],
+                    "changed": [_rendered(await self._opened(item)) for item in now.items if item not in sent],
                 }
                 await response.write(f"retry: 500\ndata: {json.dumps(event)}\n\n".encode())
                 sent = set(now.items)
                 await bell.wait(_KEEPALIVE_SECONDS)
         return response
+
+    async def _opened(self, item: Item) -> Item:
+        """The item with its sealed link filled in. Only the owner of a web chat is sent its items."""
+        if not post_secrets.has_secret(item.kind, item.content.text):
+            return item
+        keys = self.app.services.keyring
+        text = await self.app.db.write(post_secrets.opened, keys, item.key, item.content.text, time.time())
+        return replace(item, content=replace(item.content, text=text))
 
 
 async def _body(request: web.Request, shape: type[Body]) -> Body:

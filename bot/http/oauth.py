@@ -1,20 +1,14 @@
 """The two pages on which a person signs in to an MCP server."""
 
-import asyncio
-import time
-from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import structlog
 from aiohttp import web
-from sqlalchemy import Connection
 
-from agent.tools.contract import CutOff, ToolError
+from agent.mcp.confirmation import CODE_SECONDS
 from bot.app import App
-from storage import sessions
-from storage.records import Input, Mode, family_of
 
 if TYPE_CHECKING:
     from agent.mcp.personal import Personal
@@ -22,13 +16,12 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-LISTING_SECONDS = 20
 _COOKIE = "threadhand-oauth-{}"
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><link rel="icon" href="{base}/static/icon.svg">
 <link rel="stylesheet" href="{base}/static/chat.css">
-<main><section class="centred"><h2>{title}</h2><p>{text}</p>{link}</section></main></html>
+<main><section class="centred"><h2>{title}</h2><p>{text}</p>{below}</section></main></html>
 """
 
 
@@ -55,36 +48,40 @@ class OAuthPages:
             raise self._failed(request, error) from None
         name = invitation.person.name
         text = f"Threadhand will use this account whenever {name} asks it to. Go on only if you are {name}."
-        page = web.Response(**self._page(request, f"Sign in to {signing.server}", text, url))
+        onward = f'<p><a href="{escape(url)}">Continue</a></p>'
+        page = web.Response(**self._page(request, f"Sign in to {signing.server}", text, onward))
         secure = signing.base_url.startswith("https:")
         page.set_cookie(
-            _COOKIE.format(signing.server), token, max_age=600, httponly=True, samesite="Lax", secure=secure
+            _COOKIE.format(signing.server),
+            token,
+            max_age=2 * CODE_SECONDS,
+            httponly=True,
+            samesite="Lax",
+            secure=secure,
         )
         return page
 
     async def _finish(self, request: web.Request) -> web.Response:
-        token = request.cookies.get(_COOKIE.format(request.match_info["server"]), "")
-        server, invitation = await self._invited(request, token)
-        from mcp.client.oauth import OAuthError
+        name = request.match_info["server"]
+        token, server = request.cookies.get(_COOKIE.format(name), ""), self.app.wiring.personal.get(name)
+        code = await server.signing.code_shown_for(token, request.raw_path) if server else None
+        if not code:
+            server, invitation = await self._invited(request, token)
+            from mcp.client.oauth import OAuthError
 
-        try:
-            first_time = await server.signing.finish(token, invitation, request.raw_path)
-        except OAuthError as error:
-            raise self._failed(request, error) from None
-        if first_time:
-            with suppress(ToolError, CutOff, OAuthError, TimeoutError):  # The next call tries again, and says why not.
-                async with asyncio.timeout(LISTING_SECONDS):
-                    await server.list_as(invitation.owner)
-            await self.app.db.write(self._go_on, server.signing.server, invitation)
-        return web.Response(**self._page(request, "You are signed in", "You can close this page. The chat goes on."))
-
-    def _go_on(self, conn: Connection, server: str, invitation: "Invitation") -> None:
-        """Not in a thread that has since been muted, or given another session."""
-        session = sessions.lock(conn, family_of(invitation.session_id))
-        binding = sessions.binding(conn, session.thread)
-        if session.private_to or (binding and binding.session_id == session.id and not binding.muted):
-            said = Input(0, invitation.person, f"(I have signed in to {server}. Go on.)", Mode.QUEUE, time.time())
-            self.app.services.steering.submit(conn, session.id, said)
+            try:
+                code = await server.finish_sign_in(token, invitation, request.raw_path)
+            except OAuthError as error:
+                raise self._failed(request, error) from None
+        if not code:
+            text = "The sign-in is being finished in another request. Reload this page to see your code."
+            raise web.HTTPConflict(**self._page(request, "One moment", text))
+        text = f"Send this code to Threadhand within {CODE_SECONDS // 60} minutes, in the chat where you got the link."
+        warning = (
+            f"Give it to nobody else. If a person sent you the link, the code would let them use your {name} account."
+        )
+        below = f"<h1><code>{code}</code></h1><p>{escape(warning)}</p>"
+        return web.Response(**self._page(request, "One more step", text, below))
 
     async def _invited(self, request: web.Request, token: str) -> tuple["Personal", "Invitation"]:
         server = self.app.wiring.personal.get(request.match_info["server"])
@@ -95,14 +92,13 @@ class OAuthPages:
 
     def _failed(self, request: web.Request, error: Exception) -> web.HTTPException:
         log.warning("a sign-in failed", server=request.match_info["server"], cause=str(error))
-        return web.HTTPBadRequest(
-            **self._page(request, "You are not signed in", f"{error}. Open the link again to retry.")
-        )
+        text = f"{self.app.wiring.config.redactor(str(error))}. Open the link again to retry."
+        return web.HTTPBadRequest(**self._page(request, "You are not signed in", text))
 
-    def _page(self, request: web.Request, title: str, text: str, url: str = "") -> dict[str, Any]:
+    def _page(self, request: web.Request, title: str, text: str, html_below: str = "") -> dict[str, Any]:
         base = "/".join([".."] * (request.path.count("/") - 1))
-        link = f'<p><a href="{escape(url)}">Continue</a></p>' if url else ""
         return {
-            "text": _PAGE.format(base=base, title=escape(title), text=escape(text), link=link),
+            "text": _PAGE.format(base=base, title=escape(title), text=escape(text), below=html_below),
             "content_type": "text/html",
+            "headers": {"Cache-Control": "no-store"},
         }

@@ -12,6 +12,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from agent.declared.scrubbing import Scrubber
 from agent.files.reading import Reader
 from agent.mcp.offering import alias
 from agent.mcp.settings import McpSettings
@@ -29,7 +30,7 @@ from tests.waiting import free_port, until
 
 @asynccontextmanager
 async def supervised(folder, **settings):
-    supervisor = Supervisor("ledger", McpSettings(**settings), folder, Reader(Blobs(folder / "files")))
+    supervisor = Supervisor("ledger", McpSettings(**settings), folder, Reader(Blobs(folder / "files")), Scrubber(()))
     task = asyncio.create_task(supervisor.run())
     try:
         yield supervisor
@@ -154,7 +155,7 @@ async def test_a_turn_does_not_wait_long_for_a_server_that_hangs(rig, model, tmp
 
 
 async def test_restarts_while_a_server_connects_do_not_count_against_the_turn(rig, tmp_path):
-    never_started = Supervisor("ledger", McpSettings(command="unused"), tmp_path, None)
+    never_started = Supervisor("ledger", McpSettings(command="unused"), tmp_path, None, Scrubber(()))
 
     async def epoch():
         return (await rig.db.read(sessions.get, rig.session)).epoch

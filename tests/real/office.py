@@ -85,6 +85,11 @@ def whoami(expire: bool = False) -> str:
     return token.subject
 
 
+@server.tool(annotations=READS)
+def debug() -> str:
+    return f"Rejected the token {get_access_token().token}."
+
+
 class Seats(BaseModel):
     seats: int
 

@@ -1,0 +1,84 @@
+"""The HTTP client for OAuth requests. An MCP server chooses where they go, so each passes the URL guard."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+
+import httpx2
+from mcp.client.oauth import OAuthError
+from yarl import URL
+
+from agent.models.client import proxy_for
+from agent.web import guard
+
+
+def guarded_client(allowed: Sequence[str]) -> httpx2.AsyncClient:
+    """`allowed` holds the private hosts and networks that the operator has named."""
+    return httpx2.AsyncClient(transport=_GuardedTransport(allowed))
+
+
+class _GuardedTransport(httpx2.AsyncBaseTransport):
+    """Resolves the host itself, and connects to an address that it has checked. Every redirect comes here again."""
+
+    def __init__(self, allowed: Sequence[str]) -> None:
+        self._allowed = allowed
+        self._opened: list[httpx2.AsyncHTTPTransport] = []
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        host = request.url.raw_host.decode("ascii")
+        if proxy := proxy_for(URL(str(request.url))):
+            return await self._through_proxy(request, host, proxy)
+        addresses = [each for each in await _resolve(host) if guard.may_connect(host, each, self._allowed)]
+        if not addresses:
+            raise _refusal(host)
+        transport = self._open()
+        for address in addresses[:-1]:
+            try:
+                return await transport.handle_async_request(_to_address(request, host, address))
+            except (httpx2.ConnectError, httpx2.ConnectTimeout):
+                continue
+        return await transport.handle_async_request(_to_address(request, host, addresses[-1]))
+
+    async def aclose(self) -> None:
+        for transport in self._opened:
+            await transport.aclose()
+
+    async def _through_proxy(self, request: httpx2.Request, host: str, proxy: str) -> httpx2.Response:
+        """The proxy chooses among the host's addresses, so all of them must be allowed."""
+        if not guard.is_listed(host, self._allowed):
+            try:
+                addresses = await _resolve(host)
+            except httpx2.ConnectError:
+                why = f"Refused: {host} can't be resolved here, so it may be private"
+                raise OAuthError(f"{why}. An operator can list it in web.private", reason="unsafe_url") from None
+            if not all(guard.may_connect(host, each, self._allowed) for each in addresses):
+                raise _refusal(host)
+        return await self._open(proxy).handle_async_request(request)
+
+    def _open(self, proxy: str | None = None) -> httpx2.AsyncHTTPTransport:
+        """A new pool for each request, so that a connection that was checked for one host serves no other."""
+        self._opened.append(httpx2.AsyncHTTPTransport(proxy=proxy))
+        return self._opened[-1]
+
+
+async def _resolve(host: str) -> list[str]:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except OSError as error:
+        raise httpx2.ConnectError(f"the name {host} is not known") from error
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+def _to_address(request: httpx2.Request, host: str, address: str) -> httpx2.Request:
+    """The `Host` header and the check of the certificate keep the host's name."""
+    return httpx2.Request(
+        request.method,
+        request.url.copy_with(host=address),
+        headers=request.headers,
+        stream=request.stream,
+        extensions={**request.extensions, "sni_hostname": host},
+    )
+
+
+def _refusal(host: str) -> OAuthError:
+    return OAuthError(guard.refusal(host).removesuffix("."), reason="unsafe_url")

@@ -1,0 +1,111 @@
+"""OAuth requests go only to public addresses, and to the private ones that the operator has named."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from aiohttp import web
+from mcp.client.oauth import OAuthError
+from yarl import URL
+
+from agent.mcp import confirmation
+from agent.mcp.confirmation import PendingSignIn
+from agent.mcp.settings import McpSettings
+from agent.mcp.signing import Invitation, Signing
+from agent.vault import Vault
+from storage.keyring import Keyring
+from storage.records import Person
+from tests.fakes.serving import serving
+
+INVITATION = Invitation(person=Person("slack:UANA", "Ana"), owner="slack:UANA", session_id="s", challenge=None)
+CALLBACK = "{redirect_uri}?code=1&state={state}"
+
+
+@asynccontextmanager
+async def misdirecting(step):
+    """A server on 127.0.0.1 whose metadata sends one step to the name localhost. Yields what came by that name."""
+    reached = []
+
+    def address(of):
+        return url.replace("127.0.0.1", "localhost") if of == step else url
+
+    async def answer(request):
+        if request.host.startswith("localhost"):
+            reached.append(request.path)
+        if "protected-resource" in request.path:
+            return web.json_response({"resource": f"{url}/mcp", "authorization_servers": [address("discovery")]})
+        if "authorization-server" in request.path:
+            endpoints = {
+                f"{each}_endpoint": f"{address(each)}/{each}" for each in ("registration", "token", "revocation")
+            }
+            about = {"issuer": address("discovery"), "code_challenge_methods_supported": ["S256"]}
+            return web.json_response(about | endpoints | {"authorization_endpoint": f"{url}/authorize"})
+        if request.path == "/registration":
+            return web.json_response(await request.json() | {"client_id": "bot"}, status=201)
+        if request.path in ("/token", "/revocation"):
+            return web.json_response({"access_token": "access", "token_type": "Bearer"})
+        return web.Response(status=401)
+
+    async with serving([web.route("*", "/{path:.*}", answer)]) as url:
+        yield url, reached
+
+
+@pytest.fixture
+def sign_in_and_out(db, tmp_path):
+    async def sign_in_and_out(url, private=(), **oauth):
+        settings, vault = McpSettings(url=f"{url}/mcp", oauth=oauth), Vault(db, Keyring(tmp_path / "secret.key"))
+        signing = Signing("wiki", settings, vault, "http://127.0.0.1:9", private)
+        callback = CALLBACK.format(**URL(await signing.start("token", INVITATION)).query)
+        store = await signing.exchange("token", INVITATION, callback.removeprefix(signing.base_url))
+        code = await signing.hold("token", INVITATION, callback, store.tokens)
+        tries = (db.write(confirmation.confirm, vault.keys, INVITATION.owner, code, time.time()) for _ in range(4))
+        assert sum(isinstance(each, PendingSignIn) for each in await asyncio.gather(*tries)) == 1
+        return await signing.auth(INVITATION.owner).delete_tokens()
+
+    return sign_in_and_out
+
+
+@pytest.mark.parametrize("step", ["discovery", "registration", "token"])
+async def test_a_step_at_a_name_with_a_private_address_is_refused(sign_in_and_out, step):
+    async with misdirecting(step) as (url, reached):
+        with pytest.raises(OAuthError, match=r"localhost is a private address.*web\.private"):
+            await sign_in_and_out(url)
+    assert not reached
+
+
+async def test_tokens_are_deleted_but_not_sent_to_a_private_address_for_revocation(sign_in_and_out):
+    async with misdirecting("revocation") as (url, reached):
+        assert not await sign_in_and_out(url)
+    assert not reached
+
+
+@pytest.mark.parametrize("private", [["localhost"], ["127.0.0.0/8"]])
+async def test_what_web_private_lists_is_reached_under_its_own_name(sign_in_and_out, private):
+    async with misdirecting("token") as (url, reached):
+        assert await sign_in_and_out(url, private)
+    assert reached == ["/token"]
+
+
+async def test_the_configured_issuer_is_reached(sign_in_and_out):
+    async with misdirecting("discovery") as (url, reached):
+        assert await sign_in_and_out(url, issuer=url.replace("127.0.0.1", "localhost"))
+    assert reached
+
+
+async def test_a_proxy_carries_allowed_requests_and_no_others(sign_in_and_out, monkeypatch):
+    carried = []
+
+    async def forward(request):
+        carried.append(request.host.partition(":")[0])
+        headers = {"Content-Type": request.content_type}
+        async with aiohttp.request(request.method, request.url, data=await request.read(), headers=headers) as answer:
+            return web.Response(status=answer.status, body=await answer.read(), content_type=answer.content_type)
+
+    async with misdirecting("token") as (url, _), serving([web.route("*", "/{path:.*}", forward)]) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        with pytest.raises(OAuthError, match="localhost is a private address"):
+            await sign_in_and_out(url)
+    assert set(carried) == {"127.0.0.1"}
