@@ -8,17 +8,21 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, TYPE_CHECKING
 from urllib.parse import quote, unquote_to_bytes
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from storage import dumping, durable, upgrading
+from storage import dumping, durable, private, upgrading
+
+if TYPE_CHECKING:
+    from storage.keyring import Keyring
 
 FORMAT = 1
-_MANIFEST, _DATA = "threadhand.json", "data/"
+_MANIFEST, _DATA, _SEALED = "threadhand.json", "data/", "sealed/"
+_UNREADABLE = (BadZipFile, zlib.error, EOFError, OSError, KeyError, ValueError, RuntimeError)
 _ZIP_TIMES = ((1980, 1, 1, 0, 0, 0), (2107, 12, 31, 0, 0, 0))
 
 
@@ -57,8 +61,31 @@ def add(into: ZipFile, name: Path, status: os.stat_result, content: IO[bytes]) -
         shutil.copyfileobj(content, copy)
 
 
-def holds(source: ZipFile, name: Path, content: bytes) -> bool:
+def add_sealed(into: ZipFile, name: Path, content: bytes, keys: "Keyring") -> None:
+    """Adds a file that only a key opens."""
+    member = _member(name, _SEALED)
+    into.writestr(member, keys.seal_bytes(member, zlib.compress(content)), ZIP_STORED)
+
+
+def holds(source: ZipFile, name: Path, content: bytes, keys: "Keyring") -> bool:
+    """Whether the backup has this file with this content, sealed or not."""
+    if (member := _member(name, _SEALED)) in source.namelist():
+        return _unsealed(source, member, keys) == content
     return _member(name) in source.namelist() and source.read(_member(name)) == content
+
+
+def can_unseal(source: ZipFile, keys: "Keyring") -> bool:
+    return all(_unsealed(source, each, keys) is not None for each in source.namelist() if each.startswith(_SEALED))
+
+
+def is_backup(file: Path) -> bool:
+    """Whether Threadhand wrote this file, in any release."""
+    try:
+        with ZipFile(file) as source:
+            Manifest.model_validate_json(source.read(_MANIFEST))
+    except _UNREADABLE:
+        return False
+    return True
 
 
 @contextmanager
@@ -70,7 +97,7 @@ def reading(file: Path) -> Iterator[tuple[ZipFile, Manifest]]:
             manifest = Manifest.model_validate_json(source.read(_MANIFEST))
             if source.testzip() or len(source.infolist()) != manifest.members:
                 raise BadZipFile
-        except (BadZipFile, zlib.error, EOFError, OSError, KeyError, ValueError, RuntimeError):
+        except _UNREADABLE:
             raise BadArchive("is damaged, is cut off, or is not a backup of Threadhand") from None
         if manifest.format != FORMAT or manifest.revision not in upgrading.revisions():
             raise BadArchive(f"is from a newer release (schema {manifest.revision}): upgrade Threadhand first")
@@ -79,12 +106,8 @@ def reading(file: Path) -> Iterator[tuple[ZipFile, Manifest]]:
 
 def extract(source: ZipFile, folder: Path, tops: Collection[str]) -> None:
     """Into an empty folder. Nothing is written through a link, or outside of `tops`."""
-    folder = folder.resolve()
     for member in (each for each in source.infolist() if each.filename.startswith(_DATA)):
-        name = PurePosixPath(os.fsdecode(unquote_to_bytes(member.filename.removeprefix(_DATA))))
-        path, mode = folder / name, member.external_attr >> 16
-        if not name.parts or name.parts[0] not in tops or "\0" in str(name) or path.resolve() != path:
-            raise BadArchive(f"holds {member.filename!r}, which no backup does")
+        path, mode = _destination(member.filename, folder, tops), member.external_attr >> 16
         if stat.S_ISLNK(mode):
             path.symlink_to(os.fsdecode(source.read(member)))
         elif member.is_dir():
@@ -96,6 +119,28 @@ def extract(source: ZipFile, folder: Path, tops: Collection[str]) -> None:
             os.utime(path, (time.time(), time.mktime((*member.date_time, 0, 0, -1))))
 
 
-def _member(name: Path) -> str:
+def extract_sealed(source: ZipFile, folder: Path, tops: Collection[str], keys: "Keyring") -> None:
+    """Adds the sealed files that the keys open to what `extract` has written."""
+    for member in (each for each in source.namelist() if each.startswith(_SEALED)):
+        path = _destination(member, folder, tops)
+        if (content := _unsealed(source, member, keys)) is not None:
+            private.create(path)
+            path.write_bytes(content)
+
+
+def _destination(member: str, folder: Path, tops: Collection[str]) -> Path:
+    name = PurePosixPath(os.fsdecode(unquote_to_bytes(member.partition("/")[2])))
+    path = folder.resolve() / name
+    if not name.parts or name.parts[0] not in tops or "\0" in str(name) or path.resolve() != path:
+        raise BadArchive(f"holds {member!r}, which no backup does")
+    return path
+
+
+def _unsealed(source: ZipFile, member: str, keys: "Keyring") -> bytes | None:
+    packed = keys.open_bytes(member, source.read(member))
+    return None if packed is None else zlib.decompress(packed)
+
+
+def _member(name: Path, area: str = _DATA) -> str:
     """A file's name is any bytes, and a member's is text."""
-    return _DATA + quote(os.fsencode(name), safe="/@ ")
+    return area + quote(os.fsencode(name), safe="/@ ")

@@ -18,7 +18,7 @@ def backup(
     ],
     config: ConfigOption = None,
 ) -> None:
-    """Write the database, the keys and the files to one file.
+    """Write the database, the files and the sealed credentials to one file.
 
     The server can keep running.
     """
@@ -35,4 +35,8 @@ async def _back_up(file: Path, config: Config) -> None:
     for each in caveats:
         print(each, file=sys.stderr)
     size = max(file.stat().st_size / 1e6, 0.1)
-    print(f"Wrote {file} ({size:,.1f} MB). It holds keys and conversations, and is not encrypted.")
+    print(f"Wrote {file} ({size:,.1f} MB). Its conversations and files are not encrypted.")
+    if config.keyring.configured:
+        print("Its credentials are sealed. To restore them, you need the config's secret_keys.")
+    elif config.keyring.file.exists():
+        print(f"Its credentials are sealed. To restore them, keep a copy of {config.keyring.file} apart from it.")

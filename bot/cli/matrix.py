@@ -55,6 +55,6 @@ async def _reset_identity(config: Config, *, yes: bool) -> None:
         print(f"The identity of {settings.user_id} is the bot's own already. Nothing was changed.")
         return
     print(f"{settings.user_id} has a new identity. Start the bot, and it signs its device with it.")
-    print(f"Back up {config.data_dir / 'matrix'}, which holds the only copy of its keys.")
+    print(f"Run `threadhand backup`: {config.data_dir / 'matrix'} holds the only copy of its keys.")
     if settings.recovery_key:
         print("Remove matrix.recovery_key from the config: it belongs to the old identity.")

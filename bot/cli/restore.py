@@ -1,8 +1,9 @@
 """`threadhand restore`."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +11,9 @@ from bot.cli.launch import ConfigOption, launch
 from bot.cli.listing import utc
 from bot.config import Config, StartError
 from bot.keeping.faults import explained
+
+if TYPE_CHECKING:
+    from bot.keeping.restoring import Locked
 
 
 def restore(
@@ -41,3 +45,23 @@ async def _restore(file: Path, replace: bool, config: Config) -> None:
         print("The Matrix keys that were here stay, since they are the same device's and newer.")
     if done.set_aside:
         print(f"What was here before is in {' and in '.join(done.set_aside)}. Delete it once all is well.")
+    if missing := list(_not_restored(done.locked)):
+        print("These credentials were not restored, because no key here opens them:")
+        print(*(f"- {each}" for each in missing), sep="\n")
+        print(
+            f"If you still have the key, add the lines of the old secret.key to {config.keyring.file}, "
+            "or put the key in secret_keys. Then run this again with --replace, before you start the bot."
+        )
+
+
+def _not_restored(locked: "Locked") -> Iterator[str]:
+    if locked.sign_ins:
+        yield f"People's sign-ins to MCP servers: {locked.sign_ins}. Each person gets a new link at their next call."
+    if locked.variables:
+        yield f"The credentials {', '.join(locked.variables)}. Add their MCP servers in the console again."
+    if locked.matrix:
+        yield (
+            "The Matrix login, identity and room keys. Unless the data folder has its own, the bot logs in as a new "
+            "device with matrix.password or a new matrix.access_token, and can't read earlier encrypted messages. "
+            "Set matrix.recovery_key, or run `threadhand matrix reset-identity`, so that the device is signed."
+        )

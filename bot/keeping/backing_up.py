@@ -6,22 +6,23 @@ import stat
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from io import BytesIO
 from pathlib import Path
-from zipfile import ZipFile, is_zipfile
+from zipfile import ZipFile
 
 import sqlalchemy as sa
 
-from bot.config import Config, StartError
+from bot import sealed_variables
+from bot.config import KEY_FILE, Config, StartError
 from bot.locks import files_lock
 from storage import archive, backups, opening, upgrading
 from storage.database import StorageError
 
 MATRIX = "matrix"
 WORKED_IN = ("projects", "scratch", "worktrees")
-KEPT = ("secret.key", MATRIX, "files", *WORKED_IN)
-"""What a backup takes of the data folder."""
+KEPT = (sealed_variables.FILE, MATRIX, "files", *WORKED_IN)
+"""What a backup takes of the data folder. The key is not among it, and the files of Matrix are sealed."""
 
 
 def database_of(config: Config, data_dir: Path | None = None) -> sa.URL:
@@ -32,9 +33,9 @@ def database_of(config: Config, data_dir: Path | None = None) -> sa.URL:
 def back_up(config: Config, file: Path) -> list[str]:
     """Gives a sentence for each fault that was not worth failing for."""
     data_dir, database, began = config.data_dir.resolve(), database_of(config), time.time()
-    if any(file.resolve().is_relative_to((data_dir / name).resolve()) for name in KEPT):
+    if any(file.resolve().is_relative_to((data_dir / name).resolve()) for name in (*KEPT, KEY_FILE)):
         raise StartError(f"{file} would be part of its own backup; choose a place outside {data_dir}")
-    if file.exists() and not (file.is_file() and (is_zipfile(file) or not file.stat().st_size)):
+    if file.exists() and not (file.is_file() and (archive.is_backup(file) or not file.stat().st_size)):
         raise StartError(f"{file} exists and is no earlier backup; name another file")
     opening.check_whole(data_dir)
     if not upgrading.current(database):
@@ -44,7 +45,10 @@ def back_up(config: Config, file: Path) -> list[str]:
     # The rows come first, so that the files and the keys are at least as new as what names them.
     with files_lock(data_dir), archive.writing(file, database, with_files=True) as into:
         for name in KEPT:
-            _add_tree(into, data_dir, name, caveats)
+            if name == MATRIX:
+                _add_matrix(into, config)
+            else:
+                _add_tree(into, data_dir, name, caveats)
     try:
         with upgrading.transaction(database) as conn:
             backups.note(conn, began)
@@ -69,9 +73,7 @@ def _add_tree(into: ZipFile, data_dir: Path, top: str, caveats: list[str]) -> No
         here = top / Path(path).relative_to(root)
         archive.add(into, here, os.fstat(handle), BytesIO())
         for name in (*folders, *files):
-            if top == MATRIX and name.endswith(".db"):
-                _add_database(into, here / name, Path(path, name))
-            elif top in WORKED_IN or not (name.startswith("partial-") or name.endswith(("-journal", "-wal", "-shm"))):
+            if top in WORKED_IN or not name.startswith("partial-"):
                 _add_entry(into, here / name, name, handle, failed)
     return None
 
@@ -90,12 +92,30 @@ def _add_entry(into: ZipFile, as_name: Path, name: str, folder: int | None, fail
         return archive.add(into, as_name, status, content)
 
 
-def _add_database(into: ZipFile, as_name: Path, file: Path) -> None:
+def _add_matrix(into: ZipFile, config: Config) -> None:
+    """Every file is sealed, because they hold the access token, the identity and the room keys."""
+
+    def failed(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    root = (config.data_dir / MATRIX).resolve()
+    for path, _, files in os.walk(root, onerror=failed):
+        here = MATRIX / Path(path).relative_to(root)
+        archive.add(into, here, Path(path).stat(), BytesIO())
+        for file in (Path(path, name) for name in files if not name.endswith(("-journal", "-wal", "-shm"))):
+            with suppress(FileNotFoundError):
+                content = _copy_of_database(file) if file.suffix == ".db" else file.read_bytes()
+                archive.add_sealed(into, here / file.name, content, config.keyring)
+
+
+def _copy_of_database(file: Path) -> bytes:
     """It is in use, so SQLite makes the copy."""
-    with tempfile.NamedTemporaryFile() as copy:
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, file.name)
         try:
-            with closing(sqlite3.connect(file)) as live, closing(sqlite3.connect(copy.name)) as still:
+            with closing(sqlite3.connect(file)) as live, closing(sqlite3.connect(copy)) as still:
                 live.backup(still)
         except sqlite3.Error as error:
             raise StartError(f"{file} can't be copied: {error}") from None
-        archive.add(into, as_name, file.stat(), copy.file)
+        return copy.read_bytes()

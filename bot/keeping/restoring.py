@@ -8,14 +8,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZipFile
 
-from bot.config import Config, StartError
+from bot import data_folder, sealed_variables
+from bot.config import KEY_FILE, Config, StartError
 from bot.keeping import resuming
 from bot.keeping.backing_up import KEPT, MATRIX, database_of
 from bot.locks import files_lock, lock_everything
-from storage import archive, dumping, opening, upgrading
+from bot.sealed_variables import SealedVariables
+from storage import archive, credentials, dumping, opening, upgrading
 from storage.durable import sync
+from storage.keyring import Keyring
 
 _SQLITE = tuple(upgrading.SQLITE_FILE + end for end in ("-wal", "-shm", "-journal", ""))
+
+
+@dataclass(frozen=True)
+class Locked:
+    """The credentials of a backup that no key opens."""
+
+    matrix: bool
+    sign_ins: int
+    variables: list[str]
+    """The names under which the config refers to credentials of MCP servers."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,7 @@ class Restored:
     set_aside: list[str]
     """Where that which was there before is now."""
     kept_keys: bool
+    locked: Locked
 
 
 def restore(config: Config, file: Path, *, replace: bool) -> Restored:
@@ -35,8 +49,10 @@ def restore(config: Config, file: Path, *, replace: bool) -> Restored:
         stack.enter_context(opening.migration_lock(data_dir))
         stack.enter_context(files_lock(data_dir))
         source, manifest = stack.enter_context(archive.reading(file))
-        kept_keys = _has_same_device(data_dir, source)
-        names = [name for name in KEPT if manifest.with_files and not (kept_keys and name == MATRIX)]
+        keys = config.keyring
+        kept_keys, matrix_locked = _has_same_device(data_dir, source, keys), not archive.can_unseal(source, keys)
+        left_in_place = (sealed_variables.FILE, MATRIX) if kept_keys or matrix_locked else (sealed_variables.FILE,)
+        names = [name for name in KEPT if manifest.with_files and name not in left_in_place]
         if on_sqlite:
             names += _SQLITE
         in_the_way = [name for name in names if os.path.lexists(data_dir / name)]
@@ -49,7 +65,8 @@ def restore(config: Config, file: Path, *, replace: bool) -> Restored:
             if (in_the_way or in_use) and not replace:
                 there = "the database" if in_use else f"{data_dir} ({', '.join(in_the_way)})"
                 raise StartError(f"there is data in {there}. With --replace it is set aside, and none is deleted")
-            archive.extract(source, staging, KEPT)
+            archive.extract(source, staging, (*KEPT, KEY_FILE))  # The first release's backups hold their key.
+            archive.extract_sealed(source, staging, [MATRIX], keys)
             if in_use:
                 dumping.set_aside(conn, aside)
             upgrading.upgrade(conn, manifest.revision)
@@ -59,6 +76,10 @@ def restore(config: Config, file: Path, *, replace: bool) -> Restored:
                 raise archive.BadArchive("has tables that were changed after it was written") from None
             upgrading.upgrade(conn)
             resumed = resuming.prepare(conn, manifest.taken_at, time.time())
+            keys.add_keys_from(staging / KEY_FILE)
+            config.sealed_variables.add_missing_from(SealedVariables(staging, keys))
+            variables = [name for name, value in config.sealed_variables.opened().items() if value is None]
+            locked = Locked(matrix_locked, credentials.count_locked_tokens(conn, keys), variables)
             (data_dir / opening.HALF_RESTORED).touch()
             os.sync()
 
@@ -67,22 +88,23 @@ def restore(config: Config, file: Path, *, replace: bool) -> Restored:
             (data_dir / name).rename(data_dir / aside / name)
         for name in (name for name in names if os.path.lexists(staging / name)):
             (staging / name).rename(data_dir / name)
+        data_folder.make_private(data_dir)
         sync(data_dir)
         (data_dir / opening.HALF_RESTORED).unlink()
     set_aside = [str(data_dir / aside)] if in_the_way else []
     if in_use:
         set_aside.append(f"the database's schema {aside}")
-    return Restored(manifest.taken_at, resumed, set_aside, kept_keys)
+    return Restored(manifest.taken_at, resumed, set_aside, kept_keys, locked)
 
 
 def name_for_replaced() -> str:
     return f"replaced_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}"
 
 
-def _has_same_device(data_dir: Path, source: ZipFile) -> bool:
+def _has_same_device(data_dir: Path, source: ZipFile, keys: Keyring) -> bool:
     """Its store then has every key of the backup's, and those that came since."""
     logins = list(data_dir.glob(f"{MATRIX}/*/credentials.json"))
     return bool(logins) and all(
-        any(each.parent.glob("*.db")) and archive.holds(source, each.relative_to(data_dir), each.read_bytes())
+        any(each.parent.glob("*.db")) and archive.holds(source, each.relative_to(data_dir), each.read_bytes(), keys)
         for each in logins
     )

@@ -90,6 +90,7 @@ def test_keys_and_files_come_back_as_they_were(old, new, file):
         assert back_up(old, file) == []
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
+    shutil.copy(old.keyring.file, new.keyring.file)
     restore(new, file, replace=False)
     site = new.data_dir / "projects/site"
     assert {each.name for each in site.iterdir()} == {odd, "empty", "key", "up"}
@@ -120,11 +121,12 @@ def test_data_that_is_there_is_set_aside_only_when_asked(tmp_path, file, databas
 
 
 def test_no_cut_or_flipped_byte_passes_for_other_data_or_changes_anything(old, file):
-    (old.data_dir / "secret.key").write_text("key")
+    (old.data_dir / "files").mkdir()
+    (old.data_dir / "files/00").write_text("content")
     back_up(old, file)
     whole, before = file.read_bytes(), contents(old.data_dir)
-    in_key = whole.index(b"data/secret.key") + len("data/secret.key") + 21
-    flipped = whole[:in_key] + bytes([whole[in_key] ^ 1]) + whole[in_key + 1 :]
+    in_file = whole.index(b"data/files/00") + len("data/files/00") + 21
+    flipped = whole[:in_file] + bytes([whole[in_file] ^ 1]) + whole[in_file + 1 :]
     for damaged in (b"", b"my shopping list", flipped, *(whole[:end] for end in range(1, len(whole), 97))):
         file.write_bytes(damaged)
         with pytest.raises(BadArchive, match="damaged"):
@@ -220,10 +222,14 @@ def test_a_backup_that_fails_says_why_and_leaves_the_earlier_one(old, file):
 
 
 def test_a_backup_overwrites_nothing_else_and_is_never_of_nothing(old, new, file):
+    with ZipFile(photos := file.with_name("photos.zip"), "w") as album:
+        album.writestr("beach.jpg", "sand")
     for config, to, cause in (
+        (old, photos, "no earlier backup"),
         (old, old.data_dir / "threadhand.db", "no earlier backup"),
         (old, old.data_dir / "projects/backup.zip", "part of its own backup"),
         (new, file, "no database"),
     ):
         with pytest.raises(StartError, match=cause):
             back_up(config, to)
+    assert ZipFile(photos).read("beach.jpg") == b"sand"
