@@ -1,17 +1,22 @@
 """OAuth requests go only to public addresses, and to the private ones that the operator has named."""
 
 import asyncio
+import ssl
+import subprocess
 import time
 from contextlib import asynccontextmanager
 
 import aiohttp
+import httpx2
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from mcp.client.oauth import OAuthError
 from yarl import URL
 
 from agent.mcp import confirmation
 from agent.mcp.confirmation import PendingSignIn
+from agent.mcp.guarded import guarded_client
 from agent.mcp.settings import McpSettings
 from agent.mcp.signing import Invitation, Signing
 from agent.vault import Vault
@@ -109,3 +114,20 @@ async def test_a_proxy_carries_allowed_requests_and_no_others(sign_in_and_out, m
         with pytest.raises(OAuthError, match="localhost is a private address"):
             await sign_in_and_out(url)
     assert set(carried) == {"127.0.0.1"}
+
+
+async def test_a_certificate_is_checked_against_the_name_and_not_the_address(tmp_path, monkeypatch):
+    async def answer(request):
+        return web.Response(text=request.host)
+
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    made = [*command.split(), "-keyout", key, "-out", certificate]
+    await asyncio.to_thread(subprocess.run, made, check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    await (server := RawTestServer(answer)).start_server(ssl=tls)
+    async with server, guarded_client(["127.0.0.0/8"]) as client:
+        assert (await client.get(f"https://localhost:{server.port}")).text == f"localhost:{server.port}"
+        with pytest.raises(httpx2.ConnectError, match="certificate"):
+            await client.get(f"https://127.0.0.1:{server.port}")
