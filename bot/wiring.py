@@ -10,7 +10,6 @@ from zoneinfo import ZoneInfo
 from agent import chores
 from agent.backlog import Backlog
 from agent.budgets import Budgets
-from agent.declared.scrubbing import Scrubber
 from agent.dispatch.facts import TurnEnded
 from agent.files.reading import Reader
 from agent.hooks.running import Hooks
@@ -155,7 +154,7 @@ class Wirer:
             guard=partial(policy.guard, None, {}),
         )
         memory, hooks = Memory(directory, projects), Hooks(added.hooks)
-        operators = Operators(dispatcher, directory, settings.platforms, settings.warnings, Scrubber(config.secrets))
+        operators = Operators(dispatcher, directory, settings.platforms, settings.warnings, config.redactor)
         steering = Steering(dispatcher)
         subagents, automation = Subagents(settings.subagents, steering), Automation(settings, operators, projects)
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection, Table
 
-from storage import backups, removal, restores, tables
+from storage import backups, deliveries, removal, restores, tables
 from storage import sessions as session_rows
 from storage.records import Mode
 from storage.tables import audit, inbox, inputs, posts, runs, sessions, spending, tallies, turns, usage, warnings
@@ -77,7 +77,8 @@ def old_warnings(conn: Connection, before: float) -> int:
 
 
 def old_tallies(conn: Connection, before: float) -> int:
-    return _delete_some(conn, tallies, tallies.c.at < before, tallies.c.name.not_in([backups.TALLY, restores.TALLY]))
+    kept = tallies.c.name.in_([backups.TALLY, restores.TALLY]) | tallies.c.name.startswith(deliveries.SIGNATURES)
+    return _delete_some(conn, tallies, tallies.c.at < before, ~kept)
 
 
 def old_usage(conn: Connection, before: float) -> int:

@@ -33,7 +33,7 @@ async def health(visitor: Visitor) -> web.Response:
     app, services = visitor.app, visitor.app.services
     return await visitor.show(
         "health",
-        connections=services.health.connections(),
+        connections=app.wiring.config.redactor.within(services.health.connections()),
         servers=services.health.servers,
         personal=app.wiring.personal,
         upstreams=services.roster.models.upstreams,

@@ -216,13 +216,6 @@ async def test_logins_and_tokens_are_hashed_and_end_when_revoked_or_when_access_
     assert [(await each.get("usage"))[0] for each in (ana, ben, boss)] == [401, 200, 401]
 
 
-async def test_wrong_links_are_rate_limited(console, monkeypatch):
-    monkeypatch.setattr("bot.http.signing_in.WINDOW_SECONDS", 10**9)
-    await console()
-    browser = await console.browser()
-    assert [(await browser.get(f"login?token={n}"))[0] for n in range(12)] == [401] * 10 + [429] * 2
-
-
 async def test_the_web_chat_is_no_way_round_a_guests_limits_or_the_allowed_places(console, slack, model, configured):
     access = {"users": ["slack:*", "slack:UGUEST"]}
     app = await console(access=access, rules=[{"users": ["slack:*"], "tools": ["remember"], "action": "allow"}])

@@ -7,6 +7,7 @@ from aiohttp import web
 from pydantic import AfterValidator, Field
 from sqlalchemy import Connection
 
+from agent.mcp import confirmation
 from bot.accounts import WEB
 from bot.bridge.amending import ANSWER
 from bot.http.api.operations import Caller, Operation
@@ -129,7 +130,7 @@ async def steer(caller: Caller, session_id: str, body: Steer, query: Patience) -
 
 def as_words(text: str) -> str:
     """A program may pass on what strangers wrote, and after a space nothing is a command."""
-    return f" {text}" if text.startswith(("!", "/", "`")) else text
+    return f" {text}" if text.startswith(("!", "/", "`")) or confirmation.CODE.search(text) else text
 
 
 async def own_thread(caller: Caller, session_id: str) -> Thread | None:
