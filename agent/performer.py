@@ -87,7 +87,7 @@ class Performer:
         async def run(call: Call, tool: Tool, guard: Guard) -> None:
             async def revise(state: CallState, text: str) -> str:
                 origin = origin_of(step.session, step.turn)
-                event = AfterTool(origin, call.tool, json.loads(call.arguments), state, step.redact(text))
+                event = AfterTool(origin, call.tool, json.loads(call.arguments), state, text)
                 return await step.hooks.revised(event)
 
             if not tool.read_only and not await self._still_ours(step):
@@ -106,7 +106,7 @@ class Performer:
                 guard=guard,
                 provenance=provenance,
             )
-            results[call] = await run_call(call, tool, caller, step.settings.tool_timeout, revise)
+            results[call] = await run_call(call, tool, caller, step.settings.tool_timeout, step.redact, revise)
 
         async with asyncio.TaskGroup() as group:
             for each in step.batch:

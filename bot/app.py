@@ -30,7 +30,7 @@ from bot.station import Station
 from bot.wiring import Wirer, Wiring
 from channels.contract import Channel, Inbox
 from channels.web import WebChannel
-from storage import chores, inbox, outbox, pauses, runs, sessions
+from storage import chores, inbox, outbox, pauses, purges, runs, sessions
 from storage.database import Database, StorageError
 from storage.opening import open_database
 from storage.postgres import Postgres
@@ -230,4 +230,5 @@ def _busy(conn: Connection, accounts: Collection[str]) -> bool:
         or any(due() for due in (runs_due, sessions_due) * 2)
         or bool(chores.waiting(conn, accounts, 1) and not pauses.paused_by(conn))
         or any(outbox.due(conn, account) for account in accounts)
+        or purges.any_waiting(conn)
     )

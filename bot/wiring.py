@@ -62,6 +62,7 @@ from bot.connections import Connections
 from bot.declared import declared_tools
 from bot.health import Health
 from bot.keeping import pruning
+from bot.keeping.backing_up import database_of
 from bot.keeping.purging import Purger
 from bot.mcp_servers import McpServers
 from bot.observing.relay import Relay
@@ -248,7 +249,7 @@ class Wirer:
         if errand.ACCOUNT in self._accounts:
             destinations = Destinations(self._channels, services.directory, settings.names_places_by_title)
             central += [partial(pruning.run, wiring.config, db), *Relay(db, wiring.operators, destinations).duties()]
-        central.append(Purger(wiring.config, db, self._dispatcher).run)
+        central.append(Purger(wiring.config, database_of(wiring.config), db, self._dispatcher).run)
         duties = [(errand.ACCOUNT, each) for each in central]
         downloads, directory = Downloads(self._reader, settings.files), services.directory
         listener = Listener(self.blobs, _ears(settings.voice, services.roster.models))

@@ -153,7 +153,7 @@ def places_to_check(conn: Connection, sight: Sight, session_id: str = "", turn_i
     """The places whose members decide what this person may see: of one session or turn, or else of all."""
     asked_in = sa.select(turns.c.session_id).where(turns.c.requester.in_(sight.identities))
     query = sa.select(sessions.c.account, sessions.c.place).distinct()
-    query = query.where(sessions.c.account.not_in(sight.open_accounts), ~sight.own)
+    query = query.where(sessions.c.account.not_in(sight.open_accounts), sight.own.is_not(True))
     if session_id or turn_id:
         of_turn = sa.select(turns.c.session_id).where(turns.c.id == turn_id).scalar_subquery()
         query = query.where(sessions.c.id == (session_id or of_turn))

@@ -45,7 +45,14 @@ class Sqlite(Database):
         self._conn = PreparedConnection(engine)
         # FULL, because a power cut must not undo a call's `started` mark or an acknowledged message.
         # `temp_store` is for what a savepoint could undo, which would otherwise spill into a file of its own.
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY"):
+        # `secure_delete` writes over what is deleted, which not every build of SQLite does by itself.
+        for pragma in (
+            "journal_mode=WAL",
+            "synchronous=FULL",
+            "foreign_keys=ON",
+            "temp_store=MEMORY",
+            "secure_delete=ON",
+        ):
             self._conn.exec_driver_sql(f"PRAGMA {pragma}")
         self._on_loop = PreparedConnection(engine)
         self._on_loop.exec_driver_sql("PRAGMA busy_timeout=0")

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import mcp_types
@@ -75,7 +76,8 @@ class Personal:
         await self.signing.vault.put(self._offer_key, offer.model_dump_json(by_alias=True))
 
     def _adopt(self, offer: Offer) -> None:
-        self.tools = [*offering.tools_of(offer, self._name, self.signing.settings, self._call), *self._own]
+        offered = offering.tools_of(offer, self._name, self.signing.settings, self._call)
+        self.tools = [*(replace(each, personal=True) for each in offered), *self._own]
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
         return await self._as_caller(caller, lambda client, calls: calls.make(client, name, arguments, caller))

@@ -31,6 +31,7 @@ from storage.records import Call, CallState, Copy, File, Origin
 log = structlog.get_logger()
 
 MAX_STORED_CHARS = 2_000_000
+_MARGIN_CHARS = 20_000
 READ_ON = "; read_attachment gives them under the name "
 
 Reviser = Callable[[CallState, str], Awaitable[str]]
@@ -87,7 +88,9 @@ class _Unhurried:
         await self.people.whisper(text)
 
 
-async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float, revise: Reviser) -> Result:
+async def run_call(
+    call: Call, tool: Tool, caller: Caller, seconds: float, redact: Callable[[str], str], revise: Reviser
+) -> Result:
     assert not isinstance(tool.run, InCommit)
     seconds, began, clock = tool.timeout or seconds, time.time(), time.monotonic()
     try:
@@ -108,7 +111,8 @@ async def run_call(call: Call, tool: Tool, caller: Caller, seconds: float, revis
         log.exception("a tool crashed", tool=call.tool, turn=call.turn_id)
         result = cut_off(call, f"it crashed with {type(error).__name__}")
     ran = (began, time.monotonic() - clock)
-    whole = cap(result.text, MAX_STORED_CHARS)
+    # Redacted before the last cut, which would leave half a credential unrecognised.
+    whole = cap(redact(cap(result.text, MAX_STORED_CHARS + _MARGIN_CHARS)), MAX_STORED_CHARS)
     whole = whole if result.wait else await revise(result.state, whole)
     text = ends_of(whole, caller.max_chars, result_id(call))
     result = replace(result, origin=caller.provenance.origin, copies=tuple(caller.provenance.copies))

@@ -49,7 +49,7 @@ class Door:
         bearer, cookie = scheme.lower() == "bearer", request.cookies.get(COOKIE, "")
         operators = self.settings.api_token.get_secret_value().encode() if self.settings.api_token else b""
         if bearer and operators and hmac.compare_digest(token.encode(errors="replace"), operators):
-            return Viewer(API, Sight((API.id,), admin=True))
+            return Viewer(API, self.app.wiring.sights.without_places(API))
         if not (secret := token if bearer else cookie):
             return None
         if not (login := await self.app.db.read(logins.find, "token" if bearer else "cookie", secret, time.time())):
@@ -60,7 +60,7 @@ class Door:
         if not (person and directory.admits(person)):
             return None
         csrf = "" if bearer else hmac.new(cookie.encode(), b"forms", "sha256").hexdigest()
-        return Viewer(person, Sight(directory.identities(person.id), directory.is_admin(person)), login.id, csrf)
+        return Viewer(person, self.app.wiring.sights.without_places(person), login.id, csrf)
 
     async def require(self, request: web.Request, *, admin: bool = False) -> Viewer:
         """For routes that speak JSON."""

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from bot import sealed_variables
 from bot.config import KEY_FILE, Config, StartError
+from bot.keeping.purging import purge_files
 from bot.locks import files_lock
 from storage import archive, backups, opening, upgrading
 from storage.database import StorageError
@@ -38,17 +39,20 @@ def back_up(config: Config, file: Path) -> list[str]:
     if file.exists() and not (file.is_file() and (archive.is_backup(file) or not file.stat().st_size)):
         raise StartError(f"{file} exists and is no earlier backup; name another file")
     opening.check_whole(data_dir)
-    if not upgrading.current(database):
+    if not (revision := upgrading.current(database)):
         raise StartError(f"there is no database to back up for {data_dir}; is this the bot's folder, or its --config?")
 
     caveats: list[str] = []
     # The rows come first, so that the files and the keys are at least as new as what names them.
-    with files_lock(data_dir), archive.writing(file, database, with_files=True) as into:
-        for name in KEPT:
-            if name == MATRIX:
-                _add_matrix(into, config)
-            else:
-                _add_tree(into, data_dir, name, caveats)
+    with files_lock(data_dir):
+        if revision == max(upgrading.revisions()):
+            purge_files(config, database)  # Or a file that was deleted a moment ago would be in the backup.
+        with archive.writing(file, database, with_files=True) as into:
+            for name in KEPT:
+                if name == MATRIX:
+                    _add_matrix(into, config)
+                else:
+                    _add_tree(into, data_dir, name, caveats)
     try:
         with upgrading.transaction(database) as conn:
             backups.note(conn, began)

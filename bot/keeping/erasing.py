@@ -24,7 +24,7 @@ def erase(config: Config, identities: Sequence[str], *, for_real: bool) -> Erasu
     live = Store(database_of(config), config.data_dir)
     with files_lock(config.data_dir):
         if for_real:
-            purge_files(config)
+            purge_files(config, live.database)
             # The older copies come first, so that a second try after a crash still finds the person's names.
             older_copies.apply_to_each(live, partial(_erase_from, identities=identities, for_real=True))
         return _erase_from(live, identities, for_real=for_real)

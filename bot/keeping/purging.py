@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import sqlalchemy as sa
 import structlog
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
@@ -14,7 +15,6 @@ from sqlalchemy import Connection
 from agent.dispatch.contract import Dispatcher, Topic
 from bot.config import Config
 from bot.keeping import older_copies, scratch
-from bot.keeping.backing_up import database_of
 from bot.keeping.older_copies import Store
 from bot.locks import files_lock
 from storage import purges, removal, upgrading, wiping, words
@@ -28,7 +28,6 @@ from storage.keyring import Keyring
 log = structlog.get_logger()
 
 PURGES = "purges"
-AT_ONCE = 200
 LOOK_SECONDS = 60
 REST = 20
 """After a purge that was not quick it rests this many times as long, so that a large database is not kept busy."""
@@ -45,11 +44,11 @@ def leave(conn: Connection, dispatcher: Dispatcher, keyring: Keyring, leftovers:
     dispatcher.signal(conn, Topic.DUE, PURGES)
 
 
-def purge_files(config: Config) -> list[int]:
+def purge_files(config: Config, database: sa.URL) -> list[int]:
     """Do the stored work on files, and give the ids of its rows. The caller holds the lock on the files."""
-    live = Store(database_of(config), config.data_dir)
+    live = Store(database, config.data_dir)
     with upgrading.transaction(live.database, snapshot=True) as conn:
-        waiting = purges.waiting(conn, AT_ONCE)
+        waiting = purges.waiting(conn)
     opened = (config.keyring.open(PURGES, base64.b64decode(each)) for each in waiting.values())
     # Work that no key opens is lost, as after a restore elsewhere. Retention still finds its blobs and attachments.
     work = [_LEFTOVERS.validate_json(each) for each in opened if each]
@@ -100,6 +99,7 @@ class Purger:
     """Does the stored work as soon as there is some."""
 
     config: Config
+    database: sa.URL
     db: Database
     dispatcher: Dispatcher
 
@@ -108,7 +108,7 @@ class Purger:
             while True:
                 began = time.monotonic()
                 try:
-                    while await self.db.read(purges.waiting, 1):
+                    while await self.db.read(purges.any_waiting):
                         await self._purge()
                         await asyncio.sleep(min(REST * max(time.monotonic() - began - QUICK_SECONDS, 0), LONGEST_REST))
                         began = time.monotonic()
@@ -122,10 +122,10 @@ class Purger:
             begin = True
             while not await self.db.write(index.purge, begin=begin, pages=MERGED_PAGES):
                 begin = False
-        while not await asyncio.to_thread(wiping.empty_log, database_of(self.config)):
+        while not await asyncio.to_thread(wiping.empty_log, self.database):
             await asyncio.sleep(1)
         await self.db.write(purges.remove, done)
 
     def _purge_files(self) -> list[int]:
         with files_lock(self.config.data_dir):
-            return purge_files(self.config)
+            return purge_files(self.config, self.database)

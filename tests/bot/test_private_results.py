@@ -123,7 +123,9 @@ async def test_an_admin_sees_that_the_call_happened_and_not_its_result(console, 
     boss, ana = await console.sign_in("UBOSS"), await console.sign_in("UANA")
     for page in pages:
         status, text = await boss.get(page)
-        assert status == 200 and private[0].tool in text and SECRET not in text, page
+        assert (
+            status == 200 and private[0].tool in text.replace("\\", "") and "It is fine." in text and SECRET not in text
+        ), page
         assert SECRET in (await ana.get(page))[1], page
     assert SECRET not in (await boss.get("audit"))[1]
 

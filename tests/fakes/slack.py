@@ -90,7 +90,7 @@ class FakeSlack(Files, Streams, WebApi):
         message = self.message(ts)
         before, gone = message.wire(), {"id": file["id"], "mode": "tombstone"}
         message.extra["files"] = [gone if each["id"] == file["id"] else each for each in message.extra["files"]]
-        del self.files[file["id"]]
+        self.files[file["id"]] = gone, b""
         if "message_changed" in events:
             assert await self._changed(message, before)
         if "file_deleted" in events:
