@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
+from agent.permissions.directory import OPERATOR, Directory
 from storage import inputs, sessions, turns
 from storage.records import Input, Mode, Person, Session, Turn
 
@@ -60,6 +61,12 @@ class Steering:
             return False
         self._end(conn, session, turn, person)
         return True
+
+    def stop_blocked(self, conn: Connection, directory: Directory) -> None:
+        """Stop every turn that a blocked person has asked for or steered, even in the middle of a step."""
+        for turn in turns.all_active(conn):
+            if any(map(directory.blocks, turn.authors)):
+                self.withdraw(conn, turn.session_id, turn.id, OPERATOR)
 
     def _end(self, conn: Connection, session: Session, turn: Turn, person: Person) -> None:
         turns.save(conn, replace(turn, stopped_by=turn.stopped_by or person))

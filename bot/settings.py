@@ -214,6 +214,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     @property
     def _people_named(self) -> dict[str, tuple[str, ...]]:
         uses = {"access.users": self.access.users, "access.admins": self.access.admins}
+        uses["access.blocked"] = self.access.blocked
         for number, rule in enumerate(self.rules, 1):
             uses |= {f"rules[{number}].users": rule.users or (), f"rules[{number}].approvers": rule.approvers}
         uses |= {f"workflows.{name}.users": each.users for name, each in self.workflows.items()}

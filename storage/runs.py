@@ -99,6 +99,10 @@ def of_session(conn: Connection, session_id: str, *, unfinished: bool = False) -
     return [Run(*row) for row in conn.execute(query, {"session": session_id})]
 
 
+def all_unfinished(conn: Connection) -> list[Run]:
+    return [Run(*row) for row in conn.execute(_ALL.where(_unfinished).order_by(runs.c.id))]
+
+
 def unfinished_in(conn: Connection, account: str, place: str) -> list[Run]:
     return [Run(*row) for row in conn.execute(_IN_PLACE.where(_unfinished), {"where": account, "place": place})]
 

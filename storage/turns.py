@@ -46,6 +46,10 @@ def last(conn: Connection, session_id: str) -> Turn | None:
     return Turn(*row) if row else None
 
 
+def all_active(conn: Connection) -> list[Turn]:
+    return [Turn(*row) for row in conn.execute(_ALL_ACTIVE.order_by(turns.c.session_id))]
+
+
 def active_in(conn: Connection, account: str, place: str) -> list[Turn]:
     rows = conn.execute(_ACTIVE_IN, {"account": account, "place": place})
     return sorted((Turn(*row) for row in rows), key=lambda turn: turn.started_at)

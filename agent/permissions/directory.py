@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -41,6 +42,7 @@ class RateLimit(BaseModel, extra="forbid", frozen=True):
 class AccessSettings(BaseModel, extra="forbid", frozen=True):
     users: tuple[PersonPattern, ...] = ("slack:*",)
     admins: tuple[PersonPattern, ...] = ()
+    blocked: tuple[PersonPattern, ...] = ()
     places: tuple[PlacePattern, ...] | None = None
     rate_limit: RateLimit | None = None
 
@@ -73,15 +75,26 @@ class Directory:
         return max((self._fit(person, pattern) for pattern in self._without_roles(patterns)), default=Fit.NO)
 
     def matches(self, person: Person, patterns: Iterable[str]) -> bool:
-        return self.fit(person, patterns) is Fit.YES
+        """Whether the person has a right that is given to these patterns. A blocked person has no right."""
+        return self.fit(person, patterns) is Fit.YES and not self.blocks(person)
+
+    def blocks(self, person: Person) -> bool:
+        """Whether `access.blocked` covers the person. Doubt blocks, and so does an id written in the wrong case."""
+        if not self.access.blocked:
+            return False
+        # A bot that a place lists is both `bot:slack:B123` and `slack:B123`.
+        forms = {person, replace(person, id=person.id.removeprefix("bot:"))}
+        if any(self.fit(each, self.access.blocked) is not Fit.NO for each in forms):
+            return True
+        identities = [identity.casefold() for each in forms for identity in self.identities(each.id)]
+        patterns = self._without_roles(self.access.blocked)
+        return any(fnmatchcase(identity, pattern.casefold()) for pattern in patterns for identity in identities)
 
     def named(self, patterns: Iterable[str]) -> Iterator[str]:
-        """The ids of the people whom these patterns list. A glob lists nobody."""
+        """The ids of the people whom these patterns list, without blocked people. A glob lists nobody."""
         for pattern in self._without_roles(patterns):
-            if is_group(pattern):
-                yield from self.groups.members(pattern)
-            elif not is_glob(pattern):
-                yield pattern
+            listed = self.groups.members(pattern) if is_group(pattern) else () if is_glob(pattern) else (pattern,)
+            yield from (each for each in listed if not self.blocks(Person(each, "")))
 
     def most_people(self, patterns: Iterable[str]) -> int | None:
         """None if a glob or a group leaves it open."""
@@ -93,7 +106,16 @@ class Directory:
         return self.matches(person, self._admins)
 
     def admits(self, person: Person) -> bool:
-        return person.automatic or self.matches(person, self.access.users) or self.is_admin(person)
+        if person.automatic:
+            return not self.blocks(person)
+        return self.matches(person, self.access.users) or self.is_admin(person)
+
+    def admits_anyone_on(self, platform: str) -> bool:
+        """Whether `access` lets in at least one person on that platform. Groups are assumed to have members."""
+        patterns = self._without_roles((*self.access.users, *self.access.admins))
+        identities = (each for pattern in patterns for each in self.identities(pattern))
+        candidates = (f"{platform}:*" if each == "*" else each for each in identities)
+        return any(each.startswith(f"{platform}:") and not self.blocks(Person(each, "")) for each in candidates)
 
     def allows_place(self, names: Sequence[str]) -> bool:
         return self.access.places is None or place_fits(names, (*self.access.places, *_OWN_PLACES))

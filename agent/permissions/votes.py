@@ -17,7 +17,7 @@ def may_approve(directory: Directory, prompt: Prompt, person: Person) -> bool:
 
 def may_answer(directory: Directory, prompt: Prompt, person: Person) -> bool:
     """An answer steers the turn, so it is for those whose rights the turn already has."""
-    return directory.key(person) in map(directory.key, prompt.authors)
+    return not directory.blocks(person) and directory.key(person) in map(directory.key, prompt.authors)
 
 
 def awaited(directory: Directory, prompt: Prompt) -> list[str]:
@@ -34,8 +34,9 @@ def awaited(directory: Directory, prompt: Prompt) -> list[str]:
 
 
 def may_deny(directory: Directory, prompt: Prompt, person: Person) -> bool:
-    """The requester can always call off their own request."""
-    return may_approve(directory, prompt, person) or directory.key(person) == directory.key(prompt.authors[0])
+    """A requester who is not blocked can always call off their own request."""
+    is_requester = directory.key(person) == directory.key(prompt.authors[0])
+    return may_approve(directory, prompt, person) or (is_requester and not directory.blocks(person))
 
 
 def steered_by(directory: Directory, requester: Person, unread: Iterable[Input]) -> bool:

@@ -4,6 +4,7 @@ from agent.dispatch.contract import Topic
 from bot.bridge import requests
 from bot.bridge.addressing import is_request
 from bot.bridge.visit import Visit
+from bot.commands.stop_all import stop_all
 from storage import inbox, inputs, runs, sessions, turns
 from storage.records import Mode, family_of
 
@@ -29,8 +30,11 @@ def btw(visit: Visit, text: str) -> None:
         visit.say("Say what you would like to know: `!btw QUESTION`.")
 
 
-def stop(visit: Visit, _: str) -> None:
-    """In a thread, stop its turn. Outside one, stop the person's own turns in that place."""
+def stop(visit: Visit, argument: str) -> None:
+    """In a thread, stop its turn. Outside a thread, stop the person's own turns in that place."""
+    if argument.lower().rstrip(".!") == "all":
+        stop_all(visit)
+        return
     cancelled = _cancel_earlier_requests(visit)
     visit.refresh()
     session_ids: set[str] = set()

@@ -64,6 +64,21 @@ def users(text: str) -> str:
     raise ValueError("write a list such as slack:*, matrix:*:example.org, @ana:example.org")
 
 
+def users_for(answers: Answers, text: str) -> str:
+    """The list of users, checked to let in somebody on each platform that was chosen."""
+    listed = users(text)
+    platforms = {each.partition(":")[0] for each in (*listed.split(), answers.admin)}
+    if answers.homeserver and "matrix" not in platforms:
+        server = answers.matrix_user.partition(":")[2]
+        raise ValueError(
+            f"nobody on Matrix could use the bot. Name people, as in @ana:{server}, "
+            f"or write matrix:*:{server} if only your team has accounts there"
+        )
+    if answers.slack and "slack" not in platforms:
+        raise ValueError("nobody on Slack could use the bot. Add slack:*, or member ids such as U0123ABC")
+    return listed
+
+
 def token(prefix: str, text: str) -> str:
     if not re.fullmatch(rf"{prefix}[!-~]+", text):
         swapped = text.startswith(("xoxb-", "xapp-")) and not text.startswith(prefix)

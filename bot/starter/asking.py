@@ -76,11 +76,17 @@ class Interview:
     def _people(self, answers: Answers) -> None:
         self._say("An admin is a Slack member id (profile > Copy member ID), or a Matrix id such as @ana:example.org.")
         answers.admin = self._ask("--admin", "First admin (Enter for none)", checks.admin)
-        if answers.homeserver or self.options["--users"]:
-            # Never the whole homeserver by default, which may be a public one.
-            self._say("slack:* is the workspace's full members, and matrix:*:example.org all on that server.")
-            usual = self.env.get("THREADHAND_USERS") or "slack:*" * answers.slack
-            answers.users = self._ask("--users", "Who else may use the bot", checks.users, usual)
+        if not (answers.homeserver or self.options["--users"]):
+            return
+        self._say("slack:* is the workspace's full members, and matrix:*:example.org all on that server.")
+        usual = self.env.get("THREADHAND_USERS") or "slack:*" * answers.slack
+        check = partial(checks.users_for, answers)
+        # The whole homeserver is never the default, because the homeserver may be open to the public.
+        needed = bool(answers.homeserver) and not answers.admin.startswith("matrix:")
+        if self.live and self.options["--users"] is None:
+            answers.users = _until_sound("Who else may use the bot", check, usual, needed=needed)
+        else:
+            answers.users = _checked("--users", check, bare(self.options["--users"] or usual), needed=needed)
 
     def _say(self, text: str) -> None:
         if self.live:
@@ -107,9 +113,9 @@ class Interview:
         return _until_sound(f"{question} (hidden; Enter {enter})", check, known, hidden=True)
 
 
-def _checked(source: str, check: Callable[[str], str], text: str) -> str:
+def _checked(source: str, check: Callable[[str], str], text: str, *, needed: bool = False) -> str:
     try:
-        return text and check(text)
+        return check(text) if text or needed else ""
     except ValueError as error:
         raise typer.BadParameter(f"{error}.", param_hint=source) from None
 

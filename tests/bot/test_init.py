@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from agent.permissions.directory import Directory
 from bot.cli import main
 from bot.config import load
+from storage.records import Person
 from tests.fakes.model import KEY
 from tests.waiting import until
 
@@ -28,10 +30,12 @@ def test_a_script_gets_a_config_and_its_secrets_in_a_private_dotenv(init):
     password = 'a "b" #c\\ $d'
     env = {"SLACK_BOT_TOKEN": '"xoxb-1"', "SLACK_APP_TOKEN": "xapp-1", "OPENAI_API_KEY": "sk-1"}
     options = ("--model", "a/b:c", "--admin", "U0BOSS", "--public-url", "https://hand.example.org/")
+    options += ("--users", "slack:*, @ana:example.org")
     assert init(*options, *MATRIX, **env, MATRIX_PASSWORD=password).exit_code == 0
     settings = (config := load(None, {})).settings
     assert (settings.agents["default"].model, settings.http.url(0)) == ("main/a/b:c", "https://hand.example.org")
-    assert (settings.access.admins, settings.access.users) == (("slack:U0BOSS",), ("slack:*",))
+    assert settings.access.admins == ("slack:U0BOSS",)
+    assert settings.access.users == ("slack:*", "matrix:@ana:example.org")
     assert config.secrets == {"xoxb-1", "xapp-1", "sk-1", password} and config.env["OTHER"] == "1"
     assert not any(secret in Path("threadhand.toml").read_text() for secret in config.secrets)
     assert Path(".env").stat().st_mode & 0o777 == 0o600
@@ -61,6 +65,14 @@ def test_a_config_is_replaced_only_when_asked_to(init):
     assert load(None, {}).settings.access.admins == ("matrix:@ana:example.org",)
 
 
+@pytest.mark.parametrize("people", [("--admin", "@ana:example.org"), ("--users", "matrix:*:example.org")])
+def test_a_config_for_matrix_lets_in_the_people_named_and_no_other_server(init, people):
+    assert init(*MATRIX, *people, MATRIX_PASSWORD="secret").exit_code == 0
+    directory = Directory(load(None, {}).settings.access, {}, {})
+    assert directory.admits(Person("matrix:@ana:example.org", "Ana"))
+    assert not directory.admits(Person("matrix:@ana:elsewhere.example", "Ana"))
+
+
 def test_the_key_for_one_server_is_not_given_to_another(init):
     init("--model", "m", "--base-url", "https://other.example.org/v1", OPENAI_API_KEY="sk-1")
     assert load(None, {"OPENAI_API_KEY": "sk-1"}).settings.upstreams["main"].api_key is None
@@ -75,6 +87,9 @@ def test_the_key_for_one_server_is_not_given_to_another(init):
         (("--public-url", "hand.example.org"), {}, "--public-url"),
         (("--base-url", "https://other.example.org/v1"), {}, "--model"),
         (MATRIX[:2], {}, "--matrix-user"),
+        (MATRIX, {}, "matrix:*:example.org"),
+        ((*MATRIX, "--slack", "--admin", "U0BOSS"), {}, "matrix:*:example.org"),
+        ((*MATRIX, "--slack", "--users", "@ana:example.org"), {}, "slack:*"),
         ((), {"SLACK_BOT_TOKEN": "xapp-1", "SLACK_APP_TOKEN": "xoxb-1"}, "swapped"),
     ],
 )

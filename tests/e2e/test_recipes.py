@@ -79,6 +79,22 @@ async def test_alertmanager_fires_the_agent_asks_the_on_call_and_the_thread_goes
     assert len(team.ana.posts(room, None)) == 1 and "All of them are resolved." in model.heard[-1].last
 
 
+async def test_the_on_call_decide_a_restart_that_a_member_asks_for_in_a_dm(bot, slack, model):
+    slack.groups["sre-oncall"], bot.env["ALERTS_TOKEN"] = ["UBEN"], "a-long-token"
+    recipe = tomllib.loads(block("Alert triage", "toml"))
+    bot.configure(**model_config(model), **recipe, slack=slack_config(slack), mcp=bot.ledger)
+    model.answers(Say(Use("ledger__restart", service="production")), Say("Restarted."))
+    await bot.start()
+    await slack.say("restart production", channel="DUANA")
+    [copy] = await until(lambda: slack.dms("UBEN"))
+    await slack.click(await until(lambda: slack.dms("UANA") and slack.dms("UANA")[-1]), "Approve")
+    await until(lambda: bot.query("SELECT 1 FROM audit WHERE what = 'prompt attempt refused'"))
+    assert not bot.entries
+    await slack.click(copy, "Approve", user="UBEN")
+    await until(lambda: "Restarted." in slack.finals())
+    assert bot.entries == ["restart production"]
+
+
 async def test_a_pull_request_gets_one_thread(bot, slack, model, tmp_path):
     recipe, config = tomllib.loads(block("A pull-request summary", "toml")), model_config(model)
     slack.titles["CCODE"], bot.env["GITHUB_HOOK_SECRET"] = "code", "a-long-secret"
