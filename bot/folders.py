@@ -24,6 +24,8 @@ class Folders:
     skills: Mapping[str, skills.Skill]
     private: tuple[Path, ...]
     """What no sandbox may show."""
+    blanks: Path
+    """Holds the empty file and the empty folder that a sandbox shows in place of hidden ones."""
 
 
 def checked(config: Config) -> Folders:
@@ -83,7 +85,8 @@ def checked(config: Config) -> Folders:
             _must_be_folder(key := f"projects.{name}.remote", remote := Path(project.remote))
             if any(remote.is_relative_to(each) or each.is_relative_to(remote) for each in writable):
                 raise StartError(f"{key}: tools could write in {remote}; choose a folder apart from theirs")
-    return Folders(projects, found, (*private, *(each.path for each in projects.values())))
+    hidden = (*private, *(each.path for each in projects.values()))
+    return Folders(projects, found, hidden, real(settings.data_dir) / "cache" / "blanks")
 
 
 def _settled(config: Config, name: str, project: ProjectSettings) -> ProjectSettings:

@@ -14,6 +14,7 @@ from agent.runners.launching import Launcher
 from agent.runners.process import Launch
 from agent.runners.settings import RunnerSettings
 from agent.runners.usher import Usher
+from agent.sandbox.hiding import Hider
 from agent.tools.contract import Caller
 from agent.tools.toolbox import Toolbox
 from agent.worktrees.tools import OPEN, SHOW
@@ -45,7 +46,8 @@ def _launcher(config: Config, folders: Folders, key: str, settings: RunnerSettin
     mounts = {str(config.folder / each.expanduser()): config.real(each) for each in settings.read_only}
     if settings.sandbox and (hidden := next((each for each in mounts if Path(each).is_relative_to(MOUNT)), None)):
         raise StartError(f"{key}.read_only: the sandbox has the session's folder at {MOUNT}, which would hide {hidden}")
-    return Launcher(settings, program, mounts, folders.private)
+    hider = Hider([config.real(config.settings.data_dir) / name for name in ("scratch", "worktrees")])
+    return Launcher(settings, program, mounts, folders.private, folders.blanks, hider)
 
 
 class Runners:

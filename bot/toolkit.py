@@ -11,6 +11,7 @@ from agent.projects.registry import Projects
 from agent.sandbox.backends import Bubblewrap, Container, Host, Mounts
 from agent.sandbox.contract import Backend
 from agent.sandbox.settings import ShellSettings
+from agent.sandbox.slots import CommandSlots
 from agent.tools.browsing import browsing_tools
 from agent.tools.chart import chart_tool
 from agent.tools.contract import Tool
@@ -39,7 +40,9 @@ def toolkit(config: Config, folders: Folders, db: Database, reader: Reader, memo
     of_projects = {name: shell(each.shell or settings.shell, name) for name, each in folders.projects.items()}
     return [
         *([skills.skill_tool(folders.skills)] if folders.skills else []),
-        shell_tool(benches, shell(settings.shell), of_projects),
+        shell_tool(
+            benches, shell(settings.shell), of_projects, CommandSlots(benches.locks, settings.shell.max_running)
+        ),
         *browsing_tools(benches, reader, int(settings.files.max_megabytes * 1e6)),
         *editing_tools(benches),
         *(each for each in worktree_tools(benches).values() if each.projects),
@@ -77,5 +80,7 @@ def backend_of(config: Config, folders: Folders, settings: ShellSettings, more: 
 
         return Ssh(settings, settings.ssh, config.real(settings.ssh.key_file))
     if settings.backend == "container":
-        return Container(settings, mounts)
-    return Host(settings) if settings.backend == "host" else Bubblewrap(settings, mounts, folders.private)
+        return Container(settings, mounts, folders.blanks)
+    return (
+        Host(settings) if settings.backend == "host" else Bubblewrap(settings, mounts, folders.private, folders.blanks)
+    )

@@ -1,20 +1,17 @@
 """A page's only way out: a SOCKS5 proxy that resolves each name itself, and connects where the guard allows."""
 
 import asyncio
-import socket
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from agent.web import guard
+from agent.web.relaying import Forbidden, NotConnected, Stream, connect, relay
 
-CONNECT_SECONDS = 10
 _NO_LOGIN = b"\5\0"
 _CONNECT_TO_NAME = b"\5\1\0\3"
 """Chromium sends an address as a name too."""
 _CONNECTED, _FAILED = (b"\5" + status + b"\0\1" + bytes(6) for status in (b"\0", b"\1"))
-
-Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass(frozen=True)
@@ -36,26 +33,11 @@ class Proxy:
             far = await self._connect(host, int.from_bytes(await reader.readexactly(2)))
             writer.write(_CONNECTED if far else _FAILED)
             if far:
-                await asyncio.gather(_copy(reader, far[1]), _copy(far[0], writer))
+                await relay((reader, writer), far)
 
     async def _connect(self, host: str, port: int) -> Stream | None:
-        """To the very address that was judged, so that a name can't stand for another by then."""
         try:
-            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        except socket.gaierror:
-            self.note(f"The name {host} is not known.")
+            return await connect(host, port, lambda address: guard.may_connect(host, address, self.private))
+        except NotConnected as error:
+            self.note(guard.refusal(host) if isinstance(error, Forbidden) else str(error))
             return None
-        allowed = [address for *_, (address, *_) in found if guard.may_connect(host, str(address), self.private)]
-        for address in allowed:
-            with suppress(OSError):
-                async with asyncio.timeout(CONNECT_SECONDS):
-                    return await asyncio.open_connection(str(address), port)
-        self.note(f"{host} takes no connection on port {port}." if allowed else guard.refusal(host))
-        return None
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with closing(writer), suppress(OSError):
-        while chunk := await reader.read(1 << 16):
-            writer.write(chunk)
-            await writer.drain()

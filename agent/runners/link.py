@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from agent.duration import spoken
 from agent.runners.process import GARBAGE, Launch, Pipes, spawned
 from agent.runners.settings import RunnerSettings
+from agent.sandbox.contract import Unavailable
 
 log = structlog.get_logger()
 
@@ -71,14 +72,14 @@ class Link:
     async def run(self) -> None:
         """Until it ends, breaks the protocol, has been idle for too long or is cancelled."""
         try:
-            async with spawned(self.launch, self.settings.label) as self._pipes:
+            async with spawned(self.launch, self.settings) as self._pipes:
                 self._agent = ClientSideConnection(cast(acp.Client, self), self._pipes)
                 self._spawned.set_result("")
                 try:
                     await self._until_useless()
                 finally:
                     await self._agent.close()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, Unavailable) as error:
             if not self._spawned.done():
                 self._spawned.set_result(f"it can't be started: {getattr(error, 'strerror', None) or error}")
         finally:

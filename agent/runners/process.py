@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,19 @@ from typing import Any
 import structlog
 
 from agent.lines import lines
-from agent.sandbox import trees
+from agent.runners.settings import RunnerSettings
+from agent.sandbox import disk, trees
+from agent.sandbox.contract import READY, file_limit
+from agent.sandbox.covers import NO_COVERS, Covers
+from agent.sandbox.isolation import Isolation
+from agent.sandbox.local import watch_usage
 
 log = structlog.get_logger()
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_STRAY_LINES = 100
 """In a row. Many a program prints a banner."""
+MAX_PROCESSES = 1024
 GRACE_SECONDS = 2.0
 GARBAGE = "it printed text that is not the Agent Client Protocol"
 _LONGEST_LOG_LINE, _MOST_LOG_LINES = 4000, 1000
@@ -30,6 +37,12 @@ class Launch:
     folder: Path
     seen_as: str
     """The folder's path, to the runner."""
+    sandbox: Sequence[str] = ()
+    """The command line that the runner's command is added to."""
+    home: Path | None = None
+    covers: Covers = NO_COVERS
+    note: str = ""
+    """Tells the runner which files are hidden."""
 
 
 class Pipes:
@@ -71,18 +84,48 @@ class Pipes:
 
 
 @asynccontextmanager
-async def spawned(launch: Launch, label: str) -> AsyncIterator[Pipes]:
-    """Raises `OSError`. Leaving the block ends the process and all that it has started."""
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *launch.command, stdin=pipe, stdout=pipe, stderr=pipe, env=launch.env, cwd=launch.folder, start_new_session=True
-    )
+async def spawned(launch: Launch, settings: RunnerSettings) -> AsyncIterator[Pipes]:
+    """Raises `OSError` or `Unavailable`. Leaving the block ends the process and all that it has started."""
+
+    def note(cause: str) -> None:
+        log.warning("a runner's connection was not made", runner=settings.label, cause=cause)
+
+    def end(cause: str) -> None:
+        if pipes:
+            pipes.give_up(cause)
+
+    pipes: Pipes | None = None
+    isolation = Isolation(launch.folder, launch.covers, await launch.covers.stamp(launch.folder), settings.hosts, note)
+    async with AsyncExitStack() as stack:
+        quotas = [
+            disk.enforced(each, settings.max_disk_megabytes, end) for each in (launch.folder, launch.home) if each
+        ]
+        limit = min([(await stack.enter_async_context(each)).limit for each in quotas])
+        # `sh` waits for a line while the sandbox's set-up is completed, and then becomes the runner.
+        script = f'{file_limit(limit)}\necho {READY}\nread -r _ || exit\n{launch.covers.prelude}exec "$@"'
+        command, pipe = [*launch.sandbox, "/bin/sh", "-c", script, "sh", *launch.command], asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, stderr=pipe, env=launch.env, cwd=launch.folder, start_new_session=True
+        )
+        assert process.stdin and process.stdout
+        pipes = await stack.enter_async_context(_supervised(process, settings))
+        if await process.stdout.readline():
+            await stack.enter_async_context(isolation.completed(process.pid))
+            process.stdin.write(b"\n")
+        yield pipes
+
+
+@asynccontextmanager
+async def _supervised(process: asyncio.subprocess.Process, settings: RunnerSettings) -> AsyncIterator[Pipes]:
     assert process.stderr
     pipes = Pipes(process)
-    watching = [asyncio.create_task(each) for each in (_log(label, process.stderr, pipes), _watch(process, pipes))]
+    watching = [asyncio.create_task(_log(settings.label, process.stderr, pipes))]
+    watching.append(asyncio.create_task(_watch(process, pipes)))
+    usage = asyncio.create_task(watch_usage(process.pid, MAX_PROCESSES, settings.max_megabytes, pipes.give_up, 1.0))
     try:
         yield pipes
     finally:
+        usage.cancel()
         # Read before the group is ended, which orphans whatever has left it.
         strays = trees.of(process.pid) if process.returncode is None else []
         await pipes.close()
@@ -108,6 +151,8 @@ def _parsed(line: bytes) -> dict[str, Any] | None:
 def _ending(status: int | None) -> str:
     if status is None:
         return "it closed its output"
+    if status in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
+        return "it reached its disk quota"
     return f"it was ended by signal {-status}" if status < 0 else f"it ended with status {status}"
 
 

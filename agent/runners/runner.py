@@ -92,7 +92,8 @@ class Runner:
         keys = [file.picture for each in new for file in each.files if file.picture and sees][-MAX_PICTURES:]
         pictures = await asyncio.to_thread(self._pictures, keys)
         lead = "" if stored.heard_to else briefing.opening(await stage.instructions())
-        text = wording.paragraphs(lead, briefing.recap(missed), *(wording.as_heard(each, pictures) for each in new))
+        heard = (wording.as_heard(each, pictures) for each in new)
+        text = wording.paragraphs(lead, link.launch.note, briefing.recap(missed), *heard)
         blocks = [schema.TextContentBlock(type="text", text=text), *pictures.values()]
         return blocks, replace(stored, heard_to=path[-1].id)
 

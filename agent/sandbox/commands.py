@@ -1,7 +1,9 @@
 """Takes a command line apart, so that a rule for one command does not stretch to whatever is chained to it."""
 
 import re
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from agent.permissions.matching import Compound
@@ -32,6 +34,16 @@ def compound(line: str) -> Compound:
             parts[-1] += token[0]
     spaced = [each for part in parts if (each := re.sub(r"[ \t]+", " ", part).strip(" "))]
     return Compound(line, [*spaced, "\0"] if opaque else spaced, [_PRELUDE.sub("", each) for each in spaced])
+
+
+def words(line: str) -> list[str]:
+    """Whatever in a command line may be a path: its words, and their pieces as in `--file=PATH` and `HEAD:PATH`."""
+    found = re.split(r"""[\s;&|<>()`'"=:@,]+""", line)
+    with suppress(ValueError):  # A quotation is not closed.
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        found += lexer
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def by_parts(arguments: Mapping[str, Any]) -> Mapping[str, Any]:

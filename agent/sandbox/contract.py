@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Protocol
 
 from agent.sandbox.capture import Capture
+from agent.sandbox.covers import NO_COVERS, Covers
 
 MAX_OUTPUT_BYTES = 100_000_000
+READY = "threadhand-ready"
+"""What the shell in a sandbox prints before it is given its script."""
 STARTED = "threadhand-started"
+MOST_NOTES = 10
 PLAIN = {"LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
 
 # `sh` reads this from standard input, so no process list shows the variables, and runs none of it unless it is whole.
@@ -21,9 +25,10 @@ exec 2>&1 3<&0 </dev/null
 cd {folder} || exit
 {exports}
 ulimit -c 0; ulimit -d {kilobytes} || exit
+{file_limit}
 {{ read -r _ <&3; kill -KILL {victims}; }} >/dev/null 2>&1 &
 exec 3<&-
-echo {started}
+{prelude}echo {started}
 "$(command -v bash || echo /bin/sh)" -c {command}
 exit
 }}
@@ -44,11 +49,23 @@ class Running:
         self.started = False
         self.ended: asyncio.Future[int | str] = asyncio.get_running_loop().create_future()
         """Its exit status, or why it was cut off."""
+        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.over_quota = ""
+        """Set to the cause if the command ended by itself, but at or over its disk quota."""
+        self.notes: list[str] = []
+        """Sentences for the command's result, such as which connections were refused."""
+
+    def note(self, text: str) -> None:
+        if text and text not in self.notes and len(self.notes) < MOST_NOTES:
+            self.notes.append(text)
 
     def add(self, data: bytes) -> None:
         if not self.started:
             self.preamble, mark, data = (self.preamble[-2000:] + data).partition(f"{STARTED}\n".encode())
             self.started = bool(mark)
+            if not self.ready.done() and (line := f"{READY}\n".encode()) in self.preamble:
+                self.preamble = self.preamble.replace(line, b"")
+                self.ready.set_result(None)
         self.output.add(data)
         if self.output.size > MAX_OUTPUT_BYTES:
             self.end(f"it printed over {MAX_OUTPUT_BYTES // 10**6} MB")
@@ -63,16 +80,38 @@ class Backend(Protocol):
     def description(self) -> str:
         """Where a command runs, in plain words for its prompt."""
 
-    def running(self, command: str, folder: Path, report: Running) -> AbstractAsyncContextManager[None]:
+    @property
+    def hides_files(self) -> bool:
+        """Whether the backend can apply `covers`."""
+
+    def running(
+        self, command: str, folder: Path, report: Running, covers: Covers = NO_COVERS
+    ) -> AbstractAsyncContextManager[None]:
         """Leaving the block ends all that the command has started. Entering it may raise `Unavailable`."""
 
 
-def script(command: str, folder: str, variables: Mapping[str, str], megabytes: int, *, alone: bool) -> bytes:
+def file_limit(size: int) -> str:
+    """The shell command that limits the size of each file. `sh` counts in blocks of 512 bytes."""
+    return f"ulimit -f {size // 512} 2>/dev/null"  # It fails only if the limit is lower already.
+
+
+def script(
+    command: str,
+    folder: str,
+    variables: Mapping[str, str],
+    *,
+    megabytes: int,
+    file_bytes: int,
+    alone: bool,
+    prelude: str = "",
+) -> bytes:
     """If it is `alone` in a namespace, the watcher ends every process that it sees, and else its own group."""
     return _SCRIPT.format(
         folder=shlex.quote(folder),
         exports="\n".join(f"export {name}={shlex.quote(value)}" for name, value in (PLAIN | dict(variables)).items()),
         kilobytes=megabytes * 1024,
+        file_limit=file_limit(file_bytes),
+        prelude=prelude,
         victims="-1" if alone else "0",
         started=STARTED,
         command=shlex.quote(command),

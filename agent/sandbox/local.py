@@ -3,12 +3,12 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from agent.sandbox import trees
-from agent.sandbox.contract import Running, Unavailable
+from agent.sandbox.contract import READY, Running, Unavailable
 from agent.sandbox.settings import ShellSettings
 
 WATCH_SECONDS = 0.25
@@ -53,8 +53,12 @@ async def spawned(
     folder: Path = Path("/"),
     limits: ShellSettings | None = None,
     stop: Callable[[], Awaitable[None]] | None = None,
+    when_ready: Callable[[int], AbstractAsyncContextManager[None]] | None = None,
 ) -> AsyncIterator[None]:
-    """`stop` is for work that is not in the process's tree, should it outlast the end of its standard input."""
+    """`stop` is for work that is not in the process's tree, should it outlast the end of its standard input.
+
+    `when_ready` is given the process's id, and is entered once the process's shell answers and before the script runs.
+    """
     try:
         transport, pipes = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Pipes(report),
@@ -69,10 +73,19 @@ async def spawned(
     except UnicodeEncodeError:
         raise Unavailable("the bot's locale can't encode it. An operator can set LC_ALL=C.UTF-8") from None
     pid, stdin = transport.get_pid(), cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
-    stdin.write(script)
-    watching = asyncio.create_task(_watch(pid, limits, report)) if limits else None
+    watching = None
     try:
-        yield
+        async with AsyncExitStack() as stack:
+            if when_ready:
+                stdin.write(f"echo {READY}\n".encode())
+                either: list[asyncio.Future[Any]] = [report.ready, report.ended]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if when_ready and not report.ended.done():
+                await stack.enter_async_context(when_ready(pid))
+            stdin.write(script)
+            if limits:
+                watching = asyncio.create_task(watch_usage(pid, limits.max_processes, limits.max_megabytes, report.end))
+            yield
     finally:
         if watching:
             watching.cancel()
@@ -90,15 +103,17 @@ async def spawned(
             transport.close()
 
 
-async def _watch(pid: int, limits: ShellSettings, report: Running) -> None:
+async def watch_usage(
+    pid: int, processes: int, megabytes: int, end: Callable[[str], None], seconds: float = WATCH_SECONDS
+) -> None:
     """The kernel's limits are for each process alone. These are for all of them together."""
     while True:
-        await asyncio.sleep(WATCH_SECONDS)
+        await asyncio.sleep(seconds)
         tree = await asyncio.to_thread(trees.of, pid)
-        if len(tree) > limits.max_processes:
-            report.end(f"it had over {limits.max_processes} processes")
-        elif sum(each.memory for each in tree) > limits.max_megabytes * 2**20:
-            report.end(f"it used over {limits.max_megabytes} MB of memory")
+        if len(tree) > processes:
+            end(f"it had over {processes} processes")
+        elif sum(each.memory for each in tree) > megabytes * 2**20:
+            end(f"it used over {megabytes} MB of memory")
 
 
 async def _within_grace(event: asyncio.Event) -> bool:

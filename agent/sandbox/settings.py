@@ -7,10 +7,14 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, model_validator
 
 from agent.duration import Seconds
+from agent.sandbox.hosts import AllowedHost, HostPattern, HostPolicy
+
+Network = bool | Literal["unfiltered"]
+"""True is the public internet, through the bot's proxy. "unfiltered" is the network of the machine or the engine."""
 
 _KEYS = {
-    "bubblewrap": {"max_processes", "network", "read_only"},
-    "container": {"max_processes", "network", "read_only", "image", "engine", "engine_args"},
+    "bubblewrap": {"max_processes", "network", "allow_hosts", "read_only"},
+    "container": {"max_processes", "network", "allow_hosts", "read_only", "image", "engine", "engine_args"},
     "ssh": {"ssh"},
     "host": {"max_processes"},
 }
@@ -37,10 +41,13 @@ class SshSettings(BaseModel, extra="forbid", frozen=True):
 
 class ShellSettings(BaseModel, extra="forbid", frozen=True):
     backend: Literal["bubblewrap", "container", "ssh", "host"] = "bubblewrap"
-    network: bool = False
+    network: Network = False
+    allow_hosts: tuple[AllowedHost, ...] = ()
     timeout: Seconds = 120
     max_megabytes: int = Field(default=1024, ge=32)
     max_processes: int = Field(default=256, ge=8)
+    max_disk_megabytes: int = Field(default=4096, ge=1)
+    max_running: int = Field(default=4, ge=1)
     env: dict[VariableName, SecretStr] = {}
     read_only: tuple[Path, ...] = ()
     image: str = ""
@@ -56,7 +63,16 @@ class ShellSettings(BaseModel, extra="forbid", frozen=True):
             raise ValueError("a container needs an image; set it")
         if self.backend == "ssh" and not self.ssh:
             raise ValueError("the backend ssh needs a table ssh with host, user, key_file and host_key")
+        if self.allow_hosts and self.network == "unfiltered":
+            raise ValueError('allow_hosts would have no effect with network = "unfiltered"; remove one of them')
         return self
+
+    @property
+    def hosts(self) -> HostPolicy | None:
+        """What the proxy allows. None if commands get no proxy."""
+        if self.network == "unfiltered" or not (self.network or self.allow_hosts):
+            return None
+        return HostPolicy(self.network, tuple(map(HostPattern.parse, self.allow_hosts)))
 
     @property
     def variables(self) -> dict[str, str]:

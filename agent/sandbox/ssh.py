@@ -9,6 +9,8 @@ from pathlib import Path
 import asyncssh
 
 from agent.sandbox.contract import Running, Unavailable, script
+from agent.sandbox.covers import NO_COVERS, Covers
+from agent.sandbox.disk import MEGABYTE
 from agent.sandbox.local import GRACE_SECONDS
 from agent.sandbox.settings import ShellSettings, SshSettings
 
@@ -40,20 +42,25 @@ class Ssh:
     settings: ShellSettings
     target: SshSettings
     key_file: Path
+    hides_files = False
 
     @property
     def description(self) -> str:
         return f"as {self.target.user} on {self.target.host}"
 
     @asynccontextmanager
-    async def running(self, command: str, folder: Path, report: Running) -> AsyncIterator[None]:
+    async def running(
+        self, command: str, folder: Path, report: Running, covers: Covers = NO_COVERS
+    ) -> AsyncIterator[None]:
         async with await self._connect() as connection:
             try:
                 channel, _ = await connection.create_session(lambda: _Session(report), "exec sh", encoding=None)
             except asyncssh.Error as error:
                 raise Unavailable(f"{self.target.host} refused a session: {error.reason}") from None
             remote = self.target.folder.removeprefix("~/")
-            channel.write(script(command, remote, self.settings.variables, self.settings.max_megabytes, alone=False))
+            megabytes, file_bytes = self.settings.max_megabytes, self.settings.max_disk_megabytes * MEGABYTE
+            variables = self.settings.variables
+            channel.write(script(command, remote, variables, megabytes=megabytes, file_bytes=file_bytes, alone=False))
             try:
                 yield
             finally:

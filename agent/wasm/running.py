@@ -4,10 +4,11 @@ import asyncio
 import json
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from agent.duration import spoken
+from agent.sandbox import disk
 from agent.tools.contract import CutOff, ToolError
 from agent.wasm.hosting import Host
 from agent.wording import paragraphs
@@ -25,12 +26,28 @@ async def run(code: Path, given: str, folders: Folders, host: Host) -> str:
     settings, output = host.settings, ""
     limits = {"fuel": settings.fuel, "megabytes": settings.max_megabytes, "seconds": settings.timeout}
     order = {"code": str(code), "input": given, "folders": folders, "max_bytes": MAX_BYTES, **limits}
+    over_quota: list[str] = []
     try:
-        async with asyncio.timeout(settings.timeout):
+        async with AsyncExitStack() as stack:
+
+            def end(cause: str) -> None:
+                over_quota.append(cause)
+                if not deadline.expired():
+                    deadline.reschedule(0)
+
+            deadline = await stack.enter_async_context(asyncio.timeout(settings.timeout))
+            written = (Path(path) for path, _, writable in folders if writable)
+            quotas = [
+                await stack.enter_async_context(disk.enforced(each, settings.max_disk_megabytes, end))
+                for each in written
+            ]
             ending = await _converse(order, host)
+            over_quota += filter(None, [await each.breach() for each in quotas])
     except TimeoutError:
         ending = ["timed_out"]
     match ending:
+        case _ if over_quota:
+            cause = over_quota[0]
         case ["ok", text]:
             return text or "The module gave no text."
         case ["err", text] if settings.write:

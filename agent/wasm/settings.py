@@ -13,6 +13,7 @@ from agent.web.settings import Domain
 class ModuleLimits(BaseModel, extra="forbid", frozen=True):
     fuel: int = Field(default=10**10, ge=1, lt=2**63)
     max_megabytes: int = Field(default=256, ge=1, le=4096)
+    max_disk_megabytes: int = Field(default=4096, ge=1)
     timeout: Annotated[Seconds, Field(le=86400)] = 60
     model_calls: int = Field(default=4, ge=0, le=100)
 

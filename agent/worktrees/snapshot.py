@@ -9,7 +9,7 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -31,17 +31,28 @@ class _Tracked:
     size: str
 
 
-async def tree_of(git: Git, folder: Folder, parent: str) -> str:
-    """What `git add --all` would make of it on top of that commit, with no filter and no change of line ends."""
+@dataclass(frozen=True)
+class Snapshot:
+    tree: str
+    left_out: Sequence[str]
+    """The files that differ from the parent commit, and that the tree has as they were there."""
+
+
+async def take(git: Git, folder: Folder, parent: str, withheld: Callable[[str], bool] = lambda _: False) -> Snapshot:
+    """What `git add --all` would make of the folder on top of that commit, with no filter and no change of line ends.
+
+    A file that is `withheld` is neither added, changed nor deleted.
+    """
     tracked = {}
     for row in (await git.raw("ls-tree", "-r", "-z", "-l", parent)).split(b"\0")[:-1]:
         about, _, path = os.fsdecode(row).partition("\t")
         mode, _, blob, size = about.split()
         tracked[path] = _Tracked(mode, blob, size)
-    changes = await asyncio.to_thread(_changes, folder, await _files(git, folder, tracked), tracked)
+    files = await _files(git, folder, tracked)
+    changes, left_out = await asyncio.to_thread(_changes, folder, files, tracked, withheld)
     head = f"commit refs/snapshot\ncommitter - <-> 0 +0000\ndata 0\nfrom {parent}\n".encode()
     await git("fast-import", "--quiet", "--force", "--done", given=b"".join([head, *changes, b"done\n"]))
-    return await git("rev-parse", "refs/snapshot^{tree}")
+    return Snapshot(await git("rev-parse", "refs/snapshot^{tree}"), left_out)
 
 
 async def _files(git: Git, folder: Folder, tracked: Mapping[str, _Tracked]) -> list[Entry]:
@@ -80,23 +91,31 @@ def _listed(folder: Folder, level: Sequence[str], shadow: Path, room: int) -> li
     return entries
 
 
-def _changes(folder: Folder, files: Sequence[Entry], tracked: Mapping[str, _Tracked]) -> list[bytes]:
-    """As fast-import takes them."""
+def _changes(
+    folder: Folder, files: Sequence[Entry], tracked: Mapping[str, _Tracked], withheld: Callable[[str], bool]
+) -> tuple[list[bytes], list[str]]:
+    """The commands for fast-import, and the changed files that are left out."""
     there, room = {each.path for each in files}, MAX_CHANGED_BYTES
-    gone = (path for path, each in tracked.items() if path not in there and each.mode != _SUBMODULE)
-    commands = [b"D %s\n" % _quoted(path) for path in gone]
+    gone = {path: withheld(path) for path, each in tracked.items() if path not in there and each.mode != _SUBMODULE}
+    commands = [b"D %s\n" % quoted(path) for path in gone if not gone[path]]
+    left_out = [path for path in gone if gone[path]]
     for file in files:
         mode = _LINK if stat.S_ISLNK(file.mode) else "100755" if file.mode & stat.S_IXUSR else "100644"
         old = tracked.get(file.path)
-        if old and old.size == str(file.size) and old.blob == _blob(folder, file):
-            if mode != old.mode:
-                commands.append(b"M %s %s %s\n" % (mode.encode(), old.blob.encode(), _quoted(file.path)))
+        same = old if old and old.size == str(file.size) and old.blob == _blob(folder, file) else None
+        if same and same.mode == mode:
+            continue
+        if withheld(file.path):
+            left_out.append(file.path)
+            continue
+        if same:
+            commands.append(b"M %s %s %s\n" % (mode.encode(), same.blob.encode(), quoted(file.path)))
             continue
         data = os.fsencode(file.target) if mode == _LINK else folder.read(file.path, room + 1, follow=False)[0]
         if (room := room - len(data)) < 0:
             raise ToolError(f"With {file.path}, the changed files are over {MAX_CHANGED_BYTES // 10**6} MB. {_ADVICE}")
-        commands += [b"M %s inline %s\ndata %d\n" % (mode.encode(), _quoted(file.path), len(data)), data, b"\n"]
-    return commands
+        commands += [b"M %s inline %s\ndata %d\n" % (mode.encode(), quoted(file.path), len(data)), data, b"\n"]
+    return commands, left_out
 
 
 def _blob(folder: Folder, file: Entry) -> str:
@@ -110,5 +129,6 @@ def _blob(folder: Folder, file: Entry) -> str:
     return digest.hexdigest()
 
 
-def _quoted(path: str) -> bytes:
+def quoted(path: str) -> bytes:
+    """The path in git's quoted form, in which it may have any character."""
     return b'"%s"' % b"".join(b"\\%03o" % byte for byte in os.fsencode(path))

@@ -10,19 +10,24 @@
 import asyncio
 import hashlib
 import json
+import os
 import re
 import shutil
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
+from agent.permissions.credential_files import holds_credentials
+from agent.permissions.resources import Guard, Resource, Use
 from agent.projects.folder import Folder, Missing
 from agent.tools.contract import ToolError
 from agent.worktrees import snapshot
 from agent.worktrees.git import Git, GitFailed, locked
+from agent.worktrees.snapshot import quoted
 from agent.worktrees.upstream import COPY, Upstream
 
 MOUNT = f"/{COPY}/objects"
@@ -30,8 +35,9 @@ MOUNT = f"/{COPY}/objects"
 MAX_SHOWN_CHARS = 30_000
 MOST_LISTED = 100
 _STATE = "state.json"
-_AS_THEY_ARE = "* -text -ident -filter -working-tree-encoding\n"
+_AS_THEY_ARE = b"* -text -ident -filter -working-tree-encoding\n"
 _DIFF = ("diff-tree", "-r", "--find-renames")
+_BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc$")
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Change:
     files: str
     diff: str
     """Empty if it is too long for a prompt."""
+    paths: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -118,15 +125,40 @@ class Worktree:
             if not self.root.exists():
                 await self._check_out(*upstream.settings.author_parts)
 
-    async def snapshot(self) -> Change:
-        state = self.state
-        tree = await snapshot.tree_of(self.git, Folder(self.root), state.saved)
+    async def snapshot(self, guard: Guard) -> tuple[Change, Sequence[str]]:
+        """The change without the files that the guard withholds, and those of these files that have changed."""
+        state, withheld = self.state, partial(is_withheld, Folder(self.root, guard=guard))
+        taken = await snapshot.take(self.git, Folder(self.root), state.saved, withheld)
+        tree = taken.tree
         key = hashlib.sha256(f"{state.tip} {tree}".encode()).hexdigest()[:12]
         if not (change := self.change(key)):
             files, diff = await self.files(state.tip, tree), await self.diff(state.tip, tree)
-            change = Change(key, state.tip, tree, int(time.time()), files, diff if len(diff) <= MAX_SHOWN_CHARS else "")
+            change = Change(
+                id=key,
+                parent=state.tip,
+                tree=tree,
+                at=int(time.time()),
+                files=files,
+                diff=diff if len(diff) <= MAX_SHOWN_CHARS else "",
+                paths=await self._paths(state.tip, tree),
+            )
             self._write(f"changes/{key}", change)
-        return change
+        return change, taken.left_out
+
+    async def readable(self, old: str, new: str, guard: Guard) -> tuple[str, list[str]]:
+        """The tree `new`, in which each file that the guard does not let be read is as in `old`, and those files."""
+        fields = (await self.git.raw("diff-tree", "-r", "-z", old, new)).split(b"\0")[:-1]
+        commands, left_out = [], []
+        for about, name in zip(fields[::2], fields[1::2], strict=True):
+            if guard.holds(Resource(Use.READ, path := os.fsdecode(name))):
+                mode, _, blob, _, status = about[1:].split()
+                left_out.append(path)
+                commands.append(b"%s %s\n" % (b"D" if status == b"A" else b"M %s %s" % (mode, blob), quoted(path)))
+        if not commands:
+            return new, []
+        head = f'commit refs/readable\ncommitter - <-> 0 +0000\ndata 0\nM 040000 {new} ""\n'.encode()
+        await self.git("fast-import", "--quiet", "--force", "--done", given=b"".join([head, *commands, b"done\n"]))
+        return await self.git("rev-parse", "refs/readable^{tree}"), left_out
 
     def change(self, key: str) -> Change | None:
         file = self.git.directory / "changes" / key
@@ -145,13 +177,16 @@ class Worktree:
         return await self.git.raw(*_DIFF, "--patch", "--binary", old, new)
 
     async def has_unpushed_work(self) -> bool:
-        """In doubt, it has."""
+        """Whether removing the checkout would lose anything, a file that git ignores included. In doubt, it would."""
         if not self.root.exists():
             return False
         try:
             saved = self.state.saved
-            tree = await snapshot.tree_of(self.git, Folder(self.root), saved)
-            return tree != await self.git("rev-parse", f"{saved}^{{tree}}") or await asyncio.to_thread(self._has_more)
+            taken = await snapshot.take(self.git, Folder(self.root), saved)
+            if taken.tree != await self.git("rev-parse", f"{saved}^{{tree}}"):
+                return True
+            tracked = set(await _tracked(self.git, saved))
+            return await asyncio.to_thread(lambda: self._has_untracked(tracked) or self._has_more())
         except (ToolError, OSError):
             return True
 
@@ -184,7 +219,10 @@ class Worktree:
         git = Git(draft / ".git")
         await self._borrow(git, f"../../../{COPY}/objects", bare=False)
         (git.directory / "info").mkdir()
-        (git.directory / "info/attributes").write_text(_AS_THEY_ARE)
+        # So that `git log -p` and `git grep` print no committed credentials in passing.
+        credentials = filter(holds_credentials, await _tracked(self.git, state.saved))
+        unprinted = (b"%s -diff\n" % quoted("/" + re.sub(r"[*?[\\]", r"\\\g<0>", path)) for path in credentials)
+        (git.directory / "info/attributes").write_bytes(b"".join([_AS_THEY_ARE, *unprinted]))
         await git("config", "user.name", name)
         await git("config", "user.email", email)
         if state.pushed:
@@ -203,6 +241,23 @@ class Worktree:
         if (shallow := self.home / COPY / "shallow").exists():
             shutil.copy(shallow, git.directory)
 
+    async def _paths(self, old: str, new: str) -> list[str]:
+        return os.fsdecode(await self.git.raw("diff-tree", "-r", "-z", "--name-only", old, new)).split("\0")[:-1]
+
+    def _has_untracked(self, tracked: Container[str]) -> bool:
+        """Whether the checkout has a file that no commit has, apart from the caches that programs make again."""
+        folder, left = Folder(self.root), ["."]
+        while left:
+            entries = [each for each in folder.walk(left.pop(), depth=1) if each.path != ".git"]
+            if any(each.path.endswith("/CACHEDIR.TAG") and each.path not in tracked for each in entries):
+                continue
+            for entry in entries:
+                if stat.S_ISDIR(entry.mode):
+                    left.append(entry.path)
+                elif entry.path not in tracked and not _BYTECODE.search(entry.path):
+                    return True
+        return False
+
     def _has_more(self) -> bool:
         """Whether its own .git has work that the files do not show: a stash, another branch, a detached HEAD."""
         folder, own = Folder(self.root), f"refs/heads/{self.branch}"
@@ -215,6 +270,16 @@ class Worktree:
     def _write(self, name: str, record: State | Change) -> None:
         with Folder(self.git.directory).replacing(name) as file:
             file.write(json.dumps(asdict(record)).encode())
+
+
+def is_withheld(folder: Folder, path: str) -> bool:
+    """Whether a change must leave the file out: the call may not read the file, or a rule denies changing it."""
+    writes = folder.guard.holds(Resource(Use.WRITE, path)) if folder.guard else ()
+    return not folder.may_read(path) or any(each.denies for each in writes)
+
+
+async def _tracked(git: Git, commit: str) -> list[str]:
+    return os.fsdecode(await git.raw("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")[:-1]
 
 
 def all_in(folder: Path) -> list[Worktree]:

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
+from agent.permissions.resources import Guard
 from agent.permissions.rules import Allow, Scene
 from agent.tools.contract import ToolError
 from agent.wording import escape, fenced, one_line, paragraphs
 from agent.worktrees import pushing
 from agent.worktrees.github import GitHub
-from agent.worktrees.tools import OPEN, SHOW, worktree_tools
+from agent.worktrees.tools import OPEN, SHOW, left_out_note, worktree_tools
 from agent.worktrees.upstream import Upstream
 from agent.worktrees.worktree import Worktree
 from bot.bridge import requests
@@ -54,11 +55,13 @@ def diff(visit: Visit, argument: str) -> None:
         return
     services, benches = visit.services, visit.services.benches
     scene = Scene([visit.person], visit.prepared.places, services.roster.of(session).name, project=session.project)
-    if not isinstance(services.setup.gate.policy.verdict(worktree_tools(benches)[SHOW], {}, scene), Allow):
+    policy, show = services.setup.gate.policy, worktree_tools(benches)[SHOW]
+    make = partial(_diff, benches.upstream(session.project), services.blobs, policy.guard(show, {}, scene), argument)
+    if not isinstance(policy.verdict(show, {}, scene), Allow):
         visit.say(f"The rules do not let you see the change unasked. They are those for `{SHOW}`.")
     elif not (worktree := benches.worktree(session)).begun:
         visit.say("Nothing has changed in this session.")
-    elif made := _awaited(visit, partial(_diff, worktree, benches.upstream(session.project), services.blobs, argument)):
+    elif made := _awaited(visit, partial(make, worktree)):
         visit.say(made[0])
         if file := made[1]:
             visit.post(escape(file.name), session.id, private=visit.slash, file=file)
@@ -149,27 +152,32 @@ def _awaited(visit: Visit, work: Callable[[], Awaitable[T]]) -> T | None:
     return made
 
 
-async def _diff(worktree: Worktree, upstream: Upstream, blobs: Blobs, asked: str) -> tuple[str, File | None]:
+async def _diff(
+    upstream: Upstream, blobs: Blobs, guard: Guard, asked: str, worktree: Worktree
+) -> tuple[str, File | None]:
     await worktree.open(upstream)
     async with worktree.held():
         await pushing.catch_up(worktree, upstream)
         state, named = worktree.state, asked.lower() not in ("", "file")
-        if not (change := worktree.change(asked.lower()) if named else await worktree.snapshot()):
+        change, left_out = (worktree.change(asked.lower()), ()) if named else await worktree.snapshot(guard)
+        if not change:
             raise ToolError("No change has that id.")
         old = change.parent if named else state.base
-        files, patch = await worktree.files(old, change.tree), await worktree.patch(old, change.tree)
+        tree, unshown = await worktree.readable(old, change.tree, guard)
+        files, patch = await worktree.files(old, tree), await worktree.patch(old, tree)
+    note = left_out_note([*left_out, *unshown], guard, "Ask me to show such a file.")
     pushed = (
         "not pushed" if not state.pushed else "all pushed" if change.tree == state.pushed_tree else "not all pushed"
     )
     lead = f"Change `{change.id}`:" if named else f"`{worktree.branch}` against {escape(state.target)}, {pushed}:"
     if not patch:
-        return f"{lead} no file differs.", None
+        return paragraphs(f"{lead} no {'other ' * bool(note)}file differs.", note), None
     text = patch.decode(errors="replace")
     plain = len(patch) <= MAX_INLINE_BYTES and "\ufffd" not in text and "\nGIT binary patch\n" not in text
     if plain and not asked:
-        return paragraphs(lead, fenced(text.removesuffix("\n"), "diff")), None
+        return paragraphs(lead, fenced(text.removesuffix("\n"), "diff"), note), None
     file = File(f"{change.id}.patch", "text/x-diff", len(patch), await asyncio.to_thread(blobs.put, patch))
-    return paragraphs(lead, fenced(files)), file
+    return paragraphs(lead, fenced(files), note), file
 
 
 async def _fetch(upstream: Upstream, ref: str, what: str) -> str:

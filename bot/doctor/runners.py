@@ -28,7 +28,8 @@ async def check(config: Config, agent: str, scratch: Path) -> Check:
             f"{settings.label} opens a session, and can{'' if link.abilities.load_session else 'not'} load one again"
         )
     except Fault as error:
-        mend = "All that it needs outside /usr must be in read_only, and its key in env." if settings.sandbox else ""
+        needs = "All that it needs outside /usr must be in read_only, its key in env, and private hosts in allow_hosts."
+        mend = needs if settings.sandbox else ""
         finding = fault(f"{settings.label} opens no session, because {error}{link.last_words}", mend)
     finally:
         running.cancel()

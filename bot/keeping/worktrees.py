@@ -1,4 +1,4 @@
-"""Clears out the worktrees that are idle, and never one with work that is not pushed."""
+"""Clears out the worktrees that are idle, and never one with a file that exists nowhere else."""
 
 import asyncio
 from pathlib import Path
@@ -31,7 +31,7 @@ async def prune(folder: Path, db: Database, before: float) -> int:
                 if each.begun and each.used_at >= before:
                     continue
                 if await each.has_unpushed_work():
-                    log.info("kept an idle worktree, whose work is not pushed", folder=str(each.root))
+                    log.info("kept an idle worktree, which has files that are not pushed", folder=str(each.root))
                     kept.touch()
                     continue
                 await asyncio.to_thread(each.remove_checkout if each.name in named else each.remove)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from agent.permissions.resources import Guard
 from agent.projects.settings import ProjectSettings
 from agent.tools.contract import ToolError
 from agent.worktrees.upstream import Upstream
@@ -38,6 +39,10 @@ def opened(tmp_path, clone):
     return opened
 
 
+async def change_of(worktree):
+    return (await worktree.snapshot(Guard()))[0]
+
+
 async def test_the_tree_is_the_one_that_git_add_makes(opened):
     root = (worktree := await opened()).root
     for name in ("was-file", "gone"):
@@ -55,7 +60,7 @@ async def test_the_tree_is_the_one_that_git_add_makes(opened):
     (root / "run.sh").chmod(0o755)
     os.mkfifo(root / "pipe")
 
-    change = await worktree.snapshot()
+    change = await change_of(worktree)
     git(root, "add", "--all")
     assert change.tree == git(root, "write-tree")
     assert "out/keep" in change.files and "run.sh (mode +x)" in change.files and "x.log" not in change.files
@@ -66,7 +71,7 @@ async def test_attributes_and_submodules_make_no_change_of_their_own(opened, clo
     git(clone, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
     git(clone, "commit", "-m", "Add a submodule")
     worktree = await opened()
-    assert not (await worktree.snapshot()).files and not git(worktree.root, "status", "--short")
+    assert not (await change_of(worktree)).files and not git(worktree.root, "status", "--short")
     assert not await worktree.has_unpushed_work()
 
 
@@ -78,7 +83,7 @@ async def test_a_link_out_of_the_folder_is_only_a_link(opened, tmp_path):
     (root / "was-folder").symlink_to(outside)
     (root / ".gitignore").unlink()
     (root / ".gitignore").symlink_to(outside / "x")
-    diff = (await worktree.snapshot()).diff
+    diff = (await change_of(worktree)).diff
     assert "new file mode 120000" in diff and "not for the model" not in diff
 
 
@@ -87,7 +92,7 @@ async def test_a_change_that_is_too_large_is_named_and_kept(opened, monkeypatch)
     worktree = await opened()
     (worktree.root / "dump").write_bytes(bytes(10**6 + 1))
     with pytest.raises(ToolError, match="With dump, the changed files are over 1 MB"):
-        await worktree.snapshot()
+        await change_of(worktree)
     assert await worktree.has_unpushed_work()
 
 
@@ -105,7 +110,7 @@ async def test_work_that_only_its_own_git_has_counts_as_not_pushed(opened, comma
     (worktree.root / "a.txt").write_text("b\n")
     for command in commands:
         git(worktree.root, *command.split())
-    assert not (await worktree.snapshot()).files and await worktree.has_unpushed_work()
+    assert not (await change_of(worktree)).files and await worktree.has_unpushed_work()
 
 
 async def test_a_shallow_clone_on_no_branch_will_do(opened, clone, tmp_path):

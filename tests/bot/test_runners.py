@@ -120,14 +120,16 @@ async def test_only_an_approval_lets_it(coder, slack, tmp_path, how):
     assert sum(UNKNOWN in each for each in slack.finals()) == (how == "!stop")
 
 
-async def test_a_persons_thinking_is_not_its_time_and_a_grant_lasts_the_session(coder, slack, tmp_path):
+async def test_a_persons_thinking_is_not_its_time_and_a_grant_covers_only_that_command(coder, slack, tmp_path):
     app = await coder(timeout=3)
-    await slack.mention("ask touch a | ask touch b")
+    await slack.mention("ask echo >> a | ask echo >> a | ask touch b")
     prompt = await until(slack.prompt)
     await asyncio.sleep(3)
     await slack.click(prompt, "Approve for this session")
+    await until(lambda: (other := slack.prompt()) and "touch b" in other.text)
+    await slack.click(slack.prompt(), "Deny")
     await app.idle()
-    assert {each.name for each in tmp_path.glob("scratch/*/?")} == {"a", "b"}
+    assert {each.name: each.read_text() for each in tmp_path.glob("scratch/*/?")} == {"a": "\n\n"}
 
 
 async def test_the_rules_say_who_may_use_it(coder, slack, tell, tmp_path):

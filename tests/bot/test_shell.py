@@ -1,7 +1,6 @@
 """The shell, on real bubblewrap, Podman and OpenSSH."""
 
 import secrets
-import tempfile
 import tracemalloc
 from contextlib import suppress
 from pathlib import Path
@@ -9,46 +8,14 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from tests.fakes.model import Say, Use
+from tests.bot import shells
+from tests.bot.shells import EVERY, SANDBOXES, run
+from tests.fakes.model import Say
 from tests.fakes.serving import serving
-from tests.real.bot import model_config, slack_config
-from tests.real.podman import container_settings
-from tests.real.programs import require
-from tests.real.sshd import sshd
+from tests.real.bot import slack_config
 from tests.waiting import until
 
-EVERY = pytest.mark.parametrize("backend", ["bubblewrap", "container", "ssh", "host"], indirect=True)
-SANDBOXES = pytest.mark.parametrize("backend", ["bubblewrap", "container"], indirect=True)
-
-
-@pytest.fixture(scope="module")
-def container():
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Podman takes only a short path.
-        yield container_settings(Path(folder))
-
-
-@pytest.fixture
-async def backend(request, tmp_path, project):
-    match name := getattr(request, "param", "bubblewrap"):
-        case "ssh":
-            async with sshd(tmp_path) as target:
-                yield {"backend": name, "ssh": target | {"folder": str(project)}}
-        case "container":
-            yield request.getfixturevalue("container")
-        case "bubblewrap":
-            require("bwrap", package="bubblewrap")
-            yield {}
-        case _:
-            yield {"backend": name}
-
-
-@pytest.fixture
-def config(model, project, backend):
-    def config(rules=({"action": "allow"},), **shell):
-        where = {"projects": {"site": {"path": project}}, "places": {"*": {"project": "site"}}}
-        return model_config(model, tools=["shell"]) | where | {"rules": list(rules), "shell": backend | shell}
-
-    return config
+backend, config, container = shells.backend, shells.config, shells.container
 
 
 @pytest.fixture
@@ -63,10 +30,6 @@ def processes(command):
         with suppress(OSError):
             found += [file] * (file.read_bytes() == command.replace(" ", "\0").encode() + b"\0")
     return found
-
-
-def run(command):
-    return Use("shell", command=command)
 
 
 @EVERY
@@ -96,15 +59,15 @@ async def test_a_sandbox_shows_nothing_of_the_bot_and_writes_only_the_project(
     assert written.split() == ["/dev"] * bool(backend) + ["/work"]  # A container's /dev is its own.
 
 
-@pytest.mark.parametrize("granted", [False, True])
-async def test_there_is_no_network_unless_it_is_granted(start, use, config, granted):
+@pytest.mark.parametrize("granted", [False, True, "unfiltered"])
+async def test_only_an_unfiltered_network_has_the_machines_loopback(start, use, config, granted):
     async def hello(_):
         return web.Response()
 
     app = await start(**config(network=granted))
     async with serving([web.get("/", hello)]) as url:
         [result] = await use(app, run(f": </dev/tcp/127.0.0.1/{url.rpartition(':')[2]} && echo reached"))
-    assert (result == "reached\n") is granted
+    assert (result == "reached\n") is (granted == "unfiltered")
 
 
 @EVERY

@@ -416,6 +416,71 @@ async def test_clean_up_keeps_work_that_is_not_pushed(shop, remote, configured):
     assert {each.name for each in kept.parent.iterdir()} == {"upstream", kept.name, f"{kept.name}.git"}
 
 
+@pytest.mark.parametrize(
+    ("command", "kept"),
+    [
+        ("echo results > run.log", True),
+        ("mkdir -p out.log/deep; echo results > out.log/deep/table", True),
+        ("git init -q inner", True),
+        ("mkdir -p cache.log; touch cache.log/CACHEDIR.TAG cache.log/entry", False),
+    ],
+)
+async def test_clean_up_keeps_a_file_that_git_ignores_unless_it_is_a_cache(shop, command, kept):
+    await shop.start()
+    await shop.use(Use("shell", command=command))
+    await pruning.prune(shop.app.wiring.config, shop.app.db, time.time() + 8 * DAY)
+    assert bool(shop.checkouts) is kept
+
+
+SECRETS_DENIED = [{"arguments": {"path": "secrets/*"}, "action": "deny"}, {"action": "allow"}]
+
+
+async def test_restricted_files_are_neither_shown_nor_pushed_nor_recorded_as_deleted(shop, project, remote, model):
+    commit(project, {"secrets/signing": "hunter1\n", ".npmrc": "hunter2\n", "deploy.pem": "hunter3\n"})
+    git(project, "push", "origin", "main")
+    await shop.start(remote=str(remote), rules=SECRETS_DENIED)
+    await shop.use(Use("shell", command="rm -rf secrets .npm*; echo 11 > price.txt; echo hunter$((2+2)) > .env"))
+    (shop.checkouts[0] / "secrets/signing").write_text("hunter5\n")
+    (shop.checkouts[0] / "deploy.pem").unlink()
+    posted = await shop.say("!diff", shop.thread)
+    assert "-10\n+11" in posted and "`.env`, `deploy.pem`" in posted and "rules deny them: 1" in posted
+
+    await shop.pr(shop.thread)
+    assert git(remote, "diff", "--name-only", "main", branches(remote)[0]) == "price.txt"
+    everything = str([each.body for each in model.heard] + [each.text for each in shop.slack.posts()])
+    assert not re.search(r"hunter\d|signing", everything)
+
+
+async def test_a_credentials_file_is_pushed_once_it_was_asked_for_and_approved(shop, remote, model):
+    await shop.start(remote=str(remote))
+    await shop.use(Use("shell", command="echo hunter$((1+1)) > fixture.pem"))
+    assert await shop.use(Use("show_changes", include=["fixture.pem"]), thread=shop.thread) is None
+    await shop.approve(shop.slack.prompt())
+    assert "+hunter2" in model.heard[-1].last
+    change = re.match(r"The change has the id (\w+)", model.heard[-1].last)[1]
+    assert "hunter2" not in await shop.say(f"!diff {change}", shop.thread)
+
+    await shop.use(Use("open_pull_request", change=change, title=TITLE, description=BODY), thread=shop.thread)
+    prompt = shop.slack.prompt()
+    assert "usually holds credentials" in prompt.text and "hunter2" not in prompt.text
+    await shop.approve(prompt)
+    assert git(remote, "show", f"{branches(remote)[0]}:fixture.pem") == "hunter2"
+
+
+async def test_a_review_leaves_out_the_restricted_files_of_a_branch(shop, project, remote, model):
+    commit(project, {"secrets/old": "hunter1\n"})
+    git(project, "push", "origin", "main")
+    git(project, "rm", "secrets/old")
+    commit(project, {"secrets/new": "hunter2\n", ".env": "hunter3\n", "price.txt": "11\n"})
+    git(project, "push", "origin", "HEAD:refs/heads/theirs")
+    await shop.start(remote=str(remote), rules=SECRETS_DENIED)
+    model.script = lambda heard: Say("Fine.") if heard.results or heard.is_task else Say(Use("show_changes"))
+    await shop.slack.mention("!review theirs")
+    await shop.app.idle()
+    shown = model.heard[-1].last
+    assert "-10\n+11" in shown and "`.env`" in shown and "rules deny them: 2" in shown and "hunter" not in shown
+
+
 async def test_a_backup_has_the_worktrees_and_erasure_takes_a_persons_own(shop, configured, tmp_path):
     await shop.start()
     await shop.write(11)

@@ -1,7 +1,6 @@
 """Podman with a store of its own, and an image that is made of this machine's programs."""
 
 import re
-import shutil
 import subprocess
 import tarfile
 
@@ -16,9 +15,8 @@ def container_settings(folder):
     ]
     engine += ["--root", str(folder / "s"), "--runroot", str(folder / "r"), "--storage-driver", "vfs"]
     engine += ["--cgroup-manager", "cgroupfs", "--events-backend", "none"]
-    programs = {
-        name: shutil.which(name) for name in ("sh", "bash", "sleep", "cat", "yes", "setsid", "env", "tail", "ls")
-    }
+    names = ("sh", "bash", "sleep", "cat", "yes", "setsid", "env", "tail", "ls", "head", "mv", "rm", "ln", "curl")
+    programs = {name: require(name, package=name) for name in names}
     libraries = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True, check=True).stdout
     with tarfile.open(folder / "image.tar", "w", dereference=True) as image:
         for name, path in programs.items():
