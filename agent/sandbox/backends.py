@@ -175,9 +175,10 @@ async def _disk_quota(settings: ShellSettings, folder: Path, report: Running) ->
         yield quota.limit
         if report.ended.done() and isinstance(status := report.ended.result(), int):
             # A file that reaches the kernel's limit ends its writer with a signal, or gives the writer this error.
-            too_large = status == 128 + signal.SIGXFSZ or (status and _TOO_LARGE.search(report.output.text))
-            if cause := quota.exceeded if too_large else await quota.breach():
-                report.over_quota = cause
+            too_large = status == 128 + signal.SIGXFSZ or _TOO_LARGE.search(report.output.text)
+            report.over_quota = quota.exceeded if too_large and status else await quota.breach() or ""
+            if too_large and not report.over_quota:
+                report.note(f"[The disk quota let no file grow past {quota.limit // disk.MEGABYTE:,} MB.]")
 
 
 def _mounts(folder: Path, others: Mounts, covers: Covers, blanks: Path) -> list[Mount]:

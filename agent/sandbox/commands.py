@@ -21,6 +21,7 @@ _TOKEN = re.compile(
 _PRELUDE = re.compile(
     r"^(?:(?:[!{]|if|then|elif|else|while|until|do|time|env|exec|command|nohup|sudo|xargs|\w+=\S*) )+"
 )
+_STARTER = re.compile(r"^(?:(?:ba|da|z)?sh -\w*c|eval|nice|setsid|timeout \S+) ")
 
 
 def compound(line: str) -> Compound:
@@ -33,7 +34,17 @@ def compound(line: str) -> Compound:
         else:
             parts[-1] += token[0]
     spaced = [each for part in parts if (each := re.sub(r"[ \t]+", " ", part).strip(" "))]
-    return Compound(line, [*spaced, "\0"] if opaque else spaced, [_PRELUDE.sub("", each) for each in spaced])
+    return Compound(
+        line, [*spaced, "\0"] if opaque else spaced, [*map(_core, spaced), *(_PRELUDE.sub("", each) for each in spaced)]
+    )
+
+
+def _core(part: str) -> str:
+    """The command that a part runs, without quotes, the program's folder, or a program that only starts another."""
+    text, before = re.sub(r"""['"\\]""", "", part), ""
+    while text != before:
+        text, before = _STARTER.sub("", _PRELUDE.sub("", re.sub(r"^[^\s=]*/", "", text))), text
+    return text
 
 
 def words(line: str) -> list[str]:

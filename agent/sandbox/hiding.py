@@ -30,6 +30,8 @@ class Hidden:
     restrictions: Sequence[Restriction]
     repositories: Sequence[str]
     """The .git folders that are hidden."""
+    closed: Sequence[str]
+    """The folders that are hidden because their mode keeps their owner out."""
 
     def note(self, how_to_ask: str) -> str:
         """For the model. A file that a rule denies is not named."""
@@ -40,6 +42,7 @@ class Hidden:
             unwritable and f"These files could not be changed: {_listed(unwritable)}.",
             (unreadable or unwritable) and how_to_ask,
             any(each.denied for each in self.restrictions) and "Files that the rules deny were hidden or read-only.",
+            self.closed and f"These folders were hidden, because their mode lets nobody in: {_listed(self.closed)}.",
             self.repositories
             and f"git does not work here: {_listed(self.repositories)} was hidden, as it may hold a restricted file.",
         ]
@@ -71,13 +74,15 @@ class Hider:
         flags = {each.name: False for each in guard.approved if each.use is Use.READ}
         flags |= {each.path: True for each in unreadable}
         flagged = tuple(sorted(flags.items())) if owned and has_git else ()
-        covers = await asyncio.to_thread(_covers, guard, entries, restrictions, repositories, flagged)
+        # The bot can't look into a folder with such a mode, but a command could change the mode and then look.
+        closed = [each.path for each in entries if stat.S_ISDIR(each.mode) and each.mode & 0o500 != 0o500]
+        covers = await asyncio.to_thread(_covers, guard, entries, restrictions, [*repositories, *closed], flagged)
         if len(covers.paths) > MOST_MOUNTS:
             raise ToolError(
                 f"Nothing was run, because over {MOST_MOUNTS:,} files and folders would have to be hidden one by one. "
                 "An operator can write the rules for whole folders."
             )
-        return Hidden(covers, restrictions, repositories)
+        return Hidden(covers, restrictions, repositories, closed)
 
     async def _would_leak(
         self, folder: Folder, guard: Guard, repository: str, unreadable: Sequence[Restriction], *, owned: bool
@@ -122,7 +127,7 @@ def _covers(
     guard: Guard,
     entries: Sequence[Entry],
     restrictions: Sequence[Restriction],
-    repositories: Sequence[str],
+    hidden_folders: Sequence[str],
     git_flags: tuple[tuple[str, bool], ...],
 ) -> Covers:
     """A folder is covered as a whole where the rules hold for everything in it, new files included."""
@@ -138,11 +143,9 @@ def _covers(
     def is_held(use: Use, path: str) -> bool:
         return any(hold.rule != CREDENTIALS for hold in guard.holds(Resource(use, f"{path}/{_ANY_NAME}")))
 
-    hidden, locked = set(repositories), set()
+    hidden, locked = set(hidden_folders), set()
     for entry in (each for each in entries if stat.S_ISDIR(each.mode)):
-        # The bot could not look into a folder with such a mode, but a command could change the mode and then look.
-        closed = entry.mode & 0o500 != 0o500
-        if closed or (entry.path not in with_readable and is_held(Use.READ, entry.path)):
+        if entry.path not in with_readable and is_held(Use.READ, entry.path):
             hidden.add(entry.path)
         elif entry.path not in with_writable and is_held(Use.WRITE, entry.path):
             locked.add(entry.path)

@@ -52,6 +52,13 @@ def test_a_denial_meets_a_command_in_its_everyday_spellings(line):
     assert fit(line, "rm *") is not Fit.NO
 
 
+@pytest.mark.parametrize(
+    "line", ["/bin/rm x", r"\rm x", "'rm' x", "bash -c 'rm x'", "timeout 5 /usr/bin/env rm x", 'eval "rm x"']
+)
+def test_a_denial_meets_a_command_by_its_path_in_quotes_or_behind_a_starter_and_allows_none_of_them(line):
+    assert fit(line, "rm *") is Fit.MAYBE
+
+
 def test_a_path_in_a_command_is_in_doubt_only_if_it_climbs():
     assert fit("./gradlew test", "./gradlew *") is Fit.YES and fit("./test.sh // x", "rm -rf /*") is Fit.NO
     assert fit("cat docs/a ../x", "cat docs/*") is Fit.MAYBE

@@ -1,5 +1,6 @@
 """Fixtures for the tests of the shell, on real bubblewrap, Podman and OpenSSH."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -43,6 +44,17 @@ def config(model, project, backend):
         return model_config(model, tools=["shell"]) | where | {"rules": list(rules), "shell": backend | shell}
 
     return config
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A data folder on a disk of 300 MB. Name this fixture before `start`, so that the bot stops first."""
+    (folder := tmp_path / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=300m,nr_inodes=20000", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True, check=False).returncode:
+        pytest.skip("mounting a small disk takes root")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def run(command):

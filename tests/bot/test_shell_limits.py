@@ -1,7 +1,6 @@
 """The disk quota of commands, and the cap on how many run at once."""
 
 import shutil
-import subprocess
 
 import pytest
 from pydantic import ValidationError
@@ -15,21 +14,11 @@ from tests.real.bot import model_config
 from tests.waiting import until
 
 backend, config, container = shells.backend, shells.config, shells.container
+small_disk = shells.small_disk
 
 MB = 2**20
 ALLOW = [{"action": "allow"}]
 WAIT = "until [ -e go ]; do sleep .05; done"
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A data folder on a disk of 300 MB. Name this fixture before `start`, so that the bot stops first."""
-    (folder := tmp_path / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=300m,nr_inodes=20000", "tmpfs", folder]
-    if subprocess.run(mount, capture_output=True, check=False).returncode:
-        pytest.skip("mounting a small disk takes root")
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 @pytest.mark.parametrize(

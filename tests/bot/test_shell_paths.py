@@ -55,7 +55,7 @@ async def test_a_folder_whose_mode_keeps_the_bot_out_is_hidden(start, use, confi
     (project / "config").chmod(0)
     app = await start(**config())
     [result] = await use(app, run("chmod 700 config; cat config/.e* config/a*"))
-    assert "hunter2" not in result and "plain" not in result
+    assert "hunter2" not in result and "plain" not in result and "their mode lets nobody in: config" in result
 
 
 @SANDBOXES

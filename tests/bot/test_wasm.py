@@ -21,12 +21,14 @@ from bot import folders, others
 from bot.config import StartError
 from bot.doctor.examining import examine
 from storage import usage
+from tests.bot import shells
 from tests.fakes.model import Say, Use, refusal
 from tests.fakes.serving import serving
 from tests.real import components
 from tests.real.programs import CACHE, ROOT
 from tests.waiting import until
 
+small_disk = shells.small_disk
 ALLOW = [{"action": "allow"}]
 TOOL = 'description = "Does it."\n'
 AGENT = TOOL + 'kind = "agent"\n'
@@ -183,6 +185,18 @@ async def test_a_module_that_may_write_asks_first_and_its_crash_leaves_doubt(sta
     await slack.click(slack.prompt(), "Approve")
     await app.idle()
     assert any("outcome is unknown" in each for each in slack.finals())
+
+
+async def test_a_module_is_ended_when_its_folder_grows_past_the_disk_quota(small_disk, start, install, slack, model):
+    install(nap=components.ASKS_THEN_SLEEPS)
+    model.answers(Say(Use("wasm__nap")), Say("Sleep well."), Say("Done."))
+    grant = {"write": {"out": small_disk}, "max_disk_megabytes": 2}
+    app = await start(wasm={"modules": {"nap": grant}}, rules=ALLOW)
+    await slack.mention("go")
+    await until(lambda: len(model.heard) == 2)
+    (small_disk / "big").write_bytes(bytes(3 * 2**20))
+    await app.idle()
+    assert "disk quota of 2 MB" in model.heard[-1].last and not runs()
 
 
 async def test_the_network_is_only_the_granted_domains_behind_the_guard(start, use, install, configured):
