@@ -49,6 +49,11 @@ def missing(directory: Directory, prompt: Prompt) -> int:
     return max(_missing(directory, prompt, terms) for terms in prompt.terms)
 
 
+def is_void(directory: Directory, prompt: Prompt) -> bool:
+    """Whether an approved prompt rests on the vote of a person who has been blocked since."""
+    return any(map(directory.blocks, prompt.votes)) and missing(directory, prompt) > 0
+
+
 def _missing(directory: Directory, prompt: Prompt, terms: Terms) -> int:
     counted = {directory.key(voter) for voter in prompt.votes if _counts(directory, prompt, terms, voter)}
     return max(0, terms.quorum - len(counted))
