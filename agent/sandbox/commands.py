@@ -1,7 +1,9 @@
 """Takes a command line apart, so that a rule for one command does not stretch to whatever is chained to it."""
 
 import re
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from agent.permissions.matching import Compound
@@ -19,6 +21,7 @@ _TOKEN = re.compile(
 _PRELUDE = re.compile(
     r"^(?:(?:[!{]|if|then|elif|else|while|until|do|time|env|exec|command|nohup|sudo|xargs|\w+=\S*) )+"
 )
+_STARTER = re.compile(r"^(?:(?:ba|da|z)?sh -\w*c|eval|nice|setsid|timeout \S+) ")
 
 
 def compound(line: str) -> Compound:
@@ -31,7 +34,27 @@ def compound(line: str) -> Compound:
         else:
             parts[-1] += token[0]
     spaced = [each for part in parts if (each := re.sub(r"[ \t]+", " ", part).strip(" "))]
-    return Compound(line, [*spaced, "\0"] if opaque else spaced, [_PRELUDE.sub("", each) for each in spaced])
+    return Compound(
+        line, [*spaced, "\0"] if opaque else spaced, [*map(_core, spaced), *(_PRELUDE.sub("", each) for each in spaced)]
+    )
+
+
+def _core(part: str) -> str:
+    """The command that a part runs, without quotes, the program's folder, or a program that only starts another."""
+    text, before = re.sub(r"""['"\\]""", "", part), ""
+    while text != before:
+        text, before = _STARTER.sub("", _PRELUDE.sub("", re.sub(r"^[^\s=]*/", "", text))), text
+    return text
+
+
+def words(line: str) -> list[str]:
+    """Whatever in a command line may be a path: its words, and their pieces as in `--file=PATH` and `HEAD:PATH`."""
+    found = re.split(r"""[\s;&|<>()`'"=:@,]+""", line)
+    with suppress(ValueError):  # A quotation is not closed.
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        found += lexer
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def by_parts(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
