@@ -1,7 +1,7 @@
 """Which memories a session may hear of, and which of them come first."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -22,6 +22,8 @@ BRIEFING_CHARS = 2500
 class Memory:
     directory: Directory
     projects: Projects
+    readable_since: Callable[[Session], Awaitable[float]]
+    """The time from which on everyone who can see the session's answers can read its place."""
 
     def tiers(self, conn: Connection, session: Session, authors: Sequence[Person]) -> list[list[str]]:
         """The audiences that it may hear of: the project's, if all its readers may, and then its own."""

@@ -154,7 +154,8 @@ class Wirer:
             opened={name: place.project for name, place in settings.places.items()},
             guard=partial(policy.guard, None, {}),
         )
-        memory, hooks = Memory(directory, projects), Hooks(added.hooks)
+        readers = Readers(self._places(config, directory))
+        memory, hooks = Memory(directory, projects, readers.shared_since), Hooks(added.hooks)
         operators = Operators(dispatcher, directory, settings.platforms, settings.warnings, config.redactor)
         steering = Steering(dispatcher)
         subagents, automation = Subagents(settings.subagents, steering), Automation(settings, operators, projects)
@@ -188,7 +189,6 @@ class Wirer:
         benches = benches_of(config, self._db, self.blobs, projects)
         agents = self._runners.take_over(agents, launchers, benches)
         zone, needs_prices = ZoneInfo(settings.timezone), any(each.in_money for each in settings.budgets)
-        readers = Readers(self._places(config, directory))
         setup = Setup(
             Gate(policy, Pager(directory, settings.platforms)),
             Roster(
@@ -225,6 +225,7 @@ class Wirer:
             backlog,
             benches,
             config.keyring,
+            readers,
         )
         sights = Sights(self._db, readers, setup.roster.visibility)
         receiver = Receiver(dispatcher, settings.webhooks, backlog)

@@ -17,6 +17,8 @@ from storage import queue, words
 from storage.database import StorageError
 
 _BATCH_BYTES = 1_000_000
+_NOT_DUMPED = ("handle",)
+"""A slash command's response URL lets anyone post for half an hour. Without it, the bot answers in another way."""
 
 
 def dump(conn: Connection, into: ZipFile) -> None:
@@ -27,7 +29,8 @@ def dump(conn: Connection, into: ZipFile) -> None:
     for name, query in queries.items():
         with into.open(_member(name), "w", force_zip64=True) as lines:
             for row in conn.execute(query, execution_options={"yield_per": 200}):
-                lines.write(json.dumps(row._asdict(), default=_as_text).encode() + b"\n")
+                values = {key: None if key in _NOT_DUMPED else value for key, value in row._asdict().items()}
+                lines.write(json.dumps(values, default=_as_text).encode() + b"\n")
 
 
 def load(conn: Connection, source: ZipFile) -> None:

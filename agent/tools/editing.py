@@ -61,8 +61,8 @@ def editing_tools(benches: Benches) -> list[Tool]:
         return [*benches.located(desk).resources(path), Resource(Use.WRITE, normalised(path))]
 
     def scope(desk: Desk, path: str, **_: object) -> Scope | None:
-        if ".git" in normalised(path).lower().split("/"):
-            return None  # git runs what is written there.
+        if {".git", "agents.md"} & set(normalised(path).lower().split("/")):
+            return None  # git runs what is in the first, and every later session obeys the second.
         return Scope(f"edits to files in {benches.label(desk.outlet.session)}", "edits")
 
     changes = partial(

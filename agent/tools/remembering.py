@@ -21,6 +21,7 @@ MOST_KEPT = 2000
 """For one audience."""
 MOST_FOUND = 10
 _EXCERPT_CHARS = 600
+_BEFORE_JOINING = "[Not searched: what was said before everyone here had joined.]"
 
 
 def memory_tools(db: Database, memory: Memory) -> list[Tool]:
@@ -78,9 +79,12 @@ def memory_tools(db: Database, memory: Memory) -> list[Tool]:
         found = await db.read(messages.search, heard, query, 2 * MOST_FOUND)
         leaf = await db.read(messages.get, [caller.session.leaf_id or 0])
         earlier = [each for each in found if not leaf or each.turn_id != leaf[0].turn_id]
+        since = await memory.readable_since(caller.session)
+        earlier = [each for each in earlier if each.created_at >= since]
         threads = await db.read(messages.located, [each.id for each in earlier[:MOST_FOUND]])
         caller.provenance.copies += [_copy_of(each, threads[each.id]) for each in earlier if each.id in threads]
-        return "\n".join(_quoted(each, query) for each in earlier[:MOST_FOUND]) or "No message matches."
+        lines = [_quoted(each, query) for each in earlier[:MOST_FOUND]] or ["No message matches."]
+        return "\n".join([*lines, _BEFORE_JOINING] if since else lines)
 
     return [remember, recall, forget, search_history]
 

@@ -24,6 +24,7 @@ from bot.bridge.arrivals import event_of
 from bot.bridge.preparing import Prepared
 from bot.bridge.settings import PlaceSettings, settings_of
 from bot.health import Health
+from bot.workspace.readers import Readers
 from channels.contract import Channel, Event, Inbound, Workspace
 from storage import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.blobs import Blobs
@@ -76,6 +77,7 @@ class Services:
     backlog: Backlog
     benches: Benches
     keyring: Keyring
+    readers: Readers
 
     @property
     def roster(self) -> Roster:

@@ -1,9 +1,15 @@
 """The command that exports a session."""
 
+import math
+from contextlib import suppress
+from functools import partial
+
 from bot.bridge.visit import Visit
 from bot.commands.session import NO_SESSION
 from bot.exports.exporting import Format, NothingToExport, exported
-from storage.records import File, Turn
+from bot.workspace.readers import Readers
+from channels.contract import ChannelError
+from storage.records import File, Person, Session, Turn
 
 TAKES = "|".join(Format)
 
@@ -14,13 +20,15 @@ def export(visit: Visit, argument: str) -> None:
         return
     session, directory = visit.session, visit.services.directory
 
+    since = visit.awaited(partial(_readable_since, visit.services.readers, visit.person, session))
+
     def is_own(turn: Turn) -> bool:
         return directory.key(turn.requester) == directory.key(visit.person)
 
     def may_see(turn: Turn) -> bool:
         """A DM can gain members, and what came before is not theirs to read, admins or not."""
         if not (session.personal or session.private_to):
-            return True
+            return turn.started_at >= since or is_own(turn)
         return is_own(turn) or (turn.requester.automatic and session.direct_with == visit.person.id)
 
     try:
@@ -39,3 +47,13 @@ def export(visit: Visit, argument: str) -> None:
     elsewhere = visit.channel.allowance.whispers and not visit.direct_with
     if told := ("I am sending you the file in a DM.", *made.notes) if elsewhere else made.notes:
         visit.whisper(" ".join(told))
+
+
+async def _readable_since(readers: Readers, person: Person, session: Session) -> float:
+    """A room may hide its past from those who join later. If that can't be found out, all of the past is hidden."""
+    if session.personal or not (place := readers.places.at(session.account, session.place)):
+        return 0
+    with suppress(ChannelError):
+        if (since := await readers.since(person, place)) is not None:
+            return since
+    return math.inf

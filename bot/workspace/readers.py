@@ -1,6 +1,7 @@
 """Who can read a place on its platform, for those who decide by that: the console, jobs and the approval gate."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from agent.permissions.cautions import Outsiders
+from agent.tools.contract import ToolError
 from bot.accounts import platform_of
 from bot.workspace.audience import Audience
 from bot.workspace.places import Place, Places
@@ -64,6 +66,16 @@ class Readers:
                 await asyncio.gather(*(check(place) for each in unknown if (place := self.places.at(*each))))
         known = ((each, self._since.get((person.id, *each), (None, 0))[0]) for each in wanted)
         return {each: since for each, since in known if since is not None} | found
+
+    async def shared_since(self, session: Session) -> float:
+        """The time from which on all who are in the session's place can read it, as in a room that hides its past."""
+        if not (session.shared and (place := self.places.at(session.account, session.place))):
+            return 0
+        try:
+            access = await Audience(self.places, place).access(place)
+        except ChannelError as error:
+            raise ToolError(f"Nothing was searched, because I can't find out who reads this place: {error}.") from None
+        return access.since if access else math.inf
 
     async def outsiders(self, session: Session) -> Outsiders:
         """Whether the session's place is shared with the world, or has a guest whom the operator has not let in."""

@@ -11,16 +11,15 @@ from storage.columns import columns_of
 from storage.deletion.changes import Exposures
 from storage.deletion.threads import ThreadCleaner
 from storage.memories import Memory
-from storage.records import CallState, Thread
-from storage.tables import calls, runs, sessions, turns
+from storage.records import Thread
+from storage.tables import runs, sessions, turns
 
 MOST_MEMORIES = 10_000
 
 
 def remove_kept(conn: Connection, thread: ThreadCleaner, exposures: Exposures) -> Iterator[str]:
     """Gives words for each that is deleted. The threads that have used one are added to the exposures."""
-    done = sa.select(calls.c.tool).where(calls.c.id.in_(thread.changed_calls), calls.c.state == CallState.DONE)
-    tools, telltales, since = set(conn.scalars(done)), thread.telltales.quotes, thread.exposure.since
+    tools, telltales, since = thread.changed_tools, thread.telltales.quotes, thread.exposure.since
 
     def expose(which: ColumnElement[bool], since: float) -> None:
         used = sessions.c.id.in_(sa.select(turns.c.session_id).where(turns.c.started_at >= since))

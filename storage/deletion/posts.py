@@ -8,11 +8,11 @@ from sqlalchemy import Connection
 from storage import outbox
 from storage.blobs import Blobs
 from storage.columns import values_of
-from storage.deletion.changes import blobs_of
+from storage.deletion.changes import Exposures, blobs_of
 from storage.deletion.markers import REMOVED
 from storage.deletion.telltales import Telltales
 from storage.deletion.threads import ThreadCleaner
-from storage.records import Content, File, Post, PromptState
+from storage.records import Content, File, Post, PostKind, PromptState
 from storage.tables import parts, posts, prompts, turns
 
 MAX_FILE_BYTES = 5_000_000
@@ -54,6 +54,17 @@ class PostCleaner:
                 thread.blobs |= blobs_of([content.file])
                 content = Content(REMOVED)
             self._revise(post, _cleaned(content, telltales))
+
+    def clean_elsewhere(self, thread: ThreadCleaner, exposures: Exposures) -> None:
+        """What `post_message` has posted for a person is usually their very words, so it loses only secrets."""
+        if "post_message" not in thread.changed_tools:
+            return
+        secrets, since = Telltales(thread.telltales.secrets), thread.exposure.since
+        loose = (posts.c.session_id.is_(None), posts.c.kind == PostKind.REPLY, posts.c.created_at >= since)
+        for marker, text in self.conn.execute(sa.select(posts.c.marker, posts.c.text).where(*loose)).all():
+            if secrets.has_secret(text) and (post := outbox.get(self.conn, marker)):
+                self._revise(post, _cleaned(post.content, secrets))
+                exposures.add(post.thread, post.created_at, secrets)
 
     def _is_copy(self, file: File, post: Post, thread: ThreadCleaner) -> bool:
         """The same file, one that has its words, or one from a turn whose calls had to go, such as a chart."""

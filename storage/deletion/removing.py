@@ -51,6 +51,7 @@ class Remover:
             cleaner = ThreadCleaner(self._conn, exposure, self._now)
             cleaner.run()
             self.posts.clean(cleaner)
+            self.posts.clean_elsewhere(cleaner, self.exposures)
             self.cleaned.append(cleaner)
             self.leftovers.blobs |= cleaner.blobs
             families = dict.fromkeys(each.family for each in cleaner.sessions)

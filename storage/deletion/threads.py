@@ -44,6 +44,7 @@ class ThreadCleaner:
         self.removed_calls: dict[int, str] = {}
         """The calls whose arguments and results are gone, each with its turn."""
         self.changed_calls: set[int] = set()
+        self.changed_tools: set[str] = set()
         self.blobs = set(exposure.blobs)
         """The blobs that the thread no longer names."""
         self.had_summaries = False
@@ -116,6 +117,7 @@ class ThreadCleaner:
                 return
             changes |= {"result": results[0], "whole_result": results[1]}
         self.changed_calls.add(call.id)
+        self.changed_tools.add(call.tool)
         self.conn.execute(calls.update().where(calls.c.id == call.id).values(changes))
         self._clean_prompts(call, telltales)
 

@@ -348,3 +348,16 @@ async def test_the_start_and_doctor_name_what_is_missing(configured, sections, m
     monkeypatch.setattr("bot.extras.find_spec", lambda _: None)
     with pytest.raises(StartError, match=r"pip install '\.\[browser\]'"):
         Browsers(None).check(configured(**sections()))
+
+
+async def test_a_rule_on_a_url_holds_for_every_request_of_a_page(start, use, site, sections):
+    site.pages["/embeds"] = (
+        "<p>Hello</p><img src=/hit/image><iframe src=/hit/frame></iframe><script>hit('script')</script>"
+    )
+    rules = [{"tools": ["web_fetch"], "arguments": {"url": site("/hit/*")}, "action": "deny"}]
+    app = await start(**sections(rules=rules))
+    [direct] = await use(app, visit(site("/hit/direct")))
+    [redirected] = await use(app, visit(site(f"/to?url={site('/hit/redirect')}")))
+    [embedding] = await use(app, visit(site("/embeds")))
+    assert "rules do not allow" in direct and "The rules deny this address" in redirected
+    assert "Hello" in embedding and site.hits() == []

@@ -176,3 +176,16 @@ async def test_each_person_signs_in_privately_and_stays_so_through_a_new_key(bot
     (bot.folder / "data/secret.key").unlink()
     await bot.restart()
     assert [slack.finals(await ask(user)) for user in ("UANA", "UBEN")] == [["ana"], ["ben"]]
+
+
+async def test_what_a_persons_own_account_gave_is_not_in_anothers_request(bot, slack, model, config, ask, send):
+    await bot.start()
+    await ask("UANA")
+    await send("UANA", await sign_in(latest_link(slack, "UANA"), "ana-at-the-office"))
+    model.script = lambda heard: Say(Use("office__whoami") if "who am I" in heard.last else "You are signed in.")
+    thread = await slack.mention("who am I?")
+    await bot.settled()
+    assert "ana-at-the-office" in model.heard[-1].last
+    await slack.mention("what did it say?", user="UBEN", thread=thread)
+    await bot.settled()
+    assert "Ben: what did it say?" in model.heard[-1].said and "ana-at-the-office" not in str(model.heard[-1].raw)

@@ -255,3 +255,14 @@ async def test_what_a_restore_set_aside_loses_it_too(site, slack, config, turn, 
             await slack.delete(asked)
             await app.idle()
     assert traces(config, KEY) == [] and any("replaced_" in each for each in traces(config, "pelican"))
+
+
+async def test_a_key_leaves_what_was_posted_elsewhere_and_the_rest_stays(site, slack, turn, is_gone):
+    async with site.serving(config := site.config()) as app:
+        post = Use("post_message", place="slack:UBEN", text=f"The new key is {KEY}, so please restart the server.")
+        asked = await turn(f"tell Ben: the new key is {KEY}, so please restart the server", Say(post))
+        await slack.click(slack.prompt(), "Approve")
+        await app.idle()
+        await slack.delete(asked)
+        assert await is_gone(config)
+        assert slack.dms("UBEN")[0].text.endswith("The new key is [deleted], so please restart the server.")

@@ -64,6 +64,15 @@ def is_ours(name):
     return not (name or "").startswith((words.PREFIX, queue.PREFIX, "alembic_"))
 
 
+def put_in_place(file, config, database_url):
+    with ZipFile(file) as kept:
+        kept.extractall(config.data_dir)
+    if database_url:
+        with psycopg.connect(database_url) as conn:
+            conn.execute((dump := config.data_dir / "dump.sql").read_text())
+        dump.unlink()
+
+
 async def carry_on(site, config, said):
     """`said` is the file of what Slack held at the time."""
     slack, model = site.slack, site.model
@@ -90,11 +99,7 @@ async def carry_on(site, config, said):
 @pytest.mark.parametrize("release", KEPT)
 async def test_its_database_is_migrated_whole(site, config, database_url, release):
     file = RELEASES / release / ("postgresql.zip" if database_url else "sqlite.zip")
-    with ZipFile(file) as kept:
-        kept.extractall(config.data_dir)
-    if database_url:
-        with psycopg.connect(database_url) as conn:
-            conn.execute((config.data_dir / "dump.sql").read_text())
+    put_in_place(file, config, database_url)
     before = rows_of(config)
     assert all(before[name] for name in ("prompts", "jobs", "messages", "memories"))
 
