@@ -208,6 +208,10 @@ class _Commit:
 
     def _next_step(self, journal: Journal, vetted: Container[int]) -> Step | None:
         """The first step that fits. None if the turn must wait, or has ended."""
+        if blocked := next(filter(self.setup.gate.policy.directory.blocks, journal.turn.authors), None):
+            cause = f"{blocked.name} has no access"
+            journal.end(TurnState.STOPPED, cause, note=f"Stopped, because {cause}.")
+            return None
         gate, hooks, agent = self.setup.gate, self.setup.roster.hooks, journal.agent
         catalog = agent.toolbox.switched(self.catalogs[agent.name], agent.choices.tools)
         catalog = _NO_TOOLS if journal.session.aside_of else catalog

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from storage.deletion.markers import DELETED as DELETED
 from storage.deletion.markers import EDITED
 from storage.records import Call, CallState, File, Message, Person, Progress, Role, Session
 

@@ -116,7 +116,8 @@ class App:
             await asyncio.sleep(0.05)
 
     def _wake_parked(self, conn: Connection) -> None:
-        """Their open calls are judged by the new rules."""
+        """Their open calls are judged by the new rules, and the turns of people who are now blocked end."""
+        self.services.steering.stop_blocked(conn, self.services.directory)
         for session in sessions.unfinished(conn):
             if session.leaf_id and session.account in self.accounts:
                 self.dispatcher.wake(conn, session)

@@ -10,10 +10,23 @@ from agent.projects.settings import ProjectSettings
 from agent.sandbox.settings import ShellSettings
 from agent.worktrees.settings import is_path
 from agent.worktrees.upstream import is_repository
+from bot import sealed_variables
 from bot.config import Config, StartError
 
 _CODE = Path(__file__).resolve().parent
-_OF_DATA = ("files", "scratch", "worktrees", "runners", "locks", "matrix", "cache", "secret.key", "threadhand.db")
+_OF_DATA = (
+    "files",
+    "scratch",
+    "worktrees",
+    "runners",
+    "locks",
+    "matrix",
+    "cache",
+    "secret.key",
+    "threadhand.db",
+    "backups",
+    sealed_variables.FILE,
+)
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,7 @@ class Gate:
         """Whether people have approved just this call. If not, they are asked."""
         ask, requester = request.ask, journal.turn.requester
         approvals = [each for each in asked if each.state is PromptState.APPROVED]
+        approvals = [each for each in approvals if not votes.is_void(self.policy.directory, each)]
         fresh = [each for each in approvals if journal.outlet.now < each.deadline + APPROVAL_SECONDS]
         if {terms for each in fresh if each.basis == request.basis for terms in each.terms}.issuperset(ask.terms):
             return True

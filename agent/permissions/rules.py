@@ -212,7 +212,7 @@ class Policy:
 
     def _rights(self, tool: Tool, person: Person, scene: Scene) -> Rights:
         """What another person must have in common with this person, to be allowed whatever this call may return."""
-        also = [name for names in JUDGED_AS.values() for name in names] if tool.opens else []
+        also = [name for names in JUDGED_AS.values() for name in names] if tool.opens or tool.in_project else []
         rules = [
             rule
             for rule in self._rules

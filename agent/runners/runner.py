@@ -5,6 +5,7 @@ import base64
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from acp import schema
@@ -27,6 +28,7 @@ from storage.blobs import Blobs
 from storage.database import Database, StorageError
 from storage.records import Message, Session, Usage
 from storage.runner_sessions import RunnerSession
+from storage.screening import screened_message
 
 _CUT = {
     "max_tokens": "Cut short at the runner's limit on tokens.",
@@ -54,7 +56,7 @@ class Runner:
     async def _run(self, _: dict[str, Any], caller: Caller) -> str:
         assert caller.stage
         session, launch = caller.session, await self.launch_for(caller)
-        path, stored = await self.db.read(self._recall, session, str(launch.folder))
+        path, stored = await self.db.read(self._recall, caller, str(launch.folder))
 
         def fits(link: Link) -> bool:
             """Another replica may have carried the session on."""
@@ -71,10 +73,12 @@ class Runner:
         except Fault as fault:
             raise ToolError(f"The runner {self.settings.label} did not get the request, because {fault}.") from None
 
-    def _recall(self, conn: Connection, session: Session, folder: str) -> tuple[list[Message], RunnerSession]:
-        """After `!undo`, `!retry` or an edit the runner knows what the session no longer has, so it begins afresh."""
-        path, stored = messages.path(conn, session.leaf_id, MAX_MESSAGES), runner_sessions.get(conn, session.id)
-        ours = stored and (stored.runner, stored.folder) == (self.agent, folder)
+    def _recall(self, conn: Connection, caller: Caller, folder: str) -> tuple[list[Message], RunnerSession]:
+        """The runner begins afresh if it knows what the session no longer has, or what this turn may not see."""
+        session, may_see = caller.session, partial(caller.provenance.may_see, conn)
+        whole, stored = messages.path(conn, session.leaf_id, MAX_MESSAGES), runner_sessions.get(conn, session.id)
+        path = [screened_message(each, may_see) for each in whole]
+        ours = stored and (stored.runner, stored.folder) == (self.agent, folder) and path == whole
         if stored and ours and path[0].id <= stored.heard_to and stored.heard_to not in (each.id for each in path):
             ours = False
         return path, stored if stored and ours else RunnerSession(session.id, self.agent, "", folder, 0)

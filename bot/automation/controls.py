@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from agent.steering import Steering
-from agent.wording import DELETED, escape
+from agent.wording import escape
 from bot.automation.errand import Errands, add_run
 from bot.automation.jobs import Jobs
 from bot.automation.workflows import CannotBegin, Workflows
-from storage import inputs, jobs, messages, runs, sessions
+from storage import jobs, runs
 from storage.records import Input, Person, Run, RunState, Session
 
 
@@ -29,19 +29,6 @@ class Controls:
         work = {"authors": (said.author,), "workflows": (name,), "input": said.text}
         run = add_run(conn, self.errands.dispatcher, f"workflow:{name}", now, **fields, **work)
         self.workflows.begin(self.errands.lock(conn, run, now), said.files)
-
-    def erase(self, conn: Connection, run: Run, now: float) -> None:
-        """The message that began it was deleted, so it stops, and its input leaves every session that was given it."""
-        self.stop(conn, run, run.authors[0], now)
-        runs.change(conn, run.id, input=DELETED, files=(), source="")
-        session = sessions.get(conn, run.session_id or "")
-        for asked in range(run.asked + 1):
-            where = (conn, session.account, session.place, f"run:{run.id}:{asked}")
-            for _, waiting in inputs.from_source(*where):
-                inputs.remove(conn, waiting.id)
-            for session_id, message in messages.from_source(*where):
-                messages.erase(conn, message.id, DELETED)
-                messages.forget_summaries(conn, [session_id], message.id)
 
     def stop(self, conn: Connection, run: Run, by: Person, now: float) -> bool:
         """A workflow's step is stopped with it. False if the run had ended."""

@@ -66,6 +66,8 @@ class Launcher:
         route, delivery = self.routes.get(run.name), await self.db.read(deliveries.get, run.replay_of or run.id)
         if not (route and delivery and delivery.body is not None):
             raise Refused("Its route is no longer in the config")
+        if self.directory.blocks(automaton(run.origin)):
+            raise Refused("Its route is in access.blocked")
         try:
             reading = await asyncio.to_thread(routes.read, run.name, route, dict(delivery.headers), delivery.body)
         except (templates.TemplateError, payloads.BadPayload) as error:

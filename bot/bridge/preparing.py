@@ -93,7 +93,7 @@ class Preparer:
         if not (self.composer and places and self.directory.allows_place(places)):
             return Prepared(person, places, Composed(as_written(event, person), earlier=as_claimed(event, person)))
         settings = settings_of(self.places, places)
-        if listed := _listed(event, settings):
+        if listed := await self._listed(event, settings):
             return Prepared(app := Person(listed, person.name), places, Composed(as_written(event, app)))
         admitted, follows = self.directory.admits(person), settings.respond != "mention"
         with_thread = admitted and for_bot and not binding and bool(event.thread) and not top_level(event)
@@ -122,7 +122,7 @@ class Preparer:
         settings = settings_of(self.places, places)
         if not (places and self.directory.allows_place(places)):
             return None
-        if listed := _listed(event, settings):
+        if listed := await self._listed(event, settings):
             if not settings.is_alert(event.text):
                 return Prepared(stranger(event.sender))
             person = Person(listed, (await self._sender(replace(event, from_bot=True))).name)
@@ -162,7 +162,10 @@ class Preparer:
             log.warning("can't look a person up", person=event.sender, cause=str(error))
             return known or unknown
 
-
-def _listed(event: Inbound, settings: PlaceSettings) -> str | None:
-    """The id that its sender has as one of the place's bots."""
-    return next((f"bot:{each}" for each in settings.bots if each in (event.sender, event.app)), None)
+    async def _listed(self, event: Inbound, settings: PlaceSettings) -> str | None:
+        """The id that the sender has as one of the place's bots. None if it is not listed, or is blocked by any id."""
+        ids = [each for each in (event.sender, event.app) if each]
+        if not (listed := next((each for each in settings.bots if each in ids), None)):
+            return None
+        await self.directory.groups.refresh()
+        return None if any(self.directory.blocks(Person(f"bot:{each}", "")) for each in ids) else f"bot:{listed}"

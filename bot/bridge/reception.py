@@ -122,6 +122,10 @@ class Reception:
             requests.submit(visit, event.text, Mode.PLAIN)
 
     def _refusal(self, visit: Visit, typed: Invocation | None) -> str | None:
+        if self.services.directory.blocks(visit.person):
+            log.info("turned away someone whom access.blocked covers", person=visit.person.id)
+            unsure = "" if self.services.directory.groups.complete else " I can't read the user groups at the moment."
+            return f"You don't have access to me.{unsure}"
         if not (visit.admitted or (typed and typed.command.intent.decides)):
             log.info("turned away someone who is not in access.users", person=visit.person.id)
             sure = self.services.directory.groups.complete and not visit.person.guest

@@ -8,6 +8,7 @@ from bot.bridge import requests
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
 from storage import inputs, messages, runs, sessions, turns
+from storage.deletion.markers import DELETED
 from storage.records import Input, Message, Mode, Role, RunState, Session
 
 _AGAIN = "(Please answer this again.)"
@@ -31,7 +32,7 @@ def retry(visit: Visit, _: str) -> None:
     if not (last := _last(visit)):
         return
     session, exchange = last
-    if _request(exchange).text == wording.DELETED:
+    if _request(exchange).text == DELETED:
         visit.say("The last request was deleted, so there is nothing to ask again.")
         return
     if not requests.take_on(visit):
@@ -39,7 +40,7 @@ def retry(visit: Visit, _: str) -> None:
     branching.take_back(visit.conn, session, exchange)
     sessions.change(visit.conn, session.id, places=visit.prepared.places)
     asked = [branching.as_input(m, Mode.PLAIN) for m in exchange.messages if m.role in (Role.REQUEST, Role.STEER)]
-    again = [_as_last_edited(visit, each) for each in asked if each.text != wording.DELETED]
+    again = [_as_last_edited(visit, each) for each in asked if each.text != DELETED]
     if visit.person.id not in (author.id for each in again for author in each.authors):
         # First, because the first is the requester, who decides the prompts.
         again.insert(0, Input(0, visit.person, _AGAIN, Mode.PLAIN, visit.now))

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from difflib import get_close_matches
 
-from agent import wording
 from agent.wording import escape, one_line
 from bot.automation.workflows import CannotBegin
 from bot.bridge import requests
 from bot.bridge.visit import NotYet, Visit
 from storage import runs, sessions
+from storage.deletion.markers import DELETED
 from storage.records import Run, RunState
 
 TAKES = r"list|run(\s.+)?|(cancel|resume)(\s+\d{1,18})?"
@@ -83,7 +83,7 @@ def _resume(visit: Visit, number: str) -> None:
     run = halted[-1]
     if any(run.worker_id == each.id for each in sessions.descendants(visit.conn, run.session_id or "", at_work=True)):
         raise NotYet  # Its step ends in a moment.
-    if run.input == wording.DELETED:
+    if run.input == DELETED:
         return visit.say("The message that began it was deleted, so it can't go on.")
     if run.session_id and requests.take_on(visit):
         sessions.lock(visit.conn, run.session_id)

@@ -10,6 +10,7 @@ from agent.models import chat
 from agent.models.contract import Entry, Request, Tab
 from agent.models.wire import Json, Manner
 from bot.exports.records import Transcript, TurnRecord
+from storage.deletion.markers import DELETED
 from storage.records import Message, Payer, Role, Session, TurnState
 
 
@@ -111,7 +112,7 @@ def _is_answer(entry: Entry) -> bool:
 def _is_whole(record: TurnRecord) -> bool:
     """Whether it ran to its end, and the file has all that it went by."""
     said = [each.message for each in record.entries]
-    lost = any(each.text == wording.DELETED or any(file.picture for file in each.files) for each in said)
+    lost = any(each.text == DELETED or any(file.picture for file in each.files) for each in said)
     asked = any(each.role is Role.REQUEST for each in said)
     return record.turn.state is TurnState.DONE and asked and not (lost or record.withheld)
 

@@ -49,7 +49,8 @@ class Door:
         bearer, cookie = scheme.lower() == "bearer", request.cookies.get(COOKIE, "")
         operators = self.settings.api_token.get_secret_value().encode() if self.settings.api_token else b""
         if bearer and operators and hmac.compare_digest(token.encode(errors="replace"), operators):
-            return Viewer(API, self.app.wiring.sights.without_places(API))
+            blocked = self.app.services.directory.blocks(API)
+            return None if blocked else Viewer(API, self.app.wiring.sights.without_places(API))
         if not (secret := token if bearer else cookie):
             return None
         if not (login := await self.app.db.read(logins.find, "token" if bearer else "cookie", secret, time.time())):

@@ -16,6 +16,7 @@ from bot.exports.withholding import PARTLY, WITHHELD
 from bot.http.server import serving
 from bot.http.settings import HttpSettings
 from storage import browsing, sessions
+from storage.deletion.markers import DELETED
 from storage.records import Thread
 from tests.bot.test_hooks import ROUTE, TO_OPS, Hook
 from tests.bot.test_subagents import cast, spawn
@@ -186,7 +187,7 @@ async def test_only_good_turns_are_trained_on_and_deleted_words_are_gone(talk, s
     assert trained(example) == ["good", "fine"] and example["messages"][-1]["content"] == "fine"
     for kind in ("markdown", "jsonl", "atif"):
         text = (await thread.export(kind)).data.decode()
-        assert wording.DELETED in text and "hunter2" not in text
+        assert DELETED in text and "hunter2" not in text
     assert "*Failed. " in (await thread.export("markdown")).data.decode()
 
 
