@@ -77,16 +77,18 @@ async def test_an_approval_after_the_deadline_is_too_late(rig):
     assert rig.paid == []
 
 
-async def test_for_this_session_covers_one_person_session_and_rule(rig):
+async def test_for_this_session_covers_one_person_session_rule_and_arguments(rig):
     await rig.start()
-    await rig.say("pay x y")
+    await rig.say("pay x x")
     first, _ = await rig.prompts()
     await rig.decide(first, choice=Choice.SESSION)
     await rig.settled()
-    await rig.ask("pay z")
-    assert rig.paid == ["x", "y", "z"]
+    await rig.ask("pay x")
+    assert rig.paid == ["x", "x", "x"]
     assert await rig.outcomes() == ["Approved by Ana for this session.", "Withdrawn: the call is allowed now."]
 
+    await rig.decide(await prompt_for(rig, "pay y"), choice=Choice.DENY)
+    await rig.settled()
     await rig.decide(await prompt_for(rig, by=BEN), BEN, Choice.DENY)
     await rig.settled()
     await rig.start({"tools": ["pay"], "action": "ask"})
@@ -94,7 +96,7 @@ async def test_for_this_session_covers_one_person_session_and_rule(rig):
     await rig.start()
     await rig.new_session()
     await prompt_for(rig)
-    assert rig.paid == ["x", "y", "z"]
+    assert rig.paid == ["x", "x", "x"]
 
 
 async def test_named_approvers_a_quorum_and_no_self_approval(rig):
@@ -180,7 +182,7 @@ async def test_a_prompt_shows_every_character_that_will_run(rig, model):
     await rig.start()
     await prompt_for(rig)
     [shown] = await rig.posts(PostKind.PROMPT)
-    assert shown.text.endswith('```json\n{\n  "to": "ab\\u202ecd\\n```\\n' + "z" * 10_000 + '"\n}\n```')
+    assert '```json\n{\n  "to": "ab\\u202ecd\\n```\\n' + "z" * 10_000 + '"\n}\n```\n' in shown.text
 
 
 @pytest.mark.parametrize("to", ["Ben", "b" * 48, "b" * 49, "Ben, sum = 5", "5", "true", "Ben\n", "B\u0435n", ""])

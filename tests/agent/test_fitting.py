@@ -89,8 +89,9 @@ def test_every_request_fits_and_is_well_formed_and_of_its_own_branch(seed, token
 
 
 async def converse(rng, window, failure_rate):
-    db, model, tab = InMemory(), Recorder(rng, failure_rate), Tab(Payer("ana", "here", "s"))
+    db, model = InMemory(), Recorder(rng, failure_rate)
     session = sessions.create(db.conn, Thread("test", "here"), 0)
+    tab = Tab(Payer("ana", "here", session.id))
     turns.add(db.conn, turn := Turn("t", session.id, (ANA,), "r", 0))
     leaves, leaf = [None], None
     for _ in range(rng.randint(1, 6)):
@@ -104,7 +105,7 @@ async def converse(rng, window, failure_rate):
                 if role is Role.ASSISTANT and not called:
                     leaf, _ = add(db.conn, rng, session, turn, leaf, Role.STEER)
 
-        past, notes = history.load(db.conn, replace(session, leaf_id=leaf)), Notes(tab)
+        past, notes = history.load(db.conn, replace(session, leaf_id=leaf), lambda _: True), Notes(tab)
         tasks, draft = Tasks(model, window.tokens, 60, tab), Draft(turn, "", (), None)
         step = Think(
             model, Request("Help.", (), TOOLS, tab), past, window, {}, True, tasks, Hooks(), None, draft, notes
