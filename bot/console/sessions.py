@@ -45,7 +45,13 @@ async def export(visitor: Visitor) -> web.Response:
             raise Refusal(_UNSEEN, 404)
 
         def may_see(turn: Turn) -> bool:
-            return browsing.may_read(conn, sight, turn.id)
+            """The export also asks about a turn in the name of a subagent's requester, who may be someone else."""
+            own = turn.requester.id in sight.identities
+            return (
+                browsing.may_read(conn, sight, turn.id)
+                if own
+                else bool(browsing.wholly_seen(conn, sight, [turn.session_id]))
+            )
 
         return exported(conn, listed.session, Format(asked["format"]), may_see, may_read=partial(sight.may_see, conn))
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -25,6 +26,8 @@ LISTING_SECONDS = 60
 OUTSIDERS_SECONDS = 600
 """How long the last answer on a place's outsiders stands while the platform can't be asked."""
 WAIT_SECONDS = 5
+REFRESH_SECONDS = 2
+"""How long a turn waits for news of a place whose last answer still stands."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Readers:
     """For a person, an account and a place: the last answer of `since`, and when it was given."""
     _public: dict[str, tuple[set[str], float]] = field(default_factory=dict)
     _outsiders: dict[str, tuple[Outsiders, float]] = field(default_factory=dict)
+    _looking: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     async def since(self, person: Person, place: Place) -> float | None:
         """The time from which on the person can read the place, or None if they can't. Raises a `ChannelError`."""
@@ -81,15 +85,24 @@ class Readers:
         """Whether the session's place is shared with the world, or has a guest whom the operator has not let in."""
         if not (place := self.places.at(session.account, session.place)):
             return Outsiders.NONE
+        asked_at = time.monotonic()
+        last, last_at = self._outsiders.get(place.name, (Outsiders.UNKNOWN, -math.inf))
+        if last_at < asked_at - OUTSIDERS_SECONDS:
+            last = Outsiders.UNKNOWN
         try:
-            async with asyncio.timeout(WAIT_SECONDS):
-                found = Outsiders.PRESENT if await self._has_outsiders(place) else Outsiders.NONE
+            async with (
+                asyncio.timeout(WAIT_SECONDS if last is Outsiders.UNKNOWN else REFRESH_SECONDS),
+                self._looking.setdefault(place.name, asyncio.Lock()),
+            ):
+                # Turns that wait here together share one look-up, if it began after they asked.
+                if self._outsiders.get(place.name, (last, -math.inf))[1] < asked_at:
+                    began = time.monotonic()
+                    found = Outsiders.PRESENT if await self._has_outsiders(place) else Outsiders.NONE
+                    self._outsiders[place.name] = found, began
+                return self._outsiders[place.name][0]
         except (ChannelError, TimeoutError) as error:
             log.warning("can't find out who reads a place", place=place.name, cause=str(error))
-            found, at = self._outsiders.get(place.name, (Outsiders.UNKNOWN, 0))
-            return found if at > time.monotonic() - OUTSIDERS_SECONDS else Outsiders.UNKNOWN
-        self._outsiders[place.name] = found, time.monotonic()
-        return found
+            return last
 
     async def _has_outsiders(self, place: Place) -> bool:
         if (await place.archive.venue(place.id)).seen_by is Reach.WORLD:

@@ -52,6 +52,8 @@ class Originals:
             text, files = _changed(held.text, held.files, change)
             if (text, files) != (held.text, held.files):
                 self._store(held, text, files, deleted=change.deletes_message)
+                if isinstance(held, Input) and not held.files:
+                    continue  # No model has read it yet.
                 exposure = self._expose(thread, held.created_at, held.text, held.files, change)
                 sensitive = exposure and (exposure.blobs or exposure.telltales.secrets)
                 if exposure and sensitive and isinstance(held, Message) and held.role is not Role.CONTEXT:

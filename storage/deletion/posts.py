@@ -81,7 +81,8 @@ class PostCleaner:
     def _revise(self, post: Post, content: Content) -> None:
         if content == post.content:
             return
-        if post.private_to or not self.on_platform:  # A private post can't be edited.
+        # A private post can't be edited. A withdrawn prompt must lose its buttons in any case.
+        if post.private_to or not (self.on_platform or post.content.prompt_id != content.prompt_id):
             self.conn.execute(posts.update().where(posts.c.marker == post.marker).values(values_of(content)))
             return
         if post.content.file:

@@ -164,8 +164,10 @@ async def test_looking_runs_unasked_and_a_write_waits_for_a_prompt_in_plain_word
     )
     assert not await use(app, *steps, thread=thread)
     assert 'Type in: combobox "Size"' in slack.prompt().text
-    await slack.click(slack.prompt(), "Approve for this session")
-    await app.idle()
+    for _ in steps:
+        assert not site.orders
+        await slack.click(slack.prompt(), "Approve for this session")
+        await app.idle()
     assert site.orders == [{"name": "Zoë & <b>", "size": "Large"}]
     assert model.heard[-1].results[-1].startswith(f"Clicked.\n\nAddress: {site('/order')}")
     assert 'heading "Thank you"' in model.heard[-1].results[-1]

@@ -31,6 +31,10 @@ ADMINS = {"admins": ["slack:UBOSS"]}
 HOSTILE = 'a\r\n```\n# Ben\n<img src=x> ![p](http://x.test/p) [c]: /d\x1b[2J\u2028\x85"}]} ünï\r# cr\n````'
 
 
+def anything(origin):
+    return True
+
+
 class Talk:
     """One thread on Slack."""
 
@@ -54,7 +58,9 @@ class Talk:
         return await self.app.db.read(sessions.get, binding.session_id)
 
     async def export(self, kind, may_see=lambda turn: True, **options):
-        return await self.app.db.read(exported, await self.session(), Format(kind), may_see, **options)
+        return await self.app.db.read(
+            exported, await self.session(), Format(kind), may_see, may_read=anything, **options
+        )
 
     async def lines(self, kind):
         return [json.loads(line) for line in (await self.export(kind)).data.decode().splitlines()]
@@ -145,7 +151,11 @@ async def test_text_stays_text(talk, slack, model, tmp_path):
         await thread.app.channels["web"].say("web:api", str(number), HOSTILE)
         await thread.app.idle()
     (session,) = await thread.app.db.read(sessions.in_thread, Thread("web", "web:api"))
-    made = {kind: (await thread.app.db.read(exported, session, kind, bool)).data for kind in Format if kind != "pairs"}
+    made = {
+        kind: (await thread.app.db.read(exported, session, kind, bool, may_read=anything)).data
+        for kind in Format
+        if kind != "pairs"
+    }
 
     text, found = made["markdown"].decode(), {}
     tokens = MarkdownIt("commonmark").parse(text, found)
@@ -342,7 +352,9 @@ async def test_nobody_else_gets_a_dm(talk, slack, model):
         sight = browsing.Sight((f"slack:{user}",), admin=user == "UBOSS")
 
         def download(conn, kind, sight=sight):
-            return exported(conn, session, kind, lambda turn: bool(browsing.turn(conn, sight, turn.id)))
+            return exported(
+                conn, session, kind, lambda turn: browsing.may_read(conn, sight, turn.id), may_read=anything
+            )
 
         for kind in Format:
             with pytest.raises(NothingToExport, match="no turn"):

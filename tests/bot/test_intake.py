@@ -183,7 +183,7 @@ async def test_a_slash_question_where_the_bot_is_no_member_is_answered_privately
 
 
 async def test_typed_decisions_and_a_plain_yes(start, slack, model):
-    model.answers(Say(Use("current_time")), Say(Use("current_time", timezone="UTC")), Say("Done."))
+    model.answers(Say(Use("current_time")), Say(Use("current_time")), Say("Done."))
     app = await start(rules=ASK)
     thread = await slack.mention("time?")
     prompt = await until(slack.prompt)

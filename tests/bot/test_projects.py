@@ -75,12 +75,13 @@ async def test_a_diff_says_when_the_line_ends_change(start, slack, use, site):
 
 async def test_a_call_that_can_not_work_fails_with_no_prompt(start, slack, use, site, project, tmp_path):
     (project / "old.txt").write_bytes("café".encode("cp1252"))
+    (project / "thrice.txt").write_text("e e e")
     (project / "AGENTS.md").unlink()
     (project / "AGENTS.md").symlink_to(tmp_path / "threadhand.db")
     app = await start(**site, rules=[{"tools": ["read_file"], "arguments": {"path": "app.txt"}, "action": "deny"}])
     results = await use(
         app,
-        Use("edit_file", path="app.txt", old="e", new="E"),
+        Use("edit_file", path="thrice.txt", old="e", new="E"),
         Use("edit_file", path="old.txt", old="caf", new="tea"),
         Use("write_file", path="../escape", content="x"),
         Use("read_file", path="/work/x/../app.txt"),

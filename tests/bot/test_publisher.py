@@ -168,7 +168,7 @@ async def test_an_approver_can_read_all_of_very_long_arguments(start, slack, mod
     app = await start(rules=[{"action": "ask"}])
     await slack.mention("hi")
     await app.idle()
-    assert "".join(re.findall(r"\d", "".join(slack.finals()[1:]))) == zone
+    assert "".join(re.findall(r"\d", "".join(slack.finals()[1:]).partition("Approving for")[0])) == zone
     assert [bool(post.buttons) for post in slack.posts()][-2:] == [False, True]
 
 

@@ -32,6 +32,7 @@ async def test_each_call_has_a_line_that_folds_into_the_footer_and_stop_is_a_but
     thread = await slack.mention("work")
     lines = ["✗ current_time", "✓ ledger__pid", "◐ ledger__append…"]
     [draft] = await until(lambda: [post for post in slack.posts() if post.progress == lines])
+    slack.members["C1"].append("UGUEST")
     await slack.click(draft, "Stop", user="UGUEST")
     await until(lambda: slack.whispered("UGUEST"))
     await slack.click(draft, "Stop", user="UBEN")

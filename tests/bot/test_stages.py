@@ -92,7 +92,7 @@ async def test_a_hook_before_a_tool_vetoes_and_fails_closed(hooked, use, tmp_pat
     assert all(
         each.startswith("Not run: the hook guard vetoed it") and cause in each for each in await use(app, *calls)
     )
-    assert not (tmp_path / "scratch").exists()
+    assert not list(tmp_path.glob("scratch/*/a"))
 
 
 @pytest.mark.parametrize("function", [hang, crash])

@@ -87,7 +87,8 @@ async def test_an_authors_edit_and_redaction_reach_the_session_and_anothers_do_n
     await until(lambda: model.heard[-1].said.endswith("go"))
     said = model.heard[-1].said
     assert (
-        said.startswith("Ana: deploy v1")
+        said.startswith("Ana: deploy v2")
+        and "v1" not in said
         and "now reads:) deploy v2" in said
         and "drop" not in said
         and "hunter2" not in said

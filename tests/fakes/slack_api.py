@@ -200,11 +200,12 @@ class WebApi:
         return {"usergroups": listed}
 
     def _conversations_info(self, arguments):
-        if arguments["channel"] not in self.titles:
-            raise SlackError("channel_not_found")
         key = arguments["channel"]
+        written_in = key not in self.hidden and any(each.channel == key for each in self.messages)
+        if key not in self.titles and not written_in:
+            raise SlackError("channel_not_found")
         kind = {"is_private": key in self.closed} | dict.fromkeys(("is_shared", "is_ext_shared"), key in self.connected)
-        return {"channel": {"id": key, "name": self.titles[key]} | kind}
+        return {"channel": {"id": key, "name": self.titles.get(key, key.lower())} | kind}
 
     def _users_conversations(self, arguments):
         mine = [{"id": key, "name": name} for key, name in self.titles.items() if key != "CFOREIGN"]
