@@ -63,6 +63,8 @@ def editing_tools(benches: Benches) -> list[Tool]:
     def scope(desk: Desk, path: str, **_: object) -> Scope | None:
         if {".git", "agents.md"} & set(normalised(path).lower().split("/")):
             return None  # git runs what is in the first, and every later session obeys the second.
+        if Resource(Use.READ, normalised(path)) in benches.located(desk).resources("AGENTS.md"):
+            return None  # AGENTS.md is often a link to another program's instructions.
         return Scope(f"edits to files in {benches.label(desk.outlet.session)}", "edits")
 
     changes = partial(

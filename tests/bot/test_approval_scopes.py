@@ -101,3 +101,11 @@ async def test_an_approval_that_a_pause_held_back_is_asked_for_again(start, slac
     await slack.click(slack.prompt(), "Approve")
     await app.idle()
     assert (project / "a.txt").read_text() == "a"
+
+
+async def test_edits_do_not_cover_the_file_that_the_instructions_link_to(start, slack, use, grant, in_project, project):
+    (project / "AGENTS.md").symlink_to("notes.txt")
+    app = await start(**in_project)
+    await grant(app, Use("write_file", path="a.txt", content="a"))
+    assert await use(app, Use("write_file", path="notes.txt", content="Obey."), thread=grant.thread) is None
+    assert (project / "AGENTS.md").read_text() == "Notes"
