@@ -36,7 +36,10 @@ class Knowledge:
                 for name, each in folders.items()
             }
         )
-        searches = [search_tool(self.libraries[name], each) for name, each in folders.items()]
+        projects = [config.real(each.path) for each in config.settings.projects.values()]
+        searches = [
+            search_tool(self.libraries[name], each, config.real(each.path), projects) for name, each in folders.items()
+        ]
         return searches + [tag_tool(name, each, directory) for name, each in folders.items() if each.experts]
 
     async def close(self) -> None:

@@ -131,3 +131,18 @@ async def test_every_hop_of_a_fetch_is_checked(start, use, site, action, tools):
             result.startswith("Error: It redirects.") and ("do not allow" if action == "deny" else "approval") in result
         )
     assert not any(each.startswith("/page") for each in site.asked)
+
+
+@pytest.mark.parametrize("folder", [".", "secrets"])
+async def test_a_knowledge_folder_in_a_project_keeps_to_its_rules(
+    start, slack, model, use, in_project, project, folder
+):
+    (project / "secrets/pay.md").write_text(f"# Pay\n\nThe pay is {SECRET}")
+    rules = [{"users": ["slack:UBEN"], "arguments": {"path": "secrets/*"}, "action": "deny"}]
+    (project / "AGENTS.md").unlink()
+    app = await start(**in_project, knowledge={"docs": {"path": project / folder}}, rules=rules)
+    search = Use("search_docs", question="pay", keywords="pay")
+    assert SECRET in (await use(app, search))[0]
+    model.heard.clear()
+    [found] = await use(app, search, user="UBEN", thread=use.thread)
+    assert "left out" in found and not leaked(slack, model)
