@@ -90,7 +90,7 @@ class Subagents:
                 lead + paragraphs(turn.result or NO_ANSWER, turn.cut),
                 turn.authors,
                 wakes=not turn.stopped_by,
-                origin=messages.last_origin(outlet.conn, turn.id),
+                origin=messages.origin_of_answers(outlet.conn, turn.id),
             )
 
     def _report(

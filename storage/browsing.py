@@ -209,7 +209,7 @@ def _turns(sight: Sight) -> sa.Select[*tuple[Any, ...]]:
 def _seen_turn(conn: Connection, sight: Sight, row: sa.Row[*tuple[Any, ...]]) -> Turn:
     """What a quiet turn says on the way is shown in no thread, and neither is a subagent's or a step's result."""
     turn = Turn(*row[:-1])
-    if row.readable and (not turn.quiet or sight.may_see(conn, message_rows.last_origin(conn, turn.id))):
+    if row.readable and (not turn.quiet or sight.may_see(conn, message_rows.origin_of_answers(conn, turn.id))):
         return turn
     posted = row.readable and (turn.state is not TurnState.DONE or family_of(turn.session_id) == turn.session_id)
     return replace(turn, reply_text="", caveats=(), result=turn.result if posted else turn.result and WITHHELD)

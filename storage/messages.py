@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam
 
 from storage import words
 from storage.columns import columns_of, values_of_new
-from storage.records import Message, Origin, Role, Thread
+from storage.records import Message, Origin, Role, Thread, combined
 from storage.tables import messages, sessions
 
 _WORDS = words.Index("messages")
@@ -83,10 +83,10 @@ def summarise(conn: Connection, message_id: int, summary: str, origin: Origin) -
     conn.execute(_UPDATE, {"key": message_id, "summary": summary, "summary_origin": origin})
 
 
-def last_origin(conn: Connection, turn_id: str) -> Origin:
-    """The origin of a turn's last answer, which takes in all that the turn has read."""
+def origin_of_answers(conn: Connection, turn_id: str) -> Origin:
+    """The origin of all of a turn's answers. After a steer, the last may have been made of less than the first."""
     answers = sa.select(messages.c.origin).where(messages.c.turn_id == turn_id, messages.c.role == Role.ASSISTANT)
-    return conn.scalar(answers.order_by(messages.c.id.desc()).limit(1)) or ()
+    return combined(*conn.scalars(answers.order_by(messages.c.id)))
 
 
 def latest(conn: Connection, session_id: str, most: int) -> list[Message]:

@@ -93,7 +93,11 @@ class Errand:
         steps = (each for each in sessions.descendants(self.conn, self.run.session_id) if not each.name)
         ended = (turn for each in steps if (turn := turns.last(self.conn, each.id)))
         return combined(
-            *(messages.last_origin(self.conn, each.id) for each in ended if each.started_at >= self.run.created_at)
+            *(
+                messages.origin_of_answers(self.conn, each.id)
+                for each in ended
+                if each.started_at >= self.run.created_at
+            )
         )
 
     def ask_again(self, text: str) -> None:

@@ -1,5 +1,6 @@
 """A result is seen only by those who could have had it themselves, and a private place only by its members."""
 
+import asyncio
 import json
 
 import pytest
@@ -248,3 +249,25 @@ async def test_whoever_leaves_a_private_place_loses_its_job_and_its_transcripts(
     assert any(
         "no longer in its place, so it is paused" in post.text for post in slack.posts() if post.channel == "COPS"
     )
+
+
+@pytest.mark.parametrize("private", ["account"], indirect=True)
+async def test_a_report_keeps_the_origin_of_what_was_written_before_a_steer(start, slack, model, private):
+    app, go_on = await start(), asyncio.Event()
+
+    def script(heard):
+        if "be brief" in heard.said:
+            return Say("That is all.")
+        if "find the pay" in heard.said and "delegate" not in heard.said:
+            return Say("It is", go_on, f" {SECRET}.") if heard.results else Say(private[0])
+        return Say(Use("spawn", task="find the pay") if heard.last.endswith("delegate") else "Fine.")
+
+    model.script = script
+    thread = await slack.mention("delegate")
+    await until(lambda: any(SECRET in each.last for each in model.heard) and slack.finals())
+    await slack.mention("!subagents steer helper be brief", user="UBEN", thread=thread)
+    await until(lambda: app.db.read(lambda conn: conn.execute(tables.inputs.select()).all()))
+    go_on.set()
+    await app.idle()
+    assert any("be brief" in each.said for each in model.heard)
+    assert SECRET not in await asks(app, slack, model, "UBEN", thread)
