@@ -276,7 +276,10 @@ class _Commit:
     def _think(self, journal: Journal, agent: Agent, catalog: Catalog, notes: Notes) -> Think:
         roster, session, turn = self.setup.roster, journal.current, journal.turn
         past = history.load(journal.conn, session, roster.visibility.for_people(journal.conn, turn.authors))
-        window, notes.origin = agent.window(session.bytes_per_token), past.origin
+        window = agent.window(session.bytes_per_token)
+        notes.origin = combined(
+            past.origin, roster.projects.origin_of_instructions(journal.conn, session, turn.authors)
+        )
         offered = listed(self.setup.gate.offered(journal, catalog.tools), past.entries, agent.settings.max_listed_tools)
         instructions = roster.instructions(journal.conn, agent, session, turn.authors, turn.started_at)
         request = Request(

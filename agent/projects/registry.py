@@ -15,7 +15,7 @@ from agent.projects.folder import Folder
 from agent.projects.settings import ProjectSettings
 from agent.tools.contract import ToolError
 from storage import projects
-from storage.records import Kind, Person, Session
+from storage.records import Kind, Origin, Person, Restriction, Session
 
 MAX_INSTRUCTION_BYTES = 32_000
 _OF_KIND = {
@@ -77,6 +77,13 @@ class Projects:
                 Person(reader, "", guest=True), project.users
             )
         return "*" in project.users or self.of_place(session.places) == session.project
+
+    def origin_of_instructions(self, conn: Connection, session: Session, authors: Sequence[Person]) -> Origin:
+        """A project's AGENTS.md and memories are in the model's instructions, but only for the project's users."""
+        project = self.get(conn, session.project)
+        if not project or "*" in project.users or self.refusal(conn, session.project, authors):
+            return ()
+        return (Restriction(project=session.project),)
 
     def instructions(self, conn: Connection, session: Session, authors: Sequence[Person]) -> str:
         """With the AGENTS.md that is now in the project's own folder, and so not that of a branch under review."""

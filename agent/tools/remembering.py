@@ -14,7 +14,7 @@ from agent.wording import escape, fenced, one_line
 from storage import memories, messages
 from storage.database import Database
 from storage.memories import Memory as Kept
-from storage.records import Copy, Message, Thread
+from storage.records import Copy, Message, Restriction, Thread
 
 MAX_CHARS = 1000
 MOST_KEPT = 2000
@@ -57,6 +57,8 @@ def memory_tools(db: Database, memory: Memory) -> list[Tool]:
     async def recall(caller: Caller, query: str) -> str:
         """Search your memories by keywords."""
         found = await db.read(memory.search, caller.session, caller.authors, query, MOST_FOUND)
+        if any(each.audience == audiences.of_project(caller.session.project) for each in found):
+            caller.provenance.inherit((Restriction(project=caller.session.project),))
         return "\n".join(map(described, found)) or "No memory matches."
 
     def named(desk: Desk, number: int) -> Kept:

@@ -251,6 +251,16 @@ async def test_whoever_leaves_a_private_place_loses_its_job_and_its_transcripts(
     )
 
 
+async def test_a_projects_recalled_memory_is_for_the_projects_users(start, slack, model, use, project):
+    app = await start(projects={"hr": {"path": project, "users": ["slack:UANA"]}}, places={"*": {"project": "hr"}})
+    await use(app, Use("remember", text=f"The pay is {SECRET}.", for_project=True), channel="DUANA")
+    await slack.click(slack.prompt(), "Approve")
+    await app.idle()
+    assert SECRET in (await use(app, Use("recall", query="pay")))[0]
+    model.script = lambda heard: Say("It is fine.")
+    assert SECRET not in await asks(app, slack, model, "UBEN", use.thread)
+
+
 @pytest.mark.parametrize("private", ["account"], indirect=True)
 async def test_a_report_keeps_the_origin_of_what_was_written_before_a_steer(start, slack, model, private):
     app, go_on = await start(), asyncio.Event()
@@ -271,3 +281,11 @@ async def test_a_report_keeps_the_origin_of_what_was_written_before_a_steer(star
     await app.idle()
     assert any("be brief" in each.said for each in model.heard)
     assert SECRET not in await asks(app, slack, model, "UBEN", thread)
+
+
+async def test_what_is_made_of_a_projects_instructions_is_for_its_users(start, slack, model, use, project):
+    (project / "AGENTS.md").write_text(SECRET)
+    app = await start(projects={"hr": {"path": project, "users": ["slack:UANA"]}}, places={"*": {"project": "hr"}})
+    await use(app, Use("search_history", query=SECRET))
+    model.script = lambda heard: Say("It is fine.")
+    assert SECRET not in await asks(app, slack, model, "UBEN", use.thread)
