@@ -58,8 +58,10 @@ class Decisions:
             return Refusal(f"That prompt is already closed. {wording.escape(prompt.outcome)}")
 
         if choice is Choice.DENY:
-            because = f": {wording.one_line(text, 500)}" if text.strip() else "."
-            asking.close(outlet, prompt, PromptState.DENIED, f"Denied by {person.name}{because}", person)
+            # The reason is also kept by itself, so that its words can be found if their message is deleted.
+            denied = replace(prompt, answer=wording.one_line(text, 500).strip())
+            because = f": {denied.answer}" if denied.answer else "."
+            asking.close(outlet, denied, PromptState.DENIED, f"Denied by {person.name}{because}", person)
         elif (choice is Choice.ANSWER) != (prompt.kind is PromptKind.QUESTION):
             return Refusal("That is a question, so just reply to it.")
         elif choice is Choice.ANSWER:

@@ -2,7 +2,8 @@
 
 from agent.permissions.deciding import Choice
 from bot.bridge.visit import Visit
-from storage.records import PromptKind
+from storage import copies, prompts
+from storage.records import Copy, PromptKind
 
 
 def approve(visit: Visit, argument: str) -> None:
@@ -31,8 +32,19 @@ def _decide(visit: Visit, prompt_id: str, choice: Choice, reason: str) -> None:
             visit.whisper(refusal.text)
         else:
             _tell(visit, refusal.text)
-    elif visit.top_level:
-        visit.say("Your decision is counted.")
+    else:
+        if reason and not visit.slash:
+            _record_reason(visit, prompt_id)
+        if visit.top_level:
+            visit.say("Your decision is counted.")
+
+
+def _record_reason(visit: Visit, prompt_id: str) -> None:
+    """The reason becomes the call's result, where a deletion of this message must find it."""
+    if prompt := prompts.get(visit.conn, prompt_id):
+        event = visit.event
+        said = Copy(visit.thread.account, event.place, event.thread, event.message, event.sender)
+        copies.add(visit.conn, prompt.session_id, prompt.call_id, [said], visit.now)
 
 
 def _tell(visit: Visit, text: str) -> None:

@@ -11,6 +11,7 @@ from storage.copies import StoredCopy
 from storage.deletion.changes import Exposures
 from storage.deletion.markers import REMOVED
 from storage.deletion.telltales import Telltales
+from storage.records import PromptState
 from storage.tables import calls, inputs, messages, prompts
 
 LineTest = Callable[[str], bool]
@@ -37,10 +38,19 @@ class Quotes:
         for each in found:
             if each.copy.mark:
                 self.remove_lines(each, marked([each.copy.mark]), kept)
-            elif each.call_id:  # The message was the answer to a running call's question.
-                answers = self.conn.scalars(sa.select(prompts.c.answer).where(prompts.c.call_id == each.call_id))
-                self._expose(each, Telltales.of(*answers).without(kept)).add(each.call_id)
+            elif each.call_id:
+                self._remove_reply(each, each.call_id, kept)
         copies.remove(self.conn, found)
+
+    def _remove_reply(self, stored: StoredCopy, call_id: int, kept: str) -> None:
+        """The message was the reason for denying a call, or the answer to a running call's question."""
+        arguments = self.conn.scalar(sa.select(calls.c.arguments).where(calls.c.id == call_id))
+        asked = self.conn.execute(prompts.select().where(prompts.c.call_id == call_id)).all()
+        telltales = Telltales.of(*(each.answer for each in asked)).without(kept)
+        if any(each.state is PromptState.ANSWERED for each in asked):
+            self._expose(stored, telltales).add(call_id)
+        else:  # No tool has had the reason, and the arguments came before it.
+            self._expose(stored, telltales.quotes.without(arguments or ""))
 
     def remove_lines(self, stored: StoredCopy, goes: LineTest, kept: str = "") -> None:
         """Take lines out of the result or the messages that hold a copy, and have their thread cleaned."""

@@ -129,6 +129,7 @@ class ThreadCleaner:
             answer = row.answer and REMOVED if call.id in self.removed_calls else telltales.removed_from(row.answer)
             options = tuple(telltales.removed_from(each, words=True) for each in row.options)
             changes = {"outcome": outcome, "state": state, "answer": answer, "options": options, "basis": ""}
+            changes["covers"] = "" if call.id in self.removed_calls else telltales.removed_from(row.covers, words=True)
             self.conn.execute(prompts.update().where(prompts.c.id == row.id).values(changes))
 
     def _cleaned(self, message: Message) -> Message:

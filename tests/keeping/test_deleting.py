@@ -266,3 +266,27 @@ async def test_a_key_leaves_what_was_posted_elsewhere_and_the_rest_stays(site, s
         await slack.delete(asked)
         assert await is_gone(config)
         assert slack.dms("UBEN")[0].text.endswith("The new key is [deleted], so please restart the server.")
+
+
+async def test_a_key_leaves_the_scope_of_a_prompt(site, slack, config, turn, is_gone):
+    async with site.serving(config):
+        asked = await turn(f"my tunnel is {KEY}", Say(Use("web_fetch", url=f"https://{KEY}.test/")))
+        assert slack.prompt()
+        await slack.delete(asked)
+        assert await is_gone(config)
+
+
+@pytest.mark.parametrize("reply", ["answer", "denial"])
+@pytest.mark.parametrize("change", ["deleted", "edited"])
+async def test_a_key_leaves_the_prompt_that_it_was_a_reply_to(site, slack, turn, is_gone, reply, change):
+    async with site.serving(config := site.config()) as app:
+        call = Use("ask_user", question="Which account?") if reply == "answer" else Use("pay", whom="Cy")
+        thread = await turn("pay it", Say(call), Say(f"I will use {KEY}."))
+        [(prompt_id,)] = await site.rows("SELECT id FROM prompts")
+        lead = "" if reply == "answer" else f"!deny {prompt_id} "
+        said = await slack.say(f"{lead}use {KEY}", thread=thread)
+        await app.idle()
+        assert traces(config, KEY)
+        await (slack.delete(said) if change == "deleted" else slack.edit(said, f"{lead}use the other one"))
+        assert await is_gone(config, thread)
+        assert reply == "answer" or "Cy" in (await site.rows("SELECT arguments FROM calls"))[0][0]
