@@ -26,6 +26,9 @@ class Attachments:
         file = self.scratch / f"{self.family}.json"
         return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
+    def blobs_by_path(self) -> dict[str, str]:
+        return {path: key.split(" ")[1] for key, path in self.placed().items()}
+
     def deleted(self, conn: Connection) -> set[str]:
         """The keys of the copies whose message no longer has the file."""
         placed = self.placed()

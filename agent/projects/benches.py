@@ -18,7 +18,7 @@ from agent.projects.settings import ProjectSettings
 from agent.tools.contract import Caller, Desk, ToolError
 from agent.worktrees.upstream import COPY, Upstream
 from agent.worktrees.worktree import MOUNT, Worktree
-from storage import messages
+from storage import copies, messages
 from storage.blobs import Blobs
 from storage.database import Database
 from storage.records import Copy, File, Kind, Person, Restriction, Session
@@ -47,14 +47,29 @@ class Benches:
     _faults: dict[str, str] = field(default_factory=dict)
     """Why a worktree could not be made, for the commit that follows."""
 
-    async def of(self, caller: Caller) -> Folder:
+    async def of(self, caller: Caller, reads: Collection[str] | None = None) -> Folder:
+        """`reads` are the paths of all the files that the call will read. With None it may read any."""
         wanted = await self.db.read(self._wanted, caller.session, caller.authors)
         if self._in_worktree(caller.session):
             await self.worktree(caller.session).open(self.upstream(caller.session.project))
         if wanted.project:
             caller.provenance.inherit((Restriction(project=caller.session.project),))
-        caller.provenance.copies += [Copy(blob=file.blob) for _, file in wanted.attached]
-        return replace(await asyncio.to_thread(self._prepared, caller.session, wanted), guard=caller.guard)
+        folder = await asyncio.to_thread(self._prepared, caller.session, wanted)
+        blobs = {file.blob for _, file in wanted.attached}
+        if blobs and reads is not None:
+            blobs = await self._blobs_behind(caller.session, folder, reads, blobs)
+        caller.provenance.copies += [Copy(blob=each) for each in sorted(blobs)]
+        return replace(folder, guard=caller.guard)
+
+    async def _blobs_behind(
+        self, session: Session, folder: Folder, paths: Collection[str], blobs: set[str]
+    ) -> set[str]:
+        """The attachments that these files are, and those that an earlier call may have put into one of them."""
+        names = await asyncio.to_thread(lambda: {each.name for path in paths for each in folder.resources(path)})
+        placed = await asyncio.to_thread(Attachments(self.scratch, session.family).blobs_by_path)
+        named = {placed[name] for name in names & placed.keys()}
+        earlier = await self.db.read(copies.of_blobs, session.thread, blobs) if names - placed.keys() else []
+        return named | {each.copy.blob for each in earlier}
 
     def at(self, desk: Desk) -> Folder:
         session = desk.outlet.session

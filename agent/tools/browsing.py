@@ -50,7 +50,7 @@ def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Too
     @reads
     async def read_file(caller: Caller, path: str, line: Annotated[int, Field(ge=1)] = 1) -> str | WithFiles:
         """Read a file in your working folder, from a line on."""
-        folder = await benches.of(caller)
+        folder = await benches.of(caller, [path])
         data, size = await asyncio.to_thread(folder.read, path, MAX_READ_BYTES)
         if needs_converting(data):
             file = await reader.read(await asyncio.to_thread(_stored, folder, path, reader.blobs, max_bytes))
@@ -75,7 +75,7 @@ def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Too
     @reads
     async def share_file(caller: Caller, path: str) -> File:
         """Post a file from your working folder in the thread."""
-        return await asyncio.to_thread(_stored, await benches.of(caller), path, reader.blobs, max_bytes)
+        return await asyncio.to_thread(_stored, await benches.of(caller, [path]), path, reader.blobs, max_bytes)
 
     return [read_file, list_files, search_files, share_file]
 

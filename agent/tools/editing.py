@@ -80,14 +80,15 @@ def editing_tools(benches: Benches) -> list[Tool]:
     @changes(preview=preview_write)
     async def write_file(caller: Caller, path: str, content: str) -> str:
         """Write a whole file in your working folder."""
-        return await asyncio.to_thread(apply, await benches.of(caller), path, lambda *_: content.encode())
+        return await asyncio.to_thread(apply, await benches.of(caller, ()), path, lambda *_: content.encode())
 
     @changes(preview=preview_edit)
     async def edit_file(
         caller: Caller, path: str, old: Annotated[str, Field(min_length=1)], new: str, everywhere: bool = False
     ) -> str:
         """Replace a text in a file. It must be there exactly once, unless you replace it everywhere."""
-        return await asyncio.to_thread(apply, await benches.of(caller), path, partial(_replaced, old, new, everywhere))
+        folder = await benches.of(caller, [path])
+        return await asyncio.to_thread(apply, folder, path, partial(_replaced, old, new, everywhere))
 
     return [write_file, edit_file]
 

@@ -38,7 +38,7 @@ def python_tool(benches: Benches) -> Tool:
         """Run Python for arithmetic and data work, and get what it prints. No state is kept. It has math, statistics,
         decimal, datetime, json, csv, re, collections and itertools, but no packages, open, io, yield or network."""
         async with slots:
-            texts = await asyncio.to_thread(_texts, await benches.of(caller), files) if files else {}
+            texts = await asyncio.to_thread(_texts, await benches.of(caller, files), files) if files else {}
             given = json.dumps({"code": code, "files": texts}).encode()
             try:
                 output = await children.run(monty.__name__, "running the code", monty.SECONDS + 10, given=given)

@@ -31,7 +31,7 @@ class PostCleaner:
 
     def clean(self, thread: ThreadCleaner) -> None:
         since = thread.exposure.since
-        asked = self.conn.execute(prompts.select().where(prompts.c.call_id.in_(thread.changed_calls))).all()
+        asked = self.conn.execute(prompts.select().where(prompts.c.call_id.in_(list(thread.changed_calls)))).all()
         of_prompt = {marker: row for row in asked for marker in row.posts}
         # A reply that was begun earlier may have been streamed since.
         replies = sa.select(turns.c.id).where(
@@ -57,10 +57,11 @@ class PostCleaner:
 
     def clean_elsewhere(self, thread: ThreadCleaner, exposures: Exposures) -> None:
         """What `post_message` has posted for a person is usually their very words, so it loses only secrets."""
-        if "post_message" not in thread.changed_tools:
+        if not (posting := thread.changed_calls_of("post_message")):
             return
-        secrets, since = Telltales(thread.telltales.secrets), thread.exposure.since
-        loose = (posts.c.session_id.is_(None), posts.c.kind == PostKind.REPLY, posts.c.created_at >= since)
+        secrets = Telltales(thread.telltales.secrets)
+        meanwhile = sa.or_(*(posts.c.created_at.between(each.asked_at, each.ended_at) for each in posting))
+        loose = (posts.c.session_id.is_(None), posts.c.kind == PostKind.REPLY, meanwhile)
         for marker, text in self.conn.execute(sa.select(posts.c.marker, posts.c.text).where(*loose)).all():
             if secrets.has_secret(text) and (post := outbox.get(self.conn, marker)):
                 self._revise(post, _cleaned(post.content, secrets))

@@ -7,7 +7,7 @@ copy of it, and words that the thread also has from elsewhere are left alone.
 import json
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,6 +31,15 @@ SHORT_ARGUMENT_CHARS = 200
 _MADE_BY_THE_BOT = ("tool:", "agent:", "subagent:", "workflow:", "job:")
 
 
+@dataclass(frozen=True)
+class ChangedCall:
+    """A call that held some deleted content, as it was before it was cleaned."""
+
+    call: Call
+    asked_at: float
+    ended_at: float
+
+
 class ThreadCleaner:
     """Cleans the sessions of one thread, within the caller's transaction."""
 
@@ -43,8 +52,7 @@ class ThreadCleaner:
         self.ids = [each.id for each in self.sessions]
         self.removed_calls: dict[int, str] = {}
         """The calls whose arguments and results are gone, each with its turn."""
-        self.changed_calls: set[int] = set()
-        self.changed_tools: set[str] = set()
+        self.changed_calls: dict[int, ChangedCall] = {}
         self.blobs = set(exposure.blobs)
         """The blobs that the thread no longer names."""
         self.had_summaries = False
@@ -58,13 +66,16 @@ class ThreadCleaner:
         """Once another person's message has brought the same words, later copies may be of that message."""
         return next((each for since, each in reversed(self._over_time) if since <= at), self.telltales)
 
+    def changed_calls_of(self, tool: str) -> list[ChangedCall]:
+        return [each for each in self.changed_calls.values() if each.call.tool == tool]
+
     def run(self) -> None:
         for message, made in self._later_messages():
             if _is_independent(message):
                 self._over_time.append((message.created_at, self._over_time[-1][1].without(_text_of(message))))
                 continue
             for call in made:
-                self._clean_call(call, self.telltales_at(message.created_at))
+                self._clean_call(call, message.created_at)
             if (cleaned := self._cleaned(message)) != message:
                 message_rows.rewrite(self.conn, cleaned)
         self._clean_inputs()
@@ -95,7 +106,8 @@ class ThreadCleaner:
     def _messages(self, when: ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:
         return sa.select(*columns_of(Message, messages)).where(messages.c.session_id.in_(self.ids), when)
 
-    def _clean_call(self, call: Call, telltales: Telltales) -> None:
+    def _clean_call(self, call: Call, asked_at: float) -> None:
+        telltales = self.telltales_at(asked_at)
         if call.turn_id in self.exposure.turns or telltales.has_secret(_decoded(call.arguments)):
             arguments = "{}"
         else:
@@ -116,8 +128,8 @@ class ThreadCleaner:
             if not echoed and results == [call.result, whole]:
                 return
             changes |= {"result": results[0], "whole_result": results[1]}
-        self.changed_calls.add(call.id)
-        self.changed_tools.add(call.tool)
+        settled_at = self.conn.scalar(sa.select(calls.c.settled_at).where(calls.c.id == call.id))
+        self.changed_calls[call.id] = ChangedCall(call, asked_at, settled_at or self.now)
         self.conn.execute(calls.update().where(calls.c.id == call.id).values(changes))
         self._clean_prompts(call, telltales)
 

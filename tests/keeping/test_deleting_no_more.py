@@ -1,0 +1,93 @@
+"""A deletion takes what was made of the deleted content, and leaves other people's work and other files alone."""
+
+import pytest
+
+from storage import jobs
+from tests.fakes.model import Say, Use
+from tests.keeping.test_deleting import ALLOW
+from tests.keeping.test_deleting import turn as turn
+
+HOST = "api7.example.com"
+
+
+@pytest.fixture
+def config(site, database_url):
+    return site.config(database=database_url, rules=ALLOW)
+
+
+@pytest.mark.parametrize("user", ["UANA", "UBEN"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        Use("remind", text=f"look at {HOST}", after="1h"),
+        Use("schedule", name="watch", prompt=f"Check {HOST}.", cron="0 9 * * *"),
+    ],
+    ids=["reminder", "job"],
+)
+async def test_another_threads_job_with_the_same_word_stays(site, slack, config, turn, call, user):
+    async with site.serving(config) as app:
+        await turn(f"watch {HOST}", Say(call), user=user)
+        before = await app.db.read(jobs.every)
+        await slack.delete(await turn(f"watch {HOST} too", Say(call)))
+        await app.idle()
+        assert len(before) == 1 and await app.db.read(jobs.every) == before
+
+
+async def test_a_job_goes_when_an_earlier_edit_has_emptied_its_call(site, slack, config, turn):
+    async with site.serving(config) as app:
+        call = Use("schedule", name="watch", prompt=f"Check {HOST}.", cron="0 9 * * *")
+        asked = await turn(f"watch {HOST} and db4.example.com", Say(call))
+        await slack.edit(asked, f"<@UBOT> watch {HOST}")
+        await app.idle()
+        assert await app.db.read(jobs.every)
+        await slack.delete(asked)
+        await app.idle()
+        assert not await app.db.read(jobs.every)
+
+
+async def test_another_threads_memory_with_the_same_word_stays(site, slack, config, turn):
+    async with site.serving(config) as app:
+        asked = await turn(f"note that {HOST} is down", Say(Use("remember", text=f"{HOST} is down.")))
+        await turn(f"note that I own {HOST}", Say(Use("remember", text=f"Ben owns {HOST}.")), user="UBEN")
+        await slack.delete(asked)
+        await app.idle()
+        assert await site.rows("SELECT text FROM memories") == [(f"Ben owns {HOST}.",)]
+
+
+async def test_what_another_thread_posted_elsewhere_keeps_the_same_word(site, slack, turn):
+    async with site.serving(site.config()) as app:
+        asked = []
+        for user in ("UANA", "UCY"):
+            post = Use("post_message", place="slack:UBEN", text=f"Please restart {HOST}")
+            asked.append(await turn(f"ask <@UBEN> to restart {HOST}", Say(post), user=user))
+            await slack.click(slack.prompt(), "Approve", user=user)
+            await app.idle()
+        await slack.delete(asked[0])
+        await app.idle()
+        assert [each.text.rpartition(" ")[2] for each in slack.dms("UBEN")] == ["[deleted]", HOST]
+
+
+async def test_calls_and_posts_of_other_files_outlast_a_deleted_file(site, slack, config, turn):
+    async with site.serving(config) as app:
+        thread = await turn("hello", files=[slack.file("menu.txt", b"Soup of the day")])
+        asked = await turn("wrong file", thread=thread, files=[slack.file("pay.csv", b"name,code\n")])
+        write = Say(Use("read_file", path="menu.txt"), Use("write_file", path="order.txt", content="Two soups"))
+        await turn("write the order", write, Say(Use("share_file", path="order.txt")), thread=thread)
+        before = await site.rows("SELECT result FROM calls ORDER BY id")
+        await slack.delete(asked)
+        await app.idle()
+        assert await site.rows("SELECT result FROM calls ORDER BY id") == before
+        assert [name for name, *_ in slack.shared()] == ["order.txt"]
+
+
+async def test_a_file_that_may_have_been_made_of_a_deleted_file_goes(site, slack, config, turn):
+    async with site.serving(config) as app:
+        thread = await turn("hello")
+        asked = await turn("see this", thread=thread, files=[slack.file("pay.csv", b"name,code\n")])
+        write = Say(Use("read_file", path="pay.csv"), Use("write_file", path="sum.txt", content="No rows"))
+        await turn("add it up", write, thread=thread)
+        await turn("send it", Say(Use("share_file", path="sum.txt")), thread=thread)
+        assert slack.shared()
+        await slack.delete(asked)
+        await app.idle()
+        assert not slack.shared()
