@@ -35,10 +35,15 @@ class Erasure:
     """Those that are gone."""
     leftovers: Leftovers = field(default_factory=Leftovers)
 
-    def run(self, credential_prefixes: Iterable[str]) -> None:
+    def find_names(self) -> set[str]:
+        """Add the names under which this database knows the person, and give all that are known."""
         for column in removal.holding(Person):
             for value in self.conn.scalars(sa.select(column).where(self._in(column)).distinct()):
                 self.names |= {each.name for each in _several(value) if each.id in self.ids}
+        return self.names
+
+    def run(self, credential_prefixes: Iterable[str]) -> None:
+        self.find_names()
         self._stop_work()
         self._remove_own()
         self._remove_copies()

@@ -124,7 +124,6 @@ def delete(visit: Visit, event: Deletion) -> None:
         left = None if event.files_left is None else tuple(map(safe_name, event.files_left))
         _remove(visit, Change(account, event.place, event.message, files=event.files, files_left=left))
         return
-    bar(visit)
     feedback.remove(visit.conn, account, event.place, event.message)
     for arrival_id, earlier, intent in visit.overtaken(event.place):
         if earlier.message == event.message and not intent.urgent:
@@ -132,6 +131,7 @@ def delete(visit: Visit, event: Deletion) -> None:
     for run in runs.from_source(visit.conn, account, event.place, event.message):
         visit.services.controls.stop(visit.conn, run, run.authors[0], visit.now)
     _remove(visit, Change(account, event.place, event.message))
+    bar(visit)  # Only now, or a message that never reached the bot would seem too new for any old result to quote it.
     for session_id, message in found.read:
         if message.role is Role.REQUEST and message.author:
             _stop_its_turn(visit, session_id, message.turn_id, message.author)

@@ -1,7 +1,7 @@
 """Erases a person from the database and from the data folder."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from mcp.client.oauth import StoreKey
@@ -25,16 +25,19 @@ def erase(config: Config, identities: Sequence[str], *, for_real: bool) -> Erasu
     with files_lock(config.data_dir):
         if for_real:
             purge_files(config, live.database)
+            # An older copy may quote the person under a name that only the present database ties to them.
+            with upgrading.transaction(live.database, snapshot=True) as conn:
+                names = Erasure(conn, identities, time.time(), Blobs(live.folder / "files")).find_names()
             # The older copies come first, so that a second try after a crash still finds the person's names.
-            older_copies.apply_to_each(live, partial(_erase_from, identities=identities, for_real=True))
+            older_copies.apply_to_each(live, partial(_erase_from, identities=identities, for_real=True, names=names))
         return _erase_from(live, identities, for_real=for_real)
 
 
-def _erase_from(store: Store, identities: Sequence[str], *, for_real: bool) -> Erasure:
+def _erase_from(store: Store, identities: Sequence[str], *, for_real: bool, names: Collection[str] = ()) -> Erasure:
     blobs = Blobs(store.folder / "files")
     with upgrading.transaction(store.database) as conn:
         named, checked_out = removal.named_blobs(conn), retention.worktrees(conn)
-        erasure = Erasure(conn, identities, time.time(), blobs)
+        erasure = Erasure(conn, identities, time.time(), blobs, names=set(names))
         erasure.run(map(StoreKey.user_prefix, identities))
         still_named = removal.named_blobs(conn)
         erasure.counts["files"] = len(named - still_named - {""})
