@@ -282,8 +282,8 @@ class Journal:
         return self.calls.add(self.turn, message_id, asked, state, asked.problem or "", origin)
 
     def _append_answer(self, text: str, origin: Origin, replay: Replay | None, *, last: bool) -> int:
-        """Of a quiet turn a thread gets only the last answer, and of a subagent's or a step's turn nothing."""
-        posted = not self.session.parent_id and (last or not self.turn.quiet)
+        """A thread is sure to get only the last answer of a quiet or uninvited turn, and nothing of a child's turn."""
+        posted = not self.session.parent_id and (last or not (self.turn.quiet or self.turn.uninvited))
         message = Message(0, Role.ASSISTANT, None, text, self.outlet.now, replay=replay, origin=origin, posted=posted)
         return self._append(message)
 

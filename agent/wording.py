@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from storage.deletion.markers import EDITED
+from storage.deletion.markers import EDITED, EDITED_SINCE
 from storage.records import Call, CallState, File, Message, Person, Progress, Role, Session
 
 # To the model
@@ -104,7 +104,7 @@ def edited(text: str) -> str:
 
 
 def unedited(text: str) -> str:
-    return text.removeprefix(EDITED)
+    return text.removeprefix(EDITED).removesuffix(EDITED_SINCE)
 
 
 def new_message_from(person: Person) -> str:

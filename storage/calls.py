@@ -1,5 +1,6 @@
 """Tool calls. A result lives in its call's row, so no history can hold one without the other."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -7,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, values_of_new
-from storage.records import Call, CallState
-from storage.tables import calls, sessions, turns, undone
+from storage.records import Call, CallState, Origin
+from storage.tables import calls, messages, sessions, turns, undone
 
 _INSERT = calls.insert().returning(calls.c.id)
 _UPDATE = calls.update().where(calls.c.id == bindparam("key"))
@@ -30,6 +31,16 @@ _EFFECTS = _ALL.join(turns).where(
     calls.c.settled_at >= bindparam("since"),
     calls.c.state.in_([CallState.DONE, CallState.UNKNOWN]),
     sa.not_(calls.c.read_only),
+)
+_RESTRICTED_WRITES = (
+    sa.select(messages.c.created_at, calls.c.settled_at, calls.c.origin)
+    .join_from(calls, messages, calls.c.message_id == messages.c.id)
+    .where(
+        messages.c.session_id.in_(_family),
+        sa.not_(calls.c.read_only),
+        calls.c.state.in_([CallState.STARTED, CallState.DONE, CallState.FAILED, CallState.UNKNOWN]),
+        sa.type_coerce(calls.c.origin, sa.Text) != "[]",
+    )
 )
 _UNDO = sa.text("INSERT INTO undone (session_id, fingerprint) VALUES (:session, :key) ON CONFLICT DO NOTHING")
 _UNDONE = sa.select(undone.c.fingerprint).where(undone.c.session_id == bindparam("session"))
@@ -68,6 +79,12 @@ def of_messages(conn: Connection, message_ids: Sequence[int]) -> list[Call]:
 def effects(conn: Connection, family: str, since: float) -> list[Call]:
     """The writes of a session and its descendants that have had their effect since then, or may have."""
     return [Call(*row) for row in conn.execute(_EFFECTS, {"session": family, "since": since})]
+
+
+def restricted_writes(conn: Connection, family: str) -> list[tuple[float, float, Origin]]:
+    """For each write with an origin that has begun: when the model asked for it, when it ended, and the origin."""
+    rows = conn.execute(_RESTRICTED_WRITES, {"session": family})
+    return [(start, end or math.inf, origin) for start, end, origin in rows]
 
 
 def in_doubt(conn: Connection, fingerprint: str, family: str) -> bool:

@@ -24,6 +24,8 @@ ARGUMENTS = {Use.READ: ("path", "files"), Use.WRITE: ("path",), Use.FETCH: ("url
 """The arguments by which a rule names a file or a URL."""
 CREDENTIALS = -1
 """Stands in for a rule's position, where a file is held back because it usually holds credentials."""
+WITHHELD = -2
+"""The same for a file that is held back because of its origin."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Guard:
     """The resources that the call named, once any approval that they need has been given."""
     met: Collection[int] = ()
     """The positions of the general rules that the call's approval has met."""
+    withheld: Collection[str] = ()
+    """The files whose origin keeps them from the call."""
 
     def holds(self, resource: Resource) -> list[Hold]:
         """Why the resource can't be used freely. Empty if it can."""
@@ -67,6 +71,8 @@ class Guard:
         ]
         if resource.use is Use.READ and holds_credentials(resource.name) and not self._opened(resource.name):
             found.append(Hold(CREDENTIALS))
+        if resource.use is not Use.FETCH and resource.name in self.withheld:
+            found.append(Hold(WITHHELD, denies=True))
         if resource in self.approved:
             return [each for each in found if each.denies]
         return [each for each in dict.fromkeys(found) if not (each.general and each.rule in self.met)]
@@ -77,6 +83,8 @@ class Guard:
         if not held:
             return None
         resource, hold = max(held, key=lambda each: each[1].denies)
+        if hold.rule == WITHHELD:
+            return f"{resource.name} was made from results that are for people with other rights."
         if hold.denies:
             return f"The rules do not allow this use of {resource.name}."
         cause = "usually holds credentials" if hold.rule == CREDENTIALS else "is covered by a rule"

@@ -13,7 +13,7 @@ from agent.projects.folder import Folder
 from agent.tools.contract import ToolError
 from storage import messages
 from storage.blobs import Blobs
-from storage.records import File
+from storage.records import File, Message
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Attachments:
     def blobs_by_path(self) -> dict[str, str]:
         return {path: key.split(" ")[1] for key, path in self.placed().items()}
 
+    def messages_by_path(self) -> dict[str, int]:
+        return {path: int(key.split(" ")[0]) for key, path in self.placed().items()}
+
     def deleted(self, conn: Connection) -> set[str]:
         """The keys of the copies whose message no longer has the file."""
         placed = self.placed()
@@ -42,19 +45,19 @@ class Attachments:
                     self._folder.remove(placed.pop(key))
             self._save(placed)
 
-    def place(self, attached: Sequence[tuple[int, File]], blobs: Blobs) -> None:
+    def place(self, attached: Sequence[tuple[Message, File]], blobs: Blobs) -> None:
         """Each file is copied only once, so that what the model has changed or deleted stays so."""
         placed = self.placed()
-        new = [(n, file) for n, file in attached if _key(n, file) not in placed and blobs.path(file.blob).exists()]
-        for message_id, file in new:
+        new = [(m, file) for m, file in attached if _key(m.id, file) not in placed and blobs.path(file.blob).exists()]
+        for message, file in new:
             # A name may have more bytes than a file system takes.
             name = file.name.encode(errors="replace")[-200:].decode(errors="ignore")
             taken = {entry.path for entry in self._folder.walk(".", depth=1)}
-            names = (name, f"{file.blob[:8]}-{name}", f"{message_id}-{file.blob[:8]}-{name}")
+            names = (name, f"{file.blob[:8]}-{name}", f"{message.id}-{file.blob[:8]}-{name}")
             path = placed.setdefault(
-                _key(message_id, file), next((each for each in names if each not in taken), names[-1])
+                _key(message.id, file), next((each for each in names if each not in taken), names[-1])
             )
-            with blobs.path(file.blob).open("rb") as source, self._folder.replacing(path) as copy:
+            with blobs.path(file.blob).open("rb") as source, self._folder.replacing(path, message.created_at) as copy:
                 shutil.copyfileobj(source, copy)
         if new:
             self._save(placed)

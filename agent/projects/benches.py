@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from agent.context.history import FURTHEST_BACK
 from agent.projects.attachments import Attachments
+from agent.projects.file_origins import FileOrigins
 from agent.projects.folder import Folder
 from agent.projects.registry import Projects
 from agent.projects.settings import ProjectSettings
@@ -21,7 +22,7 @@ from agent.worktrees.worktree import MOUNT, Worktree
 from storage import copies, messages
 from storage.blobs import Blobs
 from storage.database import Database
-from storage.records import Copy, File, Kind, Person, Restriction, Session
+from storage.records import Copy, File, Kind, Message, Person, Restriction, Session, combined
 
 _LOCKS = 64
 _LOCK_SECONDS = 10
@@ -30,8 +31,7 @@ _LOCK_SECONDS = 10
 @dataclass(frozen=True)
 class _Wanted:
     project: ProjectSettings | None
-    attached: Sequence[tuple[int, File]] = ()
-    """Each with its message's id."""
+    attached: Sequence[tuple[Message, File]] = ()
     withdrawn: Collection[str] = ()
     """The attachments that were deleted after they were put in the folder."""
 
@@ -59,13 +59,26 @@ class Benches:
         if blobs and reads is not None:
             blobs = await self._blobs_behind(caller.session, folder, reads, blobs)
         caller.provenance.copies += [Copy(blob=each) for each in sorted(blobs)]
-        return replace(folder, guard=caller.guard)
+        withheld = () if wanted.project else await self._check_origins(caller, folder, reads)
+        return replace(folder, guard=replace(caller.guard, withheld=withheld))
+
+    async def _check_origins(self, caller: Caller, folder: Folder, reads: Collection[str] | None) -> set[str]:
+        """The scratch files that the call may not see. Its result gets the origins of the others that it may read."""
+        known = await self.db.read(FileOrigins.load, Attachments(self.scratch, caller.session.family))
+        if not (origins := await asyncio.to_thread(known.by_path, folder)):
+            return set()
+        seen = await self.db.read(
+            lambda conn: {each for each in set(origins.values()) if caller.provenance.may_see(conn, each)}
+        )
+        read = origins.keys() if reads is None else await asyncio.to_thread(_real_names, folder, reads)
+        caller.provenance.inherit(combined(*(origins[each] for each in sorted(read) if origins.get(each) in seen)))
+        return {path for path, origin in origins.items() if origin not in seen}
 
     async def _blobs_behind(
         self, session: Session, folder: Folder, paths: Collection[str], blobs: set[str]
     ) -> set[str]:
         """The attachments that these files are, and those that an earlier call may have put into one of them."""
-        names = await asyncio.to_thread(lambda: {each.name for path in paths for each in folder.resources(path)})
+        names = await asyncio.to_thread(_real_names, folder, paths)
         placed = await asyncio.to_thread(Attachments(self.scratch, session.family).blobs_by_path)
         named = {placed[name] for name in names & placed.keys()}
         earlier = await self.db.read(copies.of_blobs, session.thread, blobs) if names - placed.keys() else []
@@ -73,8 +86,12 @@ class Benches:
 
     def at(self, desk: Desk) -> Folder:
         session = desk.outlet.session
-        folder = self._prepared(session, self._wanted(desk.outlet.conn, session, desk.turn.authors))
-        return replace(folder, guard=desk.guard)
+        folder = self._prepared(session, wanted := self._wanted(desk.outlet.conn, session, desk.turn.authors))
+        if wanted.project:
+            return replace(folder, guard=desk.guard)
+        # A prompt is shown to the whole thread, so it shows nothing of a file that has an origin.
+        origins = FileOrigins.load(desk.outlet.conn, Attachments(self.scratch, session.family)).by_path(folder)
+        return replace(folder, guard=replace(desk.guard, withheld=origins.keys()))
 
     def located(self, desk: Desk) -> Folder:
         """The folder as it is, for a look at what a path leads to. Unlike `at`, this makes nothing ready."""
@@ -134,9 +151,7 @@ class Benches:
         if session.kind is not Kind.CHAT and (project := self.projects.get(conn, session.project)):
             return _Wanted(project)
         path = messages.path(conn, session.leaf_id, FURTHEST_BACK)
-        # The whole thread shares this folder, so a file that came with a restricted result stays out of it.
-        shared = (message for message in path if not message.origin)
-        attached = [(message.id, file) for message in shared for file in message.files if file.blob]
+        attached = [(message, file) for message in path for file in message.files if file.blob]
         return _Wanted(None, attached, Attachments(self.scratch, session.family).deleted(conn))
 
     def _prepared(self, session: Session, wanted: _Wanted) -> Folder:
@@ -154,3 +169,7 @@ class Benches:
         except OSError as error:
             raise ToolError(f"The folder can't be made ready: {error.strerror}.") from None
         return replace(folder, read_only=session.kind is not Kind.TASK)
+
+
+def _real_names(folder: Folder, paths: Collection[str]) -> set[str]:
+    return {each.name for path in paths for each in folder.resources(path)}

@@ -46,6 +46,7 @@ class Entry:
     """A link's."""
     inode: int = 0
     """Set for a file that has several names."""
+    changed_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,11 @@ class Folder:
             return file.read(most), os.fstat(file.fileno()).st_size
 
     @contextmanager
-    def replacing(self, path: str) -> Iterator[IO[bytes]]:
-        """All or nothing. It follows no link, so what changes is the path that the rules and the prompt saw."""
+    def replacing(self, path: str, changed_at: float | None = None) -> Iterator[IO[bytes]]:
+        """All or nothing. It follows no link, so what changes is the path that the rules and the prompt saw.
+
+        `changed_at` is the modification time to give the file, if that is not now.
+        """
         if self.read_only:
             raise ToolError("This session can only read.")
         self._check(lambda: [Resource(Use.WRITE, normalised(path))])
@@ -135,6 +139,8 @@ class Folder:
                         os.fchmod(file.fileno(), old.st_mode & 0o777)
                     yield file
                     file.flush()
+                    if changed_at is not None:
+                        os.utime(file.fileno(), (changed_at, changed_at))
                     os.fsync(file.fileno())
                 os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
             finally:
@@ -251,7 +257,7 @@ def _walk(parent: int, name: str, prefix: str, depth: int, skipped: Collection[s
                 found = os.stat(each, dir_fd=folder, follow_symlinks=False)
                 target = os.readlink(each, dir_fd=folder) if stat.S_ISLNK(found.st_mode) else ""
                 inode = found.st_ino if stat.S_ISREG(found.st_mode) and found.st_nlink > 1 else 0
-                yield Entry(prefix + each, found.st_mode, found.st_size, target, inode)
+                yield Entry(prefix + each, found.st_mode, found.st_size, target, inode, found.st_mtime)
                 if stat.S_ISDIR(found.st_mode) and depth > 1 and each not in skipped:
                     yield from _walk(folder, each, f"{prefix}{each}/", depth - 1, skipped)
     finally:

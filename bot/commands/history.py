@@ -8,7 +8,7 @@ from bot.bridge import requests
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
 from storage import inputs, messages, runs, sessions, turns
-from storage.deletion.markers import DELETED
+from storage.deletion.markers import DELETED, EDITED
 from storage.records import Input, Message, Mode, Role, RunState, Session
 
 _AGAIN = "(Please answer this again.)"
@@ -72,7 +72,7 @@ def _last(visit: Visit) -> tuple[Session, Exchange] | None:
 
 
 def _as_last_edited(visit: Visit, asked: Input) -> Input:
-    if not asked.source or wording.unedited(asked.text) != asked.text:
+    if not asked.source or asked.text.startswith(EDITED):
         return asked
     where = (visit.conn, visit.thread.account, visit.thread.place, asked.source)
     versions = [each.text for _, each in messages.from_source(*where)]

@@ -10,7 +10,7 @@ from agent.models import chat
 from agent.models.contract import Entry, Request, Tab
 from agent.models.wire import Json, Manner
 from bot.exports.records import Transcript, TurnRecord
-from storage.deletion.markers import DELETED
+from storage.deletion.markers import DELETED, EDITED_SINCE
 from storage.records import Message, Payer, Role, Session, TurnState
 
 
@@ -112,7 +112,8 @@ def _is_answer(entry: Entry) -> bool:
 def _is_whole(record: TurnRecord) -> bool:
     """Whether it ran to its end, and the file has all that it went by."""
     said = [each.message for each in record.entries]
-    lost = any(each.text == DELETED or any(file.picture for file in each.files) for each in said)
+    changed = any(each.text == DELETED or each.text.endswith(EDITED_SINCE) for each in said)
+    lost = changed or any(file.picture for each in said for file in each.files)
     asked = any(each.role is Role.REQUEST for each in said)
     return record.turn.state is TurnState.DONE and asked and not (lost or record.withheld)
 

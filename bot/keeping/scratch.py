@@ -56,7 +56,7 @@ def remove_copies(root: Path, search: FolderSearch, blobs: Collection[str]) -> N
 
 def _clean(folder: Folder, path: str, search: FolderSearch, blobs: Collection[str]) -> None:
     with folder.opened(path, follow=False) as file:
-        if os.fstat(file.fileno()).st_ctime < search.since:
+        if (found := os.fstat(file.fileno())).st_ctime < search.since:
             return
         digest = hashlib.sha256()
         while blobs and (chunk := file.read(1 << 20)):
@@ -69,5 +69,5 @@ def _clean(folder: Folder, path: str, search: FolderSearch, blobs: Collection[st
         if size > len(data) or text.encode() != data:
             folder.remove(path)
         else:
-            with folder.replacing(path) as file:
+            with folder.replacing(path, found.st_mtime) as file:  # The file's origin goes by that time.
                 file.write(search.telltales.removed_from(text).encode())

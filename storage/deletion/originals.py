@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from storage import copies, inputs, messages, runs, sessions, tables
 from storage.blobs import Blobs
 from storage.deletion.changes import GONE, Change, Exposure, Exposures, blobs_of
-from storage.deletion.markers import DELETED, EDITED
+from storage.deletion.markers import DELETED, EDITED, EDITED_SINCE
 from storage.deletion.telltales import Telltales, removes_words
 from storage.records import File, Input, Message, Role, Run, Thread
 
@@ -50,7 +50,9 @@ class Originals:
         for session_id, held in found:
             thread = sessions.lock(self.conn, session_id).thread
             text, files = _changed(held.text, held.files, change)
-            if (text, files) != (held.text, held.files):
+            if (text, files) != (held.text, held.files) and (text + EDITED_SINCE, files) != (held.text, held.files):
+                if isinstance(held, Message) and change.edited_to is not None and not text.startswith(EDITED):
+                    text += EDITED_SINCE
                 self._store(held, text, files, deleted=change.deletes_message)
                 if isinstance(held, Input) and not held.files:
                     continue  # No model has read it yet.
@@ -83,6 +85,7 @@ class Originals:
         self, thread: Thread, since: float, text: str, files: tuple[File, ...], change: Change
     ) -> Exposure | None:
         """None for an edit that only adds words."""
+        text = text.removesuffix(EDITED_SINCE)
         (kept, _), gone = _changed(text, files, change), [each for each in files if change.deletes(each)]
         if not (gone or removes_words(text, kept)):
             return None

@@ -5,7 +5,7 @@ Texts are compared as runs of letters and digits, in any letter case, so quoting
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from storage.deletion.markers import BLANK
@@ -28,6 +28,7 @@ _TOKEN = re.compile(rf"""[^\s"'`<>()\[\]{{}},;|{_IDEOGRAPH}]+""")
 _LABELLED = re.compile(
     r"(?:pass(?:word|phrase|code|wd)|pwd?|pin|secret|token|key)\b\W{0,3}(?:is|was|:|=)[\s\"'`*]+([^\s\"'`]{4,})", re.I
 )
+_PASSPHRASE = re.compile(r"[^\W_]{4,}(?:-[^\W_]{4,}){2,}")
 
 
 @dataclass(frozen=True)
@@ -39,33 +40,43 @@ class Telltales:
     phrases: frozenset[Run] = frozenset()
     words: frozenset[Run] = frozenset()
     """Longer words. They count only in a call's arguments, where a plain word may be a password."""
+    names: frozenset[Run] = frozenset()
+    """Long words with no digit, such as `requirements.txt`. Each is blanked, but makes nothing count as a copy."""
 
     @classmethod
     def of(cls, *texts: str) -> "Telltales":
-        secrets = (_words(each) for text in texts for each in _secrets_in(text))
+        tokens = {token for text in texts for token in _tokens_in(text)}
+        labelled = {token for text in texts for token in _LABELLED.findall(text)}
+        secrets = map(_words, labelled | set(filter(_looks_secret, tokens)))
         lists = [_words(text[:MAX_CHARS]) for text in texts]
         return cls(
             frozenset(filter(None, secrets)),
             frozenset(phrase for words in lists for phrase in _phrases(words)),
             frozenset((word,) for words in lists for word in words if len(word) >= WORD_CHARS),
+            frozenset(filter(None, map(_words, filter(_is_long_name, tokens)))),
         )
 
     def __bool__(self) -> bool:
-        return bool(self.secrets or self.phrases or self.words)
+        return bool(self.secrets or self.phrases or self.words or self.names)
 
     def __or__(self, other: "Telltales") -> "Telltales":
-        return Telltales(self.secrets | other.secrets, self.phrases | other.phrases, self.words | other.words)
+        return Telltales(
+            self.secrets | other.secrets,
+            self.phrases | other.phrases,
+            self.words | other.words,
+            self.names | other.names,
+        )
 
     @property
     def quotes(self) -> "Telltales":
         """Without the plain words, of which a long text or another thread's message has too many."""
-        return Telltales(self.secrets, self.phrases)
+        return replace(self, words=frozenset())
 
     def without(self, text: str) -> "Telltales":
         """Without whatever this other text has too, and so does not tell of the deleted text alone."""
         if not (shared := {run for run, _, _ in self._all.found_in(text)}):
             return self
-        return Telltales(self.secrets - shared, self.phrases - shared, self.words - shared)
+        return Telltales(self.secrets - shared, self.phrases - shared, self.words - shared, self.names - shared)
 
     def has_secret(self, text: str) -> bool:
         return any(self._secrets.found_in(text))
@@ -74,9 +85,9 @@ class Telltales:
         return any(self._quotes.found_in(text))
 
     def removed_from(self, text: str, *, words: bool = False) -> str:
-        """The text with a blank for each secret and phrase, and perhaps for each longer word."""
+        """The text with a blank for each secret, phrase and name, and perhaps for each longer word."""
         kept, at = list[str](), 0
-        for _, start, end in (self._all if words else self._quotes).found_in(text):
+        for _, start, end in (self._all if words else self._blanked).found_in(text):
             if start > at or not kept:
                 kept += [text[at:start], BLANK]
             at = max(at, end)
@@ -91,8 +102,12 @@ class Telltales:
         return _Finder(self.secrets | self.phrases)
 
     @cached_property
+    def _blanked(self) -> "_Finder":
+        return _Finder(self.secrets | self.phrases | self.names)
+
+    @cached_property
     def _all(self) -> "_Finder":
-        return _Finder(self.secrets | self.phrases | self.words)
+        return _Finder(self.secrets | self.phrases | self.names | self.words)
 
 
 def removes_words(before: str, after: str) -> bool:
@@ -131,21 +146,24 @@ def _words(text: str) -> Run:
     return tuple(word.casefold() for word in _WORD.findall(_unescaped(text)))
 
 
-def _secrets_in(text: str) -> Iterable[str]:
-    yield from _LABELLED.findall(text)
+def _tokens_in(text: str) -> Iterable[str]:
     for token in set(_TOKEN.findall(text)):
         for part in {token, *re.split(r"[=:/?&@]", token), *_WORD.findall(token)}:
-            if _looks_secret(part := part.strip(".:!?*_-~")):
-                yield part
+            yield part.strip(".:!?*_-~")
 
 
 def _looks_secret(token: str) -> bool:
     digits = sum(map(str.isdigit, token))
     if len(token) < WORD_CHARS or re.fullmatch(r"\d{4}-\d\d-\d\d|[\d:.]{1,8}(?<=[:.]\d\d)", token):
         return False  # Dates and times of day are everybody's.
-    pieces = len(_WORD.findall(token))
-    odd = pieces > 1 or not (token.islower() or token.istitle())
-    return digits >= WORD_CHARS or 0 < digits < len(token) - token.count(".") or len(token) >= (12 if odd else 20)
+    if digits:
+        return digits >= WORD_CHARS or digits < len(token) - token.count(".")
+    return bool(_PASSPHRASE.fullmatch(token)) or min(sum(map(str.isupper, token)), sum(map(str.islower, token))) >= 5
+
+
+def _is_long_name(token: str) -> bool:
+    odd = len(_WORD.findall(token)) > 1 or not (token.islower() or token.istitle())
+    return len(token) >= (12 if odd else 20)
 
 
 def _phrases(words: Run) -> Iterator[Run]:

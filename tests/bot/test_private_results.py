@@ -289,3 +289,28 @@ async def test_what_is_made_of_a_projects_instructions_is_for_its_users(start, s
     await use(app, Use("search_history", query=SECRET))
     model.script = lambda heard: Say("It is fine.")
     assert SECRET not in await asks(app, slack, model, "UBEN", use.thread)
+
+
+async def test_a_scratch_file_has_the_origin_of_the_call_that_wrote_it(start, slack, use, monkeypatch):
+    toolkit = wiring.toolkit
+
+    @tool(read_only=True, personal=True)
+    async def payslip() -> str:
+        return SECRET
+
+    monkeypatch.setattr("bot.wiring.toolkit", lambda *arguments: [*toolkit(*arguments), payslip])
+    rules = [{"tools": ["edit_file"], "action": "ask"}, {"action": "allow"}]
+    app = await start(rules=rules, agents={"default": {"model": "main/scripted", "tools": ["*", "shell"]}})
+    await use(app, Use("shell", command="echo lunch > menu.txt"), user="UBEN")
+    thread = use.thread
+    await use(app, Use("payslip"), thread=thread)
+    await use(app, Use("shell", command=f"echo {SECRET} > pay.txt; ln -s pay.txt link"), thread=thread)
+    reads = [Use("read_file", path=path) for path in ("menu.txt", "pay.txt", "link")]
+    reads += [Use("search_files", text="salary"), Use("share_file", path="pay.txt"), Use("shell", command="cat *")]
+    menu, *others = await use(app, *reads, user="UBEN", thread=thread)
+    assert "lunch" in menu and "lunch" in others[-1] and "for people with other rights" in others[0]
+    assert SECRET not in str(others) and not slack.shared()
+    assert SECRET in (await use(app, reads[1], thread=thread))[0]
+
+    await use(app, Use("edit_file", path="pay.txt", old="salary", new="pay"), user="UBEN", thread=thread)
+    assert "91234" not in slack.prompt().text

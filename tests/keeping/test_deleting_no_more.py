@@ -91,3 +91,14 @@ async def test_a_file_that_may_have_been_made_of_a_deleted_file_goes(site, slack
         await slack.delete(asked)
         await app.idle()
         assert not slack.shared()
+
+
+@pytest.mark.parametrize("name", ["easy-to-follow", "customer-facing", "requirements.txt", "calculate_total"])
+async def test_rewording_a_request_keeps_the_file_that_was_made_for_it(site, slack, config, turn, name):
+    async with site.serving(config) as app:
+        guide = f"The {name} guide."
+        calls = Say(Use("write_file", path="guide.md", content=guide)), Say(Use("share_file", path="guide.md"))
+        await slack.edit(await turn(f"write the {name} guide", *calls), "<@UBOT> write the simple guide")
+        await app.idle()
+        assert [each.read_text() for each in config.data_dir.glob("scratch/*/guide.md")] == [guide]
+        assert [each[1] for each in slack.shared()] == [guide.encode()]
