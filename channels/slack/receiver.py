@@ -1,19 +1,21 @@
-"""Takes requests from Slack, by socket or by HTTP, and has each one stored before it is acknowledged."""
+"""Takes requests from Slack, by socket or by HTTP, and has each one stored before Bolt acknowledges it."""
 
 import asyncio
-import json
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl
 
 import structlog
 from aiohttp import web
-from slack_sdk.signature import SignatureVerifier
+from slack_bolt import BoltResponse
+from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
+from slack_bolt.middleware.async_middleware import AsyncMiddleware
+from slack_bolt.request.async_request import AsyncBoltRequest
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
-from slack_sdk.socket_mode.async_client import AsyncBaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
 from channels.contract import ChannelError, Event, Inbound, Inbox, RateLimited, Unreachable
@@ -28,6 +30,39 @@ PING_SECONDS = 5.0
 """A socket that misses four pings counts as dead."""
 PATIENCE_SECONDS = 20
 """How long the SDK gets to connect by itself. It would try a stale socket URL for ever."""
+_UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+"""What Bolt raises when it parses a body of the wrong shape. Sending that body again would not help."""
+
+
+@dataclass(frozen=True)
+class _StoreFirst(AsyncMiddleware):
+    """The Bolt middleware that stores each request, and only then answers it.
+
+    It runs before Bolt's authorization, which acknowledges a request when `auth.test` fails, and so would lose it.
+    """
+
+    store: Callable[[dict[str, Any]], Awaitable[None]]
+
+    async def async_process(self, *, req: AsyncBoltRequest, resp: BoltResponse, next: object) -> BoltResponse:
+        match req.body:
+            case {"type": "url_verification", "challenge": challenge}:
+                return BoltResponse(status=200, body={"challenge": challenge})
+        try:
+            await self.store(req.body)
+        except Exception as error:
+            log.warning("a Slack event can't be stored, so it is not acknowledged", cause=str(error))
+            return BoltResponse(status=503)
+        return BoltResponse(status=200)
+
+
+class _SocketHandler(AsyncSocketModeHandler):
+    async def handle(self, client: SocketModeClient, req: SocketModeRequest) -> None:  # type: ignore[override]
+        with suppress(ConnectionError):  # Slack sends the request again, and the inbox knows it then.
+            try:
+                await super().handle(client, req)
+            except _UNREADABLE:
+                log.warning("skipped an unreadable request from Slack's socket", type=req.type)
+                await client.send_socket_mode_response({"envelope_id": req.envelope_id})
 
 
 class Receiver:
@@ -38,40 +73,31 @@ class Receiver:
         self._inbox = inbox
         self._on_event = on_event
         self._catching_up = CatchingUp(api, inbox, agent_pane=settings.agent_pane)
+        # Bolt warns about the tokens and OAuth settings in the environment, which no request gets far enough to use.
+        (logger := logging.getLogger("slack_bolt")).setLevel(logging.ERROR)
+        self._bolt = AsyncApp(
+            name="threadhand",
+            logger=logger,
+            client=api.client,
+            signing_secret=settings.signing_secret.get_secret_value() if settings.signing_secret else "",
+            request_verification_enabled=bool(settings.signing_secret),
+            before_authorize=_StoreFirst(self._store),
+        )
 
     @property
     def connected_at(self) -> float:
         return self._catching_up.connected_at
 
     def routes(self, path: str) -> list[web.RouteDef]:
-        secret = self._settings.signing_secret
-        return (
-            [web.post(path, partial(self._serve_http, SignatureVerifier(secret.get_secret_value())))] if secret else []
-        )
+        return [web.post(path, self._serve_http)] if self._settings.signing_secret else []
 
-    async def _serve_http(self, verifier: SignatureVerifier, request: web.Request) -> web.Response:
-        if not verifier.is_valid_request(body := await request.read(), request.headers):
-            return web.json_response({"error": "invalid request"}, status=401)
-        match _parsed(body):
-            case {"type": "url_verification", "challenge": challenge}:
-                return web.json_response({"challenge": challenge})
-            case dict(payload):
-                return web.Response(status=200 if await self._stored(payload) else 503)
-        log.warning("skipped an unreadable request to the Slack route")
-        raise web.HTTPBadRequest(headers={"x-slack-no-retry": "1"})
-
-    async def _serve_socket(self, socket: AsyncBaseSocketModeClient, request: SocketModeRequest) -> None:
-        if await self._stored(request.payload):
-            with suppress(ConnectionError):  # Slack sends it again, and the inbox knows it then.
-                await socket.send_socket_mode_response({"envelope_id": request.envelope_id})
-
-    async def _stored(self, body: dict[str, Any]) -> bool:
+    async def _serve_http(self, request: web.Request) -> web.Response:
         try:
-            await self._store(body)
-        except Exception as error:
-            log.warning("a Slack event can't be stored, so it is not acknowledged", cause=str(error))
-            return False
-        return True
+            parsed = await to_bolt_request(request)
+        except _UNREADABLE:
+            log.warning("skipped an unreadable request to the Slack route")
+            raise web.HTTPBadRequest(headers={"x-slack-no-retry": "1"}) from None
+        return await to_aiohttp_response(await self._bolt.async_dispatch(parsed))
 
     async def run(self) -> None:
         self.problem = "connecting"
@@ -100,10 +126,9 @@ class Receiver:
 
     async def _hold_socket(self, app_token: str) -> None:
         opened = await self._api.call("apps_connections_open", app_token=app_token)
-        socket = SocketModeClient(
-            app_token, logging.getLogger("slack_sdk"), self._api.client, ping_interval=PING_SECONDS
-        )
-        socket.socket_mode_request_listeners.append(self._serve_socket)
+        socket = _SocketHandler(
+            self._bolt, app_token, logging.getLogger("slack_sdk"), ping_interval=PING_SECONDS
+        ).client
         socket.wss_uri, socket.proxy = opened["url"], self._api.client.proxy
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
@@ -141,13 +166,3 @@ class Receiver:
         if event:
             self._on_event(event)
             await self._inbox.accept([event])
-
-
-def _parsed(body: bytes) -> object:
-    """An event is JSON, a slash command a form, and a click JSON in a form. None for anything else."""
-    with suppress(ValueError, RecursionError):
-        if body.lstrip().startswith((b"{", b"[")):
-            return json.loads(body)
-        form = dict(parse_qsl(body.decode(), keep_blank_values=True))
-        return json.loads(form["payload"]) if "payload" in form else form
-    return None

@@ -78,12 +78,13 @@ async def test_an_ack_that_finds_the_socket_closed_is_no_error(slack, caplog, mo
     assert "closing transport" not in caplog.text
 
 
-async def test_oauth_variables_in_the_environment_change_nothing(slack, monkeypatch, tmp_path):
+async def test_oauth_variables_in_the_environment_change_nothing(slack, monkeypatch, tmp_path, caplog):
     for name, value in {"SLACK_CLIENT_ID": "1.1", "SLACK_CLIENT_SECRET": "secret", "HOME": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
     async with connected(slack, "socket") as inbox:
         assert await slack.courier.once("events_api", slack.envelope(MENTION))
         assert len(inbox.events) == 1
+    assert not list(tmp_path.iterdir()) and "slack_bolt" not in caplog.text
 
 
 async def test_an_event_is_stored_although_auth_test_fails(slack):
@@ -91,6 +92,17 @@ async def test_an_event_is_stored_although_auth_test_fails(slack):
     async with connected(slack, "http") as inbox:
         assert await slack.courier.once("events_api", slack.envelope(MENTION))
         assert inbox.events[0].mentioned
+
+
+@pytest.mark.parametrize("mode", ["socket", "http"])
+async def test_a_request_of_any_odd_shape_is_answered_and_the_next_is_stored(slack, mode, caplog):
+    odd = [{key: value} for key in ("event", "user", "team", "view", "authorizations") for value in (5, None, [5], "x")]
+    async with connected(slack, mode) as inbox:
+        for fields in odd:
+            acknowledged = await slack.courier.once("events_api", slack.envelope(MENTION | {"text": "odd"}) | fields)
+            assert acknowledged or mode == "http"
+        assert await slack.courier.once("events_api", slack.envelope(MENTION))
+    assert inbox.events[-1].text == "hi" and "Traceback" not in caplog.text
 
 
 async def test_only_a_fresh_signature_gets_in(slack):
