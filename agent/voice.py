@@ -1,17 +1,15 @@
 """Turns speech into text, through an OpenAI-compatible endpoint."""
 
 import asyncio
-import mimetypes
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import aiohttp
 import structlog
 from pydantic import BaseModel, Field
 
 from agent.duration import Seconds, spoken
-from agent.models.client import NETWORK_ERRORS, StatusError
+from agent.models.complaints import StatusError, Unreachable
 from agent.models.upstream import Upstream
 
 log = structlog.get_logger()
@@ -66,19 +64,18 @@ class Ears:
         return text.strip().encode(errors="replace").decode()
 
     async def _ask(self, name: str, audio: bytes) -> str:
+        client, fields = await self.upstream.client(), {"model": self.model}
+        if language := self.settings.language:
+            fields["languages[]" if self.model.startswith(_TAKES_LANGUAGES) else "language"] = language
         for pause in (*PAUSES, None):
-            form = aiohttp.FormData({"model": self.model})
-            if language := self.settings.language:
-                form.add_field("languages[]" if self.model.startswith(_TAKES_LANGUAGES) else "language", language)
-            form.add_field("file", audio, filename=name, content_type=mimetypes.guess_type(name)[0])
             try:
-                match await self.upstream.client.json("/audio/transcriptions", form):
+                match await client.transcription(fields, name, audio):
                     case {"text": str(text)}:
                         return text
                 status, cause = 200, "gave no transcript"
             except StatusError as error:
                 status, cause = error.status, f"answered HTTP {error.status}"  # Its message may quote the key.
-            except NETWORK_ERRORS:
+            except Unreachable:
                 status, cause = 0, "can't be reached"
             except ValueError:
                 status, cause = 200, "gave no transcript"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from agent.models.client import StatusError
+from agent.models.complaints import StatusError
 from agent.models.upstream import Upstream
 
 Matrix = NDArray[np.float32]
@@ -28,10 +28,10 @@ class Embedder:
     model: str
 
     async def embed(self, texts: Sequence[str], seconds: float) -> Matrix:
-        body = {"model": self.model, "input": list(texts), "encoding_format": "float"}
+        client = await self.upstream.client()
         try:
             async with asyncio.timeout(seconds):
-                answer = await self.upstream.client.json("/embeddings", body)
+                answer = await client.embeddings(self.model, list(texts))
         except StatusError as error:
             # llama.cpp says 500 to a text that is too long for it.
             kind = Refused if error.status in (400, 413, 422, 500) else Failed

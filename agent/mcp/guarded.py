@@ -3,12 +3,14 @@
 import asyncio
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 from mcp.client.oauth import OAuthError
 from yarl import URL
 
-from agent.models.client import proxy_for
 from agent.web import guard
 
 
@@ -26,7 +28,7 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         host = request.url.raw_host.decode("ascii")
-        if proxy := proxy_for(URL(str(request.url))):
+        if proxy := _proxy_for(URL(str(request.url))):
             return await self._through_proxy(request, host, proxy)
         addresses = [each for each in await _resolve(host) if guard.may_connect(host, each, self._allowed)]
         if not addresses:
@@ -82,3 +84,15 @@ def _to_address(request: httpx2.Request, host: str, address: str) -> httpx2.Requ
 
 def _refusal(host: str) -> OAuthError:
     return OAuthError(guard.refusal(host).removesuffix("."), reason="unsafe_url")
+
+
+def _proxy_for(url: URL) -> str | None:
+    """The proxy that the environment names for this URL, unless the URL is exempt."""
+    proxies = getproxies()
+    for exempt in proxies.get("no", "").split(","):
+        with suppress(ValueError):
+            if exempt.strip() == "*" or ip_address(url.host or "") in ip_network(exempt.strip(), strict=False):
+                return None
+    if not (proxy := proxies.get(url.scheme) or proxies.get("all")) or proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

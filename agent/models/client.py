@@ -1,80 +1,94 @@
-"""Requests to one OpenAI-compatible server. OpenAI's own library costs far more to load and to stream through."""
+"""Requests to one OpenAI-compatible server, through the openai SDK. `Upstream` loads this module at first use."""
 
+import asyncio
 import json
 import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from ipaddress import ip_address, ip_network
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-from pydantic_core import to_json
-from yarl import URL
+import httpx2
+import openai
 
 from agent.declared.scrubbing import Scrubber
-from agent.models.complaints import Complaint
+from agent.models.complaints import StatusError, Unreachable
 from agent.models.settings import UpstreamSettings
 from agent.secret_detection import is_credential
 
 if TYPE_CHECKING:
     from agent.models.entra import Entra
 
-NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-MAX_ERROR_BYTES = 1_000_000
+MAX_FRAME_BYTES = 4_000_000
+LINGER_SECONDS = 0.1
+SPARE_CONNECTIONS = 32
+"""For the requests that take no slot, such as embeddings."""
+HTTP_CLIENT = openai.DefaultAioHttpClient
+"""With many streams open, the SDK's aiohttp transport takes far less CPU than its default one."""
+_HARMLESS_HEADERS = ("host", "accept", "content-", "user-agent", "connection", "transfer-encoding", "x-stainless-")
 _FOR_OPENAI_ALONE = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
-class StatusError(Exception):
-    """The server's answer was no success. Its `message` may quote the request."""
-
-    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        super().__init__(f"HTTP {status}")
-        complaint = Complaint.in_body(body)
-        self.status, self.headers, self.codes = status, headers, complaint.codes
-        self.message = " - ".join(filter(None, (f"Error code: {status}", complaint.message)))
-
-
 class Client:
-    def __init__(self, settings: UpstreamSettings) -> None:
-        self.open_requests = 0
+    """Each request raises `StatusError` or `Unreachable`, and `ValueError` for an answer that is no JSON.
+
+    Answers are plain JSON and not the SDK's types, because many servers differ from OpenAI in what they send.
+    """
+
+    def __init__(self, settings: UpstreamSettings, http_client: type[httpx2.AsyncClient] = HTTP_CLIENT) -> None:
         self._settings = settings
-        self._url = URL(settings.url)
-        self._query = {"api-version": settings.api_version} if settings.api_version else {}
-        self._http: aiohttp.ClientSession | None = None
         self._entra: Entra | None = None
         self._last_key = ""
         if settings.auth == "entra":
             from agent.models import entra
 
             self._entra = entra.Entra()
+        connections = settings.slots + SPARE_CONNECTIONS
+        self._sdk = openai.AsyncOpenAI(
+            base_url=settings.url,
+            api_key="none",  # `_set_credentials` puts in the real one.
+            default_query={"api-version": settings.api_version} if settings.api_version else None,
+            # `Retrying` and `deadlines` do these, with fallbacks and with words for the thread.
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=settings.connect_timeout),
+            http_client=http_client(
+                limits=httpx2.Limits(max_connections=connections, keepalive_expiry=30),
+                verify=ssl.create_default_context(),
+                event_hooks={"request": [self._set_credentials]},
+            ),
+        )
+
+    async def models(self) -> Any:
+        with self._plain_errors():
+            return (await self._sdk.get("/models", cast_to=httpx2.Response)).json()
+
+    async def embeddings(self, model: str, texts: Sequence[str]) -> Any:
+        content = _encoded({"model": model, "input": texts, "encoding_format": "float"})
+        with self._plain_errors():
+            return (await self._sdk.post("/embeddings", content=content, cast_to=httpx2.Response)).json()
+
+    async def transcription(self, fields: Mapping[str, object], name: str, audio: bytes) -> Any:
+        form: openai.RequestOptions = {"headers": {"Content-Type": "multipart/form-data"}}
+        with self._plain_errors():
+            response = await self._sdk.post(
+                "/audio/transcriptions",
+                body=fields,
+                files={"file": (name, audio)},
+                options=form,
+                cast_to=httpx2.Response,
+            )
+        return response.json()
 
     @asynccontextmanager
-    async def request(
-        self, path: str, body: Mapping[str, Any] | aiohttp.FormData | None = None
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A POST, or with no body a GET. Raises `StatusError` or one of `NETWORK_ERRORS`."""
-        data: object = body
-        headers = {"Accept": "application/json", "User-Agent": "threadhand"}
-        if isinstance(body, Mapping):
-            data = _encoded(body)
-            headers["Content-Type"] = "application/json"
-        self._http = self._http or self._session()
-        method, url = "GET" if body is None else "POST", (self._url / path.lstrip("/")).with_query(self._query)
-        async with self._http.request(method, url, data=data, headers=headers) as response:
-            if response.status >= 300:
-                complaint = self.redact((await _start_of(response)).decode(errors="replace"))
-                raise StatusError(response.status, response.headers, complaint.encode())
-            self.open_requests += 1
+    async def stream(self, path: str, body: Mapping[str, Any]) -> AsyncIterator["Stream"]:
+        with self._plain_errors():
+            response = await self._sdk.post(path, content=_encoded(body), cast_to=httpx2.Response, stream=True)
             try:
-                yield response
+                yield Stream(response)
             finally:
-                self.open_requests -= 1
-
-    async def json(self, path: str, body: Mapping[str, Any] | aiohttp.FormData | None = None) -> Any:
-        """Also raises `ValueError`, for an answer that is no JSON."""
-        async with self.request(path, body) as response:
-            return json.loads(await response.read())
+                await response.aclose()
 
     def redact(self, complaint: str) -> str:
         """Removes the credentials of a request from the server's complaint, which must not be cut before that."""
@@ -83,66 +97,69 @@ class Client:
         return Scrubber(value for name, value in sent.items() if is_credential(name, value))(complaint)
 
     async def close(self) -> None:
-        if self._http:
-            await self._http.close()
+        await self._sdk.close()
         if self._entra:
             await self._entra.close()
 
-    def _session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            # The slots are the limit.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
-            timeout=aiohttp.ClientTimeout(sock_connect=self._settings.connect_timeout),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=[self._sign],
-            proxy=proxy_for(self._url),
-        )
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        """The SDK's errors hold the request with its key, and callers should not have to import the SDK."""
+        try:
+            yield
+        except openai.APIStatusError as error:
+            raise StatusError(error.status_code, error.response.headers, self.redact(error.response.text)) from None
+        except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
+            cause = (error.__cause__ if isinstance(error, openai.APIError) else None) or error
+            said = cause.message if isinstance(cause, aiohttp.ClientResponseError) else cause
+            raise Unreachable(f"{type(cause).__name__}: {said}") from None
 
-    async def _sign(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-        """A session's own headers would also go to a proxy in clear text, and along a redirect to another server."""
-        settings, url = self._settings, request.url
-        upgraded = (url.scheme, url.host, url.port) == ("https", self._url.host, 443)
-        if upgraded or url.origin() == self._url.origin():
-            key = (settings.api_key and settings.api_key.get_secret_value()) or "none"
-            key = self._last_key = await self._entra.token() if self._entra else key
-            if settings.on_azure and not self._entra:
-                request.headers["api-key"] = key
-            else:
-                request.headers["Authorization"] = f"Bearer {key}"
-            if url.host == "api.openai.com":
-                request.headers.update({k: os.environ[v] for k, v in _FOR_OPENAI_ALONE.items() if os.environ.get(v)})
-            request.headers.update({name: value.get_secret_value() for name, value in settings.headers.items()})
-        return await send(request)
+    async def _set_credentials(self, request: httpx2.Request) -> None:
+        """Called for each redirect too, so that no credential goes to another server.
+
+        The SDK would send an `api-key` along a redirect, and OpenAI's variables from the environment to any server.
+        """
+        for name in [name for name in request.headers if not name.startswith(_HARMLESS_HEADERS)]:
+            del request.headers[name]
+        settings, url, base = self._settings, request.url, self._sdk.base_url
+        if url.host != base.host or (url.scheme, url.port) not in ((base.scheme, base.port), ("https", None)):
+            return
+        key = (settings.api_key and settings.api_key.get_secret_value()) or "none"
+        key = self._last_key = await self._entra.token() if self._entra else key
+        if settings.on_azure and not self._entra:
+            request.headers["api-key"] = key
+        else:
+            request.headers["Authorization"] = f"Bearer {key}"
+        if url.host == "api.openai.com":
+            request.headers.update({k: os.environ[v] for k, v in _FOR_OPENAI_ALONE.items() if os.environ.get(v)})
+        request.headers.update({name: value.get_secret_value() for name, value in settings.headers.items()})
 
 
-def describe(error: Exception) -> str:
-    """For the log. The `repr` of some has the request's headers or the proxy's password in it."""
-    return f"{type(error).__name__}: {error.message if isinstance(error, aiohttp.ClientResponseError) else error}"
+@dataclass(frozen=True)
+class Stream:
+    """A streamed answer. The SDK's own reader fails on an empty frame, hides `[DONE]`, and sets no limit on a frame."""
+
+    response: httpx2.Response
+
+    async def read(self, take: Callable[[object], bool]) -> bool:
+        """Hands each frame's JSON to `take`, until that wants no more. True if the stream ended in `[DONE]`."""
+        if "json" in self.response.headers.get("content-type", ""):  # From a server that ignores `stream`.
+            take(json.loads(await self.response.aread()))
+            return False
+        self.response.headers["content-type"] = "text/event-stream"  # Some servers give another type, or none.
+        events = aiter(httpx2.EventSource(self.response, MAX_FRAME_BYTES))
+        try:
+            async for event in events:
+                if (frame := event.data.strip()) == "[DONE]" or (frame and not take(json.loads(frame))):
+                    # Only a body that was read to its end leaves its connection fit for the next call.
+                    with suppress(TimeoutError, httpx2.HTTPError):
+                        async with asyncio.timeout(LINGER_SECONDS):
+                            await anext(events, None)
+                    return frame == "[DONE]"
+        except httpx2.SSEError as error:
+            raise ValueError(str(error)) from None
+        return False
 
 
 def _encoded(body: Mapping[str, Any]) -> bytes:
-    try:
-        return to_json(body)  # Several times as fast as Python's own, but it can't take a lone surrogate.
-    except ValueError:
-        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-
-
-async def _start_of(response: aiohttp.ClientResponse) -> bytes:
-    """The status stands even if the body breaks off."""
-    body = b""
-    with suppress(*NETWORK_ERRORS):
-        while len(body) < MAX_ERROR_BYTES and (more := await response.content.readany()):
-            body += more
-    return body
-
-
-def proxy_for(url: URL) -> str | None:
-    """Once, from the environment. aiohttp's `trust_env` would look again for each request, and into ~/.netrc too."""
-    proxies = getproxies()
-    for exempt in proxies.get("no", "").split(","):
-        with suppress(ValueError):
-            if exempt.strip() == "*" or ip_address(url.host or "") in ip_network(exempt.strip(), strict=False):
-                return None
-    if not (proxy := proxies.get(url.scheme) or proxies.get("all")) or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    """The SDK's encoder fails on a lone surrogate, which a tool's result can hold."""
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

@@ -1,9 +1,24 @@
 """Reads what a server says is wrong, in whichever of the usual shapes it says it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 _MOST_CHARS = 10_000
+
+
+class Unreachable(Exception):
+    """No connection to the server could be made, or the connection broke. The message is for the log."""
+
+
+class StatusError(Exception):
+    """The server's answer was no success. Its `message` may quote the request."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], body: str) -> None:
+        super().__init__(f"HTTP {status}")
+        complaint = Complaint.in_body(body)
+        self.status, self.headers, self.codes = status, headers, complaint.codes
+        self.message = " - ".join(filter(None, (f"Error code: {status}", complaint.message)))
 
 
 @dataclass(frozen=True)
@@ -13,14 +28,14 @@ class Complaint:
     """Its code and its type, since servers put the telling one in either."""
 
     @classmethod
-    def in_body(cls, body: bytes) -> "Complaint":
+    def in_body(cls, body: str) -> "Complaint":
         try:
             return cls.of(json.loads(body))
         except RecursionError:
             return cls()
         except ValueError:
             # A gateway's page says nothing of the request, and its markup could pass for a hint.
-            text = body[:_MOST_CHARS].decode(errors="replace").strip()
+            text = body[:_MOST_CHARS].strip()
             return cls("" if text.startswith("<") else text)
 
     @classmethod

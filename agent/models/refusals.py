@@ -8,8 +8,7 @@ from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from agent.models.client import StatusError
-from agent.models.complaints import Complaint
+from agent.models.complaints import Complaint, StatusError
 from agent.models.contract import ModelError, Overflow
 from agent.models.wire import Manner
 

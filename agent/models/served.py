@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import aiohttp
 import structlog
 
-from agent.models import frames, refusals
+from agent.models import refusals
 from agent.models.breaker import Breaker
 from agent.models.chat import CHAT
-from agent.models.client import NETWORK_ERRORS, StatusError, describe
+from agent.models.complaints import StatusError, Unreachable
 from agent.models.contract import Answer, Deltas, ModelError, Overflow, Request
 from agent.models.deadlines import deadlines
 from agent.models.gathering import Count, Gathering
@@ -22,6 +22,9 @@ from agent.models.slots import Displaced
 from agent.models.upstream import Upstream
 from agent.models.wire import Json, Manner
 from storage.records import Replay, Usage
+
+if TYPE_CHECKING:
+    from agent.models.client import Stream
 
 log = structlog.get_logger()
 
@@ -66,10 +69,10 @@ class ServedModel:
             raise self._learning(await self._explained(error)) from None
         except Overflow as overflow:
             raise self._learning(overflow) from None
-        except NETWORK_ERRORS as error:
+        except Unreachable as error:
             self.upstream.check_soon()
             message = "The model's server can't be reached, or stopped answering. Try again in a moment."
-            raise ModelError(message, detail=describe(error), passing=True) from None
+            raise ModelError(message, detail=str(error), passing=True) from None
 
     def _learning(self, error: ModelError) -> ModelError:
         if isinstance(error, Overflow) and error.window:
@@ -131,13 +134,14 @@ class ServedModel:
 
     async def _call(self, request: Request, manner: Manner, options: Json, deltas: Deltas) -> Answer:
         gathering = Gathering(deltas, begins_in_thought=self._begins_in_thought)
+        client = await self.upstream.client()
         began, outcome, taken = time.monotonic(), "failed", False
         try:
             async with deadlines(self.upstream.settings) as progress:
                 body = {"model": self.label} | self._api.body(request, manner) | options
-                async with self.upstream.client.request(self._api.path, body) as response:
+                async with client.stream(self._api.path, body) as stream:
                     taken = self.upstream.reachable = self.upstream.key_taken = True
-                    answer = await self._read(response, gathering, progress)
+                    answer = await self._read(stream, gathering, progress, client.redact)
             outcome = "done"
         except asyncio.CancelledError:
             outcome = "cancelled"
@@ -149,7 +153,7 @@ class ServedModel:
         return answer
 
     async def _read(
-        self, response: aiohttp.ClientResponse, gathering: Gathering, progress: Callable[[], None]
+        self, stream: "Stream", gathering: Gathering, progress: Callable[[], None], redact: Callable[[str], str]
     ) -> Answer:
         reader = self._api.reader(gathering)
 
@@ -158,14 +162,14 @@ class ServedModel:
             try:
                 reader.add(frame)
             except ModelError as error:
-                error.detail = self.upstream.client.redact(error.detail)
+                error.detail = redact(error.detail)
                 raise
             if gathering.size > before:
                 progress()
             return not (gathering.over or gathering.runaway)
 
         try:
-            saw_done = await frames.read(response, take, lambda: self.upstream.client.open_requests)
+            saw_done = await stream.read(take)
         except (ValueError, RecursionError, AttributeError, TypeError, KeyError) as error:
             raise ModelError(
                 "The model's server sent something unreadable.", detail=repr(error), passing=True

@@ -5,16 +5,21 @@ import time
 from collections import defaultdict
 from collections.abc import Collection
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
 
 import structlog
 
 from agent.dispatch.contract import Bell
+from agent.importing import preload
 from agent.models import listing
 from agent.models.breaker import Breaker
-from agent.models.client import NETWORK_ERRORS, Client, StatusError, describe
+from agent.models.complaints import StatusError, Unreachable
 from agent.models.contract import ModelError
 from agent.models.settings import ModelSettings, UpstreamSettings
 from agent.models.slots import Slots
+
+if TYPE_CHECKING:
+    from agent.models.client import Client
 
 log = structlog.get_logger()
 
@@ -24,7 +29,9 @@ RECHECK_SECONDS = 10.0
 
 
 class Upstream:
-    def __init__(self, name: str, settings: UpstreamSettings, slots: Slots | None = None) -> None:
+    def __init__(
+        self, name: str, settings: UpstreamSettings, slots: Slots | None = None, client: "Client | None" = None
+    ) -> None:
         self.name = name
         self.settings = settings
         self.slots = slots or Slots(settings.slots)
@@ -37,7 +44,16 @@ class Upstream:
         self.key_taken = True
         self._missed: set[str] = set()
         self._look_again = Bell()
-        self.client = Client(settings)
+        self._client = client
+
+    async def client(self) -> "Client":
+        """The SDK is loaded here, so a bot with no upstream, or a command that needs no model, never loads it."""
+        if not self._client:
+            await preload("agent.models.client")
+            from agent.models.client import Client
+
+            self._client = self._client or Client(self.settings)
+        return self._client
 
     @property
     def problem(self) -> str | None:
@@ -83,15 +99,16 @@ class Upstream:
             await self.close()
 
     async def refresh(self) -> None:
+        client = await self.client()
         try:
             async with asyncio.timeout(LIST_SECONDS):
-                body = await self.client.json("/models")
+                body = await client.models()
             self.listed = listing.listed(body) or self.listed
         except (StatusError, ValueError, ModelError):
             self.reachable = True  # It is there, and keeps its list to itself.
-        except NETWORK_ERRORS as error:
+        except (Unreachable, TimeoutError) as error:
             if self.reachable:
-                log.warning("a model server can't be reached", upstream=self.name, cause=describe(error))
+                log.warning("a model server can't be reached", upstream=self.name, cause=str(error) or "it timed out")
             self.reachable = False
         else:
             self.reachable = self.key_taken = True
@@ -104,7 +121,9 @@ class Upstream:
         self.asked_once.set()
 
     async def close(self) -> None:
-        await self.client.close()
+        client, self._client = self._client, None
+        if client:
+            await client.close()
 
     def _listed(self, model: str) -> ModelSettings | None:
         return self.listed.get(model.removeprefix("models/")) or self.listed.get(f"{model}:latest")

@@ -65,7 +65,7 @@ async def test_a_call_cut_off_after_its_name_does_not_pass_for_one_with_no_argum
 
 
 async def test_calls_share_a_connection_although_the_body_ends_after_done(model, monkeypatch):
-    monkeypatch.setattr("agent.models.frames.LINGER_SECONDS", 30)
+    monkeypatch.setattr("agent.models.client.LINGER_SECONDS", 30)
     model.answers(Say("Hi.", DONE, 0.02, finish=False))
     async with chat_model(model) as client:
         for _ in range(3):

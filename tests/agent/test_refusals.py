@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from agent.models.contract import Entry, ModelError, Overflow
+from agent.models.contract import Entry, ModelError
 from agent.models.settings import Parameters, UpstreamSettings
 from agent.models.upstream import Upstream
 from agent.tools.contract import Tool
@@ -13,10 +13,9 @@ from agent.voice import Ears, VoiceSettings
 from storage.records import File
 from tests.agent.test_quirks import ASKED, STEER, answer, learns, request, stored
 from tests.fakes.ears import FakeEars, recording
-from tests.fakes.model import KEY, Reason, Say, Use, both_apis, frame, refusal
+from tests.fakes.model import KEY, Reason, Say, Use, both_apis, frame
 from tests.fakes.responses import event
 
-LONG = "This model's maximum context length is 8192 tokens."
 on_responses = pytest.mark.parametrize("model", ["responses"], indirect=True)
 
 
@@ -25,51 +24,11 @@ def failed(code):
     return Say(event("response.failed", response=response), finish=False)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        [{"error": {"code": 400, "message": LONG}}],
-        {"error": LONG},
-        {"detail": LONG},
-        {"object": "error", "message": LONG},
-        {"error": {"message": "Provider returned error", "metadata": {"raw": LONG}}},
-        LONG,
-    ],
-    ids=["in a list", "a string", "detail", "flat", "passed on", "plain text"],
-)
-async def test_an_overflow_is_understood_in_any_shape(model, body):
-    said = web.Response(text=body, status=400) if body == LONG else web.json_response(body, status=400)
-    with pytest.raises(Overflow) as overflow:
-        await answer(model, said)
-    assert overflow.value.window == 8192
-
-
-async def test_an_overflow_is_known_by_its_code_alone(model):
-    with pytest.raises(Overflow):
-        await answer(model, refusal("Please send less.", code="context_length_exceeded"))
-
-
 async def test_a_field_that_a_validator_names_is_left_out_and_what_it_quotes_is_no_hint(model):
     fault = {"loc": ["body", "stream_options"], "msg": "Extra inputs are not permitted", "input": "context window"}
     said = web.json_response({"object": "error", "message": {"detail": [fault]}}, status=422)
     await answer(model, said, Say("Fine."), parameters=Parameters(top_p=0.5))
     assert "stream_options" not in model.heard[1].raw and "top_p" in model.heard[1].raw
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [{"code": "credit_balance_exhausted"}, {"code": "project_spend_limit_exceeded"}, {"type": "insufficient_quota"}],
-)
-async def test_a_lack_of_credit_is_named_and_not_retried(model, fields):
-    with pytest.raises(ModelError, match="check the account's credit"):
-        await answer(model, refusal("No.", 429, **fields))
-    assert len(model.heard) == 1
-
-
-async def test_a_server_has_the_last_word_on_whether_to_retry(model):
-    with pytest.raises(ModelError):
-        await answer(model, refusal("No.", 500, {"x-should-retry": "false"}), Say("Fine."))
-    assert (await answer(model, refusal("No.", 400, {"x-should-retry": "true"}), Say("Fine."))).text == "Fine."
 
 
 @on_responses

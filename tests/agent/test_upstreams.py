@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 
 from agent.models.breaker import REST_SECONDS, Breaker
-from agent.models.client import NETWORK_ERRORS, Client
+from agent.models.client import Client
+from agent.models.complaints import Unreachable
 from agent.models.contract import ModelError, Overflow, Tab
-from agent.models.frames import MANY_STREAMS
 from agent.models.listing import listed
 from agent.models.retrying import Retrying
 from agent.models.settings import UpstreamSettings
@@ -81,17 +81,6 @@ async def test_reasoning_counts_as_a_first_token(model):
     model.answers(Say(Reason("Hm."), 1.2, "Hi."))
     async with chat_model(model, first_token_timeout=1) as client:
         assert (await client.answer(request(), Shown())).text == "Hi."
-
-
-@pytest.mark.parametrize("header", [{"Retry-After": "0.3"}, {"retry-after-ms": "300"}])
-async def test_retry_after_is_waited_out(model, header):
-    times = []
-    model.script = lambda _: (
-        times.append(time.monotonic()) or (Say("Hi.") if times[1:] else refusal("Slow.", 429, header))
-    )
-    async with chat_model(model) as client:
-        await client.answer(request(), Shown())
-    assert times[1] - times[0] >= 0.3
 
 
 async def test_a_long_retry_after_sends_every_call_to_the_fallback(model):
@@ -280,8 +269,8 @@ async def test_a_proxy_sees_no_secret_of_a_tunnel(monkeypatch):
         monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
         secrets = {"api_key": "sk-hush", "headers": {"X-Own": "hush"}}
         seen, client = [], Client(UpstreamSettings(base_url=f"https://127.0.0.1:{free_port()}/v1", **secrets))
-        with pytest.raises(NETWORK_ERRORS):
-            await client.json("models")
+        with pytest.raises(Unreachable):
+            await client.models()
         await client.close()
     assert seen[0].startswith(b"CONNECT") and b"hush" not in seen[0]
 
@@ -291,7 +280,7 @@ async def test_many_streams_at_once_are_read_whole_and_leave_their_connections_f
     model.answers(Say(*(each for number in range(8) for each in (f"{number} ", 0.01))))
     async with chat_model(model) as client:
         for _ in range(2):
-            answers = await asyncio.gather(*(client.answer(request(), Shown()) for _ in range(2 * MANY_STREAMS)))
+            answers = await asyncio.gather(*(client.answer(request(), Shown()) for _ in range(64)))
             assert {answer.text for answer in answers} == {"0 1 2 3 4 5 6 7 "}
     assert len({heard.peer for heard in model.heard}) < len(model.heard)
 

@@ -1,5 +1,6 @@
 """Starting the command: with no config, with a wrong one, and with everything around it down."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -23,6 +24,20 @@ async def test_with_no_config_slack_and_the_model_come_from_the_environment(bot,
     await slack.mention("hello")
     assert await until(slack.finals) == ["You said: Ana: hello"]
     assert "Slack lets in the workspace's full members" in bot.log
+
+
+async def test_the_openai_sdk_and_bolt_are_loaded_only_when_they_are_configured(bot, slack, model):
+    def loaded():
+        return set(re.findall(r"\| +(openai|slack_bolt)$", bot.log, re.MULTILINE))
+
+    bot.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    await bot.start()
+    await bot.end()
+    assert loaded() == set()
+    bot.configure(**model_config(model), slack=slack_config(slack))
+    assert not re.search(r"\| +openai$", (await bot.run("usage")).stderr, re.MULTILINE)
+    await bot.start()
+    await until(lambda: loaded() == {"openai", "slack_bolt"})
 
 
 async def test_a_wrong_config_names_the_key_and_the_mend(bot):

@@ -13,7 +13,13 @@ from tests.real.programs import ROOT
 
 _IMPORTED = [
     *("bot.cli.serve", "bot.app", "bot.http.server", "bot.observing.metrics", "bot.cluster.replica"),
-    *("channels.slack.channel", "channels.matrix.channel", "agent.mcp.link", "mcp.server.mcpserver"),
+    *(
+        "channels.slack.channel",
+        "channels.matrix.channel",
+        "agent.mcp.link",
+        "agent.models.client",
+        "mcp.server.mcpserver",
+    ),
     *("alembic.command", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql"),
 ]
 _SERVE = "import socket, sys, tests.real.nursery as n; n.serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])"
