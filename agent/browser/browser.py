@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+import psutil
 from pydantic import TypeAdapter
 
 from agent.browser.orders import Broken, Look, Order, Refused, Reply, Start, View
@@ -39,7 +40,7 @@ class Browser:
         self._start = start
         self._process: asyncio.subprocess.Process | None = None
         self._spawned = asyncio.Event()
-        self._tree: list[trees.Process] = []
+        self._tree: list[psutil.Process] = []
 
     def end(self, cause: str) -> None:
         if not self.ended.done():
@@ -117,7 +118,7 @@ class Browser:
         assert self._process
         if len(tree := await asyncio.to_thread(trees.of, self._process.pid)) > 1:
             self._tree = tree
-        return sum(each.memory for each in tree)
+        return await asyncio.to_thread(trees.memory, tree)
 
 
 async def _spawn(folder: str) -> asyncio.subprocess.Process:
@@ -133,7 +134,7 @@ async def _spawn(folder: str) -> asyncio.subprocess.Process:
     )
 
 
-async def _stop(process: asyncio.subprocess.Process, tree: list[trees.Process]) -> None:
+async def _stop(process: asyncio.subprocess.Process, tree: list[psutil.Process]) -> None:
     assert process.stdin
     process.stdin.close()
     with suppress(TimeoutError):
@@ -144,5 +145,5 @@ async def _stop(process: asyncio.subprocess.Process, tree: list[trees.Process]) 
     await process.wait()
     # On its way out Chromium writes to its folder.
     deadline = time.monotonic() + GRACE_SECONDS
-    while any(each.is_alive() for each in tree) and time.monotonic() < deadline:
+    while any(map(trees.is_alive, tree)) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)

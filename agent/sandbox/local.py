@@ -112,7 +112,7 @@ async def watch_usage(
         tree = await asyncio.to_thread(trees.of, pid)
         if len(tree) > processes:
             end(f"it had over {processes} processes")
-        elif sum(each.memory for each in tree) > megabytes * 2**20:
+        elif await asyncio.to_thread(trees.memory, tree) > megabytes * 2**20:
             end(f"it used over {megabytes} MB of memory")
 
 

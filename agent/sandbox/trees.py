@@ -1,45 +1,43 @@
-"""A process and its descendants, as Linux lists them, and their end. Elsewhere the list is empty."""
+"""A process and its descendants: listing them, measuring them and ending them."""
 
 import os
-import re
 import signal
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 
-_FIELD = re.compile(rb"^(PPid|RssAnon|RssShmem|VmSwap):\s+(\d+)", re.MULTILINE)
+import psutil
 
 
-@dataclass(frozen=True)
-class Process:
-    pid: int
-    memory: int
-    """In bytes, without the files that it has mapped."""
-
-    def is_alive(self) -> bool:
-        with suppress(OSError):
-            return bool(Path(f"/proc/{self.pid}/cmdline").read_bytes())
-        return False
+def of(root: int) -> list[psutil.Process]:
+    """The root comes first. The list is empty if the root has ended."""
+    with suppress(psutil.Error):
+        process = psutil.Process(root)
+        return [process, *process.children(recursive=True)]
+    return []
 
 
-def of(root: int) -> list[Process]:
-    children: defaultdict[int, list[Process]] = defaultdict(list)
-    tree: list[Process] = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # It has ended meanwhile.
-            fields = {name: int(value) for name, value in _FIELD.findall((folder / "status").read_bytes())}
-            parent = fields.pop(b"PPid", 0)
-            process = Process(int(folder.name), 1024 * sum(fields.values()))
-            (tree if process.pid == root else children[parent]).append(process)
+def memory(tree: Iterable[psutil.Process]) -> int:
+    """In bytes, with swap. A page that several processes share is counted once."""
+    total = 0
     for process in tree:
-        tree += children.pop(process.pid, ())
-    return tree
+        with suppress(psutil.NoSuchProcess):
+            try:
+                total += (used := process.memory_full_info()).pss + used.swap
+            except psutil.AccessDenied:  # A process can hide its maps, as Chromium's do in their sandbox.
+                total += (plain := process.memory_info()).rss - plain.shared
+    return total
 
 
-def end(leader: int, strays: Iterable[Process] = (), *, how: signal.Signals = signal.SIGKILL) -> None:
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def end(leader: int, strays: Iterable[psutil.Process] = (), *, how: signal.Signals = signal.SIGKILL) -> None:
     """The leader's group, and those that may have left it."""
-    for target in (-leader, *(each.pid for each in strays)):
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(target, how)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, how)
+    for process in strays:
+        with suppress(psutil.Error):
+            process.send_signal(how)

@@ -1,11 +1,11 @@
 """Adds to the text of threadhand.toml and of .env, and checks that the result reads as it is meant to."""
 
 import io
-import json
 import re
 import tomllib
 from collections.abc import Mapping
 
+import tomlkit
 from dotenv import dotenv_values
 
 from bot.editing import UnusableError
@@ -28,9 +28,7 @@ def variables_set(text: str) -> dict[str, str]:
 
 
 def with_tables(text: str, tables: Mapping[str, Table]) -> str:
-    lines = []
-    for name, table in tables.items():
-        lines += ["", f"[mcp.{name}]", *(f"{key} = {as_toml(value)}" for key, value in table.items())]
+    lines = ["", *tomlkit.dumps({"mcp": tables}).split("\n")[:-1]] if tables else []
     longer, expected = _appended(text, lines if text.strip() else lines[1:]), {**servers_present(text), **tables}
     try:
         sound = servers_present(longer).keys() == expected.keys() and all(
@@ -57,17 +55,6 @@ def _appended(text: str, lines: list[str]) -> str:
     if lines and text and not text.endswith("\n"):
         text += end
     return text + "".join(line + end for line in lines)
-
-
-def as_toml(value: str | list[str] | dict[str, str]) -> str:
-    match value:
-        case str():
-            # A JSON string is a TOML string, but for this one character.
-            return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-        case list():
-            return f"[{', '.join(map(as_toml, value))}]"
-    pairs = (f"{key if re.fullmatch('[A-Za-z0-9_-]+', key) else as_toml(key)} = {as_toml(value[key])}" for key in value)
-    return f"{{ {', '.join(pairs)} }}"
 
 
 def _quoted(value: str) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from bot.mcp_import.appending import as_toml
+import tomlkit
+
 from bot.starter.answers import Answers
 
 SLACK_TOKENS = {"app_token": "SLACK_APP_TOKEN", "bot_token": "SLACK_BOT_TOKEN"}
@@ -13,11 +14,8 @@ _HEAD = (
 
 
 def config_text(answers: Answers) -> str:
-    lines = [_HEAD]
-    for name, table in _tables(answers):
-        if pairs := [f"{key} = {as_toml(value)}" for key, value in table.items() if value]:
-            lines += ["", f"[{name}]", *pairs]
-    return "\n".join(lines) + "\n"
+    tables = ((name, {key: value for key, value in table.items() if value}) for name, table in _tables(answers))
+    return "\n".join([f"{_HEAD}\n", *(f"[{name}]\n{tomlkit.dumps(table)}" for name, table in tables if table)])
 
 
 def _tables(answers: Answers) -> Iterator[tuple[str, dict[str, str | list[str]]]]:
