@@ -1,18 +1,17 @@
 """Keeps one MCP server connected in the background, and offers its tools while it is."""
 
 import asyncio
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
-from pydantic import BaseModel
 
 from agent.declared.scrubbing import Scrubber
 from agent.files.reading import Reader
+from agent.importing import preload
 from agent.mcp.settings import CONNECT_SECONDS, McpSettings
 from agent.tools.contract import Tool
 
@@ -24,7 +23,6 @@ log = structlog.get_logger()
 TURN_WAIT_SECONDS = 10.0
 """How long after a start, or a lost connection, turns wait for the server's tools."""
 LONGEST_PAUSE = 30.0
-_IMPORTING = threading.Lock()
 
 
 class Supervisor:
@@ -67,7 +65,8 @@ class Supervisor:
         self._tried.set()
 
     async def run(self) -> None:
-        link = self._link = await asyncio.to_thread(self._new_link)
+        await preload("agent.mcp.link")
+        link = self._link = self._new_link()
         pause, logged = 0.25, None
         while True:
             began, self._was_connected = time.monotonic(), False
@@ -91,23 +90,11 @@ class Supervisor:
             self._tried.clear()
 
     def _new_link(self) -> "Link":
-        """The SDK takes most of a second to import, for which the channels need not wait."""
-        with _IMPORTING, _models_built_at_first_use():
-            from agent.mcp.calling import Calls
-            from agent.mcp.link import Link
+        from agent.mcp.calling import Calls
+        from agent.mcp.link import Link
 
         calls = Calls(self.name, self._reader, self._scrub)
         return Link(self.name, self._settings, self._folder, calls, self._note)
-
-
-@contextmanager
-def _models_built_at_first_use() -> Iterator[None]:
-    """The SDK defines hundreds, for each version of the protocol and for servers too, and a client needs few."""
-    BaseModel.model_config["defer_build"] = True
-    try:
-        yield
-    finally:
-        del BaseModel.model_config["defer_build"]
 
 
 def describe(fault: BaseException | None) -> str:

@@ -18,7 +18,6 @@ class Shape(BaseModel):
         from_attributes=True,
         use_attribute_docstrings=True,
         json_schema_serialization_defaults_required=True,
-        defer_build=True,
     )
 
 
