@@ -1,7 +1,8 @@
 """The one way to the database: `read(fn)` and `write(fn)`, where `fn` is a plain function over a connection."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
@@ -9,9 +10,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., object])
 Callback = Callable[[], object]
-_PASSING = (OperationalError, InterfaceError)
 
 
 class StorageError(Exception):
@@ -23,12 +22,6 @@ def after_commit(conn: Connection, callback: Callback) -> None:
     conn.info["after_commit"].append(callback)
 
 
-def urgent(fn: F) -> F:
-    """Marks a short write that a platform waits on, and that may be made twice. It goes ahead of the others."""
-    fn.__dict__["urgent"] = True
-    return fn
-
-
 def run_collecting(conn: Connection, work: Callable[[Connection], T]) -> tuple[T, list[Callback]]:
     callbacks: list[Callback] = []
     conn.info["after_commit"] = callbacks
@@ -36,28 +29,27 @@ def run_collecting(conn: Connection, work: Callable[[Connection], T]) -> tuple[T
 
 
 class Database(ABC):
-    """`fn` runs on another thread, and to its end even if the caller is cancelled meanwhile."""
+    """`fn` runs to its end even if the caller is cancelled meanwhile."""
 
     async def read(self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        try:
+        """On SQLite `fn` runs on the event loop between its statements, so slow work belongs after the read."""
+        with _as_storage_error():
             return await self._look(lambda conn: fn(conn, *args, **kwargs))
-        except _PASSING as error:
-            raise StorageError(str(error.orig)) from error
-
-    async def glance(self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """A `read` of a few rows by an index. It may run on the event loop, since a thread would take longer."""
-        try:
-            return await self._glance(lambda conn: fn(conn, *args, **kwargs))
-        except _PASSING as error:
-            raise StorageError(str(error.orig)) from error
 
     async def write(self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run `fn` as one transaction. After a `StorageError` from PostgreSQL, it may have committed all the same."""
-        commit = self._commit_first if getattr(fn, "urgent", False) else self._commit
-        try:
-            return await commit(lambda conn: fn(conn, *args, **kwargs))
-        except _PASSING as error:
-            raise StorageError(str(error.orig)) from error
+        """Run `fn` on another thread, as one transaction.
+
+        After a `StorageError` from PostgreSQL, it may have committed all the same.
+        """
+        with _as_storage_error():
+            return await self._commit(lambda conn: fn(conn, *args, **kwargs))
+
+    async def write_with_priority(
+        self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """A short write that a platform waits on, and that may be made twice. It goes ahead of the others."""
+        with _as_storage_error():
+            return await self._commit_first(lambda conn: fn(conn, *args, **kwargs))
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -68,8 +60,13 @@ class Database(ABC):
     @abstractmethod
     async def _commit(self, work: Callable[[Connection], T]) -> T: ...
 
-    async def _glance(self, work: Callable[[Connection], T]) -> T:
-        return await self._look(work)
+    @abstractmethod
+    async def _commit_first(self, work: Callable[[Connection], T]) -> T: ...
 
-    async def _commit_first(self, work: Callable[[Connection], T]) -> T:
-        return await self._commit(work)
+
+@contextmanager
+def _as_storage_error() -> Iterator[None]:
+    try:
+        yield
+    except (OperationalError, InterfaceError) as error:
+        raise StorageError(str(error.orig)) from error

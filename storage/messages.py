@@ -69,6 +69,11 @@ def path(conn: Connection, leaf_id: int | None, most: int) -> list[Message]:
     return [Message(*row) for row in conn.execute(_PATH, {"leaf": leaf_id, "most": most})]
 
 
+def with_files_on_path(conn: Connection, leaf_id: int | None, most: int) -> list[Message]:
+    query = _PATH.where(sa.type_coerce(messages.c.files, sa.Text) != "[]")
+    return [Message(*row) for row in conn.execute(query, {"leaf": leaf_id, "most": most})]
+
+
 def turns_on_path(conn: Connection, leaf_id: int | None, most: int) -> set[str]:
     query = _PATH.with_only_columns(messages.c.turn_id, maintain_column_froms=True)
     return set(conn.scalars(query, {"leaf": leaf_id, "most": most}))

@@ -1,8 +1,7 @@
-"""SQLite: one thread commits the writes in groups, and others serve the reads."""
+"""SQLite: one thread commits the writes in groups, and the reads go through aiosqlite."""
 
 import asyncio
 import queue
-import sqlite3
 import threading
 import time
 from collections import deque
@@ -13,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import create_async_engine
 
 from storage.database import Callback, Database, StorageError, T, run_collecting
-from storage.prepared import PreparedConnection
-from storage.threads import Threads
 
 READERS = 4
 GROUP_SECONDS = 0.03
@@ -39,10 +38,19 @@ class _Write:
 
 
 class Sqlite(Database):
+    """Writes have a thread of their own, so that they share commits and outlast a cancelled caller."""
+
     def __init__(self, path: Path) -> None:
         engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool, **_OPTIONS)
-        self._readers = Threads(engine, READERS)
-        self._conn = PreparedConnection(engine)
+        self._readers = create_async_engine(
+            engine.url.set(drivername="sqlite+aiosqlite"),
+            pool_size=READERS,
+            max_overflow=0,
+            pool_timeout=None,
+            **_OPTIONS,
+        )
+        self._reads: set[asyncio.Task[Any]] = set()
+        self._conn = engine.connect()
         # FULL, because a power cut must not undo a call's `started` mark or an acknowledged message.
         # `temp_store` is for what a savepoint could undo, which would otherwise spill into a file of its own.
         # `secure_delete` writes over what is deleted, which not every build of SQLite does by itself.
@@ -54,8 +62,6 @@ class Sqlite(Database):
             "secure_delete=ON",
         ):
             self._conn.exec_driver_sql(f"PRAGMA {pragma}")
-        self._on_loop = PreparedConnection(engine)
-        self._on_loop.exec_driver_sql("PRAGMA busy_timeout=0")
         self._loop = asyncio.get_running_loop()
         self._urgent: deque[_Write] = deque()
         self._others: deque[_Write] = deque()
@@ -68,19 +74,26 @@ class Sqlite(Database):
         self._closed = True
         self._nudges.put(False)
         await asyncio.to_thread(self._thread.join)
-        await self._readers.close()
-        self._on_loop.close()
+        await asyncio.gather(*self._reads, return_exceptions=True)
+        await self._readers.dispose()
         self._conn.close()
 
     async def _look(self, work: Callable[[sa.Connection], T]) -> T:
-        return await self._readers.run(work)
+        """In a task of its own, because SQLAlchemy throws away a connection whose statement was cancelled."""
+        if self._closed:
+            raise StorageError("the database is closed")
+        self._reads.add(read := asyncio.create_task(self._read(work)))
+        read.add_done_callback(self._forget)
+        return await asyncio.shield(read)
 
-    async def _glance(self, work: Callable[[sa.Connection], T]) -> T:
-        """A reader hardly ever meets a lock. If it does, a thread waits for that."""
-        if not self._closed:
-            with suppress(sa.exc.OperationalError):
-                return work(self._on_loop)
-        return await self._look(work)
+    async def _read(self, work: Callable[[sa.Connection], T]) -> T:
+        async with self._readers.connect() as conn:
+            return await conn.run_sync(work)
+
+    def _forget(self, read: asyncio.Task[Any]) -> None:
+        self._reads.remove(read)
+        if not read.cancelled():
+            read.exception()  # Its caller may be gone, and asyncio would then log the failure.
 
     async def _commit(self, work: Callable[[sa.Connection], T]) -> T:
         return await self._enqueue(work, self._others)
@@ -105,27 +118,27 @@ class Sqlite(Database):
 
     def _commit_group(self) -> list[_Write]:
         group: list[_Write] = []
-        driver = self._conn.driver
+        execute = self._conn.exec_driver_sql
         try:
-            driver.execute("BEGIN IMMEDIATE")
+            execute("BEGIN IMMEDIATE")
             until = time.monotonic() + GROUP_SECONDS
             while (line := self._urgent or self._others) and not (group and time.monotonic() > until):
                 group.append(write := line.popleft())
-                driver.execute("SAVEPOINT write")
+                execute("SAVEPOINT write")
                 try:
                     write.result, write.callbacks = run_collecting(self._conn, write.work)
                 except Exception as error:
                     write.error = error
-                    driver.execute("ROLLBACK TO write")
-                driver.execute("RELEASE write")
-            driver.execute("COMMIT")
-        except sqlite3.Error as error:
-            with suppress(sqlite3.Error):
-                driver.rollback()
+                    execute("ROLLBACK TO write")
+                execute("RELEASE write")
+            execute("COMMIT")
+        except DBAPIError as error:
+            with suppress(DBAPIError):
+                execute("ROLLBACK")
             # If it could not even begin, then all that wait have waited for the lock in vain.
             group = group or [line.popleft() for line in (self._urgent, self._others) for _ in range(len(line))]
             for write in group:
-                write.error, write.callbacks = write.error or StorageError(str(error)), []
+                write.error, write.callbacks = write.error or StorageError(str(error.orig)), []
         return group
 
     def _report(self, group: list[_Write]) -> None:

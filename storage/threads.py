@@ -1,4 +1,4 @@
-"""A few threads with a connection each. An asynchronous driver would cost a turn of the loop for every statement."""
+"""A few threads with a connection to PostgreSQL each."""
 
 import asyncio
 import threading

@@ -150,7 +150,7 @@ class Benches:
             raise ToolError(f"No file can be reached, because {refusal}.")
         if session.kind is not Kind.CHAT and (project := self.projects.get(conn, session.project)):
             return _Wanted(project)
-        path = messages.path(conn, session.leaf_id, FURTHEST_BACK)
+        path = messages.with_files_on_path(conn, session.leaf_id, FURTHEST_BACK)
         attached = [(message, file) for message in path for file in message.files if file.blob]
         return _Wanted(None, attached, Attachments(self.scratch, session.family).deleted(conn))
 

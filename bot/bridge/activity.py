@@ -29,7 +29,7 @@ class Activity:
         self._taken: asyncio.Queue[Inbound] = asyncio.Queue(MOST_WAITING)
         self._preparing: Counter[tuple[str, str]] = Counter()
         self._bell = Bell()
-        self._awake = Rereading(db, sessions.wake_times, channel.account, rest=0.0001)
+        self._awake = Rereading(db, sessions.wake_times, channel.account)
 
     def taken(self, event: Inbound) -> None:
         if not self._taken.full():

@@ -14,7 +14,7 @@ from channels.contract import Decision, Deletion, Event, Inbound, Rating, Sealed
 from channels.web import Petition
 from storage import inbox, sessions
 from storage.columns import to_json
-from storage.database import Database, urgent
+from storage.database import Database
 from storage.records import Arrival, Person
 
 PETITION = "petition"
@@ -59,7 +59,7 @@ class StoredInbox:
     directory: Callable[[], Directory]
 
     async def accept(self, events: Sequence[Event], cursor: str | None = None) -> None:
-        await self.db.write(self._store, events, cursor)
+        await self.db.write_with_priority(self._store, events, cursor)
 
     async def cursor(self) -> str | None:
         return await self.db.read(inbox.cursor, self.account)
@@ -71,7 +71,6 @@ class StoredInbox:
     def admits(self, person: str) -> bool:
         return self.directory().admits(Person(person, person))
 
-    @urgent
     def _store(self, conn: Connection, events: Sequence[Event], cursor: str | None) -> None:
         for event in events:
             if inbox.add(conn, key_of(self.account, event), to_json(event), time.time()):

@@ -42,7 +42,7 @@ class Intake:
         with self.dispatcher.listen(self.channel.account, Topic.INBOX) as bell:
             async with asyncio.TaskGroup() as group:
                 lanes, captions = Lanes(group), Captions()
-                unhandled = Rereading(self.db, inbox.unhandled, self.channel.account, rest=0.00005)
+                unhandled = Rereading(self.db, inbox.unhandled, self.channel.account)
                 while True:
                     # Taken before the read, which may still show a row that is handled meanwhile.
                     in_hand = lanes.in_hand()

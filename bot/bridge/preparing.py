@@ -9,7 +9,7 @@ import structlog
 from agent.hooks.contract import MessageIn
 from agent.hooks.running import Hooks
 from agent.permissions.directory import Directory
-from bot.bridge.addressing import Intent, addressed, is_edit, top_level
+from bot.bridge.addressing import Intent, addressed, top_level
 from bot.bridge.composing import Composed, Composer, as_claimed, as_written
 from bot.bridge.naming import look_up, stranger
 from bot.bridge.settings import PlaceSettings, settings_of
@@ -79,9 +79,7 @@ class Preparer:
             return Prepared(await self._sender(event) if ours else stranger(event.sender))
         if isinstance(event, Inbound) and not intent.urgent and (watched := await self._watch(event, for_bot)):
             return watched
-        # Most requests are a DM's or begin a thread, and are spared this read.
-        spared = intent.urgent or (for_bot and not event.thread) or (top_level(event) and not is_edit(event))
-        binding = None if spared else await self.db.glance(sessions.binding, thread)
+        binding = await self.db.read(sessions.binding, thread)
         if not (for_bot or binding):
             return Prepared(stranger(event.sender))
 
@@ -106,10 +104,9 @@ class Preparer:
         return Prepared(person, places, composed)
 
     async def _session(self, event: Inbound, places: tuple[str, ...], binding: Binding | None) -> Session:
-        """For the rules on links. Most messages have none, and are spared the read."""
+        """For the rules on links."""
         thread, agent = Thread(self.channel.account, event.place, event.thread), settings_of(self.places, places).agent
-        linked = self.composer and self.composer.links.of(event)
-        if linked and (binding := binding or await self.db.read(sessions.binding, thread)):
+        if binding and self.composer and self.composer.links.of(event):
             return replace(await self.db.read(sessions.get, binding.session_id), places=places)
         return Session("", thread.account, thread.place, thread.root, None, 0, agent, places)
 

@@ -47,7 +47,7 @@ class Publisher:
         self._threads = threads
         self._keys = keys
         self._pacer = Pacer(channel.allowance, time.monotonic())
-        self._outbox = Rereading(db, outbox.due, channel.account, rest=0.0002)
+        self._outbox = Rereading(db, outbox.due, channel.account)
         self._in_flight: dict[str, Post] = {}
 
     async def run(self) -> None:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from storage.database import Database
 
 FEW = 50
+REST_FOR_EACH_ROW = 0.0002
 LONGEST_REST = 1.0
 
 T = TypeVar("T")
@@ -20,19 +21,15 @@ T = TypeVar("T")
 class Rereading(Generic[T]):
     """A few rows are read at once. Before many it rests in proportion, so that rereading never crowds out the work."""
 
-    def __init__(self, db: Database, query: Callable[[Connection, str], list[T]], account: str, rest: float) -> None:
-        """`rest` is in seconds for each row."""
+    def __init__(self, db: Database, query: Callable[[Connection, str], list[T]], account: str) -> None:
         self._db = db
         self._query = query
         self._account = account
-        self._rest = rest
-        self._count = FEW
+        self._count = 0
 
     async def rows(self) -> list[T]:
-        if self._count < FEW:
-            rows = await self._db.glance(self._query, self._account)
-        else:
-            await asyncio.sleep(min((self._count - FEW) * self._rest, LONGEST_REST))
-            rows = await self._db.read(self._query, self._account)
+        if self._count > FEW:
+            await asyncio.sleep(min((self._count - FEW) * REST_FOR_EACH_ROW, LONGEST_REST))
+        rows = await self._db.read(self._query, self._account)
         self._count = len(rows)
         return rows

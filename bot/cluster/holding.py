@@ -110,3 +110,6 @@ class Fenced(Database):
             return work(conn)
 
         return await self._db.write(if_held)
+
+    async def _commit_first(self, work: Callable[[Connection], T]) -> T:
+        return await self._commit(work)

@@ -1,5 +1,6 @@
 """The list of sessions, and one session's transcript."""
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,10 @@ from sqlalchemy import Connection
 
 from agent.context.history import FURTHEST_BACK
 from bot.console.pages import Refusal, Visitor
-from bot.exports.exporting import Export, Format, NothingToExport, exported
+from bot.exports.exporting import IN_SERVER, Format, NothingToExport, written
+from bot.exports.loading import load
+from bot.exports.records import Transcript
+from bot.exports.withholding import restricted
 from storage import browsing, messages, outbox, overview, sessions
 from storage.browsing import Listed, Sight
 from storage.records import Turn
@@ -40,7 +44,7 @@ async def export(visitor: Visitor) -> web.Response:
     asked = visitor.request.match_info
     sight = await visitor.sight(asked["id"])
 
-    def read(conn: Connection) -> Export:
+    def read(conn: Connection) -> Transcript:
         if not (listed := browsing.session(conn, sight, asked["id"])) or asked["format"] not in tuple(Format):
             raise Refusal(_UNSEEN, 404)
 
@@ -53,10 +57,10 @@ async def export(visitor: Visitor) -> web.Response:
                 else bool(browsing.wholly_seen(conn, sight, [turn.session_id]))
             )
 
-        return exported(conn, listed.session, Format(asked["format"]), may_see, may_read=partial(sight.may_see, conn))
+        return restricted(load(conn, listed.session, IN_SERVER), may_see, may_see, partial(sight.may_see, conn))
 
     try:
-        made = await visitor.app.db.read(read)
+        made = await asyncio.to_thread(written, await visitor.app.db.read(read), Format(asked["format"]))
     except NothingToExport as cause:
         raise Refusal(str(cause), 404) from None
     saved_as = {"Content-Disposition": f'attachment; filename="{made.name}"', "Cache-Control": "no-store"}

@@ -69,10 +69,16 @@ def exported(
     With `may_trace`, the other turns keep only what their thread showed. `may_read` is asked about the origin
     of each message and call. Raises `NothingToExport`.
     """
-    transcript = restricted(load(conn, session, bound), may_see, may_trace or may_see, may_read)
+    return written(restricted(load(conn, session, bound), may_see, may_trace or may_see, may_read), kind)
+
+
+def written(transcript: Transcript, kind: Format) -> Export:
+    """The file for a transcript that is already restricted to its reader. Raises `NothingToExport`."""
     if not (transcript.turns or transcript.children):
         raise NothingToExport("This session has no turn that you can export.")
     suffix, media_type, write = _WRITERS[kind]
     if not (text := write(transcript)):
         raise NothingToExport(" ".join([_EMPTY[kind], *transcript.notes]))
-    return Export(f"session-{session.id}.{suffix}", media_type, text.encode(errors="replace"), transcript.notes)
+    return Export(
+        f"session-{transcript.session.id}.{suffix}", media_type, text.encode(errors="replace"), transcript.notes
+    )

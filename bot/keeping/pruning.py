@@ -4,14 +4,16 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import structlog
 from filelock import Timeout
 
 from bot.config import Config
 from bot.keeping import scratch, worktrees
+from bot.keeping.backing_up import database_of
 from bot.locks import files_lock
-from storage import removal, retention
+from storage import removal, retention, upgrading
 from storage.blobs import Blobs
 from storage.database import Database, StorageError
 
@@ -61,19 +63,24 @@ async def prune(config: Config, db: Database, now: float) -> Counter[str]:
             removed[name] += count
     with suppress(Timeout), files_lock(config.data_dir).acquire(timeout=0):
         removed["worktrees"] = await worktrees.prune(config.data_dir.resolve() / "worktrees", db, now - ages.worktrees)
-        await _prune_files(config, db, now)
+        await asyncio.to_thread(_prune_files, config, now)
     return +removed
 
 
-async def _prune_files(config: Config, db: Database, now: float) -> None:
+def _prune_files(config: Config, now: float) -> None:
+    """It reads every row that names a file, which is too slow for the event loop."""
+    snapshot = partial(upgrading.transaction, database_of(config), snapshot=True)
     # Each folder is listed before the rows are read, so that nothing new can pass for an orphan.
     blobs = Blobs(config.data_dir / "files")
-    stored = await asyncio.to_thread(blobs.keys)
-    if stored:
-        await asyncio.to_thread(blobs.remove, stored - await db.read(removal.named_blobs), now - UNNAMED_SECONDS)
-    await db.read(scratch.withdraw, config.data_dir / "scratch")
+    stored = blobs.keys()
+    with snapshot() as conn:
+        blobs.remove(stored - removal.named_blobs(conn), now - UNNAMED_SECONDS)
     for root in map(config.data_dir.joinpath, scratch.ROOTS):
-        folders = await asyncio.to_thread(scratch.families, root)
-        orphans = folders - await db.read(retention.existing, folders)
-        for folder in await asyncio.to_thread(scratch.remove, root, orphans):
+        folders = scratch.families(root)
+        with snapshot() as conn:
+            orphans = folders - retention.existing(conn, folders)
+        for folder in scratch.remove(root, orphans):
             log.warning("can't remove an old scratch folder", folder=str(folder))
+    for family in scratch.families(root := config.data_dir / "scratch"):
+        with snapshot() as conn:
+            scratch.withdraw(conn, root, [family])

@@ -1,5 +1,7 @@
 import asyncio
 import sqlite3
+import threading
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -7,10 +9,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from storage import inbox, sessions, words
-from storage.database import StorageError, after_commit, urgent
+from storage.database import StorageError, after_commit
 from storage.opening import open_database
 from storage.records import Thread
+from storage.sqlite import READERS
 from storage.tables import metadata
+from tests.waiting import until
 
 pytestmark = pytest.mark.unmigrated
 THREAD = Thread("slack", "C1", "1.0")
@@ -35,26 +39,30 @@ async def test_500_read_then_write_transactions_lose_no_update(db):
     assert (await db.read(sessions.get, session.id)).leaf_id == 500
 
 
-@pytest.mark.parametrize("marked", [urgent, lambda fn: fn], ids=["urgent", "plain"])
-async def test_a_failed_write_is_undone_alone_and_rings_no_bell(db, marked):
+@pytest.mark.parametrize("method", ["write_with_priority", "write"])
+async def test_a_failed_write_is_undone_alone_and_rings_no_bell(db, method):
     rung = []
 
-    @marked
     def write(conn, number):
         store(conn, str(number), str(number))
         after_commit(conn, lambda: rung.append(number))
         if number % 2:
             raise ValueError(number)
 
-    results = await asyncio.gather(*(db.write(write, number) for number in range(20)), return_exceptions=True)
+    results = await asyncio.gather(
+        *(getattr(db, method)(write, number) for number in range(20)), return_exceptions=True
+    )
     assert [isinstance(result, ValueError) for result in results] == [False, True] * 10
     stored = [int(arrival.payload) for arrival in await db.read(inbox.unhandled, "slack")]
     assert sorted(rung) == sorted(stored) == list(range(0, 20, 2))
 
 
 async def test_each_of_a_flood_of_urgent_writes_gets_its_own_result_in_order(db):
-    write = urgent(lambda conn, number: (number, store(conn, str(number // 2), str(number))))
-    assert await asyncio.gather(*(db.write(write, n) for n in range(200))) == [(n, n % 2 == 0) for n in range(200)]
+    def write(conn, number):
+        return number, store(conn, str(number // 2), str(number))
+
+    results = await asyncio.gather(*(db.write_with_priority(write, n) for n in range(200)))
+    assert results == [(n, n % 2 == 0) for n in range(200)]
     assert [int(each.payload) for each in await db.read(inbox.unhandled, "slack")] == list(range(0, 200, 2))
 
 
@@ -104,3 +112,48 @@ async def test_a_migration_that_fails_leaves_nothing_behind(tmp_path):
         await open_database(tmp_path)
     assert conn.execute("SELECT name FROM sqlite_master").fetchall() == [("prompts",)]
     conn.close()
+
+
+async def test_a_write_with_priority_goes_ahead_of_those_that_wait(tmp_path):
+    db, order, begun, free = await open_database(tmp_path), [], threading.Event(), threading.Event()
+    writes = [asyncio.create_task(db.write(lambda _: (begun.set(), free.wait())))]
+    await asyncio.to_thread(begun.wait)
+    for write, name in ((db.write, "first"), (db.write, "second"), (db.write_with_priority, "ack")):
+        writes.append(asyncio.create_task(write(lambda _, name: order.append(name), name)))
+    await asyncio.sleep(0)
+    free.set()
+    await asyncio.gather(*writes)
+    await db.close()
+    assert order == ["ack", "first", "second"]
+
+
+async def test_a_sqlite_read_goes_through_aiosqlite_sees_each_commit_and_waits_for_no_writer(tmp_path):
+    db = await open_database(tmp_path)
+    assert await db.read(lambda conn: conn.dialect.driver) == "aiosqlite"
+    for number in range(1, 4):
+        await db.write(store, str(number))
+        assert len(await db.read(inbox.unhandled, "slack")) == number
+    with closing(sqlite3.connect(tmp_path / "threadhand.db")) as other:
+        other.execute("DELETE FROM inbox")
+        assert len(await db.read(inbox.unhandled, "slack")) == 3
+    await db.close()
+    with pytest.raises(StorageError, match="closed"):
+        await db.read(inbox.unhandled, "slack")
+
+
+async def test_cancelled_reads_run_to_their_end_keep_their_connections_and_leave_no_thread(tmp_path):
+    before, connections = set(threading.enumerate()), []
+    db = await open_database(tmp_path)
+
+    def read(conn):
+        inbox.unhandled(conn, "slack")
+        connections.append(conn.connection.dbapi_connection)
+
+    for _ in range(50):
+        task = asyncio.create_task(db.read(read))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        task.cancel()
+    await db.close()
+    assert len(connections) == 50 and len(set(connections)) <= READERS
+    await until(lambda: all(each.name.startswith("asyncio") for each in set(threading.enumerate()) - before))
