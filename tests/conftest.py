@@ -1,9 +1,13 @@
+import gc
+import shutil
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
+from storage import upgrading
 from storage.opening import open_database
 from tests.fakes.ears import FakeEars
 from tests.fakes.model import FakeModel
@@ -20,7 +24,40 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.hurrying"]
+pytest_plugins = ["tests.ordering"]
+
+
+def pytest_collection_finish():
+    """As the command does once it has started."""
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
+@pytest.fixture(autouse=True)
+def _plain_log():
+    """structlog's default paints each traceback with its source and locals, which takes seconds."""
+    renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+    structlog.configure(processors=[*structlog.get_config()["processors"][:-1], renderer])
+
+
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("migrated")
+    with upgrading.transaction(upgrading.address(folder, None)) as conn:
+        upgrading.upgrade(conn)
+    return folder / upgrading.SQLITE_FILE
+
+
+@pytest.fixture
+def seed_database(request, migrated_sqlite):
+    """Gives a data folder an empty SQLite database that is migrated already, as after an earlier start."""
+
+    def seed(folder, url):
+        if not (url or request.node.get_closest_marker("unmigrated") or (folder / upgrading.SQLITE_FILE).exists()):
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copy(migrated_sqlite, folder)
+
+    return seed
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +81,8 @@ def database_url(request):
 
 
 @pytest.fixture
-async def db(tmp_path, database_url):
+async def db(tmp_path, database_url, seed_database):
+    seed_database(tmp_path, database_url)
     database = await open_database(tmp_path, database_url)
     yield database
     await database.close()

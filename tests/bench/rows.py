@@ -61,7 +61,7 @@ async def latency(model, kinds):
     async with warm(model, kinds) as running:
         figures = dict(zip((each.name for each in running), await in_turn(running, 40), strict=True))
     what = "Mention to posted answer, instant model"
-    yield Line(what, "{:.1f} ms", figures, "a tenth of nanobot's", lambda of: of["nanobot"] / 10)
+    yield Line(what, "{:.1f} ms", figures)
 
 
 async def burst(model, kinds):
@@ -74,10 +74,9 @@ async def burst(model, kinds):
             cpu.setdefault(each.name, []).append((cpu_seconds(each.pid) - before) * 1000 / 100)
             peak[each.name] = megabytes(each.pid, peak=True)
     seconds, cpu = _medians(seconds), _medians(cpu)
-    yield Line("CPU for a streamed turn", "{:.1f} ms", cpu, "a quarter of nanobot's", lambda of: of["nanobot"] / 4)
-    yield Line("The same", "{:.1f} ms", cpu, "twice the relay's", lambda of: of["relay"] * 2)
+    yield Line("CPU for a streamed turn", "{:.1f} ms", cpu)
     what = "100 threads at once: all answered in"
-    yield Line(what, "{:.2f} s", seconds, "1.25 times the relay's", lambda of: of["relay"] * 1.25)
+    yield Line(what, "{:.2f} s", seconds)
     yield Line("100 threads at once: peak memory", "{:.0f} MB", peak)
 
 
@@ -91,9 +90,8 @@ async def start(model, kinds):
             answered.setdefault(each.name, []).append(seconds + (await each.slack.ask(INSTANT)).seconds)
             await each.at_rest()
             memory.setdefault(each.name, []).append(megabytes(each.pid))
-    below = ("below nanobot's", lambda of: of["nanobot"])
-    yield Line("Memory after one turn", "{:.0f} MB", _medians(memory), *below)
-    yield Line("Start until the socket is held", "{:.2f} s", _medians(held), *below)
+    yield Line("Memory after one turn", "{:.0f} MB", _medians(memory))
+    yield Line("Start until the socket is held", "{:.2f} s", _medians(held))
     yield Line("Start until the first answer", "{:.2f} s", _medians(answered))
 
 

@@ -20,12 +20,14 @@ from tests.waiting import until
 
 
 @pytest.fixture
-def configured(slack, model, tmp_path, request):
+def configured(slack, model, tmp_path, request, seed_database):
     url = request.getfixturevalue("new_postgres_database")() if os.environ.get("ON_POSTGRESQL") else None
 
     def configured(**sections):
         defaults = model_config(model) | {"data_dir": tmp_path, "slack": slack_config(slack), "database": url}
-        return Config(Settings.model_validate(defaults | sections), tmp_path, {})
+        config = Config(Settings.model_validate(defaults | sections), tmp_path, {})
+        seed_database(config.data_dir, config.settings.database)
+        return config
 
     return configured
 
