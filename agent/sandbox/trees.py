@@ -17,9 +17,9 @@ def of(root: int) -> list[psutil.Process]:
 
 
 def memory(tree: Iterable[psutil.Process]) -> int:
-    """In bytes, with swap. A page that several processes share is counted once."""
+    """In bytes, with swap. A page that several processes share is counted once. It is 0 except on Linux."""
     total = 0
-    for process in tree:
+    for process in tree if psutil.LINUX else ():
         with suppress(psutil.NoSuchProcess):
             try:
                 total += (used := process.memory_full_info()).pss + used.swap
