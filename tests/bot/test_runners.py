@@ -146,7 +146,7 @@ async def test_stop_cancels_it_and_ends_one_that_goes_on(coder, slack, tell, tmp
     monkeypatch.setattr("agent.runners.link.CANCEL_SECONDS", 1 if step == "hang" else 30)
     app = await coder()
     thread = await slack.mention(f"say So far. | {step}")
-    await until(slack.posts)
+    await until(lambda: any("So far." in post.text for post in slack.posts()))
     await tell(app, "!stop", thread)
     assert slack.finals()[0] == "So far." and heard(tmp_path, "session/cancel")
     await tell(app, "say Again.", thread)

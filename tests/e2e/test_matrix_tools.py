@@ -32,7 +32,9 @@ async def test_a_dms_memory_stays_behind_when_a_third_person_joins(bot, team, sy
 
     await ana.client.room_invite(dm, ben.id)
     for room in (shared, dm):
-        assert await results(room, "look") == ["No memory matches.", "No message matches."]
+        found = await results(room, "look")
+        assert [each.splitlines()[0] for each in found] == ["No memory matches.", "No message matches."]
+        assert "91234" not in str(found)
         assert "91234" not in model.heard[-1].system
 
     await ana.mention(shared, "write")
