@@ -1,6 +1,7 @@
 """Which schema a database has, what opening it would do to it, and the migrations themselves."""
 
 import ast
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -13,6 +14,8 @@ from sqlalchemy.exc import DBAPIError
 from storage import private
 from storage.database import StorageError
 
+_ALEMBIC = threading.Lock()
+"""Alembic keeps the running migration's connection in a global, so two threads would use each other's."""
 MIGRATIONS = Path(__file__).parent / "migrations"
 SQLITE_FILE = "threadhand.db"
 
@@ -105,7 +108,8 @@ def upgrade(conn: Connection, to: str = "head") -> None:
 
     config = Config(attributes={"connection": conn})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, to)
+    with _ALEMBIC:
+        command.upgrade(config, to)
 
 
 def _purpose(migration: Path) -> str:

@@ -19,7 +19,7 @@ SHORTER = {
 
 
 @pytest.fixture
-def worlds(monkeypatch, tmp_path):
+def worlds(monkeypatch, tmp_path, seed_database):
     """Gives a function that makes a world, on SQLite or on the PostgreSQL that it is given."""
 
     async def open_mortal(*arguments, **options):
@@ -37,6 +37,7 @@ def worlds(monkeypatch, tmp_path):
 
     def world(trail, script, database=None):
         (folder := tmp_path / str(next(numbers))).mkdir()
+        seed_database(folder, database)
         return World(folder, database, trail, script)
 
     return world

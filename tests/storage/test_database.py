@@ -157,3 +157,11 @@ async def test_cancelled_reads_run_to_their_end_keep_their_connections_and_leave
     await db.close()
     assert len(connections) == 50 and len(set(connections)) <= READERS
     await until(lambda: all(each.name.startswith("asyncio") for each in set(threading.enumerate()) - before))
+
+
+async def test_databases_can_be_migrated_side_by_side(tmp_path):
+    for name in "abc":
+        (tmp_path / name).mkdir()
+    for db in await asyncio.gather(*(open_database(tmp_path / name) for name in "abc")):
+        assert await db.write(store, "1")
+        await db.close()
