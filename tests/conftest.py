@@ -54,7 +54,6 @@ def seed_database(request, migrated_sqlite):
 
     def seed(folder, url):
         if not (url or request.node.get_closest_marker("unmigrated") or (folder / upgrading.SQLITE_FILE).exists()):
-            folder.mkdir(parents=True, exist_ok=True)
             shutil.copy(migrated_sqlite, folder)
 
     return seed

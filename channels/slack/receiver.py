@@ -76,7 +76,7 @@ class Receiver:
         # Bolt warns about the tokens and OAuth settings in the environment, which no request gets far enough to use.
         (logger := logging.getLogger("slack_bolt")).setLevel(logging.ERROR)
         self._bolt = AsyncApp(
-            name="threadhand",
+            name=logger.name,  # Bolt sets the level of the logger with this name.
             logger=logger,
             client=api.client,
             signing_secret=settings.signing_secret.get_secret_value() if settings.signing_secret else "",

@@ -26,7 +26,8 @@ def configured(slack, model, tmp_path, request, seed_database):
     def configured(**sections):
         defaults = model_config(model) | {"data_dir": tmp_path, "slack": slack_config(slack), "database": url}
         config = Config(Settings.model_validate(defaults | sections), tmp_path, {})
-        seed_database(config.data_dir, config.settings.database)
+        if "data_dir" not in sections:
+            seed_database(tmp_path, config.settings.database)
         return config
 
     return configured

@@ -108,7 +108,7 @@ def test_secrets_go_to_dotenv_and_reach_the_server_unchanged():
     result = run({"a": {"command": "x", "args": args, "env": env}, "b": remote}, "--config", str(config))
 
     assert "hush" not in result.output + config.read_text()
-    assert 'MAX_TOKENS = "5", KEY_FILE = "/a/b.pem"' in config.read_text()
+    assert 'MAX_TOKENS = "5"\nKEY_FILE = "/a/b.pem"' in config.read_text()
     assert dotenv.stat().st_mode & 0o777 == 0o600
     loaded = load(config, {})
     a, b = loaded.settings.mcp.values()
