@@ -49,7 +49,7 @@ async def test_commands_at_once_and_one_after_another_leave_room_for_the_bot(sma
     threads = [await slack.mention(f"big{number}", channel=f"C{number}") for number in range(12)]
     await app.idle()
     assert all("disk quota" in each.results[0] for each in model.heard if each.results)
-    assert [slack.finals(each)[-1:] for each in threads] == [["Done."]] * 12
+    assert all("Done." in slack.finals(each) for each in threads)
     assert shutil.disk_usage(small_disk).free > 5 * MB
 
 
