@@ -49,6 +49,7 @@ async def test_two_of_a_group_approve_one_in_the_thread_and_one_by_dm_and_the_tr
         await app.idle()
     assert copy.footer.startswith("Approved by Ben; 1 more needed.")
     await slack.say("yes", user="UCY", channel="DUCY")
+    await app.idle()
     await slack.click(copy, "Approve", user="UCY")
     await app.idle()
     assert slack.dms("UCY")[-1].text.startswith("A plain yes approves nothing")
