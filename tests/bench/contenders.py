@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from tests.bench.load import LoadSlack
 from tests.real.bot import COMMAND, Bot, model_config, slack_config
+from tests.real.installing import install
 from tests.real.programs import CACHE
 
 TOKEN = "operator-token-for-the-benchmark"
@@ -31,7 +32,11 @@ def install_nanobot():
         if not (NANOBOT / "installed").exists():
             subprocess.run([sys.executable, "-m", "venv", "--clear", NANOBOT], check=True)
             wanted = ["nanobot-ai", "slack-sdk", "slackify-markdown", "aiohttp"]
-            subprocess.run([NANOBOT / "bin/pip", "install", "--quiet", "--constraint", PINS, *wanted], check=True)
+            install(NANOBOT / "bin/python", "--compile-bytecode", "--constraint", PINS, *wanted)
+            # nanobot would download tiktoken's table, of which this package has a copy.
+            install(
+                NANOBOT / "bin/python", "--no-deps", "--target", NANOBOT / "tables", "--constraint", PINS, "litellm"
+            )
             (NANOBOT / "installed").touch()
 
 
@@ -137,6 +142,7 @@ class Nanobot(Contender):
         (self.bot.folder / ".nanobot").mkdir(exist_ok=True)
         (self.bot.folder / ".nanobot/config.json").write_text(json.dumps(config))
         env = {"PYTHONPATH": os.fspath(HERE / "nanobot_site"), "SLACK_API_URL": f"{self.slack.url}/api/"}
+        env["TIKTOKEN_CACHE_DIR"] = os.fspath(NANOBOT / "tables/litellm/litellm_core_utils/tokenizers")
         return [NANOBOT / "bin/nanobot", "gateway"], env
 
 

@@ -13,6 +13,8 @@ from tests.bench.contenders import TOKEN, Relay, Threadhand, cpu_seconds, megaby
 from tests.bench.model import Work
 
 INSTANT, STREAMED, SLOW, ASKING = Work(8), Work(168, 20), Work(400, 50), Work(2, calls=True)
+BURST = 50
+"""nanobot drops requests beyond 64 at once."""
 WARM_UP = 20
 """Turns that are not timed."""
 IDLE_SECONDS = 15
@@ -69,15 +71,15 @@ async def burst(model, kinds):
     async with warm(model, kinds) as running:
         for each in running * 3:
             before = cpu_seconds(each.pid)
-            seconds.setdefault(each.name, []).append((await each.slack.burst(STREAMED, 100))[0])
+            seconds.setdefault(each.name, []).append((await each.slack.burst(STREAMED, BURST))[0])
             await each.at_rest()
-            cpu.setdefault(each.name, []).append((cpu_seconds(each.pid) - before) * 1000 / 100)
+            cpu.setdefault(each.name, []).append((cpu_seconds(each.pid) - before) * 1000 / BURST)
             peak[each.name] = megabytes(each.pid, peak=True)
     seconds, cpu = _medians(seconds), _medians(cpu)
     yield Line("CPU for a streamed turn", "{:.1f} ms", cpu)
-    what = "100 threads at once: all answered in"
+    what = f"{BURST} threads at once: all answered in"
     yield Line(what, "{:.2f} s", seconds)
-    yield Line("100 threads at once: peak memory", "{:.0f} MB", peak)
+    yield Line(f"{BURST} threads at once: peak memory", "{:.0f} MB", peak)
 
 
 async def start(model, kinds):

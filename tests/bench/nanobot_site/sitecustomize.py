@@ -1,8 +1,7 @@
-"""Python runs this as nanobot starts. It fits nanobot to a machine without a network."""
+"""Python runs this as nanobot starts. nanobot has no setting for Slack's address."""
 
 import os
 
-import tiktoken
 from slack_sdk.web.async_base_client import AsyncBaseClient
 
 _init = AsyncBaseClient.__init__
@@ -13,10 +12,4 @@ def _at_our_slack(self, *arguments, **options):
     self.base_url = os.environ["SLACK_API_URL"]
 
 
-def _no_tokenizer(name):
-    """It would try the download again at every turn, and be slower for it. It counts bytes instead."""
-    raise LookupError(name)
-
-
 AsyncBaseClient.__init__ = _at_our_slack
-tiktoken.get_encoding = _no_tokenizer
