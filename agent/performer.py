@@ -152,7 +152,8 @@ class Performer:
         now = sessions.lock(conn, session.id)
         if (now.epoch, now.deletions) != (session.epoch, session.deletions) or not draft.is_latest(content):
             return 0
-        return Outlet(conn, self.dispatcher, session, time.time()).reply(draft.marker, content, draft.turn, draft=True)
+        # As it is now, because the session's thread may have been opened since the step began.
+        return Outlet(conn, self.dispatcher, now, time.time()).reply(draft.marker, content, draft.turn, draft=True)
 
 
 def _interrupted(conn: Connection, session: Session) -> bool:

@@ -6,7 +6,7 @@ from itertools import count, cycle
 import pytest
 
 from agent import wording
-from storage import sessions
+from storage import outbox, sessions
 from storage.database import StorageError
 from storage.records import PostKind
 from tests.agent.rig import BEN
@@ -223,3 +223,19 @@ async def test_an_owner_that_lost_its_epoch_can_write_nothing(rig, model):
     await rig.dispatcher.drain(60)
     assert (await rig.replies(), rig.events) == (["Fresh."], [])
     assert (await rig.db.read(sessions.get, rig.session)).epoch >= 2
+
+
+async def test_a_draft_goes_into_the_thread_that_was_opened_during_its_step(rig, model):
+    opened = asyncio.Event()
+    model.answers(Say(opened, "So far. ", rig.release, "Done."))
+    await rig.start()
+    await rig.db.write(sessions.change, rig.session, heading="An alert")
+    await rig.say("go")
+    await until(lambda: model.heard)
+    await rig.db.write(sessions.change, rig.session, heading="", root="1.0")
+    opened.set()
+    await until(rig.posts)
+    rig.release.set()
+    await rig.settled()
+    posts = await rig.db.read(outbox.of_session, rig.session, 10)
+    assert [(each.thread.root, each.opens_thread) for each in posts] == [("1.0", False)]

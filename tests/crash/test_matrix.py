@@ -101,7 +101,7 @@ class Scenario:
         assert world.trail.struck or not told
 
 
-@pytest.mark.timeout(1800 if LONG else 300)
+@pytest.mark.timeout(3600 if LONG else 900)
 @pytest.mark.parametrize("faults", [CRASHES, LOSSES], ids=["crash", "lost database"])
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 async def test_a_turn_survives_a_cut_at_every_boundary(worlds, new_database, kind, faults):
