@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from bot.accounts import platform_of
 from bot.workspace.audience import Audience
 from bot.workspace.places import Place, Places
 from channels.archive import Reach
-from channels.contract import ChannelError
+from channels.contract import ChannelError, RateLimited
 from storage.records import Person, Session
 
 log = structlog.get_logger()
@@ -28,6 +29,10 @@ OUTSIDERS_SECONDS = 600
 WAIT_SECONDS = 5
 REFRESH_SECONDS = 2
 """How long a turn waits for news of a place whose last answer still stands."""
+FIRST_ANSWER_SECONDS = 150
+"""How long a turn waits where there is no such answer. That is over two of Slack's rate limit windows."""
+REFRESHES_A_MINUTE = 20
+"""After this many look-ups, the rest of the platform's rate limit is kept for places with no answer yet."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Readers:
     """For a person, an account and a place: the last answer of `since`, and when it was given."""
     _public: dict[str, tuple[set[str], float]] = field(default_factory=dict)
     _outsiders: dict[str, tuple[Outsiders, float]] = field(default_factory=dict)
+    _looked_at: deque[float] = field(default_factory=lambda: deque(maxlen=REFRESHES_A_MINUTE))
     _looking: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     async def since(self, person: Person, place: Place) -> float | None:
@@ -89,20 +95,30 @@ class Readers:
         last, last_at = self._outsiders.get(place.name, (Outsiders.UNKNOWN, -math.inf))
         if last_at < asked_at - OUTSIDERS_SECONDS:
             last = Outsiders.UNKNOWN
+        busy = len(self._looked_at) == REFRESHES_A_MINUTE and self._looked_at[0] > asked_at - 60
+        if busy and last is not Outsiders.UNKNOWN:
+            return last
         try:
             async with (
-                asyncio.timeout(WAIT_SECONDS if last is Outsiders.UNKNOWN else REFRESH_SECONDS),
+                asyncio.timeout(FIRST_ANSWER_SECONDS if last is Outsiders.UNKNOWN else REFRESH_SECONDS),
                 self._looking.setdefault(place.name, asyncio.Lock()),
             ):
                 # Turns that wait here together share one look-up, if it began after they asked.
                 if self._outsiders.get(place.name, (last, -math.inf))[1] < asked_at:
-                    began = time.monotonic()
-                    found = Outsiders.PRESENT if await self._has_outsiders(place) else Outsiders.NONE
-                    self._outsiders[place.name] = found, began
+                    self._looked_at.append(began := time.monotonic())
+                    self._outsiders[place.name] = await self._look_up_outsiders(place), began
                 return self._outsiders[place.name][0]
         except (ChannelError, TimeoutError) as error:
             log.warning("can't find out who reads a place", place=place.name, cause=str(error))
             return last
+
+    async def _look_up_outsiders(self, place: Place) -> Outsiders:
+        """A rate limit is waited out, because a prompt in its place would stop work that nobody is there to approve."""
+        while True:
+            try:
+                return Outsiders.PRESENT if await self._has_outsiders(place) else Outsiders.NONE
+            except RateLimited as limited:
+                await asyncio.sleep(max(limited.seconds, 1))
 
     async def _has_outsiders(self, place: Place) -> bool:
         if (await place.archive.venue(place.id)).seen_by is Reach.WORLD:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.fakes.model import Use
+from channels.contract import RateLimited
+from channels.slack.archive import SlackArchive
+from tests.fakes.model import Say, Use
 
 LEDGER = Path(__file__).parents[1] / "real/ledger.py"
 SEARCH = Use("search_docs", question="holiday", keywords="holiday")
@@ -68,3 +70,24 @@ async def test_a_guest_whom_the_operator_has_let_in_is_no_outsider(start, slack,
     (tmp_path / "data").mkdir()
     slack.members["C1"].append("UGUEST")
     assert await use(await start(**sources, access={"users": ["slack:*", "slack:UGUEST"]}), SEARCH)
+
+
+async def test_a_burst_past_slacks_rate_limit_raises_no_prompt(start, slack, model, bot, monkeypatch):
+    monkeypatch.setattr("bot.workspace.readers.REFRESHES_A_MINUTE", 2)
+    model.script = lambda heard: Say("Done.") if heard.results else Say(Use("ledger__append", entry=heard.last))
+    app = await start(mcp=bot.ledger, rules=[{"action": "allow"}])
+    limited = [RateLimited(1)]
+    venue = SlackArchive.venue
+
+    async def counted(self, place):
+        looked_up.append(place)
+        if limited:
+            raise limited.pop()
+        return await venue(self, place)
+
+    looked_up = []
+    monkeypatch.setattr(SlackArchive, "venue", counted)
+    for number in range(4):
+        await slack.mention(str(number))
+        await app.idle()
+    assert len(bot.entries) == 4 and not slack.prompt() and len(looked_up) == 3
