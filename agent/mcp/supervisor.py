@@ -55,9 +55,10 @@ class Supervisor:
         return bool(self._link and self._link.busy)
 
     async def settled(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._wait_until - time.monotonic()):
-                await self._tried.wait()
+        while self.connecting:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._wait_until - time.monotonic()):
+                    await self._tried.wait()
 
     def give_up(self, problem: str) -> None:
         """Marks a server that can't be connected to at all. It is called in place of `run`."""
@@ -66,6 +67,7 @@ class Supervisor:
 
     async def run(self) -> None:
         await preload("agent.mcp.link")
+        self._wait_until = time.monotonic() + TURN_WAIT_SECONDS  # Loading the SDK is not the server's time.
         link = self._link = self._new_link()
         pause, logged = 0.25, None
         while True:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 from tests.real import nursery
 from tests.real.programs import ROOT
@@ -39,6 +40,9 @@ def address():
             pass_fds=[listener.fileno()],
         )
     atexit.register(lambda: (process.communicate(), folder.cleanup()))
+    # Waits for its imports, which would otherwise count against the first process's time to start.
+    with Path(os.devnull).open("r+") as nothing:
+        nursery.Forked(path, [ROOT / "tests/waiting.py"], ROOT, {}, [nothing.fileno()] * 3).wait()
     return path
 
 
