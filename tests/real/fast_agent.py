@@ -30,4 +30,7 @@ def _real(python):
 
 
 def _install(python):
-    return once("fast-agent", f"{python} {PINS}".encode(), lambda folder: install(python, "--target", folder, *PINS))
+    """With bytecode: the sandbox can't write any, and fast-agent gives its MCP server only ten seconds to start."""
+    arguments = ("--compile-bytecode", *PINS)
+    pins = f"{python} {arguments}".encode()
+    return once("fast-agent", pins, lambda folder: install(python, "--target", folder, *arguments))
