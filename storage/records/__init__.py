@@ -7,7 +7,7 @@ from storage.records.posts import Content, Part, Post, PostKind, Progress
 from storage.records.prompts import Deed, Prompt, PromptKind, PromptState, Terms
 from storage.records.runs import Delivery, Job, Run, RunState, StepOutput
 from storage.records.sessions import ANYONE, Binding, Choices, Kind, Session, Thread, family_of
-from storage.records.turns import Call, CallState, Chore, ChoreKind, Turn, TurnState
+from storage.records.turns import Call, CallState, Chore, ChoreKind, Outage, Turn, TurnState
 from storage.records.usage import Claim, ClaimState, Payer, Spending, Usage
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "Message",
     "Mode",
     "Origin",
+    "Outage",
     "Part",
     "Payer",
     "Person",

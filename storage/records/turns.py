@@ -16,6 +16,17 @@ class TurnState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Outage:
+    """A time in which a turn gets no answer from its models, and keeps trying."""
+
+    since: float
+    told: bool = False
+    """Whether the thread has been told that the turn is waiting."""
+    broken_answers: int = 0
+    """How many tries failed although the model was up. Each of those may have been paid for."""
+
+
+@dataclass(frozen=True, slots=True)
 class Turn:
     id: str
     session_id: str
@@ -44,6 +55,7 @@ class Turn:
     """Whether nobody has addressed it, so that it shows no drafts and may stay silent."""
     caveats: tuple[tuple[str, str], ...] = ()
     """What its answer must end by admitting, each under a key."""
+    outage: Outage | None = None
 
     @property
     def requester(self) -> Person:
