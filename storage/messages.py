@@ -74,6 +74,12 @@ def with_files_on_path(conn: Connection, leaf_id: int | None, most: int) -> list
     return [Message(*row) for row in conn.execute(query, {"leaf": leaf_id, "most": most})]
 
 
+def on_path(conn: Connection, leaf_id: int | None, most: int, message_id: int) -> Message | None:
+    """The message with this id, if it is among the last `most` on the way to the leaf."""
+    row = conn.execute(_PATH.where(messages.c.id == message_id), {"leaf": leaf_id, "most": most}).first()
+    return Message(*row) if row else None
+
+
 def turns_on_path(conn: Connection, leaf_id: int | None, most: int) -> set[str]:
     query = _PATH.with_only_columns(messages.c.turn_id, maintain_column_froms=True)
     return set(conn.scalars(query, {"leaf": leaf_id, "most": most}))

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from agent import children
 from agent.files import converter
-from agent.files.decoding import text_of
+from agent.files.decoding import PIECE_BYTES, text_pieces
 from storage.blobs import Blobs
 from storage.records import File
 
@@ -39,15 +41,33 @@ class Reader:
                 return replace(file, problem=str(cause))
 
     def _with_text(self, file: File, converted: bytes | None) -> File:
-        text = converted.decode() if converted else text_of(self.blobs.path(file.blob).read_bytes())
-        if text is None:
-            return file
-        return replace(file, transcript=self.blobs.put(text.encode()), excerpt=text[:EXCERPT_CHARS], chars=len(text))
+        if converted:
+            return self._with_transcript(file, [converted.decode()])
+        with self.blobs.path(file.blob).open("rb") as opened:
+            pieces = text_pieces(opened)
+            return file if pieces is None else self._with_transcript(file, pieces)
+
+    def _with_transcript(self, file: File, pieces: Iterable[str]) -> File:
+        excerpt, chars = "", 0
+        with self.blobs.upload() as upload:
+            for piece in pieces:
+                upload.write(piece.encode())
+                excerpt += piece[: EXCERPT_CHARS - len(excerpt)]
+                chars += len(piece)
+            return replace(file, transcript=upload.keep(), excerpt=excerpt, chars=chars)
 
     async def page(self, html: str, url: str) -> str:
         """Raises `GaveUp`."""
         async with self._slots:
             return (await _convert("page", url, html.encode(errors="replace"))).decode()
+
+
+def characters_at(transcript: Path, offset: int, most: int) -> str:
+    """A stretch of a stored text. What comes before the stretch is never held in memory."""
+    with transcript.open(encoding="utf-8", newline="") as file:
+        while offset and (skipped := file.read(min(offset, PIECE_BYTES))):
+            offset -= len(skipped)
+        return file.read(most)
 
 
 def needs_converting(data: bytes) -> bool:

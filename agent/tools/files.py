@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from agent.context.history import FURTHEST_BACK
 from agent.files.names import safe_name
+from agent.files.reading import characters_at
 from agent.models.contract import ModelError
 from agent.tools.contract import Caller, Tool, ToolError
 from agent.tools.function import tool
@@ -21,12 +22,13 @@ from storage.records import Copy, File, Message
 from storage.screening import screened_message
 
 _ROOM_FOR_NOTE = 100
+MAX_DIGESTED_CHARS = 2_000_000
 
 
 def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
     async def attached(caller: Caller, name: str) -> File:
         """Only this session's files can be named. Of two with one name, it is the later."""
-        path = await db.read(_path, caller)
+        path = await db.read(_messages_with_files, caller)
         origins = {file: message.origin for message in path for file in message.files}
         files = [file for message in path for file in message.files if file.blob]
         if not (found := [file for file in files if name in (file.name, file.blob[:8])]):
@@ -38,13 +40,15 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
         caller.provenance.copies.append(Copy(blob=found[-1].blob))
         return found[-1]
 
-    async def text_of(caller: Caller, name: str) -> str:
+    async def text_between(caller: Caller, name: str, start: int, end: int) -> tuple[str, int]:
+        """With the length of the whole text."""
         if stored := re.fullmatch(r"(result|message)-(\d{1,18})", name):
-            return await db.read(_stored_text, caller, stored[1], int(stored[2]))
+            text = await db.read(_stored_text, caller, stored[1], int(stored[2]))
+            return text[start:end], len(text)
         file = await attached(caller, name)
         if not file.transcript:
             raise ToolError(f"{file.name} has no text that can be read.")
-        return await asyncio.to_thread(blobs.path(file.transcript).read_text, encoding="utf-8")
+        return await asyncio.to_thread(characters_at, blobs.path(file.transcript), start, end - start), file.chars
 
     @tool(read_only=True, reads_on=True)
     async def read_attachment(
@@ -54,15 +58,17 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
         question: Annotated[str, Field(description="To get a digest on this in place of the text.")] = "",
     ) -> str:
         """Read on in a long file, message or result, by its name or id, from a character offset."""
-        text = await text_of(caller, name)
-        if question and caller.digest and text[offset:]:
+        digest = caller.digest if question else None
+        end = offset + (MAX_DIGESTED_CHARS if digest else caller.max_chars - _ROOM_FOR_NOTE)
+        text, chars = await text_between(caller, name, offset, end)
+        if digest and text:
+            unread = f"\n[The file has {chars:,} characters. Nothing after offset {end} was read.]" * (end < chars)
             try:
-                return await caller.digest(text[offset:], question)
+                return await digest(text, question) + unread
             except ModelError as error:
                 raise ToolError(f"No digest could be made, so read it in parts. {error}") from None
-        end = offset + caller.max_chars - _ROOM_FOR_NOTE
-        more = f"Go on at offset {end}." if end < len(text) else "That is the end."
-        return f"{text[offset:end]}\n[The file has {len(text):,} characters. {more}]"
+        more = f"Go on at offset {end}." if end < chars else "That is the end."
+        return f"{text}\n[The file has {chars:,} characters. {more}]"
 
     # It adds no more to the thread than an answer does, so it asks no more than an answer does.
     @tool(read_only=True)
@@ -80,19 +86,21 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
     return [read_attachment, send_file]
 
 
-def _path(conn: Connection, caller: Caller) -> list[Message]:
-    """The session's messages, as the turn's authors may see them."""
-    path = messages.path(conn, sessions.get(conn, caller.session.id).leaf_id, FURTHEST_BACK)
-    return [screened_message(each, partial(caller.provenance.may_see, conn)) for each in path]
+def _messages_with_files(conn: Connection, caller: Caller) -> list[Message]:
+    """Those on the session's path, as the turn's authors may see them."""
+    found = messages.with_files_on_path(conn, sessions.get(conn, caller.session.id).leaf_id, FURTHEST_BACK)
+    return [screened_message(each, partial(caller.provenance.may_see, conn)) for each in found]
 
 
 def _stored_text(conn: Connection, caller: Caller, kind: str, key: int) -> str:
     """Only what is on this session's own path, and what the turn's authors may see."""
-    path, provenance = {message.id: message for message in _path(conn, caller)}, caller.provenance
-    if kind == "message" and key in path:
-        provenance.inherit(path[key].origin)
-        return path[key].text
-    if kind == "result" and (found := calls.whole_result(conn, key)) and found.message_id in path:
+    provenance, leaf_id = caller.provenance, sessions.get(conn, caller.session.id).leaf_id
+    on_path = partial(messages.on_path, conn, leaf_id, FURTHEST_BACK)
+    if kind == "message" and (message := on_path(key)):
+        message = screened_message(message, partial(provenance.may_see, conn))
+        provenance.inherit(message.origin)
+        return message.text
+    if kind == "result" and (found := calls.whole_result(conn, key)) and on_path(found.message_id):
         if not provenance.may_see(conn, found.origin):
             raise ToolError(f"{kind}-{key} is for people with other rights. Make the call again if you need it.")
         provenance.inherit(found.origin)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pypdf import PdfWriter
 
-from agent.files.decoding import text_of
+from agent.files.decoding import PIECE_BYTES, text_of
 from agent.files.names import safe_name
 from agent.files.reading import Reader
 from storage.blobs import Blobs
@@ -52,6 +52,15 @@ def test_text_reads_the_same_however_it_was_saved(encoding, line_end):
 )
 def test_odd_text_is_text_and_a_binary_is_not(data, text):
     assert text_of(data) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize(("tail", "read_as"), [("é€\r\r\nb\r", "é€\nb\n"), ("\0b\r\0\x1a\0", "\ufffdb\n")])
+def test_a_large_text_reads_the_same_wherever_its_pieces_end(encoding, tail, read_as):
+    for short in range(10):
+        lead = "a" * (PIECE_BYTES - short)
+        assert text_of((lead + tail).encode(encoding)) == lead + read_as
+    assert text_of((lead + "\0" * 3 * PIECE_BYTES).encode(encoding)) == lead
 
 
 @given(st.text(st.characters() | st.sampled_from("./\\\0\n\u202e")))
