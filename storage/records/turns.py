@@ -20,10 +20,8 @@ class Outage:
     """A time in which a turn gets no answer from its models, and keeps trying."""
 
     since: float
-    told: bool = False
-    """Whether the thread has been told that the turn is waiting."""
     broken_answers: int = 0
-    """How many tries failed although the model was up. Each of those may have been paid for."""
+    """How many tries failed after the model had begun to write. Each of those may have been paid for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +54,9 @@ class Turn:
     caveats: tuple[tuple[str, str], ...] = ()
     """What its answer must end by admitting, each under a key."""
     outage: Outage | None = None
+    """Set while the turn waits for a model."""
+    told_of_outage: bool = False
+    """Whether the thread has been told of such a wait. It is told once in a turn."""
 
     @property
     def requester(self) -> Person:

@@ -9,3 +9,4 @@ down_revision = "0002"
 
 def upgrade() -> None:
     op.add_column("turns", sa.Column("outage", sa.Text()))
+    op.add_column("turns", sa.Column("told_of_outage", sa.Boolean(), nullable=False, server_default=sa.false()))
