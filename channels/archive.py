@@ -28,6 +28,8 @@ class Venue:
     """What was said before this time is only for those who had joined."""
     known_since: float = 0
     """What was said before this time may be hidden from the bot."""
+    topic: str = ""
+    """What the place says that it is for, as its members wrote it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,8 @@
 """Calls Slack's Web API once, and sorts each failure into the contract's kinds."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.request import proxy_bypass
@@ -8,16 +10,16 @@ from urllib.request import proxy_bypass
 import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
+from yarl import URL
 
-from channels.contract import RateLimited, Refused, Uneditable, Unreachable
+from channels.contract import ChannelError, RateLimited, Refused, Uneditable, Unreachable
+from channels.slack.health import RETRY_SECONDS, ApiHealth
 from channels.slack.settings import SlackApp
 
 TIMEOUT_SECONDS = 20
 # Slack's own faults, and a token that an operator can mend. A post waits for either.
-_PASSING = {
-    *("internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"),
-    *("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"),
-}
+_PASSING = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
+_BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
 _UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "block_mismatch"}
 
 Json = dict[str, Any]
@@ -38,11 +40,18 @@ class Me:
         return message.get("user") == self.user or bool(self.bot and message.get("bot_id") == self.bot)
 
 
+class _TokenRefused(Unreachable):
+    def __init__(self, code: str) -> None:
+        super().__init__(f"Slack answered {code}")
+        self.code = code
+
+
 class Api:
     http: aiohttp.ClientSession
 
     def __init__(self, settings: SlackApp) -> None:
         self.known_identity: Me | None = None
+        self.health = ApiHealth()
         # No retry handlers: the stock one sends a post again after a dropped connection.
         self.client = AsyncWebClient(
             token=settings.bot_token.get_secret_value(),
@@ -50,18 +59,47 @@ class Api:
             timeout=TIMEOUT_SECONDS,
             retry_handlers=[],
         )
-        # The SDK takes the environment's proxy, but knows no NO_PROXY.
-        if proxy_bypass(settings.api_url.host or ""):
-            self.client.proxy = None
+        self._proxy = self.client.proxy
+        self.client.proxy = self.proxy_for(str(settings.api_url))
+
+    def proxy_for(self, address: str | URL) -> str | None:
+        """The environment's proxy, unless NO_PROXY names this host. The SDK does not read NO_PROXY."""
+        url = URL(address)
+        return None if self._proxy and proxy_bypass(f"{url.host}:{url.port}") else self._proxy
 
     def open(self) -> aiohttp.ClientSession:
         """For the caller to close. Without it, each call makes a connection of its own."""
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
-        self.http = self.client.session = aiohttp.ClientSession(timeout=timeout, proxy=self.client.proxy)
+        self.http = self.client.session = aiohttp.ClientSession(timeout=timeout)
         return self.http
 
     async def call(self, method: str, **arguments: Any) -> Json:
         """`method` is the SDK's name, such as `chat_update`. A `Refused` holds Slack's error code alone."""
+        # The app token is another token than the bot's, and the receiver reports on it.
+        health = ApiHealth() if "app_token" in arguments else self.health
+        try:
+            answer = await self._request(method, arguments)
+        except _TokenRefused as error:
+            health.token_refused(error.code)
+            raise
+        except Unreachable as error:
+            health.failed(str(error))
+            raise
+        except ChannelError:
+            health.answered()
+            raise
+        health.answered()
+        return answer
+
+    async def keep_probing(self) -> None:
+        """Calls `auth.test` whenever no other call has shown how Slack is doing, so that `health` stays current."""
+        while True:
+            await asyncio.sleep(RETRY_SECONDS / 2)
+            if self.known_identity and self.health.seconds_until_probe <= 0:
+                with suppress(ChannelError):
+                    await self.call("auth_test")
+
+    async def _request(self, method: str, arguments: Json) -> Json:
         request = getattr(self.client, method)
         try:
             return dict((await request(**arguments)).data)
@@ -73,6 +111,8 @@ class Api:
             if status == 429 or code in ("ratelimited", "rate_limited"):
                 wait = str(response.headers.get("Retry-After", ""))
                 raise RateLimited(int(wait) if wait.isdecimal() else 5) from None
+            if code in _BAD_TOKEN:
+                raise _TokenRefused(code) from None
             if not code or status >= 500 or code in _PASSING:
                 raise Unreachable(f"Slack answered {code or status}") from None
             raise (Uneditable if code in _UNEDITABLE else Refused)(code) from None
@@ -94,7 +134,8 @@ class Api:
     async def respond(self, response_url: str, message: Json) -> bool:
         """Answer a slash command privately. False if its URL is used up. No token goes along."""
         try:
-            async with self.http.post(response_url, json=message | {"response_type": "ephemeral"}) as response:
+            body = message | {"response_type": "ephemeral"}
+            async with self.http.post(response_url, json=body, proxy=self.proxy_for(response_url)) as response:
                 return response.ok
         except (aiohttp.ClientError, TimeoutError):
             return False

@@ -9,6 +9,7 @@ from functools import partial
 
 from channels.archive import Excerpt, Link, Reach, Said, Span, Venue
 from channels.contract import ChannelError, Refused
+from channels.slack import text
 from channels.slack.api import Api, Call, Json, Me, pages
 from channels.slack.events import Normaliser
 from channels.slack.lookup import Lookup
@@ -48,7 +49,9 @@ class SlackArchive:
         reach = Reach.ORGANISATION if about.get("is_private") is False else Reach.MEMBERS
         # Another organisation decides by itself who sees its side of a shared channel.
         shared = any(about.get(f"is_{each}") for each in ("shared", "ext_shared", "pending_ext_shared"))
-        return Venue(f"#{about.get('name') or place}", reach, Reach.WORLD if shared else reach)
+        written = dict.fromkeys((about.get(each) or {}).get("value") or "" for each in ("topic", "purpose"))
+        topic = text.plain(" · ".join(filter(None, written)), (await self._api.identity()).user)
+        return Venue(f"#{about.get('name') or place}", reach, Reach.WORLD if shared else reach, topic=topic)
 
     async def members(self, place: str, *, invited: bool) -> set[str]:
         me = await self._api.identity()

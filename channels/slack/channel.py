@@ -47,7 +47,7 @@ class SlackChannel:
 
     @property
     def problem(self) -> str | None:
-        return self._receiver.problem
+        return self._api.health.problem or self._receiver.problem
 
     def routes(self) -> list[web.RouteDef]:
         return self._receiver.routes(route_of(self.account))

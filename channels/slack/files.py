@@ -47,7 +47,10 @@ async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -
             if not (trusted or any(_under(url, cache) for cache in _CACHES)):
                 raise Refused("its address is not one of Slack's")
             headers = {"Authorization": f"Bearer {api.client.token}"} if trusted else {}
-            async with api.http.get(url, headers=headers, allow_redirects=False, timeout=_TRANSFER) as response:
+            request = api.http.get(
+                url, headers=headers, allow_redirects=False, timeout=_TRANSFER, proxy=api.proxy_for(url)
+            )
+            async with request as response:
                 if response.status // 100 != 3:
                     return await _take(response, info, write)
                 url = url.join(URL(response.headers.get("Location", "")))
@@ -75,7 +78,8 @@ async def upload(api: Api, post: Post, file: Upload) -> str:
     data = await file.read()
     slot = await api.call("files_getUploadURLExternal", filename=file.name, length=len(data))
     try:
-        async with api.http.post(slot["upload_url"], data=data, timeout=_TRANSFER) as response:
+        url = slot["upload_url"]
+        async with api.http.post(url, data=data, timeout=_TRANSFER, proxy=api.proxy_for(url)) as response:
             if response.status == 429:
                 raise RateLimited(5)
             if response.status // 100 == 4:

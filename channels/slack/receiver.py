@@ -103,6 +103,7 @@ class Receiver:
         self.problem = "connecting"
         async with asyncio.TaskGroup() as group:
             group.create_task(self._catching_up.run())
+            group.create_task(self._api.keep_probing())
             await self._stay_connected()
 
     async def _stay_connected(self) -> None:
@@ -129,7 +130,7 @@ class Receiver:
         socket = _SocketHandler(
             self._bolt, app_token, logging.getLogger("slack_sdk"), ping_interval=PING_SECONDS
         ).client
-        socket.wss_uri, socket.proxy = opened["url"], self._api.client.proxy
+        socket.wss_uri, socket.proxy = opened["url"], self._api.proxy_for(opened["url"])
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await socket.connect()  # type: ignore[no-untyped-call]

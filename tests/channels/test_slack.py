@@ -224,6 +224,44 @@ async def test_every_request_takes_the_environments_proxy_unless_slack_is_exempt
     assert (astray, got, slack.shared()) == ([], [b"in"], [("out.txt", b"out", None)])
 
 
+async def test_no_proxy_is_read_for_each_address(slack, monkeypatch):
+    for name, value in {"https_proxy": "http://127.0.0.1:9", "no_proxy": "files.slack.com,localhost:81"}.items():
+        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.upper(), value)
+    api = Api(SlackSettings(**slack_config(slack)))
+    addresses = ["https://files.slack.com/a", "http://localhost:81", "wss://wss.slack.com/link", "http://localhost:82"]
+    assert [bool(api.proxy_for(each)) for each in addresses] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("mode", ["socket", "http"])
+@pytest.mark.parametrize(("switch", "value"), [("outage_status", 503), ("token_error", "token_revoked")])
+async def test_an_idle_channel_reports_a_failing_api_and_recovers_by_itself(slack, monkeypatch, mode, switch, value):
+    for name in ("health.OUTAGE_SECONDS", "health.PROBE_SECONDS", "health.RETRY_SECONDS", "api.RETRY_SECONDS"):
+        monkeypatch.setattr(f"channels.slack.{name}", 0.05)
+    async with running(slack, mode) as (channel, _):
+        await until(lambda: not channel.problem)
+        setattr(slack, switch, value)
+        await until(lambda: str(value) in (channel.problem or ""))
+        setattr(slack, switch, None)
+        await until(lambda: not channel.problem)
+
+
+async def test_a_channels_topic_and_purpose_are_read(slack):
+    slack.topics["C1"], slack.purposes["C1"] = "Q&amp;A: <https://example.org|wiki>", "Ask here"
+    async with running(slack) as (channel, _):
+        assert (await channel.archive.venue("C1")).topic == "Q&A: [wiki](https://example.org) · Ask here"
+        assert (await channel.archive.venue("COPS")).topic == ""
+
+
+async def test_one_failed_call_is_no_outage(slack):
+    async with running(slack) as (channel, _):
+        await until(lambda: not channel.problem)
+        slack.errors["chat.postMessage"] = ["internal_error"]
+        with pytest.raises(Unreachable):
+            await channel.create(notice())
+        assert not channel.problem
+
+
 def test_a_blank_signing_secret_is_refused_at_the_start():
     with pytest.raises(ValueError, match="signing_secret"):
         SlackSettings(bot_token="xoxb-1", signing_secret=" ")

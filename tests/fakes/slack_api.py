@@ -97,6 +97,7 @@ class WebApi:
         self.titles = {"C1": "general", "COPS": "ops", "CFOREIGN": "elsewhere"}
         self.members = defaultdict(lambda: [each for each in self.people if each not in ("UGUEST", "UOTHER")])
         """A guest, or a person from another organisation, is only in the channels that a test puts them in."""
+        self.topics, self.purposes = {}, {}
         self.closed = set()
         """The private channels."""
         self.hidden = set()
@@ -116,6 +117,10 @@ class WebApi:
         self.keeps_metadata = True
         self.response_urls_work = True
         self.refuse_writes_until = 0
+        self.outage_status = None
+        """While this is set, as to 503, every Web API call gets that status and has no effect. Events still come."""
+        self.token_error = None
+        """While this is set, as to `token_revoked`, every call with the bot token gets that error."""
         self.errors = {}
         """For a method, the error codes that its next calls get."""
         self.after = {}
@@ -143,6 +148,10 @@ class WebApi:
         if method not in SCOPES:
             self.violations.append(f"an unknown method: {method}")
             return web.json_response({"ok": False, "error": "unknown_method"})
+        if self.outage_status:
+            return web.Response(status=self.outage_status, text="Service Unavailable")
+        if self.token_error and method != "apps.connections.open":
+            return web.json_response({"ok": False, "error": self.token_error})
         token = self.app_token if method == "apps.connections.open" else self.bot_token
         if request.headers.get("Authorization") != f"Bearer {token}":
             return web.json_response({"ok": False, "error": "invalid_auth"})
@@ -205,7 +214,8 @@ class WebApi:
         if key not in self.titles and not written_in:
             raise SlackError("channel_not_found")
         kind = {"is_private": key in self.closed} | dict.fromkeys(("is_shared", "is_ext_shared"), key in self.connected)
-        return {"channel": {"id": key, "name": self.titles.get(key, key.lower())} | kind}
+        about = {"topic": {"value": self.topics.get(key, "")}, "purpose": {"value": self.purposes.get(key, "")}}
+        return {"channel": {"id": key, "name": self.titles.get(key, key.lower())} | kind | about}
 
     def _users_conversations(self, arguments):
         mine = [{"id": key, "name": name} for key, name in self.titles.items() if key != "CFOREIGN"]
