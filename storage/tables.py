@@ -163,7 +163,7 @@ turns = Table(
     Column("caveats", Packed(tuple[tuple[str, str], ...]), nullable=False),
     Column("requester", Text, nullable=False),
     Column("outage", Packed(Outage)),
-    Column("told_of_outage", Boolean, nullable=False, server_default=false()),
+    Column("told_of_outage", Boolean, nullable=False),
     Index("turns_of_person", "requester", "started_at"),
     Index("turns_of_session", "session_id", "started_at"),
     _partial_index("turns_one_active", "session_id", where="ended_at IS NULL", unique=True),
