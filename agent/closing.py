@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from agent import wording
+from agent import silence, wording
 from agent.context.history import MAX_MESSAGES
 from agent.outlet import Outlet
 from storage import messages, outbox
@@ -41,14 +41,14 @@ def named_in(text: str, history: Sequence[Message]) -> tuple[Person, ...]:
 
 def keeps_silent(outlet: Outlet, turn: Turn, state: TurnState, calls: Iterable[Call]) -> bool:
     """Only a turn that nobody asked for, and not once it has done something or has shown itself."""
-    if not turn.uninvited or state is TurnState.STOPPED or wording.without_silence(turn.result):
+    if not turn.uninvited or state is TurnState.STOPPED or not silence.is_silent(turn.result):
         return False
     acted = any(call.state in (CallState.DONE, CallState.UNKNOWN) and not call.read_only for call in calls)
     return not (acted or outbox.get(outlet.conn, turn.reply))
 
 
 def with_caveats(turn: Turn) -> Turn:
-    if not (turn.caveats and wording.without_silence(turn.result)):
+    if not turn.caveats or silence.is_silent(turn.result):
         return turn
     line = f"*Not covered: {wording.escape('; '.join(text for _, text in turn.caveats))}.*"
     return replace(turn, reply_text=f"{turn.reply_text}\n\n{line}", result=f"{turn.result}\n\n{line}")

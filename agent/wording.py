@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+from agent import silence
 from storage.deletion.markers import EDITED, EDITED_SINCE
 from storage.records import Call, CallState, File, Message, Person, Progress, Role, Session
 
@@ -27,10 +28,10 @@ ASIDE = "The last message is a side question. Answer it from what you know so fa
 DELEGATED = """\
 You have been handed one task. Nobody sees what you write on the way: only your last answer is passed on, \
 so make it complete by itself."""
-SILENCE = "[SILENT]"
+SILENCE = silence.MARK
 UNINVITED = f"""\
 Nobody has addressed you: you watch this channel. Answer if the message is a question, a problem or an alert \
-that you can help with. Otherwise answer with {SILENCE} alone, and nothing will be posted."""
+that you can help with. Otherwise answer with {silence.MARK} alone, and nothing will be posted."""
 LEFT_OUT = "[Some earlier messages are left out.]"
 ANSWER_NOW = "[System: no more tool calls in this turn. Answer with what you have, and say what is left to do.]"
 TOO_EARLY = "Not run: you asked a person first. Make the call again if their answer calls for it."
@@ -195,11 +196,7 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def without_silence(answer: str) -> str:
-    """Models like to wrap the mark in emphasis, or to follow it with a full stop."""
-    if "silent]" not in answer.lower():
-        return answer
-    return "\n".join(line for line in answer.split("\n") if line.strip(" *_`.").upper() != SILENCE).strip()
+without_silence = silence.without_mark
 
 
 def without_tokens(text: str) -> str:

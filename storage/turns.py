@@ -46,6 +46,12 @@ def last(conn: Connection, session_id: str) -> Turn | None:
     return Turn(*row) if row else None
 
 
+def ended_since(conn: Connection, session_id: str, since: float) -> list[Turn]:
+    """The session's turns that have ended since then, oldest first."""
+    ended = sa.select(*columns_of(Turn, turns)).where(turns.c.session_id == session_id, turns.c.ended_at >= since)
+    return [Turn(*row) for row in conn.execute(ended.order_by(turns.c.started_at))]
+
+
 def all_active(conn: Connection) -> list[Turn]:
     return [Turn(*row) for row in conn.execute(_ALL_ACTIVE.order_by(turns.c.session_id))]
 

@@ -80,6 +80,8 @@ class Caller:
     stage: Stage | None = None
     unhurried: Callable[[], AbstractContextManager[None]] = nullcontext
     """The call's time stands still in this block."""
+    timed_out: Callable[[], bool] = lambda: False
+    """Whether the call's time is up. That tells a timeout from a stop, since both cancel the call."""
     guard: Guard = field(default_factory=Guard)
     """Decides which files and URLs the call may use."""
     provenance: Provenance = field(default_factory=Provenance)

@@ -96,7 +96,8 @@ async def run_call(
     try:
         async with asyncio.timeout(seconds) as deadline:
             people = _Unhurried(caller.people, deadline)
-            output = await tool.run(json.loads(call.arguments), replace(caller, people=people, unhurried=people.pause))
+            timed = replace(caller, people=people, unhurried=people.pause, timed_out=deadline.expired)
+            output = await tool.run(json.loads(call.arguments), timed)
         if not isinstance(output, Output):
             raise TypeError(f"a tool must return text, not {type(output).__name__}")
         result = _result(output)

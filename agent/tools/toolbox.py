@@ -1,13 +1,15 @@
 """The tools that an agent has at this moment, and those of them that a session has on."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from agent.tools.contract import Tool, ToolSource
 
 Groups = Mapping[str, Sequence[str]]
+_WILDCARD = re.compile(r"[*?]")
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Catalog:
     connecting: bool = False
     is_away: Callable[[str], bool] = lambda _: False
     """Whether a tool that is not among them is expected back."""
+    servers_down: Sequence[str] = ()
+    """The MCP servers whose tools the agent would have, if they were connected."""
+    absent: Sequence[str] = ()
+    """The tools that the agent's settings name in full, and that their connected server does not offer."""
 
 
 class Toolbox:
@@ -33,6 +39,7 @@ class Toolbox:
         self.groups = groups or {}
         self._built_in = built_in
         self._sources = sources
+        self._lists = [self._spelled_out(each) for each in (allowed, default) if each is not None]
         opt_in = {tool.name for tool in built_in if tool.opt_in}
         self.allows = functools.cache(
             lambda name: name in self._spelled_out(allowed) if name in opt_in else self._fits(name, allowed)
@@ -43,10 +50,16 @@ class Toolbox:
         """All that it may have, in an order that no server can change, so that a provider's cache still fits."""
         served = sorted((tool for source in self._sources for tool in source.tools), key=lambda tool: tool.name)
         away = [glob for source in self._sources for glob in source.away]
+        tools = {t.name: t for t in (*self._built_in, *served) if t.structural or self.allows(t.name)}
+        named = (each for each in self._lists[0] if "__" in each and not _WILDCARD.search(each) and ":" not in each)
         return Catalog(
-            {t.name: t for t in (*self._built_in, *served) if t.structural or self.allows(t.name)},
+            tools,
             connecting=any(source.connecting for source in self._sources),
             is_away=lambda name: self._fits(name, away),
+            servers_down=[glob.partition("__")[0] for glob in away if self._may_use(glob.removesuffix("*"))],
+            absent=[
+                each for each in named if each not in tools and self._by_default(each) and not self._fits(each, away)
+            ],
         )
 
     def is_on(self, name: str, switches: Sequence[str]) -> bool:
@@ -59,11 +72,20 @@ class Toolbox:
 
     def switched(self, catalog: Catalog, switches: Sequence[str]) -> Catalog:
         on = {name: t for name, t in catalog.tools.items() if t.structural or self.is_on(name, switches)}
-        return Catalog(on, catalog.connecting, lambda name: catalog.is_away(name) and self.is_on(name, switches))
+        return replace(catalog, tools=on, is_away=lambda name: catalog.is_away(name) and self.is_on(name, switches))
 
     async def settled(self) -> None:
         for source in self._sources:
             await source.settled()
+
+    def _may_use(self, prefix: str) -> bool:
+        """Whether a tool whose name begins with the prefix could be allowed, and on by default."""
+
+        def may_fit(glob: str) -> bool:
+            start, *wild = _WILDCARD.split(glob, maxsplit=1)
+            return start.startswith(prefix) or (bool(wild) and prefix.startswith(start))
+
+        return all(any(map(may_fit, globs)) for globs in self._lists)
 
     def _fits(self, name: str, patterns: Sequence[str]) -> bool:
         return any(fnmatchcase(name, glob) for glob in self._spelled_out(patterns))

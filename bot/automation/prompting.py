@@ -1,6 +1,7 @@
 """Sees a run with a single prompt through: waits for its turn, retries it, and posts what a quiet turn has left."""
 
 from agent import wording
+from bot.automation import unchecked
 from bot.automation.errand import MAY_BE_SILENT, Errand
 from storage import outbox
 from storage.records import File, RunState, Turn, TurnState
@@ -19,9 +20,7 @@ def advance(errand: Errand) -> None:
         case TurnState.RUNNING:
             errand.change(due_at=None)
         case Turn(state=TurnState.DONE) as turn:
-            answer = errand.answer_in(turn.result)
-            _post(errand, turn, answer)
-            errand.end(RunState.DONE if answer else RunState.SILENT, answer)
+            _finish(errand, turn)
         case Turn(state=TurnState.FAILED) as turn:
             # A turn that is not quiet has a person in it, who has been told and can ask again.
             if not (turn.quiet and errand.retry(turn.result)):
@@ -30,6 +29,18 @@ def advance(errand: Errand) -> None:
         case stopped:
             errand.end(RunState.STOPPED, stopped.result if isinstance(stopped, Turn) else "Stopped.")
     return None
+
+
+def _finish(errand: Errand, turn: Turn) -> None:
+    if answer := errand.answer_in(turn.result):
+        _post(errand, turn, answer)
+        errand.end(RunState.DONE, answer)
+    elif notice := unchecked.notice(errand):
+        if not unchecked.is_repeat(errand, notice):
+            _post(errand, turn, notice)
+        errand.end(RunState.FAILED, notice)
+    else:
+        errand.end(RunState.SILENT, "")
 
 
 def _post(errand: Errand, turn: Turn, text: str) -> None:

@@ -10,7 +10,7 @@ from agent.tools.running import cap
 from agent.wording import escape, one_line, paragraphs
 from bot.automation.errand import MAY_BE_SILENT
 from bot.automation.settings import WorkflowSettings
-from storage.records import Run, StepOutput
+from storage.records import Run, RunState, StepOutput
 
 MAX_QUOTED_CHARS = 30_000
 
@@ -99,4 +99,6 @@ def checklist(run: Run, steps: Sequence[Step]) -> str:
         return f"- ◐ {label} (trying again)" if run.step_failures else f"- ◐ {label}"
 
     resume = f"{run.result} `!workflow resume` goes on from this step." if run.ended_at and current else ""
+    if run.state is RunState.FAILED and not current:
+        resume = run.result
     return paragraphs(run.title, "\n".join(map(line, steps)), resume)

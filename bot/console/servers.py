@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 
 from aiohttp import web
+from filelock import Timeout
 
 from agent.permissions.directory import OPERATOR
 from agent.wording import escape
@@ -17,8 +18,9 @@ from bot.mcp_import.servers import plan
 from bot.mcp_import.variables import REFERENCE
 from bot.reloading import ask_every_replica
 from bot.sealed_variables import PREFIX as SEALED_PREFIX
+from storage import private
 
-_ONE_AT_A_TIME = asyncio.Lock()
+LOCK_SECONDS = 30
 
 
 async def add(visitor: Visitor) -> web.Response:
@@ -31,13 +33,23 @@ async def add(visitor: Visitor) -> web.Response:
     server: dict[str, object] = _program(command) if command else {"url": url}
     server |= {"headers": {"Authorization": f"Bearer {token.removeprefix('Bearer ')}"}} if url and token else {}
     try:
-        async with _ONE_AT_A_TIME:
-            added = await asyncio.to_thread(_save, visitor.app.wiring.config, name, server)
+        added = await asyncio.to_thread(_save_under_lock, visitor.app.wiring.config, name, server)
     except FileFault as fault:
         raise Refusal(escape(f"Nothing was added. {fault}"), 409) from None
     await visitor.record("MCP server added", added)
     await visitor.app.db.write(ask_every_replica, visitor.app.dispatcher)
     return visitor.go_to("health")
+
+
+def _save_under_lock(config: Config, name: str, server: dict[str, object]) -> str:
+    """The lock is a file in `data_dir`, which replicas share."""
+    file = config.data_dir / "locks" / "config.lock"
+    with about(file):
+        try:
+            with private.lock(file, LOCK_SECONDS):
+                return _save(config, name, server)
+        except Timeout:
+            raise Refusal("Another server is being added. Try again in a moment.", 409) from None
 
 
 def _save(config: Config, name: str, server: dict[str, object]) -> str:
