@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import psutil
@@ -18,6 +18,7 @@ from agent.browser.orders import Broken, Look, Order, Refused, Reply, Start, Vie
 from agent.browser.settings import BrowserSettings
 from agent.duration import spoken
 from agent.sandbox import trees
+from agent.web.proxies import Proxies
 
 START_SECONDS = 60
 WATCH_SECONDS = 1.0
@@ -65,7 +66,7 @@ class Browser:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def start(self) -> None:
-        await self.ask(self._start)
+        await self.ask(replace(self._start, proxies=Proxies.from_environment()))
         await self._measure()
         self.started = True
 

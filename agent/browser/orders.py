@@ -1,12 +1,13 @@
 """What the bot and a browser's process say to each other, as one line of JSON each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from agent.browser.outline import Element, Outline
 from agent.permissions.matching import Clause
+from agent.web.proxies import Proxies
 
 UrlRules = tuple[tuple[Clause, ...], ...]
 """The rules on URLs, which hold for every request of a page until the next `Open` or `Act`."""
@@ -25,6 +26,8 @@ class Start:
     program: str
     sandbox: bool
     private: tuple[str, ...]
+    proxies: Proxies = field(default_factory=Proxies)
+    """They are sent in the order, so that Chromium's environment holds no password."""
     kind: Literal["start"] = "start"
 
 

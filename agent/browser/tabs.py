@@ -47,7 +47,7 @@ class Tabs:
         self._stirred_at = 0.0
 
     async def start(self, order: Start) -> None:
-        self._proxy = await Proxy(order.private, self._note).listen()
+        self._proxy = await Proxy(order.private, self._note, order.proxies).listen()
         browser = await chromium.launch(order)
         self._context = await chromium.new_profile(browser, self._proxy.sockets[0].getsockname()[1])
         self._context.on("page", self._on_page)

@@ -11,6 +11,7 @@ from agent.sandbox import programs
 from agent.sandbox.capture import Capture, gap
 from agent.sandbox.contract import Running, Unavailable
 from agent.tools.contract import CutOff, ToolError
+from agent.web.proxies import Proxies
 from agent.wording import paragraphs
 
 
@@ -23,8 +24,9 @@ class Launcher:
 
     async def launch(self, command: Command) -> str:
         report = Running()
+        variables = Proxies.from_environment().variables() | dict(command.env)
         try:
-            async with programs.running(command.arguments, self.folder, command.env, report):
+            async with programs.running(command.arguments, self.folder, variables, report):
                 await asyncio.wait([report.ended], timeout=self.seconds)
                 report.end(f"it timed out after {spoken(self.seconds)}")
         except Unavailable as error:

@@ -14,6 +14,7 @@ from agent.files.reading import Reader, needs_converting
 from agent.tools.contract import CutOff, ToolError, WithFiles
 from agent.tools.running import cap
 from agent.web.fetching import MAX_BYTES, Page, decoded, read_up_to
+from agent.web.proxies import ProxyError, http_session
 from agent.wording import one_line, paragraphs
 
 ERROR_CHARS = 2000
@@ -94,7 +95,9 @@ async def _exchange(request: Request, seconds: float) -> Response:
         # With a connection of its own, since one that has gone stale would leave a write in doubt.
         async with (
             asyncio.timeout(seconds),
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), middlewares=[once], trace_configs=[trace]) as http,
+            http_session(
+                request.url, timeout=aiohttp.ClientTimeout(), middlewares=[once], trace_configs=[trace]
+            ) as http,
             http.request(
                 request.method, request.url, headers=request.headers, data=request.body, allow_redirects=False
             ) as response,
@@ -103,6 +106,8 @@ async def _exchange(request: Request, seconds: float) -> Response:
             return Response(response.status, response.headers.get("Location", ""), page)
     except TimeoutError:
         cause = f"it timed out after {spoken(seconds)}"
+    except ProxyError as error:
+        sent, cause = False, str(error)
     except aiohttp.ClientConnectorDNSError:
         cause = "the server's name is not known"
     except aiohttp.ClientSSLError:

@@ -3,9 +3,10 @@
 import asyncio
 import functools
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import httpx2
 from a2a.client import A2AClientError, Client, ClientConfig, ClientFactory
@@ -18,6 +19,7 @@ from google.protobuf.json_format import ParseError  # type: ignore[import-untype
 from agent.duration import spoken
 from agent.remote.settings import RemoteAgentSettings
 from agent.web.capping import Capped
+from agent.web.proxies import ProxyError, proxy_for
 
 CARD_SECONDS = 10
 MAX_BYTES = 5_000_000
@@ -89,8 +91,9 @@ class Link:
         return "the connection was lost, or the answer was garbled"
 
     async def _before(self, request: httpx2.Request) -> None:
-        async def trace(event: str, _: object) -> None:
-            self.sent |= event.endswith("send_request_headers.started")
+        async def trace(event: str, details: Mapping[str, Any]) -> None:
+            # A CONNECT only asks the proxy for a tunnel.
+            self.sent |= event.endswith("send_request_headers.started") and details["request"].method != b"CONNECT"
 
         self.sent, self.status = False, 0
         request.extensions["trace"] = trace
@@ -103,13 +106,35 @@ class Link:
         response.stream = Capped(response.stream, MAX_BYTES, Unusable(f"its answer is over {MAX_BYTES // 10**6} MB"))
 
 
+class _ProxyTransport(httpx2.AsyncBaseTransport):
+    """Sends each request through the environment's proxy for its URL, or directly if there is none."""
+
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        self._tls = tls
+        self._by_proxy: dict[str, httpx2.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        try:
+            proxy = str(proxy_for(str(request.url)) or "")
+        except ProxyError as error:
+            raise httpx2.ProxyError(str(error)) from None
+        if proxy not in self._by_proxy:
+            # A connection for each request, since one that has gone stale would leave a message in doubt.
+            limits = httpx2.Limits(max_keepalive_connections=0)
+            self._by_proxy[proxy] = httpx2.AsyncHTTPTransport(verify=self._tls, limits=limits, proxy=proxy or None)
+        return await self._by_proxy[proxy].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_proxy.values():
+            await transport.aclose()
+
+
 @asynccontextmanager
 async def linked(settings: RemoteAgentSettings) -> AsyncIterator[Link]:
     headers = httpx2.Headers({"User-Agent": "Threadhand", "Accept-Encoding": "identity"})
     headers.update({name: value.get_secret_value() for name, value in settings.headers.items()})
-    # A connection for each request, since one that has gone stale would leave a message in doubt.
-    limits, tls = httpx2.Limits(max_keepalive_connections=0), await asyncio.to_thread(_tls)
-    async with httpx2.AsyncClient(headers=headers, timeout=None, limits=limits, verify=tls, trust_env=False) as http:
+    transport = _ProxyTransport(await asyncio.to_thread(_tls))
+    async with httpx2.AsyncClient(headers=headers, timeout=None, transport=transport, trust_env=False) as http:
         link = Link(settings, http)
         http.event_hooks = {"request": [link._before], "response": [link._after]}
         yield link

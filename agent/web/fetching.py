@@ -12,6 +12,7 @@ from agent.files.decoding import text_of
 from agent.permissions.resources import Guard, Resource, Use
 from agent.tools.contract import Scope, ToolError
 from agent.web import guard
+from agent.web.proxies import http_session, proxy_for
 from agent.web.settings import WebSettings
 
 MAX_BYTES = 10_000_000
@@ -94,14 +95,15 @@ async def _get(url: URL, settings: WebSettings) -> Page | URL:
         return socket.socket(family, kind, protocol)
 
     try:
-        async with (
-            aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(socket_factory=guarded_socket, resolver=aiohttp.ThreadedResolver()),
-                timeout=aiohttp.ClientTimeout(SECONDS),
-                headers=_HEADERS,
-            ) as http,
-            http.get(url, allow_redirects=False) as response,
-        ):
+        if not proxy_for(url):
+            connector = aiohttp.TCPConnector(socket_factory=guarded_socket, resolver=aiohttp.ThreadedResolver())
+            http = aiohttp.ClientSession(connector=connector)
+        elif refusal := await guard.refusal_behind_proxy(host, settings.private):
+            raise ToolError(refusal)
+        else:
+            http = http_session(url)
+        timeout = aiohttp.ClientTimeout(SECONDS)
+        async with http, http.get(url, headers=_HEADERS, timeout=timeout, allow_redirects=False) as response:
             if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
                 return parsed(str(url.join(URL(response.headers["Location"]))))
             if response.status >= 300:

@@ -1,5 +1,7 @@
 """Which addresses may be connected to. It is asked about the very address that a socket is opened for."""
 
+import asyncio
+import socket
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -28,6 +30,17 @@ def may_connect(host: str, address: str, private: Sequence[str]) -> bool:
 
 def refusal(host: str) -> str:
     return f"Refused: {host} is a private address. An operator can list it in web.private."
+
+
+async def refusal_behind_proxy(host: str, private: Sequence[str]) -> str | None:
+    """Why a proxy may not be asked for this host, if it may not. The proxy chooses the address, so all must pass."""
+    if is_listed(host, private):
+        return None
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return f"Refused: {host} can't be resolved here, so it may be private. An operator can list it in web.private."
+    return None if all(may_connect(host, str(address), private) for *_, (address, *_) in found) else refusal(host)
 
 
 def _unwrapped(ip: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:

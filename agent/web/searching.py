@@ -10,6 +10,7 @@ from yarl import URL
 
 from agent.tools.contract import ToolError
 from agent.web.fetching import SECONDS, read_up_to
+from agent.web.proxies import ProxyError, http_session
 from agent.web.settings import BRAVE, SearchSettings
 from agent.wording import one_line
 
@@ -31,15 +32,18 @@ async def search(query: str, settings: SearchSettings) -> str:
     else:
         url = (base if base.name == "search" else base / "search") % {"q": query, "format": "json"}
     try:
-        async with aiohttp.request(
-            "GET", url, headers=headers, allow_redirects=False, timeout=aiohttp.ClientTimeout(SECONDS)
-        ) as response:
+        async with (
+            http_session(url, timeout=aiohttp.ClientTimeout(SECONDS)) as http,
+            http.get(url, headers=headers, allow_redirects=False) as response,
+        ):
             if response.status != 200:
                 advice = _ADVICE.get((settings.provider, response.status), "")
                 raise ToolError(f"The search engine answered with status {response.status}. {advice}".strip())
             found = json.loads((await read_up_to(response, _MAX_BYTES))[0])
         results = (found.get("web") or {}).get("results", ()) if brave else found["results"]
         rows = [_row(each) for each in results if re.fullmatch(r"https?://\S{1,2000}", str(each.get("url")))]
+    except ProxyError as error:
+        raise ToolError(f"The search engine can't be reached: {error}.") from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise ToolError(f"The search engine can't be reached ({type(error).__name__}).") from None
     except (ValueError, KeyError, TypeError, AttributeError):

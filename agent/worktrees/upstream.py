@@ -11,6 +11,7 @@ from pathlib import Path
 from agent.declared.scrubbing import Scrubber
 from agent.projects.settings import ProjectSettings
 from agent.tools.contract import CutOff, ToolError
+from agent.web.proxies import ProxyError, proxy_for
 from agent.wording import one_line
 from agent.worktrees.git import Git, GitFailed, locked
 from agent.worktrees.settings import is_path
@@ -79,12 +80,26 @@ class Upstream:
         return await self._git(self.home / COPY)(*command, *local, "--", self.source, wanted)
 
     def _git(self, directory: Path) -> Git:
+        config = self._proxy_config()
         if not (github := self.settings.github):
-            return Git(directory)
+            return Git(directory, config)
         token = github.token.get_secret_value()
         basic = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-        header = {f"http.{github.site}/.extraHeader": f"Authorization: Basic {basic}"}
-        return Git(directory, header, Scrubber([token, basic]))
+        config[f"http.{github.site}/.extraHeader"] = f"Authorization: Basic {basic}"
+        return Git(directory, config, Scrubber([token, basic]))
+
+    def _proxy_config(self) -> dict[str, str]:
+        """git gets none of the proxy variables, so that NO_PROXY means the same for git as for GitHub's API."""
+        try:
+            proxy = proxy_for(self.source) if self.source.startswith(("http://", "https://")) else None
+        except ProxyError as error:
+            raise ToolError(f"The remote can't be reached: {error}.") from None
+        if not proxy:
+            return {}
+        # git's default port is 1080 for every scheme, and only with socks5h does the proxy resolve the name.
+        scheme = "socks5h" if proxy.scheme == "socks5" else proxy.scheme
+        login = f"{proxy.raw_user}:{proxy.raw_password or ''}@" if proxy.raw_user else ""
+        return {"http.proxy": f"{scheme}://{login}{proxy.host_subcomponent}:{proxy.port}"}
 
 
 def _must_be_whole(own: Path) -> None:

@@ -12,6 +12,7 @@ import structlog
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import SWEEP_SECONDS, Bell, Topic
+from agent.web.proxies import ProxyError, http_session
 from agent.wording import escape
 from bot.automation.errand import CALLBACKS
 from bot.automation.settings import RouteSettings
@@ -49,7 +50,7 @@ class Callbacks:
     async def run(self) -> None:
         in_hand: set[int] = set()
         with self.operators.dispatcher.listen(CALLBACKS, Topic.DUE) as bell:
-            async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http, asyncio.TaskGroup() as group:
+            async with asyncio.TaskGroup() as group:
                 while True:
                     # Taken before the read, which may still show one that is through meanwhile.
                     busy, waits = set(in_hand), [SWEEP_SECONDS]
@@ -58,7 +59,7 @@ class Callbacks:
                             waits.append(wait)
                         elif run.id not in busy and len(in_hand) < AT_ONCE:
                             in_hand.add(run.id)
-                            group.create_task(self._see_to(http, run, in_hand, bell))
+                            group.create_task(self._see_to(run, in_hand, bell))
                     await bell.wait(min(waits))
 
     async def _pending(self) -> list[Run]:
@@ -68,15 +69,15 @@ class Callbacks:
             log.warning("can't look for callbacks", cause=str(error))
             return []
 
-    async def _see_to(self, http: aiohttp.ClientSession, run: Run, in_hand: set[int], bell: Bell) -> None:
+    async def _see_to(self, run: Run, in_hand: set[int], bell: Bell) -> None:
         try:
-            await self.db.write(self._record, run, *await self._send(http, run))
+            await self.db.write(self._record, run, *await self._send(run))
         except StorageError:
             await asyncio.sleep(SWEEP_SECONDS)
         in_hand.remove(run.id)
         bell.ring()
 
-    async def _send(self, http: aiohttp.ClientSession, run: Run) -> tuple[str, float | None]:
+    async def _send(self, run: Run) -> tuple[str, float | None]:
         """What went wrong, if anything, and how long to wait if it is worth another try."""
         route = self.routes.get(run.name)
         if not (route and route.callback_url and route.callback_secret):
@@ -87,18 +88,23 @@ class Callbacks:
         headers = signed(route.callback_secret.get_secret_value(), message_id, body, time.time())
         pause = PAUSES[run.callback_tries] if run.callback_tries < len(PAUSES) else None
         try:
-            async with http.post(
-                str(route.callback_url),
-                data=body,
-                headers=headers | {"Content-Type": "application/json"},
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
-            ) as response:
+            async with (
+                http_session(str(route.callback_url)) as http,
+                http.post(
+                    str(route.callback_url),
+                    data=body,
+                    headers=headers | {"Content-Type": "application/json"},
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+                ) as response,
+            ):
                 asked = response.headers.get("Retry-After", "")
                 if pause and asked.isascii() and asked.isdecimal():
                     pause = max(pause, min(float(asked), PAUSES[-1]))
                 problem = "" if 200 <= response.status < 300 else f"HTTP {response.status}"
                 return problem, None if response.status == 410 else pause
+        except ProxyError as error:
+            return str(error), pause
         except (aiohttp.ClientError, TimeoutError) as error:
             return f"no answer ({type(error).__name__})", pause
 

@@ -192,20 +192,41 @@ async def _fetch(upstream: Upstream, ref: str, what: str) -> str:
 
 
 async def _pull_lines(github: GitHub, branch: str) -> list[str]:
-    lines = []
     try:
         if not (listed := await github.pull_of(branch)):
             return ["**Pull request:** none"]
         pull = await github.pull(listed.number)  # Only this tells of conflicts.
-        conflicts = ", with conflicts" if pull.mergeable is False and pull.state == "open" else ""
-        lines.append(f"**Pull request:** {escape(one_line(pull.html_url, 300))} is {escape(pull.standing)}{conflicts}")
-        checks = ((name, _OUTCOMES.get(outcome, "failed")) for name, outcome in await github.checks(pull.head.sha))
-        lines.append(f"**Checks:** {_grouped(checks)}")
-        verdicts = (await github.verdicts(pull.number)).items()
-        lines.append(f"**Reviews:** {_grouped((who, said.lower().replace('_', ' ')) for who, said in verdicts)}")
     except ToolError as error:
-        lines.append(f"**{'Checks and reviews' if lines else 'Pull request'}:** not known. {escape(str(error))}")
-    return lines
+        return [f"**Pull request:** not known. {escape(str(error))}"]
+    conflicts = ", with conflicts" if pull.mergeable is False and pull.state == "open" else ""
+    checks, reviews = await asyncio.gather(_checks(github, pull.head.sha), _reviews(github, pull.number))
+    return [
+        f"**Pull request:** {escape(one_line(pull.html_url, 300))} is {escape(pull.standing)}{conflicts}",
+        f"**Checks:** {checks}",
+        f"**Reviews:** {reviews}",
+    ]
+
+
+async def _checks(github: GitHub, commit: str) -> str:
+    try:
+        checks = await github.checks(commit)
+    except ToolError as error:
+        return f"not known. {escape(str(error))}"
+    shown = _grouped((name, _OUTCOMES.get(outcome, "failed")) for name, outcome in checks.outcomes)
+    if not checks.unread:
+        return shown
+    if checks.from_actions and len(checks.unread) == 1:
+        return f"{shown}. The token can't read check runs, so this covers only Actions runs and commit statuses."
+    refusals = escape(" ".join(dict.fromkeys(checks.unread.values())))
+    return f"{shown if checks.outcomes else 'not known'}. I could not read {', '.join(checks.unread)}. {refusals}"
+
+
+async def _reviews(github: GitHub, number: int) -> str:
+    try:
+        verdicts = await github.verdicts(number)
+    except ToolError as error:
+        return f"not known. {escape(str(error))}"
+    return _grouped((who, said.lower().replace("_", " ")) for who, said in verdicts.items())
 
 
 def _grouped(named: Iterable[tuple[str, str]]) -> str:

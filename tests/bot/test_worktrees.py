@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 from pydantic import ValidationError
+from yarl import URL
 
 from bot.config import StartError
 from bot.doctor import worktrees as doctor
@@ -23,6 +24,7 @@ from tests.fakes.model import Say, Use
 from tests.real.bot import model_config, slack_config
 from tests.real.git import branches, cloned, commit, git
 from tests.real.programs import require
+from tests.real.proxy import tinyproxy, use_proxy
 from tests.waiting import until
 
 TITLE, BODY = "Raise the price", 'It was too low.\n\n`$(x)` & "more"'
@@ -260,10 +262,46 @@ async def test_status_shows_the_checks_and_the_reviews_to_the_projects_people(sh
     github.reviews = [{"user": {"login": who}, "state": state} for who, state in said]
     status = await shop.say("!status", thread)
     assert "pull/1 is open, with conflicts" in status and "1 approved (`ben`); 1 changes requested (`cem`)" in status
-    assert "2 failed (`ci/old`, `[lint](x)`); 100 passed (`t0`, `t1`, `t2`, `t3`, `t4`, …); 1 pending (`e2e`)" in status
+    assert "2 failed (`[lint](x)`, `ci/old`); 100 passed (`t0`, `t1`, `t2`, `t3`, `t4`, …); 1 pending (`e2e`)" in status
 
     assert "Branch" not in await shop.say("!status", thread, user="UBEN")
     assert "Ben may not work in the project shop" in await shop.say("!diff", thread, user="UBEN")
+
+
+async def test_status_shows_what_a_fine_grained_token_can_read(shop, github):
+    await shop.start(github=github.settings)
+    await shop.pr(thread := await shop.write(11))
+    runs = [("CI", "failure"), ("Docs", None), ("CI", "success")]
+    github.workflow_runs = [
+        {"id": number, "workflow_id": len(name), "name": name, "event": "push", "conclusion": conclusion}
+        for number, (name, conclusion) in enumerate(runs)
+    ]
+    github.statuses = [{"context": "ci/old", "state": "error"}]
+    github.reviews = [{"user": {"login": "ben"}, "state": "APPROVED"}]
+
+    github.unreadable = {"check-runs"}
+    status = await shop.say("!status", thread)
+    assert "1 failed (`ci/old`); 1 passed (`CI`); 1 pending (`Docs`). The token can't read check runs" in status
+    assert "1 approved (`ben`)" in status
+
+    github.unreadable = {"check-runs", "runs", "reviews"}
+    status = await shop.say("!status", thread)
+    assert "1 failed (`ci/old`). I could not read check runs, Actions runs. GitHub answered with status 403" in status
+    assert "**Reviews:** not known" in status
+
+    github.unreadable = {"check-runs", "runs", "status"}
+    status = await shop.say("!status", thread)
+    assert "**Checks:** not known" in status and "1 approved (`ben`)" in status
+
+
+async def test_git_and_the_api_use_the_proxy(shop, github, remote, tmp_path, monkeypatch):
+    async with tinyproxy(tmp_path) as proxy:
+        await shop.start(github=github.settings)
+        exempt = ",".join(URL(each.url).authority for each in (shop.slack, shop.model))
+        use_proxy(monkeypatch, ALL_PROXY=proxy.url, NO_PROXY=exempt)
+        assert "pull/1" in await shop.pr(await shop.write(11))
+        paths = {each.rpartition("/")[2] for each in proxy.requests if each.startswith(f"POST {github.url}")}
+    assert paths == {"git-upload-pack", "git-receive-pack", "pulls"} and len(branches(remote)) == 1
 
 
 async def test_status_survives_a_github_that_is_silent_or_garbled(shop, github, monkeypatch):

@@ -22,7 +22,10 @@ class FakeGitHub:
     def __init__(self, remote):
         self.remote = remote
         self.pulls, self.check_runs, self.statuses, self.reviews, self.violations = [], [], [], [], []
+        self.workflow_runs = []
         self.may_push = True
+        self.unreadable = set()
+        """The last segments of the paths for which the token has no permission."""
         self.instead = {}
         """For "push", "create" or "read": what becomes of the answer, once the request has had its effect."""
 
@@ -39,6 +42,7 @@ class FakeGitHub:
             web.get(rf"{api}/pulls/{{number:\d+}}", self._api(self._get)),
             web.get(rf"{api}/pulls/{{number:\d+}}/reviews", self._api(self._reviews)),
             web.get(f"{api}/commits/{{sha}}/{{kind:check-runs|status}}", self._api(self._checks)),
+            web.get(f"{api}/actions/runs", self._api(self._workflow_runs)),
             web.route("*", f"/{REPOSITORY}.git/{{path:.*}}", self._git),
             web.route("*", "/{path:.*}", self._api(self._unknown)),
         ]
@@ -52,6 +56,8 @@ class FakeGitHub:
                 return self._violation(400, f"{request.path} lacks a header")
             if request.headers.get("Authorization") != f"Bearer {TOKEN}":
                 return refusal(401, "Bad credentials")
+            if request.path.rpartition("/")[2] in self.unreadable:
+                return refusal(403, "Resource not accessible by personal access token")
             return await self._answer("read" if request.method == "GET" else "create", await handler(request))
 
         return handle
@@ -103,6 +109,12 @@ class FakeGitHub:
         if request.match_info["kind"] == "status":
             return web.json_response({"state": "pending", "statuses": _page(request, self.statuses)})
         return web.json_response({"total_count": len(self.check_runs), "check_runs": _page(request, self.check_runs)})
+
+    async def _workflow_runs(self, request):
+        if request.query.get("head_sha") not in (self._shown(each)["head"]["sha"] for each in self.pulls):
+            return self._violation(422, "without a pull request's head_sha, the runs of other commits are listed")
+        newest_first = self.workflow_runs[::-1]
+        return web.json_response({"total_count": len(newest_first), "workflow_runs": _page(request, newest_first)})
 
     async def _git(self, request):
         basic = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
