@@ -66,6 +66,7 @@ class Outlet:
         post = Post(
             marker, session.thread, kind, content, self.now, session.aside_of or session.shown_in or session.family
         )
+        post = replace(post, automation=session.automation)
         if session.private_to:
             return replace(post, private_to=session.private_to, handle=session.handle)
         return replace(post, opens_thread=True, handle=session.handle) if session.heading else post

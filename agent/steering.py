@@ -31,6 +31,8 @@ class Steering:
         """Store a message. It starts a turn, steers the running one, or is only there to be read."""
         session = sessions.lock(conn, session_id)
         inputs.add(conn, session_id, message)
+        if session.automation and message.mode is not Mode.CONTEXT and not message.author.automatic:
+            sessions.change_family(conn, session.family, automation="")
         if message.mode is Mode.CONTEXT:
             inputs.trim_context(conn, session_id, MAX_OVERHEARD)
         else:

@@ -24,7 +24,7 @@ _FORGET = (
     deliveries.update()
     .where(deliveries.c.route == bindparam("name"), deliveries.c.received_at < bindparam("before"))
     .where(deliveries.c.body.is_not(None), deliveries.c.run_id.not_in(_needed))
-    .values(body=None, headers=())
+    .values(body=None, headers=(), file=None)
 )
 
 

@@ -1,6 +1,6 @@
 """What each thread should show, and how far the platform has caught up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage.columns import columns_of, values_of
-from storage.records import Content, Part, Post, Thread
+from storage.records import Content, Part, Post, PostKind, Thread
 from storage.tables import parts, posts
 
 MOST_NEW_DRAFTS = 16
@@ -24,7 +24,12 @@ _PART = [column.label(f"part_{column.name}") for column in columns_of(Part, part
 _WITH_PARTS = sa.select(posts, *_PART).outerjoin(parts).order_by(posts.c.id, parts.c.number)
 _GET = _WITH_PARTS.where(posts.c.marker == bindparam("key"))
 _behind = (posts.c.account == bindparam("key"), posts.c.shown < posts.c.revision)
-_first_drafts = sa.select(posts.c.id).where(*_behind, posts.c.draft).order_by(posts.c.id).limit(MOST_NEW_DRAFTS)
+_first_drafts = (
+    sa.select(posts.c.id)
+    .where(*_behind, posts.c.draft)
+    .order_by(posts.c.automation != "", posts.c.id)
+    .limit(MOST_NEW_DRAFTS)
+)
 _DUE = _WITH_PARTS.where(
     *_behind, ~posts.c.draft | parts.c.marker.is_not(None) | posts.c.id.in_(_first_drafts.correlate(None))
 )
@@ -39,6 +44,16 @@ _PROMPTS_IN = (
     .where(*(posts.c[name] == bindparam(name) for name in ("account", "place", "root")), posts.c.prompt_id.is_not(None))
     .order_by(posts.c.id)
 )
+_IN_GROUP = _WITH_PARTS.where(posts.c.leader == bindparam("key"))
+_first_posts = (
+    sa.select(sa.func.min(posts.c.id))
+    .where(posts.c.session_id.in_(bindparam("sessions", expanding=True)))
+    .group_by(posts.c.session_id)
+)
+_GROUPED_OPENERS = sa.select(posts.c.session_id, posts.c.kind, posts.c.text).where(
+    posts.c.id.in_(_first_posts.correlate(None)), posts.c.leader.is_not(None)
+)
+_UNSENT_SINCE = sa.select(posts.c.created_at).where(posts.c.marker == bindparam("key"), posts.c.shown == 0)
 _UNTHREADED = posts.update().where(posts.c.session_id == bindparam("key"), posts.c.opens_thread)
 _SAVE_PART = sa.text(
     "INSERT INTO parts (post, number, marker, digest, ref) VALUES (:post, :number, :marker, :digest, :ref)"
@@ -87,6 +102,40 @@ def due(conn: Connection, account: str) -> list[Post]:
 
 def of_session(conn: Connection, session_id: str, most: int) -> list[Post]:
     return _posts(conn.execute(_OF_SESSION, {"key": session_id, "most": most}))
+
+
+def unsent_since(conn: Connection, marker: str) -> float | None:
+    """When the post was made, if it has neither been shown nor been refused yet."""
+    return conn.execute(_UNSENT_SINCE, {"key": marker}).scalar_one_or_none()
+
+
+def form_group(conn: Connection, leader: Post, others: Sequence[Post]) -> None:
+    """Record that these posts, none of which has been sent, go in the leader's message."""
+    markers = [each.marker for each in (leader, *others)]
+    conn.execute(posts.update().where(posts.c.marker.in_(markers)).values(leader=leader.marker))
+
+
+def in_group(conn: Connection, leader_marker: str) -> list[Post]:
+    """Oldest first, and with the leader."""
+    return _posts(conn.execute(_IN_GROUP, {"key": leader_marker}))
+
+
+def refresh_group(conn: Connection, follower: Post) -> None:
+    """Make the leader due for a follower that has changed. If the leader has been removed, nothing can be edited."""
+    leader = conn.execute(_LOCK, {"key": follower.leader}).first()
+    if not leader:
+        mark_shown(conn, follower)
+    elif leader.shown == leader.revision:
+        conn.execute(_UPDATE.values(revision=posts.c.revision + 1), {"key": follower.leader})
+
+
+def shared_headings(conn: Connection, of: Sequence[Post]) -> dict[str, str]:
+    """For those of the posts' sessions that share a thread because their first posts were grouped, the heading.
+
+    It is empty where the first post was a whole answer.
+    """
+    rows = conn.execute(_GROUPED_OPENERS, {"sessions": list({each.session_id for each in of})})
+    return {row.session_id: row.text if row.kind is PostKind.NOTICE else "" for row in rows}
 
 
 def prompts_shown_in(conn: Connection, thread: Thread) -> list[str]:
@@ -172,6 +221,8 @@ def _posts(rows: Iterable[Any]) -> list[Post]:
                 requester=row.requester,
                 turn_id=row.turn_id,
                 revision=row.revision,
+                automation=row.automation,
+                leader=row.leader,
                 parts=tuple(Part(*r[-len(_PART) :]) for r in (row, *others) if r.part_marker),
             )
         )

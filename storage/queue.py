@@ -15,8 +15,10 @@ PREFIX = "procrastinate_"
 QUEUE, TASK = "threadhand", "advance"
 CHANNEL = f"procrastinate_queue_v1#{QUEUE}"
 
+_PRIORITY = "CASE WHEN automation = '' THEN 1 ELSE 0 END"
+"""While every worker is full, people's sessions go before automation's."""
 _NEW_JOB = (
-    f"(procrastinate_defer_jobs_v1(ARRAY[ROW('{QUEUE}', '{TASK}', 0, NULL, NULL,"
+    f"(procrastinate_defer_jobs_v1(ARRAY[ROW('{QUEUE}', '{TASK}', {_PRIORITY}, NULL, NULL,"
     " jsonb_build_object('session_id', id), NULL)]::procrastinate_job_to_defer_v1[]))[1]"
 )
 _WAKE = sa.text(f"UPDATE sessions SET wake_at = :now, job = coalesce(job, {_NEW_JOB}) WHERE id = :id")

@@ -24,7 +24,9 @@ _CLAIM = _UPDATE.values(epoch=sessions.c.epoch + 1).returning(*_COLUMNS)
 _CLAIM_FOR_JOB = _CLAIM.where(sessions.c.job == bindparam("mine"))
 _OURS = sessions.c.account.in_(bindparam("accounts", expanding=True))
 _DUE = sa.select(sessions.c.id).where(_OURS, sessions.c.wake_at <= bindparam("now")).order_by(sessions.c.wake_at)
-_COUNT_DUE = sa.select(sa.func.count()).where(sessions.c.wake_at <= bindparam("now"))
+_COUNT_DUE = sa.select(sa.func.count()).where(
+    sessions.c.wake_at <= bindparam("now"), sessions.c.automation == bindparam("automation")
+)
 _NEXT = (
     sa.select(sessions.c.wake_at)
     .where(_OURS, sessions.c.wake_at > bindparam("now"))
@@ -96,7 +98,8 @@ def create_child(conn: Connection, parent: Session, now: float, **fields: Any) -
     number = 1 + sum(each.parent_id == parent.id for each in descendants(conn, parent.id))
     inherited = ("agent", "places", "planning", "private_to", "handle", "heading", "project", "choices", "shown_in")
     fields = {
-        name: getattr(parent, name) for name in (*inherited, "direct_with", "personal", "kind", "worktree")
+        name: getattr(parent, name)
+        for name in (*inherited, "direct_with", "personal", "kind", "worktree", "automation")
     } | fields
     return create(conn, parent.thread, now, id=f"{parent.id}.{number}", **fields)
 
@@ -142,6 +145,11 @@ def set_wake(conn: Connection, session_id: str, at: float | None) -> None:
     conn.execute(_UPDATE, {"key": session_id, "wake_at": at})
 
 
+def sleeps(conn: Connection, session_id: str, now: float) -> bool:
+    """Whether it is to be woken at a later time."""
+    return bool(conn.scalar(sa.select(sessions.c.wake_at > now).where(sessions.c.id == session_id)))
+
+
 def due(conn: Connection, accounts: Collection[str], now: float) -> tuple[list[str], float | None]:
     """The sessions with work to do, and the time at which the next will have some."""
     return list(conn.scalars(_DUE, {"accounts": list(accounts), "now": now})), next_wake(conn, accounts, now)
@@ -151,8 +159,8 @@ def next_wake(conn: Connection, accounts: Collection[str], now: float) -> float 
     return conn.execute(_NEXT, {"accounts": list(accounts), "now": now}).scalar_one_or_none()
 
 
-def count_due(conn: Connection, now: float) -> int:
-    return conn.execute(_COUNT_DUE, {"now": now}).scalar_one()
+def count_due(conn: Connection, now: float, automation: str = "") -> int:
+    return conn.execute(_COUNT_DUE, {"now": now, "automation": automation}).scalar_one()
 
 
 def in_thread(conn: Connection, thread: Thread) -> list[Session]:

@@ -9,12 +9,14 @@ from agent.permissions import phrasing
 from agent.permissions.paging import Pager
 from agent.permissions.rules import AGAIN
 from agent.tools.contract import Scope
-from storage import outbox, prompts
+from storage import outbox, prompts, sessions
 from storage.records import Call, Content, Person, PostKind, Prompt, PromptKind, PromptState, Terms, Turn
 
 CALL_OVER = "the call that asked is over"
 LONGEST_NOTICE = 3600.0
 """The reminder comes when a third of the time is left, and at most this long before the end."""
+DELIVERY_SECONDS = 3600.0
+"""How long a prompt waits to be delivered, unless its own timeout is longer."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,6 @@ class Asking:
 
 
 def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) -> Prompt:
-    deadline = outlet.now + asking.timeout
     prompt = Prompt(
         id=prompts.unused_id(outlet.conn),
         session_id=turn.session_id,
@@ -45,8 +46,8 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
         terms=asking.terms,
         grantable=asking.scope is not None,
         posts=(),
-        deadline=deadline,
-        remind_at=deadline - min(asking.timeout / 3, LONGEST_NOTICE),
+        deadline=0,
+        timeout=asking.timeout,
         kind=asking.kind,
         options=asking.options,
         live=asking.live,
@@ -54,6 +55,7 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
         scope=(asking.scope and asking.scope.key) or "",
         covers=asking.scope.covers if asking.scope else "",
     )
+    prompt = _timed_from(prompt, outlet.now)
     options = asking.options if asking.kind is PromptKind.QUESTION else None
     content = Content(asking.text, phrasing.footer(prompt, outlet.now), prompt.id, prompt.grantable, options)
     kind = PostKind.PROMPT if asking.kind is PromptKind.APPROVAL else PostKind.QUESTION
@@ -61,6 +63,21 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
     prompts.add(outlet.conn, prompt)
     audit(outlet, prompt, "asked", turn.requester)
     return prompt
+
+
+def start_timeout(conn: Connection, prompt_id: str, now: float) -> None:
+    """Give a prompt its whole time from now, because one of its posts has just been delivered."""
+    if not (prompt := prompts.get(conn, prompt_id)):
+        return
+    sessions.lock(conn, prompt.session_id)
+    # The session wakes at the earlier time that it knew of, and then waits for the new one.
+    if (prompt := prompts.get(conn, prompt_id)) and prompt.timeout:
+        prompts.save_if_open(conn, _timed_from(prompt, now))
+
+
+def _timed_from(prompt: Prompt, now: float) -> Prompt:
+    deadline = now + prompt.timeout
+    return replace(prompt, deadline=deadline, remind_at=deadline - min(prompt.timeout / 3, LONGEST_NOTICE))
 
 
 def remind_if_due(outlet: Outlet, pager: Pager, prompt: Prompt) -> None:
@@ -93,9 +110,18 @@ def withdraw(outlet: Outlet, prompt: Prompt, cause: str) -> Prompt:
 
 
 def expire_if_due(outlet: Outlet, prompt: Prompt) -> Prompt:
-    if prompt.state is not PromptState.OPEN or prompt.deadline > outlet.now:
+    """The prompt as it now stands. Its time does not run while its post waits in the outbox."""
+    if prompt.state is not PromptState.OPEN or min(prompt.remind_at or prompt.deadline, prompt.deadline) > outlet.now:
         return prompt
     asked = prompt.kind is PromptKind.QUESTION
+    if prompt.timeout and (since := outbox.unsent_since(outlet.conn, prompt.posts[0])) is not None:
+        if outlet.now < since + max(DELIVERY_SECONDS, prompt.timeout):
+            prompts.save_if_open(outlet.conn, postponed := _timed_from(prompt, outlet.now))
+            return postponed
+        outcome = "It could not be delivered in time." if asked else "Denied: it could not be delivered in time."
+        return close(outlet, prompt, PromptState.EXPIRED, outcome)
+    if prompt.deadline > outlet.now:
+        return prompt
     outcome = "It timed out with no answer." if asked else "Denied: it timed out with no decision."
     return close(outlet, prompt, PromptState.EXPIRED, outcome)
 

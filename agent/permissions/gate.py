@@ -110,8 +110,8 @@ class Gate:
     def keep_time(self, journal: Journal) -> None:
         """Reminders and deadlines hold even while the bot is paused."""
         for prompt in journal.open_prompts if journal.active else ():
-            if asking.expire_if_due(journal.outlet, prompt).state is PromptState.OPEN:
-                asking.remind_if_due(journal.outlet, self.pager, prompt)
+            if (current := asking.expire_if_due(journal.outlet, prompt)).state is PromptState.OPEN:
+                asking.remind_if_due(journal.outlet, self.pager, current)
 
     def steered_by_requester(self, journal: Journal) -> bool:
         return votes.steered_by(self.policy.directory, journal.turn.requester, journal.steers)

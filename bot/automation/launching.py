@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from agent.permissions.directory import Directory
 from agent.wording import escape
-from bot.automation import prompting
+from bot.automation import large_bodies, prompting, schemas
 from bot.automation.destinations import Destination, Destinations
 from bot.automation.errand import Errand, automaton
 from bot.automation.jobs import spec_of
+from bot.automation.large_bodies import PreparedBody
 from bot.automation.settings import JobSpec, RouteSettings
 from bot.automation.workflows import Workflows
 from bot.bridge.identities import profile_at_home
@@ -20,13 +21,13 @@ from bot.bridge.operators import Operators
 from bot.bridge.settings import PlaceSettings, settings_of
 from bot.workspace.readers import Readers
 from channels.contract import Refused
-from storage import calls, deliveries, jobs, runs, sessions
+from storage import calls, deliveries, inputs, jobs, runs, sessions, turns
 from storage.blobs import Blobs
 from storage.database import Database
-from storage.records import Content, File, Person, PostKind, Run, RunState, Session
+from storage.records import Content, Delivery, Mode, Person, PostKind, Run, RunState, Session
 
 if TYPE_CHECKING:
-    from bot.automation.routes import Reading
+    from bot.automation.routes import Ignored
 
 Beginning = Callable[[Errand], None]
 LATE_SECONDS = 120
@@ -69,18 +70,33 @@ class Launcher:
         if self.directory.blocks(automaton(run.origin)):
             raise Refused("Its route is in access.blocked")
         try:
-            reading = await asyncio.to_thread(routes.read, run.name, route, dict(delivery.headers), delivery.body)
+            body = await self._read(run.name, route, delivery)
         except (templates.TemplateError, payloads.BadPayload) as error:
             cause, to = f"A template failed on the payload: {error}.", await self.destinations.find(route.deliver_to)
             return lambda errand: self.fail(errand, cause, to)
-        if isinstance(reading, routes.Ignored):
-            return lambda errand: errand.end(RunState.IGNORED, f"Ignored, because {reading.why}.")
-        to, files = await self.destinations.find(route.deliver_to), await self._attached(reading.payload)
-        return lambda errand: self._begin_delivery(errand, route, reading, to, files)
+        except schemas.Misfit as misfit:
+            cause = f"The input of {route.workflows[0]} does not fit its schema: {misfit}."
+            to = await self.destinations.find(route.deliver_to)
+            return lambda errand: self.fail(errand, cause, to)
+        if isinstance(body, routes.Ignored):
+            return lambda errand: errand.end(RunState.IGNORED, f"Ignored, because {body.why}.")
+        to = await self.destinations.find(route.deliver_to)
+        return lambda errand: self._begin_delivery(errand, route, body, to)
 
-    def _begin_delivery(
-        self, errand: Errand, route: RouteSettings, reading: "Reading", to: Destination, files: tuple[File, ...]
-    ) -> None:
+    async def _read(self, name: str, route: RouteSettings, delivery: Delivery) -> "PreparedBody | Ignored":
+        from bot.automation import routes
+
+        headers = dict(delivery.headers)
+        if delivery.file:
+            schema = self.workflows.settings[route.workflows[0]].input_schema if route.workflows else None
+            return await large_bodies.read(name, route, headers, self.blobs.path(delivery.file.blob), schema)
+        reading = await asyncio.to_thread(routes.read, name, route, headers, delivery.body or b"")
+        if isinstance(reading, routes.Ignored):
+            return reading
+        return PreparedBody(reading, await asyncio.to_thread(large_bodies.attached, self.blobs, reading.payload))
+
+    def _begin_delivery(self, errand: Errand, route: RouteSettings, body: PreparedBody, to: Destination) -> None:
+        reading, files = body.reading, body.files
         key = reading.key and hashlib.sha256(reading.key.encode()).hexdigest()[:32]
         earlier = runs.last_with_key(errand.conn, errand.run.origin, key) if key else None
         recent = earlier and errand.now < earlier.created_at + route.new_thread_after
@@ -88,6 +104,8 @@ class Launcher:
         errand.change(agent=route.agent or settings_of(self.places, to.places).agent)
         session = session or self._new_session(errand, to, reading.title)
         sessions.change(errand.conn, session.id, places=to.places, heading=session.heading and reading.title)
+        if not _serves_a_person(errand, session):
+            sessions.change(errand.conn, session.id, automation=errand.run.origin)
         errand.change(session_id=session.id, key=key, title=reading.title, authors=(errand.author,))
         errand.change(may_be_silent=route.may_be_silent, workflows=route.workflows)
         _guard_replay(errand)
@@ -99,7 +117,7 @@ class Launcher:
         elif route.post:
             errand.post_as_written(reading.text, files)
         elif route.workflows:
-            errand.change(input=reading.text)
+            errand.change(input=reading.text, input_checked=body.input_checked)
             self.workflows.begin(errand, files)
         else:
             # A burst or a reminder has no news for the thread but the answer.
@@ -107,14 +125,6 @@ class Launcher:
             if not (route.may_be_silent or shown):
                 errand.outlet.headline(Content(reading.title, errand.author.name))
             prompting.begin(errand, reading.text, files, quiet=False)
-
-    async def _attached(self, payload: str) -> tuple[File, ...]:
-        if not payload:
-            return ()
-        data, is_json = payload.encode(), payload.startswith(("{", "["))
-        key = await asyncio.to_thread(self.blobs.put, data)
-        name, media_type = ("payload.json", "application/json") if is_json else ("payload.txt", "text/plain")
-        return (File(name, media_type, len(data), key, transcript=key, chars=len(payload)),)
 
     async def _job(self, run: Run) -> Beginning:
         if not (row := await self.db.read(jobs.get, run.name)):
@@ -180,6 +190,7 @@ class Launcher:
             "agent": errand.run.agent,
             "places": to.places,
             "direct_with": reader,
+            "automation": errand.run.origin,
             "project": settings_of(self.places, to.places).project or "",
         }
         if to.threaded:
@@ -212,6 +223,13 @@ def _session_of(errand: Errand, earlier: Run, to: Destination) -> Session | None
         return None
     binding = sessions.binding(errand.conn, session.thread) if session.root else None
     return sessions.lock(errand.conn, binding.session_id if binding else session.id)
+
+
+def _serves_a_person(errand: Errand, session: Session) -> bool:
+    """Whether a person's request is under way in the session, or waits there."""
+    turn = turns.active(errand.conn, session.id)
+    waiting = (each.author for each in inputs.unread(errand.conn, session.id) if each.mode is not Mode.CONTEXT)
+    return not all(each.automatic for each in (*waiting, *(turn.authors if turn else ())))
 
 
 def _guard_replay(errand: Errand) -> None:

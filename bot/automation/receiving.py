@@ -11,7 +11,8 @@ from bot.automation.errand import add_run
 from bot.automation.settings import HISTORY_SECONDS, RouteSettings
 from channels.webhook.senders import Identity
 from storage import deliveries, runs, tallies
-from storage.records import Delivery
+from storage.blobs import Blobs
+from storage.records import Delivery, File
 
 CONTENT_SECONDS = 300
 """How long the same body counts as the same delivery, where the sender gives no id."""
@@ -34,7 +35,13 @@ class Receiver:
     backlog: Backlog | None = None
 
     def accept(
-        self, conn: Connection, name: str, identity: Identity, headers: Mapping[str, str], body: bytes, now: float
+        self,
+        conn: Connection,
+        name: str,
+        identity: Identity,
+        headers: Mapping[str, str],
+        body: bytes | File,
+        now: float,
     ) -> Receipt:
         origin = f"webhook:{name}"
         tallies.take(conn, origin)  # As a lock, so that twins that arrive together see each other.
@@ -42,10 +49,11 @@ class Receiver:
             return Receipt(twin, duplicate=True)
         if runs.count_unfinished(conn, origin) >= self.routes[name].max_pending:
             raise Overloaded
-        if self.backlog and self.backlog.excess(conn, now):
+        if self.backlog and self.backlog.excess(conn, now, origin):
             raise Overloaded
         run = add_run(conn, self.dispatcher, origin, now)
-        deliveries.add(conn, Delivery(run.id, name, identity.key, tuple(headers.items()), body, now))
+        raw, file = (b"", body) if isinstance(body, File) else (body, None)
+        deliveries.add(conn, Delivery(run.id, name, identity.key, tuple(headers.items()), raw, now, file))
         if identity.signed and identity.lasting:
             deliveries.note_signature(conn, name, identity.signed, run.id, now)
         return Receipt(run.id, duplicate=False)
@@ -74,3 +82,14 @@ def kept(conn: Connection, run_id: int) -> Delivery:
     if not (delivery := deliveries.get(conn, run.replay_of or run.id)) or delivery.body is None:
         raise LookupError(f"delivery {run_id} is older than its route's `keep`, so its body is gone")
     return delivery
+
+
+def body_of(delivery: Delivery, blobs: Blobs, most: int = -1) -> bytes:
+    """A kept delivery's body, or its first bytes."""
+    if not delivery.file:
+        return delivery.body or b""
+    try:
+        with blobs.path(delivery.file.blob).open("rb") as file:
+            return file.read(most)
+    except FileNotFoundError:
+        raise LookupError(f"the file with the body of delivery {delivery.run_id} is missing") from None

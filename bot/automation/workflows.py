@@ -29,7 +29,8 @@ class Workflows:
 
     def check(self, run: Run, name: str) -> None:
         self.check_people(run, name)
-        if (schema := self.settings[name].input_schema) is not None:
+        checked = run.input_checked and name == run.workflows[0]
+        if (schema := self.settings[name].input_schema) is not None and not checked:
             try:
                 schemas.fitted(steps.input_of(run, name), schema)
             except schemas.Misfit as misfit:

@@ -82,10 +82,10 @@ def overhear(visit: Visit) -> None:
         hand_over(visit, visit.binding.session_id, visit.said)
 
 
-def hand_over(visit: Visit, session_id: str, said: Input) -> None:
+def hand_over(visit: Visit, session_id: str, said: Input, not_before: float | None = None) -> None:
     for each in (*(visit.prepared.composed.quoted if visit.prepared.composed else ()), said):
         if each.text or each.files:
-            wake_at = None if each.text else visit.now + CAPTION_SECONDS
+            wake_at = not_before or (None if each.text else visit.now + CAPTION_SECONDS)
             visit.services.steering.submit(visit.conn, session_id, each, wake_at)
     _note_copies(visit, session_id)
 

@@ -11,6 +11,8 @@ from sqlalchemy import Connection
 
 from agent import post_secrets
 from agent.dispatch.facts import PostShown
+from agent.permissions import asking
+from bot.bridge import grouping
 from bot.bridge.pieces import pieces_of
 from bot.bridge.threads import Threads
 from channels import contract
@@ -19,7 +21,7 @@ from storage import outbox
 from storage.blobs import Blobs
 from storage.database import Database
 from storage.keyring import Keyring
-from storage.records import Part, Post
+from storage.records import Part, Post, PostKind
 
 _SPLIT_OFF_THE_LOOP = 8000
 
@@ -39,6 +41,8 @@ class Sending:
         self._parts = {part.number: part for part in post.parts}
         self._stored = dict(self._parts)
         self._sent: list[bool] = []
+        self._followers: list[Post] = []
+        self._shares_thread = False
 
     @property
     def extra_requests(self) -> list[bool]:
@@ -61,12 +65,22 @@ class Sending:
         await self._record(self._complete)
 
     async def _pieces(self) -> list[contract.Post]:
-        text = self._post.content.text
-        if post_secrets.has_secret(self._post.kind, text):
+        post = await self._with_group() if self._post.automation else self._post
+        text = post.content.text
+        if post_secrets.has_secret(self._post.kind, self._post.content.text):
             text = await self._db.write(post_secrets.opened, self._keys, self._post.marker, text, time.time())
         long = len(text) > _SPLIT_OFF_THE_LOOP
         texts = await asyncio.to_thread(self._channel.split, text) if long else self._channel.split(text)
-        return pieces_of(self._post, texts, self._blobs)
+        return pieces_of(post, texts, self._blobs)
+
+    async def _with_group(self) -> Post:
+        """The post with its followers' text. In a thread that several sessions share, an answer names its subject."""
+        post = self._post
+        members = await self._db.read(outbox.in_group, post.marker) if post.leader else [post]
+        self._followers = [each for each in members if each.is_follower]
+        headings = {} if post.opens_thread else await self._db.read(outbox.shared_headings, members)
+        self._shares_thread = bool(headings or (self._followers and post.opens_thread))
+        return grouping.combined(post, [post, *self._followers], headings)
 
     async def _show(self, number: int, piece: contract.Post) -> None:
         if number not in self._parts:
@@ -146,11 +160,21 @@ class Sending:
 
     def _complete(self, conn: Connection) -> None:
         post, root = self._post, self._parts[0].ref
-        if post.opens_thread and root:
-            self._threads.opened(conn, post, root)
-        outbox.mark_shown(conn, post)
+        members, dispatcher, now = [post, *self._followers], self._threads.dispatcher, time.time()
+        # The leader comes last, so that the thread is bound to its session.
+        for each in reversed(members):
+            if each.opens_thread and root:
+                self._threads.opened(conn, each, root)
+        if post.content.prompt_id and outbox.unsent_since(conn, post.marker) is not None:
+            asking.start_timeout(conn, post.content.prompt_id, now)
+        is_news = post.kind is PostKind.REPLY or post.opens_thread or self._followers
+        if self._shares_thread and is_news and not post.draft:
+            grouping.tell_threads_session(conn, dispatcher, members, now)
+        for each in members:
+            outbox.mark_shown(conn, each)
         if not any(part.ref for part in post.parts):
-            self._threads.dispatcher.report(conn, PostShown(post.thread.account, time.time() - post.created_at))
+            for each in members:
+                dispatcher.report(conn, PostShown(each.thread.account, now - each.created_at))
 
 
 def _digest(piece: contract.Post) -> str:

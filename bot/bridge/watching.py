@@ -1,5 +1,6 @@
 """Watched places: questions that mention nobody, and other apps' alerts. Neither is promised an answer."""
 
+import zlib
 from dataclasses import replace
 
 import structlog
@@ -10,7 +11,7 @@ from bot.bridge import limits, requests
 from bot.bridge.operators import Operators
 from bot.bridge.visit import Visit
 from channels.contract import Inbound
-from storage import outbox, tallies
+from storage import inputs, outbox, sessions, tallies
 from storage.records import ANYONE, Binding, Mode, Turn, TurnState
 
 log = structlog.get_logger()
@@ -42,18 +43,35 @@ def turn_ended(operators: Operators, outlet: Outlet, turn: Turn) -> None:
         operators.warn(outlet.conn, f"watching {outlet.session.place}", text, outlet.now)
 
 
-def _hand_over(visit: Visit, mode: Mode) -> None:
+def _hand_over(visit: Visit, mode: Mode, session_id: str | None = None, not_before: float | None = None) -> None:
     assert visit.prepared.composed
     said = replace(visit.said, mode=mode, uninvited=True, preface=visit.prepared.composed.notice)
-    requests.hand_over(visit, visit.own_session().id, said)
+    requests.hand_over(visit, session_id or visit.own_session().id, said, not_before)
 
 
 def _alert(visit: Visit) -> None:
+    """An app gets one turn in each cooldown. The alerts that come meanwhile share the next, in the first's thread."""
     name = f"alert {visit.thread.account} {visit.thread.place} {visit.person.id}"
-    if visit.now < tallies.take(visit.conn, name)[1] + visit.place.cooldown:
-        log.info("passed over an alert in its cooldown", bot=visit.person.id, text=one_line(visit.said.text, 80))
+    last_checksum, turn_at = tallies.take(visit.conn, name)
+    content = repr((visit.said.text, [file.blob for file in visit.said.files]))
+    checksum = zlib.crc32(content.encode()) // 2  # The column is a signed integer.
+    if checksum == last_checksum and visit.now < turn_at + visit.place.cooldown:
+        log.info("passed over a repeated alert", bot=visit.person.id, text=one_line(visit.said.text, 80))
         return
-    tallies.save(visit.conn, name, 0, visit.now)
-    if not visit.binding:
-        visit.bind(visit.create_session().id, Binding("", ANYONE))
-    _hand_over(visit, Mode.EVENT)
+    session_id = _session_that_waits(visit) if visit.now < turn_at else None
+    if not session_id:
+        turn_at = turn_at if visit.now < turn_at else max(visit.now, turn_at + visit.place.cooldown)
+        if not visit.binding:
+            visit.bind(visit.create_session(automation=visit.person.id).id, Binding("", ANYONE))
+    tallies.save(visit.conn, name, checksum, turn_at)
+    _hand_over(visit, Mode.EVENT, session_id, turn_at if visit.now < turn_at else None)
+
+
+def _session_that_waits(visit: Visit) -> str | None:
+    """The session in which this app's alerts wait for the end of the cooldown."""
+    askers = inputs.askers_in(visit.conn, visit.thread.account, visit.thread.place)
+    for session_id in dict.fromkeys(each for each, author in askers if author.id == visit.person.id):
+        # A session with a history has been woken by a person, and must not be put back to sleep.
+        if not sessions.lock(visit.conn, session_id).leaf_id and sessions.sleeps(visit.conn, session_id, visit.now):
+            return session_id
+    return None

@@ -22,6 +22,7 @@ from bot.cli.listing import utc
 from bot.config import Config, StartError, load
 from bot.editing import about
 from storage import runs
+from storage.blobs import Blobs
 from storage.database import Database
 
 hooks = typer.Typer(name="hooks", no_args_is_help=True, help="Try webhook routes, and look after their deliveries.")
@@ -110,9 +111,10 @@ def show(run_id: RunId, config: ConfigOption = None) -> None:
 async def _show(run_id: int, config: Config, db: Database) -> None:
     with _kept():
         delivery = await db.read(receiving.kept, run_id)
+        body = receiving.body_of(delivery, Blobs(config.data_dir / "files"))
     for key, value in delivery.headers:
         print(one_line(f"{key}: {value}", 500), file=sys.stderr)
-    sys.stdout.buffer.write(delivery.body or b"")
+    sys.stdout.buffer.write(body)
 
 
 @hooks.command()

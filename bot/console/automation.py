@@ -10,6 +10,7 @@ from bot.accounts import WEB
 from bot.automation import receiving
 from bot.automation.job_controls import Unchanged, Verb
 from bot.automation.jobs import origin_of, spec_of
+from bot.automation.large_bodies import LARGE_BYTES
 from bot.console.pages import Refusal, Visitor
 from storage import browsing, runs
 from storage.browsing import Sight
@@ -61,9 +62,10 @@ async def change_job(visitor: Visitor) -> web.Response:
 async def delivery(visitor: Visitor) -> web.Response:
     try:
         kept = await visitor.app.db.read(receiving.kept, visitor.number("id"))
+        body = receiving.body_of(kept, visitor.app.blobs, LARGE_BYTES)
     except LookupError as cause:
         raise Refusal(escape(f"Nothing to show: {cause}."), 404) from None
-    return await visitor.show("delivery", delivery=kept, body=(kept.body or b"").decode(errors="replace"))
+    return await visitor.show("delivery", delivery=kept, body=body.decode(errors="replace"), shown_bytes=len(body))
 
 
 async def replay(visitor: Visitor) -> web.Response:

@@ -35,18 +35,24 @@ class Identity:
     """A hash of the signature, where that does not cover the id. Anyone who has the request can change such an id."""
 
 
+def id_in(body: Any) -> str | None:
+    """The id that a parsed body gives itself."""
+    return str(body["id"])[:1000] if isinstance(body, dict) and body.get("id") else None
+
+
 def identity(
-    settings: Verification, headers: Mapping[str, str], raw: bytes, body: Any, signature: str | None = None
+    settings: Verification, headers: Mapping[str, str], digest: str, body_id: str | None, signature: str | None = None
 ) -> Identity:
+    """`digest` is the body's SHA-256, in hex."""
     names = (settings.id_header.lower(),) if settings.id_header else _ID_HEADERS.get(settings.verify, ())
     named = next(filter(None, map(headers.get, names)), None)
-    if not named and settings.verify == "stripe" and isinstance(body, dict):
-        named = body.get("id")
+    if not named and settings.verify == "stripe":
+        named = body_id
     id_is_signed = settings.verify in ("standard", "stripe") and not settings.id_header
     signed = _hash(signature.encode()) if signature and not id_is_signed else None
     if named:
-        return Identity(f"id {_hash(str(named).encode(errors='replace'))}", lasting=True, signed=signed)
-    return Identity(f"body {_hash(raw)}", lasting=settings.verify in _NEVER_REPEAT_A_BODY, signed=signed)
+        return Identity(f"id {_hash(named.encode(errors='replace'))}", lasting=True, signed=signed)
+    return Identity(f"body {digest}", lasting=settings.verify in _NEVER_REPEAT_A_BODY, signed=signed)
 
 
 def _hash(data: bytes) -> str:

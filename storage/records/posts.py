@@ -76,3 +76,12 @@ class Post:
     """The turn whose reply it is."""
     revision: int = 1
     parts: tuple[Part, ...] = ()
+    automation: str = ""
+    """The webhook route, job or app for which it is posted. Empty if it is for a person."""
+    leader: str | None = None
+    """If it shares a message with other posts, the marker of the first of them, which is sent for all."""
+
+    @property
+    def is_follower(self) -> bool:
+        """Whether another post's message shows it."""
+        return self.leader not in (None, self.marker)

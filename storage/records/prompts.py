@@ -66,6 +66,8 @@ class Prompt:
     """The key of the calls that "for this session" would cover."""
     covers: str = ""
     """The same scope, in the words that the prompt shows."""
+    timeout: float = 0
+    """The time that people get from when it is delivered. With 0, the deadline stands as it is."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,6 +72,8 @@ class Run:
     callback_at: float | None = None
     callback_tries: int = 0
     callback_outcome: str = ""
+    input_checked: bool = False
+    """Whether the input was checked against the first workflow's schema before it was cut."""
 
     @property
     def kind(self) -> str:
@@ -92,8 +94,10 @@ class Delivery:
     """A hash of the sender's id for it, or else of its body."""
     headers: tuple[tuple[str, str], ...]
     body: bytes | None
-    """None once it is no longer kept."""
+    """None once it is no longer kept, and empty if it is in `file`."""
     received_at: float
+    file: File | None = None
+    """A large body, which is in the blob store."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,6 +76,8 @@ class Session:
     """Set if its worktree is not named for its family, as for a fork or a review."""
     deletions: int = 0
     """How often deleted content was removed from it. A step that began before a removal may repeat that content."""
+    automation: str = ""
+    """The webhook route, job or app that it works for, as in `webhook:ci`. Empty once a person has asked something."""
 
     @property
     def thread(self) -> Thread:

@@ -57,6 +57,10 @@ class Rig:
         self.release = asyncio.Event()
         self.session = self._running = None
 
+    async def deliver(self, prompt):
+        """As a publisher does. Until then the prompt's time does not run."""
+        await self.db.write(lambda conn: outbox.mark_shown(conn, outbox.get(conn, prompt.posts[0])))
+
     @property
     def paid(self):
         return [event.removeprefix("pay ") for event in self.events if event.startswith("pay ")]

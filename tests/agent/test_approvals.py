@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from agent.permissions.deciding import Choice
+from storage import prompts
 from storage.records import Mode, PostKind
 from tests.agent.rig import ANA, ANA_ON_MATRIX, BEN, BOSS, CY
 from tests.fakes.model import Say, Use
@@ -63,7 +64,7 @@ async def test_two_approvers_at_once_run_the_tool_once(rig):
 async def test_silence_denies_even_across_a_restart(rig):
     await rig.start({"action": "ask", "timeout": "0.5s"})
     await rig.say("pay x")
-    await until(lambda: rig.posts(PostKind.PROMPT))
+    await rig.deliver(*await until(lambda: rig.db.read(prompts.all_open)))
     await rig.start()
     assert await until(rig.replies) == ["Heard: Not run. Denied: it timed out with no decision."]
     assert rig.paid == []
@@ -72,6 +73,7 @@ async def test_silence_denies_even_across_a_restart(rig):
 async def test_an_approval_after_the_deadline_is_too_late(rig):
     await rig.start()
     prompt = await prompt_for(rig)
+    await rig.deliver(prompt)
     assert "timed out" in (await rig.decide(prompt, now=prompt.deadline)).text
     await rig.ask("never mind")
     assert rig.paid == []

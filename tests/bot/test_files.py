@@ -186,3 +186,13 @@ async def test_a_mention_with_only_a_file_takes_the_next_words_in_the_channel(st
     await app.idle()
     [answer] = slack.finals(thread)
     assert "the content" in answer and answer.endswith("sum this up") and len(model.heard) == 2
+
+
+async def test_the_end_of_a_large_upload_can_be_read_and_a_digest_says_where_it_stopped(start, use, slack, monkeypatch):
+    monkeypatch.setattr("agent.tools.files.MAX_DIGESTED_CHARS", 1000)
+    app, rows = await start(), "".join(f"{number},Zoë\r\n" for number in range(40_000))
+    chars, file = len(rows) - 40_000, slack.file("big.csv", rows.encode("cp1252"), "text/csv")
+    reads = (Use("read_attachment", name="big.csv", **how) for how in ({"offset": chars - 10}, {"question": "Who?"}))
+    end, digest = await use(app, *reads, files=[file])
+    assert end == f"39999,Zoë\n\n[The file has {chars:,} characters. That is the end.]"
+    assert digest.endswith("Nothing after offset 1000 was read.]")

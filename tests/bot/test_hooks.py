@@ -11,10 +11,12 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
+from bot.automation import payloads, receiving
+from bot.automation.large_bodies import LARGE_BYTES
 from bot.automation.scheduler import Scheduler
 from bot.http.server import serving
 from bot.http.settings import HttpSettings
-from storage import runs
+from storage import deliveries, removal, runs
 from tests.fakes.model import Say, Use
 from tests.fakes.serving import serving as serving_routes
 from tests.real.bot import model_config
@@ -25,6 +27,7 @@ TO_OPS = {"deliver_to": "slack:#ops"}
 KEYED = TO_OPS | {"session_key": "{{ body.group }}", "title": "{{ body.group }} is {{ body.state }}"}
 ASK = {"tools": ["current_time"], "action": "ask"}
 ADMINS = {"admins": ["slack:UBOSS"]}
+BIG, FILLING = {"max_megabytes": 5}, "é" * LARGE_BYTES
 CALLBACK_SECRET = "whsec_c2VjcmV0IGtleQ=="
 
 
@@ -410,3 +413,57 @@ async def test_a_route_can_deliver_to_a_person(route, slack, model):
     await (await route({"deliver_to": "slack:UBEN"})).deliver()
     title, answer = slack.dms("UBEN")
     assert (answer.thread, answer.text) == (title.ts, "It is full.")
+
+
+async def test_a_large_body_is_never_parsed_by_the_bot_itself_and_is_kept_whole(
+    route, model, database_url, monkeypatch
+):
+    monkeypatch.delattr(payloads, "parse")
+    hook, body = await route(BIG, database=database_url), {"name": "disk", "log": FILLING, "last": "db7"}
+    whole, db = json.dumps(body, ensure_ascii=False), hook.app.db
+    model.answers(Say(Use("read_attachment", name="payload.json", offset=len(whole) - 14)), Say("Seen."))
+    run_id = await hook.deliver(data=whole)
+    assert "Look at disk." in model.heard[0].last and model.heard[1].results[0].startswith('"last": "db7"}\n')
+    assert (await hook.send(data=whole))[1] == {"id": run_id, "route": "ci", "duplicate": True}
+
+    kept = await db.read(receiving.kept, run_id)
+    assert receiving.body_of(kept, hook.app.blobs) == whole.encode()
+    assert kept.file.blob in await db.read(removal.named_blobs)
+    await db.write(deliveries.forget_bodies, "ci", time.time())
+    assert (await db.read(deliveries.get, run_id)).file is None
+
+
+async def test_a_large_body_fails_as_a_small_one_does(route, slack):
+    hook = await route(BIG | TO_OPS | {"filter": "not body.skip"})
+    status, refusal = await hook.send(data=json.dumps({"log": FILLING})[:-1])
+    assert status == 400 and "not valid JSON" in str(refusal)
+    await hook.deliver(log=FILLING, skip=True)
+    await hook.deliver(data=json.dumps({"log": FILLING}))
+    assert await hook.states() == ["ignored", "failed"] and "has no field 'name'" in slack.finals()[0]
+
+
+async def test_a_workflows_schema_is_checked_against_all_of_a_large_body(route, model):
+    workflow = {"steps": ["Sum up."], "input_schema": {"type": "object", "required": ["host"]}}
+    hook = await route(BIG | {"prompt": None, "workflows": ["triage"]}, workflows={"triage": workflow})
+    await hook.deliver(log=FILLING, host="db7")
+    await hook.deliver(log=FILLING)
+    failed, done = await hook.app.db.read(runs.latest, ["webhook:ci"], 2)
+    assert done.state == "done" and len(done.input) <= 30_000 and "characters left out" in model.heard[0].last
+    assert "'host' is a required property" in failed.result
+
+
+async def test_a_route_that_is_sent_too_many_bytes_at_once_leaves_another_route_room(start, monkeypatch):
+    monkeypatch.setattr("bot.http.webhooks.MAX_BUFFERED", 1000)
+    settings = {"verify": "bearer", "secret": "sesame"}
+    app = await start(webhooks={"ci": settings, "quiet": settings})
+    async with serving(app, HttpSettings(port=0)) as port:
+        _, slow = await asyncio.open_connection("127.0.0.1", port)
+        slow.write(b"POST /hooks/ci HTTP/1.1\r\nHost: bot\r\nContent-Length: 5000\r\n\r\n" + b"x" * 2000)
+        hook = Hook(app, port)
+
+        async def is_refused():
+            return (await hook.send())[0] == 503
+
+        await until(is_refused)
+        assert (await hook.send(route="quiet"))[0] == 202
+        slow.close()

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.fakes.ears import recording
 from tests.fakes.model import Say, Use
-from tests.real.bot import model_config
+from tests.real.bot import model_config, slack_config
 from tests.waiting import until
 
 HELP = {"slack:#general": {"respond": "top_level"}}
@@ -103,7 +103,7 @@ async def test_a_turn_that_did_something_does_not_keep_silent(start, slack, mode
     assert ["✓ remember" in each.footer for each in slack.posts()] == [True]
 
 
-async def test_a_listed_apps_alert_starts_one_turn_in_each_cooldown(start, slack, model):
+async def test_a_listed_apps_alert_starts_one_turn_however_often_it_is_repeated(start, slack, model):
     app = await start(places=ALERTS)
     await alert(slack, "RESOLVED: latency")
     await alert(slack, "FIRING: spam", bot="BELSE")
@@ -113,7 +113,7 @@ async def test_a_listed_apps_alert_starts_one_turn_in_each_cooldown(start, slack
     await app.idle()
     await slack.redeliver(thread)
     await alert(slack, "FIRING: in the thread", thread=thread)
-    await alert(slack, "FIRING: again")
+    await alert(slack, "FIRING: latency")
     await app.idle()
     assert len(slack.finals(thread)) == len(slack.posts()) == len(model.heard) == 1
     assert model.heard[0].last.startswith("[The app Monitor posted this. No person wrote it")
@@ -122,6 +122,26 @@ async def test_a_listed_apps_alert_starts_one_turn_in_each_cooldown(start, slack
     await slack.say("Is it bad?", "UBEN", thread=thread)
     await app.idle()
     assert "FIRING: latency" in model.heard[1].said
+
+
+async def test_different_alerts_within_the_cooldown_share_the_turn_after_it_even_across_a_restart(bot, slack, model):
+    bot.configure(**model_config(model), slack=slack_config(slack), places=ALERTS)
+    await bot.start()
+    threads = []
+    for text in ("latency", "disk", "disk", "memory"):
+        threads.append(await alert(slack, f"FIRING: {text}"))
+        await bot.settled()
+    assert len(model.heard) == 1
+    [(wait,)] = bot.query("SELECT wake_at - created_at FROM sessions WHERE wake_at IS NOT NULL")
+    assert 3000 < wait <= 3600
+
+    await bot.end()
+    bot.query("UPDATE sessions SET wake_at = wake_at - 3600")
+    await bot.start()
+    await until(lambda: slack.finals(threads[1]))
+    await bot.settled()
+    assert [model.heard[-1].said.count(f"FIRING: {text}") for text in ("latency", "disk", "memory")] == [0, 1, 1]
+    assert len(model.heard) == len(slack.posts()) == 2
 
 
 async def test_an_alert_has_only_the_places_rights_whatever_user_its_app_has(start, slack, model):

@@ -118,7 +118,7 @@ def test_any_garbage_in_a_header_is_a_plain_refusal(name, data):
     ],
 )
 def test_a_delivery_is_known_by_its_senders_id_or_else_by_its_body(name, headers, lasting):
-    first, second = (senders.identity(route(name), headers, raw, {"id": "evt_1"}) for raw in (b"a", b"b"))
+    first, second = (senders.identity(route(name), headers, digest, "evt_1") for digest in ("a", "b"))
     assert (first.lasting, first.key == second.key) == (lasting, lasting)
 
 
