@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from agent import wording
+from agent import silence, wording
 from agent.dispatch.contract import Dispatcher, Topic
 from agent.outlet import Outlet
 from agent.steering import Steering
@@ -31,7 +31,10 @@ from storage.records import (
 ACCOUNT = "automation"
 """Stands for `threadhand serve` in runs and sessions that no channel's account has a part in."""
 RUNS, JOBS, CALLBACKS = "runs", "jobs", "callbacks"
-MAY_BE_SILENT = f"If there is nothing worth telling, answer with {wording.SILENCE} alone, and nothing will be posted."
+MAY_BE_SILENT = (
+    f"If there is nothing worth telling, answer with {silence.MARK} alone, and nothing will be posted. "
+    "If you could not check, say so instead."
+)
 
 
 def add_run(conn: Connection, dispatcher: Dispatcher, origin: str, now: float, **fields: Any) -> Run:
@@ -128,7 +131,9 @@ class Errand:
 
     def answer_in(self, output: str) -> str:
         """Empty only if the run may be silent."""
-        return wording.without_silence(output) or ("" if self.run.may_be_silent else wording.NO_ANSWER)
+        if self.run.may_be_silent and silence.is_silent(output):
+            return ""
+        return silence.without_mark(output) or wording.NO_ANSWER
 
     def post_answer(self, text: str, marker: str, turn: Turn | None, note: str = "") -> None:
         """`turn` is the one that gave it."""

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from agent import wording
+from agent import silence, wording
 from agent.permissions.directory import Directory
 from agent.projects.registry import Projects
 from agent.tools.running import cap
 from agent.wording import escape
-from bot.automation import schemas, steps
+from bot.automation import schemas, steps, unchecked
 from bot.automation.errand import Errand
 from bot.automation.settings import WorkflowSettings
 from bot.automation.steps import Step
@@ -123,7 +123,7 @@ class Workflows:
 
     def _take(self, errand: Errand, step: Step, output: str) -> None:
         try:
-            if step.output_schema is not None and (wording.without_silence(output) or not errand.run.may_be_silent):
+            if step.output_schema is not None and not (errand.run.may_be_silent and silence.is_silent(output)):
                 output = schemas.fitted(output, step.output_schema)
         except schemas.Misfit as misfit:
             if errand.run.repairing:
@@ -150,4 +150,7 @@ class Workflows:
         last = steps.steps_of(self.settings, run.workflows)[-1]
         if answer := errand.answer_in((last.output_in(run) or run.outputs[-1]).text):
             errand.post_answer(answer if last.output_schema is None else wording.fenced(answer, "json"), new_id(), turn)
+        elif notice := unchecked.notice(errand):
+            errand.end(RunState.FAILED, notice)
+            return
         errand.end(RunState.DONE if answer else RunState.SILENT, answer)
