@@ -11,6 +11,9 @@ from storage.records import Call, Content, Progress, Turn
 
 QUIET_SECONDS = 0.5
 """A step that ends within this time of its first words shows no draft, so a quick answer is one post."""
+SLOW_SECONDS = 40.0
+"""After this long with no new words, the draft says that the bot is still waiting for the model."""
+STILL_WAITING = "*Still waiting for the model…*"
 
 
 class Draft:
@@ -25,6 +28,12 @@ class Draft:
         self._deltas: list[str] = []
         self._changed, self._held = bool(calls), False
         self._not_before = time.monotonic() + self._quiet if calls else None
+        self._last_words_at: float | None = None
+        """Set while the draft should say so when the model is slow."""
+        self._says_slow = False
+
+    def tell_when_slow(self) -> None:
+        self._last_words_at = time.monotonic()
 
     @property
     def text(self) -> str:
@@ -59,6 +68,7 @@ class Draft:
 
     def add(self, text: str) -> None:
         self._deltas.append(text)
+        self._last_words_at, self._says_slow = self._last_words_at and time.monotonic(), False
         self._changed = True
         self._not_before = self._not_before or time.monotonic() + self._quiet
 
@@ -74,10 +84,13 @@ class Draft:
 
     def take(self) -> Content | None:
         """The next revision, if one is due."""
+        if self._last_words_at and not self._says_slow and time.monotonic() > self._last_words_at + SLOW_SECONDS:
+            self._says_slow = self._changed = True
         if self._held or not self._changed or time.monotonic() < (self._not_before or 0):
             return None
         self._changed = False
         text = wording.paragraphs(self._so_far.text, settled(self.text).strip("\n"))
+        text = wording.paragraphs(text, STILL_WAITING if self._says_slow else "")
         content = replace(self._so_far, text=text or "…")
         if content == self._taken:
             return None

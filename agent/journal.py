@@ -1,6 +1,6 @@
 """A session as one transaction sees it, with every change that a turn can make to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from agent import audiences, closing, wording
@@ -52,6 +52,8 @@ class Journal:
         self.session = outlet.session
         self.answered_by = ""
         """The model's label, where it may not be the agent's first."""
+        self.retry_at: float | None = None
+        """Set if the turn waits for a model, and tries again at this time."""
         self._roster = roster
         self._agent: Agent | None = None
         self.planning = self.session.planning
@@ -165,7 +167,7 @@ class Journal:
         quiet = request.quiet or bool(self.session.parent_id) or not self.session.place
         turn = Turn(new_id(), self.session.id, request.authors, new_id(), self.outlet.now)
         self.turn = self._stored = replace(turn, quiet=quiet, agent=request.agent, uninvited=request.uninvited)
-        self.answered_by, self._agent, self.calls = "", None, Ledger(self.outlet)
+        self.answered_by, self._agent, self.calls, self.retry_at = "", None, Ledger(self.outlet), None
         turns.add(self.conn, self.turn)
         for each in self._inputs[: self._inputs.index(request) + 1]:
             self._read(each, Role.REQUEST if each is request else Role.CONTEXT)
@@ -196,7 +198,7 @@ class Journal:
             self.turn = closing.with_caveats(self.turn)
         result = self.turn.result if state is TurnState.DONE else text or note
         quiet = self.turn.quiet or closing.keeps_silent(self.outlet, self.turn, state, self.calls)
-        self.turn = replace(self.turn, state=state, ended_at=self.outlet.now, result=result, quiet=quiet)
+        self.turn = replace(self.turn, state=state, ended_at=self.outlet.now, result=result, quiet=quiet, outage=None)
         for listener in self._on_end:
             listener(self.outlet, self.turn)
         if self.turn.quiet:
@@ -207,17 +209,23 @@ class Journal:
         said = wording.paragraphs(wording.without_silence(self.turn.reply_text), text) or note or wording.NO_ANSWER
         closing.finish(self.outlet, self.turn, self._reply_content(said, note), mentions=self._mentions)
 
+    def set_caveats(self, changed: Mapping[str, str]) -> None:
+        """Change what the answer must admit at its end. An empty text removes the caveat of that key."""
+        caveats = {**dict(self.turn.caveats), **changed}
+        self.turn = replace(self.turn, caveats=tuple((key, text) for key, text in caveats.items() if text))
+
     def rest(self, *, paused: bool) -> None:
-        """Let go of the session, until someone wakes it or one of its prompts is due."""
+        """Let go of the session, until someone wakes it, a prompt is due, or it is time to try the model again."""
         self.outlet.dispatcher.signal(self.conn, Topic.WORK, self.session.account)
         due = []
         if self.active:
             if paused:
                 self.end_reply_early(note="Paused.")
-            else:
+            elif not self.retry_at:
                 self.end_reply_early(wording.NEEDS_APPROVAL if self.open_prompts else wording.NEEDS_SUBAGENTS)
             self.turn = replace(self.turn, state=TurnState.PARKED, recoveries=0)
             due = [prompt.remind_at or prompt.deadline for prompt in self.open_prompts]
+            due += [self.retry_at] if self.retry_at else []
         if paused and (self.active or any(each.mode is not Mode.CONTEXT for each in self._inputs)):
             due.append(self.outlet.now + PAUSED_SECONDS)
         if due:
@@ -333,9 +341,7 @@ class Journal:
     def settle(self, call: Call, result: Result, withdrawn_because: str = "", *, rule: str = "") -> None:
         self.calls.settle(self.turn, call.id, result, withdrawn_because, rule)
         self.turn = replace(self.turn, recoveries=0)
-        if result.caveats:
-            caveats = dict(self.turn.caveats) | dict(result.caveats)
-            self.turn = replace(self.turn, caveats=tuple((key, text) for key, text in caveats.items() if text))
+        self.set_caveats(dict(result.caveats))
         if result.attached:
             text = f"These files came with the result of {call.tool}."
             bringing = Input(0, wording.TOOL, text, Mode.CONTEXT, self.outlet.now, files=result.attached)

@@ -70,7 +70,9 @@ class Performer:
                 return PlaceChecked(found) if found else Waited()
 
     async def _think(self, session: Session, step: Think) -> Outcome:
-        outcome = await Thinker(self.db, self.blobs).think(step)
+        if not step.request.tab.background:
+            step.draft.tell_when_slow()
+        outcome = await Thinker(self.db, self.blobs).think(session, step)
         called = (step.tools.get(call.tool) for call in outcome.calls) if isinstance(outcome, Answered) else ()
         for prepare in {tool.prepare for tool in called if tool and tool.prepare}:
             await prepare(session)

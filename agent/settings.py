@@ -30,6 +30,8 @@ class AgentSettings(BaseModel, extra="forbid", frozen=True):
     max_rounds: int = Field(default=25, ge=1, le=200)
     tool_timeout: Seconds = 120
     question_timeout: Seconds = 3600
+    outage_timeout: Seconds = 1800
+    automation_outage_timeout: Seconds = 6 * 3600
     max_listed_tools: int = Field(default=64, ge=0)
     max_result_chars: int = Field(default=30_000, ge=200)
 

@@ -10,13 +10,14 @@ from agent.draft import Draft
 from agent.hooks.contract import TurnOrigin
 from agent.hooks.running import Hooks
 from agent.journal import Journal
-from agent.models.contract import Answer, Model, Request, Tab
+from agent.models.contract import Answer, Fault, Model, Request, Tab
 from agent.outlet import Outlet
 from agent.permissions.cautions import Outsiders
 from agent.permissions.gate import Gate, Runnable
 from agent.permissions.paging import Pager
 from agent.permissions.visibility import Visibility
 from agent.settings import AgentSettings
+from agent.situation import PlaceDetails
 from agent.tasks import Tasks
 from agent.tools.arguments import CheckedCall
 from agent.tools.contract import Tool
@@ -35,6 +36,8 @@ class Notes:
     origin: Origin = ()
     """The origin of what the step's model or runner writes."""
     learned: dict[str, float] = field(default_factory=dict)
+    left_out: bool = False
+    """Whether earlier messages were left out for the model, with no summary in their place."""
     crowded: bool = False
     """Whether the history is worth a summary before the next turn."""
 
@@ -56,6 +59,7 @@ class Think:
     tasks: Tasks
     hooks: Hooks
     origin: TurnOrigin
+    find_place_details: Callable[[Session], Awaitable[PlaceDetails]] | None
     draft: Draft
     notes: Notes
 
@@ -152,8 +156,20 @@ class PlaceChecked:
 
 
 @dataclass(frozen=True)
+class Delayed:
+    """No model answered, but one may answer later."""
+
+    fault: Fault
+    cause: str
+    wait: float | None
+    """The pause in seconds that the server asked for."""
+    broke_off: bool
+    """Whether a model had begun to write."""
+
+
+@dataclass(frozen=True)
 class Failed:
     cause: str
 
 
-Outcome = Claimed | Answered | Interrupted | Vetted | Ran | Waited | PlaceChecked | Failed
+Outcome = Claimed | Answered | Interrupted | Vetted | Ran | Waited | PlaceChecked | Delayed | Failed

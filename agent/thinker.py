@@ -3,17 +3,18 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from agent import wording
+from agent import situation, wording
 from agent.context import fitting, sizes
 from agent.context.history import latest_pictures
 from agent.context.summaries import Summaries
 from agent.hooks.contract import AfterModel, BeforeModel
 from agent.models.contract import Answer, ModelError, Overflow
-from agent.steps import Answered, Failed, Think
+from agent.steps import Answered, Delayed, Failed, Think
 from agent.tools.arguments import check
 from agent.tools.running import READ_ON
 from storage.blobs import Blobs
 from storage.database import Database
+from storage.records import Session
 
 OVERFLOWS = 3
 """How often a request that the server finds too long is made shorter."""
@@ -24,12 +25,19 @@ class Thinker:
     db: Database
     blobs: Blobs
 
-    async def think(self, step: Think) -> Answered | Failed:
-        instructions = await step.hooks.revised(BeforeModel(step.origin, step.request.instructions))
+    async def think(self, session: Session, step: Think) -> Answered | Delayed | Failed:
+        details = await step.find_place_details(session) if step.find_place_details else situation.PlaceDetails()
+        instructions = f"{step.request.instructions} {situation.describe_place(session, details)}".rstrip()
+        instructions = await step.hooks.revised(BeforeModel(step.origin, instructions))
         try:
             answer = await self._answer(replace(step, request=replace(step.request, instructions=instructions)))
         except ModelError as error:
-            return Failed(str(error))
+            if not (error.fault and error.is_outage):
+                return Failed(str(error))
+            # Messages that could not be summarised in the outage get another chance at the next try.
+            step.notes.learned.pop("skipped_to", None)
+            broke_off = any(each.outcome == "failed" and each.output_tokens for each in step.notes.tab.used)
+            return Delayed(error.fault, str(error), error.wait, broke_off)
         await step.hooks.tell(AfterModel(step.origin, answer.text, tuple(call.name for call in answer.calls)))
         if step.request.must_answer:
             text = answer.text.strip() or wording.OUT_OF_ROUNDS
@@ -47,6 +55,7 @@ class Thinker:
             fit = await fitting.fitted(history, room, Summaries(self.db, step.tasks, step.hooks).summarise)
             history = fit.history
             step.notes.learn(trimmed_to=history.trimmed_to, skipped_to=history.skipped_to)
+            step.notes.left_out = fit.leaves_out
             step.notes.crowded = fitting.is_crowded(fit, room)
 
             offered = [tool for tool in tools if not tool.reads_on or step.may_read_on or _has_cuts(fit)]

@@ -13,7 +13,7 @@ import structlog
 from sqlalchemy import Connection
 from structlog.contextvars import bind_contextvars, bound_contextvars
 
-from agent import accounting, wording
+from agent import accounting, outages, situation, wording
 from agent.budgets import Budgets
 from agent.context import history
 from agent.dispatch.contract import Dispatcher, Topic
@@ -29,11 +29,13 @@ from agent.performer import Performer
 from agent.permissions.cautions import Outsiders
 from agent.permissions.gate import Gate, Runnable
 from agent.profile import Agent, Roster
+from agent.situation import PlaceDetails
 from agent.steps import (
     Answered,
     AwaitTools,
     CheckPlace,
     Claimed,
+    Delayed,
     Failed,
     Interrupted,
     Notes,
@@ -71,6 +73,7 @@ class Setup:
     redact: Callable[[str], str] = str
     """Removes credentials from a tool's result, before a hook sees the result and before it is stored."""
     find_outsiders: Callable[[Session], Awaitable[Outsiders]] | None = None
+    find_place_details: Callable[[Session], Awaitable[PlaceDetails]] | None = None
 
     async def refresh(self) -> None:
         """What a commit goes by, and can't wait for."""
@@ -148,6 +151,8 @@ class _Commit:
         if journal.active or (outcome == _BUG and journal.begin()):
             if notes and notes.deletions != session.deletions:
                 outcome = without_deleted(journal, outcome)
+            if notes and isinstance(outcome, Answered):
+                journal.set_caveats({"history": _LEFT_OUT if notes.left_out else ""})
             self._record(journal, outcome, notes.origin if notes else ())
             accounting.follow_up(journal, self.setup.budgets, notes)
         if journal.active and (person := journal.turn.stopped_by):
@@ -177,6 +182,7 @@ class _Commit:
             case Waited() | PlaceChecked():
                 journal.turn = replace(turn, state=TurnState.RUNNING)
             case Answered(answer, calls):
+                journal.turn = replace(turn, outage=None)
                 journal.add_answer(answer, origin, calls)
                 if not calls and not journal.must_go_on(answered_before=bool(turn.result)):
                     journal.finish(answer.cut)
@@ -202,6 +208,9 @@ class _Commit:
                         journal.settle(call, result)
                 # If this commit is a second try, the first may have gone through and started the next calls.
                 _recover_calls(journal, "the database was out of reach")
+            case Delayed():
+                if cause := outages.wait_or_give_up(journal, outcome):
+                    _fail(journal, cause)
             case Failed(cause):
                 _recover_calls(journal, "the bot had an internal error")
                 _fail(journal, cause)
@@ -211,6 +220,8 @@ class _Commit:
         if blocked := next(filter(self.setup.gate.policy.directory.blocks, journal.turn.authors), None):
             cause = f"{blocked.name} has no access"
             journal.end(TurnState.STOPPED, cause, note=f"Stopped, because {cause}.")
+            return None
+        if journal.retry_at:
             return None
         gate, hooks, agent = self.setup.gate, self.setup.roster.hooks, journal.agent
         catalog = agent.toolbox.switched(self.catalogs[agent.name], agent.choices.tools)
@@ -276,25 +287,39 @@ class _Commit:
     def _think(self, journal: Journal, agent: Agent, catalog: Catalog, notes: Notes) -> Think:
         roster, session, turn = self.setup.roster, journal.current, journal.turn
         past = history.load(journal.conn, session, roster.visibility.for_people(journal.conn, turn.authors))
+        past, whose, zone = situation.with_time_zones(past, roster.zone)
         window = agent.window(session.bytes_per_token)
         notes.origin = combined(
             past.origin, roster.projects.origin_of_instructions(journal.conn, session, turn.authors)
         )
         offered = listed(self.setup.gate.offered(journal, catalog.tools), past.entries, agent.settings.max_listed_tools)
         instructions = roster.instructions(journal.conn, agent, session, turn.authors, turn.started_at)
+        today = situation.describe_date(journal.outlet.now, whose, zone)
         request = Request(
-            wording.paragraphs(instructions, wording.UNINVITED if turn.uninvited else ""),
+            wording.paragraphs(instructions, wording.UNINVITED if turn.uninvited else "", today),
             (),
             offered,
             notes.tab,
             accounting.purpose(session, turn),
             parameters=agent.settings.parameters,
             must_answer=turn.rounds >= agent.settings.max_rounds or journal.looping,
+            can_wait=True,
+            has_waited=turn.outage is not None,
         )
         may_read_on = any(tool.reads_on and agent.toolbox.is_on(tool.name, agent.choices.tools) for tool in offered)
-        tasks, origin, draft = roster.tasks(agent, notes.tab), origin_of(session, turn), self._draft(journal)
         return Think(
-            agent.model, request, past, window, catalog.tools, may_read_on, tasks, roster.hooks, origin, draft, notes
+            model=agent.model,
+            request=request,
+            history=past,
+            window=window,
+            tools=catalog.tools,
+            may_read_on=may_read_on,
+            tasks=roster.tasks(agent, notes.tab),
+            hooks=roster.hooks,
+            origin=origin_of(session, turn),
+            find_place_details=self.setup.find_place_details,
+            draft=self._draft(journal),
+            notes=notes,
         )
 
     def _draft(self, journal: Journal, *, streams: bool = True) -> Draft:
@@ -305,6 +330,7 @@ class _Commit:
 
 
 _NO_TOOLS = Catalog({})
+_LEFT_OUT = "some earlier messages of this conversation, which did not fit the model's window"
 _BUG = Failed("Something went wrong inside the bot. Try again, or tell an operator.")
 
 

@@ -17,8 +17,16 @@ class Station:
     def __init__(self, db: Database, accounts: Collection[str], observers: Sequence[Observer]) -> None:
         self.db = db
         self.dispatcher: Dispatcher = LocalDispatcher(db, accounts, observers)
+        self._slots: dict[str, Slots] = {}
 
     def slots(self, upstream: str, count: int) -> Slots:
+        """The same object after a reload, so that the calls that are running still count."""
+        if upstream not in self._slots:
+            self._slots[upstream] = self._new_slots(upstream, count)
+        self._slots[upstream].resize(count)
+        return self._slots[upstream]
+
+    def _new_slots(self, upstream: str, count: int) -> Slots:
         return Slots(count)
 
     def adopt(self, channel: Channel) -> Channel:

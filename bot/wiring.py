@@ -73,6 +73,7 @@ from bot.suppliers import Supplier
 from bot.toolkit import benches_of, check_names, toolkit
 from bot.workspace.links import Links
 from bot.workspace.people import People
+from bot.workspace.place_details import PlaceDetailsCache
 from bot.workspace.places import Places
 from bot.workspace.posting import Posting
 from bot.workspace.readers import Readers
@@ -206,6 +207,7 @@ class Wirer:
             [each.load for each in personal.values()],
             config.redactor,
             readers.outsiders,
+            PlaceDetailsCache(readers.places).of,
         )
         backlog = Backlog(max((each.slots for each in chosen.upstreams.values()), default=0), settings.backlog)
         services = Services(

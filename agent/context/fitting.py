@@ -26,6 +26,11 @@ class Fit:
     entries: Sequence[Entry]
     size: int
 
+    @property
+    def leaves_out(self) -> bool:
+        """Whether messages are missing that no summary stands for."""
+        return self.history.gap or len(self.entries) < len(self.history.entries)
+
     def within(self, size: float, messages: int) -> bool:
         return self.size <= size and len(self.entries) <= messages
 

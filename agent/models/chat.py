@@ -5,15 +5,16 @@ from typing import Any
 
 from agent import wording
 from agent.models import wire
-from agent.models.contract import Entry, ModelError, Request
-from agent.models.gathering import BROKE_OFF, FILTERED, TOO_LONG, Gathering, OpenCall
-from agent.models.refusals import error_frame
+from agent.models.complaints import ErrorFrame
+from agent.models.contract import Entry, Fault, ModelError, Request
+from agent.models.gathering import BROKE_OFF, FILTERED, TOO_LONG, Gathering
 from agent.models.schemas import declared
 from agent.models.wire import Api, Json, Manner
 from storage.records import Role
 
 _REASONING = ("reasoning_content", "reasoning")
-_CUTS = {"length": TOO_LONG, "model_length": TOO_LONG, "content_filter": FILTERED}
+_CUTS = {"length": TOO_LONG, "model_length": TOO_LONG, "max_tokens": TOO_LONG, "content_filter": FILTERED}
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 # What these servers take in place of what they never sent. DeepSeek refuses an empty string.
 _NO_REASONING = {"reasoning_content": " "}
 _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
@@ -22,8 +23,8 @@ _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought
 def body(request: Request, manner: Manner) -> Json:
     written: list[Json] = [{"role": "user", "content": request.lead}] if request.lead else []
     written += (message for entry in request.history for message in _messages(entry, request, manner))
-    if request.must_answer:
-        written.append({"role": "user", "content": wording.ANSWER_NOW})
+    if request.closing_note:
+        written.append({"role": "user", "content": request.closing_note})
 
     messages: list[Json] = [{"role": "system", "content": request.instructions}]
     for message in written:
@@ -97,32 +98,57 @@ def _messages(entry: Entry, request: Request, manner: Manner) -> Iterator[Json]:
 
 
 class Chunks:
-    """Reads the stream, however the server numbers its calls."""
+    """Reads the stream."""
 
     def __init__(self, gathering: Gathering) -> None:
         self._gathering = gathering
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
         self._extra: Json = {}
+        self._ending: Json | None = None
+        """The last frame, if that was the first with a finish reason."""
 
     def add(self, frame: Any) -> None:
         gathering = self._gathering
         if frame.get("error") or frame.get("object") == "error":
-            raise error_frame(frame)
+            raise ErrorFrame(frame)
+        if frame == self._ending:
+            return
         if usage := frame.get("usage"):
             gathering.note_usage(usage, "prompt_tokens", "completion_tokens")
+        was_finished = gathering.finished
         for choice in frame.get("choices") or ():
-            # A server that ignores `stream` sends the whole message at once.
-            delta = choice.get("delta") or choice.get("message") or {}
-            if text := delta.get("content") or delta.get("refusal"):
-                gathering.add_text(text if isinstance(text, str) else "".join(p.get("text", "") for p in text))
-            if len(delta) > 1 or not text:
-                self._add_the_rest(delta)
-            if finish := choice.get("finish_reason"):
-                if finish == "error":
-                    raise ModelError(BROKE_OFF, passing=True)
-                gathering.finished = True
-                gathering.cut = _CUTS.get(finish, "")
+            self._add_choice(choice or {})
+        self._ending = frame if gathering.finished and not was_finished else None
+
+    def _add_choice(self, choice: Json) -> None:
+        finish = str(choice.get("finish_reason") or "").lower()
+        if choice.get("error") or finish == "malformed_function_call":
+            raise ErrorFrame({"error": choice.get("error") or finish})
+        if finish in _FAILURES:
+            raise ModelError(BROKE_OFF, fault=Fault.DOWN)
+        # The whole message comes from a server that ignores `stream`, or at the end as a copy.
+        delta = choice.get("delta") or {}
+        whole = bool(choice.get("message")) and not any(value for key, value in delta.items() if key != "role")
+        delta = choice["message"] if whole else delta
+        if content := delta.get("content") or delta.get("refusal"):
+            self._gathering.add_text(self._text_in(content), whole=whole, last=bool(finish))
+        if len(delta) > 1 or not content:
+            self._add_reasoning(delta)
+            for piece in delta.get("tool_calls") or (
+                [{"function": old}] if (old := delta.get("function_call")) else ()
+            ):
+                self._add_call(piece or {}, whole=whole)
+        if finish not in ("", "null"):
+            self._gathering.finish(_CUTS.get(finish, ""))
+
+    def _text_in(self, content: Any) -> str:
+        """Mistral and some proxies send a list of parts, with thoughts among them."""
+        if not isinstance(content, list):
+            return str(content)
+        thoughts = [part for part in content if part.get("type") in ("thinking", "reasoning")]
+        self._gathering.note("".join(map(str, thoughts)))
+        return "".join(part.get("text") or "" for part in content if part not in thoughts)
 
     def replay(self) -> Json:
         """Servers want their reasoning back only with the calls that it led to."""
@@ -131,7 +157,7 @@ class Chunks:
         calls = {call.id: call.extra for call in self._gathering.calls if call.extra}
         return {"message": message, "calls": calls} if self._gathering.calls and (message or calls) else {}
 
-    def _add_the_rest(self, delta: Json) -> None:
+    def _add_reasoning(self, delta: Json) -> None:
         for key in _REASONING:
             if isinstance(thought := delta.get(key), str):
                 self._reasoning.setdefault(key, []).append(thought)
@@ -141,8 +167,6 @@ class Chunks:
             self._add_detail(piece)
         if extra := delta.get("extra_content"):
             self._extra = {"extra_content": extra}
-        for piece in delta.get("tool_calls") or ():
-            self._add_call(piece)
 
     def _add_detail(self, piece: Json) -> None:
         """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
@@ -153,19 +177,11 @@ class Chunks:
         else:
             self._details.append(dict(piece))
 
-    def _add_call(self, piece: Any) -> None:
-        function, calls = piece.get("function") or {}, self._gathering.calls
-        index, call_id, name = piece.get("index"), str(piece.get("id") or ""), str(function.get("name") or "")
-        candidates = [call for call in calls if index in (None, call.index)]
-        call = next((c for c in reversed(candidates) if not call_id or c.id in ("", call_id)), None)
-        # With neither ids nor indexes, only whole arguments tell a second call from more of the first.
-        if call is None or (name and call.name and call.is_whole and function.get("arguments")):
-            calls.append(call := OpenCall(index, call_id))
-            self._gathering.note(name)
-        call.id, call.name = call.id or call_id, call.name or name
+    def _add_call(self, piece: Json, *, whole: bool) -> None:
+        function = piece.get("function") or {}
+        name, arguments = function.get("name"), function.get("arguments")
+        call = self._gathering.add_call(piece.get("index"), piece.get("id"), name, arguments, whole=whole)
         call.extra |= {key: piece[key] for key in ("extra_content", "reasoning_content") if piece.get(key)}
-        if arguments := function.get("arguments"):
-            self._gathering.add_arguments(call, arguments)
 
 
 CHAT = Api("/chat/completions", body, options, Chunks)

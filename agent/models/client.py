@@ -14,14 +14,14 @@ import httpx2
 import openai
 
 from agent.declared.scrubbing import Scrubber
-from agent.models.complaints import StatusError, Unreachable
+from agent.models.complaints import StatusError, Unreachable, Untrusted
+from agent.models.frames import DONE, Frames
 from agent.models.settings import UpstreamSettings
 from agent.secret_detection import is_credential
 
 if TYPE_CHECKING:
     from agent.models.entra import Entra
 
-MAX_FRAME_BYTES = 4_000_000
 LINGER_SECONDS = 0.1
 SPARE_CONNECTIONS = 32
 """For the requests that take no slot, such as embeddings."""
@@ -63,6 +63,12 @@ class Client:
     async def models(self) -> Any:
         with self._plain_errors():
             return (await self._sdk.get("/models", cast_to=httpx2.Response)).json()
+
+    async def local_api(self, path: str) -> Any:
+        """A GET of a path beside `/v1`, where local servers have an API of their own."""
+        with self._plain_errors():
+            url = self._settings.url.removesuffix("/v1") + path
+            return (await self._sdk.get(url, cast_to=httpx2.Response)).json()
 
     async def embeddings(self, model: str, texts: Sequence[str]) -> Any:
         content = _encoded({"model": model, "input": texts, "encoding_format": "float"})
@@ -111,7 +117,8 @@ class Client:
         except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
             cause = (error.__cause__ if isinstance(error, openai.APIError) else None) or error
             said = cause.message if isinstance(cause, aiohttp.ClientResponseError) else cause
-            raise Unreachable(f"{type(cause).__name__}: {said}") from None
+            kind = Untrusted if "CERTIFICATE_VERIFY_FAILED" in str(said) else Unreachable
+            raise kind(f"{type(cause).__name__}: {said}") from None
 
     async def _set_credentials(self, request: httpx2.Request) -> None:
         """Called for each redirect too, so that no credential goes to another server.
@@ -142,21 +149,18 @@ class Stream:
 
     async def read(self, take: Callable[[object], bool]) -> bool:
         """Hands each frame's JSON to `take`, until that wants no more. True if the stream ended in `[DONE]`."""
-        if "json" in self.response.headers.get("content-type", ""):  # From a server that ignores `stream`.
-            take(json.loads(await self.response.aread()))
-            return False
-        self.response.headers["content-type"] = "text/event-stream"  # Some servers give another type, or none.
-        events = aiter(httpx2.EventSource(self.response, MAX_FRAME_BYTES))
-        try:
-            async for event in events:
-                if (frame := event.data.strip()) == "[DONE]" or (frame and not take(json.loads(frame))):
+        frames, chunks = Frames(), self.response.aiter_bytes()
+        async for chunk in chunks:
+            for frame in frames.add(chunk):
+                if frame is DONE or not take(frame):
                     # Only a body that was read to its end leaves its connection fit for the next call.
                     with suppress(TimeoutError, httpx2.HTTPError):
                         async with asyncio.timeout(LINGER_SECONDS):
-                            await anext(events, None)
-                    return frame == "[DONE]"
-        except httpx2.SSEError as error:
-            raise ValueError(str(error)) from None
+                            await anext(chunks, None)
+                    return frame is DONE
+        for frame in frames.close():
+            if frame is DONE or not take(frame):
+                return frame is DONE
         return False
 
 

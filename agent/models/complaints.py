@@ -11,6 +11,17 @@ class Unreachable(Exception):
     """No connection to the server could be made, or the connection broke. The message is for the log."""
 
 
+class Untrusted(Unreachable):
+    """The server's TLS certificate was refused."""
+
+
+class ErrorFrame(Exception):
+    """The server reported an error after its 200."""
+
+    def __init__(self, frame: object) -> None:
+        self.frame = frame
+
+
 class StatusError(Exception):
     """The server's answer was no success. Its `message` may quote the request."""
 
@@ -50,7 +61,7 @@ class Complaint:
             case {"error": error} if error and isinstance(error, dict):
                 return cls.of(error)
             case dict():
-                codes = frozenset(each for key in ("code", "type") if isinstance(each := said.get(key), str))
+                codes = frozenset(str(each) for key in ("code", "type") if isinstance(each := said.get(key), str | int))
                 # OpenRouter's own message is only that the provider has one.
                 passed_on = metadata.get("raw") if isinstance(metadata := said.get("metadata"), dict) else None
                 texts = (said.get("message") or said.get("error") or said.get("detail"), passed_on)

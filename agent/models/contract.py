@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Protocol
 
+from agent import wording
 from agent.models.settings import Parameters
 from agent.tools.contract import Tool
 from storage.records import Call, Message, Payer, Replay, Usage
@@ -44,6 +46,22 @@ class Request:
     """The history's images that are to be shown, by their keys."""
     tokens: int = 0
     """An estimate of its size."""
+    reminder: str = ""
+    """A note after the history, for a model whose last answer could not be used."""
+    can_wait: bool = False
+    """Whether the caller tries again later by itself, so that no long pause should be spent in memory."""
+    has_waited: bool = False
+    """Whether this is such a later try. Each model is then asked only once."""
+
+    @property
+    def tool_names(self) -> set[str]:
+        """The tools that the model may try to call: those on offer, and those that it sees in the history."""
+        return {tool.name for tool in self.tools} | {call.tool for entry in self.history for call in entry.calls}
+
+    @property
+    def closing_note(self) -> str:
+        """What the model is told after the history."""
+        return wording.paragraphs(self.reminder, wording.ANSWER_NOW if self.must_answer else "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,16 +81,38 @@ class Answer:
     replay: Replay | None = None
     input_tokens: int | None = None
     """As the server counted them."""
+    had_call_in_text: bool = False
+    """Whether a tool call was found in the text, and removed from it."""
+
+
+class Fault(StrEnum):
+    """Why a model gave no answer, where another try may succeed."""
+
+    DOWN = auto()
+    STALLED = auto()
+    RATE_LIMITED = auto()
+    CROWDED = auto()
+    """A rate limit that was met while other calls were running. Fewer calls at once may be enough."""
+    BAD_OUTPUT = auto()
+    """The server could not use what the model wrote. A quick retry may help, and waiting does not."""
 
 
 class ModelError(Exception):
     """A model gave no answer. The message is shown in the thread, so it holds none of the server's words."""
 
-    def __init__(self, message: str, *, detail: str = "", passing: bool = False, wait: float | None = None) -> None:
+    def __init__(
+        self, message: str, *, detail: str = "", fault: Fault | None = None, wait: float | None = None
+    ) -> None:
+        """`fault` is None for a permanent error. `wait` is the pause in seconds that the server asked for."""
         super().__init__(message)
         self.detail = detail
-        self.passing = passing
+        self.fault = fault
         self.wait = wait
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the same request is likely to work some time later."""
+        return self.fault not in (None, Fault.BAD_OUTPUT)
 
 
 class Overflow(ModelError):

@@ -5,16 +5,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from agent.duration import spoken
-from agent.models.contract import ModelError
+from agent.models.contract import Fault, ModelError
 from agent.models.settings import UpstreamSettings
 
 
-class TimedOut(ModelError):
-    pass
-
-
 @asynccontextmanager
-async def deadlines(settings: UpstreamSettings) -> AsyncIterator[Callable[[], None]]:
+async def deadlines(settings: UpstreamSettings, idle_timeout: float) -> AsyncIterator[Callable[[], None]]:
     """Yields what to call whenever the model has written something. A keep-alive does not count."""
     loop = asyncio.get_running_loop()
     began, last = loop.time(), 0.0
@@ -29,7 +25,7 @@ async def deadlines(settings: UpstreamSettings) -> AsyncIterator[Callable[[], No
     def look() -> None:
         nonlocal timer
         timer.cancel()
-        quiet_until = last + settings.idle_timeout if last else began + settings.first_token_timeout
+        quiet_until = last + idle_timeout if last else began + settings.first_token_timeout
         if (due := min(quiet_until, began + settings.total_timeout)) > loop.time():
             timer = loop.call_at(due, look)
         elif not limit.expired():
@@ -43,9 +39,9 @@ async def deadlines(settings: UpstreamSettings) -> AsyncIterator[Callable[[], No
         if not limit.expired():
             raise
         if loop.time() >= began + settings.total_timeout:
-            raise TimedOut(f"The model had not finished after {spoken(settings.total_timeout)}.") from None
+            raise ModelError(f"The model had not finished after {spoken(settings.total_timeout)}.") from None
         what = "went silent for" if last else "did not begin to answer within"
-        seconds = settings.idle_timeout if last else settings.first_token_timeout
-        raise TimedOut(f"The model {what} {spoken(seconds)}. Try again in a moment.", passing=True) from None
+        seconds = idle_timeout if last else settings.first_token_timeout
+        raise ModelError(f"The model {what} {spoken(seconds)}. Try again in a moment.", fault=Fault.STALLED) from None
     finally:
         timer.cancel()

@@ -1,13 +1,19 @@
-"""An answer as it streams in, whichever API brings it."""
+"""An answer as it streams in, whichever API brings it.
+
+This is the one stage that evens out how servers differ. `resent_text` and `text_filter` clean the text, and
+`call_pieces` puts the calls together.
+"""
 
 import json
-import secrets
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
-from agent.models.contract import Deltas, ModelError, RawCall
+from agent.models.call_pieces import CallPieces, OpenCall, Piece
+from agent.models.contract import Deltas, Fault, ModelError, RawCall
 from agent.models.repetition import Repetition
-from agent.models.thoughts import Unthinking
+from agent.models.resent_text import ResentText
+from agent.models.text_filter import TextFilter
 
 MAX_ANSWER_CHARS = 400_000
 MAX_CALLS = 64
@@ -16,27 +22,6 @@ TOO_LONG = "Cut short at the length limit."
 FILTERED = "Cut short by the provider's content filter."
 STUCK = "Cut short, because the model kept repeating itself."
 BROKE_OFF = "The model's answer broke off. Try again in a moment."
-
-
-@dataclass(slots=True)
-class OpenCall:
-    index: int | None
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    extra: dict[str, Any] = field(default_factory=dict)
-
-    def with_arguments(self, arguments: Any) -> "OpenCall":
-        self.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-        return self
-
-    @property
-    def is_whole(self) -> bool:
-        try:
-            json.loads("".join(self.arguments))
-        except (ValueError, RecursionError):
-            return False
-        return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,31 +33,48 @@ class Count:
 
 
 class Gathering:
-    def __init__(self, deltas: Deltas, *, begins_in_thought: bool) -> None:
+    def __init__(self, deltas: Deltas, tools: Collection[str], *, begins_in_thought: bool) -> None:
         self.size = 0
         """Characters so far, with reasoning and arguments."""
-        self.calls: list[OpenCall] = []
         self.count: Count | None = None
         self.finished = False
         self.over = False
         """Whether no further frame is to come."""
         self.cut = ""
-        self.text = Unthinking(deltas, begins_inside=begins_in_thought)
+        self.text = TextFilter(deltas, tools, begins_in_thought=begins_in_thought)
+        self._resent = ResentText()
+        self._calls = CallPieces(tools)
         self._repetition = Repetition()
+
+    @property
+    def calls(self) -> list[OpenCall]:
+        return self._calls.calls
 
     @property
     def runaway(self) -> str:
         """Why there is no point in reading on."""
         if self._repetition.lap:
             return STUCK
-        return TOO_LONG if self.size > MAX_ANSWER_CHARS or len(self.calls) > MAX_CALLS else ""
+        return TOO_LONG if self.size > MAX_ANSWER_CHARS or len(self.calls) > 2 * MAX_CALLS else ""
 
-    def add_text(self, text: str) -> None:
-        self.note(text)
-        self.text.add(text)
+    def add_text(self, text: str, *, whole: bool = False, last: bool = False) -> None:
+        """The flags are those of `ResentText.add`."""
+        if new := text and self._resent.add(text, whole=whole, last=last):
+            self.note(new)
+            self.text.add(new)
 
-    def add_arguments(self, call: OpenCall, arguments: Any) -> None:
-        self.note(call.with_arguments(arguments).arguments[-1])
+    def add_call(self, index: Any, call_id: Any, name: Any, arguments: Any, *, whole: bool = False) -> OpenCall:
+        """Takes a piece of a call as the server sent it. `whole` is for a call in a copy of the whole message."""
+        text = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
+        index = int(index) if str(index).isdecimal() else None
+        piece = Piece(index, str(call_id or "").strip(), str(name or "").strip(), text)
+        self.note(piece.arguments or piece.name)
+        return self._calls.add(piece, late=self.finished or whole)
+
+    def finish(self, cut: str) -> None:
+        """The server has said that the answer is finished. `cut` is why the answer is not whole, if it is not."""
+        self.finished, self.cut = True, cut or self.cut
+        self._resent.end_message()
 
     def note(self, piece: str) -> None:
         """For all that the model writes."""
@@ -95,15 +97,11 @@ class Gathering:
         """The text, the calls, and why it was cut short."""
         cut = self.runaway or self.cut
         if not (self.finished or cut):
-            raise ModelError(BROKE_OFF, passing=True)
-        calls: list[RawCall] = []
-        for call in self.calls[:MAX_CALLS]:
-            if not call.id or any(call.id == other.id for other in calls):
-                call.id = secrets.token_hex(5)[:9]
-            # No arguments at all would pass for `{}`, when in truth they were cut off.
-            arguments = "".join(call.arguments).strip() or ("{" if cut and call is self.calls[-1] else "")
-            calls.append(RawCall(call.id, call.name, arguments))
-        return self._repetition.without_the_run(self.text.finish()), calls, cut
+            raise ModelError(BROKE_OFF, fault=Fault.DOWN)
+        self.text.add(self._resent.finish())
+        calls = self._calls.finish(cut=bool(cut))
+        text = self._repetition.without_the_run(self.text.finish())
+        return text, calls[:MAX_CALLS], cut or (TOO_LONG if len(calls) > MAX_CALLS else "")
 
 
 def _whole(value: Any) -> int:

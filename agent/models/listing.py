@@ -16,6 +16,13 @@ def listed(body: Any) -> dict[str, ModelSettings]:
     return {str(each["id"]).removeprefix("models/"): _described(each) for each in models}
 
 
+def is_local(body: Any) -> bool:
+    """Whether the list is that of Ollama, LM Studio or llama.cpp."""
+    items = body.get("data") if isinstance(body, dict) else None
+    owners = (each.get("owned_by") for each in items if isinstance(each, dict)) if isinstance(items, list) else ()
+    return any(owner in ("library", "organization_owner", "llamacpp") for owner in owners)
+
+
 def _described(model: dict[str, Any]) -> ModelSettings:
     def table(key: str) -> dict[str, Any]:
         return value if isinstance(value := model.get(key), dict) else {}

@@ -1,15 +1,13 @@
 """What a server's refusal means: for the person, for a retry, and for how to ask next time."""
 
 import re
-import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
-from email.utils import parsedate_to_datetime
 from typing import Any
 
+from agent.models import rate_limits
 from agent.models.complaints import Complaint, StatusError
-from agent.models.contract import ModelError, Overflow
+from agent.models.contract import Fault, ModelError, Overflow
 from agent.models.wire import Manner
 
 _OVERFLOW = re.compile(
@@ -39,6 +37,16 @@ _NO_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|\w*(spend|usage)_limit_exceeded"
 )
 _FINAL = re.compile(r"invalid_request(_error)?|invalid_prompt|data_residency_mismatch|\w*(_policy|policy_violation)")
+_NEVER_WORKS = re.compile(
+    r"jinja|chat.template|(does not|doesn't) support|is not supported|unsupported (param|content)"
+    r"|(parse|compile) grammar|schema conversion|requires more system memory|(BadRequest|Authentication)Error",
+    re.IGNORECASE,
+)
+"""What local servers and proxies report with a 500, although the request or the set-up is at fault."""
+_BAD_OUTPUT = re.compile(
+    r"(error parsing|failed to parse) (tool|input|message)|tool_use_failed|malformed.function.call|invalid diff",
+    re.IGNORECASE,
+)
 _OTHER_KEY = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _ADVICE = {
     400: "An operator will find why in the log. The model may not take tools.",
@@ -54,34 +62,57 @@ class PictureRefused(ModelError):
     """The Responses API looks at images only after its 200."""
 
 
-def refusal(error: StatusError) -> ModelError:
+def refusal(error: StatusError, request_tokens: int) -> ModelError:
     status = error.status
+    if status in (413, 429) and (limit := rate_limits.exceeded_by_one_request(error.message, request_tokens)):
+        return Overflow(limit, error.message)
     if status not in (401, 403, 429) and (status == 413 or _overflows(error)):
         return _overflow(error.message)
-    out_of_credit = _has_code(error.codes, _NO_CREDIT)
-    advice = _ADVICE.get(402 if out_of_credit else status, "Try again later.")
-    passing = (status in (408, 409, 429) or status >= 500) and not out_of_credit
+    advice = _ADVICE.get(402 if _has_code(error.codes, _NO_CREDIT) else status, "Try again later.")
+    fault = _fault_of(status, error.codes, error.message)
+    if status >= 500 and not fault:
+        advice = "An operator will find why in the log."
     return ModelError(
         f"The model's server refused the request (HTTP {status}). {advice}",
         # A refusal of the key tends to quote it, whole or in part.
         detail="" if status in (401, 403) else error.message,
-        passing={"true": True, "false": False}.get(error.headers.get("x-should-retry", ""), passing),
-        wait=_retry_after(error.headers),
+        fault={"true": fault or Fault.DOWN, "false": None}.get(error.headers.get("x-should-retry", ""), fault),
+        wait=rate_limits.wait_asked_for(error.headers, error.message),
     )
 
 
-def error_frame(frame: Any) -> ModelError:
+def error_frame(frame: Any, request_tokens: int) -> ModelError:
     """For an error that comes after the 200."""
-    if _OVERFLOW.search(said := str(frame)) and not re.search("rate.limit|per min|throttl", said, re.IGNORECASE):
+    said, codes = str(frame), Complaint.of(frame).codes
+    status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), 500)
+    if status == 429 or re.search("rate.limit|per min|throttl", said, re.IGNORECASE):
+        status = 429
+        if limit := rate_limits.exceeded_by_one_request(said, request_tokens):
+            return Overflow(limit, said)
+    elif _OVERFLOW.search(said):
         return _overflow(said)
-    codes, refused = Complaint.of(frame).codes, "The model's server refused the request."
-    if _has_code(codes, _NO_CREDIT):
+    refused = "The model's server refused the request."
+    if status == 402 or _has_code(codes, _NO_CREDIT):
         return ModelError(f"{refused} {_ADVICE[402]}", detail=said)
-    about_picture = any("image" in code for code in codes)
-    if about_picture or _has_code(codes, _FINAL):
-        kind = PictureRefused if about_picture else ModelError
-        return kind(f"{refused} An operator will find why in the log.", detail=said)
-    return ModelError("The model's server reported an error. Try again in a moment.", detail=said, passing=True)
+    if any("image" in code for code in codes):
+        return PictureRefused(f"{refused} An operator will find why in the log.", detail=said)
+    if not (fault := _fault_of(status, codes, said)):
+        return ModelError(f"{refused} An operator will find why in the log.", detail=said)
+    message = "The model's server reported an error. Try again in a moment."
+    return ModelError(message, detail=said, fault=fault, wait=rate_limits.wait_asked_for({}, said))
+
+
+def _fault_of(status: int, codes: Collection[str], said: str) -> Fault | None:
+    """None for an error that a retry will not fix."""
+    if _has_code(codes, _NO_CREDIT):
+        return None
+    if status == 429:
+        return Fault.RATE_LIMITED
+    if status in (400, 500) and any(map(_BAD_OUTPUT.search, (said, *codes))):
+        return Fault.BAD_OUTPUT
+    if status in (501, 505) or (status == 500 and (_has_code(codes, _FINAL) or _NEVER_WORKS.search(said))):
+        return None
+    return Fault.DOWN if status in (408, 409, 425) or status >= 500 else None
 
 
 def lacks_model(error: StatusError) -> bool:
@@ -130,12 +161,3 @@ def _overflows(error: StatusError) -> bool:
 def _overflow(said: str) -> Overflow:
     window = _WINDOW.search(said)
     return Overflow(int(window[1] or window[2]) if window else None, said)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d{1,9}(\.\d+)?", value := headers.get(name, "")):
-            return float(value) * unit
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    return None

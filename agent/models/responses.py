@@ -5,9 +5,9 @@ from typing import Any
 
 from agent import wording
 from agent.models import wire
+from agent.models.complaints import ErrorFrame
 from agent.models.contract import Entry, Request
-from agent.models.gathering import FILTERED, TOO_LONG, Gathering, OpenCall
-from agent.models.refusals import error_frame
+from agent.models.gathering import FILTERED, TOO_LONG, Gathering
 from agent.models.schemas import declared
 from agent.models.wire import Api, Json, Manner
 from storage.records import Role
@@ -16,8 +16,8 @@ from storage.records import Role
 def body(request: Request, manner: Manner) -> Json:
     written = [_said(request.lead)] if request.lead else []
     written += (item for entry in request.history for item in _items(entry, request, manner))
-    if request.must_answer:
-        written.append(_said(wording.ANSWER_NOW))
+    if request.closing_note:
+        written.append(_said(request.closing_note))
 
     items: list[Json] = []
     for item in written:
@@ -79,20 +79,34 @@ class Events:
         self._gathering = gathering
         self._done: list[Json] = []
         self._begun: list[Json] = []
+        self._arguments: dict[object, str] = {}
+        """For each call's item, the arguments that have streamed. Some servers leave them out of the finished item."""
+        self._seen: dict[object, object] = {}
+        """The frames by their sequence numbers."""
         self._streamed = False
         self._message_has_ended = False
 
     def add(self, frame: Any) -> None:
-        kind = frame.get("type") or ""
+        kind, number = frame.get("type") or "", frame.get("sequence_number")
+        # A server that gives every frame the same number does not mean that they are copies.
+        if len(self._seen) > 1 and number is not None and self._seen.get(number) == frame:
+            return
+        if number is not None:
+            self._seen[number] = frame
         match kind:
             case "response.output_text.delta" | "response.refusal.delta":
                 self._add_text(frame.get("delta") or "")
                 self._streamed = True
+            case "response.function_call_arguments.delta":
+                self._gathering.note(piece := frame.get("delta") or "")
+                self._arguments[frame.get("item_id")] = self._arguments.get(frame.get("item_id"), "") + piece
+            case "response.function_call_arguments.done" if frame.get("arguments"):
+                self._arguments[frame.get("item_id")] = frame["arguments"]
             case _ if kind.endswith(".delta"):
                 self._gathering.note(frame.get("delta") or "")
-            case "response.output_item.added":
+            case "response.output_item.added" if frame["item"] not in self._begun:
                 self._begun.append(frame["item"])
-            case "response.output_item.done":
+            case "response.output_item.done" if frame["item"] not in self._done:
                 self._done.append(frame["item"])
                 self._message_has_ended = self._streamed and (
                     self._message_has_ended or frame["item"].get("type") == "message"
@@ -100,7 +114,7 @@ class Events:
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._end(frame["response"], failed=kind == "response.failed")
             case _ if kind == "error" or frame.get("error"):
-                raise error_frame(frame)
+                raise ErrorFrame(frame)
             case _ if frame.get("object") == "response":  # From a server that ignores `stream`.
                 self._end(frame, failed=False)
 
@@ -121,7 +135,7 @@ class Events:
         gathering = self._gathering
         gathering.note_usage(response.get("usage"), "input_tokens", "output_tokens")
         if failed or response.get("error") or response.get("status") == "failed":
-            raise error_frame({"error": response.get("error")})
+            raise ErrorFrame({"error": response.get("error")})
         if len(listed := response.get("output") or []) > len(self._done):
             self._done = listed
         if not self._streamed:
@@ -130,13 +144,14 @@ class Events:
                 self._message_has_ended = True
         calls = self._of_kind("function_call")
         unfinished = [each for each in self._begun if each.get("type") == "function_call"][len(calls) :]
-        for item in (*calls, *({**each, "arguments": "{"} for each in unfinished)):
-            call = OpenCall(None, str(item.get("call_id") or ""), str(item.get("name") or ""))
-            gathering.calls.append(call.with_arguments(item.get("arguments") or ""))
-        if response.get("status") == "incomplete":
-            filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
-            gathering.cut = FILTERED if filtered else TOO_LONG
-        gathering.finished = gathering.over = True
+        for index, item in enumerate((*calls, *({**each, "arguments": "{"} for each in unfinished))):
+            arguments = item.get("arguments")
+            if arguments in (None, "", "{}") and item.get("id"):
+                arguments = self._arguments.get(item["id"])
+            gathering.add_call(index, item.get("call_id"), item.get("name"), arguments)
+        filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+        gathering.finish("" if response.get("status") != "incomplete" else FILTERED if filtered else TOO_LONG)
+        gathering.over = True
 
 
 RESPONSES = Api("/responses", body, options, Events)

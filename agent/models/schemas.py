@@ -9,6 +9,14 @@ from agent.tools.contract import Tool
 _TABLES = ("properties", "patternProperties", "$defs", "definitions")
 _BRANCHES = ("anyOf", "oneOf", "allOf")
 _NOT_AT_THE_TOP = (*_BRANCHES, "enum", "const", "not")
+_NOT_BLANK = r"\S"
+_BOUNDS = {
+    "minLength": "At least {} characters.",
+    "maxLength": "At most {} characters.",
+    "minItems": "At least {} items.",
+    "maxItems": "At most {} items.",
+}
+_LARGEST_BOUND = 500
 
 _DECLARED: WeakKeyDictionary[Tool, Json] = WeakKeyDictionary()
 
@@ -52,7 +60,7 @@ def _repaired(schema: Any) -> Any:
         elif key in (*_BRANCHES, "prefixItems"):
             if isinstance(value, list) and value:
                 copy[key] = [_repaired(each) for each in value]
-        elif key in ("items", "additionalProperties", "not"):
+        elif key in ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"):
             # A list of items is how older drafts wrote a tuple.
             copy[key] = _repaired({"anyOf": value} if isinstance(value, list) else value)
         elif key != "required" or isinstance(value, list):
@@ -60,4 +68,17 @@ def _repaired(schema: Any) -> Any:
     kinds = copy.get("type")
     if "array" in (kinds if isinstance(kinds, list) else [kinds]):
         copy.setdefault("items", {})
-    return copy
+    return _with_limits_in_words(copy)
+
+
+def _with_limits_in_words(schema: Json) -> Json:
+    """llama.cpp and LM Studio make a grammar of the schema, and fail on many patterns and on large bounds."""
+    notes = []
+    if (pattern := schema.pop("pattern", None)) and pattern != _NOT_BLANK:
+        notes.append(f"Must match the regular expression {pattern}")
+    for key, words in _BOUNDS.items():
+        if isinstance(bound := schema.get(key), int | float) and bound > _LARGEST_BOUND:
+            notes.append(words.format(schema.pop(key)))
+    if notes:
+        schema["description"] = " ".join([str(schema.get("description", "")), *notes]).strip()
+    return schema

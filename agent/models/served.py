@@ -13,8 +13,8 @@ import structlog
 from agent.models import refusals
 from agent.models.breaker import Breaker
 from agent.models.chat import CHAT
-from agent.models.complaints import StatusError, Unreachable
-from agent.models.contract import Answer, Deltas, ModelError, Overflow, Request
+from agent.models.complaints import ErrorFrame, StatusError, Unreachable, Untrusted
+from agent.models.contract import Answer, Deltas, Fault, ModelError, Overflow, Request
 from agent.models.deadlines import deadlines
 from agent.models.gathering import Count, Gathering
 from agent.models.responses import RESPONSES
@@ -24,11 +24,16 @@ from agent.models.wire import Json, Manner
 from storage.records import Replay, Usage
 
 if TYPE_CHECKING:
-    from agent.models.client import Stream
+    from agent.models.client import Client, Stream
 
 log = structlog.get_logger()
 
 _CHARS_PER_TOKEN = 3.5
+_SHARE_FOR_REQUEST = 0.8
+STALL_SECONDS = 45.0
+"""A silence in mid-answer after which the call is made again, unless the config sets `idle_timeout`."""
+PATIENT_SECONDS = 3600.0
+"""For this long after a stall, the model gets the whole `idle_timeout`, because some models do pause for minutes."""
 
 
 class ServedModel:
@@ -43,6 +48,7 @@ class ServedModel:
         self._begins_in_thought = False
         self._refused_pictures: set[str] = set()
         self._warned_of_dropping = False
+        self._patient_until = 0.0
 
     @property
     def breaker(self) -> Breaker:
@@ -54,7 +60,9 @@ class ServedModel:
 
     @property
     def window(self) -> int | None:
-        return min(filter(None, (self._window, self.upstream.about(self.label).context_tokens)), default=None)
+        upstream = self.upstream
+        known = (self._window, upstream.about(self.label).context_tokens, upstream.local_windows.of(self.label))
+        return min(filter(None, known), default=None)
 
     async def answer(self, request: Request, deltas: Deltas) -> Answer:
         if (window := self.window) and request.tokens > window:
@@ -62,31 +70,48 @@ class ServedModel:
         try:
             while True:
                 with suppress(Displaced):
-                    tab = request.tab
-                    async with self.upstream.slots.hold(tab.payer.person, background=tab.background, yields=tab.yields):
-                        return await self._with_pictures_if_taken(request, deltas)
-        except StatusError as error:
-            raise self._learning(await self._explained(error)) from None
+                    return await self._in_a_slot(request, deltas)
         except Overflow as overflow:
-            raise self._learning(overflow) from None
+            if overflow.window and overflow.window != self.window:
+                self._window = overflow.window
+            raise
+        except Untrusted as error:
+            message = "The certificate of the model's server is not trusted. An operator should set SSL_CERT_FILE."
+            raise ModelError(message, detail=str(error)) from None
         except Unreachable as error:
             self.upstream.check_soon()
             message = "The model's server can't be reached, or stopped answering. Try again in a moment."
-            raise ModelError(message, detail=str(error), passing=True) from None
+            raise ModelError(message, detail=str(error), fault=Fault.DOWN) from None
 
-    def _learning(self, error: ModelError) -> ModelError:
-        if isinstance(error, Overflow) and error.window:
-            self._window = error.window
-        return error
+    async def _in_a_slot(self, request: Request, deltas: Deltas) -> Answer:
+        slots, tab = self.upstream.slots, request.tab
+        async with slots.hold(tab.payer.person, background=tab.background, yields=tab.yields):
+            try:
+                return await self._with_pictures_if_taken(request, deltas)
+            except StatusError as refused:
+                error = await self._explained(refused, request)
+            except ModelError as failed:
+                error = failed
+            if error.fault is Fault.RATE_LIMITED and slots.lower():
+                error.fault = Fault.CROWDED
+            elif error.fault is Fault.STALLED:
+                self._patient_until = time.monotonic() + PATIENT_SECONDS
+            raise error
 
-    async def _explained(self, error: StatusError) -> ModelError:
+    @property
+    def _idle_timeout(self) -> float:
+        settings = self.upstream.settings
+        patient = "idle_timeout" in settings.model_fields_set or time.monotonic() < self._patient_until
+        return settings.idle_timeout if patient else STALL_SECONDS
+
+    async def _explained(self, error: StatusError, request: Request) -> ModelError:
         if error.status == 401:
             self.upstream.key_taken = False
         if refusals.lacks_model(error):
             await self.upstream.refresh()
             if lacks := self.upstream.lacks(self.label):
                 return ModelError(f"{lacks} An operator can mend that in the config.", detail=error.message)
-        return refusals.refusal(error)
+        return refusals.refusal(error, request.tokens)
 
     async def _with_pictures_if_taken(self, request: Request, deltas: Deltas) -> Answer:
         """A model that turns out not to see is only told of the images."""
@@ -133,16 +158,21 @@ class ServedModel:
         return {k: v for k, v in options.items() if v is not None and k not in manner.unwanted} | given.extra
 
     async def _call(self, request: Request, manner: Manner, options: Json, deltas: Deltas) -> Answer:
-        gathering = Gathering(deltas, begins_in_thought=self._begins_in_thought)
+        gathering = Gathering(deltas, request.tool_names, begins_in_thought=self._begins_in_thought)
         client = await self.upstream.client()
         began, outcome, taken = time.monotonic(), "failed", False
         try:
-            async with deadlines(self.upstream.settings) as progress:
+            async with deadlines(self.upstream.settings, self._idle_timeout) as progress:
                 body = {"model": self.label} | self._api.body(request, manner) | options
                 async with client.stream(self._api.path, body) as stream:
                     taken = self.upstream.reachable = self.upstream.key_taken = True
-                    answer = await self._read(stream, gathering, progress, client.redact)
+                    await self._check_local_window(client, request)
+                    answer = await self._read(stream, gathering, progress)
             outcome = "done"
+        except ErrorFrame as reported:
+            error = refusals.error_frame(reported.frame, request.tokens)
+            error.detail = client.redact(error.detail)
+            raise error from None
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
@@ -152,18 +182,20 @@ class ServedModel:
         self._check_count(request, answer)
         return answer
 
-    async def _read(
-        self, stream: "Stream", gathering: Gathering, progress: Callable[[], None], redact: Callable[[str], str]
-    ) -> Answer:
+    async def _check_local_window(self, client: "Client", request: Request) -> None:
+        """A local server loads a model for a request, so the window is known only once the answer has begun."""
+        if self.upstream.local_windows.found:
+            before = self.window
+            await self.upstream.local_windows.read(client)
+            if (window := self.window) and window != before and request.tokens > window * _SHARE_FOR_REQUEST:
+                raise Overflow(window)
+
+    async def _read(self, stream: "Stream", gathering: Gathering, progress: Callable[[], None]) -> Answer:
         reader = self._api.reader(gathering)
 
         def take(frame: object) -> bool:
             before = gathering.size
-            try:
-                reader.add(frame)
-            except ModelError as error:
-                error.detail = redact(error.detail)
-                raise
+            reader.add(frame)
             if gathering.size > before:
                 progress()
             return not (gathering.over or gathering.runaway)
@@ -172,13 +204,14 @@ class ServedModel:
             saw_done = await stream.read(take)
         except (ValueError, RecursionError, AttributeError, TypeError, KeyError) as error:
             raise ModelError(
-                "The model's server sent something unreadable.", detail=repr(error), passing=True
+                "The model's server sent something unreadable.", detail=repr(error), fault=Fault.DOWN
             ) from None
         gathering.finished |= saw_done and self._api is CHAT
         text, calls, cut = gathering.result()
         data = reader.replay()
         replay = Replay(self._manner.origin, json.dumps(data) if data else "") if data or calls else None
-        return Answer(self.label, text, calls, cut, replay, gathering.count.input_tokens if gathering.count else None)
+        tokens = gathering.count.input_tokens if gathering.count else None
+        return Answer(self.label, text, calls, cut, replay, tokens, had_call_in_text=gathering.text.met_call)
 
     def _usage(self, request: Request, gathering: Gathering, outcome: str, seconds: float, *, taken: bool) -> Usage:
         """A request that the server took is paid for even if its end never came, unless it failed before a word."""

@@ -71,12 +71,17 @@ class SlotKeeper:
 
 
 class SharedSlots(Slots):
-    """`count` is the whole cluster's. `in_use` and `waiting` are this replica's."""
+    """`count` is the whole cluster's. `limit`, `in_use` and `waiting` are this replica's."""
 
     def __init__(self, keeper: SlotKeeper, upstream: str, count: int) -> None:
-        self.count = keeper.counts[upstream] = count
+        super().__init__(count)
+        keeper.counts[upstream] = count
         self._keeper = keeper
         self._upstream = upstream
+
+    def resize(self, count: int) -> None:
+        super().resize(count)
+        self._keeper.counts[self._upstream] = count
 
     @property
     def in_use(self) -> int:
@@ -84,10 +89,19 @@ class SharedSlots(Slots):
 
     @property
     def waiting(self) -> int:
-        return self._calls(granted=False)
+        return super().waiting + self._calls(granted=False)
 
     @asynccontextmanager
     async def hold(self, owner: str, *, background: bool, yields: bool = False) -> AsyncIterator[None]:
+        """A call needs one of this replica's slots first, so that a lowered limit holds."""
+        async with (
+            super().hold(owner, background=background, yields=yields),
+            self._hold_in_cluster(owner, background=background, yields=yields),
+        ):
+            yield
+
+    @asynccontextmanager
+    async def _hold_in_cluster(self, owner: str, *, background: bool, yields: bool) -> AsyncIterator[None]:
         keeper, key, tenure = self._keeper, new_id(), asyncio.timeout(None)
         claim = Claim(key, self._upstream, keeper.replica, owner, background, yields, time.time())
         call = keeper.calls[key] = _Call(claim)

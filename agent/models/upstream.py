@@ -15,6 +15,7 @@ from agent.models import listing
 from agent.models.breaker import Breaker
 from agent.models.complaints import StatusError, Unreachable
 from agent.models.contract import ModelError
+from agent.models.local_windows import LocalWindows
 from agent.models.settings import ModelSettings, UpstreamSettings
 from agent.models.slots import Slots
 
@@ -37,6 +38,7 @@ class Upstream:
         self.slots = slots or Slots(settings.slots)
         self.breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
         self.listed: dict[str, ModelSettings] = {}
+        self.local_windows = LocalWindows()
         self.asked_once = asyncio.Event()
         self.in_use: Collection[str] = ()
         """The models that the config names."""
@@ -112,6 +114,8 @@ class Upstream:
             self.reachable = False
         else:
             self.reachable = self.key_taken = True
+            if self.settings.base_url.scheme == "http" or listing.is_local(body):
+                await self.local_windows.read(client)
         for breaker in self.breakers.values() if self.reachable else ():
             breaker.forgive(time.monotonic())
         missed = {words for model in self.in_use if (words := self.lacks(model))}

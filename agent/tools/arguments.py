@@ -14,6 +14,7 @@ from referencing import Registry
 
 from agent.models.contract import RawCall
 from agent.tools.contract import Tool
+from agent.tools.conversion import converted
 
 MAX_ARGUMENT_CHARS = 100_000
 
@@ -33,7 +34,10 @@ def check(call: RawCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> C
     arguments: dict[str, Any] = {}
     try:
         arguments = _parse(call.arguments)
-        problem = _problem(call.name, arguments, tools, offered)
+        if call.name in tools:
+            arguments, problem = _fitted(arguments, tools[call.name].parameters)
+        else:
+            problem = _no_such_tool(call.name, offered)
     except (ValueError, RecursionError) as error:
         problem = f"The arguments can't be used ({error}). Send one complete JSON object."
     text = json.dumps(arguments, ensure_ascii=False)
@@ -48,7 +52,11 @@ def _parse(text: str) -> dict[str, Any]:
     arguments = json.loads(text.strip() or "{}")
     if not isinstance(arguments, dict):
         raise ValueError("they are not an object")
-    # Python reads NaN and lone surrogates, which could be neither shown nor stored as they were given.
+    return _storable(arguments)
+
+
+def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Python reads NaN and lone surrogates, which could be neither shown nor stored as they were given."""
     json.dumps(_whole_numbers(arguments), allow_nan=False, ensure_ascii=False).encode()
     return arguments
 
@@ -65,15 +73,22 @@ def _whole_numbers(value: Any) -> Any:
     return value
 
 
-def _problem(name: str, arguments: dict[str, Any], tools: Mapping[str, Tool], offered: Sequence[str]) -> str | None:
-    if name not in tools:
-        near = get_close_matches(name, offered, n=3)
-        return f"There is no tool {name!r}." + (f" The nearest: {', '.join(near)}." if near else "")
-    schema = tools[name].parameters
+def _no_such_tool(name: str, offered: Sequence[str]) -> str:
+    near = get_close_matches(name, offered, n=3)
+    return f"There is no tool {name!r}." + (f" The nearest: {', '.join(near)}." if near else "")
+
+
+def _fitted(given: dict[str, Any], schema: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """The arguments as the schema wants them, and what is still wrong with them."""
     try:
         # An empty registry keeps a schema's $ref from being fetched over the network.
         validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+        known = schema.get("properties") or {}
+        stray = {key for key in given if key not in known and key.strip() in known and key.strip() not in given}
+        arguments = converted({key.strip() if key in stray else key: value for key, value in given.items()}, validator)
         error = best_match(validator.iter_errors(arguments))
     except Exception:
-        return None  # The schema itself is broken, so the tool has the last word.
-    return f"Invalid arguments at {error.json_path}: {error.message[:500]}" if error else None
+        return given, None  # The schema itself is broken, so the tool has the last word.
+    if error:
+        return given, f"Invalid arguments at {error.json_path}: {error.message[:500]}"
+    return _storable(arguments), None

@@ -46,6 +46,7 @@ class Replica(Station):
         """One that never `holds` an account only runs turns."""
         settings, self._names = config.settings.cluster, config.data_dir / "replicas"
         self.db = db
+        self._slots = {}
         self.dispatcher = ClusterDispatcher(db, accounts, settings, observers)
         self._holder = Holder(db, accounts if holds else (), settings)
         self._claims = db.aside(1, "SET synchronous_commit = off")  # What a crash loses is declared again.
@@ -53,7 +54,7 @@ class Replica(Station):
         self._channels: list[Channel] = []
         self._late: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
 
-    def slots(self, upstream: str, count: int) -> Slots:
+    def _new_slots(self, upstream: str, count: int) -> Slots:
         return SharedSlots(self._keeper, upstream, count)
 
     def adopt(self, channel: Channel) -> Channel:

@@ -9,8 +9,9 @@ import openai
 import pytest
 
 from agent.knowledge.embedder import Embedder, Failed, Refused
-from agent.models.client import MAX_FRAME_BYTES, Client
+from agent.models.client import Client
 from agent.models.contract import Entry, ModelError, Overflow
+from agent.models.frames import MAX_FRAME_BYTES
 from agent.models.retrying import Retrying
 from agent.models.served import ServedModel
 from agent.models.settings import UpstreamSettings
@@ -117,7 +118,7 @@ async def test_an_overflow_is_known_by_its_code_or_its_status_alone(upstream, ch
 async def test_an_error_body_that_says_nothing_leaves_the_status(upstream, chat, body):
     chat.respond(502, content=body)
     error = await failure(upstream())
-    assert "HTTP 502" in str(error) and error.passing
+    assert "HTTP 502" in str(error) and error.is_outage
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,7 @@ async def test_a_lack_of_credit_is_named_and_not_retried(upstream, chat, fields)
 @pytest.mark.parametrize(("status", "retry"), [(500, False), (400, True)])
 async def test_a_server_has_the_last_word_on_whether_to_retry(upstream, chat, status, retry):
     chat.return_value = refused(status, {"x-should-retry": json.dumps(retry)})
-    assert (await failure(upstream())).passing is retry
+    assert (await failure(upstream())).is_outage is retry
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def call(name=None, arguments=None, **fields):
 )
 async def test_two_calls_are_two_calls_however_they_are_numbered(model, frames):
     first, second = (await answer(model, Say(*frames))).calls
-    assert [(first.name, first.arguments), (second.name, second.arguments)] == [("a", '{"n":1}'), ("b", "{}")]
+    assert [(first.name, first.arguments), (second.name, second.arguments)] == [("a", '{"n": 1}'), ("b", "{}")]
     assert first.id and second.id and first.id != second.id
 
 

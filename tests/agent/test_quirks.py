@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from agent.models.contract import Entry, ModelError, Overflow, Request, Tab
 from agent.models.settings import Parameters
-from agent.models.thoughts import Unthinking
+from agent.models.text_filter import TextFilter
 from agent.tools.arguments import check
 from agent.tools.contract import Tool
 from storage.records import Call, CallState, Message, Payer, Role
@@ -165,7 +165,7 @@ async def test_reasoning_with_only_its_closing_tag_is_taken_back_and_next_time_h
 def test_where_the_chunks_end_makes_no_difference_to_think_tags(case, data):
     text, expected = case
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
-    reader = Unthinking(Shown(), begins_inside=False)
+    reader = TextFilter(Shown(), (), begins_in_thought=False)
     for start, end in pairwise(cuts):
         reader.add(text[start:end])
     assert reader.finish() == (text if expected is None else expected)

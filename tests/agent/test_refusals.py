@@ -36,7 +36,7 @@ async def test_a_field_that_a_validator_names_is_left_out_and_what_it_quotes_is_
 async def test_a_response_that_has_failed_for_good_is_not_asked_for_again(model, code):
     with pytest.raises(ModelError, match="refused the request") as refused:
         await answer(model, failed(code))
-    assert len(model.heard) == 1 and not refused.value.passing
+    assert len(model.heard) == 1 and not refused.value.fault
 
 
 @on_responses

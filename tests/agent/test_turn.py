@@ -10,7 +10,7 @@ from storage import outbox, sessions
 from storage.database import StorageError
 from storage.records import PostKind
 from tests.agent.rig import BEN
-from tests.fakes.model import Say, Use, frame
+from tests.fakes.model import Say, Use, frame, refusal
 from tests.waiting import until
 
 ALLOW = {"action": "allow"}
@@ -24,7 +24,7 @@ async def test_a_plain_answer_takes_two_commits(rig, model, monkeypatch, databas
     monkeypatch.setattr(rig.db, "write", lambda fn, *args: writes.append(fn) or write(fn, *args))
     assert await rig.replies() == ["You said: Ana: hello"]
     assert len(writes) <= (3 if database_url else 2)  # The third gives up its job, after the answer.
-    assert model.heard[0].messages[0]["content"].endswith("Be brief.")
+    assert "\n\nBe brief.\n\n" in model.heard[0].system
 
 
 async def test_reads_run_together_and_writes_alone_in_the_models_order(rig, model):
@@ -47,7 +47,7 @@ def raw_call(name, arguments):
 @pytest.mark.parametrize(
     ("name", "arguments", "told"),
     [
-        ("pay", '{"to": 5}', "Invalid arguments at $.to: 5 is not of type 'string'"),
+        ("pay", '{"to": 5.5}', "Invalid arguments at $.to: 5.5 is not of type 'string'"),
         ("pay", "", "'to' is a required property"),
         ("pay", '{"to": "Be', "Send one complete JSON object"),
         ("pay", '["Ben"]', "not an object"),
@@ -116,7 +116,7 @@ async def test_a_cut_stream_is_retried_with_its_text_replaced_and_no_partial_cal
 
 
 async def test_a_failed_turn_says_so_and_the_session_goes_on(rig, model):
-    model.answers(Say(finish=False))
+    model.answers(refusal("No.", 403))
     await rig.start()
     await rig.ask("one")
     model.answers(Say(""))
@@ -124,7 +124,7 @@ async def test_a_failed_turn_says_so_and_the_session_goes_on(rig, model):
     model.answers(Say("Back."))
     await rig.ask("three")
     failed, *rest = await rig.replies()
-    assert failed.startswith("⚠️ The model's answer broke off. Try again in a moment. (Log id")
+    assert failed.startswith("⚠️ The model's server refused the request (HTTP 403).") and "(Log id" in failed
     assert rest == [wording.NO_ANSWER, "Back."]
 
 

@@ -118,6 +118,8 @@ class FakeModel:
     credential: tuple = ("Authorization", f"Bearer {KEY}")
     also_takes: set = field(default_factory=set)
     """Keys of a request that OpenAI does not know."""
+    local_api: dict = field(default_factory=dict)
+    """A local server's own paths, each with a function that gives its JSON."""
     heard: list = field(default_factory=list)
     violations: list = field(default_factory=list)
     streaming: int = 0
@@ -135,12 +137,18 @@ class FakeModel:
     async def running(self, port=0):
         path = "chat/completions" if self.api == "chat" else "responses"
         routes = [web.post(f"{base}/v1/{path}", self._complete) for base in ("", "/openai")]
-        async with serving([*routes, web.get("/v1/models", self._models)], port) as url:
+        routes += [web.get("/v1/models", self._models), web.get("/{path:.*}", self._local)]
+        async with serving(routes, port) as url:
             self.url = f"{url}/v1"
             yield self
 
     async def _models(self, _):
         return web.json_response({"object": "list", "data": self.listed})
+
+    async def _local(self, request):
+        if request.path not in self.local_api:
+            raise web.HTTPNotFound
+        return web.json_response(self.local_api[request.path]())
 
     async def _complete(self, request):
         if (offered := request.headers.get(self.credential[0])) != self.credential[1]:
@@ -294,6 +302,11 @@ def _schema_fault(text):
         return "a tool's schema must be a plain object at the top"
     if any(each.get("type") == "array" and "items" not in each for each in _objects(schema)):
         return "an array schema needs items"
+    for each in _objects(schema):  # llama.cpp makes a grammar of the schema.
+        if isinstance(each.get("pattern"), str) and not re.fullmatch(r"\^.*\$", each["pattern"]):
+            return "JSON schema conversion failed: Pattern must start with '^' and end with '$'"
+        if isinstance(each.get("maxLength"), int) and each["maxLength"] >= 2000:
+            return "Failed to initialize samplers: failed to parse grammar"
     try:
         Draft202012Validator.check_schema(schema, format_checker=None)
     except SchemaError as error:
