@@ -24,6 +24,7 @@ class Flight:
     caller: Caller
     ended: asyncio.Future[bool] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
     """Whether the server has answered it."""
+    began: float = field(default_factory=time.monotonic)
 
     @property
     def turn(self) -> object:

@@ -2,24 +2,24 @@
 
 import asyncio
 import base64
-import json
 import mimetypes
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import httpx2
 import mcp_types
 from mcp import Client
 from mcp.shared.exceptions import MCPError, SessionNotFoundError, UrlElicitationRequiredError
+from pydantic import ValidationError
 
 from agent.declared.scrubbing import Scrubber
 from agent.files.names import safe_name
 from agent.files.reading import Reader
 from agent.mcp import eliciting
 from agent.mcp.stdio import TOO_LARGE
-from agent.mcp.transport import TURNED_AWAY
+from agent.mcp.structured import structured_text
+from agent.mcp.transport import NOT_SENT, TURNED_AWAY, never_left
 from agent.tools.contract import Caller, CutOff, ToolError, WithFiles
 from storage.records import File
 
@@ -49,17 +49,19 @@ class Calls:
             result = await client.call_tool(name, arguments)
         except MCPError as error:
             raise await self._fault(error, caller) from error
-        if not result.content and result.structured_content is not None:
-            output: str | WithFiles = self.scrub(json.dumps(result.structured_content, ensure_ascii=False))
-        else:
-            output = await self._output(result.content, keeps_files=not result.is_error)
+        except ValidationError as error:
+            raise CutOff(f"the MCP server {self.server} gave an answer that is not valid MCP") from error
+        blocks = list(result.content)
+        if result.structured_content is not None and (data := await asyncio.to_thread(structured_text, result)):
+            blocks.append(mcp_types.TextContent(text=data))
+        output = await self._output(blocks, keeps_files=not result.is_error)
         if result.is_error:
             raise ToolError(output)
         return output
 
     async def _fault(self, error: MCPError, caller: Caller) -> ToolError | CutOff:
         message = self.scrub(error.message)
-        if isinstance(error, SessionNotFoundError) or _never_left(error.__cause__):
+        if isinstance(error, SessionNotFoundError) or error.code == NOT_SENT or never_left(error.__cause__):
             return NotSent(self.server)
         if error.code == TURNED_AWAY:
             return ToolError(f"The MCP server {self.server} did not take the call: {message}.")
@@ -85,7 +87,9 @@ class Calls:
         with suppress(MCPError):
             templates = (await client.list_resource_templates()).resource_templates
             rows += [f"{each.uri_template} {each.description or each.name}" for each in templates]
-        return self.scrub("\n".join([*rows, "[There are more.]"] if page.next_cursor else rows))
+        return self.scrub(
+            "\n".join([*rows, "[There are more resources, which are not listed.]"] if page.next_cursor else rows)
+        )
 
     async def _output(self, blocks: Sequence[Block], *, keeps_files: bool = True) -> str | WithFiles:
         lines: list[str] = []
@@ -94,7 +98,8 @@ class Calls:
         async def keep(encoded: str, media_type: str | None, name: str = "") -> str:
             media_type = (media_type or "application/octet-stream")[:100]
             if not keeps_files or len(files) == MOST_FILES:
-                return f"[A file of the type {media_type} is left out.]"
+                why = f"a result can have {MOST_FILES} files" if keeps_files else "it came with an error"
+                return f"[A file of the type {media_type} is left out, because {why}.]"
             try:
                 data = base64.b64decode(encoded)
             except ValueError:
@@ -119,9 +124,3 @@ class Calls:
                     lines.append(await keep(block.data, block.mime_type))
         text = await asyncio.to_thread(self.scrub, "\n".join(lines))
         return WithFiles(text, tuple(files)) if files else text
-
-
-def _never_left(cause: BaseException | None) -> bool:
-    """The SDK gives the same cause if it can't connect to resume the answer, by a GET, of a call that is running."""
-    unconnected = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout
-    return isinstance(cause, unconnected) and cause.request.method == "POST"

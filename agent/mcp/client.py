@@ -8,6 +8,8 @@ from mcp import Client
 from mcp.client.session import ElicitationFnT, MessageHandlerFnT
 from mcp_types import Implementation
 
+from agent.mcp.screening import screen
+
 _US = Implementation(name="threadhand", version=version("threadhand"))
 
 
@@ -16,5 +18,11 @@ def client_on(
 ) -> Client:
     """Lists are never cached, and a result that misfits its schema is still a result: its call has run."""
     return Client(
-        way, client_info=_US, cache=None, validate_tool_results=False, elicitation_callback=elicit, message_handler=hear
+        way,
+        client_info=_US,
+        cache=None,
+        validate_tool_results=False,
+        elicitation_callback=elicit,
+        message_handler=hear,
+        middleware=[screen],
     )

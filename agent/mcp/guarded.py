@@ -3,15 +3,12 @@
 import asyncio
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
-from ipaddress import ip_address, ip_network
-from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 from mcp.client.oauth import OAuthError
-from yarl import URL
 
 from agent.web import guard
+from agent.web.proxies import ProxyError, proxy_for
 
 
 def guarded_client(allowed: Sequence[str]) -> httpx2.AsyncClient:
@@ -28,8 +25,12 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         host = request.url.raw_host.decode("ascii")
-        if proxy := _proxy_for(URL(str(request.url))):
-            return await self._through_proxy(request, host, proxy)
+        try:
+            proxy = proxy_for(str(request.url))
+        except ProxyError as error:
+            raise OAuthError(str(error), reason="invalid_settings") from None
+        if proxy:
+            return await self._through_proxy(request, host, str(proxy))
         addresses = [each for each in await _resolve(host) if guard.may_connect(host, each, self._allowed)]
         if not addresses:
             raise _refusal(host)
@@ -46,15 +47,8 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
             await transport.aclose()
 
     async def _through_proxy(self, request: httpx2.Request, host: str, proxy: str) -> httpx2.Response:
-        """The proxy chooses among the host's addresses, so all of them must be allowed."""
-        if not guard.is_listed(host, self._allowed):
-            try:
-                addresses = await _resolve(host)
-            except httpx2.ConnectError:
-                why = f"Refused: {host} can't be resolved here, so it may be private"
-                raise OAuthError(f"{why}. An operator can list it in web.private", reason="unsafe_url") from None
-            if not all(guard.may_connect(host, each, self._allowed) for each in addresses):
-                raise _refusal(host)
+        if refusal := await guard.refusal_behind_proxy(host, self._allowed):
+            raise OAuthError(refusal.removesuffix("."), reason="unsafe_url")
         return await self._open(proxy).handle_async_request(request)
 
     def _open(self, proxy: str | None = None) -> httpx2.AsyncHTTPTransport:
@@ -84,15 +78,3 @@ def _to_address(request: httpx2.Request, host: str, address: str) -> httpx2.Requ
 
 def _refusal(host: str) -> OAuthError:
     return OAuthError(guard.refusal(host).removesuffix("."), reason="unsafe_url")
-
-
-def _proxy_for(url: URL) -> str | None:
-    """The proxy that the environment names for this URL, unless the URL is exempt."""
-    proxies = getproxies()
-    for exempt in proxies.get("no", "").split(","):
-        with suppress(ValueError):
-            if exempt.strip() == "*" or ip_address(url.host or "") in ip_network(exempt.strip(), strict=False):
-                return None
-    if not (proxy := proxies.get(url.scheme) or proxies.get("all")) or proxy_bypass(f"{url.host}:{url.port}"):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,6 +1,7 @@
 """The connection to one MCP server through the SDK, with the tools that it offers."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,19 @@ from agent.mcp.callers import Callers
 from agent.mcp.calling import Calls, NotSent
 from agent.mcp.client import client_on
 from agent.mcp.settings import CONNECT_SECONDS, McpSettings
-from agent.tools.contract import Caller, CutOff, Output, Tool
+from agent.mcp.supervisor import Restart
+from agent.mcp.watchdog import Watchdog
+from agent.tools.contract import Caller, CutOff, Output, Tool, ToolError
 
 log = structlog.get_logger()
 
 CHECK_SECONDS = 30.0
 CALM_SECONDS = 1.0
 """Between two lists, for a server that announces a change whenever it is asked."""
+
+
+class Stuck(Exception):
+    """The server is connected, and does not work. The message says how that showed."""
 
 
 class Link:
@@ -34,12 +41,16 @@ class Link:
         """`on_change` is told whether it is connected."""
         self.name = name
         self.tools: Sequence[Tool] = ()
+        self.left_out: Sequence[str] = ()
+        self.last_restart: Restart | None = None
         self._settings = settings
         self._folder = folder
         self._on_change = on_change
         self._client: Client | None = None
         self._calls = calls
         self._callers = Callers()
+        self._watchdog = Watchdog(self._callers)
+        self._lost = asyncio.Event()
         self._pulse = stdio.Pulse()
         self._changed = False
         self._check = Bell()
@@ -64,17 +75,30 @@ class Link:
             tools = await self._list_tools(client)
             deadline.reschedule(None)
             self._client, self.tools = client, tools
+            self._lost.clear()
+            self._watchdog.reset()
             self._on_change(True)
             log.info("an MCP server is connected", server=self.name, tools=len(self.tools))
-            while self._client:
-                await self._check.wait(CHECK_SECONDS)
-                if (settings.url or self._changed) and self._client:
-                    await self._list_again(client)
-                await asyncio.sleep(CALM_SECONDS if self._changed else 0)
-            listening.cancel()
+            tasks = [listening, *(group.create_task(each(client)) for each in (self._keep_listing, self._end_if_stuck))]
+            await self._lost.wait()
+            for task in tasks:
+                task.cancel()
+
+    async def _keep_listing(self, client: Client) -> None:
+        while True:
+            await self._check.wait(CHECK_SECONDS)
+            if self._settings.url or self._changed:
+                await self._list_again(client)
+            await asyncio.sleep(CALM_SECONDS if self._changed else 0)
+
+    async def _end_if_stuck(self, client: Client) -> None:
+        cause = await self._watchdog.until_stuck(client)
+        self.last_restart = Restart(time.time(), cause)
+        self.lose()
+        raise Stuck(cause)
 
     async def _list_again(self, client: Client) -> None:
-        """Over HTTP nothing else says that the server has gone. A slow answer only says that it is busy."""
+        """Over HTTP nothing else says that the server has gone. A slow answer is for the watchdog to judge."""
         try:
             async with asyncio.timeout(CHECK_SECONDS):
                 tools = await self._list_tools(client)
@@ -110,28 +134,42 @@ class Link:
         if self._client:
             self._client, self.tools = None, ()
             self._on_change(False)
-            self._check.ring()
+            self._lost.set()
 
     async def _list_tools(self, client: Client) -> list[Tool]:
         self._changed = False
         offer = await offering.ask_for_offer(client, self._calls.scrub)
+        if offer.left_out and offer.left_out != self.left_out:
+            log.warning("tools of an MCP server are left out", server=self.name, tools="; ".join(offer.left_out))
+        self.left_out = offer.left_out
         return offering.tools_of(offer, self.name, self._settings, self._call)
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
+        await self._watchdog.hold(caller)
         if self._pulse.stopped:
             self.lose()
         if not (client := self._client):
             raise NotSent(self.name)
+        began = time.monotonic()
         try:
             with self._callers.calling(caller):
-                return await self._calls.make(client, name, arguments, caller)
+                output = await self._calls.make(client, name, arguments, caller)
         except NotSent:
             if client is self._client:
                 self.lose()
             raise
+        except ToolError:
+            self._watchdog.note_answer()
+            raise
         except CutOff:
             self._check.ring()
             raise
+        except asyncio.CancelledError:
+            if caller.timed_out() and client is self._client:
+                self._watchdog.note_timeout(began)
+            raise
+        self._watchdog.note_answer()
+        return output
 
     async def _elicit(self, context: object, params: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
         cancelled = mcp_types.ElicitResult(action="cancel")

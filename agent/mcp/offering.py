@@ -10,11 +10,13 @@ from typing import Any
 import mcp_types
 from mcp import Client
 from mcp.shared.exceptions import MCPError
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from agent.declared.scrubbing import Scrubber
+from agent.mcp.screening import LEFT_OUT
 from agent.mcp.settings import McpSettings
 from agent.tools.contract import Caller, Output, Tool
+from agent.wording import one_line
 
 MAX_PAGES = 100
 _READ_RESOURCE = "read_resource"
@@ -27,24 +29,31 @@ Invoke = Callable[[str | None, dict[str, Any], Caller], Awaitable[Output]]
 class Offer(BaseModel, frozen=True):
     tools: list[mcp_types.Tool] = []
     resources: bool = False
+    left_out: tuple[str, ...] = ()
+    """Each tool that can't be offered, with the reason in brackets."""
 
 
 async def ask_for_offer(client: Client, scrub: Scrubber) -> Offer:
     listed: dict[str, mcp_types.Tool] = {}
+    left_out: list[str] = []
     cursors: list[str | None] = [None]
     while len(cursors) <= MAX_PAGES and (client.server_capabilities.tools or not client.server_capabilities.resources):
         page = await client.list_tools(cursor=cursors[-1])
         listed |= {each.name: _scrubbed(each, scrub) for each in page.tools}
+        malformed = (page.meta or {}).get(LEFT_OUT, ())
+        left_out += [f"{one_line(scrub(name), 80)} ({one_line(scrub(why), 160)})" for name, why in malformed]
         if not page.next_cursor or page.next_cursor in cursors:
             break
         cursors.append(page.next_cursor)
+    if len(cursors) > MAX_PAGES:
+        left_out.append(f"the rest of its list (it has over {MAX_PAGES} pages)")
     resources = False
     if client.server_capabilities.resources:
-        with suppress(MCPError):  # Many claim to have them only because their SDK does.
+        with suppress(MCPError, ValidationError):  # Many claim to have them only because their SDK does.
             resources = bool(
                 (await client.list_resources()).resources or (await client.list_resource_templates()).resource_templates
             )
-    return Offer(tools=list(listed.values()), resources=resources)
+    return Offer(tools=list(listed.values()), resources=resources, left_out=tuple(dict.fromkeys(left_out)))
 
 
 def _scrubbed(tool: mcp_types.Tool, scrub: Scrubber) -> mcp_types.Tool:

@@ -44,6 +44,7 @@ class Personal:
         self._scrub = scrub
         self._own = self._own_tools()
         self.tools: Sequence[Tool] = self._own
+        self.left_out: Sequence[str] = ()
         self._loaded: str | None = None
         self._listed_at = -float(LIST_SECONDS)
         self._offer_key = f"tools/{self._name}/{signing.settings.url}"
@@ -78,6 +79,7 @@ class Personal:
     def _adopt(self, offer: Offer) -> None:
         offered = offering.tools_of(offer, self._name, self.signing.settings, self._call)
         self.tools = [*(replace(each, personal=True) for each in offered), *self._own]
+        self.left_out = offer.left_out
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
         return await self._as_caller(caller, lambda client, calls: calls.make(client, name, arguments, caller))

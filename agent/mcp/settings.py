@@ -14,17 +14,20 @@ CONNECT_SECONDS = 120.0
 
 
 class OAuthSettings(BaseModel, extra="forbid", frozen=True):
-    """With no client, the bot registers itself."""
+    """With no client, the bot registers itself, or else offers its client ID metadata document."""
 
     scopes: tuple[Annotated[str, StringConstraints(pattern=r"^[!#-\[\]-~]+$")], ...] | None = None
     issuer: str | None = None
     client_id: str | None = None
     client_secret: SecretStr | None = None
+    client_metadata_url: Annotated[str, StringConstraints(pattern=r"^https://[^/@#\s]+/[^#\s]+$")] | None = None
 
     @model_validator(mode="after")
     def _client_has_an_issuer(self) -> Self:
         if (self.client_id and not self.issuer) or (self.client_secret and not self.client_id):
             raise ValueError("client_secret needs client_id, and that needs issuer, so that no other server gets them")
+        if self.client_id and self.client_metadata_url:
+            raise ValueError("set either client_id or client_metadata_url")
         return self
 
 

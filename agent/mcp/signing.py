@@ -5,16 +5,10 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from urllib.parse import urlsplit
 
 from mcp.client.oauth import (
     Challenge,
-    OAuthApp,
-    OAuthError,
     OAuthStore,
-    RegisteredClient,
-    ServerSettings,
     StoreKey,
     UserAuth,
 )
@@ -23,7 +17,7 @@ from pydantic import BaseModel
 from agent import post_secrets
 from agent.mcp import confirmation
 from agent.mcp.confirmation import CODE_SECONDS, PendingSignIn
-from agent.mcp.guarded import guarded_client
+from agent.mcp.oauth_client import OAuthClient
 from agent.mcp.settings import McpSettings
 from agent.vault import Vault
 from storage.records import Person
@@ -72,8 +66,12 @@ class Signing:
     private: Sequence[str]
     """The private hosts and networks of `web.private`."""
 
+    @property
+    def client(self) -> OAuthClient:
+        return OAuthClient(self.server, self.settings, self.base_url, self.private)
+
     def auth(self, owner: str, store: OAuthStore | None = None) -> UserAuth:
-        return self._app(store or self.vault).auth(str(self.settings.url), user_id=owner)
+        return self.client.app(store or self.vault).auth(str(self.settings.url), user_id=owner)
 
     async def link_for_post(self, invitation: Invitation) -> str:
         """A sign-in link for a post's text. Its token is filled in when the post is shown."""
@@ -94,7 +92,8 @@ class Signing:
     async def exchange(self, token: str, invitation: Invitation, callback: str) -> UnconfirmedStore | None:
         """Trades the callback for tokens. Returns None if another request has done that. Raises `OAuthError`."""
         store, url = UnconfirmedStore(self.vault), self.base_url + callback
-        result = await self._app(store).finish_authorization(url, user_id=invitation.owner, session_id=self._key(token))
+        app = self.client.app(store)
+        result = await app.finish_authorization(url, user_id=invitation.owner, session_id=self._key(token))
         return None if result.repeated else store
 
     async def hold(self, token: str, invitation: Invitation, callback: str, entries: Mapping[str, str]) -> str:
@@ -120,23 +119,3 @@ class Signing:
 
     def _key(self, secret: str, kind: str = "link") -> str:
         return f"{kind}/{self.server}/{hashlib.sha256(secret.encode(errors='replace')).hexdigest()}"
-
-    def _app(self, store: OAuthStore) -> OAuthApp:
-        oauth = self.settings.oauth
-        assert oauth
-        secret = oauth.client_secret.get_secret_value() if oauth.client_secret else None
-        try:
-            client = None
-            if oauth.client_id and oauth.issuer:
-                client = RegisteredClient(issuer=oauth.issuer, client_id=oauth.client_id, client_secret=secret)
-            own = ServerSettings(client=client, issuer=oauth.issuer, scopes=oauth.scopes)
-            configured_hosts = [urlsplit(url).hostname or "" for url in (str(self.settings.url), oauth.issuer) if url]
-            return OAuthApp(
-                "Threadhand",
-                store=store,
-                redirect_uri=f"{self.base_url}/oauth/{self.server}/{{issuer_hash}}/callback",
-                server_settings={str(self.settings.url): own},
-                http_client_factory=partial(guarded_client, [*configured_hosts, *self.private]),
-            )
-        except ValueError as error:
-            raise OAuthError(f"mcp.{self.server}.oauth is not valid", reason="invalid_settings") from error

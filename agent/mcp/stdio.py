@@ -17,6 +17,7 @@ import structlog
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
 
 from agent.lines import lines
 from agent.mcp.settings import McpSettings
@@ -112,7 +113,15 @@ def _parsed(line: bytes) -> mcp_types.JSONRPCMessage:
     text = line.decode(errors="replace")
     if "\\ud" in text or "\\uD" in text:
         text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace").decode()
-    return mcp_types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+    try:
+        return mcp_types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+    except ValidationError:
+        match json.loads(text):
+            case {"jsonrpc": _, "id": int() | str() as answered} as fields if "method" not in fields:
+                # Or its call would wait for an answer until it timed out.
+                error = mcp_types.ErrorData(code=mcp_types.PARSE_ERROR, message="its answer is not valid JSON-RPC")
+                return mcp_types.JSONRPCError(jsonrpc="2.0", id=answered, error=error)
+        raise
 
 
 def _in_place_of(ends: bytes) -> mcp_types.JSONRPCError:

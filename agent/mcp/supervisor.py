@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,14 @@ TURN_WAIT_SECONDS = 10.0
 LONGEST_PAUSE = 30.0
 
 
+@dataclass(frozen=True)
+class Restart:
+    """When and why a connection was ended because its server was stuck."""
+
+    at: float
+    cause: str
+
+
 class Supervisor:
     def __init__(self, name: str, settings: McpSettings, folder: Path, reader: Reader, scrub: Scrubber) -> None:
         self.name = name
@@ -41,6 +50,15 @@ class Supervisor:
     @property
     def tools(self) -> Sequence[Tool]:
         return self._link.tools if self._link else ()
+
+    @property
+    def left_out(self) -> Sequence[str]:
+        """The tools of its last list that can't be offered, each with the reason."""
+        return self._link.left_out if self._link else ()
+
+    @property
+    def last_restart(self) -> Restart | None:
+        return self._link.last_restart if self._link else None
 
     @property
     def connecting(self) -> bool:

@@ -1,5 +1,6 @@
-"""The two pages on which a person signs in to an MCP server."""
+"""The two pages on which a person signs in to an MCP server, and the document that tells its issuer of the bot."""
 
+import time
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 from aiohttp import web
 
+from agent import wording
 from agent.mcp.confirmation import CODE_SECONDS
 from bot.app import App
 
@@ -33,17 +35,26 @@ class OAuthPages:
         return [
             web.get("/oauth/{server}/start", self._start, allow_head=False),
             web.get("/oauth/{server}/{issuer}/callback", self._finish, allow_head=False),
+            web.get("/oauth/{server}/client.json", self._client_document),
         ]
+
+    async def _client_document(self, request: web.Request) -> web.Response:
+        server = self.app.wiring.personal.get(request.match_info["server"])
+        if not (server and server.signing.client.document_url):
+            raise web.HTTPNotFound
+        return web.json_response(server.signing.client.document())
 
     async def _start(self, request: web.Request) -> web.Response:
         """A visit does not use the link up, since a scanner or a preview may come before the person."""
         token = request.query.get("token", "")
         server, invitation = await self._invited(request, token)
-        from mcp.client.oauth import OAuthError
+        from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
         signing = server.signing
         try:
             url = await signing.start(token, invitation)
+        except PreRegistrationRequiredError as error:
+            raise await self._not_registered(request, signing.client.how_to_register(error.issuer)) from None
         except OAuthError as error:
             raise self._failed(request, error) from None
         name = invitation.person.name
@@ -89,6 +100,12 @@ class OAuthPages:
             return server, invitation
         text = "It has expired, was used already, or was begun in another browser. Ask in the chat for a new one."
         raise web.HTTPGone(**self._page(request, "This link no longer works", text))
+
+    async def _not_registered(self, request: web.Request, advice: str) -> web.HTTPException:
+        name, wiring = request.match_info["server"], self.app.wiring
+        text = f"Nobody can sign in to {name}, because its issuer does not let the bot register itself. {advice}"
+        await self.app.db.write(wiring.operators.warn, f"sign-in {name}", wording.escape(text), time.time())
+        return web.HTTPBadRequest(**self._page(request, "An operator must set this up", wiring.config.redactor(text)))
 
     def _failed(self, request: web.Request, error: Exception) -> web.HTTPException:
         log.warning("a sign-in failed", server=request.match_info["server"], cause=str(error))
