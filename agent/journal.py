@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from agent import audiences, closing, wording
+from agent import audiences, closing, silence, wording
 from agent.dispatch.contract import Topic
 from agent.ledger import Ledger
 from agent.models.contract import Answer
@@ -206,7 +206,7 @@ class Journal:
             for report in [each for each in self._inputs if each.mode is Mode.REPORT]:
                 self._set_mode(report, Mode.CONTEXT)
             return
-        said = wording.paragraphs(wording.without_silence(self.turn.reply_text), text) or note or wording.NO_ANSWER
+        said = wording.paragraphs(silence.without_mark(self.turn.reply_text), text) or note or wording.NO_ANSWER
         closing.finish(self.outlet, self.turn, self._reply_content(said, note), mentions=self._mentions)
 
     def set_caveats(self, changed: Mapping[str, str]) -> None:
@@ -240,7 +240,7 @@ class Journal:
         joining = self.joining
         if self.steers and self.turn.uninvited:
             # Nothing of it has been shown, and it may yet have nothing to say.
-            self.turn = replace(self.turn, reply_text=wording.without_silence(self.turn.reply_text))
+            self.turn = replace(self.turn, reply_text=silence.without_mark(self.turn.reply_text))
         elif self.steers and self.turn.reply_text:
             self.end_reply_early()
         for each in list(self._inputs):

@@ -46,7 +46,7 @@ def wait_or_give_up(journal: Journal, delayed: Delayed) -> str | None:
         _tell(journal, f"⏳ {_PROBLEMS[delayed.fault]}. I am waiting, and will keep trying for {spoken(timeout)}.")
     elif _has_draft(journal):
         # The draft may show the beginning of an answer that broke off.
-        waiting = Content(journal.turn.reply_text or "…", "Waiting for the model…")
+        waiting = Content(journal.turn.reply_text or "…", "Working… · waiting for the model")
         journal.outlet.reply(journal.turn.reply, waiting, journal.turn, draft=True)
     return None
 
@@ -59,9 +59,7 @@ def _pause(waited: float, asked_for: float | None) -> float:
 
 
 def _people_are_waiting(journal: Journal) -> bool:
-    """True for a person's request, and for a subagent or a workflow step in a thread that a person began."""
-    turn, session = journal.turn, journal.session
-    return not turn.requester.automatic and (not turn.quiet or bool(session.parent_id and not session.heading))
+    return not (journal.session.automation or journal.turn.requester.automatic)
 
 
 def _may_tell(journal: Journal) -> bool:

@@ -49,6 +49,7 @@ from agent.steps import (
     Vetted,
     Waited,
 )
+from agent.tools import missing
 from agent.tools.finding import listed
 from agent.tools.running import cut_off, vetoed
 from agent.tools.toolbox import Catalog
@@ -285,6 +286,7 @@ class _Commit:
         )
 
     def _think(self, journal: Journal, agent: Agent, catalog: Catalog, notes: Notes) -> Think:
+        journal.turn = missing.with_missing_tools(journal.turn, catalog)
         roster, session, turn = self.setup.roster, journal.current, journal.turn
         past = history.load(journal.conn, session, roster.visibility.for_people(journal.conn, turn.authors))
         past, whose, zone = situation.with_time_zones(past, roster.zone)
@@ -295,8 +297,9 @@ class _Commit:
         offered = listed(self.setup.gate.offered(journal, catalog.tools), past.entries, agent.settings.max_listed_tools)
         instructions = roster.instructions(journal.conn, agent, session, turn.authors, turn.started_at)
         today = situation.describe_date(journal.outlet.now, whose, zone)
+        uninvited = wording.UNINVITED if turn.uninvited else ""
         request = Request(
-            wording.paragraphs(instructions, wording.UNINVITED if turn.uninvited else "", today),
+            wording.paragraphs(instructions, uninvited, missing.note_for_model(catalog), today),
             (),
             offered,
             notes.tab,

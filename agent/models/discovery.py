@@ -8,6 +8,7 @@ import aiohttp
 import structlog
 
 from agent.models.settings import UpstreamSettings
+from agent.web.proxies import http_session
 
 log = structlog.get_logger()
 
@@ -34,7 +35,8 @@ async def discover(env: Mapping[str, str], local: Sequence[str] = LOCAL_SERVERS)
         return Found(named, name)
 
     upstreams = [named] if url else [UpstreamSettings.model_validate({"base_url": each}) for each in local]
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5 if url else 1)) as http:
+    timeout = aiohttp.ClientTimeout(total=5 if url else 1)
+    async with http_session(url, timeout=timeout) if url else aiohttp.ClientSession(timeout=timeout) as http:
         lists = await asyncio.gather(*(_chat_models(http, upstream) for upstream in upstreams))
     found = [Found(upstream, model) for upstream, models in zip(upstreams, lists, strict=True) for model in models]
     if match := next((each for each in found if not name or each.model in (name, f"{name}:latest")), None):
