@@ -15,6 +15,8 @@ from bot.models import FOUND, choose_models
 from storage.records import Message, Payer, Role
 
 ANSWER_SECONDS = 60
+LEAST_WINDOW = 16_000
+"""Instructions and the default tools alone take about 4,000 tokens."""
 
 
 async def check(config: Config) -> Check:
@@ -67,4 +69,10 @@ async def _try(registry: Registry, name: str, *, talks: bool) -> Finding:
             return fault(f"{name}: the key is refused", f"Mend {'OPENAI_API_KEY' if found else f'{key}.api_key'}.")
         cause = one_line(error.detail, 300)
         return fault(f"{name}: {error}", cause and f"The cause: {cause}")
+    if model.window and model.window < LEAST_WINDOW:
+        return warning(
+            f"{name} has a window of only {model.window:,} tokens, so tools are left out and threads are cut short",
+            "Give it 32,000 tokens or more: OLLAMA_CONTEXT_LENGTH on Ollama, -c on llama.cpp, or Context Length "
+            "in LM Studio. Raise its context_tokens too, if the config sets that.",
+        )
     return ok(f"{name} answers")
