@@ -1,6 +1,7 @@
 """What a route makes of a payload. It does no I/O, so `threadhand hooks test` shows the very same."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from channels.webhook import senders
 
 MAX_TEXT_CHARS = 30_000
 MAX_TITLE_CHARS = 2000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _DEFAULT_PROMPT = "Say in a few lines what this payload means for the team, and whether anyone must act."
 
 
@@ -40,8 +42,7 @@ def read(name: str, route: RouteSettings, headers: Mapping[str, str], raw: bytes
     if route.filter and not templates.passes(route.filter, variables):
         return Ignored("the filter is false")
 
-    whole = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
-    whole = whole.encode(errors="replace").decode()
+    whole = _SURROGATE.sub("?", body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))
     if route.post:
         text = templates.render("post", route.post, variables, as_post=True)
     elif route.prompt:
@@ -53,7 +54,7 @@ def read(name: str, route: RouteSettings, headers: Mapping[str, str], raw: bytes
 
     title = templates.render("title", route.title, variables, as_post=True) if route.title else ""
     key = templates.render("session_key", route.session_key, variables) if route.session_key else ""
-    shown_whole = whole in text and len(text) <= MAX_TEXT_CHARS
+    shown_whole = len(text) <= MAX_TEXT_CHARS and whole in text
     return Reading(
         cap(title, MAX_TITLE_CHARS) or f"**{escape(name)}** {escape(one_line(event, 60)) or 'webhook'}",
         text if route.workflows else cap(text, MAX_TEXT_CHARS),

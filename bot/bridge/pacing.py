@@ -23,6 +23,7 @@ AUTOMATION_PLACE_GAP = 1.25
 """Slack takes one message a second in a channel."""
 AUTOMATION_ACCOUNT_GAP = 0.3
 """Slack takes a few hundred messages a minute in a workspace."""
+POSTS_FOR_ONE_MORE = 25
 STORM_SECONDS = 15.0
 """Automation's posts in a place are grouped once they would take longer than this to send one by one."""
 
@@ -90,14 +91,16 @@ class Pacer:
         markers = {post.marker for post in in_flight}
         lines = {line_of(post) for post in (*in_flight, *due) if post.marker in markers}
         lanes = {self._lane(post, creating=is_new(post)) for post in in_flight if not post.is_follower}
-        # One at a time in a place, so that automation can't use up a burst before the first 429 is heard.
-        taken_by_automation = {post.thread.place for post in in_flight if post.automation and is_new(post)}
+        # Few at a time in a place, so that automation can't use up a burst before the first 429 is heard. A long
+        # queue gets more, since it is read again for each round.
+        most_at_once = 1 + len(due) // POSTS_FOR_ONE_MORE
+        sending = Counter(post.thread.place for post in in_flight if post.automation and is_new(post))
         chosen, wait, saving = [], float("inf"), False
         for urgency, post in self._by_urgency(_unblocked(due), due):
             lane, yields = self._lane(post, creating=is_new(post)), _yields(post, urgency)
             if line_of(post) in lines or (lane in self._lane_paused and lane in lanes) or (post.draft and saving):
                 continue
-            if yields and post.thread.place in taken_by_automation:
+            if yields and sending[post.thread.place] >= most_at_once:
                 continue
             paused = max(self._lane_paused.get(lane, 0), self._post_paused.get(post.marker, 0)) - now
             if yields:
@@ -110,8 +113,7 @@ class Pacer:
             chosen.append(post)
             lines.add(line_of(post))
             lanes.add(lane)
-            if yields:
-                taken_by_automation.add(post.thread.place)
+            sending[post.thread.place] += yields
             self._begin(post, now)
         return Plan(chosen, wait)
 

@@ -15,7 +15,7 @@ from tests.bench.contenders import Nanobot, Relay, Threadhand, install_nanobot
 from tests.bench.model import running_model
 from tests.bench.rows import ROWS
 
-OTHERS = ("long_session", "knowledge")
+OTHERS = ("long_session", "knowledge", "alert_storm", "large_inputs")
 WITH_PEER = {"latency", "burst", "start"}
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 COLUMNS = [kind.name for kind in (Threadhand, Nanobot, Relay)]

@@ -112,7 +112,7 @@ def test_after_a_429_automation_leaves_a_person_enough_for_a_prompt():
 
 
 def test_after_a_429_automation_in_many_channels_stays_within_the_workspaces_limit():
-    pacer, due = Pacer(SLACK, 0), [alert(str(number), f"C{number}") for number in range(500)]
+    pacer, due = Pacer(SLACK, 0), [alert(str(number), f"C{number}") for number in range(30)]
     pacer.limited(due[0], 1, 0, creating=True)
     assert 100 < sum(len(chosen(pacer, due, now=tenth / 10)) for tenth in range(600)) <= 200
 

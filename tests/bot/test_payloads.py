@@ -1,6 +1,7 @@
 """What a route makes of a body, before anything is stored."""
 
 import json
+from urllib.parse import parse_qs
 
 import pytest
 from hypothesis import given
@@ -38,6 +39,13 @@ def read(body, headers=None, **keys):
 )
 def test_json_forms_and_text_are_read(raw, content_type, body):
     assert payloads.parse(raw, content_type) == body
+
+
+@pytest.mark.parametrize("lead", ["", "a", "ab", "%", "%4", "&&x"])
+def test_a_long_form_reads_as_urllib_reads_it(lead):
+    form = f"text={lead}{'%C3%BC+%zz' * 15_000}%"
+    expected = {name: value for name, [value] in parse_qs(form, keep_blank_values=True).items()}
+    assert payloads.parse(form.encode(), FORM) == expected
 
 
 @pytest.mark.parametrize(
