@@ -1,6 +1,7 @@
 """A reply as it is closed: whether there is one, what it admits, its footer, and whom it mentions."""
 
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from agent import silence, wording
 from agent.context.history import MAX_MESSAGES
 from agent.outlet import Outlet
 from storage import messages, outbox
-from storage.records import Call, CallState, Content, Message, Person, PostKind, Turn, TurnState
+from storage.records import Call, CallState, Content, Message, Person, PostKind, Role, Turn, TurnState
 
 LONG_SECONDS = 60.0
 """After this long, the requester has probably looked away."""
@@ -32,11 +33,33 @@ def content_of(
 
 
 def named_in(text: str, history: Sequence[Message]) -> tuple[Person, ...]:
-    """Those of the conversation whom the text calls `@Name`. A name that two of them share mentions neither."""
+    """Those of the conversation whom the text calls `@Name`, each under the name as it is written there.
+
+    A first name or an id does too, in any case. A name that two share means the one who was tagged, or else neither.
+    """
     heard_of = (each for message in history for each in (message.author, *message.mentions, *message.behalf))
     people = {each.id: each for each in heard_of if each and each.id and not each.automatic}
-    bearers = Counter(person.name for person in people.values())
-    return tuple(p for p in people.values() if bearers[p.name] == 1 and f"@{p.name}" in text)[:MOST_MENTIONS]
+    tagged = {each.id for message in history if message.role is not Role.CONTEXT for each in message.mentions}
+    bearers: defaultdict[str, list[Person]] = defaultdict(list)
+    for form in (_bare_id, lambda person: person.name, lambda person: person.name.partition(" ")[0]):
+        taken = set(bearers)
+        for person in people.values():
+            if (name := form(person).lower()) and name not in taken:
+                bearers[name].append(person)
+    if not bearers:
+        return ()
+    named: dict[str, Person] = {}
+    longest_first = "|".join(map(re.escape, sorted(bearers, key=len, reverse=True)))
+    for written in re.findall(rf"@({longest_first})(?![\w-])", text, re.IGNORECASE):
+        meant = bearers[written.lower()]
+        meant = [each for each in meant if each.id in tagged] or meant
+        if len(meant) == 1:
+            named.setdefault(written, replace(meant[0], name=written))
+    return tuple(named.values())[:MOST_MENTIONS]
+
+
+def _bare_id(person: Person) -> str:
+    return person.id.partition(":")[2].removeprefix("@")
 
 
 def keeps_silent(outlet: Outlet, turn: Turn, state: TurnState, calls: Iterable[Call]) -> bool:
@@ -50,7 +73,7 @@ def keeps_silent(outlet: Outlet, turn: Turn, state: TurnState, calls: Iterable[C
 def with_caveats(turn: Turn) -> Turn:
     if not turn.caveats or silence.is_silent(turn.result):
         return turn
-    line = f"*Not covered: {wording.escape('; '.join(text for _, text in turn.caveats))}.*"
+    line = f"*Not covered: {wording.escape('; '.join(dict.fromkeys(text for _, text in turn.caveats)))}.*"
     return replace(turn, reply_text=f"{turn.reply_text}\n\n{line}", result=f"{turn.result}\n\n{line}")
 
 
@@ -62,7 +85,7 @@ def finish(outlet: Outlet, turn: Turn, content: Content, *, mentions: bool) -> N
     requester = turn.requester
     stopped_it = turn.stopped_by is not None and turn.stopped_by.id == requester.id
     away = outlet.now - turn.started_at > LONG_SECONDS and not (stopped_it or requester.automatic)
-    named = tuple(person for person in content.names if person.id != requester.id)
+    named = tuple({person.id: person for person in content.names if person.id != requester.id}.values())
     if not ((away or named) and (draft := outbox.get(outlet.conn, turn.reply)) and draft.parts):
         outlet.reply(turn.reply, replace(content, notify=(requester.id,)) if away else content, turn)
         return

@@ -44,7 +44,7 @@ class Inbound:
     revision: str = ""
     """Set if this is the author's edit of `message`."""
     overtaken: bool = False
-    """It was missed in an outage, and a later message of its thread came before it."""
+    """It was missed in an outage and must not be acted on: it is `too_old`, or a later message came before it."""
     files: tuple[Attachment, ...] = ()
     people: tuple[str, ...] = ()
     """Others whom it mentions. The text may hold their bare ids, after an `@`."""
@@ -56,6 +56,14 @@ class Inbound:
     """The name of a sender who can't be looked up, such as an integration."""
     app: str = ""
     """The sender's other id, where a bot has two."""
+    app_name: str = ""
+    """The name of `app`, through which a person may have posted."""
+    send_id: str = ""
+    """The client's own id for the send. A send that the client repeats can become two messages with this one id."""
+    too_old: bool = False
+    """It was missed in an outage so long ago that it may no longer be wanted."""
+    unreadable: tuple[str, ...] = ()
+    """Its parts that could not be read, each as plain words that follow "I could not read"."""
 
 
 Choice = Literal["approve", "session", "deny", "answer"]
@@ -125,6 +133,8 @@ class Earlier:
 
     messages: Sequence[Inbound]
     complete: bool
+    left_out: int = 0
+    """How many replies were left out for the thread's length, if the platform tells."""
 
 
 @dataclass(frozen=True, slots=True)

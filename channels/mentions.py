@@ -3,10 +3,9 @@
 import re
 from collections.abc import Mapping
 
-_NOT_PROSE = (
-    r"(?P<fence>`{3,}|~{3,})[\s\S]*?(?:(?P=fence)|\Z)|(?P<ticks>`{1,2})[^\n]*?(?P=ticks)"
-    r"|\[[^\[\]\n]*\]\([^)\n]*\)|\b\w+://\S+"
-)
+from channels.code_spans import replace_by_context
+
+_LINK = r"\[[^\[\]\n]*\]\([^)\n]*\)|\b\w+://[^\s`]+"
 MOST_LINKED = 10
 
 
@@ -25,7 +24,8 @@ def link_names(text: str, links: Mapping[str, str]) -> tuple[str, list[str]]:
         return links[name]
 
     longest_first = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    return re.sub(rf"{_NOT_PROSE}|(?<![\w/;<])(?P<name>{longest_first})(?![\w-])", link, text), found
+    pattern = re.compile(rf"{_LINK}|(?<![\w/;<])(?P<name>{longest_first})(?![\w-])")
+    return replace_by_context(pattern, text, in_prose=link), found
 
 
 def escaped(text: str) -> str:

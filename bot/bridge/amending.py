@@ -8,6 +8,7 @@ from agent.dispatch.contract import Topic
 from agent.files.names import safe_name
 from agent.hooks.contract import MessageIn
 from agent.outlet import Outlet
+from bot.bridge.composing import quoted_in
 from bot.bridge.listening import SPOKEN
 from bot.bridge.visit import Visit
 from bot.commands.table import Invocation
@@ -131,6 +132,9 @@ def delete(visit: Visit, event: Deletion) -> None:
     for run in runs.from_source(visit.conn, account, event.place, event.message):
         visit.services.controls.stop(visit.conn, run, run.authors[0], visit.now)
     _remove(visit, Change(account, event.place, event.message))
+    quotes = (visit.conn, account, event.place, quoted_in(event.message))
+    if inputs.from_source(*quotes) or messages.from_source(*quotes):
+        _remove(visit, Change(*quotes[1:]))
     bar(visit)  # Only now, or a message that never reached the bot would seem too new for any old result to quote it.
     for session_id, message in found.read:
         if message.role is Role.REQUEST and message.author:

@@ -73,7 +73,15 @@ class StoredInbox:
 
     def _store(self, conn: Connection, events: Sequence[Event], cursor: str | None) -> None:
         for event in events:
-            if inbox.add(conn, key_of(self.account, event), to_json(event), time.time()):
+            if self._is_repeated_send(conn, event):
+                inbox.add(conn, key_of(self.account, event), None, time.time())
+            elif inbox.add(conn, key_of(self.account, event), to_json(event), time.time()):
                 self.dispatcher.signal(conn, Topic.INBOX, self.account)
         if cursor is not None:
             inbox.move_cursor(conn, self.account, cursor)
+
+    def _is_repeated_send(self, conn: Connection, event: Event) -> bool:
+        """Records the message's `send_id`. True if that was known already."""
+        if not (isinstance(event, Inbound) and event.send_id) or event.revision:
+            return False
+        return not inbox.add(conn, inbox.Key(self.account, event.place, event.send_id, "send"), None, time.time())

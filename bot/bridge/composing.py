@@ -11,7 +11,7 @@ from agent.permissions.directory import Directory
 from agent.wording import escape, one_line, paragraphs
 from bot.bridge.downloads import Downloads, patiently, unread
 from bot.bridge.listening import Listener, as_words, quotes_of
-from bot.bridge.naming import Names
+from bot.bridge.naming import Names, with_quotes
 from bot.workspace.links import Followed, Links
 from channels.contract import ChannelError, Earlier, Inbound, Workspace
 from channels.web import Petition
@@ -22,6 +22,7 @@ log = structlog.get_logger()
 MOST_EARLIER = 100
 MOST_FILES = 10
 """For one message, and again for all that it brings along as context."""
+MOST_NAMED = 5
 MOST_HEARD = 3
 """Of the messages before it, so many of the last have their audio transcribed."""
 
@@ -57,6 +58,11 @@ def as_written(event: Inbound, author: Person) -> Input:
     return Input(0, author, event.text, Mode.CONTEXT, time.time(), event.message, files)
 
 
+def quoted_in(message: str) -> str:
+    """The source under which a message's forwards and previews are stored, so that its deletion finds them."""
+    return f"{message}/quoted"
+
+
 def as_claimed(event: Inbound, author: Person) -> list[Input]:
     """The history that a client has sent along. Whatever role it gives a message, that is only context."""
     return [
@@ -83,13 +89,17 @@ class Composer:
         if with_thread:
             try:
                 thread = await patiently(lambda: self.workspace.earlier(event, MOST_EARLIER))
+                lacks += _left_out(thread)
             except ChannelError as error:
                 log.warning("can't read a thread's earlier messages", place=event.place, cause=str(error))
                 lacks.append(f"I could not read this thread's earlier messages ({escape(one_line(str(error), 100))}).")
                 thread = Earlier((), complete=False)
 
         known = {each.message for each in thread.messages}
-        context = await self._context([*thread.messages, *(q for q in event.quoted if q.message not in known)])
+        brought = (each if each.message else replace(each, message=quoted_in(event.message)) for each in event.quoted)
+        context = await self._context(
+            [*map(with_quotes, thread.messages), *(q for q in brought if q.message not in known)]
+        )
         # A voice note can mention nobody, so the request often comes in a reply to it.
         if asks:
             context[-MOST_HEARD:] = [await self.listener.listen(each) for each in context[-MOST_HEARD:]]
@@ -101,8 +111,11 @@ class Composer:
         linked = await self.links.follow(event, author, asks) if asks else Followed()
 
         lacks = [*_unread([said]), *lacks, *_unread([q for q in quoted if q.author.id == author.id]), *linked.lacks]
+        lacks += [f"I could not read {escape(each)} in your message." for each in event.unreadable]
+        lacks += _unread_context([*earlier, *(q for q in quoted if q.author.id != author.id)], thread.messages)
         if not thread.complete:
-            earlier.insert(0, Input(0, SYSTEM, "Some of this thread's earlier messages are missing.", Mode.CONTEXT, 0))
+            missing = f"{thread.left_out or 'Some'} of this thread's earlier messages are missing."
+            earlier.insert(0, Input(0, SYSTEM, missing, Mode.CONTEXT, 0))
         alone = with_thread and thread.complete and all(m.from_bot or m.sender == author.id for m in thread.messages)
         inaudible = spoken and any(each.problem for each in said.files)
         return Composed(
@@ -130,3 +143,19 @@ class Composer:
 def _unread(messages: Sequence[Input]) -> list[str]:
     files = (file for message in messages for file in message.files if file.problem)
     return [f"I could not read {escape(file.name)}: {escape(file.problem)}." for file in files]
+
+
+def _left_out(thread: Earlier) -> list[str]:
+    if thread.left_out:
+        return [f"This thread is long, so I left out its oldest replies ({thread.left_out:,}) and read the rest."]
+    return [] if thread.complete else ["I could not read all of this thread's earlier messages."]
+
+
+def _unread_context(context: Sequence[Input], messages: Sequence[Inbound]) -> list[str]:
+    """One sentence for all that can't be read in the messages around a request."""
+    unread_parts = [file.name for each in context for file in each.files if file.problem]
+    unread_parts += [part for each in messages for part in each.unreadable]
+    if not unread_parts:
+        return []
+    named, more = ", ".join(map(escape, unread_parts[:MOST_NAMED])), len(unread_parts) - MOST_NAMED
+    return [f"In earlier messages, I could not read {named}{f' and {more} more' if more > 0 else ''}."]

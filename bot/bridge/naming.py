@@ -3,7 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.wording import one_line, without_tokens
 from channels.contract import Channel, ChannelError, Inbound, Profile, Workspace
@@ -30,6 +30,17 @@ def with_names(text: str, people: list[Person], titles: dict[str, str]) -> str:
     names = {f"@{each.id.partition(':')[2].lstrip('@')}": f"@{each.name}" for each in people}
     names |= {f"#{place}": title for place, title in titles.items()}
     return re.sub(rf"(?:{'|'.join(map(re.escape, names))})(?!\w)", lambda at: names[at[0]], text) if names else text
+
+
+def with_quotes(event: Inbound) -> Inbound:
+    """The message with its forwards and previews as part of its text, each under its author's name."""
+    quotes = [each for each in event.quoted if not each.message]
+    return replace(
+        event,
+        text=" ".join(filter(None, (event.text, *(f"[{each.alias}: {each.text}]" for each in quotes)))),
+        people=tuple(dict.fromkeys(person for each in (event, *quotes) for person in each.people)),
+        places=tuple(dict.fromkeys(place for each in (event, *quotes) for place in each.places)),
+    )
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ class Preparer:
         with_thread = admitted and for_bot and not binding and bool(event.thread) and not top_level(event)
         heard_before = event.revision and (binding or event.direct)
         asks = admitted and (for_bot or addressed(event, binding if follows else None)) and not heard_before
+        asks = asks and not event.overtaken
         if admitted and for_bot and (with_thread or event.files or event.quoted or self.composer.links.of(event)):
             may_take_long()
         session = await self._session(event, places, binding) if asks else None
@@ -112,7 +113,7 @@ class Preparer:
 
     async def _watch(self, event: Inbound, for_bot: bool) -> Prepared | None:
         """None if the message is to be treated as in any other place."""
-        new = top_level(event) and not (event.slash or event.direct or event.revision)
+        new = top_level(event) and not (event.slash or event.direct or event.revision or event.too_old)
         if not (self.composer and new and any(each.watched for each in self.places.values())):
             return None
         places = await self._places(event)
@@ -122,7 +123,9 @@ class Preparer:
         if listed := await self._listed(event, settings):
             if not settings.is_alert(event.text):
                 return Prepared(stranger(event.sender))
-            person = Person(listed, (await self._sender(replace(event, from_bot=True))).name)
+            person = Person(
+                listed, (await self._sender(replace(event, from_bot=True, alias=event.app_name or event.alias))).name
+            )
         elif for_bot or event.from_bot or settings.respond != "top_level":
             return None
         else:

@@ -22,7 +22,8 @@ from storage.records import ANYONE, Deed, Mode
 
 log = structlog.get_logger()
 
-_IF_IT_STANDS = "The thread has moved on since, so please send it again if it still stands."
+_MOVED_ON = "The thread has moved on since, so please send it again if it still stands."
+_TOO_OLD = "It is too old for me to act on now, so please send it again if it still stands."
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ class Reception:
             if not typed and not visit.admitted:
                 requests.overhear(visit)
         elif event.overtaken:
-            visit.say(f"I missed an earlier message from {escape(visit.person.name)} in an outage. {_IF_IT_STANDS}")
+            why = _TOO_OLD if event.too_old else _MOVED_ON
+            visit.say(f"I missed an earlier message from {escape(visit.person.name)} in an outage. {why}")
             if not typed:
                 requests.overhear(visit)
         elif typed:

@@ -11,6 +11,7 @@ from channels.contract import ChannelError, RateLimited, Refused
 from channels.slack.api import Api
 from channels.slack.lookup import Lookup
 from channels.slack.manifest import SCOPES
+from channels.slack.places import joined_of_type
 from channels.slack.settings import SlackApp
 
 _ADD_SCOPES = "Add that under OAuth & Permissions, and reinstall the app."
@@ -103,8 +104,7 @@ async def _places(apis: list[Api], wanted: Mapping[str, str], directory: Directo
 async def _joined(api: Api) -> list[tuple[str, str]]:
     """Each of the bot's channels, by id and by name."""
     types = "public_channel,private_channel,mpim"
-    pages = api.pages("users_conversations", "channels", types=types, exclude_archived=True, limit=999)
-    return [(f"slack:{each['id']}", f"slack:#{each.get('name')}") async for page in pages for each in page]
+    return [(f"slack:{place}", f"slack:#{name}") for place, name in (await joined_of_type(api, types)).items()]
 
 
 async def _knows(api: Api, name: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agent.permissions.rules import Allow, Deny, Policy, Scene
 from agent.profile import Roster
+from agent.tools.contract import Partial
 from agent.tools.provenance import Provenance
 from agent.wording import TOOL, escape, one_line
 from bot.automation.schedule import zone_of
@@ -56,17 +57,23 @@ class Links:
             try:
                 async with asyncio.timeout(SECONDS):
                     free = self._free(link, asker, session, provenance)
-                    text = await self._read(audience, link, accounts, provenance) if free else ""
+                    found = await self._read(audience, link, accounts, provenance) if free else None
             except (ChannelError, TimeoutError) as error:
                 which = "the linked message" if len(links) == 1 else f"link {number}"
                 lack = f"I could not read the thread of {which}: {one_line(str(error), 200) or 'it took too long'}."
                 texts.append(f"Your answer comes with this notice: {lack}")
                 lacks.append(escape(lack))
             else:
-                texts.append(text or f"To read the thread of {link.written}, call {READER} with it. That will ask.")
-                read += [link.written] if text else []
+                if found is None:
+                    texts.append(f"To read the thread of {link.written}, call {READER} with it. That will ask.")
+                    continue
+                texts.append(found.text)
+                read.append(link.written)
+                if gaps := "; ".join(dict.fromkeys(filter(None, found.caveats.values()))):
+                    lacks.append(escape(f"I read only part of a linked thread. Not covered: {gaps}."))
         if len(links) > MOST_LINKS:
-            lacks.append(f"I followed only the first {MOST_LINKS} links.")
+            lacks.append(lack := f"I followed only the first {MOST_LINKS} links.")
+            texts.append(f"Your answer comes with this notice: {lack}")
         context = [Input(0, TOOL, text, Mode.CONTEXT, time.time(), origin=provenance.origin) for text in texts]
         return Followed(context, lacks, read, provenance.copies)
 
@@ -81,11 +88,13 @@ class Links:
         provenance.inherit(self.policy.origin(tool, scene))
         return isinstance(verdict, Allow)
 
-    async def _read(self, audience: Audience, link: Link, accounts: list[str], provenance: Provenance) -> str:
-        """Empty if it needs a person's consent."""
+    async def _read(
+        self, audience: Audience, link: Link, accounts: list[str], provenance: Provenance
+    ) -> Partial | None:
+        """None if it needs a person's consent."""
         place = await self.places.linked(link, accounts)
         if not (access := place and await audience.access(place)):
             raise Refused(UNREADABLE.replace("it is not open", "its place is not open", 1))
         if access.needs_consent:
-            return ""
+            return None
         return await Reading(access, zone_of(audience.askers[0], self.timezone), THREAD_CHARS, provenance).thread(link)

@@ -1,6 +1,7 @@
 """Reads a place or a thread for a model, and says what it left out."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
@@ -9,7 +10,7 @@ from agent.tools.provenance import Provenance
 from agent.wording import one_line
 from bot.workspace import times
 from bot.workspace.audience import Access
-from bot.workspace.transcript import LEGEND, Transcript
+from bot.workspace.transcript import LEGEND, MESSAGE_CHARS, Fitted, Transcript
 from channels.archive import Excerpt, Link, Span
 from channels.contract import Refused
 from storage.records import Copy
@@ -18,6 +19,8 @@ MOST_MESSAGES = 500
 MOST_THREADS = 25
 MOST_REPLIES = 100
 BEFORE_JOINING = "anything from before everyone who can see this answer had joined"
+SHORTENED = "the end of at least one long message"
+ADDED_TO_ANSWER = "A line that says so is added to your answer."
 _FRAME_CHARS = 1200
 """For all of a result but the messages."""
 
@@ -51,25 +54,27 @@ class Reading:
         since = max(span.since, found.cut_at or 0)
         wanted = sorted((each for each in found.messages if since <= each.at < span.until), key=lambda each: -each.at)
         transcript = await Transcript.of(self.access.place, wanted, self.zone)
-        lines, taken = transcript.fitted(found.messages, wanted, MOST_MESSAGES, self.max_chars - _FRAME_CHARS)
+        fitted = transcript.fitted(found.messages, wanted, MOST_MESSAGES, self.max_chars - _FRAME_CHARS)
+        lines, taken = fitted.lines, fitted.taken
         self._note(transcript.copies_in(lines, found.messages))
         cut_at = taken[-1].at if len(taken) < len(wanted) else found.cut_at
 
         start, end = (times.shown(each, self.zone) for each in (cut_at or span.since, min(now, span.until)))
-        older = f"messages before {start} {self.zone}, as I read at most {MOST_MESSAGES} at a time" if cut_at else ""
+        older = f"messages before {start} {self.zone}{_why_cut(len(taken), len(wanted))}" if cut_at else ""
         count = "1 message" if len(taken) == 1 else f"{len(taken)} messages"
         told = [f"{count} in {self.title}, from {start} to {end} ({self.zone})."]
-        if missing := "; ".join(filter(None, (older, *found.gaps))):
-            told.append(f"Not covered: {missing}. A line that says so is added to your answer.")
+        if missing := "; ".join(filter(None, (older, *found.gaps, SHORTENED * bool(fitted.shortened)))):
+            told.append(f"Not covered: {missing}. {ADDED_TO_ANSWER}")
         if cut_at:
             told.append(f"For older ones, call again with until={times.exact(cut_at, self.zone)}")
+        if fitted.shortened:
+            told.append("A message that was cut ends in …. Call again with its link for more of it.")
         if lines:
             told.append(f"Link the messages that your answer rests on. {LEGEND}\n\n{lines}")
         caveats = {"older": older} | {gap: gap for gap in found.gaps}
-        name = self.access.place.name
-        return Partial("\n".join(told), {f"{name} {k}": v and f"in {self.title}, {v}" for k, v in caveats.items()})
+        return Partial("\n".join(told), self._caveats(caveats, fitted))
 
-    async def thread(self, link: Link) -> str:
+    async def thread(self, link: Link) -> Partial:
         """Raises `Refused` with words for people."""
         place = self.access.place
         try:
@@ -82,7 +87,9 @@ class Reading:
             raise Refused("it is from before everyone who can see my answer had joined there")
         wanted = sorted(messages, key=lambda each: -math.inf if each.message.message == link.message else -each.at)
         transcript = await Transcript.of(place, wanted, self.zone)
-        lines, taken = transcript.fitted(messages, wanted, len(wanted), self.max_chars - _FRAME_CHARS)
+        room = self.max_chars - _FRAME_CHARS
+        fitted = transcript.fitted(messages, wanted, len(wanted), room, first=max(room * 2 // 3, MESSAGE_CHARS))
+        lines, taken = fitted.lines, fitted.taken
         self._note(transcript.copies_in(lines, messages))
         left_out = {
             BEFORE_JOINING: len(messages) < len(found.messages),
@@ -90,9 +97,28 @@ class Reading:
             "the linked message itself": wanted[0].message.message != link.message,
         }
         gaps = [*found.gaps, *filter(left_out.get, left_out)]
-        missing = f" Not covered: {'; '.join(gaps)}." if gaps else ""
-        return f"The thread of {wanted[0].link} in {self.title} ({self.zone}).{missing} {LEGEND}\n\n{lines}"
+        missing = "; ".join([*gaps, *[SHORTENED] * bool(fitted.shortened)])
+        missing = missing and f" Not covered: {missing}."
+        text = f"The thread of {wanted[0].link} in {self.title} ({self.zone}).{missing} {LEGEND}\n\n{lines}"
+        thread = wanted[0].message.thread or link.message
+        return Partial(
+            text, self._caveats({thread: " and ".join(gaps) and f"of one thread, {' and '.join(gaps)}"}, fitted)
+        )
+
+    def _caveats(self, gaps: Mapping[str, str], fitted: Fitted) -> dict[str, str]:
+        """For the line under the answer. An empty text withdraws what an earlier reading said under that key."""
+        whole = {f"end of {each.message.message}": "" for each in fitted.taken}
+        cut = {f"end of {each.message.message}": SHORTENED for each in fitted.shortened}
+        found = {**gaps, **whole, **cut}
+        return {f"{self.access.place.name} {key}": gap and f"in {self.title}, {gap}" for key, gap in found.items()}
 
     def _note(self, copies: list[Copy]) -> None:
         self.provenance.copies += copies
         self.provenance.inherit(self.access.origin)
+
+
+def _why_cut(taken: int, wanted: int) -> str:
+    """Empty if the platform ended the reading, which then names its own cause."""
+    if taken >= MOST_MESSAGES:
+        return f", as I read at most {MOST_MESSAGES} at a time"
+    return f", as only {taken:,} fit into one reading" if taken < wanted else ""

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from agent.tools.contract import ToolError
+from agent.tools.contract import Partial, ToolError
 from agent.tools.provenance import Provenance
 from agent.wording import one_line
 from bot.workspace import times
 from bot.workspace.audience import Access
-from bot.workspace.reading import MOST_THREADS, excerpt
+from bot.workspace.reading import ADDED_TO_ANSWER, MOST_THREADS, excerpt
 from bot.workspace.transcript import LEGEND, Transcript, words_of
 from channels.archive import Said, Span
 from channels.contract import ChannelError
@@ -32,6 +32,16 @@ class _Hit:
 
 
 @dataclass(frozen=True)
+class _Searched:
+    """What was read of one place."""
+
+    messages: list[Said]
+    covered: str
+    missing: str
+    """Plain words that follow "Not covered:", or nothing."""
+
+
+@dataclass(frozen=True)
 class Search:
     query: str
     span: Span
@@ -45,21 +55,37 @@ class Search:
         found = (phrase or word.strip(".,;:!?\"'") for phrase, word in re.findall(r'"([^"]+)"|(\S+)', self.query))
         return list(dict.fromkeys(" ".join(each.lower().split()) for each in found if each.strip()))[:20]
 
-    async def run(self, places: Sequence[Access], left_out: str = "") -> str:
+    async def run(
+        self, places: Sequence[Access], *, unsearched: bool = False, other_workspaces: bool = False
+    ) -> Partial:
+        """`unsearched` is whether the bot is in more of the workspace's places than one search takes."""
         if not (terms := self.terms):
             raise ToolError("The query has no words.")
         results = await asyncio.gather(*(self._look(each, len(places)) for each in places))
         hits = [
             _Hit(sum(term in " ".join(words_of(said).lower().split()) for term in terms), said, access)
-            for access, (messages, _) in zip(places, results, strict=True)
-            for said in messages
+            for access, result in zip(places, results, strict=True)
+            for said in result.messages
         ]
         best = max((each.score for each in hits), default=0)
         enough = max(1, min(best, math.ceil(len(terms) / 2)))
         hits = sorted((each for each in hits if each.score >= enough), key=lambda each: (-each.score, -each.said.at))
-        told = [f"Searched: {'; '.join(covered for _, covered in results)}.", left_out]
+        caveats = {
+            f"search {access.place.name}": result.missing for access, result in zip(places, results, strict=True)
+        }
+        if len(places) > 1 or unsearched:
+            caveats["search places"] = "my other channels, which I did not search" if unsearched else ""
+        unseen = len(hits) - MOST_FOUND
+        caveats[f"search for {self.query}"] = (
+            f"{unseen:,} of the {len(hits):,} messages that match" if unseen > 0 else ""
+        )
+        told = [f"Searched: {'; '.join(each.covered for each in results)}. Requests to you are left out."]
+        if unsearched or other_workspaces:
+            told.append("There may be other places; name one to search it.")
+        if missing := "; ".join(filter(None, caveats.values())):
+            told.append(f"Not covered: {missing}. {ADDED_TO_ANSWER}")
         if not hits:
-            return "\n".join(filter(None, (*told, "No message there matches. Say what was searched.")))
+            return Partial("\n".join([*told, "No message there matches. Say what was searched."]), caveats)
         told.append(
             f"{len(hits)} match, the best with {best} of the {len(terms)} words. Up to {MOST_FOUND} follow. "
             f"read_channel with a link gives its thread. Link what your answer rests on. {LEGEND}"
@@ -71,20 +97,19 @@ class Search:
             told += [transcript.line(said, _first(terms, said), FOUND_CHARS) for said in own]
             self.provenance.copies += transcript.copies_in("\n".join(told), own)
             self.provenance.inherit(access.origin)
-        return "\n".join(filter(None, told))
+        return Partial("\n".join(told), caveats)
 
-    async def _look(self, access: Access, shares: int) -> tuple[list[Said], str]:
-        """Also gives words for what was covered."""
+    async def _look(self, access: Access, shares: int) -> _Searched:
         title = one_line(access.venue.title, 80)
         try:
             found = await excerpt(access, self.span, MOST_READ // shares, MOST_THREADS // shares)
         except ChannelError as error:
-            return [], f"nothing of {title}, which could not be read ({error})"
+            return _Searched([], f"nothing of {title}", f"{title}, which could not be read ({error})")
         since = max(self.span.since, found.cut_at or 0)
-        covered = f"{title} back to {times.shown(since, self.zone)}"
-        covered += ", and no further" if found.cut_at else ""
-        covered += f", without {' or '.join(found.gaps)}" if found.gaps else ""
-        return [each for each in found.messages if each.at >= since and not self._is_request(each)], covered
+        start = times.shown(since, self.zone)
+        gaps = " and ".join([*[f"messages before {start} {self.zone}"] * bool(found.cut_at), *found.gaps])
+        messages = [each for each in found.messages if each.at >= since and not self._is_request(each)]
+        return _Searched(messages, f"{title} back to {start}", gaps and f"in {title}, {gaps}")
 
     def _is_request(self, said: Said) -> bool:
         """A question to the bot would be found by its own words."""

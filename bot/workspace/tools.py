@@ -42,7 +42,7 @@ class ReadingTools:
             place: Annotated[str, Field(description="#name, matrix:#name, here, or a link for its thread")] = "here",
             since: Time = "24h",
             until: str = "",
-        ) -> str | Partial:
+        ) -> Partial:
             """Read a chat channel's messages, with their threads."""
             zone, now = zone_of(caller.authors[0], self.timezone), time.time()
             with _telling(place):
@@ -63,7 +63,7 @@ class ReadingTools:
             query: Annotated[str, Field(max_length=500)],
             place: Annotated[str, Field(description="#name or here. Leave it out for all that you can read.")] = "",
             since: Time = "30d",
-        ) -> str:
+        ) -> Partial:
             """Search what people have recently said in chat channels, by keywords."""
             zone = zone_of(caller.authors[0], self.timezone)
             search = Search(
@@ -72,7 +72,9 @@ class ReadingTools:
             with _telling(place or "the channels"):
                 if place.strip():
                     return await search.run([await self._one(caller, await self._named(caller, place))])
-                return await search.run(*await self._readable(caller))
+                readable, unsearched = await self._readable(caller)
+                elsewhere = len(self.places.accounts(caller.session.account)) > 1
+                return await search.run(readable, unsearched=unsearched, other_workspaces=elsewhere)
 
         return [read_channel, search_messages]
 
@@ -98,8 +100,8 @@ class ReadingTools:
             raise Refused(UNREADABLE)
         return readable[0]
 
-    async def _readable(self, caller: Caller) -> tuple[list[Access], str]:
-        """This place first. Also gives words for what was left out."""
+    async def _readable(self, caller: Caller) -> tuple[list[Access], bool]:
+        """This place first. Also gives whether further places were left out for their number."""
         audience, accounts = self._audience(caller), self.places.accounts(caller.session.account)
         others = [each for each in await self.places.every(accounts[0]) if each != audience.here]
         waiting, found = [*filter(None, [audience.here]), *others], list[Access]()
@@ -109,7 +111,7 @@ class ReadingTools:
                 found += [access] if access and not (access.needs_consent or access.venue.direct) else []
         if not found:
             raise Refused("none is open to everyone who can see my answer here")
-        return found, "There may be other places; name one to search it." if waiting or accounts[1:] else ""
+        return found, bool(waiting)
 
 
 async def _consents(caller: Caller, access: Access) -> bool:

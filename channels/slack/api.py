@@ -1,7 +1,9 @@
 """Calls Slack's Web API once, and sorts each failure into the contract's kinds."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +17,10 @@ from yarl import URL
 from channels.contract import ChannelError, RateLimited, Refused, Uneditable, Unreachable
 from channels.slack.health import RETRY_SECONDS, ApiHealth
 from channels.slack.settings import SlackApp
+from channels.slack.usage import Usage
 
 TIMEOUT_SECONDS = 20
+TEAMS_SECONDS = 600
 # Slack's own faults, and a token that an operator can mend. A post waits for either.
 _PASSING = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
 _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
@@ -35,9 +39,18 @@ class Me:
     enterprise: str | None
     bot: str | None
     url: str
+    org_wide: bool = False
+    """Whether the app is installed for a whole Enterprise Grid organisation. `team` is then no workspace."""
 
     def wrote(self, message: Json) -> bool:
         return message.get("user") == self.user or bool(self.bot and message.get("bot_id") == self.bot)
+
+
+class Page(list[Any]):
+    """One page of a list method's items."""
+
+    more = False
+    """Whether another page follows."""
 
 
 class _TokenRefused(Unreachable):
@@ -52,6 +65,8 @@ class Api:
     def __init__(self, settings: SlackApp) -> None:
         self.known_identity: Me | None = None
         self.health = ApiHealth()
+        self.usage = Usage()
+        self._teams: tuple[list[str], float] = ([], 0)
         # No retry handlers: the stock one sends a post again after a dropped connection.
         self.client = AsyncWebClient(
             token=settings.bot_token.get_secret_value(),
@@ -101,6 +116,7 @@ class Api:
 
     async def _request(self, method: str, arguments: Json) -> Json:
         request = getattr(self.client, method)
+        self.usage.count(method)
         try:
             return dict((await request(**arguments)).data)
         except SlackApiError as error:
@@ -110,7 +126,8 @@ class Api:
             status = getattr(response, "status_code", None) or response.status
             if status == 429 or code in ("ratelimited", "rate_limited"):
                 wait = str(response.headers.get("Retry-After", ""))
-                raise RateLimited(int(wait) if wait.isdecimal() else 5) from None
+                self.usage.pause(method, seconds := int(wait) if wait.isdecimal() else 5)
+                raise RateLimited(seconds) from None
             if code in _BAD_TOKEN:
                 raise _TokenRefused(code) from None
             if not code or status >= 500 or code in _PASSING:
@@ -121,30 +138,68 @@ class Api:
         except AttributeError:  # The SDK takes any 200 for a JSON object, also a gateway's plain text.
             raise Unreachable("the answer is not one of Slack's") from None
 
-    def pages(self, method: str, field: str, **arguments: Any) -> AsyncIterator[list[Any]]:
+    def pages(self, method: str, field: str, **arguments: Any) -> AsyncIterator[Page]:
         return pages(self.call, method, field, **arguments)
+
+    async def list_all(self, method: str, field: str, call: Call | None = None, **arguments: Any) -> list[Json]:
+        """Every item of a list method. An org-wide install has to ask each of its workspaces by `team_id`."""
+        found: list[Json] = []
+        teams: Sequence[str | None] = await self.org_teams()
+        for team in teams or [None]:
+            async for page in pages(call or self.call, method, field, team_id=team, **arguments):
+                found += page
+        return found
+
+    async def org_teams(self) -> Sequence[str]:
+        """The workspaces of an org-wide install. Empty for any other."""
+        me = await self.identity()
+        if me.org_wide and time.monotonic() > self._teams[1]:
+            try:
+                teams = [each["id"] async for page in self.pages("auth_teams_list", "teams") for each in page]
+            except Refused:
+                teams = [me.team]
+            self._teams = teams, time.monotonic() + TEAMS_SECONDS
+        return self._teams[0]
 
     async def identity(self) -> Me:
         if not self.known_identity:
             me = await self.call("auth_test")
             url = me.get("url") or "https://slack.com"
-            self.known_identity = Me(me["user_id"], me["team_id"], me.get("enterprise_id"), me.get("bot_id"), url)
+            self.known_identity = Me(
+                me["user_id"],
+                me.get("team_id") or me["enterprise_id"],
+                me.get("enterprise_id"),
+                me.get("bot_id"),
+                url,
+                org_wide=bool(me.get("is_enterprise_install")),
+            )
         return self.known_identity
 
-    async def respond(self, response_url: str, message: Json) -> bool:
-        """Answer a slash command privately. False if its URL is used up. No token goes along."""
-        try:
-            body = message | {"response_type": "ephemeral"}
-            async with self.http.post(response_url, json=body, proxy=self.proxy_for(response_url)) as response:
-                return response.ok
-        except (aiohttp.ClientError, TimeoutError):
-            return False
+    async def respond(self, response_url: str, *forms: Json) -> bool:
+        """Answer a slash command privately, in the first of these forms that Slack takes. No token goes along.
+
+        False if it takes none, or if the URL is used up.
+        """
+        for form in forms:
+            body = form | {"response_type": "ephemeral"}
+            try:
+                async with self.http.post(response_url, json=body, proxy=self.proxy_for(response_url)) as response:
+                    if response.status in (403, 404, 410, 429):
+                        return False
+                    if response.ok and not re.search(rb'"ok":\s*false', await response.read()):
+                        return True
+            except (aiohttp.ClientError, TimeoutError):
+                return False
+        return False
 
 
-async def pages(call: Call, method: str, field: str, **arguments: Any) -> AsyncIterator[list[Any]]:
+async def pages(call: Call, method: str, field: str, **arguments: Any) -> AsyncIterator[Page]:
     cursor = None
     while True:
-        page = await call(method, cursor=cursor, **arguments)
-        yield page[field]
-        if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
+        answer = await call(method, cursor=cursor, **arguments)
+        cursor = (answer.get("response_metadata") or {}).get("next_cursor")
+        page = Page(answer[field])
+        page.more = bool(cursor)
+        yield page
+        if not cursor:
             return

@@ -1,5 +1,6 @@
 """Slack's channels as a reader finds them. A bot's token can't use Slack's search, so there is only the history."""
 
+import asyncio
 import math
 import re
 from collections.abc import Collection
@@ -11,13 +12,15 @@ from channels.archive import Excerpt, Link, Reach, Said, Span, Venue
 from channels.contract import ChannelError, Refused
 from channels.slack import text
 from channels.slack.api import Api, Call, Json, Me, pages
-from channels.slack.events import Normaliser
 from channels.slack.lookup import Lookup
+from channels.slack.messages import MessageReader
 from channels.slack.places import is_direct, joined, joined_of_type, members
 from channels.slack.ration import Ration
 
-PAGE = 200
-MOST_REPLIES = 1000
+PAGE = 999
+THREADS_PER_PAGE = 5
+"""For every so many threads that a reading may open, it looks through a page of older messages for new replies."""
+MOST_REPLIES = 5000
 FEW_PEOPLE = 20
 """So many are looked up one by one. For more, the workspace's list is cheaper."""
 
@@ -37,10 +40,10 @@ class SlackArchive:
         return _permalink(await self._api.identity(), place, message)
 
     async def places(self) -> dict[str, list[str]]:
-        return {place: [name] for place, name in (await joined(self._ration.call)).items()}
+        return {place: [name] for place, name in (await joined(self._api, self._ration.call)).items()}
 
     async def public_places(self) -> set[str]:
-        return set(await joined_of_type(self._ration.call, "public_channel"))
+        return set(await joined_of_type(self._api, "public_channel", self._ration.call))
 
     async def venue(self, place: str) -> Venue:
         if is_direct(place):
@@ -69,8 +72,8 @@ class SlackArchive:
         return 0  # A member sees all of a channel's past.
 
     async def read(self, place: str, span: Span, most: int, threads: int) -> Excerpt:
-        reading = _Reading(partial(self._ration.call, bulk=True), await self._api.identity(), place)
-        roots, cut_at = await reading.top_level(span, most)
+        reading = await self._reading(partial(self._ration.call, bulk=True), place)
+        roots, cut_at = await reading.top_level(span, most, older_pages=max(1, threads // THREADS_PER_PAGE))
         since = cut_at or span.since
         active = [each for each in roots if float(each.get("latest_reply") or 0) > since]
         active.sort(key=lambda each: float(each["latest_reply"]), reverse=True)
@@ -84,10 +87,10 @@ class SlackArchive:
             cause = str(error)
         if opened < len(active):
             reading.gaps.append(f"the replies in {len(active) - opened} of {len(active)} threads ({cause})")
-        return Excerpt(list(reading.found.values()), cut_at, reading.gaps)
+        return Excerpt(list(reading.found.values()), cut_at, list(dict.fromkeys(reading.gaps)))
 
     async def thread(self, place: str, link: Link, most: int) -> Excerpt:
-        reading = _Reading(self._ration.call, await self._api.identity(), place)
+        reading = await self._reading(self._ration.call, place)
         root = await reading.replies(link.thread or link.message, Span(0))
         if root not in (link.thread, link.message):
             await reading.replies(root, Span(0))
@@ -97,33 +100,40 @@ class SlackArchive:
         kept = {root, link.message, *by_age[-most:]} & reading.found.keys()
         if len(kept) < len(by_age):
             reading.gaps.append(f"{len(by_age) - len(kept)} earlier replies")
-        return Excerpt([reading.found[each] for each in kept], gaps=reading.gaps)
+        return Excerpt([reading.found[each] for each in kept], gaps=list(dict.fromkeys(reading.gaps)))
+
+    async def _reading(self, call: Call, place: str) -> "_Reading":
+        me = await self._api.identity()
+        return _Reading(call, me, MessageReader(me.user, self._lookup, agent_pane=True), place)
 
 
 @dataclass
 class _Reading:
     call: Call
     me: Me
+    reader: MessageReader
     place: str
     found: dict[str, Said] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
 
-    async def top_level(self, span: Span, most: int) -> tuple[list[Json], float | None]:
-        """Gives all that it saw, and where it was cut. It reads a page past its end, for old threads' new replies."""
+    async def top_level(self, span: Span, most: int, older_pages: int) -> tuple[list[Json], float | None]:
+        """Gives all that it saw, and where it was cut. It reads on past its end, for old threads' new replies."""
         seen: list[Json] = []
         taken, cut_at, over = 0, None, False
         asked = {"channel": self.place, "limit": PAGE, **_bounds(Span(0, span.until))}
         try:
             async for page in pages(self.call, "conversations_history", "messages", **asked):
-                was_over = over
+                older_pages -= over
                 for raw in page:
                     if float(raw["ts"]) > span.since and taken < most:
                         taken += 1
-                        self._keep(raw)
+                        await self._keep(raw)
                     elif not over:
                         over, cut_at = True, float(seen[-1]["ts"]) if float(raw["ts"]) > span.since else None
+                        # A reading that is cut is often continued, and needs its calls for that.
+                        older_pages = 1 if cut_at else older_pages
                     seen.append(raw)
-                if was_over:
+                if page.more and not older_pages:
                     break
             else:
                 return seen, cut_at
@@ -133,8 +143,7 @@ class _Reading:
             if not over:
                 cut_at = float(seen[-1]["ts"])
                 self.gaps.append(f"anything older ({error})")
-        if not cut_at:
-            self.gaps.append(f"new replies in threads that began more than {len(seen):,} messages back")
+        self.gaps.append(f"new replies in threads that began more than {len(seen):,} messages back")
         return seen, cut_at
 
     async def replies(self, ts: str, span: Span) -> str:
@@ -142,19 +151,26 @@ class _Reading:
         root, count = ts, 0
         asked = {"channel": self.place, "ts": ts, "limit": PAGE, **_bounds(span)}
         async for page in pages(self.call, "conversations_replies", "messages", **asked):
-            if count >= MOST_REPLIES:
-                self.gaps.append(f"the replies after the first {MOST_REPLIES:,} in a thread")
-                break
             for raw in page:
-                root, count = raw.get("thread_ts") or root, count + 1
-                self._keep(raw)
+                root = raw.get("thread_ts") or root
+                count += raw["ts"] != root
+                await self._keep(raw)
+            if page.more and count >= MOST_REPLIES:
+                self.gaps.append(f"the latest replies in a thread that has more than {count:,}")
+                break
         return root
 
-    def _keep(self, raw: Json) -> None:
-        with suppress(ValueError):
-            if said := Normaliser(self.me.user, agent_pane=True).message(self.place, raw):
-                link = _permalink(self.me, self.place, said.message, said.thread)
-                self.found[said.message] = Said(said, float(said.message), link)
+    async def _keep(self, raw: Json) -> None:
+        try:
+            said = await self.reader.read(self.place, raw, notices=True)
+        except ValueError:
+            self.gaps.append("a message whose form I don't know")
+            return
+        if said:
+            link = _permalink(self.me, self.place, said.message, said.thread)
+            self.found[said.message] = Said(said, float(said.message), link)
+        if len(self.found) % 100 == 0:
+            await asyncio.sleep(0)  # A page has up to a thousand messages.
 
 
 def _bounds(span: Span) -> dict[str, str]:

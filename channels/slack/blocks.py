@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from channels.code_spans import replace_by_context, sections
 from channels.contract import Post
 from channels.maths.approximation import in_unicode, text_of
 from channels.mentions import link_names
+from channels.slack import rich_text
 from channels.slack.api import Json
 
 MAX_BYTES = 11_500
@@ -16,25 +18,48 @@ _SUMMARY_BYTES = 600
 _LABEL_CHARS = 75
 _EVENT_TYPE = "threadhand_post"
 
+_MOST_BLOCKS = 40
+
 # Slack's tokens are live inside Markdown too. Escaping every `<`, or any `&`, would corrupt code and links.
 _TOKEN = re.compile(r"<(?=[@#]|!(?!--|doctype\b|\[CDATA))", re.IGNORECASE)
-_SPECIAL = re.compile(rf"{_TOKEN.pattern}|!(?=\[)|&(?=lt;|gt;|amp;)", re.IGNORECASE)
+_COMPLETE_TOKEN = re.compile(r"<(?=[@#][\w.-]+[|>]|!(?:channel|here|everyone|group|subteam|date)\b)", re.IGNORECASE)
+"""What Slack could take for a mention. Other code that begins so, such as `<#if x>`, is harmless."""
+_UNSAFE = re.compile(rf"{_TOKEN.pattern}|!(?=\[)", re.IGNORECASE)
+_SPECIAL = re.compile(rf"{_UNSAFE.pattern}|&(?=lt;|gt;|amp;)", re.IGNORECASE)
 
 
 def disarm(text: str) -> str:
-    # `![a]` alone is an image only if `[a]:` is defined somewhere, so `vec![1]` can usually stay as it is.
+    """Markdown that mentions nobody and loads no image. In code, only a complete token is changed."""
+    # `![a]` alone is an image only if `[a]:` is defined somewhere.
     end = len(text) if "]:" in text else max(text.rfind("]("), text.rfind("]["), 0)
-    return _TOKEN.sub("&lt;", text[:end].replace("![", "!\u200b[") + text[end:])
+
+    def in_prose(found: re.Match[str]) -> str:
+        return "&lt;" if found[0] == "<" else "!\u200b" if found.end() < end else "!"
+
+    return _COMPLETE_TOKEN.sub("&lt;", replace_by_context(_UNSAFE, text, in_prose=in_prose))
+
+
+def disarm_growing(text: str) -> str:
+    """For a stream, which can't take back the start of a token once the rest of it comes."""
+    return _TOKEN.sub("&lt;", disarm(text))
 
 
 def _spell_out(text: str) -> str:
     """For a prompt, whose arguments are JSON and must be shown exactly: the same JSON, with nothing to disarm."""
-    return _SPECIAL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+    def in_code(found: re.Match[str]) -> str:
+        return _json_escape(found) if found[0] == "&" or _COMPLETE_TOKEN.match(text, found.start()) else found[0]
+
+    return replace_by_context(_SPECIAL, text, in_prose=_json_escape, in_code=in_code)
+
+
+def _json_escape(found: re.Match[str]) -> str:
+    return f"\\u{ord(found[0]):04x}"
 
 
 def measure(text: str) -> int:
     # Whether its maths will be converted depends on the kind of post, and either form may be the longer.
-    return max(len(_spell_out(form).encode()) for form in {text, in_unicode(text)})
+    return max(len(_SPECIAL.sub(_json_escape, form).encode()) for form in {text, in_unicode(text)})
 
 
 def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool = False) -> Json:
@@ -43,17 +68,24 @@ def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool 
     `places` has the id for each `#name` that may become a link.
     """
     post = replace(post, text=text_of(post))
-    text = _spell_out(post.text) if post.kind == "prompt" else disarm(post.text)
     people = {f"@{name}": _mention(person) for name, person in post.names}
+    # A model may write a person's id as Slack's own token, which is disarmed like any other.
+    people |= {f"&lt;{name}>": mention for name, mention in people.items()}
     links = people | {name: f"<#{place}>" for name, place in (places or {}).items()} if post.kind != "prompt" else {}
-    linked, found = link_names(text, links)
-    named = [people[name] for name in found if name in people]
-    notified = [*map(_mention, post.notify), *(named if plain else ())]
 
-    blocks: list[Json] = [{"type": "markdown", "text": linked}]
+    blocks: list[Json] = []
+    named, unlinked = [], []
+    for text, literal in _sections(post):
+        linked, found = link_names(_spell_out(text) if post.kind == "prompt" else disarm(text), links)
+        mentions = [people[name] for name in found if name in people]
+        named += mentions
+        unlinked += mentions if literal or plain else []
+        blocks.append(rich_text.block(text) if literal else {"type": "markdown", "text": linked})
     if plain:
+        text = _spell_out(post.text) if post.kind == "prompt" else _COMPLETE_TOKEN.sub("&lt;", post.text)
         starts = range(0, len(text), _SECTION_CHARS)
         blocks = [{"type": "section", "text": _plain(text[at : at + _SECTION_CHARS])} for at in starts]
+    notified = list(dict.fromkeys([*map(_mention, post.notify), *unlinked]))
     if notified:
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": " ".join(notified), "verbatim": True}})
     if post.progress:
@@ -62,6 +94,15 @@ def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool 
     if post.footer or not post.private_to:
         blocks.append(signature(post))
     return {"text": " ".join([_summary(post), *dict.fromkeys([*notified, *named])]), "blocks": blocks}
+
+
+def _sections(post: Post) -> list[tuple[str, bool]]:
+    """The post's text in parts, each with whether its code holds a token.
+
+    Inside Markdown, such code would either mention someone or show an escape, so that part is sent as rich text.
+    """
+    found = [(post.text, False)] if post.kind == "prompt" else sections(_COMPLETE_TOKEN, post.text)
+    return found if len(found) <= _MOST_BLOCKS else [(post.text, True)]
 
 
 def controls(post: Post) -> list[Json]:

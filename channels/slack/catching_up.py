@@ -1,113 +1,281 @@
-"""After an outage, fetches what was said meanwhile in the threads that are in use. Slack only retries for minutes."""
+"""Fetches the messages that Slack did not deliver in an outage, from every conversation that the bot is in.
+
+Slack has no list of what is new. A conversation's history shows new top-level messages, and of each thread the time of
+its latest reply, so finding the replies in old threads takes a pass over the whole history.
+"""
 
 import asyncio
 import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
 
 import structlog
 
-from channels.contract import Inbound, Inbox, RateLimited, Refused
-from channels.slack import history
-from channels.slack.api import Api, Json, Me
-from channels.slack.events import Normaliser
+from channels.contract import Inbound, Inbox, RateLimited, Refused, Unreachable
+from channels.slack import places
+from channels.slack.api import Api, Json, Page, pages
+from channels.slack.lookup import Lookup
+from channels.slack.messages import MessageReader
+from channels.slack.thread_cache import ThreadCache
 
 log = structlog.get_logger()
 
-LIVE_SECONDS = 7 * 86400
-MOST_THREADS = 50
-BURST = 6
-PACE_SECONDS = 2.0
-"""Between look-ups after the first few, which leaves some of Slack's allowance for other uses."""
+TOO_OLD_SECONDS = 86400
+"""A request that has waited longer gets a notice, and is not acted on."""
+CALLS_PER_MINUTE = 40
+"""Catching up waits while a method has had so many calls, for any purpose. Slack allows 50."""
+PAGE = 999
+BATCH = 100
 MARK_SECONDS = 60
 OVERLAP_SECONDS = 180
 """A dead socket takes a while to show, and clocks differ. What is fetched twice is stored once."""
+RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 30.0
+LIVE_SECONDS, MOST_LIVE = 7 * 86400, 1000
+"""The places of so many threads, with a turn so lately, are read first."""
+
+
+class _Step(Enum):
+    LIST_PLACES = auto()
+    READ_RECENT = auto()
+    READ_OLDER = auto()
+    READ_THREAD = auto()
+
+
+@dataclass(frozen=True)
+class _Job:
+    step: _Step
+    place: str = ""
+    thread: str = ""
 
 
 class CatchingUp:
-    """The cursor is a time up to which nothing was missed."""
+    """The cursor is a time up to which nothing was missed. It is stored only while no job is left."""
 
-    def __init__(self, api: Api, inbox: Inbox, *, agent_pane: bool) -> None:
+    def __init__(self, api: Api, lookup: Lookup, inbox: Inbox, threads: ThreadCache, *, agent_pane: bool) -> None:
         self.connected = False
         self.connected_at = 0.0
         self._api = api
+        self._lookup = lookup
         self._inbox = inbox
+        self._threads = threads
         self._agent_pane = agent_pane
-        self._gap = asyncio.Event()
-        self._heard: dict[tuple[str, str], float] = {}
-        self._look_ups = 0
-        self._running = False
+        self._gap = False
+        self._wake = asyncio.Event()
+        self._group: asyncio.TaskGroup | None = None
+        self._due: dict[_Job, float] = {}
+        """The jobs to begin, or to do again, each with the time since which messages are wanted."""
+        self._running: set[_Job] = set()
+        self._read_back_to: dict[str, str] = {}
+        """For each place, the oldest message that `READ_RECENT` saw."""
+        self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._older_queue = asyncio.Lock()
+        self._delivered: defaultdict[tuple[str, str], list[Inbound]] = defaultdict(list)
 
-    def reconnected(self) -> None:
+    def reconnected(self, *, after_gap: bool = True) -> None:
         self.connected, self.connected_at = True, time.time()
-        self._gap.set()
+        self._threads.clear()
+        self._gap |= after_gap
+        self._wake.set()
+
+    def note_gap(self) -> None:
+        """An event was not acknowledged, and Slack's retries may run out."""
+        self._gap = True
 
     def heard(self, event: Inbound) -> None:
         """Told of each message that Slack delivers, so that an older one is not acted on after it."""
-        if self._running and not (event.from_bot or event.slash or event.button or event.revision):
-            self._heard[event.place, event.thread] = max(self._latest(event), float(event.message))
-
-    def _latest(self, event: Inbound) -> float:
-        return self._heard.get((event.place, event.thread), 0)
+        if self._group and not (event.from_bot or event.slash or event.button or event.revision):
+            self._delivered[event.place, event.thread].append(replace(event, text=event.text[:1], quoted=()))
 
     async def run(self) -> None:
-        self._running = True
         try:
-            await self._keep_up()
+            async with asyncio.TaskGroup() as self._group:
+                await self._keep_up()
         finally:
-            self._running = self.connected = False
+            self._group, self.connected = None, False
+            self._due.clear()
+            self._running.clear()
 
     async def _keep_up(self) -> None:
-        await self._gap.wait()
+        complete_until = None
         while True:
-            began, gap = time.time(), self._gap.is_set()
-            self._gap.clear()
-            try:
-                if gap and (cursor := await self._inbox.cursor()):
-                    await self._fetch_since(float(cursor) - OVERLAP_SECONDS)
-                if self.connected:
-                    self._heard = {thread: ts for thread, ts in self._heard.items() if ts > began - OVERLAP_SECONDS}
-                    await self._inbox.accept([], str(began))
-            except Exception as error:
-                log.warning("catching up with Slack has to wait", cause=str(error))
-                if gap:
-                    self._gap.set()
-                await asyncio.sleep(MARK_SECONDS / 4)
             with suppress(TimeoutError):
                 async with asyncio.timeout(MARK_SECONDS):
-                    await self._gap.wait()
+                    await self._wake.wait()
+            self._wake.clear()
+            if not self.connected or (self._api.health.problem and not self._gap):
+                continue
+            try:
+                complete_until = self._look_since(complete_until or await self._stored_cursor())
+                if not self._running:
+                    self._forget_delivered(before=time.time() - OVERLAP_SECONDS)
+                    await self._inbox.accept([], str(complete_until))
+            except Exception as error:
+                log.warning("catching up with Slack has to wait", cause=str(error))
+                await asyncio.sleep(MARK_SECONDS / 4)
+                self._wake.set()
 
-    async def _fetch_since(self, since: float) -> None:
-        live = await self._inbox.live_threads(since - LIVE_SECONDS, MOST_THREADS)
-        self._look_ups = 0
-        # A thread's place too, for the mentions that would have begun new ones.
-        for place, thread in dict.fromkeys(each for one in live for each in (one, (one[0], ""))):
-            found = await self._messages(place, thread, since)
-            # With its replies, one of which may take it back.
-            for root in [each["ts"] for each in found if each.get("reply_count") and (place, each["ts"]) not in live]:
-                found += await self._messages(place, root, since)
-            if missed := self._events(place, found, await self._api.identity()):
+    async def _stored_cursor(self) -> float:
+        if cursor := await self._inbox.cursor():
+            return float(cursor)
+        # On a first start, or after a restore, no overlap may reach back to messages from before it.
+        self._gap = False
+        return int(self.connected_at) - 1 + OVERLAP_SECONDS
+
+    def _look_since(self, cursor: float) -> float:
+        """Begins a search after a gap, or after the process was frozen. Gives the new cursor."""
+        now = time.time()
+        if self._gap or now > cursor + 2 * MARK_SECONDS:
+            self._gap = False
+            self._schedule(_Job(_Step.LIST_PLACES), cursor - OVERLAP_SECONDS)
+        return max(cursor, now)
+
+    def _forget_delivered(self, before: float) -> None:
+        for thread, events in list(self._delivered.items()):
+            events[:] = [each for each in events if float(each.message) > before]
+            if not events:
+                del self._delivered[thread]
+
+    def _schedule(self, job: _Job, since: float) -> None:
+        self._due[job] = min(since, self._due.get(job, since))
+        if self._group and job not in self._running:
+            self._running.add(job)
+            self._group.create_task(self._work_on(job))
+
+    async def _work_on(self, job: _Job) -> None:
+        while job in self._due:
+            since = self._due.pop(job)
+            try:
+                await self._do(job, since)
+            except Refused as refusal:
+                log.warning("can't catch up with a Slack conversation", place=job.place, cause=str(refusal))
+            except Exception as error:
+                log.warning("catching up with Slack has to wait", place=job.place, cause=str(error))
+                self._schedule(job, since)
+                await asyncio.sleep(MARK_SECONDS / 4)
+        self._running.remove(job)
+        if not self._running:
+            self._wake.set()
+
+    async def _do(self, job: _Job, since: float) -> None:
+        match job.step:
+            case _Step.LIST_PLACES:
+                await self._list_places(since)
+            case _Step.READ_RECENT:
+                await self._read_recent(job.place, since)
+            case _Step.READ_OLDER:
+                async for page in self._history(job.place, older_than=self._read_back_to[job.place]):
+                    await self._store(job.place, self._follow_threads(job.place, page, since), since)
+            case _Step.READ_THREAD:
+                asked = {"channel": job.place, "ts": job.thread, "limit": PAGE}
+                changes = self._threads.changes
+                replies = pages(self._call, "conversations_replies", "messages", **asked)
+                # Each page begins with the root again.
+                found = list({raw["ts"]: raw async for page in replies for raw in page}.values())
+                self._threads.put(job.place, job.thread, found, changes)
+                await self._store(job.place, found, since)
+
+    async def _list_places(self, since: float) -> None:
+        """The places in use come first, then the DMs."""
+        live = dict.fromkeys(place for place, _ in await self._inbox.live_threads(since - LIVE_SECONDS, MOST_LIVE))
+        for place in filter(None, live):
+            self._schedule(_Job(_Step.READ_RECENT, place), since)
+        listed = await places.conversations(self._api, self._call)
+        for place in sorted(listed, key=lambda each: not places.is_direct(each)):
+            if place not in live:
+                self._schedule(_Job(_Step.READ_RECENT, place), since)
+
+    async def _read_recent(self, place: str, since: float) -> None:
+        seen: list[Json] = []
+        changes = self._threads.changes
+        async for page in self._history(place):
+            seen += page
+            if page and float(page[-1]["ts"]) <= since and page.more:
+                self._read_back_to[place] = page[-1]["ts"]
+                self._schedule(_Job(_Step.READ_OLDER, place), since)
+                break
+        else:
+            if places.is_direct(place):
+                self._threads.put(place, "", seen, changes)
+        await self._store(place, self._follow_threads(place, seen, since), since)
+
+    def _history(self, place: str, older_than: str | None = None) -> AsyncIterator[Page]:
+        call = self._call_for_older if older_than else self._call
+        return pages(call, "conversations_history", "messages", channel=place, limit=PAGE, latest=older_than)
+
+    def _follow_threads(self, place: str, messages: list[Json], since: float) -> list[Json]:
+        """Has each thread with new replies read. Gives the other messages, since a reply may take its root back."""
+        others = []
+        for raw in reversed(messages):
+            is_reply = raw.get("thread_ts", raw["ts"]) != raw["ts"]
+            is_active = float(raw["ts"] if is_reply else raw.get("latest_reply") or 0) > since
+            if is_active:
+                self._schedule(_Job(_Step.READ_THREAD, place, raw.get("thread_ts") or raw["ts"]), since)
+            # A DM's top level is one conversation, whose order has to be kept.
+            if not is_active or (places.is_direct(place) and not (is_reply or self._agent_pane)):
+                others.append(raw)
+        return others
+
+    async def _store(self, place: str, messages: list[Json], since: float) -> None:
+        me = await self._api.identity()
+        reader = MessageReader(me.user, self._lookup, self._agent_pane)
+        new = sorted((raw for raw in messages if _changed_at(raw) > since), key=lambda raw: float(raw["ts"]))
+        for start in range(0, len(new), BATCH):
+            missed: list[Inbound] = []
+            for raw in new[start : start + BATCH]:
+                try:
+                    said = None if me.wrote(raw) else await reader.read(place, raw)
+                except ValueError:
+                    log.warning("skipped a malformed Slack message", place=place, ts=raw["ts"])
+                else:
+                    missed += self._events(said, since) if said else []
+            if missed:
                 await self._inbox.accept(missed)
 
-    async def _messages(self, place: str, thread: str, since: float) -> list[Json]:
-        self._look_ups += 1
-        if self._look_ups > BURST:
-            await asyncio.sleep(PACE_SECONDS)
+    def _events(self, said: Inbound, since: float) -> list[Inbound]:
+        """A new message with its edit, or an edit that may have added a mention to an old one."""
+        is_new = float(said.message) > since
+        if not (is_new or said.mentioned):
+            return []
+        written_at = float(said.message if is_new else said.revision)
+        too_old = written_at < time.time() - TOO_OLD_SECONDS
+        later = (
+            each for each in self._delivered.get((said.place, said.thread), ()) if float(each.message) > written_at
+        )
+        said = replace(said, too_old=too_old, overtaken=too_old or any(_supersedes(each, said) for each in later))
+        if is_new and said.overtaken:
+            return [replace(said, revision="")]
+        return [replace(said, revision=""), said] if is_new and said.revision else [said]
+
+    async def _call(self, method: str, **arguments: Any) -> Json:
+        """Waits for its turn and for room in the rate limit, and outlasts an outage."""
+        pause = RETRY_SECONDS
         while True:
             try:
-                found = [m async for m in history.messages(self._api, place, thread, oldest=f"{since:.6f}")]
-                return [message for message in found if float(message["ts"]) > since]
-            except RateLimited as limited:
-                await asyncio.sleep(limited.seconds)
-            except Refused as refusal:
-                log.warning("can't catch up with a Slack thread", place=place, cause=str(refusal))
-                return []
+                async with self._queues[method]:
+                    while wait := self._api.usage.seconds_until_below(method, CALLS_PER_MINUTE):
+                        await asyncio.sleep(wait)
+                    return await self._api.call(method, **arguments)
+            except RateLimited:
+                continue
+            except Unreachable as error:
+                log.warning("catching up with Slack has to wait", place=arguments.get("channel"), cause=str(error))
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, LONGEST_RETRY_SECONDS)
 
-    def _events(self, place: str, found: list[Json], me: Me) -> list[Inbound]:
-        missed: list[Inbound] = []
-        for raw in sorted(found, key=lambda message: float(message["ts"])):
-            with suppress(ValueError):
-                if (said := Normaliser(me.user, self._agent_pane).message(place, raw)) and not me.wrote(raw):
-                    said = replace(said, overtaken=float(said.message) < self._latest(said))
-                    missed += [replace(said, revision=""), said] if said.revision else [said]
-        return missed
+    async def _call_for_older(self, method: str, **arguments: Any) -> Json:
+        """Only one such call is in the queue at a time, so recent messages are found first."""
+        async with self._older_queue:
+            return await self._call(method, **arguments)
+
+
+def _changed_at(raw: Json) -> float:
+    return float((raw.get("edited") or raw)["ts"])
+
+
+def _supersedes(later: Inbound, missed: Inbound) -> bool:
+    """Whether acting on a missed message could undo a later one: they have one author, or either is a command."""
+    return later.sender == missed.sender or any(each.text.startswith(("!", "/")) for each in (later, missed))

@@ -6,27 +6,31 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from channels.contract import Deletion, Inbound, Refused
+from channels.contract import Deletion, Inbound, RateLimited, Refused
 from channels.slack import history
 from channels.slack.api import Api, Json
-from channels.slack.events import Normaliser
+from channels.slack.messages import MessageReader
+from channels.slack.thread_cache import ThreadCache
 
 MOST_MESSAGES = 2000
 """So many of a thread's or a place's messages are read."""
 VISIBLE_SECONDS = 85 * 86400
 """A free workspace hides a message after 90 days, which looks just like its deletion."""
 CLOCK_SKEW = 60
+CALLS_PER_MINUTE = 47
+"""A check is put off while a method has had so many calls. Slack allows 50."""
 _TIMESTAMP = re.compile(r"\d+\.\d{6}")
 _NOT_FOUND = ("thread_not_found", "message_not_found")
 
 
 async def changes(
-    api: Api, normaliser: Normaliser, place: str, thread: str, stored: Mapping[str, float]
+    api: Api, reader: MessageReader, cache: ThreadCache, place: str, thread: str, stored: Mapping[str, float]
 ) -> list[Deletion | Inbound]:
     if not (wanted := {ts: at for ts, at in stored.items() if _TIMESTAMP.fullmatch(ts)}):
         return []  # A slash command or a click is no message.
     oldest = min(map(float, wanted))
-    listed = await _listing(api, place, thread, oldest=f"{oldest - 1:.6f}")
+    listed = {raw["ts"]: raw for raw in cache.get(place, thread) or ()}
+    listed = listed or await _listing(api, place, thread, oldest=f"{oldest - 1:.6f}")
     shown = [float(ts) for ts, raw in listed.items() if raw.get("subtype") != "tombstone"]
     visible_from = (
         min(shown, default=time.time())
@@ -43,10 +47,10 @@ async def changes(
             found.append(Deletion(place, thread, ts, ""))
             continue
         with suppress(ValueError):
-            if files := normaliser.deleted_files(place, raw):
+            if files := reader.deleted_files(place, raw):
                 found.append(files)
             if (
-                (edit := normaliser.message(place, raw))
+                (edit := await reader.read(place, raw))
                 and edit.revision
                 and float(edit.revision) > stored_at - CLOCK_SKEW
             ):
@@ -56,6 +60,8 @@ async def changes(
 
 async def _listing(api: Api, place: str, thread: str, **span: str) -> dict[str, Json]:
     """Raises `Refused` if the place itself can't be read, which says nothing of its messages."""
+    if wait := api.usage.seconds_until_below(f"conversations_{'replies' if thread else 'history'}", CALLS_PER_MINUTE):
+        raise RateLimited(wait)
     listed: dict[str, Json] = {}
     try:
         async for raw in history.messages(api, place, thread, **span):

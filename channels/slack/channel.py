@@ -20,13 +20,14 @@ from channels.slack import blocks, files, history, streams
 from channels.slack.api import Api
 from channels.slack.archive import SlackArchive
 from channels.slack.changes import changes
-from channels.slack.events import Normaliser
 from channels.slack.lookup import Lookup
 from channels.slack.manifest import route_of
+from channels.slack.messages import MessageReader
 from channels.slack.receiver import Receiver
 from channels.slack.sending import Sender
 from channels.slack.settings import SlackApp
 from channels.slack.signs import Signs
+from channels.slack.thread_cache import ThreadCache
 from channels.splitting import split
 
 
@@ -43,7 +44,8 @@ class SlackChannel:
         self.archive = SlackArchive(self._api, self._lookup)
         self._signs = Signs(self._api, agent_pane=settings.agent_pane)
         self._sender = Sender(self._api, self._lookup, streams.Streams(self._api, self._signs), native=self._native)
-        self._receiver = Receiver(settings, self._api, inbox, self._heard)
+        self._threads = ThreadCache()
+        self._receiver = Receiver(settings, self._api, self._lookup, inbox, self._threads, self._heard)
 
     @property
     def problem(self) -> str | None:
@@ -71,14 +73,13 @@ class SlackChannel:
         return await self._lookup.groups()
 
     async def earlier(self, event: Inbound, most: int) -> Earlier:
-        return await history.earlier(self._api, event, most)
+        return await history.earlier(self._api, await self._reader(), self._threads, event, most)
 
     def connected_at(self) -> float:
         return self._receiver.connected_at
 
     async def changes(self, place: str, thread: str, stored: Mapping[str, float]) -> list[Deletion | Inbound]:
-        normaliser = Normaliser((await self._api.identity()).user, self._agent_pane)
-        return await changes(self._api, normaliser, place, thread, stored)
+        return await changes(self._api, await self._reader(), self._threads, place, thread, stored)
 
     async def download(self, file: Attachment, write: Callable[[bytes], None]) -> None:
         await files.download(self._api, file, write)
@@ -111,4 +112,7 @@ class SlackChannel:
 
     def _heard(self, event: Event) -> None:
         self._signs.heard(event)
-        self._sender.heard(event)
+        self._threads.heard(event)
+
+    async def _reader(self) -> MessageReader:
+        return MessageReader((await self._api.identity()).user, self._lookup, self._agent_pane)

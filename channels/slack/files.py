@@ -16,6 +16,14 @@ _TRANSFER = aiohttp.ClientTimeout(total=300, sock_connect=10, sock_read=30)
 _REDIRECTS = 4
 _CACHES = ("slack-edge.com", "slack-files.com")
 _NO_ACCESS = "Slack refused me access to it. An operator should check that the app has the files:read scope"
+_UNAVAILABLE = {
+    "hidden_by_limit": "Slack hides it, because of the workspace's plan",
+    "access_denied": "Slack does not let me see it",
+    "file_not_found": "it was deleted",
+    "tombstone": "it was deleted",
+}
+"""By a file's `mode` or `file_access`."""
+_START_BYTES = 200
 
 
 def gets_token(url: URL, api_url: URL) -> bool:
@@ -38,7 +46,12 @@ async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -
         info = (await api.call("files_info", file=file.locator))["file"]
     except Refused as refusal:
         raise Refused(_NO_ACCESS if str(refusal) == "missing_scope" else f"Slack answered {refusal}") from None
-    if info.get("is_external") or not (address := info.get("url_private_download") or info.get("url_private")):
+    if problem := _UNAVAILABLE.get(info.get("mode")) or _UNAVAILABLE.get(info.get("file_access")):
+        raise Refused(problem)
+    if info.get("filetype") == "email" and info.get("plain_text"):
+        return write(_email_text(info).encode())
+    address = info.get("list_csv_download_url") or info.get("url_private_download") or info.get("url_private")
+    if info.get("is_external") or not address:
         raise Refused("it is not stored in Slack")
     try:
         url = URL(address)
@@ -64,13 +77,28 @@ async def _take(response: aiohttp.ClientResponse, info: Json, write: Callable[[b
         raise Unreachable(f"Slack answered {response.status}")
     if not response.ok:
         raise Refused(_NO_ACCESS)
-    size = 0
+    size, start = 0, b""
     async for chunk in response.content.iter_chunked(2**16):
         write(chunk)
-        size += len(chunk)
+        size, start = size + len(chunk), (start + chunk[:_START_BYTES])[:_START_BYTES]
     # Without access, Slack sends its sign-in page as if that were the file.
     if response.content_type == "text/html" and size != info.get("size"):
-        raise Refused(_NO_ACCESS)
+        # A canvas is made into HTML on request, so its size says nothing. Unlike that page, it has no doctype.
+        is_canvas = info.get("filetype") in ("quip", "canvas") and b"<!doctype" not in start.lower()
+        if not is_canvas:
+            raise Refused(_NO_ACCESS)
+
+
+def _email_text(info: Json) -> str:
+    """An email that was sent into Slack. Its download is only the body, as HTML."""
+    lines = []
+    for header in ("from", "to", "cc"):
+        if people := [each.get("original") or each.get("address") or "" for each in info.get(header) or ()]:
+            lines.append(f"{header.capitalize()}: {', '.join(people)}")
+    lines.append(f"Subject: {info.get('subject') or ''}")
+    if names := [each.get("filename") or "file" for each in info.get("attachments") or ()]:
+        lines.append(f"Attachments, which were not read: {', '.join(names)}")
+    return "\n".join([*lines, "", info["plain_text"]])
 
 
 async def upload(api: Api, post: Post, file: Upload) -> str:

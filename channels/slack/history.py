@@ -1,14 +1,18 @@
 """Reads what was said: a thread so far, and our own messages after a send of unknown fate."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
-from channels.contract import Earlier, Inbound, Post, RateLimited, Refused, Unreachable
+import structlog
+
+from channels.contract import ChannelError, Earlier, Inbound, Post, RateLimited, Refused, Unreachable
 from channels.slack import blocks, files
 from channels.slack.api import Api, Json
-from channels.slack.events import Normaliser
+from channels.slack.messages import MessageReader
+from channels.slack.thread_cache import ThreadCache
+from channels.slack.usage import TIER_3_PER_MINUTE
+
+log = structlog.get_logger()
 
 SETTLE_SECONDS = 1.0
 """How long a send of unknown fate gets to show up in the history."""
@@ -20,24 +24,38 @@ async def messages(api: Api, place: str, thread: str, **span: str) -> AsyncItera
     """Those of a thread, or of a place's top level."""
     method, root = ("conversations_replies", {"ts": thread}) if thread else ("conversations_history", {})
     async for page in api.pages(
-        method, "messages", channel=place, limit=200, include_all_metadata=True, **root, **span
+        method, "messages", channel=place, limit=999, include_all_metadata=True, **root, **span
     ):
         for message in page:
             yield message
 
 
-async def earlier(api: Api, event: Inbound, most: int) -> Earlier:
-    normaliser = Normaliser((await api.identity()).user)
-    root: list[Inbound] = []
-    replies: deque[Inbound] = deque(maxlen=most)
-    seen: set[str] = set()
-    async for raw in messages(api, event.place, event.thread, latest=event.message):
-        with suppress(ValueError):
-            # Each page begins with the root again.
-            if (said := normaliser.message(event.place, raw)) and said.message not in (*seen, event.message):
-                seen.add(said.message)
-                (root if said.message == event.thread else replies).append(said)
-    return Earlier([*root, *replies], complete=len(root) + len(replies) == len(seen))
+async def earlier(api: Api, reader: MessageReader, cache: ThreadCache, event: Inbound, most: int) -> Earlier:
+    found = cache.get(event.place, event.thread) or []
+    if not any(raw["ts"] == event.message for raw in found):
+        found = [raw async for raw in messages(api, event.place, event.thread, latest=event.message)]
+    # Each page begins with the root again.
+    before = {raw["ts"]: raw for raw in found if float(raw["ts"]) < float(event.message)}
+    root = [before.pop(event.thread)] if event.thread in before else []
+    read = []
+    for raw in [*root, *list(before.values())[-most:]]:
+        try:
+            read.append(await reader.read(event.place, raw, notices=True))
+        except ValueError:
+            log.warning("skipped a malformed Slack message", place=event.place, ts=raw["ts"])
+    left_out = max(0, len(before) - most)
+    return Earlier([each for each in read if each], complete=not left_out, left_out=left_out)
+
+
+async def has_replies(api: Api, place: str, thread: str) -> bool:
+    """False also if Slack can't say so at once."""
+    if api.usage.seconds_until_below("conversations_replies", TIER_3_PER_MINUTE):
+        return False
+    try:
+        found = (await api.call("conversations_replies", channel=place, ts=thread, limit=2))["messages"]
+    except ChannelError:
+        return False
+    return any(each.get("reply_count") or each["ts"] != thread for each in found)
 
 
 async def find(api: Api, post: Post) -> list[str]:

@@ -1,8 +1,9 @@
 """What Slack knows of people, user groups and places, kept for a while."""
 
 import asyncio
+import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -51,6 +52,7 @@ class Lookup:
         """The id of each `#name` that has been looked up."""
         self._api = api
         self._users = _Cache(self._user, KEEP_SECONDS)
+        self._people = _Cache(self._is_person, math.inf)
         self._titles = _Cache(self._title, KEEP_SECONDS)
         self._members = _Cache(self._members_of, MEMBERS_SECONDS)
         self._ids = _Cache(self._id_of, KEEP_SECONDS)
@@ -58,6 +60,10 @@ class Lookup:
 
     async def profile(self, person: str) -> Profile:
         return (await self._users.get(person.removeprefix("slack:")))[0]
+
+    async def is_person(self, user: str) -> bool:
+        """False for an app's user, and for an id that Slack does not know."""
+        return await self._people.get(user)
 
     async def full_members(self) -> set[str]:
         return await self._full.get("")
@@ -85,7 +91,7 @@ class Lookup:
         return str((await self._api.call("conversations_open", users=user))["channel"]["id"])
 
     async def groups(self) -> dict[str, list[str]]:
-        listed = (await self._api.call("usergroups_list", include_users=True))["usergroups"]
+        listed = await self._api.list_all("usergroups_list", "usergroups", include_users=True)
         return {
             f"slack:@{name.lower()}": [f"slack:{user}" for user in group.get("users") or ()]
             for group in listed
@@ -98,15 +104,24 @@ class Lookup:
         user = (await self._api.call("users_info", user=user_id))["user"]
         names = user.get("profile") or {}
         name = names.get("display_name") or names.get("real_name") or user.get("real_name") or user.get("name")
-        profile = Profile(name or user_id, _is_guest(user, me), str(user.get("tz") or ""), bool(user.get("deleted")))
+        guest = _is_guest(user, me, await self._api.org_teams())
+        profile = Profile(name or user_id, guest, str(user.get("tz") or ""), bool(user.get("deleted")))
         return profile, user.get("team_id") or me.team
 
+    async def _is_person(self, user_id: str) -> bool:
+        try:
+            user = (await self._api.call("users_info", user=user_id))["user"]
+        except Refused:
+            return False
+        return not (user.get("is_bot") or user.get("is_workflow_bot"))
+
     async def _full_members(self, _: str) -> set[str]:
-        me, pages = await self._api.identity(), self._api.pages("users_list", "members", limit=1000)
-        return {f"slack:{user['id']}" async for page in pages for user in page if not _is_guest(user, me)}
+        me, teams = await self._api.identity(), await self._api.org_teams()
+        users = await self._api.list_all("users_list", "members", limit=1000)
+        return {f"slack:{user['id']}" for user in users if not _is_guest(user, me, teams)}
 
     async def _id_of(self, name: str) -> str:
-        for place, title in (await joined(self._api.call)).items():
+        for place, title in (await joined(self._api)).items():
             if f"#{title}" == name:
                 return place
         raise Refused(f"the bot is in no channel {name}; invite it")
@@ -129,7 +144,9 @@ class Lookup:
             return set()  # Better a DM too many than an approver who never hears.
 
 
-def _is_guest(user: Json, me: Me) -> bool:
+def _is_guest(user: Json, me: Me, org_teams: Sequence[str]) -> bool:
     same_org = me.enterprise and (user.get("enterprise_user") or {}).get("enterprise_id") == me.enterprise
-    outsider = user.get("is_stranger") or ((user.get("team_id") or me.team) != me.team and not same_org)
+    outsider = user.get("is_stranger") or (
+        (user.get("team_id") or me.team) not in (me.team, *org_teams) and not same_org
+    )
     return bool(outsider or user.get("is_restricted") or user.get("is_ultra_restricted"))

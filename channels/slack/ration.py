@@ -2,42 +2,42 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
+from contextlib import suppress
 from typing import Any
 
 from channels.contract import RateLimited
 from channels.slack.api import Api, Json
+from channels.slack.usage import Usage
 
 PER_MINUTE = {"conversations_members": 80}
 USUAL = 42
 """Of the 50 calls a minute that most methods allow."""
 IN_BULK = 32
 """Whole channels get fewer, so that a search leaves some for a link."""
+OTHER_CALLS = 4
+"""So many calls for other purposes, such as catching up, do not count against the share."""
 PATIENCE_SECONDS = 10.0
 
 
 class Ration:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._calls: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=100))
-        self._not_before: defaultdict[str, float] = defaultdict(float)
+        self._own = Usage()
 
     async def call(self, method: str, *, bulk: bool = False, **arguments: Any) -> Json:
         """Raises `RateLimited` rather than wait long."""
-        calls, most = self._calls[method], IN_BULK if bulk else PER_MINUTE.get(method, USUAL)
+        share = PER_MINUTE.get(method, USUAL)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
-            free_at, now = (
-                max(self._not_before[method], calls[-most] + 60 if len(calls) >= most else 0),
-                time.monotonic(),
+            wait = max(
+                self._own.seconds_until_below(method, IN_BULK if bulk else share),
+                self._api.usage.seconds_until_below(method, share + OTHER_CALLS),
             )
-            if free_at > deadline:
-                raise RateLimited(round(free_at - now))
-            if free_at > now:
-                await asyncio.sleep(free_at - now)
+            if wait and time.monotonic() + wait > deadline:
+                raise RateLimited(round(wait))
+            if wait:
+                await asyncio.sleep(wait)
                 continue
-            calls.append(now)
-            try:
+            self._own.count(method)
+            with suppress(RateLimited):
                 return await self._api.call(method, **arguments)
-            except RateLimited as limited:
-                self._not_before[method] = time.monotonic() + max(limited.seconds, 1)

@@ -1,6 +1,7 @@
 """Takes requests from Slack, by socket or by HTTP, and has each one stored before Bolt acknowledges it."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import structlog
-from aiohttp import web
+from aiohttp import WSMessage, web
 from slack_bolt import BoltResponse
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
@@ -22,7 +23,10 @@ from channels.contract import ChannelError, Event, Inbound, Inbox, RateLimited, 
 from channels.slack.api import Api
 from channels.slack.catching_up import CatchingUp
 from channels.slack.events import Normaliser
+from channels.slack.lookup import Lookup
+from channels.slack.messages import MessageReader
 from channels.slack.settings import SlackApp
+from channels.slack.thread_cache import ThreadCache
 
 log = structlog.get_logger()
 
@@ -66,13 +70,23 @@ class _SocketHandler(AsyncSocketModeHandler):
 
 
 class Receiver:
-    def __init__(self, settings: SlackApp, api: Api, inbox: Inbox, on_event: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        settings: SlackApp,
+        api: Api,
+        lookup: Lookup,
+        inbox: Inbox,
+        threads: ThreadCache,
+        on_event: Callable[[Event], None],
+    ) -> None:
         self.problem: str | None = "connecting"
         self._settings = settings
         self._api = api
+        self._lookup = lookup
         self._inbox = inbox
+        self._refresh_announced = False
         self._on_event = on_event
-        self._catching_up = CatchingUp(api, inbox, agent_pane=settings.agent_pane)
+        self._catching_up = CatchingUp(api, lookup, inbox, threads, agent_pane=settings.agent_pane)
         # Bolt warns about the tokens and OAuth settings in the environment, which no request gets far enough to use.
         (logger := logging.getLogger("slack_bolt")).setLevel(logging.ERROR)
         self._bolt = AsyncApp(
@@ -131,6 +145,7 @@ class Receiver:
             self._bolt, app_token, logging.getLogger("slack_sdk"), ping_interval=PING_SECONDS
         ).client
         socket.wss_uri, socket.proxy = opened["url"], self._api.proxy_for(opened["url"])
+        socket.on_message_listeners.append(self._note_refresh)
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await socket.connect()  # type: ignore[no-untyped-call]
@@ -139,8 +154,10 @@ class Receiver:
             while seconds_down < PATIENCE_SECONDS:
                 up = self._catching_up.connected = await socket.is_connected()
                 if up and socket.current_session is not session:
-                    session = socket.current_session
-                    self._catching_up.reconnected()
+                    # Slack replaces each socket every few hours, and sends the events of that moment again.
+                    routine = session and self._refresh_announced and seconds_down <= PING_SECONDS / 4
+                    session, self._refresh_announced = socket.current_session, False
+                    self._catching_up.reconnected(after_gap=not routine)
                 seconds_down = 0 if up else seconds_down + PING_SECONDS / 4
                 self.problem = None if up else "reconnecting"
                 await asyncio.sleep(PING_SECONDS / 4)
@@ -150,15 +167,29 @@ class Receiver:
             self._catching_up.connected = False
             await socket.close()  # type: ignore[no-untyped-call]
 
+    async def _note_refresh(self, message: WSMessage) -> None:
+        if isinstance(message.data, str) and len(message.data) < 1000:
+            with suppress(ValueError):
+                match json.loads(message.data):
+                    case {"type": "disconnect", "reason": "refresh_requested" | "warning"}:
+                        self._refresh_announced = True
+
     async def _store(self, body: dict[str, Any]) -> None:
         """If this raises, Slack gets no ack and sends the event again."""
+        try:
+            await self._read_and_store(body)
+        except Exception:
+            self._catching_up.note_gap()
+            raise
+
+    async def _read_and_store(self, body: dict[str, Any]) -> None:
         match body:
             case {"authorizations": [{"user_id": str(me), "is_bot": True}, *_]} if not self._api.known_identity:
                 pass
             case _:
                 me = (await self._api.identity()).user
         try:
-            event = Normaliser(me, self._settings.agent_pane).request(body)
+            event = await Normaliser(MessageReader(me, self._lookup, self._settings.agent_pane)).request(body)
             if isinstance(event, Inbound):
                 self._catching_up.heard(event)
         except (ValueError, RecursionError):

@@ -4,13 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from channels.contract import Decision, Event, Inbound, Post, Refused, Uneditable
-from channels.slack import blocks, files
+from channels.contract import Post, Refused, Uneditable
+from channels.slack import blocks, files, history
 from channels.slack.api import Api, Json
 from channels.slack.lookup import Lookup
 from channels.slack.streams import Streams
 
-MOST_THREADS = 5000
 _BAD_BLOCKS = ("invalid_blocks", "msg_blocks_too_long", "msg_blocks_too_many", "msg_too_long")
 
 
@@ -20,20 +19,12 @@ class Sender:
         self._lookup = lookup
         self._streams = streams
         self._native = native
-        self._replied: dict[tuple[str, str], None] = {}
-        """The threads in which a reply was seen, the latest last."""
-
-    def heard(self, event: Event) -> None:
-        if isinstance(event, Inbound | Decision) and event.thread != event.message:
-            self._note_reply(event.place, event.thread)
 
     async def create(self, post: Post) -> str:
         if post.private_to:
             await self._whisper(post, post.private_to)
             return "private"
-        ref = await self._post(post)
-        self._note_reply(post.place, post.thread)
-        return ref
+        return await self._post(post)
 
     async def edit(self, ref: str, post: Post) -> None:
         if post.private_to or await self._streams.extend(ref, post):
@@ -73,10 +64,13 @@ class Sender:
     async def _whisper(self, post: Post, person: str) -> None:
         """In the place if there is a way. A response URL works five times, for half an hour, and takes no file."""
         if not post.file:
-            if post.handle and await self._api.respond(post.handle, blocks.message(post)):
+            forms = (blocks.message(post, plain=plain) for plain in (False, True))
+            if post.handle and await self._api.respond(post.handle, *forms):
                 return
             # In a thread that has no reply yet, Slack takes it and shows it to nobody.
-            thread = post.thread if (post.place, post.thread) in self._replied else ""
+            thread = (
+                post.thread if post.thread and await history.has_replies(self._api, post.place, post.thread) else ""
+            )
             with suppress(Refused):
                 user = person.removeprefix("slack:")
                 await self._send("chat_postEphemeral", post, user=user, thread_ts=thread or None)
@@ -92,9 +86,3 @@ class Sender:
             if str(refusal) not in _BAD_BLOCKS:
                 raise
             return await self._api.call(method, **arguments, **blocks.message(post, plain=True))
-
-    def _note_reply(self, place: str, thread: str) -> None:
-        self._replied.pop((place, thread), None)
-        self._replied[place, thread] = None
-        if len(self._replied) > MOST_THREADS:
-            del self._replied[next(iter(self._replied))]

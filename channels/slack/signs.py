@@ -9,6 +9,7 @@ import structlog
 from channels.contract import Event, Inbound, RateLimited, Refused, Unreachable, Work
 from channels.slack.api import Api
 from channels.slack.places import is_direct
+from channels.slack.usage import TIER_3_PER_MINUTE
 
 log = structlog.get_logger()
 
@@ -29,7 +30,7 @@ class Signs:
         self._statuses: dict[tuple[str, str], tuple[str, float]] = {}
 
     async def acknowledge(self, event: Inbound) -> None:
-        if not (event.slash or event.button):
+        if not (event.slash or event.button or self._api.usage.seconds_until_below("reactions_add", TIER_3_PER_MINUTE)):
             await self._try("reactions_add", channel=event.place, timestamp=event.message, name="eyes")
 
     def status_of(self, place: str, thread: str) -> str | None:

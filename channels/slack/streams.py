@@ -46,7 +46,7 @@ class _Stream:
 def _appendable(post: Post) -> str:
     """Without a last fence, which may only stand in for the end of a code block that goes on."""
     text = text_of(post, growing=True)
-    return "" if text == "…" else re.sub(r"\n[ \t>]*(`{3,}|~{3,})\s*\Z", "", blocks.disarm(text)).rstrip()
+    return "" if text == "…" else re.sub(r"\n[ \t>]*(`{3,}|~{3,})\s*\Z", "", blocks.disarm_growing(text)).rstrip()
 
 
 class Streams:

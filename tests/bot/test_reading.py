@@ -195,6 +195,57 @@ async def test_a_search_covers_the_readable_channels_and_says_which(start, slack
     assert "No message there matches" in (await use(app, Use("search_messages", query="(*")))[0]
 
 
+@pytest.mark.parametrize(("between", "found"), [(40, True), (200, False)])
+async def test_a_new_reply_in_an_old_thread_is_found_or_the_answer_says_it_was_not_searched(
+    start, slack, use, between, found
+):
+    root = slack.add("An old question", "UBEN", "CINC", ago=60 * DAY)
+    for n in range(between):
+        slack.add(f"m{n}", "UBEN", "CINC", ago=50 * DAY)
+    slack.add("The rollback plan is here.", "UCY", "CINC", root.ts)
+    [result] = await use(await start(), Use("search_messages", query="rollback", place="#incidents"))
+    [answer], gap = slack.finals(use.thread), "new replies in threads that began more than 90 messages back"
+    assert ("plan is here" in result, gap in result, gap in answer) == (found, not found, not found)
+
+
+async def test_a_search_tells_the_person_of_matches_and_channels_that_it_left_out(start, slack, use):
+    slack.titles |= {f"CMORE{n}": f"more{n}" for n in range(10)}
+    for n in range(25):
+        slack.add(f"rollback {n}", "UBEN", "COPS")
+    await use(await start(), Use("search_messages", query="rollback"))
+    assert slack.finals(use.thread) == [
+        "Done.\n\n*Not covered: my other channels, which I did not search; 5 of the 25 messages that match.*"
+    ]
+
+
+@pytest.mark.parametrize(("count", "cut"), [(154, True), (20, False)])
+async def test_a_recap_gives_the_true_reason_for_a_cut(start, slack, use, count, cut):
+    for n in range(count):
+        slack.add(f"m{n} " + "word " * 20, "UBEN", "CINC")
+    [result] = await use(await start(), read("#incidents"))
+    [answer], shown = slack.finals(use.thread), len(re.findall(r'"m\d+', result))
+    assert (shown < count) == cut and "at most 500" not in result + answer
+    assert all((f"as only {shown} fit into one reading" in each) == cut for each in (result, answer))
+
+
+async def test_a_long_message_is_whole_if_it_fits_and_else_both_sides_are_told(start, slack, model, use):
+    long = slack.add("word " * 1000 + "the end", "UBEN", "CINC")
+    app = await start()
+    assert "the end" in (await use(app, read("#incidents")))[0] and slack.finals(use.thread) == ["Done."]
+
+    slack.add("word " * 7000, "UBEN", "COPS")
+    [result] = await use(app, read("#ops"))
+    assert all("the end of at least one long message" in each for each in (result, slack.finals(use.thread)[0]))
+
+    for n in range(120):
+        slack.add(f"reply {n}", "UCY", "CINC", long.ts)
+    model.script = lambda _: Say("Done.")
+    thread = await slack.mention(f"sum up <{slack.link(long)}>")
+    await app.idle()
+    assert "the end" in model.heard[-1].said
+    assert all("earlier replies" in each for each in (model.heard[-1].said, slack.finals(thread)[0]))
+
+
 async def test_a_pasted_or_forwarded_message_brings_its_thread(start, slack, model):
     root = slack.add("The API is down.", "UBEN", "CINC")
     replies = [slack.add(f"Step {n}.", "UCY", "CINC", root.ts) for n in range(20)]

@@ -85,7 +85,9 @@ async def test_a_native_stream_appends_text_and_tasks_and_ends_as_an_ordinary_me
     second.set()
     await app.idle()
     assert (slack.posts(), post.streaming, post.tasks, post.buttons) == ([post], False, {}, {})
-    assert (post.text, post.footer) == ("Code:\n```py\na &lt;!channel>\n```\n\nMore.", "✓ current_time · scripted")
+    before, code, after = post.blocks("markdown", "rich_text")
+    assert (before["text"], after["text"], post.footer) == ("Code:", "More.", "✓ current_time · scripted")
+    assert "".join(run["text"] for run in code["elements"][0]["elements"]) == "a <!channel>"
     assert slack.calls.count("chat.update") == 1
 
 

@@ -54,15 +54,17 @@ async def test_a_mention_in_an_unseen_thread_brings_the_thread_whatever_shape_it
     assert len(model.heard) == 1
 
 
-async def test_of_a_long_thread_the_model_gets_the_root_and_the_end_and_knows_it(start, slack, model):
+async def test_of_a_long_thread_the_model_gets_the_root_and_the_end_and_both_sides_are_told(start, slack, model):
     root = slack.add("the root").ts
-    for number in range(130):
+    for number in range(205):
         slack.add(f"reply {number}.", thread=root)
     app = await start()
     await slack.mention("sum up", thread=root)
     await app.idle()
     said = model.heard[-1].said
-    assert [each in said for each in ("the root", "reply 29.", "reply 30.", "are missing")] == [True, False, True, True]
+    assert [each in said for each in ("the root", "reply 104.", "reply 105.")] == [True, False, True]
+    assert "105 of this thread's earlier messages are missing" in said
+    assert slack.finals(root)[0] == "⚠️ This thread is long, so I left out its oldest replies (105) and read the rest."
 
 
 async def test_someone_alone_in_their_own_thread_needs_only_one_mention(start, slack, model):
@@ -109,6 +111,16 @@ async def test_names_are_resolved_both_ways_and_only_people_of_the_thread_are_me
     await app.idle()
     assert model.heard[-1].last == "Ana: ask @Ben in #ops or #CSECRET"
     assert slack.finals() == ["<@UBEN> and @Boss, see <#COPS>. Thanks, <@UANA>. @channel"]
+
+
+@pytest.mark.parametrize("written", ["@Dee Vine", "@dee vine", "@Dee", "@UDEE", "<@UDEE>"])
+async def test_a_tagged_person_is_mentioned_however_the_model_writes_them(start, slack, model, written):
+    slack.people["UDEE"] = {"name": "Dee Vine"}
+    model.answers(Say(f"{written}, it is done. <@UBOSS> @Deep <!here>"))
+    app = await start()
+    await slack.mention("tell <@UDEE> when it is done")
+    await app.idle()
+    assert slack.finals() == ["<@UDEE>, it is done. &lt;@UBOSS> @Deep &lt;!here>"]
 
 
 async def test_an_edit_after_the_answer_is_context_and_is_what_a_retry_asks(start, slack, model, database_url):

@@ -146,6 +146,36 @@ async def test_a_private_post_is_shown_beside_a_thread_until_that_has_a_reply(sl
     assert [each.thread for each in slack.private] == [None, None, asked, answered]
 
 
+async def test_a_private_post_finds_replies_that_this_process_never_saw(slack):
+    root = slack.add("before the start").ts
+    reply = slack.add("a reply", thread=root).ts
+    async with running(slack) as (channel, _):
+        await channel.create(notice(root, private_to="slack:UANA"))
+        await slack.delete(reply)
+        await channel.create(notice(root, private_to="slack:UANA"))
+    assert [each.thread for each in slack.private] == [root, None]
+
+
+async def test_a_response_url_that_refuses_markdown_gets_plain_sections(slack):
+    slack.response_urls_take_markdown = False
+    async with running(slack) as (channel, inbox):
+        await slack.slash("status")
+        await channel.create(notice(private_to="slack:UANA", handle=inbox.events[0].handle))
+    [answer] = slack.private
+    assert answer.text == "Psst." and answer.blocks("section") and "chat.postEphemeral" not in slack.calls
+
+
+async def test_an_org_wide_install_lists_each_of_its_workspaces(slack):
+    slack.org_teams, slack.groups = {"T1": ["C1"], "T2": ["COPS"]}, {"oncall": ["UANA"]}
+    crowd = [f"slack:U{number}" for number in range(30)]
+    async with running(slack) as (channel, _):
+        assert await channel.archive.places() == {"C1": ["general"], "COPS": ["ops"]}
+        assert await channel.find_place("slack:#ops", sure=True) == "COPS"
+        assert (await channel.groups())["slack:@oncall"] == ["slack:UANA"]
+        assert await channel.archive.guests(["slack:UANA", "slack:UOTHER", *crowd]) == {"slack:UOTHER", *crowd}
+        assert not (await channel.profile("C1", "slack:UANA")).guest
+
+
 async def test_a_private_post_for_someone_who_left_the_channel_goes_by_dm(slack):
     slack.members["C1"] = ["UBEN"]
     async with running(slack) as (channel, _):

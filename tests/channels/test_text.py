@@ -3,7 +3,8 @@
 import json
 import re
 from dataclasses import replace
-from itertools import pairwise
+from html import unescape
+from itertools import groupby, pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +16,7 @@ from channels.markup import to_html
 from channels.matrix import content, events
 from channels.slack import blocks
 from channels.splitting import split
+from tests.fakes.slack_limits import message_error
 
 MEASURES = [len, blocks.measure, content.measure]
 prose = st.text("ab é漢🧵<&*#-\n", max_size=600)
@@ -105,11 +107,17 @@ def test_a_cut_prefers_a_paragraphs_end_and_a_drafts_open_fence_is_closed():
     assert split("```py\nprint(", 100, len) == ["```py\nprint(\n```"]
 
 
+def live_tokens(message):
+    """All that Slack could take for a mention, even in code."""
+    return set(re.findall(r"<(?:[@#]\w+[|>]|!(?:channel|here|everyone|subteam)\b)", json.dumps(message)))
+
+
 @given(tricky)
 def test_no_text_can_ping_or_load_an_image(text):
     message = blocks.message(Post("m", "C1", "", "reply", text, footer=text))
-    assert not re.search(r"<(@|#|!channel)", json.dumps(message))
-    assert "<img" not in MarkdownIt().render(message["blocks"][0]["text"]) + to_html(text)
+    assert not live_tokens(message)
+    markdown = [each["text"] for each in message["blocks"] if each["type"] == "markdown"]
+    assert "<img" not in "".join(map(MarkdownIt().render, markdown)) + to_html(text)
 
 
 @settings(max_examples=300)
@@ -125,9 +133,9 @@ def test_no_prefix_of_any_text_can_ping_a_channel(text):
             post = replace(post, progress=(Progress("1", piece, "done"),))
             shown = blocks.message(post, {"#ops": "COPS"})
             del shown["blocks"][-2]["elements"][0]["value"]  # Nobody is shown a button's value.
-            assert set(re.findall(r"<[!@#][^>]*>?", json.dumps(shown))) <= {"<@UANA>", "<#COPS>"}
+            assert live_tokens(shown) <= {"<@UANA>", "<#COPS>"}
             on_matrix = content.message(replace(post, names=(("Ana", "matrix:@ana:x.org"),)))
-            assert not re.search(r"(?i)@room\b", on_matrix["body"] + on_matrix["formatted_body"])
+            assert not re.search(r"(?i)@room\b", on_matrix["body"] + outside_code(on_matrix["formatted_body"]))
             assert "room" not in on_matrix["m.mentions"]
 
 
@@ -151,7 +159,64 @@ def test_matrix_gets_headings_lists_links_tables_and_code_as_html():
 def test_a_prompts_arguments_ping_nobody_and_are_still_the_same_json(text):
     [shown, *_] = blocks.message(Post("m", "C1", "", "prompt", json.dumps(text + "&lt;")))["blocks"]
     assert json.loads(shown["text"]) == text + "&lt;"
-    assert not re.search(r"<(@|#|!channel)|!\[|&lt;", shown["text"])
+    assert not live_tokens({"blocks": [shown]}) and "&lt;" not in shown["text"]
+    assert not re.search(r"!\[|<img", outside_code(MarkdownIt().render(shown["text"])))
+
+
+def outside_code(html):
+    return re.sub(r"<code[^>]*>[^<]*</code>", " ", html)
+
+
+def code_in(message):
+    """The code that Slack shows, from Markdown and from rich text."""
+    found = []
+    for block in message["blocks"]:
+        if block["type"] == "markdown":
+            html = to_html(block["text"])
+            found += [unescape(each).removesuffix("\n") for each in re.findall(r"<code[^>]*>([^<]*)</code>", html)]
+        for part in block["elements"] if block["type"] == "rich_text" else ():
+            fenced = part["type"] == "rich_text_preformatted"
+            spans = groupby(part["elements"], lambda run: run.get("style", {}).get("code"))
+            found += ["".join(run["text"] for run in runs) for inline, runs in spans if fenced or inline]
+    return found
+
+
+CODE = ["vec![1]", "#![allow(x)]", "![a](http://x)", "m[a][b]", "[a]: b", "<#if x>", "<@macro a/>", "<!ELEMENT a>"]
+CODE += ["<!channel>", "<@U1>", "<#C1|a>", "&lt;&amp;", "@Ana", "#ops", "$x^2$", r"\(a_1\)", "**b**", "@room"]
+CODE_FORMS = ["`{}`", "see ``{}`` and [a](http://b)", "```rust\n{}\n```", "~~~\n{}\n~~~", "text\n\n    {}"]
+CODE_FORMS += ["- a\n  ```\n  {}\n  ```", "> **`{}`**", "1. `{}`\n2. b", "# `{}`"]
+
+
+@given(st.lists(st.tuples(st.sampled_from(CODE_FORMS), st.lists(st.sampled_from(CODE), min_size=1)), min_size=1))
+def test_code_arrives_byte_for_byte_and_pings_nobody(parts):
+    text = "\n\n".join(form.format(" ".join(code)) for form, code in parts)
+    shown = blocks.message(Post("m", "C1", "", "reply", text, names=(("Ana", "slack:UANA"),)), {"#ops": "COPS"})
+    assert code_in(shown) == [" ".join(code) for _, code in parts]
+    assert not live_tokens(shown) and not message_error("chat.postMessage", shown)
+
+
+def test_only_the_part_whose_code_holds_a_token_is_sent_as_rich_text():
+    text = "# Title\n\n@Ana, write `<!here>` **or** [this](https://example.org).\n\n![a](https://example.org) `vec![1]`"
+    shown = blocks.message(Post("m", "C1", "", "reply", text, names=(("Ana", "slack:UANA"),)))
+    title, rich, rest, mention, _ = shown["blocks"]
+    assert (title["text"], rest["text"]) == ("# Title\n", "!\u200b[a](https://example.org) `vec![1]`")
+    assert rich["elements"][0]["elements"][1:] == [
+        {"type": "text", "text": "<", "style": {"code": True}},
+        {"type": "text", "text": "!here>", "style": {"code": True}},
+        {"type": "text", "text": " "},
+        {"type": "text", "text": "or", "style": {"bold": True}},
+        {"type": "text", "text": " "},
+        {"type": "link", "url": "https://example.org", "text": "this"},
+        {"type": "text", "text": "."},
+    ]
+    assert mention["text"]["text"] == "<@UANA>"
+
+
+@pytest.mark.parametrize(("kind", "plain"), [("prompt", False), ("prompt", True), ("reply", True)])
+def test_code_in_a_prompt_or_in_plain_sections_is_unchanged(kind, plain):
+    text = "```diff\n+#![allow(x)] m[0][1] <#if x>\n```"
+    shown = blocks.message(Post("m", "C1", "", kind, text), plain=plain)["blocks"][0]["text"]
+    assert (shown["text"] if plain else shown) == text
 
 
 def test_disarming_leaves_ordinary_code_alone():

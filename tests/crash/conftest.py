@@ -13,7 +13,6 @@ SHORTER = {
     "agent.draft.QUIET_SECONDS": 0.15,
     "bot.bridge.pacing.PLACE_SECONDS": 0,
     "channels.slack.history.SETTLE_SECONDS": 0,
-    "channels.slack.catching_up.PACE_SECONDS": 0,
     "tests.fakes.slack_events.ACK_SECONDS": 1,
 }
 

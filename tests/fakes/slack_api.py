@@ -23,6 +23,7 @@ PEOPLE = {
     "UOTHER": {"name": "Otto", "team_id": "TOTHER"},
 }
 _WRITES = ("chat.postMessage", "chat.update", "chat.delete", "chat.postEphemeral")
+_NEED_TEAM = ("users.conversations", "users.list", "usergroups.list")
 _PAGE = 15
 _RESPONSES, _RESPONSE_SECONDS = 5, 1800
 _ids = count(1)
@@ -116,6 +117,9 @@ class WebApi:
         self.tiers = Tiers()
         self.keeps_metadata = True
         self.response_urls_work = True
+        self.response_urls_take_markdown = True
+        self.org_teams = {}
+        """For an org-wide install on Enterprise Grid, each workspace's id with the ids of its conversations."""
         self.refuse_writes_until = 0
         self.outage_status = None
         """While this is set, as to 503, every Web API call gets that status and has no effect. Events still come."""
@@ -177,14 +181,22 @@ class WebApi:
         types = arguments.get("types", "").split(",") if "types" in arguments else [self._type_of(channel)]
         if SCOPES[method] and not {SCOPES[method].format(kind=KINDS[each]) for each in types} <= self.scopes:
             raise SlackError("missing_scope")
+        if self.org_teams and method in _NEED_TEAM and arguments.get("team_id") not in self.org_teams:
+            raise SlackError("missing_argument")
         if channel in self.hidden:
             raise SlackError("channel_not_found")
 
     def _type_of(self, channel):
-        return "im" if channel.startswith("D") else "private_channel" if channel in self.closed else "public_channel"
+        if channel.startswith(("D", "GMPIM")):
+            return "im" if channel.startswith("D") else "mpim"
+        return "private_channel" if channel in self.closed else "public_channel"
 
     def _auth_test(self, _):
-        return {"user_id": BOT, "bot_id": "BBOT", "team_id": self.team, "user": "hand", "url": self.url}
+        me = {"user_id": BOT, "bot_id": "BBOT", "team_id": self.team, "user": "hand", "url": self.url}
+        return me | {"team_id": "E1", "enterprise_id": "E1", "is_enterprise_install": True} if self.org_teams else me
+
+    def _auth_teams_list(self, arguments):
+        return self._page("teams", [{"id": each} for each in self.org_teams], arguments)
 
     def _apps_connections_open(self, _):
         return {"url": f"{self.url.replace('http', 'ws')}/link"}
@@ -219,7 +231,10 @@ class WebApi:
 
     def _users_conversations(self, arguments):
         mine = [{"id": key, "name": name} for key, name in self.titles.items() if key != "CFOREIGN"]
-        mine = [each for each in mine if "private_channel" in arguments["types"] or each["id"] not in self.closed]
+        written_in = dict.fromkeys(each.channel for each in self.messages if each.channel not in self.hidden)
+        mine += [{"id": key} for key in written_in if self._type_of(key) in ("im", "mpim")]
+        mine = [each for each in mine if self._type_of(each["id"]) in arguments["types"].split(",")]
+        mine = [each for each in mine if not self.org_teams or each["id"] in self.org_teams[arguments["team_id"]]]
         return self._page("channels", mine, arguments)
 
     def _conversations_members(self, arguments):
@@ -316,6 +331,8 @@ class WebApi:
         expired = time.time() > float(where["trigger"]) + _RESPONSE_SECONDS
         if expired or self._responses[where["trigger"]] > _RESPONSES or not self.response_urls_work:
             return web.Response(status=404, text="used_url")
+        if not self.response_urls_take_markdown and any(each["type"] == "markdown" for each in fields["blocks"]):
+            return web.Response(status=500, text="invalid_blocks")
         self.private.append(Message(where["channel"], self._ts(), BOT, None, fields, to=where["user"]))
         return web.Response(text="ok")
 

@@ -19,12 +19,13 @@ PER_MINUTE = {
     "chat.stopStream": 20,
     "usergroups.list": 20,
     "users.list": 20,
+    "auth.teams.list": 20,
     "users.conversations": 50,
     **dict.fromkeys(("reactions.add", "conversations.info", "conversations.open", "agents.sessions.setStatus"), 50),
     **dict.fromkeys(("chat.appendStream", "conversations.members", "files.info", "files.getUploadURLExternal"), 100),
 }
 SCOPES = {
-    **dict.fromkeys(("auth.test", "apps.connections.open")),
+    **dict.fromkeys(("auth.test", "auth.teams.list", "apps.connections.open")),
     **{f"chat.{verb}": "chat:write" for verb in ("postMessage", "postEphemeral", "update", "delete")},
     **{f"chat.{verb}Stream": "chat:write" for verb in ("start", "append", "stop")},
     **{f"files.{verb}": "files:write" for verb in ("getUploadURLExternal", "completeUploadExternal", "delete")},
@@ -43,6 +44,8 @@ CHANNEL_BURST = 4
 
 
 class Tiers:
+    WINDOW_SECONDS = 60
+
     def __init__(self):
         self._calls = defaultdict(deque)
         self._next_post = defaultdict(float)
@@ -50,10 +53,10 @@ class Tiers:
     def seconds_to_wait(self, method, channel):
         """0 if the call may go ahead, which then counts."""
         now, calls = time.monotonic(), self._calls[method]
-        while calls and calls[0] <= now - 60:
+        while calls and calls[0] <= now - self.WINDOW_SECONDS:
             calls.popleft()
         if len(calls) >= PER_MINUTE.get(method, math.inf):
-            return math.ceil(calls[0] + 60 - now)
+            return math.ceil(calls[0] + self.WINDOW_SECONDS - now)
         if method == "chat.postMessage":  # One a second for each channel, with short bursts.
             if self._next_post[channel] > now + CHANNEL_BURST - 1:
                 return 1
@@ -86,6 +89,8 @@ def _valid_block(block):
             return bool(text.strip())
         case {"type": "section", "text": text}:
             return _valid_text(text, 3000)
+        case {"type": "rich_text", "elements": parts}:
+            return bool(parts) and all(map(_valid_rich_text, parts))
         case {"type": "input", "label": label, "element": {"type": "plain_text_input", "action_id": str()}}:
             return label["type"] == "plain_text" and _valid_text(label, 2000)
         case {"type": "context", "elements": elements}:
@@ -94,6 +99,11 @@ def _valid_block(block):
             distinct = len({button["action_id"] for button in buttons}) == len(buttons)
             return 0 < len(buttons) <= 25 and distinct and all(map(_valid_button, buttons))
     return False
+
+
+def _valid_rich_text(part):
+    known = part["type"] in ("rich_text_section", "rich_text_preformatted") and part["elements"]
+    return known and all(run["type"] in ("text", "link") and run["text"] for run in part["elements"])
 
 
 def _valid_button(button):
