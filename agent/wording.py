@@ -28,7 +28,6 @@ ASIDE = "The last message is a side question. Answer it from what you know so fa
 DELEGATED = """\
 You have been handed one task. Nobody sees what you write on the way: only your last answer is passed on, \
 so make it complete by itself."""
-SILENCE = silence.MARK
 UNINVITED = f"""\
 Nobody has addressed you: you watch this channel. Answer if the message is a question, a problem or an alert \
 that you can help with. Otherwise answer with {silence.MARK} alone, and nothing will be posted."""
@@ -194,9 +193,6 @@ def fenced(text: str, language: str = "") -> str:
     """A code block that nothing in the text can end."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
-
-
-without_silence = silence.without_mark
 
 
 def without_tokens(text: str) -> str:

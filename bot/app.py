@@ -17,6 +17,7 @@ from agent.turn import TurnMachine
 from bot import data_folder
 from bot.accounts import WEB
 from bot.automation import errand
+from bot.automation.destinations import Destinations
 from bot.automation.receiving import Receiver
 from bot.bridge.activity import Activity
 from bot.bridge.arrivals import StoredInbox
@@ -25,12 +26,14 @@ from bot.bridge.publisher import Publisher
 from bot.bridge.threads import Threads
 from bot.bridge.visit import Services
 from bot.config import Config, StartError
-from bot.observing import observers, sentinel
+from bot.observing import observers
+from bot.observing.direct import DirectWarnings
+from bot.observing.sentinel import Sentinel
 from bot.station import Station
 from bot.wiring import Wirer, Wiring
 from channels.contract import Channel, Inbox
 from channels.web import WebChannel
-from storage import chores, inbox, outbox, pauses, purges, runs, sessions
+from storage import chores, inbox, outbox, pauses, prompts, purges, runs, sessions
 from storage.database import Database, StorageError
 from storage.opening import open_database
 from storage.postgres import Postgres
@@ -87,6 +90,11 @@ class App:
     def receiver(self) -> Receiver:
         return self.wiring.receiver
 
+    @property
+    def direct_warnings(self) -> DirectWarnings:
+        by_title = self.wiring.config.settings.names_places_by_title
+        return DirectWarnings(self.wiring.operators, Destinations(self.channels, self.services.directory, by_title))
+
     async def reload(self, config: Config) -> list[str]:
         """Turns go on, each by the new config from its next step. Gives the changed sections that need a restart."""
         old = self.wiring.config.settings
@@ -114,6 +122,12 @@ class App:
         """Return when every message is handled, every turn has ended or parked, and every post is shown."""
         while await self.db.read(_busy, self.accounts):
             await asyncio.sleep(0.05)
+
+    def wake_prompts(self, conn: Connection) -> None:
+        """The config may have changed while the bot was down, so each open prompt's call is judged again."""
+        for session_id in sorted({prompt.session_id for prompt in prompts.all_open(conn)}):
+            if (session := sessions.get(conn, session_id)).account in self.accounts:
+                self.dispatcher.wake(conn, session)
 
     def _wake_parked(self, conn: Connection) -> None:
         """Their open calls are judged by the new rules, and the turns of people who are now blocked end."""
@@ -167,7 +181,7 @@ async def running(
         if serves:
             app.metrics = observers.metrics(lambda: app.services.roster)
             app.observers.append(app.metrics.hear)
-            start(sentinel.watch(db, lambda: app.services.health, lambda: app.wiring.operators))
+            start(Sentinel(db, lambda: app.services.health, lambda: app.direct_warnings).run())
 
         stack.push_async_callback(station.leave)
         for loop in await station.join():
@@ -189,6 +203,8 @@ async def running(
                     await upstream.asked_once.wait()
         drafts = {name: channel.allowance.draft_seconds for name, channel in channels.items()}
         machine = TurnMachine(db, dispatcher, Performer(db, dispatcher, blobs), lambda: app.wiring.setup, drafts)
+        with suppress(StorageError):
+            await db.write(app.wake_prompts)
         start(dispatcher.run(machine.advance))
         stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
         chores = Chores(db, dispatcher, lambda: app.services.roster, lambda: app.wiring.setup.budgets, accounts)

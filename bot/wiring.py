@@ -69,6 +69,7 @@ from bot.observing.relay import Relay
 from bot.others import OtherAgents
 from bot.sights import Sights
 from bot.station import Duty, Station
+from bot.storage_check import StorageCheck
 from bot.suppliers import Supplier
 from bot.toolkit import benches_of, check_names, toolkit
 from bot.workspace.links import Links
@@ -131,6 +132,7 @@ class Wirer:
             group, lambda name, each: Upstream(name, each, station.slots(name, each.slots)), UPSTREAM_CALM_SECONDS
         )
         self._servers = McpServers(config, group, self._db, self._reader)
+        self._storage = StorageCheck(config.data_dir)
 
     async def close(self) -> None:
         others = [self._runners.close(), *(each.close() for each in self._suppliers)]
@@ -221,7 +223,7 @@ class Wirer:
             table.is_command,
             settings.places,
             setup,
-            Health(self._channels, servers, setup.roster, settings.backup.max_age),
+            Health(self._channels, servers, setup.roster, self._storage, settings.backup.max_age),
             config.url,
             self.blobs,
             backlog,

@@ -31,6 +31,9 @@ def run_collecting(conn: Connection, work: Callable[[Connection], T]) -> tuple[T
 class Database(ABC):
     """`fn` runs to its end even if the caller is cancelled meanwhile."""
 
+    failed_writes = 0
+    """How many writes have raised `StorageError`."""
+
     async def read(self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """On SQLite `fn` runs on the event loop between its statements, so slow work belongs after the read."""
         with _as_storage_error():
@@ -41,15 +44,23 @@ class Database(ABC):
 
         After a `StorageError` from PostgreSQL, it may have committed all the same.
         """
-        with _as_storage_error():
+        with self._counting_failure(), _as_storage_error():
             return await self._commit(lambda conn: fn(conn, *args, **kwargs))
 
     async def write_with_priority(
         self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """A short write that a platform waits on, and that may be made twice. It goes ahead of the others."""
-        with _as_storage_error():
+        with self._counting_failure(), _as_storage_error():
             return await self._commit_first(lambda conn: fn(conn, *args, **kwargs))
+
+    @contextmanager
+    def _counting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except StorageError:
+            self.failed_writes += 1
+            raise
 
     @abstractmethod
     async def close(self) -> None: ...

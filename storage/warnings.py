@@ -40,6 +40,10 @@ def mark_told(conn: Connection, subject: str, now: float) -> None:
     conn.execute(warnings.update().where(warnings.c.subject == subject).values(told_at=now))
 
 
+def told_at(conn: Connection, subject: str) -> float | None:
+    return conn.execute(sa.select(warnings.c.told_at).where(warnings.c.subject == subject)).scalar_one_or_none()
+
+
 def latest(conn: Connection, most: int) -> list[Warned]:
     """Newest first."""
     return [Warned(*row) for row in conn.execute(_ALL.order_by(warnings.c.last_at.desc()).limit(most))]

@@ -47,10 +47,14 @@ class Operators:
             return
         warnings.mark_told(conn, subject, now)
         self.dispatcher.signal(conn, Topic.DUE, WARNINGS)
-        for admin in self._admins() if self.settings.dm_admins or subject in (PLACE, WEBHOOK) else ():
-            self._post(conn, _DIRECT, Thread(self._account(admin), ""), warning, now, admin)
+        for admin in self.admins() if self.settings.dm_admins or subject in (PLACE, WEBHOOK) else ():
+            self._post(conn, _DIRECT, Thread(self.account_of(admin), ""), warning, now, admin)
         if also and also.place:
             self._post(conn, _DIRECT, also, warning, now)
+
+    def has_unsent_warning(self, conn: Connection) -> bool:
+        waiting = (post for account in self.accounts.values() for post in outbox.due(conn, account))
+        return any(post.marker.startswith((_DIRECT, _IN_PLACE)) for post in waiting)
 
     def post_in_place(self, conn: Connection, place: Thread, warning: warnings.Warned, now: float) -> None:
         self._post(conn, _IN_PLACE, place, warning, now)
@@ -71,11 +75,11 @@ class Operators:
         outbox.add(conn, Post(kind + new_id(), to, PostKind.NOTICE, content, now, private_to=person))
         self.dispatcher.signal(conn, Topic.OUTBOX, to.account)
 
-    def _admins(self) -> list[str]:
-        reachable = (each for each in self.directory.named(self.directory.access.admins) if self._account(each))
+    def admins(self) -> list[str]:
+        reachable = (each for each in self.directory.named(self.directory.access.admins) if self.account_of(each))
         return list({self.directory.key(Person(each, "")): each for each in reachable}.values())[:MOST_PEOPLE]
 
-    def _account(self, person: str) -> str:
+    def account_of(self, person: str) -> str:
         return self.accounts.get(person.partition(":")[0], "")
 
 

@@ -1,6 +1,7 @@
 """The command that tells how things stand: in this thread first, and then with the connections."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from agent import subagents
 from agent.duration import spoken
@@ -13,8 +14,13 @@ from bot.commands.session import ago, waiting
 from storage import calls, outbox, pauses, runs, turns, warnings
 from storage.records import CallState, Kind, Prompt, PromptKind, Session, Turn
 
+if TYPE_CHECKING:
+    from agent.mcp.supervisor import Supervisor
+
 MOST_WARNINGS = 5
+RESTART_SECONDS = 86400
 WARNINGS_SECONDS = 7 * 86400
+_DOWN = "not connected; the log says why"
 
 
 def status(visit: Visit, _: str) -> None:
@@ -63,6 +69,8 @@ def _session_lines(visit: Visit, session: Session) -> Iterator[str]:
 def _doing(visit: Visit, turn: Turn, asking: list[Prompt]) -> str:
     if asking:
         return "waiting for an answer" if asking[0].kind is PromptKind.QUESTION else "waiting for approval"
+    if turn.outage:
+        return f"waiting for the model, which stopped answering {ago(visit, turn.outage.since)}"
     # A quiet turn's thread is shown none of its calls.
     made = [] if turn.quiet else calls.of_turn(visit.conn, turn.id)
     running = dict.fromkeys(f"`{call.tool}`" for call in made if call.state is CallState.STARTED)
@@ -88,11 +96,27 @@ def _connection_lines(visit: Visit) -> Iterator[str]:
     yield f"**Model:** {escape(agent.model.label)}"
     for name, upstream in roster.models.upstreams.items():
         load = f"up, {upstream.slots.in_use} of {upstream.slots.count} slots in use"
+        if upstream.slots.limit < upstream.slots.count:
+            load += f" (held to {upstream.slots.limit} by its rate limit)"
         if upstream.slots.waiting:
             load += f", {upstream.slots.waiting} waiting"
         yield f"**Upstream {escape(name)}:** {escape(upstream.problem or load)}"
-    for name, problem in visit.services.health.connections().items():
-        yield f"**{escape(name)}:** {'not connected; the log says why' if problem else 'connected'}"
+    health = visit.services.health
+    for name, server in health.servers.items():
+        yield f"**MCP {escape(name)}:** {_server_state(visit, server)}"
+    for name, problem in health.platforms().items():
+        yield f"**{escape(name)}:** {_DOWN if problem else 'connected'}"
+    if health.storage.disk_problem:
+        yield "**Disk:** full, or it can't be written"
+
+
+def _server_state(visit: Visit, server: "Supervisor") -> str:
+    states = [_DOWN if server.problem else "connected"]
+    if (restart := server.last_restart) and restart.at > visit.now - RESTART_SECONDS:
+        states.append(f"restarted {ago(visit, restart.at)}, because {restart.cause}")
+    if server.left_out:
+        states.append(f"tools left out: {escape(one_line(', '.join(server.left_out), 600))}")
+    return "; ".join(states)
 
 
 def _warning_lines(visit: Visit) -> Iterator[str]:

@@ -9,9 +9,11 @@ from functools import partial
 
 import aiohttp
 import structlog
+from pydantic import SecretStr
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import SWEEP_SECONDS, Topic
+from agent.web.proxies import http_session
 from agent.wording import escape
 from bot.automation.destinations import Destinations
 from bot.bridge.operators import PLACE, WARNINGS, WEBHOOK, Operators, plain
@@ -77,15 +79,8 @@ class Relay:
 
     async def _call(self, warning: Warned) -> None:
         assert self.operators.settings.webhook_url
-        url, message = self.operators.settings.webhook_url.get_secret_value(), plain(warning.text)
-        # A chat's incoming webhook posts `text`, which must ping nobody.
-        body = asdict(warning) | {"message": message, "text": html.escape(message, False).replace("@", "@\u200b")}
-        timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
-        async with aiohttp.request("POST", url, json=body, allow_redirects=False, timeout=timeout) as response:
-            if response.status >= 500 or response.status in (408, 429):
-                response.raise_for_status()
-            if response.status >= 300:
-                await self._warn(WEBHOOK, f"The webhook for warnings refused one: HTTP {response.status}.")
+        if (status := await call_webhook(self.operators.settings.webhook_url, warning)) >= 300:
+            await self._warn(WEBHOOK, f"The webhook for warnings refused one: HTTP {status}.")
         await self.db.write(warnings.mark_relayed, WEBHOOK, warning)
 
     async def _warn(self, way: str, text: str) -> None:
@@ -93,3 +88,17 @@ class Relay:
             await self.db.write(self.operators.warn, way, text, time.time())
         except StorageError as error:
             log.warning("can't store a warning", cause=str(error))
+
+
+async def call_webhook(url: SecretStr, warning: Warned) -> int:
+    """Returns the answer's status. Raises if another try could succeed."""
+    address, message = url.get_secret_value(), plain(warning.text)
+    # A chat's incoming webhook posts `text`, which must ping nobody.
+    body = asdict(warning) | {"message": message, "text": html.escape(message, False).replace("@", "@\u200b")}
+    async with (
+        http_session(address, timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)) as http,
+        http.post(address, json=body, allow_redirects=False) as response,
+    ):
+        if response.status >= 500 or response.status in (408, 429):
+            response.raise_for_status()
+        return response.status

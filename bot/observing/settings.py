@@ -37,7 +37,7 @@ class WarningSettings(BaseModel, extra="forbid", frozen=True):
     webhook_url: Annotated[SecretStr, AfterValidator(_check_url)] | None = None
     dm_admins: bool = True
     quiet_for: Seconds = 900
-    down_for: Seconds = 120
+    down_for: Seconds | None = None
 
 
 class TraceSettings(BaseModel, extra="forbid", frozen=True):
