@@ -11,6 +11,7 @@ from storage.records import Input, Mode, Person, Session, Turn
 
 MAX_OVERHEARD = 200
 """How many of the messages that were not for the bot wait for its next turn."""
+OVERHEARD_GAP = "Some of this thread's messages are missing here, because too many came since your last turn."
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Steering:
         if session.automation and message.mode is not Mode.CONTEXT and not message.author.automatic:
             sessions.change_family(conn, session.family, automation="")
         if message.mode is Mode.CONTEXT:
-            inputs.trim_context(conn, session_id, MAX_OVERHEARD)
+            inputs.trim_context(conn, session_id, MAX_OVERHEARD, OVERHEARD_GAP)
         else:
             self.dispatcher.wake(conn, session, wake_at)
         if message.steers and session.leaf_id:

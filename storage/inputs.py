@@ -18,8 +18,9 @@ _context = (
     inputs.c.mode == Mode.CONTEXT,
     sa.type_coerce(inputs.c.behalf, sa.Text) == "[]",
 )
-_newest = sa.select(inputs.c.id).where(*_context).order_by(inputs.c.id.desc()).limit(bindparam("most"))
-_TRIM = inputs.delete().where(*_context, inputs.c.id.not_in(_newest.correlate(None)))
+_BEYOND = sa.select(inputs.c.id).where(*_context).order_by(inputs.c.id.desc()).offset(bindparam("most"))
+_GAP_SOURCE = "gap"
+_GAP = sa.select(inputs.c.id).where(inputs.c.session_id == bindparam("key"), inputs.c.source == _GAP_SOURCE)
 _ASKERS = sa.select(inputs.c.session_id, inputs.c.author).where(
     inputs.c.mode != Mode.CONTEXT, in_place(inputs.c.session_id)
 )
@@ -54,8 +55,19 @@ def remove(conn: Connection, input_id: int) -> None:
     conn.execute(_DELETE, {"key": input_id})
 
 
-def trim_context(conn: Connection, session_id: str, most: int) -> None:
-    conn.execute(_TRIM, {"key": session_id, "most": most})
+def trim_context(conn: Connection, session_id: str, most: int, note: str) -> None:
+    """Keeps the latest `most` overheard messages. One input with the `note` takes the place of all the others."""
+    if not (beyond := conn.scalars(_BEYOND, {"key": session_id, "most": most}).all()):
+        return
+    *dropped, oldest = beyond
+    conn.execute(inputs.delete().where(inputs.c.id.in_(dropped)))
+    gap = Input(0, Person("", "System"), note, Mode.CONTEXT, 0, _GAP_SOURCE)
+    conn.execute(inputs.update().where(inputs.c.id == oldest).values(values_of_new(gap)))
+
+
+def has_gap(conn: Connection, session_id: str) -> bool:
+    """Whether overheard messages were dropped since the model last read."""
+    return conn.scalar(_GAP, {"key": session_id}) is not None
 
 
 def askers_in(conn: Connection, account: str, place: str) -> list[tuple[str, Person]]:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from agent.dispatch.contract import Topic
 from agent.permissions.deciding import Choice
+from agent.steering import MAX_OVERHEARD
 from agent.wording import escape
 from bot.bridge import amending, answering, limits, petitions, requests, watching
 from bot.bridge.naming import stranger
@@ -17,7 +18,7 @@ from bot.commands import table
 from bot.commands.table import Invocation
 from channels.contract import Channel, Decision, Deletion, Event, Inbound, Rating, Sealed
 from channels.web import Petition
-from storage import audit, feedback, inbox, outbox, sessions
+from storage import audit, feedback, inbox, inputs, outbox, sessions
 from storage.records import ANYONE, Deed, Mode
 
 log = structlog.get_logger()
@@ -56,6 +57,8 @@ class Reception:
                 self._hear(visit, replace(event, text=visit.said.text))
             case Inbound() if event.revision:
                 amending.remove_edited_words(visit, event, None)
+        if visit.taken and visit.binding and inputs.has_gap(conn, visit.binding.session_id):
+            visit.say(f"⚠️ Of the messages here since my last answer, I read only the latest {MAX_OVERHEARD}.")
         self.services.dispatcher.signal(conn, Topic.HANDLED, channel.account)
         return visit.taken
 

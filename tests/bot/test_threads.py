@@ -67,6 +67,24 @@ async def test_of_a_long_thread_the_model_gets_the_root_and_the_end_and_both_sid
     assert slack.finals(root)[0] == "⚠️ This thread is long, so I left out its oldest replies (105) and read the rest."
 
 
+async def test_both_sides_are_told_when_too_much_was_said_between_two_turns(
+    start, slack, model, monkeypatch, database_url
+):
+    monkeypatch.setattr("agent.steering.MAX_OVERHEARD", 2)
+    app = await start(database=database_url)
+    thread = await slack.mention("one")
+    await app.idle()
+    for number in range(5):
+        await slack.say(f"aside {number}", "UBEN", thread=thread)
+    for text in ("two", "three"):
+        await slack.mention(text, thread=thread)
+        await app.idle()
+    said = model.heard[-1].said
+    assert [f"aside {number}" in said for number in range(5)] == [False, False, False, True, True]
+    assert said.count("are missing here") == 1 and said.index("are missing here") < said.index("aside 3")
+    assert [each.startswith("⚠️ Of the messages") for each in slack.finals()] == [False, True, False, False]
+
+
 async def test_someone_alone_in_their_own_thread_needs_only_one_mention(start, slack, model):
     root = slack.add("note to self").ts
     app = await start()
