@@ -65,11 +65,11 @@ class Fleet:
                UNION SELECT 1 FROM sessions WHERE wake_at IS NOT NULL UNION SELECT 1 FROM runs WHERE ended_at IS NULL"""
         )
 
-    def slack_holder(self):
+    def holder_of(self, platform):
         """By what the replicas last logged. It may be out of date, and serves only to aim."""
 
         def took_it_at(bot):
-            return max((line for line in bot.log.splitlines() if "Slack is connected" in line), default="")
+            return max((line for line in bot.log.splitlines() if f"{platform} is connected" in line), default="")
 
         return max(self.bots, key=took_it_at)
 

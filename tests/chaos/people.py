@@ -1,6 +1,7 @@
 """Those who ask and approve, and the model that answers them."""
 
 import asyncio
+import itertools
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ import aiohttp
 from tests.fakes.model import Say, Use
 
 MIX = {"plain": 25, "streamed": 25, "effect": 30, "approved": 10, "webhook": 10}
+STORM = ("alert", "oncall")
+"""The kinds in an alert storm: a webhook, and a person who asks in the same place."""
 WITH_EFFECT = ("effect", "approved", "webhook")
 TWINS = 0.2
 """The share of the requests that are delivered again after their ack."""
-PLACES = 50
-ROUTE = {"verify": "bearer", "secret": "sesame", "deliver_to": "slack:#ops", "prompt": "{{ body.text }}"}
+ROUTE = {"verify": "bearer", "secret": "sesame", "prompt": "{{ body.text }}"}
 ROUTE["title"] = "{{ body.name }}"
 RULES = [{"tools": ["ledger__append"], "action": "allow"}]
 
@@ -26,7 +28,6 @@ class Request:
     twinned: bool
     acknowledged: bool = False
     thread: str = ""
-    approved: bool = False
     effect_came_first: bool = False
 
     @property
@@ -36,6 +37,10 @@ class Request:
     @property
     def answer(self):
         return f"This is the answer to {self.name}."
+
+    @property
+    def is_webhook(self):
+        return self.kind in ("webhook", "alert")
 
     @property
     def entry(self):
@@ -52,7 +57,7 @@ def script(heard):
 
     So an effect is repeated only if the bot runs a call twice, or forgets one that it ran.
     """
-    kind, name = re.search(rf"({'|'.join(MIX)}) (r\d+)", heard.said).groups()
+    kind, name = re.search(rf"({'|'.join((*MIX, *STORM))}) (r\d+)", heard.said).groups()
     if kind in WITH_EFFECT and not heard.results:
         approved = kind == "approved"
         return Say(Use("ledger__restart", service=name) if approved else Use("ledger__append", entry=name, linger=0.3))
@@ -61,39 +66,40 @@ def script(heard):
 
 
 class People:
-    def __init__(self, slack, fleet, chance):
+    def __init__(self, platform, fleet, chance):
         self.asked = {}
-        self._slack, self._fleet, self._chance = slack, fleet, chance
+        self._numbers = itertools.count(90_000)
+        self._platform, self._fleet, self._chance = platform, fleet, chance
 
     async def ask(self, request):
         self.asked[request.name] = request
-        if request.kind == "webhook":
+        if request.is_webhook:
             await self._deliver(request)
         else:
-            request.thread = await self._slack.mention(request.text, channel=f"C{int(request.name[1:]) % PLACES}")
+            place = None if request.kind == "oncall" else int(request.name[1:]) % self._platform.places
+            request.thread = await self._platform.mention(request.text, place)
         request.acknowledged = True
         if request.twinned:
             await asyncio.sleep(self._chance.uniform(0, 3))
-            with suppress(AssertionError):  # Nobody may be there to take it.
-                await (self._slack.redeliver(request.thread) if request.thread else self._deliver(request))
+            await (self._deliver(request) if request.is_webhook else self._platform.deliver_again(request.thread))
+
+    def new_request(self, kind):
+        """A request beside those of the mix."""
+        return Request(f"r{next(self._numbers)}", kind, twinned=False)
 
     async def approve(self):
         """Each prompt gets one click that is acknowledged, so one that is then lost leaves a request unanswered."""
         seen = set()
         async with asyncio.TaskGroup() as group:
             while True:
-                for prompt in [post for post in self._slack.posts() if post.ts not in seen and not post.draft]:
-                    seen.add(prompt.ts)
-                    if prompt.buttons:
-                        group.create_task(self._click(prompt, self.asked[re.search(r"r\d{5}", prompt.text)[0]]))
+                for prompt in [post for post in self._platform.posts() if post.is_open_prompt and post.id not in seen]:
+                    seen.add(prompt.id)
+                    group.create_task(self._click(prompt, self.asked[re.search(r"r\d{5}", prompt.text)[0]]))
                 await asyncio.sleep(0.3)
 
     async def _click(self, prompt, request):
         request.effect_came_first |= request.entry in self._fleet.entries
-        while prompt.buttons and not request.approved:
-            with suppress(AssertionError):
-                await self._slack.click(prompt, "Approve")
-                request.approved = True
+        while not await self._platform.approve(prompt):
             await asyncio.sleep(0.5)
 
     async def _deliver(self, request):

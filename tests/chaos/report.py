@@ -1,5 +1,6 @@
-"""Counts what became of the requests, from what Slack shows and the ledger holds. The bot is not asked."""
+"""Counts what became of the requests, from what the platform shows and the ledger holds. The bot is not asked."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ FAULTS = (
     "drafts or prompts left open",
     "other posts twice",
 )
+FIGURES = ("effects", "effects reported unknown", "told to wait", "in a grouped post")
 
 
 @dataclass
@@ -36,18 +38,22 @@ class Report:
         return "\n".join(f"  {line}" for line in (*lines, *self.troubles, "kept" if self.promise_kept else "BROKEN"))
 
 
-def count(requests, slack, entries):
+def count(requests, shown, entries):
     threads, effects = defaultdict(list), Counter(entries)
-    for post in slack.posts():
-        # A webhook's thread is known by its title, so that two threads for one delivery count as one.
-        threads[post.thread or post.ts].append(post)
-    for root, posts in list(threads.items()):
-        if not posts[0].thread:
-            threads[posts[0].text.split()[0].strip("*")] += threads.pop(root)
+    for post in shown:
+        threads[post.thread or post.id].append(post)
+    # A webhook's threads are known by its title, so that two threads for one delivery count as one.
+    # In a storm, several deliveries share a thread.
+    of_webhook, shared = defaultdict(list), set()
+    for posts in (each for each in threads.values() if not each[0].thread):
+        titles = set(re.findall(r"r\d{5}", posts[0].text))
+        shared |= titles if len(titles) > 1 else set()
+        for title in titles:
+            of_webhook[title] += posts
 
-    names = {heading: [] for heading in ("acknowledged", *FAULTS, "effects", "effects reported unknown")}
+    names = {heading: [] for heading in ("acknowledged", *FAULTS, *FIGURES)}
     for request in requests:
-        posts = threads[request.thread or request.name]
+        posts = of_webhook[request.name] if request.is_webhook else threads[request.thread]
         texts, made = [post.text for post in posts if not post.draft], effects[request.entry]
         answers = sum(text.count(request.answer) for text in texts)
         others = [text for text in texts if request.answer not in text]
@@ -59,8 +65,10 @@ def count(requests, slack, entries):
             "effects repeated": made > 1,
             "effects before their approval": request.effect_came_first,
             "effects missing with no notice": request.kind in WITH_EFFECT and answers and not (made or unknown),
-            "drafts or prompts left open": any(post.draft or post.buttons for post in posts),
-            "other posts twice": len(set(others)) < len(others),
+            "drafts or prompts left open": any(post.draft or post.is_open_prompt for post in posts),
+            "other posts twice": len(set(others)) < len(others) and request.name not in shared,
+            "told to wait": any("I am waiting" in text for text in texts),
+            "in a grouped post": request.name in shared,
             "effects": made,
             "effects reported unknown": unknown,
         }
