@@ -148,7 +148,7 @@ class _Weather:
                 await self._take_over(blow, began, turns)
 
     async def _take_over(self, blow, began, turns=None):
-        """It is over when the platform reaches the bot again, and each turn that was running has ended or has a new owner."""
+        """It is over when the platform reaches the bot, and each running turn has ended or has a new owner."""
         turns = turns or await self.fleet.running_turns()
 
         async def is_over():
