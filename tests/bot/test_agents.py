@@ -45,7 +45,7 @@ def office(start, slack, model):
 async def test_a_place_has_its_agent_with_its_parameters_variables_snippets_and_default_tools(office, model):
     await (await office())("hi")
     [heard] = model.heard
-    own = r"Help Ana in #ops on \w+day \d{4}-\d\d-\d\d\. Keep \{braces\}\.\n\nProduction is in Cork\.\n\nBe terse\.$"
+    own = r"Help Ana in #ops on \w+day \d{4}-\d\d-\d\d\. Keep \{braces\}\.\n\nProduction is in Cork\.\n\nBe terse\.\n\n"
     assert re.search(own, heard.system) and (heard.tools, heard.body["temperature"]) == (["current_time"], 0.1)
 
 
@@ -59,7 +59,7 @@ async def test_snippets_and_tools_are_switched_within_what_is_allowed(office, mo
     )
     model.answers(Say(Use("current_time")), Say("No clock."))
     await say("hi")
-    assert model.heard[0].system.endswith("Explain.") and model.heard[0].tools == ["ask_user", "read_attachment"]
+    assert "Explain.\n\nToday is" in model.heard[0].system and model.heard[0].tools == ["ask_user", "read_attachment"]
     assert "There is no tool 'current_time'" in model.heard[1].last
     await say("!new")
     await say("hi")
@@ -85,7 +85,7 @@ async def test_an_agent_that_is_bound_to_a_place_cannot_be_chosen_elsewhere(offi
     assert "no agent poet that you can choose here" in await say("!agent poet")
     await say("!agent poet", "C1")
     await say("hi", "C1")
-    assert model.heard[0].system.endswith("Rhyme.")
+    assert "Rhyme.\n\nToday is" in model.heard[0].system
 
 
 async def test_a_session_is_not_changed_under_a_running_turn(start, slack, model):

@@ -68,7 +68,7 @@ async def test_a_long_thread_is_summarised_between_turns_and_its_prefix_is_other
 
 async def test_no_answer_waits_for_a_summary_that_is_not_needed_yet(start, slack, model):
     model.script = summarising(summary=Say(asyncio.Event()))
-    await start(**small(model))
+    await start(**small(model, context_tokens=4200))
     for number in range(6):
         await slack.say(f"fact{number} {FILLER[:1200]}", channel="DUANA")
         await until(lambda number=number: len(slack.finals()) > number)
@@ -79,7 +79,7 @@ async def test_a_failed_summary_fails_no_turn_and_is_made_up_for(start, slack, m
     model.script = summarising(summary=web.Response(status=400))
     app = await start(**small(model))
     await tell(app, slack, *(f"fact{number} {FILLER}" for number in range(9)))
-    assert slack.finals() == ["Noted."] * 9 and "fact0" not in turns(model)[-1].said
+    assert [each.split("\n")[0] for each in slack.finals()] == ["Noted."] * 9 and "fact0" not in turns(model)[-1].said
     assert turns(model)[-1].said.startswith("[Some earlier messages are left out.]")
     model.script = summarising()
     await tell(app, slack, "and", "now?")
