@@ -38,6 +38,7 @@ _SECTIONS = {
         "user_id": "MATRIX_USER_ID",
         "password": "MATRIX_PASSWORD",
         "access_token": "MATRIX_ACCESS_TOKEN",
+        "refresh_token": "MATRIX_REFRESH_TOKEN",
         "recovery_key": "MATRIX_RECOVERY_KEY",
     },
     "access": {"users": "THREADHAND_USERS"},

@@ -67,11 +67,11 @@ def add_sealed(into: ZipFile, name: Path, content: bytes, keys: "Keyring") -> No
     into.writestr(member, keys.seal_bytes(member, zlib.compress(content)), ZIP_STORED)
 
 
-def holds(source: ZipFile, name: Path, content: bytes, keys: "Keyring") -> bool:
-    """Whether the backup has this file with this content, sealed or not."""
+def content_of(source: ZipFile, name: Path, keys: "Keyring") -> bytes | None:
+    """A file of the backup, sealed or not. None if the backup lacks the file, or no key opens it."""
     if (member := _member(name, _SEALED)) in source.namelist():
-        return _unsealed(source, member, keys) == content
-    return _member(name) in source.namelist() and source.read(_member(name)) == content
+        return _unsealed(source, member, keys)
+    return source.read(_member(name)) if _member(name) in source.namelist() else None
 
 
 def can_unseal(source: ZipFile, keys: "Keyring") -> bool:

@@ -78,6 +78,9 @@ def http_session(url: URL | str, **options: Any) -> aiohttp.ClientSession:
     with suppress(ProxyError):  # A malformed variable is reported by each request.
         if (proxy := proxy_for(url)) and is_socks(proxy):
             return _socks_session(proxy, middlewares, options)
+        if proxy and URL(url).scheme == "http":
+            # Some proxies, such as tinyproxy, close the connection after each plain request and do not say so.
+            options["connector"] = aiohttp.TCPConnector(force_close=True)
     return aiohttp.ClientSession(middlewares=(*middlewares, _use_http_proxy), **options)
 
 

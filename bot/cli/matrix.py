@@ -30,8 +30,9 @@ def reset_identity(
 
 
 async def _reset_identity(config: Config, *, yes: bool) -> None:
+    from agent.web.proxies import http_session
     from channels.matrix import cross_signing
-    from channels.matrix.login import account_folder
+    from channels.matrix.credentials import account_folder
 
     if not (settings := config.settings.matrix):
         raise StartError("Matrix is not configured: add [matrix] to the config, or name the config with --config")
@@ -46,7 +47,7 @@ async def _reset_identity(config: Config, *, yes: bool) -> None:
                 raise StartError("Nothing was changed.")
         try:
             replaced = await cross_signing.reset_identity(
-                settings, account_folder(config.data_dir / "matrix", settings)
+                settings, account_folder(config.data_dir / "matrix", settings), http_session
             )
         except ChannelError as error:
             raise StartError(f"the identity could not be replaced: {error}") from None

@@ -102,9 +102,10 @@ def channels_of(config: Config) -> dict[str, ChannelBuilder]:
 
         builders |= {account: partial(SlackChannel, app, account=account) for account, app in slack.apps.items()}
     if matrix := config.settings.matrix:
+        from agent.web.proxies import http_session
         from channels.matrix.channel import MatrixChannel
 
-        builders["matrix"] = partial(MatrixChannel, matrix, config.data_dir / "matrix")
+        builders["matrix"] = partial(MatrixChannel, matrix, config.data_dir / "matrix", open_http=http_session)
     return builders
 
 

@@ -1,9 +1,10 @@
 """Checks the Matrix login, the rooms that the bot delivers to, and its pace against Synapse's rate limit."""
 
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 
 import aiohttp
 
+from agent.web.proxies import http_session
 from bot.config import Config, StartError
 from bot.doctor.findings import Check, Finding, fault, ok, warning
 from bot.doctor.gaps import destinations
@@ -11,7 +12,9 @@ from bot.locks import lock_server
 from channels.contract import RateLimited, Refused, Unreachable
 from channels.matrix import probing
 from channels.matrix.api import Api
-from channels.matrix.login import account_folder, log_in
+from channels.matrix.credentials import account_folder
+from channels.matrix.discovery import open_api
+from channels.matrix.login import Login
 from channels.matrix.settings import MatrixSettings
 
 STOCK_RATE = 0.2
@@ -19,13 +22,15 @@ ADMIN_TOKEN = "SYNAPSE_ADMIN_TOKEN"
 
 
 async def check(config: Config, settings: MatrixSettings) -> Check:
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=30)) as http:
-        api = Api(str(settings.homeserver), http)
+    async with AsyncExitStack() as stack:
+        configured = str(settings.homeserver).rstrip("/")
         try:
-            await api.call("GET", "versions", base="client", seconds=15)
-        except (Refused, Unreachable) as error:
-            yield fault(f"{api.homeserver}: {error}", "Set matrix.homeserver to the address that clients use.")
+            api = await stack.enter_async_context(open_api(settings, http_session))
+        except Unreachable as error:
+            yield fault(f"{configured}: {error}", "Set matrix.homeserver to the address that clients use.")
             return
+        if api.homeserver != configured:
+            yield ok(f"the .well-known file of {configured} names the homeserver {api.homeserver}")
         if problem := await _log_in(config, settings, api):
             yield problem
             return
@@ -33,7 +38,7 @@ async def check(config: Config, settings: MatrixSettings) -> Check:
         for key, place in destinations(config.settings).items():
             if place.startswith("matrix:"):
                 yield await _place(api, key, place.removeprefix("matrix:"))
-        yield await _pace(http, api, settings, config.env.get(ADMIN_TOKEN, "").strip())
+        yield await _pace(api, settings, config.env.get(ADMIN_TOKEN, "").strip())
 
 
 async def _log_in(config: Config, settings: MatrixSettings, api: Api) -> Finding | None:
@@ -41,13 +46,14 @@ async def _log_in(config: Config, settings: MatrixSettings, api: Api) -> Finding
     folder = account_folder(config.data_dir / "matrix", settings)
     if await probing.borrow_login(api, settings, folder):
         return None
-    if not settings.password:
+    if not (settings.password or settings.refresh_token):
         return fault("matrix.access_token is not valid", "Set a new one, or matrix.password.")
     config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         with ExitStack() as locks:
             lock_server(locks, config.data_dir)
-            await log_in(api, settings, folder)
+            await Login(api, settings, folder).start()
+        api.renew = None  # Without the lock, nothing more may be saved.
     except StartError:
         return fault("the running bot is not logged in", "Its log says why. Or stop it, and run this again.")
     except RateLimited as limited:
@@ -69,13 +75,13 @@ async def _place(api: Api, key: str, name: str) -> Finding:
     return fault(f"{key}: the bot is not in {name}", "Have someone in access.users invite it while it runs.")
 
 
-async def _pace(http: aiohttp.ClientSession, api: Api, settings: MatrixSettings, admin_token: str) -> Finding:
+async def _pace(api: Api, settings: MatrixSettings, admin_token: str) -> Finding:
     """Only an admin can read the limit. Anyone else would have to send events until it is hit."""
     pace, url = settings.messages_per_second, probing.override_url(api, settings.user_id)
     body = '{"messages_per_second": 0, "burst_count": 0}'
     lift = f"""curl -H "Authorization: Bearer ${ADMIN_TOKEN}" -d '{body}' '{url}'"""
     try:
-        limit = await probing.own_limit(http, url, admin_token) if admin_token else None
+        limit = await probing.own_limit(api.http, url, admin_token) if admin_token else None
     except (Refused, aiohttp.ClientError, TimeoutError) as error:
         return warning(f"the rate limit can't be read: {error}", f"{ADMIN_TOKEN} must be a server admin's token.")
     if limit is None and pace <= STOCK_RATE:

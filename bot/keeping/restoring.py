@@ -1,5 +1,6 @@
 """Puts a backup in place. It is unpacked and loaded before anything that exists is moved, and nothing is deleted."""
 
+import json
 import os
 import shutil
 import time
@@ -105,6 +106,16 @@ def _has_same_device(data_dir: Path, source: ZipFile, keys: Keyring) -> bool:
     """Its store then has every key of the backup's, and those that came since."""
     logins = list(data_dir.glob(f"{MATRIX}/*/credentials.json"))
     return bool(logins) and all(
-        any(each.parent.glob("*.db")) and archive.holds(source, each.relative_to(data_dir), each.read_bytes(), keys)
+        any(each.parent.glob("*.db"))
+        and (device := _device_of(each.read_bytes()))
+        and device == _device_of(archive.content_of(source, each.relative_to(data_dir), keys))
         for each in logins
     )
+
+
+def _device_of(login: bytes | None) -> str | None:
+    """The device that a Matrix credentials file names. The file's tokens change with every refresh."""
+    try:
+        return str(json.loads(login or b"")["device_id"])
+    except (ValueError, LookupError, TypeError):
+        return None

@@ -33,6 +33,11 @@ def url(text: str) -> str:
     return str(parsed).rstrip("/")
 
 
+def homeserver(text: str) -> str:
+    """A URL, or a server's name such as example.org."""
+    return url(text if "://" in text else f"https://{text}")
+
+
 def model(text: str) -> str:
     if not re.fullmatch(r"[^\s$]+", text):
         raise ValueError("write the model's name as its server lists it, with no spaces")

@@ -69,7 +69,7 @@ class Interview:
     def _matrix(self, answers: Answers) -> None:
         self._say("The bot needs a Matrix account of its own.")
         server, user = self.env.get("MATRIX_HOMESERVER"), self.env.get("MATRIX_USER_ID")
-        answers.homeserver = self._ask("--matrix-homeserver", "Homeserver URL", checks.url, server, needed=True)
+        answers.homeserver = self._ask("--matrix-homeserver", "Homeserver URL", checks.homeserver, server, needed=True)
         answers.matrix_user = self._ask("--matrix-user", "The bot's id", checks.matrix_id, user, needed=True)
         answers.secrets[MATRIX_PASSWORD] = self._secret(MATRIX_PASSWORD, "Its password", str)
 

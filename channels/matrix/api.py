@@ -1,6 +1,6 @@
 """Calls the client-server API once, and sorts each failure into the contract's kinds."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote
@@ -8,13 +8,17 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from channels.contract import RateLimited, Refused, Unreachable
+from channels.contract import ChannelError, RateLimited, Refused, Unreachable
 
 Json = dict[str, Any]
 
 
 class LoggedOut(Unreachable):
-    pass
+    """The homeserver refuses the access token. After a `soft` logout, the token's device still exists."""
+
+    def __init__(self, *, soft: bool) -> None:
+        super().__init__("the access token has expired" if soft else "the access token is not valid")
+        self.soft = soft
 
 
 class Unconfirmed(Refused):
@@ -29,7 +33,9 @@ class Api:
     def __init__(self, homeserver: str, http: aiohttp.ClientSession) -> None:
         self.homeserver = homeserver.rstrip("/")
         self.token = ""
-        self._http = http
+        self.http = http
+        self.renew: Callable[[str, bool], Awaitable[bool]] | None = None
+        """Is given a refused token and whether the logout was soft. Returns whether `token` is now a new one."""
 
     async def call(
         self,
@@ -40,9 +46,10 @@ class Api:
         query: dict[str, str] | list[tuple[str, str]] | None = None,
         seconds: float = 30,
         base: str = "client/v3",
+        token: str | None = None,
     ) -> Json:
-        """The message of a `Refused` begins with the server's error code."""
-        async with self._request(method, base, path, seconds, json=json, data=data, params=query) as reply:
+        """The message of a `Refused` begins with the server's error code. A given `token` is never renewed."""
+        async with self._request(method, base, path, seconds, token, json=json, data=data, params=query) as reply:
             return await _body(reply)
 
     async def listing(self, *path: str) -> list[Json]:
@@ -60,19 +67,43 @@ class Api:
             async for chunk in reply.content.iter_chunked(2**16):
                 write(chunk)
 
+    async def authorized(self, send: Callable[[str], Awaitable[aiohttp.ClientResponse]]) -> aiohttp.ClientResponse:
+        """Send a request with the token. If the token is refused and can be renewed, send the request again."""
+        reply = await send(token := self.token)
+        if reply.status != 401 or not self.renew:
+            return reply
+        try:
+            await _body(reply)
+        except LoggedOut as logout:
+            if await self.renew(token, logout.soft):
+                return await send(self.token)
+        except ChannelError:
+            pass  # The caller reads the reply again.
+        return reply
+
     @asynccontextmanager
     async def _request(
-        self, method: str, base: str, path: Sequence[str], seconds: float, **options: Any
+        self, method: str, base: str, path: Sequence[str], seconds: float, token: str | None = None, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         segments = "/".join(quote(segment, safe="") for segment in path)
         url = URL(f"{self.homeserver}/_matrix/{base}/{segments}", encoded=True)
-        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         timeout = aiohttp.ClientTimeout(total=seconds)
+
+        async def send(bearer: str) -> aiohttp.ClientResponse:
+            headers = {"Authorization": f"Bearer {bearer}"} if bearer else {}
+            return await self.http.request(method, url, headers=headers, timeout=timeout, **options)
+
         try:
-            async with self._http.request(method, url, headers=headers, timeout=timeout, **options) as reply:
+            async with await (self.authorized(send) if token is None else send(token)) as reply:
                 yield reply
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise Unreachable(f"no answer from the homeserver ({type(error).__name__})") from None
+            raise no_answer(error) from None
+
+
+def no_answer(error: Exception) -> Unreachable:
+    """Only a connection error's own text is passed on, since other errors may quote the request."""
+    cause = str(error) if isinstance(error, aiohttp.ClientConnectionError) else ""
+    return Unreachable(f"no answer from the homeserver ({cause or type(error).__name__})")
 
 
 async def _body(reply: aiohttp.ClientResponse) -> Json:
@@ -86,7 +117,7 @@ async def _body(reply: aiohttp.ClientResponse) -> Json:
     if reply.status >= 500 or not isinstance(body, dict):
         raise Unreachable(f"the homeserver answered HTTP {reply.status}")
     if body.get("errcode") in ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN"):
-        raise LoggedOut("the access token is not valid")
+        raise LoggedOut(soft=body.get("soft_logout") is True)
     if not reply.ok:
         cause = f"{body.get('errcode', reply.status)}: {body.get('error', '')}"
         raise Unconfirmed(cause, body) if reply.status == 401 and "flows" in body else Refused(cause)

@@ -79,11 +79,12 @@ class MatrixArchive:
         async def is_direct(connection: Connection) -> bool:
             return connection.directs.is_direct_with_anyone(place)
 
-        title = str(said("canonical_alias", "alias") or said("name", "name") or place)
+        title = str(said("name", "name") or said("canonical_alias", "alias") or place)
         guarded_until = changed_at if shows_past else math.inf
         ours = (each for each in events if (each["type"], each.get("state_key")) == ("m.room.member", self.user_id))
         known_since = min(guarded_until, max(map(_time, ours), default=0))
-        return Venue(title, open_to, seen_by, await self.call(is_direct), guarded_until, known_since)
+        topic = str(said("topic", "topic") or "")
+        return Venue(title, open_to, seen_by, await self.call(is_direct), guarded_until, known_since, topic)
 
     async def members(self, place: str, *, invited: bool) -> set[str]:
         wanted = ("join", "invite") if invited else ("join",)

@@ -21,7 +21,6 @@ from channels.contract import (
     Post,
     Profile,
     RateLimited,
-    Refused,
     Unreachable,
     Work,
 )
@@ -29,15 +28,17 @@ from channels.matrix import content, media
 from channels.matrix.api import LoggedOut
 from channels.matrix.archive import MatrixArchive
 from channels.matrix.connection import Connection, connect
-from channels.matrix.login import account_folder
+from channels.matrix.credentials import account_folder
+from channels.matrix.discovery import OpenHttp
+from channels.matrix.login import LoginRefused
 from channels.matrix.settings import MatrixSettings
 from channels.splitting import split
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
-LONGEST_PAUSE = 30.0
-PAUSE_AFTER_REFUSAL = 300.0
+LONGEST_PAUSE = 5.0
+PAUSE_AFTER_REFUSED_LOGIN = 300.0
 
 
 async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
@@ -67,7 +68,7 @@ class _InboxOn:
 class MatrixChannel:
     account = "matrix"
 
-    def __init__(self, settings: MatrixSettings, folder: Path, inbox: Inbox) -> None:
+    def __init__(self, settings: MatrixSettings, folder: Path, inbox: Inbox, *, open_http: OpenHttp) -> None:
         self.allowance = Allowance(
             draft_seconds=1.5 if settings.streaming == "edits" else None,
             per_second=settings.messages_per_second,
@@ -81,6 +82,7 @@ class MatrixChannel:
         self.problem: str | None = "connecting"
         self.archive = MatrixArchive(settings.user_id, self._call)
         self._settings = settings
+        self._open_http = open_http
         self._folder = account_folder(folder, settings)
         self._inbox = _InboxOn(asyncio.get_running_loop(), inbox)
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -166,7 +168,7 @@ class MatrixChannel:
         pause = 0.5
         while True:
             try:
-                async with connect(self._settings, self._folder, self._inbox) as connection:
+                async with connect(self._settings, self._folder, self._inbox, self._open_http) as connection:
                     await self._follow(connection)
             except Exception as error:
                 pause = await self._back_off(error, pause)
@@ -177,7 +179,8 @@ class MatrixChannel:
         try:
             while True:
                 try:
-                    await connection.syncer.sync_once()
+                    await connection.login.refresh_if_due()
+                    await connection.syncer.sync_once(wait=not self.problem)
                 except LoggedOut:
                     raise
                 except Exception as error:
@@ -192,14 +195,15 @@ class MatrixChannel:
             self._connected.clear()
 
     async def _back_off(self, error: Exception, pause: float) -> float:
-        self.problem = str(error) or type(error).__name__
-        log.warning("Matrix is not connected", cause=self.problem, exc_info=not isinstance(error, ChannelError))
+        cause = str(error) or type(error).__name__
+        if cause != self.problem:
+            log.warning("Matrix is not connected", cause=cause, exc_info=not isinstance(error, ChannelError))
+        self.problem = cause
         match error:
             case RateLimited(seconds=seconds):
                 await asyncio.sleep(seconds)
-            case Refused():
-                # Trying a wrong password often would lock the account out.
-                await asyncio.sleep(PAUSE_AFTER_REFUSAL)
+            case LoginRefused():
+                await asyncio.sleep(PAUSE_AFTER_REFUSED_LOGIN)
             case _:
                 await asyncio.sleep(pause)
         return min(pause * 2, LONGEST_PAUSE)

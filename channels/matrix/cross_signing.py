@@ -7,7 +7,6 @@ import base64
 import json
 from pathlib import Path
 
-import aiohttp
 import structlog
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel
@@ -15,7 +14,9 @@ from pydantic import BaseModel
 from channels.contract import Refused
 from channels.matrix import secret_storage
 from channels.matrix.api import Api, Json, Unconfirmed
-from channels.matrix.login import Credentials, log_in, password_auth, renew_seeds
+from channels.matrix.credentials import Credentials, renew_seeds
+from channels.matrix.discovery import OpenHttp, open_api
+from channels.matrix.login import Login, password_auth
 from channels.matrix.settings import MatrixSettings
 
 log = structlog.get_logger()
@@ -110,11 +111,12 @@ async def cross_sign(api: Api, settings: MatrixSettings, credentials: Credential
         log.warning("the Matrix device is not cross-signed", cause=str(refusal), **advice)
 
 
-async def reset_identity(settings: MatrixSettings, folder: Path) -> bool:
+async def reset_identity(settings: MatrixSettings, folder: Path, open_http: OpenHttp) -> bool:
     """Publish a new identity, with which the next start signs the device. False if it is the bot's own already."""
-    async with aiohttp.ClientSession() as http:
-        api = Api(str(settings.homeserver), http)
-        own = _OwnIdentity(settings.user_id, await log_in(api, settings, folder))
+    async with open_api(settings, open_http) as api:
+        await (login := Login(api, settings, folder)).start()
+        api.renew = None  # A renewal would save the old seeds over the new seeds.
+        own = _OwnIdentity(settings.user_id, login.credentials)
         if own.master.id in (await _published(api, settings.user_id)).master_ids:
             return False
         # New keys, because the saved ones may be those of an identity that someone had reason to replace.

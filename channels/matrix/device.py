@@ -1,8 +1,9 @@
 """The bot's device: nio keeps its keys and its view of the rooms, and encrypts and decrypts for it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,36 @@ import nio
 import structlog
 from nio.store import SqliteStore
 
-from channels.contract import Unreachable
+from channels.contract import Refused, Unreachable
 from channels.matrix.api import Api, Json
-from channels.matrix.login import Credentials
+from channels.matrix.credentials import Credentials
+from channels.matrix.key_revision import KeyRevision
+from channels.matrix.login import DEVICE_NAME
+from channels.matrix.old_stores import old_stores
 
 log = structlog.get_logger()
 
+_MOST_ONE_TIME_KEYS = 500
+
 
 class _Client(nio.AsyncClient):  # type: ignore[misc]
-    """Counts failed requests. nio hides those that share a room key, and then encrypts for nobody."""
+    """nio's client, on the HTTP session and the current token of an `Api`.
 
-    failures = 0
+    It counts failed requests, because nio hides those that share a room key, and then encrypts for nobody.
+    """
 
-    async def send(self, *args: Any, **kwargs: Any) -> Any:
+    def __init__(self, api: Api, *arguments: Any) -> None:
+        super().__init__(api.homeserver, *arguments)
+        self.client_session = api.http
+        self.failures = 0
+        self._api = api
+
+    async def send(self, method: str, path: str, data: Any, headers: dict[str, str], *rest: Any) -> Any:
+        send = super().send
         self.failures += 1
-        response = await super().send(*args, **kwargs)
+        response = await self._api.authorized(
+            lambda token: send(method, path, data, headers | {"Authorization": f"Bearer {token}"}, *rest)
+        )
         self.failures -= response.ok
         return response
 
@@ -36,15 +52,22 @@ class Device:
         config = nio.AsyncClientConfig(
             store=SqliteStore, pickle_key=credentials.pickle_key, max_limit_exceeded=0, max_timeouts=0
         )
-        self._nio = _Client(api.homeserver, user_id, credentials.device_id, str(folder), config)
+        self._nio = _Client(api, user_id, credentials.device_id, str(folder), config)
         self._nio.restore_login(user_id, credentials.device_id, credentials.token)
         for store in folder.glob("*.db"):  # nio creates its store with the umask's mode.
             store.chmod(0o600)
         self._exchanging = asyncio.Lock()
         self._synced = asyncio.Condition()
-
-    async def close(self) -> None:
-        await self._nio.close()
+        self.revision = KeyRevision(api, user_id, credentials.device_id, folder)
+        self._keys_changed = False
+        self._own_keys = {self._nio.olm.account.identity_keys["curve25519"]}
+        """The identity keys of this device and of the bot's earlier devices."""
+        olm = self._nio.olm
+        for old in old_stores(folder, user_id, credentials, with_room_keys=not olm.account.shared):
+            self._own_keys.add(old.identity_key)
+            for room_key in old.room_keys:
+                if olm.inbound_group_store.add(room_key):
+                    olm.save_inbound_group_session(room_key)
 
     @property
     def rooms(self) -> Mapping[str, Any]:
@@ -84,6 +107,23 @@ class Device:
         published = known["device_keys"].get(me, {}).get(device_id)
         return not published or self._nio.olm.account.identity_keys["ed25519"] in published["keys"].values()
 
+    async def discard_outdated_keys(self) -> None:
+        """Make an older copy of the store usable again, for a bot that can't become a new device."""
+        olm, me, device_id = self._nio.olm, self._nio.user_id, self._nio.device_id
+        # The homeserver offers one-time keys whose private halves are lost. Only a claim removes such a key.
+        claim = {"one_time_keys": {me: {device_id: "signed_curve25519"}}}
+        for _ in range(_MOST_ONE_TIME_KEYS):
+            if not (await self._api.call("POST", "keys", "claim", json=claim))["one_time_keys"].get(me):
+                break
+        olm.uploaded_key_count = 0
+        # The Olm sessions have gone back too. nio starts a new session with each device that it takes for wedged.
+        olm.wedged_devices += [each for each in olm.device_store if not each.deleted and each.id != device_id]
+        await self.exchange_keys()
+        with suppress(Refused):  # Clients that are built on nio change their room keys when a device is renamed.
+            name = f"{DEVICE_NAME}, restored {time.strftime('%Y-%m-%d %H:%M:%S')}"
+            await self._api.call("PUT", "devices", device_id, json={"display_name": name})
+        await self.revision.catch_up()
+
     async def absorb(self, sync: Json) -> None:
         """Give nio a sync's keys and room state. It sees no messages, so none can make it stumble."""
         joined = {room_id: _state_of(room) for room_id, room in sync.get("rooms", {}).get("join", {}).items()}
@@ -91,6 +131,7 @@ class Device:
             # nio gives up on a whole sync at a garbled message to the device, which anyone can send.
             for event in sync.get("to_device", {}).get("events", ()):
                 await self._receive({"next_batch": sync["next_batch"], "to_device": {"events": [event]}})
+                self._keys_changed = True
             await self._receive(sync | {"rooms": {"join": joined}, "to_device": {"events": []}})
             for room_id in sync.get("rooms", {}).get("leave", {}).keys() - joined.keys():
                 self._nio.rooms.pop(room_id, None)
@@ -103,12 +144,17 @@ class Device:
     async def exchange_keys(self) -> None:
         async with self._exchange():
             if self._nio.should_upload_keys:
+                self._keys_changed = True
                 await self._nio.keys_upload()
             if self._nio.should_query_keys:
                 await self._nio.keys_query()
             if self._nio.should_claim_keys:
+                self._keys_changed = True
                 await self._nio.keys_claim(self._nio.get_users_for_key_claiming())
             await self._nio.send_to_device_messages()
+            if self._keys_changed:
+                await self.revision.advance()
+                self._keys_changed = False
 
     async def decrypt(self, room_id: str, event: Json) -> Json | None:
         """None while the key is missing, or is not known to be from a device of the event's sender."""
@@ -132,7 +178,7 @@ class Device:
                 await self._nio.keys_query()
         async with self._exchange():
             if self._nio.olm.should_share_group_session(room_id):
-                failures, shared = self._nio.failures, False
+                failures, shared, self._keys_changed = self._nio.failures, False, True
                 try:
                     await self._nio.share_group_session(room_id, ignore_unverified_devices=True)
                     shared = self._nio.failures == failures
@@ -162,9 +208,7 @@ class Device:
 
     def _sent_by_its_sender(self, sealed: Any) -> bool:
         keys = {device.curve25519 for device in self._nio.device_store[sealed.sender].values()}
-        if sealed.sender == self._nio.user_id:
-            keys.add(self._nio.olm.account.identity_keys["curve25519"])
-        return sealed.sender_key in keys
+        return sealed.sender_key in (keys | self._own_keys if sealed.sender == self._nio.user_id else keys)
 
     @asynccontextmanager
     async def _exchange(self) -> AsyncIterator[None]:

@@ -1,69 +1,144 @@
-"""Logs in once, and keeps the token and the account's secrets beside the crypto store."""
+"""Logs in, and keeps the access token valid. Synapse allows few logins, so the password is the last resort."""
 
-import os
-import secrets
-from contextlib import suppress
+import asyncio
+import time
 from pathlib import Path
-from urllib.parse import quote
 
-from pydantic import BaseModel, Field, SecretStr, ValidationError
+import structlog
+from pydantic import SecretStr
 
-from channels.contract import Refused
-from channels.matrix.api import Api, Json, LoggedOut
+from channels.contract import ChannelError, Refused, Unreachable
+from channels.matrix.api import Api, Json, LoggedOut, Unconfirmed
+from channels.matrix.credentials import save, saved_in
 from channels.matrix.settings import MatrixSettings
 
-_FILE = "credentials.json"
+log = structlog.get_logger()
+
+DEVICE_NAME = "Threadhand"
 _REVOKED = "the access token can't be used any more"
+_EXPIRED = "the access token has expired, and no matrix.refresh_token renews it"
 _KEYS_ELSEWHERE = "the access token is for a device whose keys were lost, or are in another client"
 
 
-def _secret() -> str:
-    return secrets.token_hex(32)
+class LoginRefused(Refused):
+    """The password was refused, or is another account's. Trying it often would lock the account."""
 
 
-class Credentials(BaseModel):
-    token: str = ""
-    device_id: str = ""
-    retired_token: str = ""
-    """A configured token whose device has keys that the bot does not hold. It is valid, but of no use."""
-    pickle_key: str = Field(default_factory=_secret)
-    master_seed: str = Field(default_factory=_secret)
-    self_signing_seed: str = Field(default_factory=_secret)
+class Login:
+    """The session of one device. It saves each new token before it gives that token to `api`."""
 
+    def __init__(self, api: Api, settings: MatrixSettings, folder: Path) -> None:
+        self.credentials = saved_in(folder)
+        self._api, self._settings, self._folder = api, settings, folder
+        self._renewing = asyncio.Lock()
+        self._expired: set[str] = set()
+        """The tokens that got a soft logout, which leaves their device in place."""
 
-def account_folder(root: Path, settings: MatrixSettings) -> Path:
-    return root / quote(settings.user_id, safe="@")
+    async def start(self) -> None:
+        """Use the configured token, else the saved token, else a refresh token, else the password."""
+        if owner := await self.owner_of_token():
+            self._adopt(owner | {"access_token": self._api.token}, fresh=False)
+        elif not await self._refresh(may_change_device=True):
+            soft = self.credentials.token in self._expired
+            await self._with_password(_EXPIRED if self._expired else _REVOKED, same_device=soft)
+        self._api.renew = self._renew
 
+    async def replace_device(self) -> None:
+        """Log in as a new device, because the present device's keys are lost or out of date."""
+        await self._with_password(_KEYS_ELSEWHERE, same_device=False, retired_token=_text(self._settings.access_token))
 
-async def log_in(api: Api, settings: MatrixSettings, folder: Path, *, new_device: bool = False) -> Credentials:
-    """Use the configured token, else the saved one, else the password. Synapse allows few logins."""
-    saved = saved_in(folder)
-    retired = _configured_token(settings) if new_device else saved.retired_token
-    if new_device or not (me := await with_token(api, settings, saved)):
-        me = await _with_password(api, settings, _KEYS_ELSEWHERE if new_device else _REVOKED)
-    if me["user_id"] != settings.user_id or not me.get("device_id"):
-        raise Refused(f"the login is for {me['user_id']}, and must be for a device of {settings.user_id}")
+    async def refresh_if_due(self) -> None:
+        """Refresh ahead of time, so that `threadhand doctor` finds a valid token while the bot runs."""
+        async with self._renewing:
+            if (due := self.credentials.refresh_at) and time.time() > due and not await self._refresh():
+                self.credentials = self.credentials.model_copy(update={"refresh_at": None})
 
-    credentials = saved.model_copy(update={"token": api.token, "device_id": me["device_id"], "retired_token": retired})
-    if credentials != saved:
-        _save(folder / _FILE, credentials)
-    return credentials
+    async def owner_of_token(self) -> Json | None:
+        """Give `api` the first token that is valid, and say whose it is. Nothing is saved."""
+        for token in dict.fromkeys((_text(self._settings.access_token), self.credentials.token)):
+            if token not in ("", self.credentials.retired_token):
+                self._api.token = token
+                try:
+                    return await self._api.call("GET", "account", "whoami")
+                except LoggedOut as error:
+                    self._expired |= {token} if error.soft else set()
+        return None
 
+    async def _renew(self, refused_token: str, soft: bool) -> bool:
+        """Get a new token for the same device. False if that takes a new device."""
+        async with self._renewing:
+            if self._api.token != refused_token or await self._refresh():
+                return True
+            if not (soft and self._settings.password):
+                return False
+            try:
+                await self._with_password(_EXPIRED, same_device=True)
+            except LoginRefused:
+                self._api.renew = None  # The connection ends, and the next one waits before it tries the password.
+                return False
+            return True
 
-async def with_token(api: Api, settings: MatrixSettings, saved: Credentials) -> Json | None:
-    """Give `api` the first token that is valid, and say whose it is."""
-    for token in dict.fromkeys((_configured_token(settings), saved.token)):
-        if token not in ("", saved.retired_token):
-            api.token = token
-            with suppress(LoggedOut):
-                return await api.call("GET", "account", "whoami")
-    return None
+    async def _refresh(self, *, may_change_device: bool = False) -> bool:
+        """Try the saved refresh token, and then the configured one, which belongs to the configured access token."""
+        saved, configured = self.credentials, _text(self._settings.access_token)
+        usable = configured == saved.token or (may_change_device and configured != saved.retired_token)
+        for token in filter(None, (saved.refresh_token, _text(self._settings.refresh_token) if usable else "")):
+            try:
+                tokens = await self._api.call("POST", "refresh", json={"refresh_token": token}, token="")
+            except (LoggedOut, Refused):
+                continue
+            owner = {"user_id": self._settings.user_id, "device_id": saved.device_id}
+            if token != saved.refresh_token:
+                owner = await self._api.call("GET", "account", "whoami", token=tokens["access_token"])
+            self._adopt(owner | {"refresh_token": token} | tokens, fresh=True)
+            return True
+        return False
 
+    async def _with_password(self, why: str, *, same_device: bool, **changes: str) -> None:
+        if not (password := self._settings.password):
+            raise Refused(f"{why}: set a new matrix.access_token, or matrix.password, and restart the bot")
+        before, auth = self.credentials, password_auth(self._settings.user_id, password)
+        device = {"device_id": before.device_id} if same_device else {"initial_device_display_name": DEVICE_NAME}
+        try:
+            answer = await self._api.call("POST", "login", json=auth | device | {"refresh_token": True}, token="")
+        except Refused as refusal:
+            raise LoginRefused(str(refusal)) from None
+        self._adopt(answer, fresh=True, own_device=before.own_device or not same_device, **changes)
+        if before.own_device and not same_device:
+            await self._delete_device(before.device_id, auth)
 
-def renew_seeds(folder: Path) -> Credentials:
-    credentials = saved_in(folder).model_copy(update={"master_seed": _secret(), "self_signing_seed": _secret()})
-    _save(folder / _FILE, credentials)
-    return credentials
+    async def _delete_device(self, device_id: str, auth: Json) -> None:
+        """People's clients would otherwise go on encrypting for a device that nobody reads."""
+        token = self._api.token
+        try:
+            try:
+                await self._api.call("DELETE", "devices", device_id, json={}, token=token)
+            except Unconfirmed as asked:
+                confirmed = {"auth": auth | {"session": asked.challenge.get("session")}}
+                await self._api.call("DELETE", "devices", device_id, json=confirmed, token=token)
+        except ChannelError as error:
+            log.info("the bot's earlier Matrix device was not deleted", device=device_id, cause=str(error))
+
+    def _adopt(self, session: Json, *, fresh: bool, **changes: object) -> None:
+        """Save a session and use it. A `fresh` session comes from a login or a refresh, and replaces all tokens."""
+        if session["user_id"] != self._settings.user_id or not session.get("device_id"):
+            raise LoginRefused(
+                f"the login is for {session['user_id']}, and must be for a device of {self._settings.user_id}"
+            )
+        update = {"token": session["access_token"], "device_id": session["device_id"]}
+        if another_device := session["device_id"] != self.credentials.device_id:
+            update["own_device"] = False
+        if fresh or another_device:
+            lifetime = session.get("expires_in_ms")
+            update["refresh_token"] = session.get("refresh_token", "")
+            update["refresh_at"] = time.time() + lifetime / 2000 if lifetime else None
+        credentials = self.credentials.model_copy(update=update | changes)
+        try:
+            if credentials != self.credentials:
+                save(self._folder, credentials)
+        except OSError as error:
+            raise Unreachable(f"the Matrix login can't be saved in {self._folder}: {error.strerror}") from None
+        self.credentials, self._api.token = credentials, credentials.token
 
 
 def password_auth(user_id: str, password: SecretStr) -> Json:
@@ -71,35 +146,5 @@ def password_auth(user_id: str, password: SecretStr) -> Json:
     return {"type": "m.login.password", "identifier": identifier, "password": password.get_secret_value()}
 
 
-def _configured_token(settings: MatrixSettings) -> str:
-    return settings.access_token.get_secret_value().strip() if settings.access_token else ""
-
-
-async def _with_password(api: Api, settings: MatrixSettings, why: str) -> Json:
-    if not settings.password:
-        raise Refused(f"{why}: set a new matrix.access_token, or matrix.password, and restart the bot")
-    api.token = ""
-    login = password_auth(settings.user_id, settings.password) | {"initial_device_display_name": "Threadhand"}
-    me = await api.call("POST", "login", json=login)
-    api.token = me["access_token"]
-    return me
-
-
-def saved_in(folder: Path) -> Credentials:
-    file = folder / _FILE
-    try:
-        return Credentials.model_validate_json(file.read_bytes()) if file.exists() else Credentials()
-    except ValidationError:
-        raise Refused(f"{file} is damaged: restore it, or remove its folder to start as a new device") from None
-
-
-def _save(file: Path, credentials: Credentials) -> None:
-    for folder in (file.parent.parent, file.parent):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    partial = file.with_suffix(".new")
-    partial.touch(mode=0o600)
-    with partial.open("w") as out:
-        out.write(credentials.model_dump_json())
-        out.flush()
-        os.fsync(out.fileno())
-    partial.replace(file)
+def _text(token: SecretStr | None) -> str:
+    return token.get_secret_value().strip() if token else ""

@@ -7,13 +7,13 @@ import aiohttp
 
 from channels.contract import Refused
 from channels.matrix.api import Api
-from channels.matrix.login import saved_in, with_token
+from channels.matrix.login import Login
 from channels.matrix.settings import MatrixSettings
 
 
 async def borrow_login(api: Api, settings: MatrixSettings, folder: Path) -> bool:
     """Give `api` the token that the bot would use, if there is one. Nothing is saved."""
-    me = await with_token(api, settings, saved_in(folder))
+    me = await Login(api, settings, folder).owner_of_token()
     if me and me["user_id"] != settings.user_id:
         raise Refused(f"the token is for {me['user_id']}, and not for {settings.user_id}")
     return bool(me)
@@ -25,7 +25,9 @@ def override_url(api: Api, user_id: str) -> str:
 
 async def own_limit(http: aiohttp.ClientSession, url: str, admin_token: str) -> float | None:
     """The events a second that Synapse allows this account alone: 0 for any number, None if it has no such limit."""
-    async with http.get(url, headers={"Authorization": f"Bearer {admin_token}"}) as reply:
+    async with http.get(
+        url, headers={"Authorization": f"Bearer {admin_token}"}, timeout=aiohttp.ClientTimeout(30)
+    ) as reply:
         if not reply.ok:
             raise Refused(f"Synapse's admin API answered HTTP {reply.status}")
         limit = (await reply.json()).get("messages_per_second")

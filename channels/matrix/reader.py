@@ -74,8 +74,10 @@ class Reader:
     async def _decision(self, room_id: str, reaction: RoomEvent) -> Event | None:
         # The prompt's id is in its event, so a reaction counts even if the send was never recorded.
         raw = await self.fetch(room_id, reaction.content.relation.event_id)
-        target = await self.opened(room_id, raw) if raw["sender"] == self.me else None
-        return events.decision(reaction, target, room_id) if target else None
+        if raw["sender"] != self.me:
+            return None
+        target = await self.opened(room_id, raw) or RoomEvent.model_validate(raw)
+        return events.decision(reaction, target, room_id)
 
     async def _message(self, room_id: str, event: RoomEvent) -> Inbound | None:
         said = self._inbound(room_id, event)

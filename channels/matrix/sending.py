@@ -69,7 +69,10 @@ class Sender:
     async def _send(self, room_id: str, body: Json, transaction: str) -> str:
         kind = "m.room.message"
         if (await self.device.joined_room(room_id)).encrypted:
-            kind, body = "m.room.encrypted", await self.device.encrypt(room_id, body)
+            # A prompt's id is repeated in the clear, so that a device which lacks the key can match a reaction to it.
+            prompt = {content.PROMPT_FIELD: body[content.PROMPT_FIELD]} if content.PROMPT_FIELD in body else {}
+            clear = prompt if self.reader.reactions_decide else {}
+            kind, body = "m.room.encrypted", await self.device.encrypt(room_id, body) | clear
         return str((await self.api.call("PUT", "rooms", room_id, "send", kind, transaction, json=body))["event_id"])
 
     async def _seed(self, room_id: str, event_id: str, key: str, transaction: str) -> None:

@@ -11,10 +11,17 @@ class MatrixSettings(BaseModel, extra="forbid", frozen=True):
     user_id: str
     password: SecretStr | None = None
     access_token: SecretStr | None = None
+    refresh_token: SecretStr | None = None
     recovery_key: SecretStr | None = None
     streaming: Literal["edits", "off"] = "edits"
     approvals: Literal["reactions", "typed"] = "reactions"
     messages_per_second: float = Field(default=0.2, gt=0)
+
+    @field_validator("homeserver", mode="before")
+    @classmethod
+    def _with_scheme(cls, address: object) -> object:
+        """A server's name, such as `example.org`, stands for its HTTPS address."""
+        return f"https://{address.strip()}" if isinstance(address, str) and "://" not in address else address
 
     @field_validator("user_id")
     @classmethod
@@ -27,4 +34,6 @@ class MatrixSettings(BaseModel, extra="forbid", frozen=True):
     def _can_log_in(self) -> Self:
         if not (self.password or self.access_token):
             raise ValueError("set password or access_token")
+        if self.refresh_token and not self.access_token:
+            raise ValueError("refresh_token needs the access_token of the same login")
         return self

@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 from pydantic import BaseModel
 
-from channels.contract import ChannelError, Event, Inbox, RateLimited, Refused, Unreachable
+from channels.contract import ChannelError, Event, Inbox, RateLimited, Refused, Sealed, Unreachable
 from channels.matrix.api import Json
 from channels.matrix.reader import Reader
 from channels.matrix.timeline import new_events
@@ -16,12 +16,14 @@ from channels.matrix.upgrades import Upgrades
 
 log = structlog.get_logger()
 
-POLL_SECONDS = 30
+POLL_SECONDS = 10
+"""A homeserver does not end a waiting sync when it revokes the token, so this is how soon that is noticed."""
 MAX_HELD = 200
 HELD_SECONDS = 3600
 SILENT_SECONDS = 20
 """How long a key may be late before the message's author is told."""
-JOIN_TRIES = 20
+JOIN_TRIES = 16
+"""The pause between two tries doubles, so these take most of a day."""
 _NONE: Json = {"types": []}
 _FILTER = json.dumps(
     {
@@ -46,6 +48,7 @@ class _Invite(BaseModel):
     sender: str
     direct: bool
     tries: int = 0
+    not_before: float = 0
 
 
 class _Cursor(BaseModel):
@@ -63,12 +66,12 @@ class Syncer:
         self._inbox = inbox
         self._cursor: _Cursor | None = None
 
-    async def sync_once(self) -> None:
-        """Fetch and store one batch. After any failure, calling again fetches the same one."""
+    async def sync_once(self, *, wait: bool = True) -> None:
+        """Fetch and store one batch, and `wait` for news if there is none. After a failure, the batch comes again."""
         cursor = self._cursor or await self._stored_cursor()
         # nio keeps no room state on disk, so the first sync of a process asks for all of it.
         pending = cursor.invites or not all(each.reported for each in cursor.held)
-        seconds = 0 if not self._cursor else 3 if pending else POLL_SECONDS
+        seconds = 0 if not (self._cursor and wait) else 3 if pending else POLL_SECONDS
         query = {"filter": _FILTER, "timeout": str(seconds * 1000), "full_state": "false" if self._cursor else "true"}
         # Synapse caches a first sync by its query. An old answer would have a restored bot hear things again.
         query |= {"since": cursor.since} if cursor.since else {"timeout": str(secrets.randbelow(10_000))}
@@ -89,7 +92,8 @@ class Syncer:
             timeline = await self._timeline(room_id, room.get("timeline", {}), cursor.since or "")
             waiting += [_Held(room_id=room_id, event=e, until=time.time() + HELD_SECONDS) for e in timeline]
         found = [event for each in waiting if (event := await self._read(each, moved.held))]
-        moved.held = moved.held[-MAX_HELD:]
+        dropped, moved.held = moved.held[:-MAX_HELD], moved.held[-MAX_HELD:]
+        found += self._give_up_on(dropped)
         if found or moved != cursor:
             await self._inbox.accept(found, json.dumps(moved.model_dump()))
         self._cursor = moved
@@ -138,6 +142,16 @@ class Syncer:
             log.warning("gave up on a Matrix event that stayed unreadable", **where)
         return None
 
+    def _give_up_on(self, dropped: list[_Held]) -> list[Sealed]:
+        """The events that no longer fit among those held, so that their authors are asked to send them again."""
+        if dropped:
+            log.warning("gave up on Matrix events, because too many are unreadable", count=len(dropped))
+        sealed = []
+        for each in dropped:
+            with suppress(ValueError):
+                sealed.append(None if each.reported else self._reader.sealed(each.room_id, each.event))
+        return [each for each in sealed if each]
+
     def _invites(self, rooms: Json) -> list[_Invite]:
         invites = []
         for room_id, room in rooms.items():
@@ -156,6 +170,8 @@ class Syncer:
 
     async def _answer(self, invite: _Invite) -> bool:
         """Join or decline. False if it should be tried again."""
+        if time.time() < invite.not_before:
+            return False
         welcome = self._inbox.admits(f"matrix:{invite.sender}")
         try:
             if welcome and invite.direct:
@@ -163,9 +179,14 @@ class Syncer:
             await self._api.call("POST", "rooms", invite.room_id, "join" if welcome else "leave", json={}, seconds=10)
             what = "joined a Matrix room" if welcome else "declined a Matrix invite from someone not in access.users"
             log.info(what, room=invite.room_id, inviter=invite.sender)
+        except RateLimited as limited:
+            # Synapse allows ten joins at once. The invites of a long downtime wait their turn, however many.
+            invite.not_before = time.time() + limited.seconds
+            return False
         except ChannelError as error:
             log.warning("can't answer a Matrix invite", room=invite.room_id, cause=str(error))
-            invite.tries += 1 if isinstance(error, RateLimited) else JOIN_TRIES // 4
+            invite.tries += 1
+            invite.not_before = time.time() + 2**invite.tries
             return isinstance(error, Refused) or invite.tries >= JOIN_TRIES
         return True
 

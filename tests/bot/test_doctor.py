@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import sqlalchemy as sa
 
+from agent.web.proxies import http_session
 from bot.doctor.examining import examine
 from bot.locks import lock_server
 from channels.matrix.channel import MatrixChannel
@@ -226,7 +227,9 @@ async def test_matrix_is_logged_in_to_once_and_the_bot_goes_on_with_that(found, 
     [device] = await devices(synapse, team.hand) - before
     assert [each.name for each in tmp_path.glob("matrix/*/*")] == ["credentials.json"]
 
-    channel = MatrixChannel(configured(matrix=matrix).settings.matrix, tmp_path / "matrix", NoInbox())
+    channel = MatrixChannel(
+        configured(matrix=matrix).settings.matrix, tmp_path / "matrix", NoInbox(), open_http=http_session
+    )
     running = asyncio.create_task(channel.run())
     try:
         await until(lambda: not channel.problem)

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from agent.web.proxies import http_session
 from channels.contract import Inbound, Post
 from channels.matrix import probing
 from channels.matrix.api import Api
@@ -46,7 +47,9 @@ def online(team, inbox, tmp_path):
 
     @asynccontextmanager
     async def online():
-        async with connect(MatrixSettings(**team.config["matrix"]), tmp_path / "hand", inbox) as connection:
+        async with connect(
+            MatrixSettings(**team.config["matrix"]), tmp_path / "hand", inbox, http_session
+        ) as connection:
             await connection.syncer.sync_once()
             following = asyncio.create_task(follow(connection))
             try:

@@ -5,17 +5,15 @@ import json
 import secrets
 import shutil
 import signal
+import time
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-import aiohttp
 import pytest
-from aiohttp import web
-from yarl import URL
 
 from tests.fakes.model import Say
-from tests.fakes.serving import serving
 from tests.real.bot import model_config
+from tests.real.gateway import gateway_to
 from tests.real.js_client import JsError, js_client
 from tests.waiting import until
 
@@ -25,32 +23,10 @@ UNSIGNED = "the Matrix device is not cross-signed"
 RESET = ("matrix", "reset-identity")
 
 
-@dataclass
-class Proxy:
-    """Stands before Synapse. `intercept` may give a status and a body in its place."""
-
-    upstream: str
-    http: aiohttp.ClientSession
-    url: str = ""
-    paths: list = field(default_factory=list)
-    intercept: object = lambda path, body: None
-
-    async def handle(self, request):
-        self.paths.append(request.path)
-        body = await request.read()
-        if answer := self.intercept(request.path, body):
-            return web.json_response(answer[1], status=answer[0])
-        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
-        url = URL(self.upstream + request.raw_path, encoded=True)
-        async with self.http.request(request.method, url, data=body, headers=headers) as reply:
-            return web.Response(body=await reply.read(), status=reply.status, content_type=reply.content_type)
-
-
 @pytest.fixture
 async def proxy(synapse):
-    proxy = Proxy(synapse.url, synapse.http)
-    async with serving([web.route("*", "/{path:.*}", proxy.handle)]) as proxy.url:
-        yield proxy
+    async with gateway_to(synapse) as gateway:
+        yield gateway
 
 
 @pytest.fixture
@@ -416,13 +392,14 @@ async def test_a_revoked_token_without_a_password_causes_no_storm_and_a_new_one_
     await synapse.call(hand, "POST", "logout", {})
     await ana.ask("create_room", invite=[hand.user_id], direct=False)  # Ends the sync that is under way.
     await until(lambda: "set a new matrix.access_token" in bot.log)
-    assert len(proxy.paths) < 10, proxy.paths
+    assert len(proxy.paths) < 20, proxy.paths
 
     # The answer waits ten seconds for a connection, in which a storm would show.
     proxy.paths.clear()
     revoked.set()
+    began = time.monotonic()
     await until(lambda: "Matrix is not connected: the access token" in bot.log)
-    assert proxy.paths == []
+    assert len(proxy.paths) < 10 + time.monotonic() - began
     assert not await bot.is_ready()
 
     await start(password=None, access_token=(await another_device(synapse, hand)).token)
@@ -456,3 +433,26 @@ async def test_a_token_copied_from_another_client_leaves_that_clients_keys_alone
     await bot.start(ready=False)
     await until(lambda: "or are in another client: set a new matrix.access_token" in bot.log)
     assert await keys_of(synapse, hand) == before
+
+
+async def test_after_a_restore_onto_an_empty_disk_all_new_messages_decrypt(start, bot, synapse, hand, online):
+    await synapse.lift_limit(hand)
+    await start()
+    ana = await online("Ana")
+    known_before = await converse(ana, bot)
+    assert (await bot.run("backup", "backup.zip")).returncode == 0
+    # Ben uses up a one-time key, and both share room keys that the backup lacks.
+    ben = await online("Ben")
+    known_since = [(ana, await converse(ana, bot)), (ben, await converse(ben, bot))]
+    await bot.settled()
+    await bot.end()
+
+    old_device, key = device_of(bot), (bot.folder / "data/secret.key").read_bytes()
+    shutil.rmtree(bot.folder / "data")
+    (bot.folder / "data").mkdir()
+    (bot.folder / "data/secret.key").write_bytes(key)
+    assert (await bot.run("restore", "backup.zip")).returncode == 0
+    await bot.start()
+    for person, room in [(ana, known_before), *known_since, (ben, None)]:
+        await converse(person, bot, room)
+    assert (await keys_of(synapse, hand))[1].keys() == {device_of(bot)} != {old_device}

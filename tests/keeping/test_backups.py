@@ -167,13 +167,14 @@ async def test_nothing_starts_on_a_restore_that_was_cut_off(old, file):
 
 def test_the_same_matrix_devices_newer_keys_stay_and_anothers_are_replaced(old, file):
     (device := old.data_dir / "matrix/@hand").mkdir(parents=True)
-    (device / "credentials.json").write_text("one device")
+    (device / "credentials.json").write_text('{"device_id": "ONE", "token": "first"}')
     (device / "store.db").touch()
     back_up(old, file)
+    (device / "credentials.json").write_text('{"device_id": "ONE", "token": "refreshed"}')
     assert restore(old, file, replace=True).kept_keys
-    (device / "credentials.json").write_text("another")
+    (device / "credentials.json").write_text('{"device_id": "ANOTHER"}')
     assert not restore(old, file, replace=True).kept_keys
-    assert (device / "credentials.json").read_text() == "one device"
+    assert "ONE" in (device / "credentials.json").read_text()
 
 
 async def test_a_migration_backs_up_first_and_that_backup_is_the_way_back(tmp_path, file, database_url, monkeypatch):

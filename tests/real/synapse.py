@@ -66,7 +66,7 @@ class Synapse:
 
 
 @asynccontextmanager
-async def synapse(folder):
+async def synapse(folder, **settings):
     programs, port = await asyncio.to_thread(environment, "synapse", PINS, "matrix-synapse"), free_port()
     many = {"per_second": 100, "burst_count": 100}
     config = {
@@ -86,7 +86,7 @@ async def synapse(folder):
         "macaroon_secret_key": "macaroon-secret-for-tests",
         "bcrypt_rounds": 4,
         "rc_login": {"address": many},  # Every test's bot logs in from one address.
-    }
+    } | settings
     (folder / "homeserver.yaml").write_text(json.dumps(config))
     (folder / "logging.yaml").write_text(json.dumps(WARNINGS_ONLY))
     (folder / "signing.key").write_text(f"ed25519 a_test {b64encode(secrets.token_bytes(32)).decode().rstrip('=')}\n")

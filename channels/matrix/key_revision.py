@@ -1,0 +1,44 @@
+"""Notices that the key store is an older copy of itself, as after a restore from a backup or a disk snapshot."""
+
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from channels.contract import Refused
+from channels.matrix.api import Api
+from channels.matrix.credentials import write_privately
+
+
+class KeyRevision:
+    """Counts the changes to a device's key store, both in a file beside the store and in the account's data.
+
+    The file is written first, so the homeserver's count is higher only if the file has gone back in time.
+    """
+
+    def __init__(self, api: Api, user_id: str, device_id: str, folder: Path) -> None:
+        self._api = api
+        self._path = ("user", user_id, "account_data", f"org.threadhand.key_revision.{device_id}")
+        self._file = folder / f"{quote(device_id, safe='')}.revision"
+        saved = self._file.read_text().strip() if self._file.exists() else ""
+        self._count = int(saved) if saved.isdecimal() else 0
+
+    async def is_behind(self) -> bool:
+        return await self._published() > self._count
+
+    async def advance(self) -> None:
+        self._count += 1
+        write_privately(self._file, str(self._count))
+        with suppress(Refused):  # A homeserver that keeps no such data only costs the bot this check.
+            await self._api.call("PUT", *self._path, json={"count": self._count})
+
+    async def catch_up(self) -> None:
+        """Accept the store as it is now."""
+        self._count = await self._published()
+        await self.advance()
+
+    async def _published(self) -> int:
+        try:
+            count = (await self._api.call("GET", *self._path)).get("count")
+        except Refused:
+            return 0
+        return count if isinstance(count, int) else 0
