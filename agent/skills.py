@@ -13,6 +13,7 @@ import structlog
 from pydantic import BaseModel
 
 from agent.files.decoding import text_of
+from agent.front_matter import split_front_matter, text_fields
 from agent.permissions.resources import Guard
 from agent.projects.folder import Folder
 from agent.tools.contract import Tool, ToolError
@@ -26,7 +27,6 @@ MOST_FILES = 100
 LISTING_CHARS = 12_000
 MOUNT = "/skills"
 _FILE = "SKILL.md"
-_FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n*", re.DOTALL | re.MULTILINE)
 
 
 class SkillSettings(BaseModel, extra="forbid", frozen=True):
@@ -66,21 +66,15 @@ def skill_tool(skills: Mapping[str, Skill]) -> Tool:
 
 
 def _described(folder: Path) -> Skill:
-    import yaml
-
-    if not (front := _FRONT.match(_text(folder, _FILE))):
+    front, _ = split_front_matter(_text(folder, _FILE))
+    if front is None:
         raise ToolError("it must begin with a name and a description, between two lines of ---")
-    # Many are written with a colon in a plain description, which YAML forbids.
-    lenient = re.sub(r"(?m)^(description:) +(?=[^\s\"'|>])(?=.*: )", r"\1 >-\n ", front[1])
-    try:
-        fields = yaml.load(lenient, yaml.BaseLoader)  # It makes nothing but text, lists and tables.
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ToolError(f"its front matter is not valid YAML: {one_line(str(error), 200)}") from None
-    fields = fields if isinstance(fields, dict) else {}
-    name, description = fields.get("name") or folder.name, fields.get("description")
-    if not (isinstance(name, str) and len(name) <= 64 and re.fullmatch(r"\w+(-\w+)*", name)):
-        raise ToolError("its name may have up to 64 letters, digits and single hyphens")
-    if not (isinstance(description, str) and description.strip()):
+    fields = text_fields(front)
+    # The name is also that of a folder in the sandbox, so "PDF Tools" becomes "PDF-Tools".
+    name = "-".join(re.findall(r"\w+", fields.get("name") or folder.name))
+    if not 0 < len(name) <= 64:
+        raise ToolError("its name must have 1 to 64 letters, digits and hyphens")
+    if not (description := fields.get("description")):
         raise ToolError("it has no description")
     return Skill(name, one_line(description, 1024), folder)
 
@@ -93,8 +87,7 @@ def _loaded(skill: Skill, file: str) -> str:
         others = (each.path for each in entries if stat.S_ISREG(each.mode) and each.path != _FILE)
         listed = ", ".join(islice(others, MOST_FILES))
     files = f"\n\n[Its files, which a sandboxed shell has under {MOUNT}/{skill.name}: {listed}]" if listed else ""
-    body = text[front.end() :] if (front := _FRONT.match(text)) else text
-    return body.strip() + files
+    return split_front_matter(text)[1].strip() + files
 
 
 def _text(folder: Path, file: str) -> str:

@@ -31,6 +31,11 @@ class Jobs:
         jobs.add(conn, job)
         self.dispatcher.signal(conn, Topic.DUE, JOBS)
 
+    def change(self, conn: Connection, job: Job) -> None:
+        """Store a job's new settings, time and authors. The caller holds the job's lock."""
+        jobs.change(conn, job.name, settings=job.settings, next_at=job.next_at, authors=job.authors)
+        self.dispatcher.signal(conn, Topic.DUE, JOBS)
+
     def sync(self, conn: Connection, configured: Mapping[str, JobSpec], now: float) -> None:
         """Bring the config's jobs in. One whose schedule is unchanged keeps its next time, even if that has passed."""
         tallies.take(conn, JOBS)  # As a lock, for replicas that start together.

@@ -42,7 +42,7 @@ class Automation:
     def tools(self) -> list[Tool]:
         settings = self.settings
         scheduling = Scheduling(self.controls.jobs, self.operators.directory, settings.automation, settings.timezone)
-        return [Reminding(scheduling).tool(), scheduling.tool()]
+        return [Reminding(scheduling).tool(), *scheduling.tools()]
 
     async def duties(
         self, db: Database, blobs: Blobs, channels: Mapping[str, Channel], accounts: Collection[str], readers: Readers

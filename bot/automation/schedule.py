@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim, CronSimError
+from cronsim import CronSim
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from agent.duration import Seconds, spoken
+from agent.duration import Seconds, spoken_exactly
+from bot.automation.cron import checked_cron
 from storage.records import Person
 
 LONGEST_INTERVAL = 3650 * 86400
-_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 
 
 def is_zone(name: str) -> bool:
@@ -31,16 +31,6 @@ def _check_zone(name: str) -> str:
     return name
 
 
-def _check_cron(written: str) -> str:
-    expression = _NICKNAMES.get(written, written)
-    try:
-        next(CronSim(expression, datetime.now(UTC)))
-    except (CronSimError, StopIteration, ValueError) as error:
-        cause = str(error).lower() or "it never comes"
-        raise ValueError(f'{written!r} is no cron schedule ({cause}); write it like "0 9 * * mon-fri"') from None
-    return expression
-
-
 def _check_moment(moment: datetime) -> datetime:
     if not 2000 <= moment.year <= 2200:
         raise ValueError('write it like "2030-01-31T09:00"')
@@ -51,7 +41,7 @@ Zone = Annotated[str, AfterValidator(_check_zone)]
 
 
 class Schedule(BaseModel, extra="forbid", frozen=True):
-    cron: Annotated[str, AfterValidator(_check_cron)] | None = None
+    cron: Annotated[str, AfterValidator(checked_cron)] | None = None
     every: Annotated[Seconds, Field(ge=1, le=LONGEST_INTERVAL)] | None = None
     at: Annotated[datetime, AfterValidator(_check_moment)] | None = None
     timezone: Zone = "UTC"
@@ -94,5 +84,5 @@ class Schedule(BaseModel, extra="forbid", frozen=True):
         if self.cron:
             words = CronSim(self.cron, datetime.now(UTC)).explain()
         else:
-            words = f"Every {spoken(self.every)}" if self.every else "Once"
+            words = f"Every {spoken_exactly(self.every)}" if self.every else "Once"
         return f"{words} ({self.timezone})"

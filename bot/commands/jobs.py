@@ -29,12 +29,12 @@ def manage(visit: Visit, argument: str) -> None:
     if verb.lower() == "history":
         return visit.whisper(_history(visit, job))
     if not visit.job_controls.may_manage(job):
-        return visit.tell(f"Only {_who_manages(job)} can {verb.lower()} `{job.name}`.")
+        return visit.whisper(f"Only {_who_manages(job)} can {verb.lower()} `{job.name}`.")
     where = (visit.thread.account, visit.thread.place)
     try:
         done = visit.job_controls.change(visit.conn, job.name, cast(Verb, verb.lower()), where, visit.now)
     except Unchanged as cause:
-        return visit.say(str(cause))
+        return visit.whisper(str(cause))
     if verb.lower() == "run":
         visit.say_if_paused()
     return visit.say(done)

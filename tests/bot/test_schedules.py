@@ -1,10 +1,12 @@
 """Jobs on an injected clock."""
 
 import asyncio
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 import pytest
+from cronsim import CronSim
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -134,3 +136,71 @@ async def test_a_pause_outlasts_a_restart_and_what_it_missed_is_not_made_up(cloc
     await clock.start("2027-01-06T10:00")
     await clock.tick("2027-01-07T09:00")
     assert await clock.history("%d") == ["06 done"]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("0 9 * * SAT-SUN", "0 9 * * 6,0"),
+        ("0 9 * * mon-sun", "0 9 * * *"),
+        ("0 9 * * 6-0", "0 9 * * 6,0"),
+        ("0 9 * * 7-2", "0 9 * * 0,1,2"),
+        ("0 9 * * Fri-Mon", "0 9 * * 5,6,0,1"),
+        ("0 9 * * fri-wed/2", "0 9 * * 5,0,2"),
+        ("0 9 * * Monday \u2013 Friday", "0 9 * * 1-5"),
+        (" 0  9 * * tues, thurs,sat-sun ", "0 9 * * 2,4,6,0"),
+        ("0 9 1 November-Feb *", "0 9 1 11,12,1,2 *"),
+        ("0 9 1 march,Sept *", "0 9 1 3,9 *"),
+        ("0 22-2 * * *", "0 22,23,0,1,2 * * *"),
+        ("0 9 * * friL", "0 9 * * 5L"),
+        ("0 9 * * monday#2", "0 9 * * 1#2"),
+        ("0 0 9 ? * MON-FRI", "0 9 * * 1-5"),
+        ("`0 9 L * ?`", "0 9 L * *"),
+        ("@Yearly", "0 0 1 1 *"),
+        ("@midnight", "0 0 * * *"),
+    ],
+)
+def test_a_cron_schedule_is_read_as_people_write_it(written, meant):
+    schedule, now = Schedule(cron=written), at("2030-01-01T12:00")
+    for expected in islice(CronSim(meant, datetime.fromtimestamp(now, UTC)), 15):
+        now = schedule.next_after(now)
+        assert now == expected.timestamp()
+    assert Schedule.model_validate_json(schedule.model_dump_json()) == schedule and schedule.in_words()
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["0 9 * * mo", "0 9 * * fri-8", "0 24-2 * * *", "0 9 * * month", "0 0 9 ? * 2-6", "0 9 * * ? *", "@reboot"],
+)
+def test_a_cron_schedule_with_no_sure_meaning_is_refused(written):
+    with pytest.raises(ValueError, match="is no cron schedule"):
+        Schedule(cron=written)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "spellings"),
+    [
+        (90, [90, "90", "90s", " 1m 30s ", "1.5 min", "90000ms", "00:01:30", "PT1M30S"]),
+        (1200, ["20 minutes", "20 Mins", "20min.", "in 20 minutes", "20\u00a0min"]),
+        (1800, ["half an hour", ".5h"]),
+        (3600, ["an hour", "every hour", "hourly", "1hr", "one hour"]),
+        (5400, ["1h30m", "1H30M", "1h30", "1 hour and 30 minutes", "1 hr, 30 min", "1,5 h"]),
+        (7200, ["2 hours", "2hrs", "two hours"]),
+        (7 * 86400, ["1w", "1 week", "a week", "7 days", "P1W", "6d24h"]),
+        (180 * 86400, ["6 months", "6mo", "P6M"]),
+    ],
+)
+def test_a_length_of_time_is_read_as_people_type_it(seconds, spellings):
+    assert [Schedule(every=each).every for each in spellings] == [seconds] * len(spellings)
+
+
+@pytest.mark.parametrize(
+    "written", ["", "m", "-5m", "1:30", "1,500 s", "1h 1h", "30m 1h", "5 parsecs", "1h30m!", "P", "6M"]
+)
+def test_a_length_of_time_with_no_sure_meaning_is_refused(written):
+    with pytest.raises(ValueError, match=r"not a length of time|minutes or months"):
+        Schedule(every=written)
+
+
+def test_an_interval_is_shown_without_rounding():
+    assert Schedule(every="2h30m").in_words() == "Every 2 h 30 min (UTC)"
