@@ -5,6 +5,7 @@ import re
 from html import escape
 from urllib.parse import quote
 
+from channels.code_spans import replace_by_context
 from channels.contract import Post
 from channels.markup import to_html
 from channels.maths.approximation import approximate
@@ -15,6 +16,8 @@ from channels.mentions import escaped, link_names
 PROMPT_FIELD = "org.threadhand.prompt"
 MAX_BYTES = 34_000
 """An event may have 65,536 bytes. Encryption adds a third, and the footer, mentions and fallback need room."""
+_ROOM = re.compile(r"@(?=room\b)", re.IGNORECASE)
+_DISARMED = "@\u2060"
 _FALLBACK_CHARS = 100
 _FOOTER_CHARS = 300
 
@@ -58,7 +61,8 @@ def _shown(post: Post) -> Json:
     body = _disarm(post.text)
     people = {f"@{name}": person.removeprefix("matrix:") for name, person in post.names}
     pills = {name: f"[{escaped(_disarm(name))}]({_link(user_id)})" for name, user_id in people.items()}
-    linked, named = link_names(body, pills)
+    # Push rules read only `body`, so the HTML can keep code as it is.
+    linked, named = link_names(replace_by_context(_ROOM, post.text, in_prose=lambda _: _DISARMED), pills)
     html = to_html(linked, _maths if post.kind in KINDS else None)
     if notified := [person.removeprefix("matrix:") for person in post.notify]:
         body += f"\n\n{' '.join(notified)}"
@@ -96,4 +100,4 @@ def _link(user_id: str) -> str:
 
 def _disarm(text: str) -> str:
     """Older clients ignore `m.mentions`, and ping everyone for this word."""
-    return re.sub(r"@(?=room\b)", "@\u2060", text, flags=re.IGNORECASE)
+    return _ROOM.sub(_DISARMED, text)

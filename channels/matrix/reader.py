@@ -1,5 +1,6 @@
 """Reads a room's events, fetching those that they refer to."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,9 @@ from channels.matrix.api import Api, Json
 from channels.matrix.device import Device
 from channels.matrix.directs import Directs
 from channels.matrix.events import Me, RoomEvent
+
+TOO_OLD_SECONDS = 86400
+_MOST_PAGES = 10
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,12 @@ class Reader:
             # One with no content was redacted.
             edited = original["content"] and RoomEvent.model_validate(original).edited_by(event)
             said = await self._message(room_id, edited) if edited else None
-            return said and replace(said, revision=event.event_id)
-        return await self._message(room_id, event)
+            said = said and replace(said, revision=event.event_id)
+        else:
+            said = await self._message(room_id, event)
+        if said and event.origin_server_ts / 1000 < time.time() - TOO_OLD_SECONDS:
+            return replace(said, too_old=True, overtaken=True)
+        return said
 
     def sealed(self, room_id: str, raw: Json) -> Sealed | None:
         """An event's relation is in the clear, so its thread is known without its key."""
@@ -59,17 +67,22 @@ class Reader:
         # A plain reply is not among the thread's events, so all of them count as earlier.
         reached = not RoomEvent.model_validate(await self.fetch(event.place, event.message)).thread
         newest_first: list[Json] = []
-        while len(newest_first) <= most:
+        count, page = 0, {}
+        for _ in range(_MOST_PAGES):
             page = await self.api.call("GET", *path, query=query, base="client/v1")
             for raw in page["chunk"]:
-                newest_first += [raw] * reached
+                newest_first += [raw] if reached and count < most else []
+                count += reached
                 reached = reached or raw["event_id"] == event.message
             if not page.get("next_batch"):
                 break
             query["from"] = page["next_batch"]
         root = await self._past_by_id(event.place, event.thread)
-        found = [root, *[await self.past(event.place, raw) for raw in reversed(newest_first[:most])]]
-        return Earlier([each for each in found if each], complete=reached and all(found) and len(newest_first) <= most)
+        found = [root, *[await self.past(event.place, raw) for raw in reversed(newest_first)]]
+        # The count is given only if it is exact, and is all that is missing.
+        accounted = reached and all(found) and not page.get("next_batch")
+        left_out = count - len(newest_first) if accounted else 0
+        return Earlier([each for each in found if each], complete=accounted and not left_out, left_out=left_out)
 
     async def _decision(self, room_id: str, reaction: RoomEvent) -> Event | None:
         # The prompt's id is in its event, so a reaction counts even if the send was never recorded.
