@@ -1,9 +1,12 @@
 import asyncio
+import time
 
 import aiohttp
 
 from bot.http.server import serving
 from bot.http.settings import HttpSettings
+from storage import sessions
+from tests.bot.test_hooks import Hook
 from tests.fakes.model import Say
 from tests.real.bot import model_config
 from tests.waiting import free_port, until
@@ -43,3 +46,25 @@ async def test_people_and_each_route_have_their_own_backlog_and_nothing_taken_is
         assert await deliver("flood", "d") == (202, False)
     assert [each.to for each in slack.private] == ["UCY"] and "in the queue, with 2 more" in slack.private[0].text
     assert all(slack.finals(each)[-1] == "Done." for each in threads)
+
+
+async def test_on_a_full_replica_a_persons_session_goes_before_waiting_deliveries(
+    start, slack, model, new_postgres_database
+):
+    release = asyncio.Event()
+    model.answers(Say(release, "Done."))
+    route = {"verify": "bearer", "secret": "sesame", "prompt": "Look at {{ body.name }}."}
+    app = await start(database=new_postgres_database(), cluster={"turns": 1}, webhooks={"ci": route})
+
+    async def are_due(count, automation):
+        return await app.db.read(sessions.count_due, time.time(), automation) == count
+
+    async with serving(app, HttpSettings(port=0)) as port:
+        for name in "abc":
+            await Hook(app, port).send(name)
+    await until(lambda: model.streaming and are_due(3, "webhook:ci"))
+    await slack.mention("me first")
+    await until(lambda: are_due(1, ""))
+    release.set()
+    await app.idle()
+    assert ["me first" in each.last for each in model.heard] == [False, True, False, False]
