@@ -204,7 +204,8 @@ async def running(
         drafts = {name: channel.allowance.draft_seconds for name, channel in channels.items()}
         machine = TurnMachine(db, dispatcher, Performer(db, dispatcher, blobs), lambda: app.wiring.setup, drafts)
         with suppress(StorageError):
-            await db.write(app.wake_prompts)
+            if await db.read(prompts.all_open):
+                await db.write(app.wake_prompts)
         start(dispatcher.run(machine.advance))
         stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
         chores = Chores(db, dispatcher, lambda: app.services.roster, lambda: app.wiring.setup.budgets, accounts)

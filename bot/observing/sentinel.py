@@ -57,6 +57,18 @@ class Sentinel:
         return self._direct().operators
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._watch_start())
+            await self._keep_looking()
+
+    async def _watch_start(self) -> None:
+        """Notes each channel's first connection, so that a fault soon after does not pass for a slow start."""
+        until = time.monotonic() + PATIENT_SECONDS
+        while time.monotonic() < until and (platforms := self._health().platforms()).keys() - self._have_worked:
+            self._have_worked.update(name for name, problem in platforms.items() if not problem)
+            await asyncio.sleep(0.05)
+
+    async def _keep_looking(self) -> None:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
             health = self._health()
