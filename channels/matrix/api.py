@@ -119,6 +119,6 @@ async def _body(reply: aiohttp.ClientResponse) -> Json:
     if body.get("errcode") in ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN"):
         raise LoggedOut(soft=body.get("soft_logout") is True)
     if not reply.ok:
-        cause = f"{body.get('errcode', reply.status)}: {body.get('error', '')}"
+        cause = f"{body.get('errcode', reply.status)}: {body.get('error') or f'HTTP {reply.status}'}"
         raise Unconfirmed(cause, body) if reply.status == 401 and "flows" in body else Refused(cause)
     return body

@@ -21,6 +21,7 @@ from channels.contract import (
     Post,
     Profile,
     RateLimited,
+    Refused,
     Unreachable,
     Work,
 )
@@ -136,16 +137,27 @@ class MatrixChannel:
         return split(text, content.MAX_BYTES, content.measure)
 
     async def create(self, post: Post) -> str:
-        return await self._call(lambda connection: connection.sender.create(post))
+        return await self._send(lambda connection: connection.sender.create(post))
 
     async def edit(self, ref: str, post: Post) -> None:
-        await self._call(lambda connection: connection.sender.edit(ref, post))
+        await self._send(lambda connection: connection.sender.edit(ref, post))
 
     async def delete(self, place: str, ref: str) -> None:
         await self._call(lambda connection: connection.sender.delete(place, ref))
 
     async def find(self, post: Post) -> list[str]:
         return []
+
+    async def _send(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """A post that is refused only because the homeserver refuses everything must wait, and not be given up."""
+        try:
+            return await self._call(work)
+        except Refused:
+            try:
+                await self._call(lambda connection: connection.api.call("GET", "account", "whoami"))
+            except Refused as refusal:
+                raise Unreachable(f"the homeserver refuses every request ({refusal})") from None
+            raise
 
     async def _call(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         async def when_connected() -> T:

@@ -178,9 +178,12 @@ async def test_a_soft_logout_keeps_the_device(hand, team, gateway):
 @pytest.mark.parametrize(
     "refusal", [(503, {}), (403, {"errcode": "M_FORBIDDEN"}), (401, {"errcode": "M_UNKNOWN_TOKEN"})], ids=str
 )
-async def test_the_problem_is_set_while_the_homeserver_refuses_everything(refusal, hand, team, gateway):
+async def test_posts_wait_and_the_problem_is_set_while_the_homeserver_refuses_everything(refusal, hand, team, gateway):
     async with hand.online(password=None, access_token=team.hand.token):
+        room = await team.ana.open_room(encrypted=False)
         gateway.intercept = lambda *_: refusal
+        with pytest.raises(Unreachable):  # A refusal would make the publisher drop the post.
+            await hand.channel.create(Post("marker", room, "", "reply", "Hello."))
         await until(lambda: hand.channel.problem)
         asked = len(gateway.paths)
         await until(lambda: len(gateway.paths) > asked)
