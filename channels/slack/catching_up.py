@@ -28,6 +28,8 @@ TOO_OLD_SECONDS = 86400
 """A request that has waited longer gets a notice, and is not acted on."""
 CALLS_PER_MINUTE = 40
 """Catching up waits while a method has had so many calls, for any purpose. Slack allows 50."""
+BURST, BURST_MINUTES = 8, 1 / 6
+"""The calls are spread out, since a process that has just started does not know what the last one used up."""
 PAGE = 999
 BATCH = 100
 MARK_SECONDS = 60
@@ -208,10 +210,12 @@ class CatchingUp:
 
     def _follow_threads(self, place: str, messages: list[Json], since: float) -> list[Json]:
         """Has each thread with new replies read. Gives the other messages, since a reply may take its root back."""
-        others = []
+        others, me = [], self._api.known_identity
         for raw in reversed(messages):
             is_reply = raw.get("thread_ts", raw["ts"]) != raw["ts"]
             is_active = float(raw["ts"] if is_reply else raw.get("latest_reply") or 0) > since
+            if me and not is_reply and raw.get("reply_users") == [me.user]:
+                is_active = False  # Its only replies are the bot's own.
             if is_active:
                 self._schedule(_Job(_Step.READ_THREAD, place, raw.get("thread_ts") or raw["ts"]), since)
             # A DM's top level is one conversation, whose order has to be kept.
@@ -256,7 +260,7 @@ class CatchingUp:
         while True:
             try:
                 async with self._queues[method]:
-                    while wait := self._api.usage.seconds_until_below(method, CALLS_PER_MINUTE):
+                    while wait := self._seconds_until_room(method):
                         await asyncio.sleep(wait)
                     return await self._api.call(method, **arguments)
             except RateLimited:
@@ -265,6 +269,10 @@ class CatchingUp:
                 log.warning("catching up with Slack has to wait", place=arguments.get("channel"), cause=str(error))
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+
+    def _seconds_until_room(self, method: str) -> float:
+        until_below = self._api.usage.seconds_until_below
+        return max(until_below(method, CALLS_PER_MINUTE), until_below(method, BURST, BURST_MINUTES))
 
     async def _call_for_older(self, method: str, **arguments: Any) -> Json:
         """Only one such call is in the queue at a time, so recent messages are found first."""

@@ -21,8 +21,8 @@ class Usage:
         """Records a 429's `Retry-After`."""
         self._paused_until[method] = time.monotonic() + max(seconds, 1)
 
-    def seconds_until_below(self, method: str, per_minute: int) -> float:
-        """How long until a further call keeps the method within this rate. 0 if it does so now."""
+    def seconds_until_below(self, method: str, most: int, minutes: float = 1) -> float:
+        """How long until a further call keeps the method within `most` calls in so many minutes. 0 if it does now."""
         calls = self._calls[method]
-        free_at = calls[-per_minute] + WINDOW_SECONDS if len(calls) >= per_minute else 0
+        free_at = calls[-most] + minutes * WINDOW_SECONDS if len(calls) >= most else 0
         return max(0, max(free_at, self._paused_until[method]) - time.monotonic())

@@ -33,7 +33,7 @@ async def test_dms_quiet_channels_and_threads_that_the_bot_never_joined_are_answ
     slack.titles["CHR"] = "hr"
     slack.closed.add("CHR")
     old = slack.add("An old question", "UBEN", ago=300 * DAY).ts
-    for number in range(40):
+    for number in range(20):
         slack.add(f"chatter {number}", "UBEN", ago=200 * DAY)
     slack.add("<@UBOT> from before the install", channel="COPS", ago=DAY // 2)
     edited = slack.add("a typo", channel="COPS", ago=DAY // 2).ts
@@ -49,6 +49,7 @@ async def test_dms_quiet_channels_and_threads_that_the_bot_never_joined_are_answ
         assert Counter(post.thread for post in slack.posts()) == Counter([None, old, edited, *asked])
         await stopped.end()
     [in_thread] = [heard.said for heard in model.heard if "old thread" in heard.said]
+    assert not slack.limited
     assert "An old question" in in_thread and len(model.heard) == 6
 
 

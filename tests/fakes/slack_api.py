@@ -317,10 +317,11 @@ class WebApi:
     def _with_replies(self, roots):
         threads = {}
         for reply in (m for m in self.messages if m.thread):
-            threads.setdefault(reply.thread, []).append(reply.ts)
+            threads.setdefault(reply.thread, []).append(reply)
         for root in roots:
             if replies := threads.get(root["ts"]):
-                root |= {"thread_ts": root["ts"], "reply_count": len(replies), "latest_reply": replies[-1]}
+                root |= {"thread_ts": root["ts"], "reply_count": len(replies), "latest_reply": replies[-1].ts}
+                root["reply_users"] = list(dict.fromkeys(each.user or each.extra.get("bot_id") for each in replies))[:5]
         return roots
 
     async def _respond(self, request):
