@@ -106,7 +106,7 @@ class AwaitTools:
 class CheckPlace:
     """Asks the platform whether outsiders can read the session's place, before an internal source is used."""
 
-    look_up: Callable[[Session], Awaitable[Outsiders]]
+    look_up: Callable[[Session], Awaitable[Outsiders | None]]
     draft: Draft
     notes: Notes
 

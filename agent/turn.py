@@ -73,7 +73,7 @@ class Setup:
     refreshers: Sequence[Callable[[], Awaitable[None]]] = ()
     redact: Callable[[str], str] = str
     """Removes credentials from a tool's result, before a hook sees the result and before it is stored."""
-    find_outsiders: Callable[[Session], Awaitable[Outsiders]] | None = None
+    find_outsiders: Callable[[Session], Awaitable[Outsiders | None]] | None = None
     find_place_details: Callable[[Session], Awaitable[PlaceDetails]] | None = None
 
     async def refresh(self) -> None:

@@ -17,7 +17,7 @@ from bot.accounts import platform_of
 from bot.workspace.audience import Audience
 from bot.workspace.places import Place, Places
 from channels.archive import Reach
-from channels.contract import ChannelError, RateLimited
+from channels.contract import ChannelError, RateLimited, Unreachable
 from storage.records import Person, Session
 
 log = structlog.get_logger()
@@ -27,6 +27,9 @@ LISTING_SECONDS = 60
 OUTSIDERS_SECONDS = 600
 """How long the last answer on a place's outsiders stands while the platform can't be asked."""
 WAIT_SECONDS = 5
+RETRY_SECONDS = 1
+FAILING_SECONDS = 7
+"""How long a failing look-up is retried while the platform does not count as down."""
 REFRESH_SECONDS = 2
 """How long a turn waits for news of a place whose last answer still stands."""
 FIRST_ANSWER_SECONDS = 150
@@ -87,8 +90,11 @@ class Readers:
             raise ToolError(f"Nothing was searched, because I can't find out who reads this place: {error}.") from None
         return access.since if access else math.inf
 
-    async def outsiders(self, session: Session) -> Outsiders:
-        """Whether the session's place is shared with the world, or has a guest whom the operator has not let in."""
+    async def outsiders(self, session: Session) -> Outsiders | None:
+        """Whether the session's place is shared with the world, or has a guest whom the operator has not let in.
+
+        None if the caller should ask again, because the platform is down and no prompt could be posted either.
+        """
         if not (place := self.places.at(session.account, session.place)):
             return Outsiders.NONE
         asked_at = time.monotonic()
@@ -110,15 +116,21 @@ class Readers:
                 return self._outsiders[place.name][0]
         except (ChannelError, TimeoutError) as error:
             log.warning("can't find out who reads a place", place=place.name, cause=str(error))
-            return last
+            is_down = isinstance(error, TimeoutError) and place.channel.problem
+            return None if is_down and last is Outsiders.UNKNOWN else last
 
     async def _look_up_outsiders(self, place: Place) -> Outsiders:
-        """A rate limit is waited out, because a prompt in its place would stop work that nobody is there to approve."""
+        """A rate limit or an outage is waited out, because a prompt would stop work that nobody is there to approve."""
+        give_up_at = time.monotonic() + FAILING_SECONDS
         while True:
             try:
                 return Outsiders.PRESENT if await self._has_outsiders(place) else Outsiders.NONE
             except RateLimited as limited:
                 await asyncio.sleep(max(limited.seconds, 1))
+            except Unreachable as error:
+                if error.lasting or (time.monotonic() > give_up_at and not place.channel.problem):
+                    raise
+                await asyncio.sleep(RETRY_SECONDS)
 
     async def _has_outsiders(self, place: Place) -> bool:
         if (await place.archive.venue(place.id)).seen_by is Reach.WORLD:

@@ -1,13 +1,16 @@
 """Internal sources ask first in a place that outsiders can read."""
 
+import asyncio
 import sys
 from pathlib import Path
 
 import pytest
+from structlog.testing import capture_logs
 
 from channels.contract import RateLimited
 from channels.slack.archive import SlackArchive
 from tests.fakes.model import Say, Use
+from tests.waiting import until
 
 LEDGER = Path(__file__).parents[1] / "real/ledger.py"
 SEARCH = Use("search_docs", question="holiday", keywords="holiday")
@@ -27,7 +30,7 @@ def sources(project, tmp_path):
 
 
 @pytest.mark.parametrize("outsider", ["another organisation", "a guest", "unknown"])
-async def test_every_internal_source_asks_first(start, slack, model, use, sources, tmp_path, outsider):
+async def test_every_internal_source_asks_first(start, slack, model, use, sources, tmp_path, outsider, monkeypatch):
     (tmp_path / "data").mkdir()
     ledger = {"command": sys.executable, "args": [str(LEDGER), str(tmp_path / "ledger")]}
     app = await start(**sources, mcp={"ledger": ledger})
@@ -40,6 +43,7 @@ async def test_every_internal_source_asks_first(start, slack, model, use, source
         case "a guest":
             slack.members["C1"].append("UGUEST")
         case "unknown":
+            monkeypatch.setattr("bot.workspace.readers.FAILING_SECONDS", 0)
             slack.errors["conversations.info"] = ["internal_error"] * 20
     for call in calls:
         assert await use(app, call) is None, call.tool
@@ -76,7 +80,7 @@ async def test_a_burst_past_slacks_rate_limit_raises_no_prompt(start, slack, mod
     monkeypatch.setattr("bot.workspace.readers.REFRESHES_A_MINUTE", 2)
     model.script = lambda heard: Say("Done.") if heard.results else Say(Use("ledger__append", entry=heard.last))
     app = await start(mcp=bot.ledger, rules=[{"action": "allow"}])
-    limited = [RateLimited(1)]
+    limited = [RateLimited(1)] * 2  # The first look-up is for the place's topic.
     venue = SlackArchive.venue
 
     async def counted(self, place):
@@ -90,4 +94,21 @@ async def test_a_burst_past_slacks_rate_limit_raises_no_prompt(start, slack, mod
     for number in range(4):
         await slack.mention(str(number))
         await app.idle()
-    assert len(bot.entries) == 4 and not slack.prompt() and len(looked_up) == 3
+    assert len(bot.entries) == 4 and not slack.prompt() and len(looked_up) == 4
+
+
+async def test_an_outage_of_the_platform_delays_a_call_and_raises_no_prompt(start, slack, model, bot, monkeypatch):
+    monkeypatch.setattr("bot.workspace.readers.FIRST_ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr("channels.slack.health.OUTAGE_SECONDS", 0)
+    model.answers(Say(is_down := asyncio.Event(), Use("ledger__append", entry="one")), Say("Done."))
+    app = await start(mcp=bot.ledger, rules=[{"action": "allow"}])
+    await slack.mention("go")
+    await until(lambda: model.heard)
+    slack.outage_status = 503
+    await until(lambda: app.services.health.channels["slack"].problem)
+    with capture_logs() as logs:
+        is_down.set()
+        await until(lambda: sum(each["event"] == "can't find out who reads a place" for each in logs) > 1)
+    slack.outage_status = None
+    await app.idle()
+    assert (bot.entries, slack.prompt(), slack.finals()) == (["one"], None, ["Done."])

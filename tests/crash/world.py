@@ -113,7 +113,7 @@ class World:
 
     async def _serve(self, url):
         sections = model_config(self.model, tools=["pay", "note", "spawn", "await"])
-        sections |= {"slack": slack_config(self.slack) | {"api_url": f"{url}/api/"}}
+        sections |= {"slack": slack_config(self.slack) | {"api_url": f"{url}/slack/api/"}}
         sections["upstreams"]["main"]["base_url"] = f"{url}/v1"
         effect = {"description": "Has an effect.", "parameters": {"what": "string"}, "method": "POST"}
         sections["tools"] = {name: effect | {"url": f"{url}/effect"} for name in ("pay", "note")}
@@ -155,7 +155,7 @@ class World:
             return handle
 
         return [
-            web.route("*", "/api/{method}", mortal(slack)),
+            web.route("*", "/slack/api/{method}", mortal(slack)),
             web.get("/v1/models", self.model._models),
             web.post("/v1/chat/completions", mortal(model)),
             web.post("/effect", mortal(effect)),
