@@ -1,13 +1,12 @@
 """Times as a model gives them, and as it is shown them."""
 
-import re
+from contextlib import suppress
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from agent.duration import parse_duration
 from agent.tools.contract import ToolError
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_AGO = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?: ago)?")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
@@ -17,8 +16,9 @@ def moment(written: str, now: float, zone: ZoneInfo) -> float:
     days = {"today": 0, "yesterday": 1} | {day: (today.weekday() - n) % 7 or 7 for n, day in enumerate(_WEEKDAYS)}
     if text in days:
         return (today.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days[text])).timestamp()
-    if ago := _AGO.fullmatch(text):
-        return max(0, now - float(ago[1]) * _UNITS[ago[2][0]])
+    if not text.isdecimal():  # 20300131 is a date, and no number of seconds.
+        with suppress(ValueError):
+            return max(0, now - parse_duration(written.strip().removesuffix(" ago")))
     try:
         exact = datetime.fromisoformat(written.strip())
         return max(0, exact.replace(tzinfo=exact.tzinfo or zone).timestamp())
