@@ -258,6 +258,8 @@ class Journal:
         rounds = self.turn.rounds if steer.mode is Mode.EVENT else 0
         self.turn, self._wakes = replace(self.turn, authors=tuple(authors.values()), rounds=rounds, lingers=False), 0
         self.turn = replace(self.turn, uninvited=self.turn.uninvited and steer.uninvited)
+        if not steer.author.automatic:
+            self.turn = replace(self.turn, outage=None)  # A person's new message gets the whole wait for a model.
         if self.turn.quiet and not (steer.author.automatic or self.session.parent_id):
             # A person wants an answer. All that it has said so far was on the way to one.
             self.turn = replace(self.turn, quiet=False, reply_text=self.turn.result)

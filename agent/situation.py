@@ -24,20 +24,25 @@ class PlaceDetails:
     topic: str = ""
 
 
-def with_time_zones(history: History, default: tzinfo) -> tuple[History, str, tzinfo]:
-    """Returns the history, whose time zone the conversation has, and that zone.
+@dataclass(frozen=True, slots=True)
+class ConversationZone:
+    """The time zone of a conversation: that of the first person who asked, or else the team's."""
 
-    It is the zone of the first person who asked. The messages of people in other zones get a note of their own time.
-    """
-    asking = (each.message.author for each in history.entries if each.message.role in (Role.REQUEST, Role.STEER))
-    first = next((person for person in asking if person and not person.automatic), None)
-    known = first and _zone_of(first)
-    whose, zone = (f"{first.name}'s", known) if first and known else ("the team's", default)
-    return replace(history, entries=[_with_local_time(each, zone) for each in history.entries]), whose, zone
+    zone: tzinfo
+    whose: str = "the team's"
 
+    @classmethod
+    def of(cls, history: History, team_zone: tzinfo) -> "ConversationZone":
+        asking = (each.message.author for each in history.entries if each.message.role in (Role.REQUEST, Role.STEER))
+        first = next((person for person in asking if person and not person.automatic), None)
+        return cls(zone, f"{first.name}'s") if first and (zone := _zone_of(first)) else cls(team_zone)
 
-def describe_date(now: float, whose: str, zone: tzinfo) -> str:
-    return f"Today is {datetime.fromtimestamp(now, zone):%A %Y-%m-%d} in {whose} time zone, {zone}."
+    def describe_date(self, now: float) -> str:
+        return f"Today is {datetime.fromtimestamp(now, self.zone):%A %Y-%m-%d} in {self.whose} time zone, {self.zone}."
+
+    def note_other_zones(self, history: History) -> History:
+        """The messages of people in other zones get a note of their zone and their date."""
+        return replace(history, entries=[_with_local_time(each, self.zone) for each in history.entries])
 
 
 def describe_place(session: Session, details: PlaceDetails) -> str:

@@ -43,7 +43,8 @@ class Thinker:
             text = answer.text.strip() or wording.OUT_OF_ROUNDS
             return Answered(Answer(answer.model, text, cut=wording.NO_MORE_ROUNDS), calls=())
         offered = [tool.name for tool in step.request.tools]
-        return Answered(answer, [check(call, step.tools, offered) for call in answer.calls])
+        # Checking and converting large arguments can take seconds.
+        return Answered(answer, [await asyncio.to_thread(check, call, step.tools, offered) for call in answer.calls])
 
     async def _answer(self, step: Think) -> Answer:
         window, history, most, overflows = step.window, step.history, None, 0

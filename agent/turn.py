@@ -13,7 +13,7 @@ import structlog
 from sqlalchemy import Connection
 from structlog.contextvars import bind_contextvars, bound_contextvars
 
-from agent import accounting, outages, situation, wording
+from agent import accounting, outages, wording
 from agent.budgets import Budgets
 from agent.context import history
 from agent.dispatch.contract import Dispatcher, Topic
@@ -29,7 +29,7 @@ from agent.performer import Performer
 from agent.permissions.cautions import Outsiders
 from agent.permissions.gate import Gate, Runnable
 from agent.profile import Agent, Roster
-from agent.situation import PlaceDetails
+from agent.situation import ConversationZone, PlaceDetails
 from agent.steps import (
     Answered,
     AwaitTools,
@@ -289,14 +289,14 @@ class _Commit:
         journal.turn = missing.with_missing_tools(journal.turn, catalog)
         roster, session, turn = self.setup.roster, journal.current, journal.turn
         past = history.load(journal.conn, session, roster.visibility.for_people(journal.conn, turn.authors))
-        past, whose, zone = situation.with_time_zones(past, roster.zone)
+        zone = ConversationZone.of(past, roster.zone)
         window = agent.window(session.bytes_per_token)
         notes.origin = combined(
             past.origin, roster.projects.origin_of_instructions(journal.conn, session, turn.authors)
         )
         offered = listed(self.setup.gate.offered(journal, catalog.tools), past.entries, agent.settings.max_listed_tools)
         instructions = roster.instructions(journal.conn, agent, session, turn.authors, turn.started_at)
-        today = situation.describe_date(journal.outlet.now, whose, zone)
+        today = zone.describe_date(journal.outlet.now)
         uninvited = wording.UNINVITED if turn.uninvited else ""
         request = Request(
             wording.paragraphs(instructions, uninvited, missing.note_for_model(catalog), today),
@@ -313,7 +313,7 @@ class _Commit:
         return Think(
             model=agent.model,
             request=request,
-            history=past,
+            history=zone.note_other_zones(past),
             window=window,
             tools=catalog.tools,
             may_read_on=may_read_on,

@@ -1,4 +1,6 @@
-"""Spares a model that keeps failing, and whoever would wait for it. It is told the time."""
+"""A circuit breaker: a model that keeps failing is passed over for a while. Callers pass the time in."""
+
+from agent.models.contract import Fault
 
 FAILURES = 5
 REST_SECONDS = 30.0
@@ -7,6 +9,7 @@ REST_SECONDS = 30.0
 class Breaker:
     def __init__(self) -> None:
         self.told_to_wait_until = 0.0
+        self.told_to_wait_for = Fault.RATE_LIMITED
         self._failures = 0
         self._resting_until = 0.0
 

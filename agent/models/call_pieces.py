@@ -47,8 +47,8 @@ class OpenCall:
     @property
     def so_far(self) -> dict[str, Any] | None:
         """Its arguments, if the pieces that have come are a whole object."""
-        text = "".join(self.pieces).rstrip()
-        return call_arguments.object_in(text) if text.endswith("}") else None
+        last = next((piece for piece in reversed(self.pieces) if piece.strip()), "")
+        return call_arguments.object_in("".join(self.pieces)) if last.rstrip().endswith("}") else None
 
     @cached_property
     def arguments(self) -> dict[str, Any] | None:
@@ -105,17 +105,18 @@ class CallPieces:
         return max([*self._latest, *reversed(self.calls)], key=likeness, default=None)
 
     def _continues(self, call: OpenCall, piece: Piece) -> bool:
+        """Whether the piece is more of this call. A wrong "no" is harmless where `finish` can see the duplicate."""
         same_index = piece.index in (None, call.index)
         matches = same_index and (not piece.id or call.id in ("", piece.id))
-        if not piece.name:
+        if not piece.name:  # More arguments, perhaps under a new id or index.
             return matches or call.so_far is None or bool(piece.arguments and not piece.opens_arguments)
-        if not call.name:
+        if not call.name:  # The name comes after the arguments.
             return matches
-        if piece.name != call.name:
+        if piece.name != call.name:  # Another tool, or more of the name.
             longer = piece.name if piece.name.startswith(call.name) else call.name + piece.name
             goes_on = call.name not in self._tools and any(tool.startswith(longer) for tool in self._tools)
             return matches and not call.pieces and goes_on
-        if not same_index:
+        if not same_index:  # The name is repeated in each piece, and the index counts the pieces.
             return bool(piece.arguments) and not piece.opens_arguments
         return not call.so_far if matches else call.so_far is None
 
@@ -127,16 +128,21 @@ class CallPieces:
 
 
 def _is_same_call(first: OpenCall, second: OpenCall) -> bool:
-    """Equal calls are two only if each has its own id and its own index, as when a model rolls a die twice."""
+    """Whether the second call is the first one, sent again.
+
+    With one id, it is if its arguments are equal, a placeholder or unfinished, or have grown at the same index.
+    Otherwise it is if they are equal, unless each has its own id and its own index, as when a model rolls a die twice.
+    """
     if second.name not in ("", first.name):
         return False
     one, other = first.arguments, second.arguments
+    own_indexes = None not in (first.index, second.index) and first.index != second.index
     if first.id and first.id == second.id:
         if one is None or other is None:
-            return first.index == second.index or _text_of(second).startswith(_text_of(first))
-        return call_arguments.is_part_of(one, other) or call_arguments.is_part_of(other, one)
-    same_index = first.index is not None and first.index == second.index
-    if first.id and second.id and not (same_index or (second.late and not first.late)):
+            return not own_indexes or _text_of(second).startswith(_text_of(first))
+        grown = call_arguments.is_part_of(one, other) or call_arguments.is_part_of(other, one)
+        return one == other or not (one and other) or (grown and not own_indexes)
+    if first.id and second.id and own_indexes and second.late == first.late:
         return False
     return (one is not None and one == other) or not (second.id or second.pieces)
 

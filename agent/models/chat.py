@@ -135,10 +135,9 @@ class Chunks:
             self._gathering.add_text(self._text_in(content), whole=whole, last=bool(finish))
         if len(delta) > 1 or not content:
             self._add_reasoning(delta)
-            for piece in delta.get("tool_calls") or (
-                [{"function": old}] if (old := delta.get("function_call")) else ()
-            ):
-                self._add_call(piece or {}, whole=whole)
+            older_form = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
+            for position, piece in enumerate(delta.get("tool_calls") or older_form):
+                self._add_call(({"index": position} if whole else {}) | (piece or {}), whole=whole)
         if finish not in ("", "null"):
             self._gathering.finish(_CUTS.get(finish, ""))
 

@@ -147,6 +147,10 @@ class Stream:
 
     response: httpx2.Response
 
+    @property
+    def is_web_page(self) -> bool:
+        return "html" in self.response.headers.get("content-type", "")
+
     async def read(self, take: Callable[[object], bool]) -> bool:
         """Hands each frame's JSON to `take`, until that wants no more. True if the stream ended in `[DONE]`."""
         frames, chunks = Frames(), self.response.aiter_bytes()

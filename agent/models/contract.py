@@ -94,7 +94,7 @@ class Fault(StrEnum):
     CROWDED = auto()
     """A rate limit that was met while other calls were running. Fewer calls at once may be enough."""
     BAD_OUTPUT = auto()
-    """The server could not use what the model wrote. A quick retry may help, and waiting does not."""
+    """The server answered, but with nothing of use. A quick retry may help, and waiting does not."""
 
 
 class ModelError(Exception):

@@ -71,17 +71,22 @@ UNMARKED_CALLS = ("{", "[", "```json", "```\n{")
 CALL_HEAD_CHARS = 200
 """So much of the text is enough to tell whether it is a call."""
 
-_PROSE = re.compile(r"[ \t]*(\Z|[,.;:)])|[ \t]+(?P<word>[^\s{\[<(]+)")
+_CALL_BODY = re.compile(r"""\s*([{\[]|<[^/])|["']?\w|\r?\n\s*\S|[\uff5c\u2581]""")
+"""What follows the mark of a call: JSON, a tag, a name, a further line, or the rest of a DeepSeek token."""
+_WORD = re.compile(r" +([\w-]+)")
 _JSON_NAME = re.compile(r'"(?:name|tool|tool_name|function|action)"\s*:\s*"(?:functions\.)?([\w-]+)"')
 _JSON_ARGUMENTS = re.compile(r'"(arguments|parameters|args|input|action_input)"\s*:')
+_ARGUMENTS_FIRST = re.compile(r'\{\s*"arguments"\s*:\s*\{')
 _PYTHON_NAME = re.compile(r"\[([\w-]+)\(")
 
 
 def is_call(mark: str, head: str, tools: Collection[str]) -> bool:
     """Whether the text that begins with the mark is a call, and not prose about that mark or an answer in JSON."""
     if mark in CALLS:
-        prose = _PROSE.match(head, len(mark))
-        return not prose or prose["word"] in tools
+        word = _WORD.match(head, len(mark))
+        return bool(_CALL_BODY.match(head, len(mark)) or (word and word[1] in tools))
+    if len(head) == CALL_HEAD_CHARS and _ARGUMENTS_FIRST.match(head) and not _JSON_NAME.search(head):
+        return True  # The name comes after long arguments.
     if python := _PYTHON_NAME.match(head):
         return python[1] in tools
     return any(name in tools for name in _JSON_NAME.findall(head)) and bool(_JSON_ARGUMENTS.search(head))

@@ -35,8 +35,13 @@ _ROLE_ORDER = re.compile(r"user.{0,40}(after|follow).{0,40}tool|last role|roles 
 _CALL_ID = re.compile(r"call.id.{0,160}(length of 9|9 (char|alpha)|alphanumeric)", re.IGNORECASE)
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|\w*(spend|usage)_limit_exceeded"
+    r"|exceeded_current_quota_error|budget_exceeded"
 )
-_FINAL = re.compile(r"invalid_request(_error)?|invalid_prompt|data_residency_mismatch|\w*(_policy|policy_violation)")
+_SAYS_NO_CREDIT = re.compile(r"insufficient (balance|credit)|budget has been exceeded|\blimit: 0\b", re.IGNORECASE)
+_FINAL = re.compile(
+    r"invalid_request(_error)?|invalid_prompt|data_residency_mismatch|\w*(_policy|policy_violation)|content_filter"
+    r"|(authentication|permission|not_found)_error|invalid_api_key|model_not_found"
+)
 _NEVER_WORKS = re.compile(
     r"jinja|chat.template|(does not|doesn't) support|is not supported|unsupported (param|content)"
     r"|(parse|compile) grammar|schema conversion|requires more system memory|(BadRequest|Authentication)Error",
@@ -66,9 +71,9 @@ def refusal(error: StatusError, request_tokens: int) -> ModelError:
     status = error.status
     if status in (413, 429) and (limit := rate_limits.exceeded_by_one_request(error.message, request_tokens)):
         return Overflow(limit, error.message)
-    if status not in (401, 403, 429) and (status == 413 or _overflows(error)):
+    if status not in (401, 403, 429, 503, 504) and (status == 413 or _overflows(error)):
         return _overflow(error.message)
-    advice = _ADVICE.get(402 if _has_code(error.codes, _NO_CREDIT) else status, "Try again later.")
+    advice = _ADVICE.get(402 if _lacks_credit(error.codes, error.message) else status, "Try again later.")
     fault = _fault_of(status, error.codes, error.message)
     if status >= 500 and not fault:
         advice = "An operator will find why in the log."
@@ -92,7 +97,7 @@ def error_frame(frame: Any, request_tokens: int) -> ModelError:
     elif _OVERFLOW.search(said):
         return _overflow(said)
     refused = "The model's server refused the request."
-    if status == 402 or _has_code(codes, _NO_CREDIT):
+    if status == 402 or _lacks_credit(codes, said):
         return ModelError(f"{refused} {_ADVICE[402]}", detail=said)
     if any("image" in code for code in codes):
         return PictureRefused(f"{refused} An operator will find why in the log.", detail=said)
@@ -104,7 +109,7 @@ def error_frame(frame: Any, request_tokens: int) -> ModelError:
 
 def _fault_of(status: int, codes: Collection[str], said: str) -> Fault | None:
     """None for an error that a retry will not fix."""
-    if _has_code(codes, _NO_CREDIT):
+    if _lacks_credit(codes, said):
         return None
     if status == 429:
         return Fault.RATE_LIMITED
@@ -148,6 +153,10 @@ def mended(manner: Manner, error: StatusError, optional: Collection[str]) -> Man
         return replace(manner, unwanted=manner.unwanted | {"include"})
     # Either way round, since one server can't do with its reasoning and another can't do without.
     return replace(manner, replays=not manner.replays) if _ABOUT_REPLAY.search(said) else None
+
+
+def _lacks_credit(codes: Collection[str], said: str) -> bool:
+    return _has_code(codes, _NO_CREDIT) or bool(_SAYS_NO_CREDIT.search(said))
 
 
 def _has_code(codes: Collection[str], kind: re.Pattern[str]) -> bool:

@@ -84,8 +84,9 @@ class Retrying:
 async def _wait_as_told(model: ServedModel, longest: float) -> None:
     """Wait until the time that the server has named. Raises if that is more than `longest` seconds away."""
     if (wait := model.breaker.told_to_wait_until - time.monotonic()) > longest:
-        message = f"The model's server is over its rate limit. Try again in {spoken(round(wait))}."
-        raise ModelError(message, fault=Fault.RATE_LIMITED, wait=wait)
+        fault = model.breaker.told_to_wait_for
+        problem = "is not available" if fault is Fault.DOWN else "is over its rate limit"
+        raise ModelError(f"The model's server {problem}. Try again in {spoken(round(wait))}.", fault=fault, wait=wait)
     if wait > 0:
         await asyncio.sleep(wait)
 
@@ -93,9 +94,10 @@ async def _wait_as_told(model: ServedModel, longest: float) -> None:
 async def _record_failure(model: ServedModel, request: Request, error: ModelError) -> None:
     """Tell the model's breaker and the log."""
     breaker = model.breaker
-    if error.fault and error.wait is not None:
+    if error.fault and error.is_outage and error.wait is not None:
         error.wait = min(error.wait, LONGEST_HOLD)
         breaker.told_to_wait_until = time.monotonic() + error.wait
+        breaker.told_to_wait_for = error.fault
     elif error.is_outage and error.fault is not Fault.CROWDED:
         breaker.failed(time.monotonic())
     if breaker.tripped:

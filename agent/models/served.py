@@ -206,6 +206,9 @@ class ServedModel:
             raise ModelError(
                 "The model's server sent something unreadable.", detail=repr(error), fault=Fault.DOWN
             ) from None
+        if stream.is_web_page and not (gathering.size or gathering.finished):
+            message = "The model's server answered with a web page. An operator should check its URL."
+            raise ModelError(message, fault=Fault.BAD_OUTPUT)
         gathering.finished |= saw_done and self._api is CHAT
         text, calls, cut = gathering.result()
         data = reader.replay()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from agent.models import marks
+from agent.models.code_tracker import CodeTracker
 from agent.models.contract import Deltas
 
 _OPENINGS = marks.THOUGHTS | marks.LEADING_THOUGHTS
@@ -22,6 +23,7 @@ _ALL = sorted(
 _MARK = re.compile("|".join(map(re.escape, _ALL)), re.IGNORECASE | re.ASCII)
 _FIRST_CHARACTER = re.compile(f"[{re.escape(''.join({mark[0] for mark in _ALL}))}]")
 _BEGINNINGS = {mark[:size] for mark in _ALL for size in range(1, len(mark))}
+_BEFORE_A_WORD, _AFTER_A_WORD = " \"'“(*", " \"'”)*,.;:?"
 _CHANNELS_WITHOUT_TOKENS = re.compile(r"\Aanalysis.*?assistantfinal", re.DOTALL)
 """What is left of gpt-oss's marks where a server removes only the special tokens."""
 
@@ -38,8 +40,9 @@ class TextFilter:
         self._tools = tools
         self._streams = not begins_in_thought
         self._said: list[str] = []
-        self._at_start = self._at_line_start = True
-        self._in_code = self._has_thought = False
+        self._position = CodeTracker()
+        self._at_start = True
+        self._has_thought = False
         self._unread = ""
         self._closing = ""
         """The mark that ends the thought that is being skipped."""
@@ -68,6 +71,7 @@ class TextFilter:
             ahead = text[start : start + marks.CALL_HEAD_CHARS]
             mark = match[0].lower() if (match := _MARK.match(ahead)) else ""
             undecided = self._may_be_call(mark) and len(ahead) < marks.CALL_HEAD_CHARS
+            undecided |= mark in marks.THOUGHTS.values() and len(ahead) == len(mark)
             if not final and (undecided or ahead.lower() in _BEGINNINGS):
                 self._unread = text[start:]
                 return
@@ -78,9 +82,9 @@ class TextFilter:
                 position = start + 1
 
     def _may_be_call(self, mark: str) -> bool:
-        if not self._tools or self._in_code or self._closing:
+        if not self._tools or self._position.in_code or self._closing:
             return False
-        unmarked = self._at_line_start if mark == "{" else self._at_start and mark in marks.UNMARKED_CALLS
+        unmarked = self._position.at_line_start if mark == "{" else self._at_start and mark in marks.UNMARKED_CALLS
         return unmarked or mark in marks.CALLS
 
     def _act_on(self, mark: str, ahead: str) -> bool:
@@ -89,28 +93,29 @@ class TextFilter:
             if mark != self._closing:
                 return False
             self._end_thought()
-        elif self._in_code:
+        elif self._position.in_code:
             return False
         elif self._may_be_call(mark) and marks.is_call(mark, ahead, self._tools):
             self.met_call = True
-        elif (self._at_start and mark in _OPENINGS) or (self._at_line_start and mark in marks.THOUGHTS):
+        elif (self._at_start and mark in _OPENINGS) or (self._position.at_line_start and mark in marks.THOUGHTS):
             self._closing, self._thought = _OPENINGS[mark], [ahead[: len(mark)]]
         elif self._at_start and self._has_thought and mark in marks.WRAPPERS_AFTER_THOUGHTS:
             self._ends.append(marks.WRAPPERS_AFTER_THOUGHTS[mark])
-        elif self._closes_unopened_thought(mark):
+        elif self._closes_unopened_thought(mark, ahead[len(mark) : len(mark) + 1]):
             self.met_stray_closing |= not self._at_start
-            self._at_start = self._at_line_start = True
+            self._at_start, self._position = True, CodeTracker()
             self._end_thought()
         else:
             return self._at_start and mark in marks.WRAPPERS
         return True
 
-    def _closes_unopened_thought(self, mark: str) -> bool:
-        """After its opening mark in the text, a closing mark is only being talked about."""
+    def _closes_unopened_thought(self, mark: str, following: str) -> bool:
+        """Not if the mark is only being talked about: in a sentence, or after its opening mark in the text."""
         opening = next((opening for opening, closing in marks.THOUGHTS.items() if closing == mark), None)
         if not opening or self._at_start:
             return bool(opening)
-        return not self._has_thought and opening not in "".join(self._said).lower()
+        in_sentence = self._said[-1][-1] in _BEFORE_A_WORD and following in _AFTER_A_WORD
+        return not (self._has_thought or in_sentence) and opening not in "".join(self._said).lower()
 
     def _end_thought(self) -> None:
         if self._at_start and self._said:
@@ -125,8 +130,7 @@ class TextFilter:
         if not (text := text.lstrip() if self._at_start and self._has_thought else text):
             return
         self._said.append(text)
-        self._in_code ^= text.count("`") % 2 == 1
+        self._position.add(text)
         self._at_start &= text.isspace()
-        self._at_line_start = text.rstrip(" \t").endswith("\n") or (self._at_line_start and text.isspace())
         if self._streams and not self._at_start:
             self._deltas.add(text)

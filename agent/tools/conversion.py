@@ -63,6 +63,7 @@ def _other_forms(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
         choices = schema.get("enum", [schema.get("const")])
         yield from (each for each in choices if isinstance(each, str) and each.lower() == text.lower())
         if value in _NOTHING:
+            yield from [None] if value else []
             return
         with suppress(ValueError, RecursionError):
             yield json.loads(text.lower() if text.lower() in ("true", "false") else text, strict=False)

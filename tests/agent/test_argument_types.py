@@ -38,6 +38,7 @@ def checked(shape, arguments):
         ({"type": ["string", "integer"]}, "5", "5"),
         ({"type": ["string", "null"]}, None, None),
         (STRING, "null", "null"),
+        ({"anyOf": [INTEGER, {"type": "null"}]}, "null", None),
     ],
 )
 def test_a_value_with_one_reading_is_converted_and_a_valid_one_is_kept(shape, given, wanted):

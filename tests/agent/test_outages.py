@@ -5,9 +5,10 @@ import json
 import time
 
 import pytest
+from aiohttp import web
 
 from agent import draft
-from agent.models.contract import ModelError, Overflow
+from agent.models.contract import Fault, ModelError, Overflow
 from agent.models.rate_limits import wait_asked_for
 from agent.models.retrying import Retrying
 from agent.models.slots import Slots
@@ -119,6 +120,9 @@ async def test_a_turn_gives_up_and_says_so(rig, model, script, agent, told):
         (refusal("No.", 429, code="insufficient_quota"), 1),
         (refusal("tools param requires --jinja flag", 500), 1),
         (refusal("error parsing tool call: raw='{'", 500), 3),
+        (refusal("Insufficient balance. Please recharge.", 429), 1),
+        (error_in_stream(type="authentication_error", message="No."), 1),
+        (web.Response(text="<html>Sign in</html>", content_type="text/html"), 3),
         (error_in_stream(code=403, message="Flagged."), 1),
     ],
 )
@@ -126,6 +130,15 @@ async def test_an_error_that_waiting_cannot_fix_fails_at_once(model, refused, ca
     with pytest.raises(ModelError) as raised:
         await answer(model, refused, can_wait=True)
     assert not raised.value.is_outage and len(model.heard) == calls
+
+
+@pytest.mark.parametrize(
+    "refused", [refusal("Back soon.", 503, {"Retry-After": "10"}), refusal("Allocating context size 8192", 503)]
+)
+async def test_a_503_is_an_outage_whatever_else_it_says(model, refused):
+    with pytest.raises(ModelError) as raised:
+        await answer(model, refused, can_wait=True)
+    assert raised.value.fault is Fault.DOWN
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -138,6 +138,8 @@ TO_BEN = '{"to": "Ben"}'
         [piece("pay", "", index=0, id="a"), piece(None, '{"to', index=1), piece(None, '": "Ben"}', index=2)],
         [piece(None, TO_BEN, index=0, id="a"), piece("pay", "", index=0)],
         [piece("p", "", index=0, id="a"), piece("ay", TO_BEN, index=0)],
+        [piece("pay", TO_BEN, id="a"), piece("pay", TO_BEN, id="b")],
+        [piece("pay", TO_BEN, index=0, id="a"), piece("pay", TO_BEN, id="b")],
         [piece("pay", TO_BEN, index=-1), piece("", "", index=1)],
         [piece("pay", "", index=0), *[piece(None, '{"to', index=0)] * 2, *[piece(None, '": "Ben"}', index=0)] * 2],
         [frame({"function_call": {"name": "pay", "arguments": TO_BEN}})],
@@ -155,8 +157,9 @@ def test_one_call_is_one_call(frames):
         (piece("pay", TO_BEN, index=1, id="b"), {"to": "Ben"}),
         (piece("pay", '{"to": "Cy"}', index=0, id="a"), {"to": "Cy"}),
         (piece("pay", '{"to": "Cy"}'), {"to": "Cy"}),
+        (piece("pay", '{"to": "Ben", "n": 2}', index=1, id="a"), {"to": "Ben", "n": 2}),
     ],
-    ids=["equal, with its own id and index", "different, with one id", "different, with no id"],
+    ids=["equal, with its own id and index", "different, with one id", "different, with no id", "larger, with one id"],
 )
 def test_a_second_call_of_the_same_tool_is_kept(second, arguments):
     frames = [piece("pay", TO_BEN, index=0, id="a"), second, frame(finish="tool_calls")]

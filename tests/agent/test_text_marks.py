@@ -49,6 +49,9 @@ ORDINARY = [
     "[The docs](https://example.org) say so. " * 10,
     "The file has:\n<reasoning>because</reasoning>",
     "<answer>42</answer>",
+    "Do not delete the database. First strip </think> from the log.",
+    'Your log shows "<tool_call>" and "</think>", or **<tool_call>**, in <tool_call></tool_call> tags.',
+    "~~~\nplan\n</think>\n~~~\n```\na ` b\n</think>\n```",
     "A line.\n<think> is how it begins.",
 ]
 
@@ -70,6 +73,8 @@ def filtered(text, data):
         *((each, ("Hello.", False)) for each in THOUGHTS),
         ("Hello.\n<think>secret</think>Bye.", ("Hello.\nBye.", False)),
         *((f"Let me see.\n{each}", ("Let me see.\n", True)) for each in CALLS),
+        (f"A stray ` tick.\n{CALLS[0]}", ("A stray ` tick.\n", True)),
+        ('{"arguments": {"to": "' + "secret " * 40 + '"}, "name": "pay"}', ("", True)),
         *((each, ("", True)) for each in WHOLE_ANSWER_CALLS),
         *((each, (each, False)) for each in ORDINARY),
     ],

@@ -7,7 +7,7 @@ import pytest
 
 from tests.bot import fronts
 from tests.bot.test_api import ASK, TIME
-from tests.fakes.model import Say, Use
+from tests.fakes.model import Say, Use, refusal
 from tests.waiting import until
 
 front = fronts.front
@@ -81,3 +81,16 @@ async def test_a_wrong_call_is_told_why(front):
             assert result.is_error and cause in result.content[0].text
         with pytest.raises(mcp.MCPError, match="The tools are: ask"):
             await client.call_tool("approve", {})
+
+
+async def test_a_request_that_waits_for_the_model_says_so(front, model, monkeypatch):
+    monkeypatch.setattr("bot.http.fronts.mcp_server.WAIT_SECONDS", 0)
+    model.answers(refusal("Back soon.", 503, {"Retry-After": "600"}))
+    async with (await front()).ana.mcp() as ana:
+        request = (await call(ana, "ask", text="think"))["request"]
+
+        async def says_so():
+            return "The model is not available" in (await call(ana, "check", request=request))["text"]
+
+        await until(says_so)
+        assert (await call(ana, "stop", request=request))["text"] == "Stopped by Ana."

@@ -6,7 +6,8 @@ import pytest
 
 from storage import turns
 from tests.bot.test_hooks import TO_OPS, route  # noqa: F401
-from tests.fakes.model import KEY, Say, refusal
+from tests.bot.test_subagents import cast, spawn
+from tests.fakes.model import KEY, Say, Use, refusal
 from tests.real.bot import model_config
 from tests.waiting import until
 
@@ -120,3 +121,14 @@ async def test_doctor_says_when_the_window_is_too_small(bot, model):
     bot.configure(upstreams={"main": {"base_url": model.url, "api_key": KEY}}, agents=model_config(model)["agents"])
     said = (await bot.run("doctor")).stdout
     assert "has a window of only 4,096 tokens" in said and "OLLAMA_CONTEXT_LENGTH" in said
+
+
+async def test_subagents_wait_too_and_their_thread_is_told_once(start, slack, model):
+    app, down = await start(), [refusal("Loading model", 503)] * 5
+    parent = [Say(spawn("a"), spawn("b"), Use("await")), Say("Answered.")]
+    cast(model, parent=parent, a=[*down, Say("Found A.")], b=[*down, Say("Found B.")])
+    await slack.mention("Look into it.")
+    await until(lambda: answered(slack))
+    await app.idle()
+    assert sum("will keep trying" in text for text in slack.finals()) == 1
+    assert all(found in str(model.heard[-1].messages) for found in ("Found A.", "Found B."))

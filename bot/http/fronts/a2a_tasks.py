@@ -57,7 +57,7 @@ def answer(text: str) -> a2a.Artifact:
 def status(porter: Porter, exchange: Exchange, now: Standing) -> a2a.TaskStatus:
     made = a2a.TaskStatus(state=_STATES[now.state])
     made.timestamp.FromMicroseconds(round(now.at * 1e6))
-    if text := porter.asked(now) if now.prompts else now.cut if now.state is State.DONE else now.text:
+    if text := porter.asked(now) if now.prompts else now.cut if now.state is State.DONE else now.text or now.delay:
         facts = [
             new_data_part(
                 {"prompt_id": each.id, "kind": each.kind.value, "tool": each.tool, "options": [*each.options]}

@@ -90,8 +90,10 @@ def _outcome(porter: Porter, exchange: Exchange, now: Standing) -> Outcome:
         text = paragraphs(
             porter.asked(now), "Tell your user. Once a person has decided, use `check`. Do not ask again."
         )
+    elif now.state.over:
+        text = paragraphs(now.text, now.cut)
     else:
-        text = paragraphs(now.text, now.cut) if now.state.over else "It is not done yet. Use `check`. Do not ask again."
+        text = paragraphs(now.delay, "It is not done yet. Use `check`. Do not ask again.")
     return Outcome(state=now.state, text=text, request=exchange.id, conversation=exchange.conversation)
 
 

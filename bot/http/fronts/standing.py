@@ -78,6 +78,13 @@ class Standing:
         return next((prompt for prompt, _ in self.prompts if prompt.kind is PromptKind.QUESTION), None)
 
     @property
+    def delay(self) -> str:
+        """Why it is taking long, if the turn is waiting out an outage."""
+        return (
+            "The model is not available, so the agent is waiting for it." if any(t.outage for t in self.turns) else ""
+        )
+
+    @property
     def cut(self) -> str:
         return self.turns[-1].cut if self.state is State.DONE else ""
 
