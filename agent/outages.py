@@ -43,7 +43,9 @@ def wait_or_give_up(journal: Journal, delayed: Delayed) -> str | None:
     tell_after = TELL_PEOPLE_AFTER if for_people else TELL_AUTOMATION_AFTER
     worth_telling = delayed.fault is Fault.STALLED or journal.retry_at - outage.since >= tell_after
     if worth_telling and _may_tell(journal):
-        _tell(journal, f"⏳ {_PROBLEMS[delayed.fault]}. I am waiting, and will keep trying for {spoken(timeout)}.")
+        text = f"⏳ {_PROBLEMS[delayed.fault]}. I am waiting, and will keep trying for {spoken(timeout)}."
+        # A quiet turn may end with nothing to post.
+        _tell(journal, f"{text} I will say so if I give up." if journal.turn.quiet else text)
     elif _has_draft(journal):
         # The draft may show the beginning of an answer that broke off.
         waiting = Content(journal.turn.reply_text or "…", "Working… · waiting for the model")
@@ -63,15 +65,15 @@ def _people_are_waiting(journal: Journal) -> bool:
 
 
 def _may_tell(journal: Journal) -> bool:
-    """Not if the turn may yet stay silent, or if it or another subagent of the thread has told already."""
+    """Not if nobody asked for the turn, or if it or another subagent of the thread has told already."""
     turn, session = journal.turn, journal.session
     if turn.told_of_outage or turn.uninvited:
         return False
     if not session.parent_id:
-        return not turn.quiet
+        return True
     family = [session.family, *(each.id for each in sessions.descendants(journal.conn, session.family, at_work=True))]
     running = (turns.active(journal.conn, session_id) for session_id in family)
-    return _people_are_waiting(journal) and not any(each and each.told_of_outage for each in running)
+    return not any(each and each.told_of_outage for each in running)
 
 
 def _tell(journal: Journal, text: str) -> None:

@@ -8,7 +8,7 @@ from storage.records import RunState
 from tests.agent.test_mcp_recovery import FAULTY
 from tests.bot import test_hooks
 from tests.bot.test_jobs import ADMINS, DOWN, JOB, command, ended
-from tests.fakes.model import Say, Use
+from tests.fakes.model import Say, Use, refusal
 
 route = test_hooks.route
 
@@ -80,3 +80,9 @@ async def test_a_route_says_once_that_it_could_not_check_however_many_deliveries
         await hook.deliver(name)
     [post] = slack.posts()
     assert "could not run" in post.text and await hook.states() == ["failed"] * 3
+
+
+async def test_a_job_whose_model_is_down_says_that_it_is_waiting_and_then_reports(run_job, monkeypatch):
+    monkeypatch.setattr("agent.outages.TELL_AUTOMATION_AFTER", 0)
+    state, told = await run_job(refusal("Back soon.", 503, {"Retry-After": "3.1"}), Say("The disk is full."), mcp={})
+    assert state is RunState.DONE and told.count("will keep trying for 6 h") == 1 and told.endswith("The disk is full.")
