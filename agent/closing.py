@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from markdown_it import MarkdownIt
 from sqlalchemy import Connection
 
 from agent import silence, wording
@@ -16,6 +17,9 @@ from storage.records import Call, CallState, Content, Message, Person, PostKind,
 LONG_SECONDS = 60.0
 """After this long, the requester has probably looked away."""
 MOST_MENTIONS = 10
+_MARKDOWN = MarkdownIt("commonmark", {"html": False})
+_ADDRESS = re.compile(r"(?:://|\bwww\.)\S+|(?<=\w)@[\w-]+\.\w")
+"""The part of a web or an email address in which a name could be found."""
 _ENDINGS = {
     TurnState.DONE: "I have finished.",
     TurnState.STOPPED: "I was stopped.",
@@ -50,12 +54,26 @@ def named_in(text: str, history: Sequence[Message]) -> tuple[Person, ...]:
         return ()
     named: dict[str, Person] = {}
     longest_first = "|".join(map(re.escape, sorted(bearers, key=len, reverse=True)))
-    for written in re.findall(rf"@({longest_first})(?![\w-])", text, re.IGNORECASE):
+    for written in re.findall(rf"(?<![a-z0-9])@({longest_first})(?![\w-]|/\w)", _prose(text), re.IGNORECASE):
         meant = bearers[written.lower()]
         meant = [each for each in meant if each.id in tagged] or meant
         if len(meant) == 1:
             named.setdefault(written, replace(meant[0], name=written))
     return tuple(named.values())[:MOST_MENTIONS]
+
+
+def _prose(markdown: str) -> str:
+    """The text without its code, links and addresses."""
+    kept, in_link = [], False
+    for block in _MARKDOWN.parse(markdown):
+        for token in block.children or ():
+            if token.type in ("link_open", "link_close"):
+                in_link = token.nesting > 0
+            is_prose = not in_link and token.tag in ("", "em", "strong")
+            # A name may hold what looks like emphasis.
+            kept.append(token.content or token.markup if is_prose else "\n")
+        kept.append("\n")
+    return _ADDRESS.sub(" ", "".join(kept))
 
 
 def _bare_id(person: Person) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from agent import audiences, closing, silence, wording
+from agent import audiences, caveats, closing, silence, wording
 from agent.dispatch.contract import Topic
 from agent.ledger import Ledger
 from agent.models.contract import Answer
@@ -211,8 +211,7 @@ class Journal:
 
     def set_caveats(self, changed: Mapping[str, str]) -> None:
         """Change what the answer must admit at its end. An empty text removes the caveat of that key."""
-        caveats = {**dict(self.turn.caveats), **changed}
-        self.turn = replace(self.turn, caveats=tuple((key, text) for key, text in caveats.items() if text))
+        self.turn = replace(self.turn, caveats=caveats.updated(self.turn.caveats, changed))
 
     def rest(self, *, paused: bool) -> None:
         """Let go of the session, until someone wakes it, a prompt is due, or it is time to try the model again."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
+from markdown_it.common.utils import normalizeReference
 from markdown_it.token import Token
 
 PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
@@ -35,9 +36,26 @@ def sections(pattern: re.Pattern[str], text: str) -> list[tuple[str, bool]]:
         occurs = bool(_starts_in_code(tokens[first:end]))
         if not cuts or cuts[-1][1] != occurs:
             cuts.append(((tokens[first].map or [0])[0] if cuts else 0, occurs))
+    defined = _link_definitions(text)
     return [
-        ("\n".join(lines[start:end]), occurs) for (start, occurs), (end, _) in pairwise([*cuts, (len(lines), False)])
+        (_with_definitions("\n".join(lines[start:end]), defined), occurs)
+        for (start, occurs), (end, _) in pairwise([*cuts, (len(lines), False)])
     ]
+
+
+def _link_definitions(text: str) -> dict[str, str]:
+    """The address for each label of a reference link."""
+    found: dict[str, dict[str, dict[str, str]]] = {}
+    if "]:" in text:
+        PARSER.parse(text, found)
+    return {label: each["href"] for label, each in found.get("references", {}).items()}
+
+
+def _with_definitions(part: str, defined: dict[str, str]) -> str:
+    """A part is rendered by itself, so it needs the definitions of its links that are in other parts."""
+    own, normalised = _link_definitions(part), normalizeReference(part)
+    needed = [label for label in defined if label not in own and f"[{label}]" in normalised]
+    return "".join(f"[{label}]: {defined[label] or '<>'}\n\n" for label in needed) + part
 
 
 def _parse_marked(pattern: re.Pattern[str], text: str) -> list[Token]:

@@ -44,7 +44,7 @@ class Inbound:
     revision: str = ""
     """Set if this is the author's edit of `message`."""
     overtaken: bool = False
-    """It was missed in an outage and must not be acted on: it is `too_old`, or a later message came before it."""
+    """It was missed in an outage and must not be acted on: it is `too_old`, or its order with a command was lost."""
     files: tuple[Attachment, ...] = ()
     people: tuple[str, ...] = ()
     """Others whom it mentions. The text may hold their bare ids, after an `@`."""
@@ -62,6 +62,8 @@ class Inbound:
     """The client's own id for the send. A send that the client repeats can become two messages with this one id."""
     too_old: bool = False
     """It was missed in an outage so long ago that it may no longer be wanted."""
+    late: bool = False
+    """It was missed in an outage, and a later message of its author's came before it."""
     unreadable: tuple[str, ...] = ()
     """Its parts that could not be read, each as plain words that follow "I could not read"."""
 
@@ -95,6 +97,8 @@ class Deletion:
     """The ids of the deleted files, if the message itself stays."""
     files_left: tuple[str, ...] | None = None
     """The names of the message's other files, if the platform says."""
+    quotes_left: tuple[str, ...] | None = None
+    """Set if forwards or previews went with the `files`: the texts of those that the message still has."""
 
 
 @dataclass(frozen=True, slots=True)

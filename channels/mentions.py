@@ -24,7 +24,7 @@ def link_names(text: str, links: Mapping[str, str]) -> tuple[str, list[str]]:
         return links[name]
 
     longest_first = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    pattern = re.compile(rf"{_LINK}|(?<![\w/;<])(?P<name>{longest_first})(?![\w-])")
+    pattern = re.compile(rf"{_LINK}|(?<![\w/;<])(?P<name>{longest_first})(?![\w-]|/\w)")
     return replace_by_context(pattern, text, in_prose=link), found
 
 

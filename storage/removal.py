@@ -51,7 +51,8 @@ def remove(conn: Connection, head: str, *, keep_arguments: bool) -> None:
 
     # A run stays, for its delivery's key. That can't be replayed any more, since its earlier writes are forgotten.
     first_runs = sa.select(sa.func.coalesce(runs.c.replay_of, runs.c.id)).where(runs.c.session_id.in_(ours))
-    conn.execute(deliveries.update().where(deliveries.c.run_id.in_(first_runs)).values(body=None, headers=()))
+    of_runs = deliveries.c.run_id.in_(first_runs)
+    conn.execute(deliveries.update().where(of_runs).values(body=None, headers=(), file=None))
     emptied = {"session_id": None, "worker_id": None, "title": "", "input": "", "result": "", "checklist": ""}
     conn.execute(runs.update().where(runs.c.session_id.in_(ours)).values(**emptied, files=(), outputs=()))
 
@@ -70,8 +71,19 @@ def remove(conn: Connection, head: str, *, keep_arguments: bool) -> None:
 
 
 def remove_posts(conn: Connection, which: ColumnElement[bool]) -> int:
+    _hand_over_groups(conn, which)
     conn.execute(parts.delete().where(parts.c.post.in_(sa.select(posts.c.marker).where(which))))
     return conn.execute(posts.delete().where(which)).rowcount
+
+
+def _hand_over_groups(conn: Connection, which: ColumnElement[bool]) -> None:
+    """Where a group's leader is removed, its oldest remaining member takes over the message, which stays editable."""
+    removed = sa.select(posts.c.marker).where(which).correlate(None)
+    left = sa.select(posts.c.leader, posts.c.marker).where(posts.c.leader.in_(removed), posts.c.marker.not_in(removed))
+    successors = {row.leader: row.marker for row in conn.execute(left.order_by(posts.c.id.desc()))}
+    for leader, successor in successors.items():
+        conn.execute(parts.update().where(parts.c.post == leader).values(post=successor))
+        conn.execute(posts.update().where(posts.c.leader == leader).values(leader=successor))
 
 
 def named_blobs(conn: Connection) -> set[str]:

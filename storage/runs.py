@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage import sessions, tables
-from storage.columns import columns_of, values_of_new
-from storage.records import Run, RunState
+from storage.columns import columns_of, values_of, values_of_new
+from storage.records import Run, RunState, Thread
 from storage.tables import runs
 
 _INSERT = runs.insert().returning(runs.c.id)
@@ -92,6 +92,14 @@ def latest(conn: Connection, origins: Collection[str], most: int) -> list[Run]:
 def last_with_key(conn: Connection, origin: str, key: str) -> Run | None:
     row = conn.execute(_LAST_WITH_KEY, {"origin": origin, "key": key, "most": 1}).first()
     return Run(*row) if row else None
+
+
+def has_other_keys(conn: Connection, thread: Thread, run: Run) -> bool:
+    """Whether the thread also holds deliveries of the run's route that have another key, or none."""
+    here = (tables.sessions.c[name] == value for name, value in values_of(thread).items())
+    in_thread = runs.c.session_id.in_(sa.select(tables.sessions.c.id).where(*here))
+    others = sa.exists().where(in_thread, runs.c.origin == run.origin, runs.c.key.is_distinct_from(run.key))
+    return bool(conn.scalar(sa.select(others)))
 
 
 def of_session(conn: Connection, session_id: str, *, unfinished: bool = False) -> list[Run]:

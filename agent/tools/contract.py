@@ -131,7 +131,7 @@ class Partial:
 
     text: str
     caveats: Mapping[str, str]
-    """Plain words for each thing that it does not cover. A later result's replace those under the same key."""
+    """Plain words for each thing that it does not cover. `agent.caveats` says when a later result's replace them."""
 
 
 @dataclass(frozen=True)

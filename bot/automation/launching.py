@@ -216,10 +216,15 @@ def _remind(errand: Errand, job: JobSpec, session_id: str, person: Person, to: D
 
 
 def _session_of(errand: Errand, earlier: Run, to: Destination) -> Session | None:
-    """The session that an earlier run's thread has now, unless the route has since been pointed elsewhere."""
+    """The session that an earlier run's thread has now.
+
+    None if the route has since been pointed elsewhere, or if a storm has made that thread one of several keys.
+    """
     assert earlier.session_id
     session = sessions.get(errand.conn, earlier.session_id)
     if replace(session.thread, root="") != to.thread:
+        return None
+    if session.root and runs.has_other_keys(errand.conn, session.thread, earlier):
         return None
     binding = sessions.binding(errand.conn, session.thread) if session.root else None
     return sessions.lock(errand.conn, binding.session_id if binding else session.id)

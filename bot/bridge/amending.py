@@ -8,7 +8,6 @@ from agent.dispatch.contract import Topic
 from agent.files.names import safe_name
 from agent.hooks.contract import MessageIn
 from agent.outlet import Outlet
-from bot.bridge.composing import quoted_in
 from bot.bridge.listening import SPOKEN
 from bot.bridge.visit import Visit
 from bot.commands.table import Invocation
@@ -89,7 +88,10 @@ def remove_edited_words(visit: Visit, event: Inbound, typed: Invocation | None) 
     text = typed.argument if typed and typed.argument else event.text
     if not visit.prepared.composed and visit.services.roster.hooks.at(MessageIn):
         text = UNSEEN_EDIT  # No hook has looked at the new words.
-    _remove(visit, Change(visit.thread.account, event.place, event.message, edited_to=text))
+    # As the platform gives them, and as they would be stored: with people's names, and revised by hooks.
+    composed = visit.prepared.composed.quoted if visit.prepared.composed else ()
+    quotes = tuple(dict.fromkeys([*(each.text for each in event.quoted), *(each.text for each in composed)]))
+    _remove(visit, Change(visit.thread.account, event.place, event.message, edited_to=text, quotes_left=quotes))
 
 
 def _edit(visit: Visit, found: Copies, text: str) -> None:
@@ -123,7 +125,8 @@ def delete(visit: Visit, event: Deletion) -> None:
     texts = [each.text for _, each in found.unread] + [each.text for _, each in found.read]
     if event.files and not any(each.startswith(SPOKEN) for each in texts):
         left = None if event.files_left is None else tuple(map(safe_name, event.files_left))
-        _remove(visit, Change(account, event.place, event.message, files=event.files, files_left=left))
+        change = Change(account, event.place, event.message, files=event.files, files_left=left)
+        _remove(visit, replace(change, quotes_left=event.quotes_left))
         return
     feedback.remove(visit.conn, account, event.place, event.message)
     for arrival_id, earlier, intent in visit.overtaken(event.place):
@@ -132,9 +135,6 @@ def delete(visit: Visit, event: Deletion) -> None:
     for run in runs.from_source(visit.conn, account, event.place, event.message):
         visit.services.controls.stop(visit.conn, run, run.authors[0], visit.now)
     _remove(visit, Change(account, event.place, event.message))
-    quotes = (visit.conn, account, event.place, quoted_in(event.message))
-    if inputs.from_source(*quotes) or messages.from_source(*quotes):
-        _remove(visit, Change(*quotes[1:]))
     bar(visit)  # Only now, or a message that never reached the bot would seem too new for any old result to quote it.
     for session_id, message in found.read:
         if message.role is Role.REQUEST and message.author:

@@ -16,7 +16,9 @@ _ASSENT = re.compile(r"(y|yes|yep|yeah|ok|okay|sure|approved?|go ahead|do it|lgt
 
 def take(visit: Visit, event: Inbound) -> bool:
     """Answers a question, or says that a plain "yes" approves nothing. False if the message was neither."""
-    if event.from_bot or event.slash or event.revision or event.overtaken or not (event.text or event.files):
+    if event.from_bot or event.slash or event.revision or not (event.text or event.files):
+        return False
+    if event.overtaken or event.late:  # It may be older than the question.
         return False
     waiting = visit.open_prompts
     if question := next((prompt for prompt in waiting if _answers(visit, event, prompt)), None):

@@ -15,6 +15,7 @@ from bot.bridge.naming import Names, with_quotes
 from bot.workspace.links import Followed, Links
 from channels.contract import ChannelError, Earlier, Inbound, Workspace
 from channels.web import Petition
+from storage.deletion.changes import quoted_in
 from storage.records import Copy, Input, Mode, Person, Session
 
 log = structlog.get_logger()
@@ -56,11 +57,6 @@ class Composed:
 def as_written(event: Inbound, author: Person) -> Input:
     files = tuple(unread(each, "it was not downloaded") for each in event.files)
     return Input(0, author, event.text, Mode.CONTEXT, time.time(), event.message, files)
-
-
-def quoted_in(message: str) -> str:
-    """The source under which a message's forwards and previews are stored, so that its deletion finds them."""
-    return f"{message}/quoted"
 
 
 def as_claimed(event: Inbound, author: Person) -> list[Input]:

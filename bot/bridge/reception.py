@@ -24,6 +24,10 @@ from storage.records import ANYONE, Deed, Mode
 log = structlog.get_logger()
 
 _MOVED_ON = "The thread has moved on since, so please send it again if it still stands."
+_CAME_EARLIER = (
+    "[An outage delayed this message: it was written before its author's latest one above. "
+    "If a later message withdrew or changed it, go by the later message.]"
+)
 _TOO_OLD = "It is too old for me to act on now, so please send it again if it still stands."
 
 
@@ -123,6 +127,8 @@ class Reception:
         elif _is_bare(visit, event):
             visit.new_session()
             table.show_help(visit, "")
+        elif event.late:
+            requests.submit(visit, f"{_CAME_EARLIER}\n{event.text}", Mode.QUEUE)
         else:
             requests.submit(visit, event.text, Mode.PLAIN)
 

@@ -10,6 +10,7 @@ from channels.contract import Inbound
 from storage import copies, inputs, sessions
 from storage.records import Input, Mode
 
+NO_TEXT = "(no text)"
 CAPTION_SECONDS = 3.0
 """How long a file with no words waits for its caption."""
 
@@ -37,7 +38,7 @@ def take_on(visit: Visit) -> bool:
 def submit(visit: Visit, text: str, mode: Mode, *, plans: bool = False) -> None:
     if not take_on(visit):
         return None
-    request = replace(visit.said, text=text or ("" if visit.said.files else "(no text)"), mode=mode, plans=plans)
+    request = replace(visit.said, text=text or ("" if visit.said.files else NO_TEXT), mode=mode, plans=plans)
     if visit.slash and not visit.binding:
         # There is no turn to interrupt or to wait for, so in "/hand queue depth?" the first word is no command.
         return _open_thread(visit, request if plans else replace(visit.said, mode=Mode.PLAIN))
@@ -79,7 +80,10 @@ def ask_aside(visit: Visit, text: str) -> None:
 def overhear(visit: Visit) -> None:
     """Keep a message as context, if it is in one of the bot's threads."""
     if visit.binding and visit.prepared.composed and not visit.slash:
-        hand_over(visit, visit.binding.session_id, visit.said)
+        said = visit.said
+        if visit.prepared.composed.quoted and not (said.text or said.files):
+            said = replace(said, text=NO_TEXT)  # Erasing a person finds their forwards through their own messages.
+        hand_over(visit, visit.binding.session_id, said)
 
 
 def hand_over(visit: Visit, session_id: str, said: Input, not_before: float | None = None) -> None:

@@ -29,7 +29,7 @@ def take(visit: Visit) -> None:
 
 def adds_to_silent_thread(visit: Visit, event: Inbound) -> bool:
     """Until the bot has spoken in a thread, whoever writes there without a mention is not talking to it."""
-    if not visit.place.watched or event.mentioned or event.direct or event.revision or event.overtaken:
+    if not visit.place.watched or event.mentioned or event.direct or event.revision or event.overtaken or event.late:
         return False
     silent = visit.addressed and visit.binding and not outbox.of_session(visit.conn, visit.binding.session_id, 1)
     return bool(silent and visit.admitted and visit.services.directory.allows_place(visit.prepared.places))

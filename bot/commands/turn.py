@@ -31,13 +31,15 @@ def btw(visit: Visit, text: str) -> None:
 
 
 def stop(visit: Visit, argument: str) -> None:
-    """In a thread, stop its turn. Outside a thread, stop the person's own turns in that place."""
+    """In a thread, stop the turns of all its sessions. Outside a thread, stop the person's own turns in that place."""
     if argument.lower().rstrip(".!") == "all":
         stop_all(visit)
         return
     cancelled = _cancel_earlier_requests(visit)
     visit.refresh()
     session_ids: set[str] = set()
+    if visit.thread.root:  # Grouped deliveries share a thread, which is bound to only one of their sessions.
+        session_ids |= {each.id for each in sessions.in_thread(visit.conn, visit.thread)}
     if visit.binding:
         asides = (each.id for each in sessions.in_thread(visit.conn, visit.thread) if each.aside_of or each.shown_in)
         session_ids |= {visit.binding.session_id, *asides}

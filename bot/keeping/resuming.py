@@ -63,7 +63,7 @@ def _doubt_due_posts(conn: Connection) -> None:
     """Each becomes a send of unknown fate, under the marker that it would have had, and so is looked for first."""
     for account in conn.scalars(sa.select(tables.posts.c.account).distinct()).all():
         for post in outbox.due(conn, account) if account.startswith(("slack", "matrix")) else ():
-            if not (post.parts or post.private_to or post.content.file):
+            if not (post.parts or post.is_follower or post.private_to or post.content.file):
                 outbox.save_part(conn, post.marker, Part(0, f"{post.marker}-0-{post.revision}", digest=""))
 
 

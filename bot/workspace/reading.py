@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
+from agent.caveats import period_key
 from agent.tools.contract import Partial
 from agent.tools.provenance import Provenance
 from agent.wording import one_line
@@ -71,7 +72,7 @@ class Reading:
             told.append("A message that was cut ends in …. Call again with its link for more of it.")
         if lines:
             told.append(f"Link the messages that your answer rests on. {LEGEND}\n\n{lines}")
-        caveats = {"older": older} | {gap: gap for gap in found.gaps}
+        caveats = {period_key("older", span.since, span.until, cut_at): older} | {gap: gap for gap in found.gaps}
         return Partial("\n".join(told), self._caveats(caveats, fitted))
 
     async def thread(self, link: Link) -> Partial:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
+from agent.caveats import period_key
 from agent.tools.contract import Partial, ToolError
 from agent.tools.provenance import Provenance
 from agent.wording import one_line
@@ -71,12 +72,13 @@ class Search:
         enough = max(1, min(best, math.ceil(len(terms) / 2)))
         hits = sorted((each for each in hits if each.score >= enough), key=lambda each: (-each.score, -each.said.at))
         caveats = {
-            f"search {access.place.name}": result.missing for access, result in zip(places, results, strict=True)
+            self._key(f"search {access.place.name}"): result.missing
+            for access, result in zip(places, results, strict=True)
         }
         if len(places) > 1 or unsearched:
-            caveats["search places"] = "my other channels, which I did not search" if unsearched else ""
+            caveats[self._key("search places")] = "my other channels, which I did not search" if unsearched else ""
         unseen = len(hits) - MOST_FOUND
-        caveats[f"search for {self.query}"] = (
+        caveats[self._key(f"matches in {sorted(each.place.name for each in places)}")] = (
             f"{unseen:,} of the {len(hits):,} messages that match" if unseen > 0 else ""
         )
         told = [f"Searched: {'; '.join(each.covered for each in results)}. Requests to you are left out."]
@@ -98,6 +100,10 @@ class Search:
             self.provenance.copies += transcript.copies_in("\n".join(told), own)
             self.provenance.inherit(access.origin)
         return Partial("\n".join(told), caveats)
+
+    def _key(self, subject: str) -> str:
+        """Only a search for the same words, over at least the same period, withdraws a caveat."""
+        return period_key(f"{subject} for {sorted(self.terms)}", self.span.since, self.span.until)
 
     async def _look(self, access: Access, shares: int) -> _Searched:
         title = one_line(access.venue.title, 80)

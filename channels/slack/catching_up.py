@@ -88,7 +88,7 @@ class CatchingUp:
         self._gap = True
 
     def heard(self, event: Inbound) -> None:
-        """Told of each message that Slack delivers, so that an older one is not acted on after it."""
+        """Told of each message that Slack delivers, so that an older one is known to be out of order."""
         if self._group and not (event.from_bot or event.slash or event.button or event.revision):
             self._delivered[event.place, event.thread].append(replace(event, text=event.text[:1], quoted=()))
 
@@ -246,11 +246,13 @@ class CatchingUp:
             return []
         written_at = float(said.message if is_new else said.revision)
         too_old = written_at < time.time() - TOO_OLD_SECONDS
-        later = (
-            each for each in self._delivered.get((said.place, said.thread), ()) if float(each.message) > written_at
-        )
-        said = replace(said, too_old=too_old, overtaken=too_old or any(_supersedes(each, said) for each in later))
-        if is_new and said.overtaken:
+        delivered = self._delivered.get((said.place, said.thread), ())
+        later = [each for each in delivered if float(each.message) > written_at]
+        # A command out of its order could undo a later message, or be undone by an earlier one.
+        overtaken = too_old or (bool(later) and any(each.text.startswith(("!", "/")) for each in (said, *later)))
+        late = any(each.sender == said.sender for each in later)
+        said = replace(said, too_old=too_old, overtaken=overtaken, late=late)
+        if is_new and (overtaken or late):
             return [replace(said, revision="")]
         return [replace(said, revision=""), said] if is_new and said.revision else [said]
 
@@ -282,8 +284,3 @@ class CatchingUp:
 
 def _changed_at(raw: Json) -> float:
     return float((raw.get("edited") or raw)["ts"])
-
-
-def _supersedes(later: Inbound, missed: Inbound) -> bool:
-    """Whether acting on a missed message could undo a later one: they have one author, or either is a command."""
-    return later.sender == missed.sender or any(each.text.startswith(("!", "/")) for each in (later, missed))

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from channels.slack.api import Json
-from channels.slack.text import TOKEN, escape, unescape
+from channels.slack.text import TOKEN, escape, escape_brackets, unescape
 
 MAX_DEPTH = 30
 
@@ -27,6 +27,8 @@ _NOT_SHOWN = {
     *("fallback", "confirm", "style", "column_settings", "dispatch_action_config", "filter", "icon", "slack_icon"),
     *("app_icon_urls", "workflow", "accessibility_label", "mrkdwn_in", "files", "message_blocks"),
 }
+_MAIN_FIELDS = ("pretext", "title", "text", "fields", "blocks")
+"""An attachment with none of these is described only by its `fallback`."""
 _EMPTY_BY_DESIGN = {"divider", "rich_text", "section", "context", "actions", "file_input"}
 _CHOSEN_IDS = {"user": "@", "channel": "#", "conversation": "#"}
 _STYLES = {"code": "`", "strike": "~", "italic": "_", "bold": "*"}
@@ -40,6 +42,8 @@ class ContentReader:
     files: list[Json] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     """Each as plain words that follow "I could not read"."""
+    people: dict[str, bool] = field(default_factory=dict)
+    """The users whom rich text names, each with whether it does so outside code."""
 
     def body(self, text: str, blocks: list[Any]) -> str:
         """A person's `text` repeats their rich text, and an app's often sums up its blocks. Neither is given twice."""
@@ -52,22 +56,29 @@ class ContentReader:
             return whole
         return _lines(text, *added)
 
-    def attachment(self, attachment: Json) -> str:
-        self.files += _objects(attachment.get("files"))
+    def attachment(self, attachment: Json, depth: int = 0) -> str:
+        if depth > MAX_DEPTH:
+            return self.name_unreadable("content that is nested too deeply")
         # A forwarded message has its original's text, and again that original's blocks.
         originals = _objects([each.get("message") for each in _objects(attachment.get("message_blocks"))])
+        files = [file for each in (attachment, *originals) for file in _objects(each.get("files"))]
+        self.files += files
         if blocks := [block for each in originals for block in _objects(each.get("blocks"))]:
             attachment = attachment | {"text": self.body(_string(attachment.get("text")), blocks)}
         fallback = _string(attachment.get("fallback")).replace(_NO_PREVIEW, "")
-        written = self._fields(attachment, 0) or fallback
+        written = self._fields(attachment, 0)
+        if not written or not (any(map(attachment.get, _MAIN_FIELDS)) or _covers(written, fallback)):
+            written = _lines(fallback, written)
+        inner = (self.attachment(one, depth + 1) for each in originals for one in _objects(each.get("attachments")))
+        written = _lines(written, *(each for each in inner if each not in written))
         address = _address(attachment.get("from_url") or attachment.get("app_unfurl_url"))
-        if not (written or address or attachment.get("files")):
-            return self._name_unreadable("an attachment")
+        if not (written or address or files):
+            return self.name_unreadable("an attachment")
         return _lines(written, "" if address in written else address)
 
     def _read(self, value: Any, depth: int) -> str:
         if depth > MAX_DEPTH:
-            return self._name_unreadable("content that is nested too deeply")
+            return self.name_unreadable("content that is nested too deeply")
         if isinstance(value, list):
             return _lines(*(self._read(each, depth + 1) for each in value))
         if not isinstance(value, dict):
@@ -78,7 +89,7 @@ class ContentReader:
         written, kind = self._fields(value, depth + 1), _type(value)
         if not written and kind and kind not in _EMPTY_BY_DESIGN:
             written = self._read(value.get("fallback"), depth + 1) or _string(value.get("fallback"))
-            return written or self._name_unreadable(f"content of the type {kind[:40]}")
+            return written or self.name_unreadable(f"content of the type {kind[:40]}")
         return written
 
     def _fields(self, value: Json, depth: int) -> str:
@@ -95,6 +106,10 @@ class ContentReader:
 
     def _rich_text(self, value: Json, depth: int) -> str | None:
         runs = _objects(value.get("elements"))
+        for run in runs:
+            if _type(run) == "user" and (user := _string(run.get("user_id"))):
+                is_code = _type(value) == "rich_text_preformatted" or _has_style(run.get("style"), "code")
+                self.people[user] = self.people.get(user) or not is_code
         match _type(value):
             case "rich_text_section":
                 return "".join(_styled(self._read(each, depth), each.get("style")) for each in runs)
@@ -132,7 +147,7 @@ class ContentReader:
                 self.files.append({"id": file, "name": label or _type(value)})
                 return _with_link(escape(label), _address(value.get("url")))
             case {"type": "file"}:
-                return self._name_unreadable("a file that is stored outside Slack")
+                return self.name_unreadable("a file that is stored outside Slack")
         return None
 
     def _control(self, value: Json, depth: int) -> str | None:
@@ -155,7 +170,7 @@ class ContentReader:
         unpiped = re.sub(rf"{TOKEN.pattern}|\|", lambda found: found[0] if found[1] else r"\|", written.strip())
         return unpiped.replace("\n", escape("<br>"))
 
-    def _name_unreadable(self, what: str) -> str:
+    def name_unreadable(self, what: str) -> str:
         self.unreadable.append(what)
         return f"[not readable: {escape(what)}]"
 
@@ -166,8 +181,10 @@ def _leaf(value: Json, _: int) -> str | None:
     match value:
         case {"type": "text" | "raw_text"}:
             return label
-        case {"type": "mrkdwn" | "plain_text" | "markdown"}:
+        case {"type": "mrkdwn"}:
             return _string(value.get("text"))
+        case {"type": "plain_text" | "markdown"}:
+            return escape_brackets(_string(value.get("text")))
         case {"type": "raw_number"}:
             return label or _string(value.get("value"))
         case {"type": "user" | "canvas_user_mention", "user_id": str(user)}:
@@ -225,9 +242,13 @@ def _chosen_ids(initial: Json) -> list[str]:
 
 def _styled(run: str, style: Any) -> str:
     for name, mark in _STYLES.items():
-        if isinstance(style, dict) and style.get(name) and run.strip():
+        if _has_style(style, name) and run.strip():
             run = f"{mark}{run}{mark}"
     return run
+
+
+def _has_style(style: Any, name: str) -> bool:
+    return isinstance(style, dict) and bool(style.get(name))
 
 
 def _covers(text: str, other: str) -> bool:

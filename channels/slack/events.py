@@ -110,17 +110,21 @@ class Normaliser:
             case {"subtype": "message_deleted", "deleted_ts": str(ts)}:
                 return Deletion(place, "", ts, "")
             case {"subtype": "message_changed", "message": dict(new)}:
-                # A link's preview and a new reply change a message too, but leave its words alone.
-                edit, before = await self.reader.read(place, new), event.get("previous_message")
-                old = await self.reader.read(place, before) if isinstance(before, dict) else None
-                if (
-                    not edit
-                    or (old and (old.text, old.mentioned) == (edit.text, edit.mentioned))
-                    or not (old or edit.revision)
-                ):
-                    return self.reader.deleted_files(place, new, before if old else None)
-                return replace(edit, revision=edit.revision or str(event.get("ts")))
+                return await self._edit(place, new, event.get("previous_message"), str(event.get("ts")))
         return await self.reader.read(place, event)
+
+    async def _edit(self, place: str, new: Json, before: Json | None, changed_at: str) -> Event | None:
+        """A link's preview and a new reply change a message too, but take nothing from it and are no edit."""
+        edit = await self.reader.read(place, new)
+        old = await self.reader.read(place, before) if isinstance(before, dict) else None
+        if edit and ((old.text, old.mentioned) != (edit.text, edit.mentioned) if old else edit.revision):
+            return replace(edit, revision=edit.revision or changed_at)
+        files = self.reader.deleted_files(place, new, before if old else None)
+        if not (edit and old and _lost_a_quote(old, edit)):
+            return files
+        if files:
+            return replace(files, quotes_left=tuple(each.text for each in edit.quoted))
+        return replace(edit, revision=edit.revision if edit.revision not in ("", old.revision) else changed_at)
 
     def _rating(self, reaction: _Reaction) -> Rating | None:
         value, item = _THUMBS.get(reaction.reaction.partition("::")[0]), reaction.item
@@ -128,6 +132,12 @@ class Normaliser:
             return None
         key, value = f"{item.ts}/{reaction.user}/{reaction.reaction}", value * (reaction.type == "reaction_added")
         return Rating(item.channel, "", key, f"slack:{reaction.user}", item.ts, value, reaction.event_ts)
+
+
+def _lost_a_quote(old: Inbound, new: Inbound) -> bool:
+    """Whether a forward or a preview was taken out. An app that refreshes its preview has taken nothing out."""
+    edited = new.revision != old.revision
+    return len(new.quoted) < len(old.quoted) or (edited and not set(old.quoted) <= set(new.quoted))
 
 
 def _click(click: _Click) -> Event | None:

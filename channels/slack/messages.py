@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from channels.contract import Attachment, Deletion, Inbound, RateLimited, Unreachable
 from channels.slack import text
@@ -70,7 +70,7 @@ class _Message(BaseModel):
     edited: _Edited | None = None
     blocks: list[Any] | None = None
     attachments: list[dict[str, Any] | None] | None = None
-    files: list[_File | None] | None = None
+    files: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,14 @@ class _Content:
     files: list[_File]
     """With the tombstones of deleted ones, and with those inside blocks and attachments."""
     unreadable: tuple[str, ...]
+    people: dict[str, bool]
+    """As `ContentReader.people`, for the body alone."""
 
     @classmethod
     def of(cls, message: _Message) -> "_Content":
         reader = ContentReader()
         body = reader.body(message.text or "", message.blocks or [])
+        people = dict(reader.people)
         attachments = [
             # The author of a person's forward is named as the author of the quote.
             (
@@ -96,11 +99,19 @@ class _Content:
             for each in message.attachments or ()
             if each
         ]
-        files = {each.id: each for each in message.files or () if each}
-        for nested in (each for each in reader.files if "id" in each):
-            # A voice note that is forwarded is not the sender's own words.
-            files.setdefault(nested["id"], _File.model_validate(nested | {"subtype": None}))
-        return cls(body, attachments, list(files.values()), tuple(dict.fromkeys(reader.unreadable)))
+        files: dict[str, _File] = {}
+        # A voice note that is forwarded is not the sender's own words.
+        for raw in [*filter(None, message.files or ()), *(each | {"subtype": None} for each in reader.files)]:
+            try:
+                file = _File.model_validate(raw)
+                files.setdefault(file.id, file)
+            except ValidationError:
+                body = f"{body}\n{reader.name_unreadable('a file whose details are malformed')}".lstrip()
+        return cls(body, attachments, list(files.values()), tuple(dict.fromkeys(reader.unreadable)), people)
+
+    def mentions(self, user: str) -> bool:
+        """Rich text says exactly what is code. In `mrkdwn` that has to be guessed from the backticks."""
+        return self.people[user] if user in self.people else text.mentions(self.body, user)
 
     @property
     def live_files(self) -> list[_File]:
@@ -123,7 +134,7 @@ class MessageReader:
             return None
         content = _Content.of(message)
         # Judged by the content, so that a mention's two events agree.
-        mentioned = text.mentions(content.body, self.me)
+        mentioned = content.mentions(self.me)
         from_bot = is_notice or await self._is_from_bot(message, for_us=mentioned or is_direct(place))
         app_name = message.username or (message.bot_profile or {}).get("name") or ""
         said = Inbound(

@@ -5,12 +5,27 @@ import re
 PERSON = re.compile(r"<@(\w+)(?:\|[^<>]*)?>")
 UNNAMED_PLACE = re.compile(r"<#(\w+)\|?>")
 TOKEN = re.compile(r"<((?:[@#!]|[A-Za-z][\w+.-]*:)[^<>]*)>")
-_CODE = re.compile(r"```.*?```|(?<![\w`])`[^`\n]+`", re.DOTALL)
+_CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
+_CODE_SPAN = re.compile(r"`[^`]+`")
+_STRAY_BACKTICK = re.compile(r"(?<=\w)`(?=\w)|(?<!\S)`(?!\S)")
+_BRACKET = re.compile(
+    r"(<(?:[@#]\w+(?:\|[^<>]*)?|(?:!(?:here|channel|everyone|subteam|date)\b|https?://|mailto:|tel:)[^<>]*)>)|<"
+)
 
 
 def mentions(text: str, user: str) -> bool:
-    """Whether the text mentions this user outside code."""
-    return user in PERSON.findall(_CODE.sub(" ", text))
+    """Whether the text mentions this user outside code. Backticks pair from left to right."""
+    for line in _CODE_BLOCK.sub(" ", text).split("\n"):
+        # Where one backtick has no partner, it is most likely one that stands alone or for an apostrophe.
+        paired = _STRAY_BACKTICK.sub(" ", line, count=1) if line.count("`") % 2 else line
+        if user in PERSON.findall(_CODE_SPAN.sub(" ", paired)):
+            return True
+    return False
+
+
+def escape_brackets(text: str) -> str:
+    """For text that Slack does not escape: a `<` stays text unless it begins a mention or a link."""
+    return _BRACKET.sub(lambda found: found[1] or "&lt;", text)
 
 
 def escape(literal: str) -> str:

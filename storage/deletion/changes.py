@@ -11,6 +11,11 @@ GONE = File("file", problem=DELETED_FILE)
 """What stays of a deleted file. Its name goes too, since a name can tell as much as the content."""
 
 
+def quoted_in(message: str) -> str:
+    """The source under which a message's forwards and previews are stored, so that its deletion finds them."""
+    return f"{message}/quoted"
+
+
 @dataclass(frozen=True)
 class Change:
     """What has happened to a message on its platform. With no other field set, the message was deleted."""
@@ -24,6 +29,8 @@ class Change:
     """The platform's ids of the files that were deleted."""
     files_left: tuple[str, ...] | None = None
     """The names of the message's other files. A file that was stored with no id is gone if it is not among them."""
+    quotes_left: tuple[str, ...] | None = None
+    """The texts of the forwards and previews that the message still has. Any other is gone. None if unknown."""
 
     @property
     def deletes_message(self) -> bool:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from storage import copies, inputs, messages, runs, sessions, tables
 from storage.blobs import Blobs
-from storage.deletion.changes import GONE, Change, Exposure, Exposures, blobs_of
+from storage.deletion.changes import GONE, Change, Exposure, Exposures, blobs_of, quoted_in
 from storage.deletion.markers import DELETED, EDITED, EDITED_SINCE
 from storage.deletion.telltales import Telltales, removes_words
 from storage.records import File, Input, Message, Role, Run, Thread
@@ -28,6 +28,9 @@ class Originals:
             for run in runs.from_source(self.conn, change.account, place, source):
                 self._change_run(run, replace(change, place=place))
             self._change_stored(replace(change, place=place, message=source))
+        if change.message and (change.deletes_message or change.quotes_left is not None):
+            quotes = Change(change.account, change.place, quoted_in(change.message))
+            self._change_stored(quotes, keep=change.quotes_left or ())
 
     def _with_files(self, change: Change) -> list[tuple[str, str]]:
         """The place and the id of each message that has one of the deleted files."""
@@ -41,13 +44,16 @@ class Originals:
             found |= {(place, source) for place, source in self.conn.execute(query) if source}
         return sorted(found)
 
-    def _change_stored(self, change: Change) -> None:
+    def _change_stored(self, change: Change, keep: tuple[str, ...] = ()) -> None:
+        """A stored text that one of the texts in `keep` still holds is left alone."""
         where = (self.conn, change.account, change.place, change.message)
         # Locked first, so that no turn reads an input between the two looks.
         for session_id in sorted({session_id for session_id, _ in inputs.from_source(*where)}):
             sessions.lock(self.conn, session_id)
         found: list[tuple[str, Input | Message]] = [*inputs.from_source(*where), *messages.from_source(*where)]
         for session_id, held in found:
+            if not all(removes_words(held.text, each) for each in keep):
+                continue
             thread = sessions.lock(self.conn, session_id).thread
             text, files = _changed(held.text, held.files, change)
             if (text, files) != (held.text, held.files) and (text + EDITED_SINCE, files) != (held.text, held.files):

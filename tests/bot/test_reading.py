@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from agent import caveats
 from agent.tools.contract import ToolError
 from bot.workspace import times
 from storage import audit
@@ -346,3 +347,28 @@ def test_times_are_read_in_the_askers_zone():
     assert times.moment("999999w", now, zone) == 0
     with pytest.raises(ToolError, match="is no time"):
         times.moment("soonish", time.time(), zone)
+
+
+async def test_a_complete_search_of_a_shorter_period_leaves_the_caveat_of_a_cut_one(start, slack, use, monkeypatch):
+    monkeypatch.setattr("bot.workspace.searching.MOST_READ", 5)
+    for n in range(10):
+        slack.add(f"m{n}", "UBEN", "CINC", ago=(20 - n) * DAY)
+    calls = (Use("search_messages", query="rollback", place="#incidents", since=each) for each in ("90d", "today"))
+    cut, complete = await use(await start(), *calls)
+    assert "Not covered" in cut and "Not covered" not in complete
+    assert "Not covered: in #incidents, messages before" in slack.finals(use.thread)[0]
+
+
+@pytest.mark.parametrize(
+    ("subject", "since", "until", "withdrawn"),
+    [
+        ("a", 1010, 5000, True),
+        ("a", 0, 9000, True),
+        ("a", 6000, 9000, False),
+        ("a", 0, 4000, False),
+        ("b", 0, 9000, False),
+    ],
+)
+def test_a_caveat_is_withdrawn_only_by_a_reading_that_covers_its_gap(subject, since, until, withdrawn):
+    cut = ((caveats.period_key("a", 1000, 9000, cut_at=5000), "older messages"),)
+    assert caveats.updated(cut, {caveats.period_key(subject, since, until): ""}) == (() if withdrawn else cut)

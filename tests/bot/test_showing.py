@@ -180,3 +180,19 @@ async def test_someone_named_in_a_streamed_answer_is_told_in_a_new_post(start, s
     seen.set()
     await app.idle()
     assert slack.finals() == ["<@UANA>, over to <@UBEN>.", "<@UBEN> You are mentioned above."]
+
+
+async def test_a_name_in_code_a_link_or_an_address_tells_nobody(start, slack, model):
+    seen = asyncio.Event()
+    text = (
+        "```\nssh -l @ben\n```\n`@Ben` "
+        "root@ben.example.org https://example.org/@ben [@Ben](https://example.org) @ben/ui"
+    )
+    model.answers(Say("Run:\n\n", seen, text))
+    app = await start()
+    await slack.mention("ask <@UBEN>")
+    await until(slack.posts)
+    seen.set()
+    await app.idle()
+    [answer] = slack.finals()
+    assert "@ben/ui" in answer and "<@UBEN>" not in answer

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from storage import inbox
 from tests.fakes.slack_limits import Tiers
 from tests.waiting import until
@@ -50,3 +52,21 @@ async def test_an_event_that_could_not_be_taken_is_fetched_without_a_reconnectio
     event = slack.envelope(message.wire() | {"channel": "DUANA"})
     await slack.courier.sockets[0].send_json({"type": "events_api", "envelope_id": "1", "payload": event})
     assert await until(slack.finals) == ["You said: Ana: hello"]
+
+
+@pytest.mark.parametrize("later", ["hello?", "!stop"])
+async def test_a_missed_dm_is_answered_after_a_later_message_unless_that_is_a_command(start, slack, model, later):
+    app, found = await start_connected(start), asyncio.Event()
+    slack.add("summarise the report", channel="DUANA")
+    slack.after["users.conversations"] = lambda _: found.wait()
+    await slack.courier.sockets[0].close()
+    await until(lambda: "users.conversations" in slack.calls)
+    await slack.say(later, channel="DUANA")
+    await until(slack.finals)
+    found.set()
+    await until(lambda: len(slack.finals()) == 2)
+    await app.idle()
+    if later == "!stop":
+        assert "missed an earlier message" in slack.finals()[1] and not model.heard
+    else:
+        assert "written before" in model.heard[-1].last and slack.finals()[1].endswith("summarise the report")

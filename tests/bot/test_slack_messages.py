@@ -1,8 +1,13 @@
 """What the model gets of each kind of Slack message, and which messages begin a turn."""
 
-import pytest
+import time
 
-from tests.fakes.model import Use
+import pytest
+import sqlalchemy as sa
+
+from storage import tables
+from storage.erasure import Erasure
+from tests.fakes.model import Say, Use
 
 NUMBER = {"type": "raw_number", "value": 0}
 ROWS = [[{"type": "raw_text", "text": each} for each in ("Host", "Owner", "Errors")], [None, None, NUMBER]]
@@ -116,3 +121,73 @@ async def test_an_id_in_code_and_slacks_own_notices_begin_no_turn(start, slack, 
     await app.idle()
     assert [heard.last for heard in model.heard] == ["Ana: `a` @Threadhand `b`"]
     assert len(slack.posts()) == 1 and not slack.private
+
+
+async def test_a_mention_between_two_pieces_of_code_is_answered(start, slack, model):
+    app, code = await start(), {"type": "text", "text": "a`", "style": {"code": True}}
+    runs = [code, {"type": "user", "user_id": "UBOT"}, code]
+    rich = [{"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": runs}]}]
+    await slack.say("`a`` b<@UBOT>`a``", blocks=rich)
+    texts = ["请看`foo()`。<@UBOT> 和 `bar`", "run`ls -l *` <@UBOT> then `pwd`", "it`s <@UBOT> `x`", "my ` <@UBOT> `x`"]
+    for text in [*texts, "写`<@UBOT>`吧"]:
+        await slack.say(text)
+    await app.idle()
+    assert len(model.heard) == 5 and not any("写" in heard.last for heard in model.heard)
+
+
+INNER = {"message": {"attachments": [{"text": "inner alert"}], "files": [{"id": "F9", "name": "inner.txt"}]}}
+GENERIC = "fn f<T: Clone, U:Copy>(x: Vec<std::string>)"
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ({"attachments": [{"fallback": "CPU at 99%", "image_url": "https://example.org/a"}]}, ["CPU at 99%", "org/a"]),
+        ({"blocks": [{"type": "markdown", "text": GENERIC}]}, [GENERIC]),
+        ({"blocks": [{"type": "header", "text": {"type": "plain_text", "text": GENERIC}}]}, [GENERIC]),
+        ({"attachments": [{"is_share": True, "message_blocks": [INNER]}]}, ["inner alert", "inner.txt"]),
+        ({"attachments": [{"is_share": True, "files": [{"id": "F1", "size": "12 kB"}]}]}, ["not readable: a file"]),
+    ],
+)
+async def test_unusual_content_reaches_the_model_or_is_named_as_unreadable(start, slack, model, content, expected):
+    app = await start()
+    await slack.mention("see", **content)
+    await app.idle()
+    assert all(each in model.heard[-1].said for each in expected)
+
+
+def forwarded(text, **more):
+    return {"is_share": True, "author_name": "Cy", "text": text, **more}
+
+
+def stored_texts(conn):
+    return " ".join(conn.scalars(sa.union_all(*(sa.select(each.c.text) for each in (tables.messages, tables.inputs)))))
+
+
+async def test_erasing_a_person_removes_what_they_forwarded(start, slack, model):
+    app, model.script = await start(), lambda heard: Say("Ok.")
+    thread = await slack.mention("look", attachments=[forwarded("the salary")])
+    await slack.say("a bystander", "UBEN", thread=thread)
+    await app.idle()
+    await slack.say("", thread=thread, attachments=[forwarded("the bonus")])
+    await app.idle()
+    assert all(each in text for text in [await app.db.read(stored_texts)] for each in ("salary", "bonus"))
+    await app.db.write(lambda conn: Erasure(conn, ["slack:UANA"], time.time(), app.blobs).run([]))
+    text = await app.db.read(stored_texts)
+    assert "bystander" in text and "salary" not in text and "bonus" not in text
+
+
+@pytest.mark.parametrize("files", [[], [{"id": "F9", "name": "a.txt"}]])
+async def test_a_forward_that_is_taken_out_of_a_message_is_removed_and_the_other_stays(start, slack, model, files):
+    app, model.script = await start(), lambda heard: Say("Ok.")
+    both = [forwarded("the salary", files=files), forwarded("lunch with <@UBEN>" if not files else "lunch")]
+    ts = await slack.mention("look", attachments=both)
+    await slack.edit(ts, "<@UBOT> look here")
+    await app.idle()
+    assert "salary" in await app.db.read(stored_texts)
+    message, asked = slack.message(ts), len(model.heard)
+    before, message.extra["attachments"] = message.wire(), both[1:]
+    await slack._changed(message, before)
+    await app.idle()
+    text = await app.db.read(stored_texts)
+    assert "lunch" in text and "salary" not in text and len(model.heard) == asked

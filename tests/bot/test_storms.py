@@ -1,7 +1,9 @@
 """Many alerts at once, and a platform that is slow or down."""
 
+import asyncio
 import math
 import re
+import time
 from collections import Counter
 from contextlib import AsyncExitStack
 
@@ -11,7 +13,8 @@ import pytest
 from bot.bridge.pacing import Pacer
 from bot.http.server import serving
 from bot.http.settings import HttpSettings
-from storage import outbox, prompts, runs
+from bot.keeping import resuming
+from storage import outbox, prompts, removal, retention, runs, tables, turns
 from storage.records import Content
 from tests.fakes.model import Say, Use
 from tests.real.bot import model_config, slack_config
@@ -177,3 +180,115 @@ async def test_a_prompt_that_can_never_be_delivered_ends(start, slack, model, mo
     await slack.mention("hi")
     await until(lambda: len(model.heard) == 2)
     assert model.heard[1].results == ["Not run. Denied: it could not be delivered in time."]
+
+
+def largest_group(slack):
+    return max(slack.posts(None), key=lambda post: len(post.text))
+
+
+@pytest.mark.parametrize("button", [False, True])
+async def test_a_stop_in_a_shared_thread_stops_every_delivery_there(storm, start, slack, model, button):
+    model.script = lambda heard: Say(asyncio.Event(), "Cause.")
+    app = await start(webhooks={"alerts": PROMPT})
+    async with serving(app, HttpSettings(port=0)) as port:
+        slack.refuse_writes_until = math.inf
+        await send_alerts(port, range(20))
+
+    async def headlines_wait():
+        return sum(not post.draft for post in await app.db.read(outbox.due, "slack")) == 20
+
+    await until(headlines_wait)
+    slack.refuse_writes_until = 0
+    await until(lambda: len(mentioned(slack, r"Alert n(\d+)", None)) == 20)
+
+    async def all_threads_open():
+        return not any(post.opens_thread for post in await app.db.read(outbox.due, "slack"))
+
+    await until(all_threads_open)
+    group = largest_group(slack)
+    members = len(re.findall(r"n\d+", group.text))
+    if button:
+        stopped = {"type": "agent_session_stopped", "channel": "COPS", "thread_ts": group.ts, "user": "UANA"}
+        await slack.courier.event(slack.envelope(stopped))
+    else:
+        await slack.say("!stop", channel="COPS", thread=group.ts)
+
+    async def only_the_others_run():
+        return (
+            await app.db.read(runs.count_unfinished, "webhook:alerts")
+            == 20 - members
+            >= len(await app.db.read(turns.all_active))
+        )
+
+    assert members > 2 and await until(only_the_others_run)
+
+
+async def test_after_a_storm_each_key_gets_its_own_thread_though_the_shared_one_is_muted(storm, slack, database_url):
+    app = await storm(POST | {"session_key": "k{{ body.n % 100 }}"}, 20, database=database_url)
+    slack.refuse_writes_until = 0
+    await app.idle()
+    group = largest_group(slack)
+    await slack.say("!mute", channel="COPS", thread=group.ts)
+    await app.idle()
+    leader, follower = map(int, re.findall(r"n(\d+)", group.text)[:2])
+    for number in (100 + leader, 100 + follower, 200 + follower):
+        await send_alerts(storm.port, [number])
+        await until(lambda number=number: number in mentioned(slack, r"Alert n(\d+)"))
+        await app.idle()
+    first, second, third = slack.posts()[-3:]
+    assert first in slack.posts(None) and second in slack.posts(None) and third.thread == second.ts
+
+
+async def test_a_grouped_post_can_be_edited_after_retention_has_removed_its_leader(storm, slack, database_url):
+    app = await storm(POST, 20, database=database_url)
+    last = (await app.db.read(outbox.due, "slack"))[-1]
+    slack.refuse_writes_until = 0
+    await app.idle()
+    leader = await app.db.read(outbox.get, (await app.db.read(outbox.get, last.marker)).leader)
+    before = len(slack.posts())
+
+    def change(conn):
+        assert leader.marker != last.marker and retention.remove_if_idle(conn, leader.session_id, time.time() + 10)
+        outbox.revise(conn, last.marker, Content("Withdrawn.", last.content.footer))
+        app.dispatcher.signal(conn, "outbox", "slack")
+
+    await app.db.write(change)
+    await app.idle()
+    shown = mentioned(slack, r"Alert n(\d+)")
+    assert len(slack.posts()) == before and "Withdrawn." in "".join(slack.finals()) and 18 in shown and 19 not in shown
+
+
+@pytest.mark.parametrize("grouped_in_backup", [False, True])
+async def test_after_a_restore_in_mid_storm_each_alert_is_shown_once(storm, slack, monkeypatch, grouped_in_backup):
+    monkeypatch.setattr("bot.bridge.pacing.PLACE_SECONDS", 0)
+    monkeypatch.setattr("tests.fakes.slack_limits.CHANNEL_BURST", 100)
+    app = await storm(POST, 20)
+    slack.refuse_writes_until = 0
+    await app.idle()
+
+    def restore(conn):
+        """The posts as they were before any was sent."""
+        conn.execute(tables.parts.delete())
+        ungrouped = {} if grouped_in_backup else {"leader": None}
+        conn.execute(tables.posts.update().values(shown=0, root="", opens_thread=True, **ungrouped))
+        resuming.prepare(conn, time.time(), time.time())
+        app.dispatcher.signal(conn, "outbox", "slack")
+
+    before = len(slack.posts())
+    await app.db.write(restore)
+    await app.idle()
+    assert mentioned(slack, r"Alert n(\d+)") == Counter(range(20))
+    assert len(slack.posts()) == (before if grouped_in_backup else 20)
+
+
+async def test_a_large_body_goes_with_its_session(start, slack):
+    app = await start(webhooks={"alerts": POST})
+    async with serving(app, HttpSettings(port=0)) as port, aiohttp.ClientSession() as http:
+        body, secret = {"n": 1, "log": "a" * 600_000}, {"Authorization": "Bearer s"}
+        await http.post(f"http://127.0.0.1:{port}/hooks/alerts", json=body, headers=secret)
+        await until(slack.finals)
+        await app.idle()
+    [run] = await app.db.read(runs.latest, ["webhook:alerts"], 1)
+    assert await app.db.read(removal.named_blobs)
+    assert await app.db.write(retention.remove_if_idle, run.session_id, time.time() + 10)
+    assert not await app.db.read(removal.named_blobs)

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from slack_sdk.models import blocks as sdk
 
-from channels.slack import text
+from channels.contract import Post
+from channels.slack import blocks, text
 from channels.slack.content import ContentReader
 
 URL = "https://example.org/a?b=1&c=2"
@@ -184,3 +185,10 @@ def test_a_malformed_block_never_costs_the_rest_of_the_message(kind, fields):
     reader = ContentReader()
     assert "kept" in reader.body("kept", [fields | {"type": kind}])
     assert "kept" in reader.attachment(fields | {"pretext": "kept"})
+
+
+def test_a_reference_link_keeps_its_address_when_code_with_a_token_cuts_the_message():
+    written = f"See [docs][1] and `<!channel>`.\n\nMore.\n\n[1]: {URL}\n\n`<!here>`\n\nAgain [docs][1]."
+    first, _, _, last, _ = blocks.message(Post(marker="m", place="C", thread="", kind="reply", text=written))["blocks"]
+    assert {"type": "link", "url": URL, "text": "docs"} in first["elements"][0]["elements"]
+    assert last["text"] == f"[1]: {URL}\n\nAgain [docs][1]."
