@@ -1,6 +1,7 @@
 """Content of format 0001 has no origin, and its approvals for a session have no scope."""
 
 import json
+import time
 from zipfile import ZipFile
 
 import pytest
@@ -63,7 +64,8 @@ async def test_an_old_result_is_for_its_requester_and_the_thread_stays_usable(si
 async def test_an_old_recap_loses_a_message_and_so_does_the_copy_from_before_the_migration(
     site, slack, config, how, tmp_path
 ):
-    said = slack.add(f"the door code is {KEY}", "UBEN")
+    age = int(time.time() - float(thread_of(slack, "every new year"))) + 3600  # It was written before the recap.
+    said = slack.add(f"the door code is {KEY}", "UBEN", ago=age)
     lines = [f'Mon 09:00 {slack.link(said)} Ben: "the door code is {KEY}"', 'Mon 09:01 link Cy: "lunch is at noon"']
     change(
         config, "UPDATE calls SET tool = 'read_channel', result = :text WHERE tool = 'schedule'", text="\n".join(lines)
