@@ -100,6 +100,10 @@ class SharedSlots(Slots):
         ):
             yield
 
+    def _has_room(self, background: bool) -> bool:
+        """With the limit at its full size, calls wait in the cluster's queue alone, which is fair across replicas."""
+        return self.limit == self.count or super()._has_room(background)
+
     @asynccontextmanager
     async def _hold_in_cluster(self, owner: str, *, background: bool, yields: bool) -> AsyncIterator[None]:
         keeper, key, tenure = self._keeper, new_id(), asyncio.timeout(None)

@@ -108,9 +108,9 @@ async def converse(rng, window, failure_rate):
         past, notes = history.load(db.conn, replace(session, leaf_id=leaf), lambda _: True), Notes(tab)
         tasks, draft = Tasks(model, window.tokens, 60, tab), Draft(turn, "", (), None)
         step = Think(
-            model, Request("Help.", (), TOOLS, tab), past, window, {}, True, tasks, Hooks(), None, draft, notes
+            model, Request("Help.", (), TOOLS, tab), past, window, {}, True, tasks, Hooks(), None, None, draft, notes
         )
-        assert isinstance(await Thinker(db, None).think(step), Answered)
+        assert isinstance(await Thinker(db, None).think(session, step), Answered)
         session = replace(session, **notes.learned)
 
         request, path = model.requests[-1], {each.id for each in messages.path(db.conn, leaf, 10_000)}

@@ -97,6 +97,7 @@ async def test_a_job_from_a_dm_or_the_web_chat_runs_in_a_session_of_its_owners_a
     app = await console(rules=[{"action": "allow"}])
     ana, boss = await console.sign_in("UANA"), await console.sign_in("UBOSS")
     await use(app, Use("schedule", name="check", prompt="Look into 91234.", every="1d"), channel="DUANA")
+    model.answers(Say(Use("schedule", name="other", prompt="Look into 91234.", every="1d")), Say("Done."))
     await ana.http.post("/chat/messages", json={"id": "1", "text": "go"})
     await app.idle()
     model.answers(Say("It is 91234."))

@@ -81,6 +81,11 @@ def talk(start, slack):
     return talk
 
 
+def as_exported(heard):
+    """The request's messages without the date and the place, which are not stored."""
+    return [{"role": "system", "content": heard.system.rpartition("\n\n")[0]}, *heard.messages[1:]]
+
+
 def trained(example):
     return [each["content"] for each in example["messages"] if each.get("weight")]
 
@@ -113,7 +118,7 @@ async def test_a_busy_session_in_each_format(talk, slack, model, database_url, t
     assert trained(example) == ["Looking.", "First.", "**Second.**"]
     bare = [{key: value for key, value in each.items() if key != "weight"} for each in example["messages"]]
     assert not list(violations({"model": "any", "stream": True, "messages": bare[:-1]}))
-    without_ids = [re.sub(r"id': '\w+'", "", str(each)) for each in (bare[:-1], model.heard[2].messages)]
+    without_ids = [re.sub(r"id': '\w+'", "", str(each)) for each in (bare[:-1], as_exported(model.heard[2]))]
     assert without_ids[0] == without_ids[1]
 
     made = await thread.export("atif")
@@ -207,7 +212,7 @@ async def test_a_summary_begins_a_new_example_and_a_fork_has_its_originals_messa
     await thread.say("a", "b", "c", "!compact", "!fork", "d")
     first, second = await thread.lines("jsonl")
     assert (trained(first), trained(second)) == (["re a", "re b"], ["re c", "re d"])
-    assert [each["content"] for each in second["messages"][:-1]] == [m["content"] for m in model.heard[-1].messages]
+    assert [each["content"] for each in second["messages"][:-1]] == [m["content"] for m in as_exported(model.heard[-1])]
 
     made = await thread.export("atif")
     steps = json.loads(made.data)["steps"]
@@ -224,7 +229,7 @@ async def test_a_retry_is_preferred_unless_feedback_says_otherwise(talk, slack, 
     await thread.say("!fork", "!retry")
     assert await thread.lines("pairs") == [
         {
-            "input": {"messages": model.heard[-1].messages},
+            "input": {"messages": as_exported(model.heard[-1])},
             "preferred_output": [{"role": "assistant", "content": "B"}],
             "non_preferred_output": [{"role": "assistant", "content": "A"}],
         }

@@ -59,3 +59,19 @@ async def test_a_slot_of_a_replica_that_has_gone_is_free_again(slots_of):
         await first.stop()
         async with there.hold("ben", background=False):
             assert there.in_use == 1
+
+
+async def test_a_replica_keeps_to_a_limit_that_a_429_has_lowered(slots_of, monkeypatch):
+    monkeypatch.setattr("agent.models.slots.LOWERED_SECONDS", 3600)
+    _, (here, _) = await slots_of(8)
+
+    async def call():
+        async with here.hold("ben", background=False):
+            return here.in_use
+
+    async with here.hold("ana", background=False):
+        async with here.hold("ana", background=False):
+            assert here.lower()
+        waiting = asyncio.create_task(call())
+        await until(lambda: here.waiting)
+    assert await waiting == 1

@@ -60,7 +60,7 @@ async def test_sighup_takes_a_good_config_whole_and_leaves_a_bad_one_alone(bot, 
         await until(lambda: sign in bot.log)
         await slack.mention("hi")
         await bot.settled()
-        return model.heard[-1].system.rpartition("\n")[2]
+        return model.heard[-1].system.split("\n\n")[-2]
 
     model.answers(Say("Hello.", usage=(100, 40, 5)))
     config = model_config(model, instructions="Old.") | {

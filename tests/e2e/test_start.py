@@ -103,9 +103,8 @@ async def test_it_starts_with_everything_down_and_connects_when_slack_is_back(bo
         await until(lambda: slack.courier.sockets)
         await slack.mention("hello")
         [answer] = await until(slack.finals)
-    log_id = answer.split("`")[-2]
-    assert answer.startswith("⚠️ The model's server can't be reached")
-    assert log_id in bot.log and "Matrix lets in nobody" in bot.log
+    assert answer.startswith("⏳ The model's server is not answering. I am waiting")
+    assert "can't be reached" in bot.log and "Matrix lets in nobody" in bot.log
 
 
 async def test_a_refused_key_is_in_no_message_and_no_log(bot, slack, model):
