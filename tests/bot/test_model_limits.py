@@ -132,3 +132,18 @@ async def test_subagents_wait_too_and_their_thread_is_told_once(start, slack, mo
     await app.idle()
     assert sum("will keep trying" in text for text in slack.finals()) == 1
     assert all(found in str(model.heard[-1].messages) for found in ("Found A.", "Found B."))
+
+
+async def test_a_thread_goes_on_when_one_request_is_over_the_limit_of_tokens_a_minute(start, slack, model):
+    def script(heard):
+        tokens = heard.size // 3
+        if tokens > 6000:
+            return refusal(f"Request too large on tokens per min (TPM): Limit 6000, Requested {tokens}.", 429)
+        return Say("A summary." if heard.is_task else "Answered.")
+
+    model.script, app = script, await start()
+    thread = await slack.mention("Some words. " * 3000)
+    await app.idle()
+    await slack.mention("And now?", thread=thread)
+    await app.idle()
+    assert slack.finals() == ["Answered."] * 2
