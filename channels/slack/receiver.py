@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import structlog
-from aiohttp import WSMessage, web
+from aiohttp import ClientError, WSMessage, web
 from slack_bolt import BoltResponse
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.middleware.async_middleware import AsyncMiddleware
 from slack_bolt.request.async_request import AsyncBoltRequest
+from slack_sdk.errors import SlackApiError
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
@@ -57,6 +58,13 @@ class _StoreFirst(AsyncMiddleware):
             log.warning("a Slack event can't be stored, so it is not acknowledged", cause=str(error))
             return BoltResponse(status=503)
         return BoltResponse(status=200)
+
+
+def _shorten_connection_errors(record: logging.LogRecord) -> bool:
+    """A log filter. The SDK logs a traceback for each failed try to connect, which in an outage is no bug."""
+    if record.exc_info and isinstance(record.exc_info[1], ClientError | OSError | SlackApiError):
+        record.exc_info = None
+    return True
 
 
 class _SocketHandler(AsyncSocketModeHandler):
@@ -141,9 +149,8 @@ class Receiver:
 
     async def _hold_socket(self, app_token: str) -> None:
         opened = await self._api.call("apps_connections_open", app_token=app_token)
-        socket = _SocketHandler(
-            self._bolt, app_token, logging.getLogger("slack_sdk"), ping_interval=PING_SECONDS
-        ).client
+        (logger := logging.getLogger("slack_sdk")).addFilter(_shorten_connection_errors)
+        socket = _SocketHandler(self._bolt, app_token, logger, ping_interval=PING_SECONDS).client
         socket.wss_uri, socket.proxy = opened["url"], self._api.proxy_for(opened["url"])
         socket.on_message_listeners.append(self._note_refresh)
         try:

@@ -23,6 +23,7 @@ async def test_a_silent_socket_shows_in_readiness_is_replaced_and_is_caught_up_o
     slack.add("chatter", user="UBEN")
     slack.add("<@UBOT> in the channel", user="UBEN")
     await until(not_ready)
+    await until(lambda: "Failed to connect" in bot.log)  # With no traceback, which the fixture checks.
     slack.courier.accepting = True
     await until(lambda: len(slack.finals()) == 5)
     await until(bot.is_ready)
