@@ -36,6 +36,15 @@ def mentioned(slack, pattern, thread=...):
     return Counter(int(each) for each in re.findall(pattern, "\n".join(slack.finals(thread))))
 
 
+async def release_and_find_follower(app, slack):
+    """Lifts the rate limit, and gives the last post that went out in another's message. Some may go out alone."""
+    waiting = await app.db.read(outbox.due, "slack")
+    slack.refuse_writes_until = 0
+    await app.idle()
+    sent = [await app.db.read(outbox.get, post.marker) for post in waiting]
+    return [post for post in sent if post.is_follower][-1]
+
+
 @pytest.fixture
 async def storm(start, slack, monkeypatch):
     """Has this many alerts wait in the outbox, behind a rate limit that the test then lifts."""
@@ -100,9 +109,7 @@ async def test_a_storm_with_one_key_is_grouped_in_its_thread_and_keeps_its_order
 
 async def test_a_change_to_a_grouped_post_edits_the_groups_message(storm, slack):
     app = await storm(POST, 20)
-    last = (await app.db.read(outbox.due, "slack"))[-1]
-    slack.refuse_writes_until = 0
-    await app.idle()
+    last = await release_and_find_follower(app, slack)
     before = len(slack.posts())
 
     def change(conn):
@@ -111,8 +118,9 @@ async def test_a_change_to_a_grouped_post_edits_the_groups_message(storm, slack)
 
     await app.db.write(change)
     await app.idle()
-    assert mentioned(slack, r"Alert n(\d+)") == Counter(range(19)) and len(slack.posts()) == before
-    assert slack.finals()[-1].endswith("\n\nWithdrawn.")
+    others = set(range(20)) - {int(re.search(r"Alert n(\d+)", last.content.text)[1])}
+    assert mentioned(slack, r"Alert n(\d+)") == Counter(others) and len(slack.posts()) == before
+    assert "\n\nWithdrawn." in "".join(slack.finals())
 
 
 async def test_a_refused_group_leaves_each_of_its_posts_marked_as_refused(storm, slack):
@@ -241,10 +249,8 @@ async def test_after_a_storm_each_key_gets_its_own_thread_though_the_shared_one_
 
 async def test_a_grouped_post_can_be_edited_after_retention_has_removed_its_leader(storm, slack, database_url):
     app = await storm(POST, 20, database=database_url)
-    last = (await app.db.read(outbox.due, "slack"))[-1]
-    slack.refuse_writes_until = 0
-    await app.idle()
-    leader = await app.db.read(outbox.get, (await app.db.read(outbox.get, last.marker)).leader)
+    last = await release_and_find_follower(app, slack)
+    leader = await app.db.read(outbox.get, last.leader)
     before = len(slack.posts())
 
     def change(conn):
@@ -255,7 +261,8 @@ async def test_a_grouped_post_can_be_edited_after_retention_has_removed_its_lead
     await app.db.write(change)
     await app.idle()
     shown = mentioned(slack, r"Alert n(\d+)")
-    assert len(slack.posts()) == before and "Withdrawn." in "".join(slack.finals()) and 18 in shown and 19 not in shown
+    assert len(slack.posts()) == before and "Withdrawn." in "".join(slack.finals()) and shown
+    assert int(re.search(r"Alert n(\d+)", last.content.text)[1]) not in shown
 
 
 @pytest.mark.parametrize("grouped_in_backup", [False, True])

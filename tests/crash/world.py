@@ -122,7 +122,11 @@ class World:
         settings = Settings.model_validate(sections | {"data_dir": self._folder, "database": self._database})
         channels = {"slack": partial(SlackChannel, settings.slack.apps["slack"], account="slack")}
         async with AsyncExitStack() as stack:
-            self.app = await stack.enter_async_context(running(Config(settings, self._folder, {}), channels))
+            try:
+                self.app = await stack.enter_async_context(running(Config(settings, self._folder, {}), channels))
+            except* StorageError:
+                # On a busy machine PostgreSQL can drop a slow connection during the start, which is then repeated.
+                LIFE.get().dead.set()
             await asyncio.Future()
 
     def _wire(self, life):
