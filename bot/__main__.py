@@ -1,10 +1,10 @@
-"""Where the `threadhand` command enters."""
+"""The entry point of the `threadhand` command."""
 
 import gc
 
 
 def main() -> None:
-    # Imported modules stay for good. Freezing them keeps the garbage collector from scanning them again and again.
+    # Imported modules are never freed. Freezing them keeps the garbage collector from scanning them again and again.
     gc.disable()
     from bot import cli
 

@@ -1,9 +1,9 @@
-"""How accounts are named: by their platform, as in `slack`, and a further workspace as in `slack.eu`."""
+"""The names of accounts. An account is one connection to a platform: `slack`, or `slack.eu` for a further workspace."""
 
 from collections.abc import Iterable
 
 WEB = "web"
-"""The account of the web chat, the console, the API and the fronts."""
+"""The account of the web chat, the console, the API and the gateways."""
 
 
 def platform_of(account: str) -> str:
@@ -11,7 +11,6 @@ def platform_of(account: str) -> str:
 
 
 def accounts_on(accounts: Iterable[str], name: str, first: str = "") -> list[str]:
-    """Those of the platform that a place's or a person's name begins with."""
-    return sorted(
-        (each for each in accounts if name.startswith(f"{platform_of(each)}:")), key=lambda each: each != first
-    )
+    """Returns the accounts on the platform of a place's or a person's name. The account `first` is sorted first."""
+    on_platform = [account for account in accounts if name.startswith(f"{platform_of(account)}:")]
+    return sorted(on_platform, key=lambda account: account != first)

@@ -6,7 +6,7 @@ from bot import sealed_variables
 from storage import private
 from storage.upgrading import SQLITE_FILE
 
-_FILES = (f"{SQLITE_FILE}*", "secret.key", sealed_variables.FILE, "demo-notes.txt", "threadhand*.log*")
+_PRIVATE_FILES = (f"{SQLITE_FILE}*", "secret.key", sealed_variables.FILE, "demo-notes.txt", "threadhand*.log*")
 _LOCKS = ("migration", "files", "secret", "serve", "replica*", "terminal*")
 _FOLDERS = ("matrix", "backups", "replicas", "locks")
 _FOLDERS_WITH_OWN_MODES = ("cache", "projects", "scratch", "worktrees", "runners")
@@ -20,7 +20,7 @@ def make_private(data_dir: Path) -> None:
     """
     data_dir.mkdir(private.FOLDER_MODE, parents=True, exist_ok=True)
     private.restrict(data_dir.resolve())
-    for pattern in (*_FILES, *(f"{name}.lock" for name in _LOCKS), *_FOLDERS_WITH_OWN_MODES, "replaced_*"):
+    for pattern in (*_PRIVATE_FILES, *(f"{name}.lock" for name in _LOCKS), *_FOLDERS_WITH_OWN_MODES, "replaced_*"):
         for path in data_dir.glob(pattern):
             private.restrict(path.resolve())
     for folder in map(data_dir.joinpath, _FOLDERS):

@@ -9,19 +9,25 @@ from pathlib import Path
 
 from storage import durable
 
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"": "utf-8"}
+_ENCODINGS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    b"": "utf-8",
+}
 
 
 class UnusableError(Exception):
-    """The message says why, and quotes no value, since any may be a secret."""
+    """A file's content can't be used. The message says why, and quotes no value, since any value may be a secret."""
 
 
 class FileFault(Exception):
-    """The message names the file and the cause."""
+    """One of the operator's files can't be read or written. The message names the file and the cause."""
 
 
 @contextmanager
 def about(path: Path) -> Iterator[None]:
+    """Turns an error in the block into an `OperatorFileError` that names this file."""
     try:
         yield
     except (UnusableError, OSError) as error:
@@ -33,23 +39,24 @@ def read_if_there(path: Path) -> tuple[bytes, str]:
 
 
 def read(path: Path) -> tuple[bytes, str]:
-    """The byte order mark and the text, from which the same bytes can be written again."""
+    """Returns the file's byte order mark and its text, from which `write` makes the same bytes again."""
     raw = path.read_bytes()
-    mark = next(mark for mark in _MARKS if raw.startswith(mark))
+    mark = next(mark for mark in _ENCODINGS if raw.startswith(mark))
     try:
-        return mark, raw.removeprefix(mark).decode(_MARKS[mark])
+        return mark, raw.removeprefix(mark).decode(_ENCODINGS[mark])
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UnusableError(f"line {line} is not UTF-8; save the file as UTF-8") from None
 
 
 def write(path: Path, mark: bytes, text: str, *, private: bool) -> None:
-    path = path.resolve()  # A link stays a link.
+    """Replaces a file atomically. A `private` file is readable only by its owner; any other keeps its mode."""
+    path = path.resolve()  # The target of a symbolic link is replaced, and the link stays.
     path.parent.mkdir(parents=True, exist_ok=True)
     with durable.replacing(path) as written:
-        written.write(mark + text.encode(_MARKS[mark]))
+        written.write(mark + text.encode(_ENCODINGS[mark]))
         if path.exists():
-            with suppress(PermissionError):  # After sudo, the bot's own user must still be able to read it.
+            with suppress(PermissionError):  # After sudo, the bot's own user must still be able to read the file.
                 os.chown(written.name, path.stat().st_uid, path.stat().st_gid)
             if not private:
                 shutil.copymode(path, written.name)

@@ -1,4 +1,4 @@
-"""The public Python API: all that an extension needs, and all that stays as it is from release to release."""
+"""The public Python API: everything that an extension needs. Only these names stay the same from release to release."""
 
 from agent.hooks.contract import (
     AfterModel,

@@ -17,38 +17,42 @@ Options = Mapping[str, Any]
 
 @dataclass
 class Extensions:
+    """The tools, hooks and channels of all the extensions that the config names."""
+
     tools: list[Tool] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
     channels: dict[str, Callable[[Inbox], Channel]] = field(default_factory=dict)
 
 
 def load(wanted: Mapping[str, Options]) -> Extensions:
-    """Only those that the config names. A package that is merely installed gets no say."""
+    """Loads the extensions that the config names. A package that is only installed has no effect."""
     loaded = Extensions()
     for name, options in wanted.items():
         points = {kind: entry_points(group=f"threadhand.{kind}", name=name) for kind in ("tools", "hooks", "channels")}
         if not any(points.values()):
             raise StartError(f"extensions.{name}: no installed package has an entry point of that name; install it")
         try:
-            loaded.tools += (each for point in points["tools"] for each in _items(point, options, Tool))
-            loaded.hooks += (each for point in points["hooks"] for each in _items(point, options, Hook))
+            loaded.tools += (tool for point in points["tools"] for tool in _offered_by(point, options, Tool))
+            loaded.hooks += (hook for point in points["hooks"] for hook in _offered_by(point, options, Hook))
             for point in points["channels"]:
-                loaded.channels[f"ext:{name}"] = _builder(f"ext:{name}", point.load(), options)
+                loaded.channels[f"ext:{name}"] = _channel_builder(f"ext:{name}", point.load(), options)
         except Exception as error:
             raise StartError(f"extensions.{name}: it can't be loaded: {type(error).__name__}: {error}") from error
     return loaded
 
 
-def _items(point: EntryPoint, options: Options, kind: type[T]) -> Iterator[T]:
-    found = point.load()
-    found = found(options) if callable(found) else found
-    for each in found if isinstance(found, list | tuple) else [found]:
-        if not isinstance(each, kind):
-            raise TypeError(f"{point.value} gives a {type(each).__name__}, which is no {kind.__name__}")
-        yield each
+def _offered_by(point: EntryPoint, options: Options, kind: type[T]) -> Iterator[T]:
+    """Yields what an entry point offers: one item, a list of items, or a function of the options that returns these."""
+    offered = point.load()
+    if callable(offered):
+        offered = offered(options)
+    for item in offered if isinstance(offered, list | tuple) else [offered]:
+        if not isinstance(item, kind):
+            raise TypeError(f"{point.value} gives a {type(item).__name__}, which is no {kind.__name__}")
+        yield item
 
 
-def _builder(
+def _channel_builder(
     account: str, make: Callable[[str, Inbox, Options], Channel], options: Options
 ) -> Callable[[Inbox], Channel]:
     def build(inbox: Inbox) -> Channel:

@@ -1,4 +1,4 @@
-"""Says how to install the extra that a feature needs."""
+"""Checks that an optional dependency (a pip extra) is installed, and says how to install a missing extra."""
 
 from importlib.util import find_spec
 
@@ -6,8 +6,8 @@ from bot.config import StartError
 
 
 def require(extra: str, module: str, needed_by: str) -> None:
-    """Raises `StartError` unless the extra's module is there. It is not imported."""
-    # Looking for a module in a package that is missing would raise.
+    """Raises `StartError` unless the extra's module is installed. The module is not imported."""
+    # `find_spec` raises for a module whose package is missing, so the package is looked for first.
     if not (find_spec(module.partition(".")[0]) and find_spec(module)):
         raise missing(extra, needed_by)
 

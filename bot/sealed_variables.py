@@ -1,4 +1,7 @@
-"""The credentials of MCP servers that were added in the console. The config names them, and a file seals them."""
+"""The encrypted ("sealed") variables that hold the credentials of MCP servers which were added in the console.
+
+The config refers to them like environment variables. Their values are in one file in the data folder.
+"""
 
 import json
 from base64 import b64decode, b64encode
@@ -25,13 +28,16 @@ _ENTRIES = TypeAdapter(dict[str, str])
 
 @dataclass(frozen=True)
 class SealedVariables:
-    """The file of one data folder. Every method raises `FileFault` if the file or the key can't be read."""
+    """The file of sealed variables in one data folder.
+
+    Every method raises `OperatorFileError` if the file or the key can't be read.
+    """
 
     data_dir: Path
     keyring: "Keyring"
 
     def opened(self) -> dict[str, str | None]:
-        """Each variable's value, or None if no key opens it."""
+        """Returns each variable's value, or None for a variable that no key decrypts."""
         with about(self.keyring.file):
             return {name: self.keyring.open(name, sealed) for name, sealed in self._read().items()}
 
@@ -40,14 +46,14 @@ class SealedVariables:
             entries.update({name: self.keyring.seal(name, value) for name, value in values.items()})
 
     def reseal(self) -> tuple[int, int]:
-        """Seals every value under the first key. Returns how many were sealed, and how many no key opens."""
+        """Encrypts every value again with the first key. Returns how many were done, and how many no key decrypts."""
         with self._editing() as entries:
             opened = {name: value for name, value in self.opened().items() if value is not None}
             entries.update({name: self.keyring.seal(name, value) for name, value in opened.items()})
             return len(opened), len(entries) - len(opened)
 
     def add_missing_from(self, other: "SealedVariables") -> None:
-        """Copies the entries that this file lacks or can't open. The rest stay, because the config may name them."""
+        """Copies the entries that this file lacks or can't decrypt. The rest stay, since the config may name them."""
         with self._editing() as entries:
             usable = {name for name, value in self.opened().items() if value is not None}
             entries.update({name: sealed for name, sealed in other._read().items() if name not in usable})
@@ -66,6 +72,7 @@ class SealedVariables:
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, bytes]]:
+        """Yields the entries under the file's lock, and saves them afterwards."""
         with about(self._file), private.lock(self._file.with_suffix(".lock")):
             entries = self._read()
             yield entries

@@ -1,4 +1,7 @@
-"""This process among the others. Here it is alone, and holds every account; `bot.cluster` has the other kind."""
+"""The single-process deployment, in which this process runs every account.
+
+`bot.cluster` has the subclass for several replicas on one PostgreSQL.
+"""
 
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from typing import Any
@@ -11,39 +14,45 @@ from channels.contract import Channel
 from storage.database import Database
 
 Duty = Callable[[], Awaitable[None]]
+"""A loop that runs until it is cancelled."""
 
 
 class Station:
+    """This process's part in a deployment: which accounts it runs, and how its sessions are dispatched."""
+
     def __init__(self, db: Database, accounts: Collection[str], observers: Sequence[Observer]) -> None:
         self.db = db
         self.dispatcher: Dispatcher = LocalDispatcher(db, accounts, observers)
-        self._slots: dict[str, Slots] = {}
+        self._limiters: dict[str, Slots] = {}
 
     def slots(self, upstream: str, count: int) -> Slots:
-        """The same object after a reload, so that the calls that are running still count."""
-        if upstream not in self._slots:
-            self._slots[upstream] = self._new_slots(upstream, count)
-        self._slots[upstream].resize(count)
-        return self._slots[upstream]
+        """Returns the limiter of an upstream's concurrent calls, which is made with `count` slots on first use.
+
+        A reload gets the same object, so that the calls that are running still count.
+        """
+        if upstream not in self._limiters:
+            self._limiters[upstream] = self._new_slots(upstream, count)
+        self._limiters[upstream].resize(count)
+        return self._limiters[upstream]
 
     def _new_slots(self, upstream: str, count: int) -> Slots:
         return Slots(count)
 
     def adopt(self, channel: Channel) -> Channel:
-        """The channel, fit for use whoever holds its account."""
+        """Returns the channel in a form that works whichever process is connected to its platform."""
         return channel
 
     def db_of(self, account: str) -> Database:
-        """For the writes that only the account's holder may make."""
+        """Returns the database for the writes that only the process which runs this account may make."""
         return self.db
 
-    async def hold(self, account: str, duty: Duty) -> None:
-        """Do the duty whenever this process holds the account."""
-        await duty()
+    async def hold(self, account: str, task: Duty) -> None:
+        """Runs the task whenever this process is the one that runs the account."""
+        await task()
 
     async def join(self) -> list[Coroutine[Any, Any, None]]:
-        """Gives the loops that keep its place among the others."""
+        """Joins the cluster, if there is one. Returns the loops that keep this process a member."""
         return []
 
     async def leave(self) -> None:
-        return None
+        """Leaves the cluster, if there is one."""

@@ -1,4 +1,4 @@
-"""Finds out whether the data disk and the database take writes. Reads go on working long after they have stopped."""
+"""Checks that the data disk and the database accept writes. Reads keep working long after writes have stopped."""
 
 import asyncio
 import errno
@@ -10,27 +10,29 @@ from storage import tallies
 from storage.database import Database
 
 PROBE_BYTES = 128 * 1024
-"""About what the commits of one turn need."""
+"""The size of the test file: about what the commits of one turn need."""
 DISK_SECONDS = 2.0
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StorageCheck:
+    """Makes small test writes to the data disk and the database, and remembers what was wrong with the disk."""
+
     def __init__(self, data_dir: Path) -> None:
         self.disk_problem: str | None = None
-        """What the last probe of the disk found."""
+        """What the last test write found wrong with the disk, if anything."""
         self._data_dir = data_dir
         self._probe: asyncio.Future[None] | None = None
         self._failures_seen = 0
 
     async def check_disk(self) -> None:
-        """Callers share one probe. If that is slow, the last finding stands."""
+        """Updates `disk_problem`. Callers share one test write, and if that is slow, the last result stands."""
         if not self._probe or self._probe.done():
             self._probe = asyncio.get_running_loop().run_in_executor(None, self._write_file)
         await asyncio.wait([self._probe], timeout=DISK_SECONDS)
 
     async def check_writes(self, db: Database) -> None:
-        """Tries a write if one has failed since the last that this made. Raises `StorageError`."""
+        """Makes a test write if any write has failed since the last test. Raises `StorageError`."""
         if (failures := db.failed_writes) != self._failures_seen:
             await db.write(tallies.count, "write check", time.time())
             self._failures_seen = failures
