@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent.files.reading import Reader
 from bot.config import Config, StartError
-from bot.doctor import browser, database, models, others, runners, tools, worktrees
+from bot.doctor import browser, database, documents, mcp_servers, models, others, runners, shells, worktrees
 from bot.doctor import config as of_config
 from bot.doctor.findings import Check, Finding, fault
 from channels.contract import ChannelError
@@ -34,9 +34,9 @@ async def examine(config: Config) -> dict[str, list[Finding]]:
             from bot.doctor import matrix
 
             checks["matrix"] = matrix.check(config, settings.matrix)
-        checks |= {f"mcp.{name}": tools.server(config, name, reader) for name in settings.mcp}
-        checks |= {f"knowledge.{name}": tools.documents(config, name, scratch) for name in settings.knowledge}
-        checks["shell"] = tools.shells(config, scratch)
+        checks |= {f"mcp.{name}": mcp_servers.check_server(config, name, reader) for name in settings.mcp}
+        checks |= {f"knowledge.{name}": documents.check_documents(config, name, scratch) for name in settings.knowledge}
+        checks["shell"] = shells.check_shells(config, scratch)
         agents = (name for name, agent in settings.agents.items() if agent.runner)
         checks |= {f"agents.{name}.runner": runners.check(config, name, scratch) for name in agents}
         checks |= worktrees.checks(config) | others.checks(config) | browser.checks(config)
