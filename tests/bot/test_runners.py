@@ -211,14 +211,16 @@ async def test_what_is_undone_is_unknown_to_it(coder, slack, tell, tmp_path):
     assert len(heard(tmp_path, "session/new")) == 2
 
 
-async def test_its_processes_are_bounded(coder, slack, tell):
+async def test_its_processes_are_bounded(coder, slack, tell, tmp_path):
     app = await coder(max_processes=1)
     await tell(app, "say One.")
     await slack.mention("say Two. | wait")
-    await until(lambda: len(slack.posts()) == 2)
+    # A draft can be posted before the runner has started, so wait for the runner's own words.
+    await until(lambda: any("Two." in post.text for post in slack.posts()))
     await slack.mention("say Three.")
     await until(lambda: "all 1 of its processes are at work" in "".join(slack.finals()))
-    assert len(processes()) == 1
+    await until(lambda: len(processes()) == 1)
+    assert len(heard(tmp_path, "initialize")) == 2
 
 
 async def test_it_sees_its_folder_its_own_variables_and_no_more(coder, slack, tell, tmp_path, monkeypatch):
@@ -274,7 +276,8 @@ async def test_a_crash_withdraws_its_prompt_ends_it_and_sends_nothing_again(bot,
     await until(slack.prompt)
     await bot.restart()
     await bot.settled()
-    assert not processes() and not any(post.draft or post.buttons for post in slack.posts())
+    await until(lambda: not processes())
+    assert not any(post.draft or post.buttons for post in slack.posts())
     assert "because the bot restarted" in slack.finals()[-1] and len(prompts_to(bot.folder)) == 1
     assert bot.query("SELECT state FROM calls ORDER BY id") == [("unknown",), ("done",), ("skipped",)]
     await slack.mention("say Back.", thread=thread)
