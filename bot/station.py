@@ -23,17 +23,17 @@ class Station:
     def __init__(self, db: Database, accounts: Collection[str], observers: Sequence[Observer]) -> None:
         self.db = db
         self.dispatcher: Dispatcher = LocalDispatcher(db, accounts, observers)
-        self._limiters: dict[str, Slots] = {}
+        self._slots: dict[str, Slots] = {}
 
     def slots(self, upstream: str, count: int) -> Slots:
         """Returns the limiter of an upstream's concurrent calls, which is made with `count` slots on first use.
 
         A reload gets the same object, so that the calls that are running still count.
         """
-        if upstream not in self._limiters:
-            self._limiters[upstream] = self._new_slots(upstream, count)
-        self._limiters[upstream].resize(count)
-        return self._limiters[upstream]
+        if upstream not in self._slots:
+            self._slots[upstream] = self._new_slots(upstream, count)
+        self._slots[upstream].resize(count)
+        return self._slots[upstream]
 
     def _new_slots(self, upstream: str, count: int) -> Slots:
         return Slots(count)
