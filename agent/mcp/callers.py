@@ -1,8 +1,8 @@
-"""Finds whose call a server's question belongs to.
+"""Tracks the calls in progress on one MCP connection, to work out which call a server's question belongs to.
 
-Over stdio and SSE, the older protocol does not say. But a call can't end while its question is open, so the question
-waits until the calls that are left are all of one turn. Where that never happens it is cancelled: nobody else's
-question may reach a person.
+Over stdio and SSE, the older protocol does not say which call caused a question. But a call cannot end while its
+question is open, so the question waits until all remaining calls belong to one turn. If that never happens, the
+question is cancelled, because nobody may be shown a question that was meant for someone else.
 """
 
 import asyncio
@@ -15,34 +15,43 @@ from dataclasses import dataclass, field
 from agent.tools.contract import Caller, ToolError
 
 PATIENCE_SECONDS = 30.0
+"""How long a question waits for the remaining calls to belong to one turn."""
 ECHO_SECONDS = 10.0
-"""For how long after a call was abandoned a question may still be that call's."""
+"""How long after a call was abandoned a question may still come from that call."""
 
 
 @dataclass(eq=False)
 class Flight:
+    """One tool call that has been sent to an MCP server and has not ended yet."""
+
     caller: Caller
     ended: asyncio.Future[bool] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
-    """Whether the server has answered it."""
-    began: float = field(default_factory=time.monotonic)
+    """Resolved when the call ends: True if the server answered, False if the call was abandoned."""
+    started_at: float = field(default_factory=time.monotonic)
 
     @property
     def turn(self) -> object:
+        """A value that is equal for calls of the same turn."""
         return self.caller.session.id, self.caller.authors
 
 
-_CURRENT: ContextVar[Flight | None] = ContextVar("flight", default=None)
+_CURRENT_CALL: ContextVar[Flight | None] = ContextVar("mcp_call", default=None)
 
 
 class Callers:
+    """Keeps the list of calls in progress on one connection, and finds the calls that may have asked a question."""
+
     def __init__(self) -> None:
-        self.flights: list[Flight] = []
-        self._abandoned: dict[object, float] = {}
+        self.calls: list[Flight] = []
+        self._abandoned_until: dict[object, float] = {}
 
     @contextmanager
     def calling(self, caller: Caller) -> Iterator[None]:
-        self.flights.append(flight := Flight(caller))
-        token, answered = _CURRENT.set(flight), False
+        """Count a call as in progress for the duration of the block."""
+        call = Flight(caller)
+        self.calls.append(call)
+        token = _CURRENT_CALL.set(call)
+        answered = False
         try:
             yield
             answered = True
@@ -50,26 +59,32 @@ class Callers:
             answered = True
             raise
         finally:
-            _CURRENT.reset(token)
-            self.flights.remove(flight)
-            flight.ended.set_result(answered)
-            self._abandoned = {turn: at for turn, at in self._abandoned.items() if at > time.monotonic()}
+            _CURRENT_CALL.reset(token)
+            self.calls.remove(call)
+            call.ended.set_result(answered)
+            self._forget_expired()
             if not answered:
-                self._abandoned[flight.turn] = time.monotonic() + ECHO_SECONDS
+                self._abandoned_until[call.turn] = time.monotonic() + ECHO_SECONDS
 
     async def askers(self) -> list[Flight]:
-        """The calls that it may be from, all of one turn. Empty if that can't be told."""
-        if own := _CURRENT.get():
-            return [] if own.ended.done() else [own]
-        suspects, deadline = list(self.flights), time.monotonic() + PATIENCE_SECONDS
-        ghosts = {turn for turn, until in self._abandoned.items() if until > time.monotonic()}
-        while left := [each for each in suspects if not each.ended.done()]:
-            ghosts |= {each.turn for each in suspects if each.ended.done() and not each.ended.result()}
-            turns = {each.turn for each in left}
-            if len(turns) == 1:
-                return left if ghosts <= turns else []
+        """Return the calls that the current question may come from, all of one turn, or none if that is uncertain."""
+        if own_call := _CURRENT_CALL.get():
+            return [] if own_call.ended.done() else [own_call]
+        candidates = list(self.calls)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        self._forget_expired()
+        abandoned_turns = set(self._abandoned_until)
+        while running := [call for call in candidates if not call.ended.done()]:
+            abandoned_turns |= {call.turn for call in candidates if call.ended.done() and not call.ended.result()}
+            running_turns = {call.turn for call in running}
+            if len(running_turns) == 1:
+                return running if abandoned_turns <= running_turns else []
             if time.monotonic() >= deadline:
                 break
-            endings = [each.ended for each in left]
+            endings = [call.ended for call in running]
             await asyncio.wait(endings, timeout=deadline - time.monotonic(), return_when=asyncio.FIRST_COMPLETED)
         return []
+
+    def _forget_expired(self) -> None:
+        now = time.monotonic()
+        self._abandoned_until = {turn: until for turn, until in self._abandoned_until.items() if until > now}

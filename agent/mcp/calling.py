@@ -1,4 +1,4 @@
-"""Makes one call on an open connection, and turns what comes back into a result."""
+"""Makes one call on an open MCP connection, and converts the server's response to a tool result."""
 
 import asyncio
 import base64
@@ -24,42 +24,53 @@ from agent.tools.contract import Caller, CutOff, ToolError, WithFiles
 from storage.records import File
 
 MOST_FILES = 8
+"""The most files that are kept from one result."""
 
 Block = mcp_types.ContentBlock | mcp_types.TextResourceContents | mcp_types.BlobResourceContents
 
 
 class NotSent(ToolError):
+    """The call never reached the server, so it had no effect and is safe to make again."""
+
     def __init__(self, server: str) -> None:
         super().__init__(f"The MCP server {server} is not connected, so the call was not made.")
 
 
 @dataclass(frozen=True)
 class Calls:
+    """Calls one server's tools, and converts their results and errors to what the agent understands."""
+
     server: str
     reader: Reader
     scrub: Scrubber
-    """Applied before anything is cut, since half a secret is not recognised later."""
+    """Removes secrets. It runs before any text is truncated, because half a secret cannot be recognised later."""
 
     async def make(
         self, client: Client, name: str | None, arguments: dict[str, Any], caller: Caller
     ) -> str | WithFiles:
+        """Call the tool `name`, or read a resource if `name` is None.
+
+        Raises `ToolError` if the call is known to have failed, and `CutOff` if it may or may not have had an effect.
+        """
         try:
             if name is None:
-                return await self._resource(client, arguments.get("uri"))
+                return await self._read_resource(client, arguments.get("uri"))
             result = await client.call_tool(name, arguments)
         except MCPError as error:
-            raise await self._fault(error, caller) from error
+            raise await self._convert_error(error, caller) from error
         except ValidationError as error:
             raise CutOff(f"the MCP server {self.server} gave an answer that is not valid MCP") from error
         blocks = list(result.content)
-        if result.structured_content is not None and (data := await asyncio.to_thread(structured_text, result)):
-            blocks.append(mcp_types.TextContent(text=data))
-        output = await self._output(blocks, keeps_files=not result.is_error)
+        if result.structured_content is not None:
+            structured = await asyncio.to_thread(structured_text, result)
+            if structured:
+                blocks.append(mcp_types.TextContent(text=structured))
+        output = await self._convert_blocks(blocks, keep_files=not result.is_error)
         if result.is_error:
             raise ToolError(output)
         return output
 
-    async def _fault(self, error: MCPError, caller: Caller) -> ToolError | CutOff:
+    async def _convert_error(self, error: MCPError, caller: Caller) -> ToolError | CutOff:
         message = self.scrub(error.message)
         if isinstance(error, SessionNotFoundError) or error.code == NOT_SENT or never_left(error.__cause__):
             return NotSent(self.server)
@@ -69,37 +80,46 @@ class Calls:
             return ToolError(message)
         if error.code == mcp_types.URL_ELICITATION_REQUIRED:
             with suppress(ValueError):
-                asked = UrlElicitationRequiredError.from_error(error.error).elicitations[:3]
-                answers = [await eliciting.answer(self.server, each, caller, self.scrub) for each in asked]
-                done = [each.action == "accept" for each in answers]
-                told = "The person says that is done, so call again." if all(done) else "The person has not done that."
-                return ToolError(f"Not run: {self.server} first needs something done in a browser. {told}")
+                return await self._ask_for_browser_steps(error, caller)
         if error.code == TOO_LARGE:
             return CutOff(f"{message}, and was dropped")
-        # Any other code may be the SDK's own, for an answer that was lost or garbled after the call had run.
+        # Any other code may come from the SDK itself, for a response that was lost or garbled after the call had run.
         return CutOff(f"the MCP server {self.server} failed ({message[:300]})")
 
-    async def _resource(self, client: Client, uri: str | None) -> str | WithFiles:
+    async def _ask_for_browser_steps(self, error: MCPError, caller: Caller) -> ToolError:
+        """Send the person the pages that the server wants opened first. Return an error that says whether they were."""
+        requests = UrlElicitationRequiredError.from_error(error.error).elicitations[:3]
+        answers = [await eliciting.answer(self.server, request, caller, self.scrub) for request in requests]
+        if all(answer.action == "accept" for answer in answers):
+            outcome = "The person says that is done, so call again."
+        else:
+            outcome = "The person has not done that."
+        return ToolError(f"Not run: {self.server} first needs something done in a browser. {outcome}")
+
+    async def _read_resource(self, client: Client, uri: str | None) -> str | WithFiles:
+        """Read a resource, or list the server's resources if there is no `uri`."""
         if uri:
-            return await self._output((await client.read_resource(uri)).contents)
+            result = await client.read_resource(uri)
+            return await self._convert_blocks(result.contents)
         page = await client.list_resources()
-        rows = [f"{each.uri} {each.description or each.name}" for each in page.resources]
+        rows = [f"{resource.uri} {resource.description or resource.name}" for resource in page.resources]
         with suppress(MCPError):
             templates = (await client.list_resource_templates()).resource_templates
-            rows += [f"{each.uri_template} {each.description or each.name}" for each in templates]
-        return self.scrub(
-            "\n".join([*rows, "[There are more resources, which are not listed.]"] if page.next_cursor else rows)
-        )
+            rows += [f"{template.uri_template} {template.description or template.name}" for template in templates]
+        if page.next_cursor:
+            rows.append("[There are more resources, which are not listed.]")
+        return self.scrub("\n".join(rows))
 
-    async def _output(self, blocks: Sequence[Block], *, keeps_files: bool = True) -> str | WithFiles:
+    async def _convert_blocks(self, blocks: Sequence[Block], *, keep_files: bool = True) -> str | WithFiles:
         lines: list[str] = []
         files: list[File] = []
 
-        async def keep(encoded: str, media_type: str | None, name: str = "") -> str:
+        async def store_file(encoded: str, media_type: str | None, name: str = "") -> str:
+            """Store a base64-encoded file, and return the line that stands for it in the result's text."""
             media_type = (media_type or "application/octet-stream")[:100]
-            if not keeps_files or len(files) == MOST_FILES:
-                why = f"a result can have {MOST_FILES} files" if keeps_files else "it came with an error"
-                return f"[A file of the type {media_type} is left out, because {why}.]"
+            if not keep_files or len(files) == MOST_FILES:
+                reason = f"a result can have {MOST_FILES} files" if keep_files else "it came with an error"
+                return f"[A file of the type {media_type} is left out, because {reason}.]"
             try:
                 data = base64.b64decode(encoded)
             except ValueError:
@@ -110,7 +130,8 @@ class Calls:
             files.append(await self.reader.keep(safe_name(name), media_type, data))
             return f"[The file {files[-1].name} follows. send_file can post it.]"
 
-        for block in (each.resource if isinstance(each, mcp_types.EmbeddedResource) else each for each in blocks):
+        for item in blocks:
+            block = item.resource if isinstance(item, mcp_types.EmbeddedResource) else item
             match block:
                 case mcp_types.TextContent():
                     lines.append(block.text)
@@ -119,8 +140,8 @@ class Calls:
                 case mcp_types.ResourceLink():
                     lines.append(f"[A link to the resource {block.uri}: {block.description or block.name}]")
                 case mcp_types.BlobResourceContents():
-                    lines.append(await keep(block.blob, block.mime_type, str(block.uri)))
+                    lines.append(await store_file(block.blob, block.mime_type, str(block.uri)))
                 case mcp_types.ImageContent() | mcp_types.AudioContent():
-                    lines.append(await keep(block.data, block.mime_type))
+                    lines.append(await store_file(block.data, block.mime_type))
         text = await asyncio.to_thread(self.scrub, "\n".join(lines))
         return WithFiles(text, tuple(files)) if files else text

@@ -1,4 +1,4 @@
-"""The SDK's client, set up the same for every connection."""
+"""Creates the MCP SDK's client, with the same options for every connection."""
 
 from contextlib import AbstractAsyncContextManager
 from importlib.metadata import version
@@ -10,19 +10,25 @@ from mcp_types import Implementation
 
 from agent.mcp.screening import screen
 
-_US = Implementation(name="threadhand", version=version("threadhand"))
+_CLIENT_INFO = Implementation(name="threadhand", version=version("threadhand"))
 
 
 def client_on(
-    way: AbstractAsyncContextManager[Any], elicit: ElicitationFnT, hear: MessageHandlerFnT | None = None
+    transport: AbstractAsyncContextManager[Any],
+    on_elicitation: ElicitationFnT,
+    on_message: MessageHandlerFnT | None = None,
 ) -> Client:
-    """Lists are never cached, and a result that misfits its schema is still a result: its call has run."""
+    """Return a client that connects over `transport` when it is entered.
+
+    Tool lists are never cached. A result that does not fit its tool's output schema is accepted, because the call has
+    already run.
+    """
     return Client(
-        way,
-        client_info=_US,
+        transport,
+        client_info=_CLIENT_INFO,
         cache=None,
         validate_tool_results=False,
-        elicitation_callback=elicit,
-        message_handler=hear,
+        elicitation_callback=on_elicitation,
+        message_handler=on_message,
         middleware=[screen],
     )

@@ -1,8 +1,12 @@
-"""Puts a server's question to people: a form field by field, and a link in private."""
+"""Handles MCP elicitation: a server's request for input from the person during a tool call.
+
+A form is asked in the thread, one field at a time. A link to open in a browser is sent privately.
+"""
 
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -17,49 +21,61 @@ from agent.wording import escape, one_line, paragraphs
 MOST_FIELDS = 30
 MOST_BUTTONS = 10
 TRIES = 3
-_CHECKED = ("minimum", "maximum", "minLength", "maxLength", "format", "minItems", "maxItems")
+"""How many invalid answers to one field are accepted before the form is cancelled."""
+_CONSTRAINT_KEYS = ("minimum", "maximum", "minLength", "maxLength", "format", "minItems", "maxItems")
 
 Field = Mapping[str, Any]
+"""The JSON schema of one field of a form."""
 
 
-async def answer_in_call(server: str, asked: ElicitRequestParams, caller: Caller, scrub: Scrubber) -> ElicitResult:
-    """For the SDK's callback, out of which an error would come as a crash, and put the call in doubt."""
+async def answer_in_call(server: str, request: ElicitRequestParams, caller: Caller, scrub: Scrubber) -> ElicitResult:
+    """Like `answer_request`, but cancel the request instead of raising `ToolError`.
+
+    This is for the SDK's callback. The SDK treats an exception there as a crash, which leaves the call's outcome
+    unknown.
+    """
     try:
-        return await answer(server, asked, caller, scrub)
+        return await answer(server, request, caller, scrub)
     except ToolError:
         return ElicitResult(action="cancel")
 
 
-async def answer(server: str, asked: ElicitRequestParams, caller: Caller, scrub: Scrubber) -> ElicitResult:
-    """Silence cancels, and so does a turn that no person asked for."""
+async def answer(server: str, request: ElicitRequestParams, caller: Caller, scrub: Scrubber) -> ElicitResult:
+    """Put a server's request to the person, and return their answer.
+
+    The request is cancelled if nobody answers, or if the turn was not started by a person.
+    """
     if caller.authors[0].automatic:
         return ElicitResult(action="cancel")
-    lead = f"**{escape(server)}** asks: {escape(one_line(scrub(asked.message), 1500))}"
-    if isinstance(asked, ElicitRequestURLParams):
-        if not re.match(r"https?://[^/?#@\s]+(?:[/?#]|$)", asked.url):
-            return ElicitResult(action="decline")
-        link = quote(asked.url, safe="%/:?#@!$&'*+,;=[]")
-        await caller.people.whisper(
-            f"{lead}\n\nIt wants you to open this page on {escape(urlsplit(link).netloc)}: {link}"
-        )
-        text = f"**{escape(server)}** needs something done in a browser. I have sent the link privately."
-        return _verdict(await caller.people.ask(Question(text, ("Done", "Decline"))), "done")
-    fields = {
-        name: scrub.within(each)
-        for name, each in (asked.requested_schema.get("properties") or {}).items()
-        if isinstance(each, dict)
-    }
+    intro = f"**{escape(server)}** asks: {escape(one_line(scrub(request.message), 1500))}"
+    if isinstance(request, ElicitRequestURLParams):
+        return await _ask_to_open_link(server, intro, request.url, caller.people)
+    properties = request.requested_schema.get("properties") or {}
+    fields = {name: scrub.within(schema) for name, schema in properties.items() if isinstance(schema, dict)}
     if not fields:
-        return _verdict(await caller.people.ask(Question(lead, ("Yes", "No"))), "yes", {})
+        reply = await caller.people.ask(Question(intro, ("Yes", "No")))
+        return _confirmation_result(reply, accepting="yes", content={})
     if len(fields) > MOST_FIELDS:
         return ElicitResult(action="decline")
-    if secret := next((name for name, field in fields.items() if _asks_for_a_secret(name, field)), None):
+    secret_field = next((name for name, field in fields.items() if _asks_for_a_secret(name, field)), None)
+    if secret_field:
         await caller.people.whisper(
-            f"**{escape(server)}** asked for {escape(one_line(secret, 80))} in a form. I declined, because a secret "
-            "that is typed in chat is stored and shown there. An operator can give it to the server in the config."
+            f"**{escape(server)}** asked for {escape(one_line(secret_field, 80))} in a form. I declined, because a "
+            "secret that is typed in chat is stored and shown there. An operator can give it to the server in the "
+            "config."
         )
         return ElicitResult(action="decline")
-    return await _fill(lead, fields, asked.requested_schema.get("required") or (), caller.people)
+    return await _fill_form(intro, fields, request.requested_schema.get("required") or (), caller.people)
+
+
+async def _ask_to_open_link(server: str, intro: str, url: str, people: People) -> ElicitResult:
+    if not re.match(r"https?://[^/?#@\s]+(?:[/?#]|$)", url):
+        return ElicitResult(action="decline")
+    link = quote(url, safe="%/:?#@!$&'*+,;=[]")
+    await people.whisper(f"{intro}\n\nIt wants you to open this page on {escape(urlsplit(link).netloc)}: {link}")
+    text = f"**{escape(server)}** needs something done in a browser. I have sent the link privately."
+    reply = await people.ask(Question(text, ("Done", "Decline")))
+    return _confirmation_result(reply, accepting="done")
 
 
 def _asks_for_a_secret(name: str, field: Field) -> bool:
@@ -67,30 +83,39 @@ def _asks_for_a_secret(name: str, field: Field) -> bool:
     return is_free_text and (names_a_password(name) or bool(re.search(r"api[_-]?key\Z", name, re.IGNORECASE)))
 
 
-def _verdict(reply: str | None, yes: str, content: dict[str, Any] | None = None) -> ElicitResult:
-    if reply is not None and reply.lower().strip(" .!") == yes:
+def _confirmation_result(reply: str | None, accepting: str, content: dict[str, Any] | None = None) -> ElicitResult:
+    """Accept if the reply is the word `accepting`, cancel if there is no reply, and otherwise decline."""
+    if reply is None:
+        return ElicitResult(action="cancel")
+    if reply.lower().strip(" .!") == accepting:
         return ElicitResult(action="accept", content=content)
-    return ElicitResult(action="cancel" if reply is None else "decline")
+    return ElicitResult(action="decline")
 
 
-async def _fill(lead: str, fields: Mapping[str, Field], required: Any, people: People) -> ElicitResult:
+async def _fill_form(intro: str, fields: Mapping[str, Field], required: Any, people: People) -> ElicitResult:
+    """Ask for each field in turn, the required ones first. A reply may also be `skip`, `done` or `decline`."""
     content = {name: field["default"] for name, field in fields.items() if "default" in field}
-    for number, name in enumerate(sorted(fields, key=lambda each: each not in required), 1):
-        field, needed = fields[name], name in required
-        place, problem = f" ({number} of {len(fields)})" if len(fields) > 1 else "", ""
+    required_first = sorted(fields, key=lambda name: name not in required)
+    for number, name in enumerate(required_first, 1):
+        field = fields[name]
+        is_required = name in required
+        position = f" ({number} of {len(fields)})" if len(fields) > 1 else ""
+        problem = ""
         for _ in range(TRIES):
-            question = _question(paragraphs(lead if number == 1 else "", problem), name, field, place, needed=needed)
-            if (reply := await people.ask(question)) is None:
+            lead = paragraphs(intro if number == 1 else "", problem)
+            question = _field_question(lead, name, field, position, is_required=is_required)
+            reply = await people.ask(question)
+            if reply is None:
                 return ElicitResult(action="cancel")
-            word = "" if reply in question.options else reply.strip("`. ").lower()
-            if word == "decline":
+            keyword = "" if reply in question.options else reply.strip("`. ").lower()
+            if keyword == "decline":
                 return ElicitResult(action="decline")
-            if word == "done" and not needed:
+            if keyword == "done" and not is_required:
                 return ElicitResult(action="accept", content=content)
-            if word == "skip" and (name in content or not needed):
+            if keyword == "skip" and (name in content or not is_required):
                 break
             try:
-                content[name] = _value(reply, field, word)
+                content[name] = _valid_value(reply, field, keyword)
                 break
             except ValueError as error:
                 problem = f"That won't do: {escape(one_line(str(error), 200))}."
@@ -99,51 +124,83 @@ async def _fill(lead: str, fields: Mapping[str, Field], required: Any, people: P
     return ElicitResult(action="accept", content=content)
 
 
-def _question(lead: str, name: str, field: Field, place: str, *, needed: bool) -> Question:
-    choices, many = _choices(field), field.get("type") == "array"
-    buttons = tuple(choices) if len(choices) <= MOST_BUTTONS and not many else ()
-    title, about = (
-        escape(one_line(str(each), 300)) for each in (field.get("title") or name, field.get("description", ""))
-    )
-    among = f"{'Any of these, with commas between' if many else 'One of'}: {escape(', '.join(choices))}."
-    default = f"`skip` takes {escape(one_line(str(field.get('default')), 80))}" if "default" in field else ""
-    ways = [default] if needed else [default or "`skip` leaves it out", "`done` skips the rest"]
-    how = "; ".join(filter(None, [*ways, "`decline` refuses"]))
-    text = f"**{title}**{place}: {about}" if about else f"**{title}**{place}"
-    return Question(paragraphs(lead, text, among if choices and not buttons else "", f"{how}."), buttons)
+def _field_question(lead: str, name: str, field: Field, position: str, *, is_required: bool) -> Question:
+    title = escape(one_line(str(field.get("title") or name), 300))
+    description = escape(one_line(str(field.get("description", "")), 300))
+    heading = f"**{title}**{position}: {description}" if description else f"**{title}**{position}"
+
+    choices = _choices(field)
+    takes_several = field.get("type") == "array"
+    buttons = tuple(choices) if len(choices) <= MOST_BUTTONS and not takes_several else ()
+    choice_list = ""
+    if choices and not buttons:
+        how_many = "Any of these, with commas between" if takes_several else "One of"
+        choice_list = f"{how_many}: {escape(', '.join(choices))}."
+    return Question(paragraphs(lead, heading, choice_list, _keyword_help(field, is_required=is_required)), buttons)
+
+
+def _keyword_help(field: Field, *, is_required: bool) -> str:
+    hints = []
+    if "default" in field:
+        hints.append(f"`skip` takes {escape(one_line(str(field['default']), 80))}")
+    elif not is_required:
+        hints.append("`skip` leaves it out")
+    if not is_required:
+        hints.append("`done` skips the rest")
+    hints.append("`decline` refuses")
+    return f"{'; '.join(hints)}."
 
 
 def _choices(field: Field) -> dict[str, Any]:
-    """Each one's label, with its value."""
+    """Return the values that a field allows, by their labels. Empty if the field takes free input."""
     if field.get("type") == "boolean":
         return {"Yes": True, "No": False}
-    of = field.get("items") or field
-    titled = [
-        (each.get("title") or each.get("const"), each.get("const")) for each in of.get("oneOf") or of.get("anyOf") or ()
-    ]
-    plain = zip(of.get("enumNames") or of.get("enum") or (), of.get("enum") or (), strict=False)
-    return {one_line(str(label), 100): value for label, value in (*titled, *plain)}
+    schema = field.get("items") or field
+    options = schema.get("oneOf") or schema.get("anyOf") or ()
+    titled = [(option.get("title") or option.get("const"), option.get("const")) for option in options]
+    values = schema.get("enum") or ()
+    enumerated = zip(schema.get("enumNames") or values, values, strict=False)
+    return {one_line(str(label), 100): value for label, value in (*titled, *enumerated)}
 
 
-def _value(reply: str, field: Field, word: str) -> Any:
-    kind, choices = field.get("type"), _choices(field)
-    spelled = {str(value).lower(): value for value in choices.values()} | {k.lower(): v for k, v in choices.items()}
-    if word == "skip":
+def _valid_value(reply: str, field: Field, keyword: str) -> Any:
+    """Convert a reply to the field's type, and check its constraints. Raises `ValueError` with the reason."""
+    if keyword == "skip":
         raise ValueError("this one is needed")
-    try:
-        if kind == "array":
-            value: Any = [spelled[each.strip().lower()] if choices else each.strip() for each in reply.split(",")]
-        elif choices:
-            value = spelled[reply.strip().lower()]
-        else:
-            value = int(reply) if kind == "integer" else float(reply) if kind == "number" else reply
-    except KeyError:
-        raise ValueError("it is none of the choices") from None
-    except ValueError:
-        raise ValueError("it is no whole number" if kind == "integer" else "it is no number") from None
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("it is no number")
-    checks = Draft202012Validator({key: field[key] for key in _CHECKED if key in field}, format_checker=FormatChecker())
-    if error := next(checks.iter_errors(value), None):
+    value = _parse_reply(reply, field)
+    constraints = {key: field[key] for key in _CONSTRAINT_KEYS if key in field}
+    validator = Draft202012Validator(constraints, format_checker=FormatChecker())
+    if error := next(validator.iter_errors(value), None):
         raise ValueError(error.message)
     return value
+
+
+def _parse_reply(reply: str, field: Field) -> Any:
+    kind = field.get("type")
+    choices = _choices(field)
+    if kind == "array":
+        items = [item.strip() for item in reply.split(",")]
+        return [_chosen_value(item, choices) for item in items] if choices else items
+    if choices:
+        return _chosen_value(reply.strip(), choices)
+    if kind == "integer":
+        try:
+            return int(reply)
+        except ValueError:
+            raise ValueError("it is no whole number") from None
+    if kind == "number":
+        with suppress(ValueError):
+            if math.isfinite(float(reply)):
+                return float(reply)
+        raise ValueError("it is no number")
+    return reply
+
+
+def _chosen_value(text: str, choices: Mapping[str, Any]) -> Any:
+    """Return the choice that `text` names by its label or its value, ignoring case."""
+    by_value = {str(value).lower(): value for value in choices.values()}
+    by_label = {label.lower(): value for label, value in choices.items()}
+    try:
+        return (by_value | by_label)[text.lower()]
+    except KeyError:
+        raise ValueError("it is none of the choices") from None

@@ -1,4 +1,4 @@
-"""The HTTP client for OAuth requests. An MCP server chooses where they go, so each passes the URL guard."""
+"""The HTTP client for OAuth requests. An MCP server chooses their URLs, so each request must pass the URL guard."""
 
 import asyncio
 import socket
@@ -12,16 +12,22 @@ from agent.web.proxies import ProxyError, proxy_for
 
 
 def guarded_client(allowed: Sequence[str]) -> httpx2.AsyncClient:
-    """`allowed` holds the private hosts and networks that the operator has named."""
+    """Return a client that connects only to public addresses and to `allowed`.
+
+    `allowed` holds the private hosts and networks that the operator has named.
+    """
     return httpx2.AsyncClient(transport=_GuardedTransport(allowed))
 
 
 class _GuardedTransport(httpx2.AsyncBaseTransport):
-    """Resolves the host itself, and connects to an address that it has checked. Every redirect comes here again."""
+    """Resolves each host itself, and connects only to an address that it has checked.
+
+    Every redirect passes through this check again.
+    """
 
     def __init__(self, allowed: Sequence[str]) -> None:
         self._allowed = allowed
-        self._opened: list[httpx2.AsyncHTTPTransport] = []
+        self._transports: list[httpx2.AsyncHTTPTransport] = []
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         host = request.url.raw_host.decode("ascii")
@@ -31,30 +37,30 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
             raise OAuthError(str(error), reason="invalid_settings") from None
         if proxy:
             return await self._through_proxy(request, host, str(proxy))
-        addresses = [each for each in await _resolve(host) if guard.may_connect(host, each, self._allowed)]
+        addresses = [address for address in await _resolve(host) if guard.may_connect(host, address, self._allowed)]
         if not addresses:
-            raise _refusal(host)
-        transport = self._open()
+            raise _blocked_error(host)
+        transport = self._new_transport()
         for address in addresses[:-1]:
             try:
-                return await transport.handle_async_request(_to_address(request, host, address))
+                return await transport.handle_async_request(_pinned_to_address(request, host, address))
             except (httpx2.ConnectError, httpx2.ConnectTimeout):
                 continue
-        return await transport.handle_async_request(_to_address(request, host, addresses[-1]))
+        return await transport.handle_async_request(_pinned_to_address(request, host, addresses[-1]))
 
     async def aclose(self) -> None:
-        for transport in self._opened:
+        for transport in self._transports:
             await transport.aclose()
 
     async def _through_proxy(self, request: httpx2.Request, host: str, proxy: str) -> httpx2.Response:
         if refusal := await guard.refusal_behind_proxy(host, self._allowed):
             raise OAuthError(refusal.removesuffix("."), reason="unsafe_url")
-        return await self._open(proxy).handle_async_request(request)
+        return await self._new_transport(proxy).handle_async_request(request)
 
-    def _open(self, proxy: str | None = None) -> httpx2.AsyncHTTPTransport:
-        """A new pool for each request, so that a connection that was checked for one host serves no other."""
-        self._opened.append(httpx2.AsyncHTTPTransport(proxy=proxy))
-        return self._opened[-1]
+    def _new_transport(self, proxy: str | None = None) -> httpx2.AsyncHTTPTransport:
+        """Open a new pool for each request, so that a connection checked for one host never serves another."""
+        self._transports.append(httpx2.AsyncHTTPTransport(proxy=proxy))
+        return self._transports[-1]
 
 
 async def _resolve(host: str) -> list[str]:
@@ -65,8 +71,11 @@ async def _resolve(host: str) -> list[str]:
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
 
-def _to_address(request: httpx2.Request, host: str, address: str) -> httpx2.Request:
-    """The `Host` header and the check of the certificate keep the host's name."""
+def _pinned_to_address(request: httpx2.Request, host: str, address: str) -> httpx2.Request:
+    """Return a copy of the request that goes to this IP address.
+
+    The `Host` header and the certificate check still use the host's name.
+    """
     return httpx2.Request(
         request.method,
         request.url.copy_with(host=address),
@@ -76,5 +85,5 @@ def _to_address(request: httpx2.Request, host: str, address: str) -> httpx2.Requ
     )
 
 
-def _refusal(host: str) -> OAuthError:
+def _blocked_error(host: str) -> OAuthError:
     return OAuthError(guard.refusal(host).removesuffix("."), reason="unsafe_url")

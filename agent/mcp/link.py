@@ -1,4 +1,4 @@
-"""The connection to one MCP server through the SDK, with the tools that it offers."""
+"""The connection to one MCP server that everyone shares, and the tools that the server offers over it."""
 
 import asyncio
 import time
@@ -26,19 +26,25 @@ from agent.tools.contract import Caller, CutOff, Output, Tool, ToolError
 log = structlog.get_logger()
 
 CHECK_SECONDS = 30.0
+"""How often a remote server's tools are listed again, and how long that may take."""
 CALM_SECONDS = 1.0
-"""Between two lists, for a server that announces a change whenever it is asked."""
+"""The pause between two listings, for a server that announces a change each time it is asked for its tools."""
 
 
 class Stuck(Exception):
-    """The server is connected, and does not work. The message says how that showed."""
+    """The server is still connected but has stopped working. The message says how that was noticed."""
 
 
 class Link:
+    """Connects to one MCP server, keeps its list of tools current, and sends it calls.
+
+    `run` lasts as long as one connection does. `McpSupervisor` calls it again to reconnect.
+    """
+
     def __init__(
-        self, name: str, settings: McpSettings, folder: Path, calls: Calls, on_change: Callable[[bool], None]
+        self, name: str, settings: McpSettings, folder: Path, runner: Calls, on_change: Callable[[bool], None]
     ) -> None:
-        """`on_change` is told whether it is connected."""
+        """`on_change` is called with True when the server is connected, and with False when the connection is lost."""
         self.name = name
         self.tools: Sequence[Tool] = ()
         self.left_out: Sequence[str] = ()
@@ -47,49 +53,54 @@ class Link:
         self._folder = folder
         self._on_change = on_change
         self._client: Client | None = None
-        self._calls = calls
-        self._callers = Callers()
-        self._watchdog = Watchdog(self._callers)
+        self._runner = runner
+        self._tracker = Callers()
+        self._watchdog = Watchdog(self._tracker)
         self._lost = asyncio.Event()
-        self._pulse = stdio.Pulse()
-        self._changed = False
-        self._check = Bell()
+        self._probe = stdio.Pulse()
+        self._tools_changed = False
+        self._relist = Bell()
 
     @property
     def busy(self) -> bool:
-        return bool(self._callers.flights)
+        """Whether any call is in progress."""
+        return bool(self._tracker.calls)
 
     async def hold(self) -> None:
-        settings = self._settings
-        way = (
-            transport.remote(settings, self.lose)
-            if settings.url
-            else stdio.child(self.name, settings, self._folder, self.lose, self._pulse)
-        )
+        """Connect, and return or raise when the connection is lost."""
+        if self._settings.url:
+            streams = transport.remote(self._settings, self.lose)
+        else:
+            streams = stdio.child(self.name, self._settings, self._folder, self.lose, self._probe)
         async with (
             asyncio.timeout(CONNECT_SECONDS) as deadline,
-            client_on(way, self._elicit, self._hear) as client,
+            client_on(streams, self._on_elicitation, self._on_message) as client,
             asyncio.TaskGroup() as group,
         ):
-            listening = group.create_task(self._listen(client))
+            listening = group.create_task(self._subscribe_to_changes(client))
             tools = await self._list_tools(client)
             deadline.reschedule(None)
-            self._client, self.tools = client, tools
+            self._client = client
+            self.tools = tools
             self._lost.clear()
             self._watchdog.reset()
             self._on_change(True)
             log.info("an MCP server is connected", server=self.name, tools=len(self.tools))
-            tasks = [listening, *(group.create_task(each(client)) for each in (self._keep_listing, self._end_if_stuck))]
+            tasks = [
+                listening,
+                group.create_task(self._keep_tools_current(client)),
+                group.create_task(self._end_if_stuck(client)),
+            ]
             await self._lost.wait()
             for task in tasks:
                 task.cancel()
 
-    async def _keep_listing(self, client: Client) -> None:
+    async def _keep_tools_current(self, client: Client) -> None:
         while True:
-            await self._check.wait(CHECK_SECONDS)
-            if self._settings.url or self._changed:
+            await self._relist.wait(CHECK_SECONDS)
+            if self._settings.url or self._tools_changed:
                 await self._list_again(client)
-            await asyncio.sleep(CALM_SECONDS if self._changed else 0)
+            await asyncio.sleep(CALM_SECONDS if self._tools_changed else 0)
 
     async def _end_if_stuck(self, client: Client) -> None:
         cause = await self._watchdog.until_stuck(client)
@@ -98,62 +109,69 @@ class Link:
         raise Stuck(cause)
 
     async def _list_again(self, client: Client) -> None:
-        """Over HTTP nothing else says that the server has gone. A slow answer is for the watchdog to judge."""
+        """List the tools again. Over HTTP this is the only way to notice that the server is gone.
+
+        A slow response is ignored here, because the watchdog decides whether the server is stuck.
+        """
         try:
             async with asyncio.timeout(CHECK_SECONDS):
                 tools = await self._list_tools(client)
         except TimeoutError:
             return
         except MCPError:
-            # There each call has a request of its own, which may yet be answered. Connecting anew would cut it off.
+            # Over streamable HTTP each call has its own request, which may still be answered. Reconnecting would
+            # interrupt it.
             if self.busy and self._settings.url and not self._settings.sse:
                 return
             raise
-        self.tools = tools if self._client else ()  # It may have been lost just after it answered.
+        self.tools = tools if self._client else ()  # The connection may have been lost just after the response.
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, mcp_types.ToolListChangedNotification):
             self._note_change()
 
-    async def _listen(self, client: Client) -> None:
-        """The newer protocol tells of changes only to whoever asks."""
+    async def _subscribe_to_changes(self, client: Client) -> None:
+        """Subscribe to changes of the tool list. The newer protocol reports them only to subscribers."""
         with suppress(ListenNotSupportedError, MCPError):
             while client.server_capabilities.tools and client.server_capabilities.tools.list_changed:
                 with suppress(SubscriptionLost):
                     async with client.listen(tools_list_changed=True) as changes:
-                        self._note_change()  # One may have come before the stream was open.
+                        self._note_change()  # The list may have changed before the stream was open.
                         async for _ in changes:
                             self._note_change()
                 await asyncio.sleep(CHECK_SECONDS)
 
     def _note_change(self) -> None:
-        self._changed = True
-        self._check.ring()
+        self._tools_changed = True
+        self._relist.ring()
 
     def lose(self) -> None:
+        """Mark the connection as lost: withdraw its tools, and make `run` return."""
         if self._client:
-            self._client, self.tools = None, ()
+            self._client = None
+            self.tools = ()
             self._on_change(False)
             self._lost.set()
 
     async def _list_tools(self, client: Client) -> list[Tool]:
-        self._changed = False
-        offer = await offering.ask_for_offer(client, self._calls.scrub)
-        if offer.left_out and offer.left_out != self.left_out:
-            log.warning("tools of an MCP server are left out", server=self.name, tools="; ".join(offer.left_out))
-        self.left_out = offer.left_out
-        return offering.tools_of(offer, self.name, self._settings, self._call)
+        self._tools_changed = False
+        catalog = await offering.ask_for_offer(client, self._runner.scrub)
+        if catalog.left_out and catalog.left_out != self.left_out:
+            log.warning("tools of an MCP server are left out", server=self.name, tools="; ".join(catalog.left_out))
+        self.left_out = catalog.left_out
+        return offering.tools_of(catalog, self.name, self._settings, self._call)
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
         await self._watchdog.hold(caller)
-        if self._pulse.stopped:
+        if self._probe.stopped:
             self.lose()
-        if not (client := self._client):
+        client = self._client
+        if not client:
             raise NotSent(self.name)
-        began = time.monotonic()
+        started_at = time.monotonic()
         try:
-            with self._callers.calling(caller):
-                output = await self._calls.make(client, name, arguments, caller)
+            with self._tracker.calling(caller):
+                output = await self._runner.make(client, name, arguments, caller)
         except NotSent:
             if client is self._client:
                 self.lose()
@@ -162,28 +180,30 @@ class Link:
             self._watchdog.note_answer()
             raise
         except CutOff:
-            self._check.ring()
+            self._relist.ring()
             raise
         except asyncio.CancelledError:
             if caller.timed_out() and client is self._client:
-                self._watchdog.note_timeout(began)
+                self._watchdog.note_timeout(started_at)
             raise
         self._watchdog.note_answer()
         return output
 
-    async def _elicit(self, context: object, params: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
+    async def _on_elicitation(self, context: object, params: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
+        """Put a server's question to the person whose call caused it."""
         cancelled = mcp_types.ElicitResult(action="cancel")
-        if not (flights := await self._callers.askers()):
+        asking_calls = await self._tracker.askers()
+        if not asking_calls:
             log.warning("an MCP server's question was cancelled, since it can't be tied to one turn", server=self.name)
             return cancelled
-        # The SDK may run this apart from the call, so nothing else would end it with the call.
+        # The SDK may run this callback in a task apart from the call. Nothing else would end it when the call ends.
         answering = asyncio.create_task(
-            eliciting.answer_in_call(self.name, params, flights[0].caller, self._calls.scrub)
+            eliciting.answer_in_call(self.name, params, asking_calls[0].caller, self._runner.scrub)
         )
-        over = asyncio.create_task(asyncio.wait([each.ended for each in flights]))
+        calls_ended = asyncio.create_task(asyncio.wait([call.ended for call in asking_calls]))
         try:
-            await asyncio.wait([answering, over], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([answering, calls_ended], return_when=asyncio.FIRST_COMPLETED)
             return answering.result() if answering.done() else cancelled
         finally:
             answering.cancel()
-            over.cancel()
+            calls_ended.cancel()

@@ -1,4 +1,4 @@
-"""The bot as an OAuth client of one MCP server's issuer: how it is known there, and where people come back to."""
+"""The bot as an OAuth client of one MCP server's issuer: how it gets a client id, and where people are redirected."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,19 +28,25 @@ NAME = "Threadhand"
 
 
 class ClientKind(Enum):
+    """How the bot gets its client id from an issuer."""
+
     CONFIGURED = auto()
+    """The operator has registered the bot, and put the client id in the config."""
     DYNAMIC = auto()
+    """The bot registers itself with the issuer."""
     DOCUMENT = auto()
-    """The URL of a client ID metadata document is the client id."""
+    """The client id is the URL of a client ID metadata document."""
 
 
 @dataclass(frozen=True)
 class OAuthClient:
+    """Builds the MCP SDK's OAuth objects for one server from its settings."""
+
     server: str
     settings: McpSettings
     base_url: str
-    private: Sequence[str]
-    """The private hosts and networks of `web.private`."""
+    private_hosts: Sequence[str]
+    """The private hosts and networks that `web.private` allows."""
 
     @property
     def oauth(self) -> OAuthSettings:
@@ -49,11 +55,12 @@ class OAuthClient:
 
     @property
     def document_url(self) -> str | None:
-        """Where an issuer reads `document()`. That must be over HTTPS."""
-        own = f"{self.base_url}/oauth/{self.server}/client.json" if self.base_url.startswith("https://") else None
-        return self.oauth.client_metadata_url or own
+        """The URL at which an issuer can read the client ID metadata document. It must be HTTPS."""
+        own_url = f"{self.base_url}/oauth/{self.server}/client.json" if self.base_url.startswith("https://") else None
+        return self.oauth.client_metadata_url or own_url
 
     def document(self) -> dict[str, object]:
+        """Return the client ID metadata document, which describes the bot to an issuer."""
         return {
             "client_id": self.document_url,
             "client_name": NAME,
@@ -64,17 +71,17 @@ class OAuthClient:
         }
 
     def redirect_uri(self, issuer: str | None) -> str:
-        """With None, the one in the document, which is the same for every issuer."""
-        return self._callback(issuer_hash(issuer) if issuer else "cimd")
+        """Return the redirect URI for an issuer. With None, return the metadata document's, which all issuers share."""
+        return self._callback_url(issuer_hash(issuer) if issuer else "cimd")
 
     def kind_for(self, issuer: AuthorizationServerMetadata) -> ClientKind | None:
-        """How the bot gets a client id from this issuer, if it can."""
+        """Return how the bot gets a client id from this issuer, or None if it cannot get one."""
         if self.oauth.client_id:
             return ClientKind.CONFIGURED
         if issuer.registration_endpoint and not self.oauth.client_metadata_url:
             return ClientKind.DYNAMIC
-        names_itself = issuer.authorization_response_iss_parameter_supported or self.oauth.issuer
-        if self.document_url and issuer.client_id_metadata_document_supported and names_itself:
+        issuer_is_known = issuer.authorization_response_iss_parameter_supported or self.oauth.issuer
+        if self.document_url and issuer.client_id_metadata_document_supported and issuer_is_known:
             return ClientKind.DOCUMENT
         return ClientKind.DYNAMIC if issuer.registration_endpoint else None
 
@@ -86,28 +93,29 @@ class OAuthClient:
         )
 
     async def discover(self) -> AuthorizationServerMetadata:
-        """Raises `OAuthError`."""
+        """Fetch the metadata of the server's issuer. Raises `OAuthError`."""
         url, settings = str(self.settings.url), self._server_settings()
-        context = StepContext(server_url=url, settings=settings, http_client_factory=self._http())
+        context = StepContext(server_url=url, settings=settings, http_client_factory=self._http_client_factory())
         return (await OAuthSteps().discover(context)).authorization_server
 
     def app(self, store: OAuthStore) -> OAuthApp:
-        """Raises `OAuthError`."""
+        """Return the SDK's OAuth application, which keeps its state in `store`. Raises `OAuthError`."""
         try:
             return OAuthApp(
                 NAME,
                 store=store,
-                redirect_uri=self._callback("{issuer_hash}"),
+                redirect_uri=self._callback_url("{issuer_hash}"),
                 client_metadata_url=self.document_url,
                 server_settings={str(self.settings.url): self._server_settings()},
                 steps=None if self.oauth.client_metadata_url else _RegistrationFirst(),
-                http_client_factory=self._http(),
+                http_client_factory=self._http_client_factory(),
             )
         except ValueError as error:
-            raise self._invalid() from error
+            raise self._invalid_settings_error() from error
 
     def _server_settings(self) -> ServerSettings:
-        oauth, client = self.oauth, None
+        oauth = self.oauth
+        client = None
         secret = oauth.client_secret.get_secret_value() if oauth.client_secret else None
         try:
             if oauth.client_id and oauth.issuer:
@@ -116,27 +124,31 @@ class OAuthClient:
                 client=client,
                 issuer=oauth.issuer,
                 scopes=oauth.scopes,
-                # With the issuer fixed, a code that comes to the document's redirect address can be from no other.
+                # If the issuer is fixed, a code that arrives at the shared redirect URI cannot come from another
+                # issuer.
                 allow_fixed_redirect_uri=bool(oauth.issuer),
-                # Entra ID does not say that it has PKCE. Without the secret, a stolen code is of no use anyway.
+                # Entra ID does not advertise PKCE. A stolen code is useless without the client secret anyway.
                 assume_pkce_support=bool(secret),
             )
         except ValueError as error:
-            raise self._invalid() from error
+            raise self._invalid_settings_error() from error
 
-    def _http(self) -> Callable[[], httpx2.AsyncClient]:
+    def _http_client_factory(self) -> Callable[[], httpx2.AsyncClient]:
         hosts = [urlsplit(url).hostname or "" for url in (str(self.settings.url), self.oauth.issuer) if url]
-        return partial(guarded_client, [*hosts, *self.private])
+        return partial(guarded_client, [*hosts, *self.private_hosts])
 
-    def _callback(self, part: str) -> str:
+    def _callback_url(self, part: str) -> str:
         return f"{self.base_url}/oauth/{self.server}/{part}/callback"
 
-    def _invalid(self) -> OAuthError:
+    def _invalid_settings_error(self) -> OAuthError:
         return OAuthError(f"mcp.{self.server}.oauth is not valid", reason="invalid_settings")
 
 
 class _RegistrationFirst(OAuthSteps):
-    """Offers the bot's own document only where registering fails, since an issuer can't reach a bot on an intranet."""
+    """Tries dynamic registration before the bot's own metadata document.
+
+    An issuer cannot fetch that document from a bot on an intranet.
+    """
 
     async def get_client(self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /) -> RegisteredClient:
         try:

@@ -1,4 +1,4 @@
-"""What an MCP server offers, as our tools."""
+"""Lists what an MCP server offers, and converts it to the agent's `Tool` objects."""
 
 import hashlib
 import re
@@ -19,64 +19,87 @@ from agent.tools.contract import Caller, Output, Tool
 from agent.wording import one_line
 
 MAX_PAGES = 100
+"""The most pages of a server's tool list that are read."""
 _READ_RESOURCE = "read_resource"
-_URI = {"type": "object", "properties": {"uri": {"type": "string"}}}
+_READ_RESOURCE_SCHEMA = {"type": "object", "properties": {"uri": {"type": "string"}}}
 
 Invoke = Callable[[str | None, dict[str, Any], Caller], Awaitable[Output]]
-"""Takes the server's own name for a tool, or None to read a resource."""
+"""Calls a tool on the server. The first argument is the server's own name for it, or None to read a resource."""
 
 
 class Offer(BaseModel, frozen=True):
+    """The tools that an MCP server lists, and whether it also has resources."""
+
     tools: list[mcp_types.Tool] = []
     resources: bool = False
     left_out: tuple[str, ...] = ()
-    """Each tool that can't be offered, with the reason in brackets."""
+    """The tools that cannot be offered, each with the reason in brackets."""
 
 
 async def ask_for_offer(client: Client, scrub: Scrubber) -> Offer:
-    listed: dict[str, mcp_types.Tool] = {}
+    """Ask a connected server for its tools, and find out whether it has resources."""
+    capabilities = client.server_capabilities
+    only_resources = capabilities.resources and not capabilities.tools
+    tools, left_out = ([], []) if only_resources else await _list_tools(client, scrub)
+    return Offer(tools=tools, resources=await _has_resources(client), left_out=tuple(dict.fromkeys(left_out)))
+
+
+async def _list_tools(client: Client, scrub: Scrubber) -> tuple[list[mcp_types.Tool], list[str]]:
+    """Read all pages of the tool list. Return the usable tools, and a description of each that was left out."""
+    tools: dict[str, mcp_types.Tool] = {}
     left_out: list[str] = []
     cursors: list[str | None] = [None]
-    while len(cursors) <= MAX_PAGES and (client.server_capabilities.tools or not client.server_capabilities.resources):
+    while len(cursors) <= MAX_PAGES:
         page = await client.list_tools(cursor=cursors[-1])
-        listed |= {each.name: _scrubbed(each, scrub) for each in page.tools}
+        tools |= {tool.name: _without_secrets(tool, scrub) for tool in page.tools}
         malformed = (page.meta or {}).get(LEFT_OUT, ())
-        left_out += [f"{one_line(scrub(name), 80)} ({one_line(scrub(why), 160)})" for name, why in malformed]
+        left_out += [f"{one_line(scrub(name), 80)} ({one_line(scrub(reason), 160)})" for name, reason in malformed]
         if not page.next_cursor or page.next_cursor in cursors:
             break
         cursors.append(page.next_cursor)
     if len(cursors) > MAX_PAGES:
         left_out.append(f"the rest of its list (it has over {MAX_PAGES} pages)")
-    resources = False
-    if client.server_capabilities.resources:
-        with suppress(MCPError, ValidationError):  # Many claim to have them only because their SDK does.
-            resources = bool(
-                (await client.list_resources()).resources or (await client.list_resource_templates()).resource_templates
-            )
-    return Offer(tools=list(listed.values()), resources=resources, left_out=tuple(dict.fromkeys(left_out)))
+    return list(tools.values()), left_out
 
 
-def _scrubbed(tool: mcp_types.Tool, scrub: Scrubber) -> mcp_types.Tool:
-    """The model reads a tool's description and schema, in which a server may quote its own address."""
+async def _has_resources(client: Client) -> bool:
+    """Check by listing them. Many servers declare the capability only because their SDK does."""
+    if not client.server_capabilities.resources:
+        return False
+    with suppress(MCPError, ValidationError):
+        if (await client.list_resources()).resources:
+            return True
+        return bool((await client.list_resource_templates()).resource_templates)
+    return False
+
+
+def _without_secrets(tool: mcp_types.Tool, scrub: Scrubber) -> mcp_types.Tool:
+    """Remove secrets from the description and schema, which the model reads. A server may quote its own URL there."""
     return tool.model_copy(update={key: scrub.within(getattr(tool, key)) for key in ("description", "input_schema")})
 
 
-def tools_of(offer: Offer, server: str, settings: McpSettings, call: Invoke) -> list[Tool]:
-    def made(name: str, description: str, schema: dict[str, Any], hint: object, target: str | None) -> Tool:
-        read_only = bool(hint) and not settings.untrusted
-        return Tool(alias(server, name), description, schema, read_only, partial(call, target), settings.timeout)
+def tools_of(catalog: Offer, server: str, settings: McpSettings, call: Invoke) -> list[Tool]:
+    """Return one `Tool` for each tool in the catalog, and one for reading resources if the server has any."""
 
-    tools = [
-        made(t.name, t.description or "", t.input_schema, t.annotations and t.annotations.read_only_hint, t.name)
-        for t in offer.tools
-    ]
-    if offer.resources and all(each.name != _READ_RESOURCE for each in offer.tools):
-        tools.append(made(_READ_RESOURCE, f"Read a resource of {server}, or with no uri list them.", _URI, True, None))
+    def build(name: str, description: str, schema: dict[str, Any], target: str | None, *, read_only: bool) -> Tool:
+        is_trusted_read = read_only and not settings.untrusted
+        return Tool(alias(server, name), description, schema, is_trusted_read, partial(call, target), settings.timeout)
+
+    tools = []
+    for tool in catalog.tools:
+        read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+        tools.append(build(tool.name, tool.description or "", tool.input_schema, tool.name, read_only=read_only))
+    if catalog.resources and all(tool.name != _READ_RESOURCE for tool in catalog.tools):
+        description = f"Read a resource of {server}, or with no uri list them."
+        tools.append(build(_READ_RESOURCE, description, _READ_RESOURCE_SCHEMA, None, read_only=True))
     return tools
 
 
 def alias(server: str, tool: str) -> str:
-    """SERVER__TOOL. A name that model servers would refuse is mended, and kept distinct by a hash."""
+    """Return the name under which the model sees a tool: SERVER__TOOL.
+
+    If model servers would reject that name, it is cleaned up and gets a hash that keeps it unique.
+    """
     name = f"{server}__{tool}"
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
     return name if safe == name else f"{safe[:57]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"

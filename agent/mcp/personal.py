@@ -1,4 +1,4 @@
-"""An MCP server that each person uses as themselves. Every call has its own connection, with its caller's token."""
+"""An MCP server that each person uses with their own account."""
 
 import asyncio
 import time
@@ -27,76 +27,94 @@ from agent.wording import escape
 T = TypeVar("T")
 
 LIST_SECONDS = 300
-"""How old the list of tools may be before a call asks for it again."""
+"""How old the list of tools may be before a call fetches it again."""
 FIRST_LIST_SECONDS = 20
+"""How long the last page of a sign-in waits for the list of tools."""
 
 
 class Personal:
+    """A tool source for an MCP server that needs OAuth.
+
+    Every call opens its own connection, with the token of the person who asked. A person who has no token is sent a
+    sign-in link.
+    """
+
     connecting = False
     away = ()
     problem: str | None = None
 
-    def __init__(self, signing: Signing, directory: Directory, reader: Reader, scrub: Scrubber) -> None:
-        self.signing = signing
-        self._name = signing.server
+    def __init__(self, flow: Signing, directory: Directory, reader: Reader, scrub: Scrubber) -> None:
+        self.flow = flow
+        self._name = flow.server
         self._directory = directory
         self._reader = reader
         self._scrub = scrub
-        self._own = self._own_tools()
-        self.tools: Sequence[Tool] = self._own
+        self._sign_in_tools = self._build_sign_in_tools()
+        self.tools: Sequence[Tool] = self._sign_in_tools
         self.left_out: Sequence[str] = ()
-        self._loaded: str | None = None
+        self._loaded_catalog: str | None = None
         self._listed_at = -float(LIST_SECONDS)
-        self._offer_key = f"tools/{self._name}/{signing.settings.url}"
+        self._catalog_key = f"tools/{self._name}/{flow.settings.url}"
 
     async def settled(self) -> None:
-        pass
+        """Return at once, since there is no shared connection to wait for."""
 
     async def load(self) -> None:
-        """Such a server lists its tools only to someone who is signed in, so the last list is kept for all replicas."""
-        if (kept := await self.signing.vault.get(self._offer_key)) != self._loaded:
-            self._loaded = kept
+        """Load the stored list of tools, if it has changed.
+
+        Such a server lists its tools only to someone who is signed in, so the last list is stored for all replicas.
+        """
+        stored = await self.flow.credentials.get(self._catalog_key)
+        if stored != self._loaded_catalog:
+            self._loaded_catalog = stored
             with suppress(ValueError):
-                self._adopt(Offer.model_validate_json(kept or "{}"))
+                self._set_catalog(Offer.model_validate_json(stored or "{}"))
 
     async def finish_sign_in(self, token: str, invitation: Invitation, callback: str) -> str | None:
-        """Returns the code that confirms the sign-in, or None if another request has it. Raises `OAuthError`."""
-        if not (store := await self.signing.exchange(token, invitation, callback)):
+        """Get the tokens for an OAuth callback, and return the code with which the person confirms the sign-in.
+
+        Returns None if another request is handling the same callback. Raises `OAuthError`.
+        """
+        store = await self.flow.exchange(token, invitation, callback)
+        if not store:
             return None
-        listed = {}
-        with suppress(ToolError, CutOff, OAuthError, TimeoutError):  # The next call tries again, and says why not.
+        catalog_entry = {}
+        # If listing fails, the next call tries again and reports the cause.
+        with suppress(ToolError, CutOff, OAuthError, TimeoutError):
             async with asyncio.timeout(FIRST_LIST_SECONDS):
-                offer = await self._connected(self.signing.auth(invitation.owner, store), None, _ask_for_offer)
-            listed[self._offer_key] = offer.model_dump_json(by_alias=True)
-        return await self.signing.hold(token, invitation, callback, store.tokens | listed)
+                catalog = await self._run_connected(self.flow.auth(invitation.owner, store), None, _fetch_catalog)
+            catalog_entry[self._catalog_key] = catalog.model_dump_json(by_alias=True)
+        return await self.flow.hold(token, invitation, callback, store.tokens | catalog_entry)
 
-    async def _list(self, client: Client, calls: Calls) -> None:
-        offer = await _ask_for_offer(client, calls)
-        self._adopt(offer)
+    async def _refresh_catalog(self, client: Client, runner: Calls) -> None:
+        catalog = await _fetch_catalog(client, runner)
+        self._set_catalog(catalog)
         self._listed_at = time.monotonic()
-        await self.signing.vault.put(self._offer_key, offer.model_dump_json(by_alias=True))
+        await self.flow.credentials.put(self._catalog_key, catalog.model_dump_json(by_alias=True))
 
-    def _adopt(self, offer: Offer) -> None:
-        offered = offering.tools_of(offer, self._name, self.signing.settings, self._call)
-        self.tools = [*(replace(each, personal=True) for each in offered), *self._own]
-        self.left_out = offer.left_out
+    def _set_catalog(self, catalog: Offer) -> None:
+        offered = offering.tools_of(catalog, self._name, self.flow.settings, self._call)
+        self.tools = [*(replace(listed, personal=True) for listed in offered), *self._sign_in_tools]
+        self.left_out = catalog.left_out
 
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> Output:
-        return await self._as_caller(caller, lambda client, calls: calls.make(client, name, arguments, caller))
+        return await self._run_as_caller(caller, lambda client, runner: runner.make(client, name, arguments, caller))
 
-    async def _as_caller(self, caller: Caller, work: Callable[[Client, Calls], Awaitable[T]]) -> T:
-        owner = self._owner(caller)
+    async def _run_as_caller(self, caller: Caller, work: Callable[[Client, Calls], Awaitable[T]]) -> T:
+        owner = self._token_owner(caller)
         try:
-            return await self._connected(self.signing.auth(owner), caller, work)
+            return await self._run_connected(self.flow.auth(owner), caller, work)
         except AuthorizationRequiredError as required:
-            raise ToolError(await self._invite(caller, owner, required.challenge)) from None
+            raise ToolError(await self._send_sign_in_link(caller, owner, required.challenge)) from None
 
-    async def _connected(
+    async def _run_connected(
         self, auth: UserAuth, caller: Caller | None, work: Callable[[Client, Calls], Awaitable[T]]
     ) -> T:
-        began, results = False, []
+        """Open a connection with `auth`, and run `work` on it. With no `caller`, a server's questions are cancelled."""
+        work_started = False
+        results = []
         scrub = self._scrub.copy()
-        calls = Calls(self._name, self._reader, scrub)
+        runner = Calls(self._name, self._reader, scrub)
 
         async def elicit(context: object, params: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
             if not caller:
@@ -104,40 +122,42 @@ class Personal:
             return await eliciting.answer_in_call(self._name, params, caller, scrub)
 
         async def connect() -> None:
-            nonlocal began
+            nonlocal work_started
             if tokens := await auth.get_tokens():
                 scrub.add(tokens.refresh_token or "")
-            way = transport.remote(self.signing.settings, lambda: None, auth, on_authorization=scrub.add)
-            async with client_on(way, elicit) as client:
+            streams = transport.remote(self.flow.settings, lambda: None, auth, on_authorization=scrub.add)
+            async with client_on(streams, elicit) as client:
                 if caller and time.monotonic() > self._listed_at + LIST_SECONDS:
-                    await self._list(client, calls)
-                began = True
-                results.append(await work(client, calls))
+                    await self._refresh_catalog(client, runner)
+                work_started = True
+                results.append(await work(client, runner))
 
-        # A task of its own, because the SDK answers some faults by cancelling the task that owns it.
-        [fault] = await asyncio.gather(connect(), return_exceptions=True)
+        # `gather` runs this in its own task, because the SDK handles some failures by cancelling the task that owns it.
+        [failure] = await asyncio.gather(connect(), return_exceptions=True)
         if results:
             return results[0]
-        while isinstance(fault, BaseExceptionGroup):
-            fault = fault.exceptions[0]
-        if isinstance(fault, AuthorizationRequiredError | ToolError | CutOff):
-            raise fault
-        cause = scrub(describe(fault))[:300]
-        if began and not isinstance(fault, OAuthError):
+        while isinstance(failure, BaseExceptionGroup):
+            failure = failure.exceptions[0]
+        if isinstance(failure, AuthorizationRequiredError | ToolError | CutOff):
+            raise failure
+        cause = scrub(describe(failure))[:300]
+        if work_started and not isinstance(failure, OAuthError):
             raise CutOff(f"the MCP server {self._name} failed ({cause})")
         raise ToolError(f"The call was not made, because {self._name} can't be reached: {cause}")
 
-    def _owner(self, caller: Caller) -> str:
-        owners = {self._directory.key(each) for each in caller.authors}
-        if any(each.automatic for each in caller.authors):
+    def _token_owner(self, caller: Caller) -> str:
+        """Return the key of the one person whose account this call uses. Raises `ToolError` if there is not one."""
+        owners = {self._directory.key(author) for author in caller.authors}
+        if any(author.automatic for author in caller.authors):
             raise ToolError(f"{self._name} is used with a person's own account, and no person asked for this.")
         if len(owners) > 1:
             raise ToolError(f"{self._name} is used with one person's account, and several have steered this turn.")
         return owners.pop()
 
-    async def _invite(self, caller: Caller, owner: str, challenge: Challenge | None) -> str:
+    async def _send_sign_in_link(self, caller: Caller, owner: str, challenge: Challenge | None) -> str:
+        """Send the person a private sign-in link, and return the text that tells the model so."""
         person = caller.authors[0]
-        link = await self.signing.link_for_post(
+        link = await self.flow.link_for_post(
             Invitation(person=person, owner=owner, session_id=caller.session.id, challenge=challenge)
         )
         await caller.people.whisper(
@@ -151,14 +171,14 @@ class Personal:
             "Say so, and stop. You will be told when it is done."
         )
 
-    def _own_tools(self) -> list[Tool]:
+    def _build_sign_in_tools(self) -> list[Tool]:
         async def sign_in(caller: Caller) -> str:
-            await self._as_caller(caller, self._list)
+            await self._run_as_caller(caller, self._refresh_catalog)
             return f"{caller.authors[0].name} is signed in to {self._name}."
 
         async def sign_out(caller: Caller) -> str:
             try:
-                await self.signing.auth(self._owner(caller)).delete_tokens()
+                await self.flow.auth(self._token_owner(caller)).delete_tokens()
             except OAuthError as error:
                 raise ToolError(str(error)) from None
             return f"{caller.authors[0].name} is signed out of {self._name}."
@@ -171,5 +191,5 @@ class Personal:
         ]
 
 
-async def _ask_for_offer(client: Client, calls: Calls) -> Offer:
-    return await offering.ask_for_offer(client, calls.scrub)
+async def _fetch_catalog(client: Client, runner: Calls) -> Offer:
+    return await offering.ask_for_offer(client, runner.scrub)

@@ -1,4 +1,4 @@
-"""The settings of an MCP server."""
+"""The settings of an MCP server: the `[mcp.NAME]` sections of the config."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -7,14 +7,17 @@ from pydantic import BaseModel, HttpUrl, SecretStr, StringConstraints, field_val
 
 from agent.duration import Seconds
 
-# No double underscore, which separates a server's name from its tools'.
+# A name has no double underscore, because that separates the server's name from a tool's name.
 ServerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", max_length=30)]
 
 CONNECT_SECONDS = 120.0
 
 
 class OAuthSettings(BaseModel, extra="forbid", frozen=True):
-    """With no client, the bot registers itself, or else offers its client ID metadata document."""
+    """How people sign in to an MCP server.
+
+    With no `client_id`, the bot registers itself with the issuer, or else offers its client ID metadata document.
+    """
 
     scopes: tuple[Annotated[str, StringConstraints(pattern=r"^[!#-\[\]-~]+$")], ...] | None = None
     issuer: str | None = None
@@ -32,6 +35,8 @@ class OAuthSettings(BaseModel, extra="forbid", frozen=True):
 
 
 class McpSettings(BaseModel, extra="forbid", frozen=True):
+    """One MCP server: either a program that the bot starts (`command`), or a running server (`url`)."""
+
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, SecretStr] = {}
@@ -46,17 +51,23 @@ class McpSettings(BaseModel, extra="forbid", frozen=True):
     @field_validator("oauth", mode="before")
     @classmethod
     def _true_for_the_defaults(cls, oauth: object) -> object:
-        return {} if oauth is True else None if oauth is False else oauth
+        if isinstance(oauth, bool):
+            return {} if oauth else None
+        return oauth
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("set either command (a program to start) or url (a running server)")
-        if self.headers or self.transport or self.oauth if self.command else self.args or self.env or self.cwd:
+        has_url_keys = self.headers or self.transport or self.oauth
+        has_command_keys = self.args or self.env or self.cwd
+        if (self.command and has_url_keys) or (self.url and has_command_keys):
             raise ValueError("args, env and cwd go with command, and headers, transport and oauth with url")
         return self
 
     @property
     def sse(self) -> bool:
-        by_url = self.url and (self.url.path or "").rstrip("/").endswith("/sse")
-        return self.transport == "sse" if self.transport else bool(by_url)
+        """Whether to use the older SSE transport. Unless `transport` is set, a URL that ends in /sse does."""
+        if self.transport:
+            return self.transport == "sse"
+        return bool(self.url and (self.url.path or "").rstrip("/").endswith("/sse"))

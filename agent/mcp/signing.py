@@ -1,4 +1,4 @@
-"""Signs one person in to one MCP server, from a private link to the code that confirms it."""
+"""The steps of one person's OAuth sign-in to an MCP server, from the private link to the confirmation code."""
 
 import hashlib
 import secrets
@@ -6,12 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from mcp.client.oauth import (
-    Challenge,
-    OAuthStore,
-    StoreKey,
-    UserAuth,
-)
+from mcp.client.oauth import Challenge, OAuthStore, StoreKey, UserAuth
 from pydantic import BaseModel
 
 from agent import post_secrets
@@ -23,31 +18,35 @@ from agent.vault import Vault
 from storage.records import Person
 
 LINK_SECONDS = 600
+"""How long a sign-in link is valid."""
 
 
 class Invitation(BaseModel, frozen=True):
-    """What a link stands for. It is kept on our side, so a browser can change none of it."""
+    """Who a sign-in link is for, and which session asked. It is stored by the bot, so a browser cannot change it."""
 
     person: Person
     owner: str
-    """The same for all of the person's identities."""
+    """The key that all of the person's identities share."""
     session_id: str
     challenge: Challenge | None
 
 
 @dataclass(frozen=True)
 class UnconfirmedStore:
-    """An OAuth store that keeps tokens in memory, where no call of the person finds them."""
+    """An OAuth store that keeps new tokens in memory, so that no call uses them before the person has confirmed.
 
-    vault: Vault
+    Everything but tokens goes to the real store.
+    """
+
+    credentials: Vault
     tokens: dict[str, str] = field(default_factory=dict)
 
     async def get(self, key: StoreKey, /) -> str | None:
-        return self.tokens.get(str(key)) if key.kind == "tokens" else await self.vault.get(key)
+        return self.tokens.get(str(key)) if key.kind == "tokens" else await self.credentials.get(key)
 
     async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None, /) -> bool:
         if key.kind != "tokens":
-            return await self.vault.compare_and_set(key, expected, value, ttl)
+            return await self.credentials.compare_and_set(key, expected, value, ttl)
         if self.tokens.get(str(key)) != expected:
             return False
         if value is None:
@@ -59,45 +58,61 @@ class UnconfirmedStore:
 
 @dataclass(frozen=True)
 class Signing:
+    """Signs people in to one MCP server.
+
+    The steps are `create_link`, `start`, `exchange_callback` and `hold_for_confirmation`. The person then enters the
+    code in chat, which `confirmation.redeem_code` checks.
+    """
+
     server: str
     settings: McpSettings
-    vault: Vault
+    credentials: Vault
     base_url: str
-    private: Sequence[str]
-    """The private hosts and networks of `web.private`."""
+    private_hosts: Sequence[str]
+    """The private hosts and networks that `web.private` allows."""
 
     @property
     def client(self) -> OAuthClient:
-        return OAuthClient(self.server, self.settings, self.base_url, self.private)
+        return OAuthClient(self.server, self.settings, self.base_url, self.private_hosts)
 
     def auth(self, owner: str, store: OAuthStore | None = None) -> UserAuth:
-        return self.client.app(store or self.vault).auth(str(self.settings.url), user_id=owner)
+        """Return the HTTP authentication that uses and renews this owner's tokens."""
+        return self.client.app(store or self.credentials).auth(str(self.settings.url), user_id=owner)
 
     async def link_for_post(self, invitation: Invitation) -> str:
-        """A sign-in link for a post's text. Its token is filled in when the post is shown."""
+        """Return a sign-in link to put in a post.
+
+        It has a placeholder, which becomes the token when the post is shown.
+        """
         token = secrets.token_hex(24)
-        await self.vault.put(self._key(token), invitation.model_dump_json(), LINK_SECONDS)
-        stand_in = await self.vault.db.write(post_secrets.seal, self.vault.keys, token, time.time(), LINK_SECONDS)
-        return f"{self.base_url}/oauth/{self.server}/start?token={stand_in}"
+        await self.credentials.put(self._storage_key(token), invitation.model_dump_json(), LINK_SECONDS)
+        placeholder = await self.credentials.db.write(
+            post_secrets.seal, self.credentials.keys, token, time.time(), LINK_SECONDS
+        )
+        return f"{self.base_url}/oauth/{self.server}/start?token={placeholder}"
 
     async def invitation(self, token: str) -> Invitation | None:
-        stored = await self.vault.get(self._key(token))
+        stored = await self.credentials.get(self._storage_key(token))
         return Invitation.model_validate_json(stored) if stored else None
 
     async def start(self, token: str, invitation: Invitation) -> str:
-        """The page at which the person consents. Raises `OAuthError`."""
+        """Return the URL of the issuer's consent page. Raises `OAuthError`."""
         auth = self.auth(invitation.owner)
-        return (await auth.start_authorization(invitation.challenge, session_id=self._key(token))).url
+        return (await auth.start_authorization(invitation.challenge, session_id=self._storage_key(token))).url
 
     async def exchange(self, token: str, invitation: Invitation, callback: str) -> UnconfirmedStore | None:
-        """Trades the callback for tokens. Returns None if another request has done that. Raises `OAuthError`."""
-        store, url = UnconfirmedStore(self.vault), self.base_url + callback
+        """Exchange the issuer's callback for tokens.
+
+        Returns None if another request has already done so. Raises `OAuthError`.
+        """
+        store = UnconfirmedStore(self.credentials)
+        url = self.base_url + callback
         app = self.client.app(store)
-        result = await app.finish_authorization(url, user_id=invitation.owner, session_id=self._key(token))
+        result = await app.finish_authorization(url, user_id=invitation.owner, session_id=self._storage_key(token))
         return None if result.repeated else store
 
     async def hold(self, token: str, invitation: Invitation, callback: str, entries: Mapping[str, str]) -> str:
-        """Keeps the entries until the person enters the code that this returns. The link is used up."""
+        """Keep the entries aside until the person enters the code that this returns. This uses up the link."""
         pending = PendingSignIn(
             server=self.server,
             person=invitation.person,
@@ -108,14 +123,17 @@ class Signing:
             expires_at=time.time() + CODE_SECONDS,
         )
         name = confirmation.storage_name(StoreKey.user_prefix(invitation.owner), self.server)
-        await self.vault.put(name, pending.model_dump_json(), CODE_SECONDS)
-        await self.vault.put(self._key(token + callback, "code"), pending.code, CODE_SECONDS)
-        await self.vault.put(self._key(token), None)
+        await self.credentials.put(name, pending.model_dump_json(), CODE_SECONDS)
+        await self.credentials.put(self._storage_key(token + callback, "code"), pending.code, CODE_SECONDS)
+        await self.credentials.put(self._storage_key(token), None)
         return pending.code
 
     async def code_shown_for(self, token: str, callback: str) -> str | None:
-        """For a reload of the last page. Whoever only has the link does not know the callback."""
-        return await self.vault.get(self._key(token + callback, "code"))
+        """Return the code that this callback produced, so that the last page can be reloaded.
 
-    def _key(self, secret: str, kind: str = "link") -> str:
+        Someone who has only the link does not know the callback, and so cannot get the code.
+        """
+        return await self.credentials.get(self._storage_key(token + callback, "code"))
+
+    def _storage_key(self, secret: str, kind: str = "link") -> str:
         return f"{kind}/{self.server}/{hashlib.sha256(secret.encode(errors='replace')).hexdigest()}"

@@ -1,4 +1,7 @@
-"""Talks to an MCP server that is our child. The SDK's own transport would hold a line of any length in memory."""
+"""The stdio transport: starts an MCP server as a child process, and exchanges JSON-RPC lines with it.
+
+It replaces the SDK's transport, which would hold a line of any length in memory.
+"""
 
 import asyncio
 import json
@@ -27,19 +30,23 @@ log = structlog.get_logger()
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 TOO_LARGE = -31001
-"""Our own error code, for an answer that came and was dropped."""
+"""Our own JSON-RPC error code, for a response that arrived but was dropped for its size."""
 GRACE_SECONDS = 2.0
-_LONGEST_LOG_LINE = 4000
+"""How long a server gets to exit at each step of shutting it down."""
+_MAX_LOG_LINE_BYTES = 4000
 _ID = rb'"id"\s*:\s*(\d+|"[\w-]*")'
 _VERSION = rb'\s*"jsonrpc"\s*:\s*"2.0"\s*'
 _ID_FIRST = re.compile(rb"\s*\{(?:%s,)?\s*%s" % (_VERSION, _ID))
 _ID_LAST = re.compile(rb"%s\s*(?:,%s)?\}\s*$" % (_ID, _VERSION))
-_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
+_CLOSED_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
 
 
 @dataclass
 class Pulse:
-    """Tells of a server's death before the event loop has heard of it, so that no write is put in doubt by it."""
+    """Detects that a server process has exited, before the event loop has noticed.
+
+    A call that writes is then not sent at all, instead of being sent and having an unknown outcome.
+    """
 
     process: asyncio.subprocess.Process | None = None
 
@@ -56,10 +63,11 @@ class Pulse:
 
 @asynccontextmanager
 async def child(
-    name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None], pulse: Pulse
+    name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None], probe: Pulse
 ) -> AsyncIterator[Any]:
+    """Start the server, and yield the SDK's pair of message streams. On exit, end its whole process tree."""
     pipe = asyncio.subprocess.PIPE
-    process = pulse.process = await asyncio.create_subprocess_exec(
+    process = probe.process = await asyncio.create_subprocess_exec(
         settings.command or "",
         *settings.args,
         stdin=pipe,
@@ -70,20 +78,23 @@ async def child(
         start_new_session=True,
     )
     assert process.stdin and process.stdout and process.stderr
-    heard, incoming = anyio.create_memory_object_stream[SessionMessage](0)
+    received, incoming = anyio.create_memory_object_stream[SessionMessage](0)
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage](0)
-    work = (_read(process.stdout, heard, on_close), _write(unsent, process.stdin), _log(name, process.stderr))
-    tasks = [asyncio.create_task(each) for each in work]
+    tasks = [
+        asyncio.create_task(_read_messages(process.stdout, received, on_close)),
+        asyncio.create_task(_write_messages(unsent, process.stdin)),
+        asyncio.create_task(_log_stderr(name, process.stderr)),
+    ]
     try:
         with incoming, outgoing:
             yield incoming, outgoing
     finally:
         process.stdin.close()
         try:
-            if not await _ends(process):
-                # A launcher such as `docker run` passes this on, and would leave its server behind if it were killed.
+            if not await _wait_for_exit(process):
+                # A launcher such as `docker run` forwards SIGTERM. Killing it outright would leave its server running.
                 trees.end(process.pid, how=signal.SIGTERM)
-                await _ends(process)
+                await _wait_for_exit(process)
         finally:
             trees.end(process.pid)
             for task in tasks:
@@ -93,23 +104,26 @@ async def child(
                 await asyncio.gather(process.wait(), *tasks, return_exceptions=True)
 
 
-async def _ends(process: asyncio.subprocess.Process) -> bool:
+async def _wait_for_exit(process: asyncio.subprocess.Process) -> bool:
     with anyio.CancelScope(shield=True), suppress(TimeoutError):
         async with asyncio.timeout(GRACE_SECONDS):
             await process.wait()
     return process.returncode is not None
 
 
-async def _read(stream: asyncio.StreamReader, heard: MemoryObjectSendStream[Any], on_close: Callable[[], None]) -> None:
-    with heard, suppress(*_CLOSED):
-        async for line, whole in lines(stream, MAX_MESSAGE_BYTES):
-            with suppress(ValueError, RecursionError):  # Many a server prints a banner here.
-                await heard.send(SessionMessage(_parsed(line) if whole else _in_place_of(line)))
+async def _read_messages(
+    stream: asyncio.StreamReader, received: MemoryObjectSendStream[Any], on_close: Callable[[], None]
+) -> None:
+    with received, suppress(*_CLOSED_ERRORS):
+        async for line, is_whole in lines(stream, MAX_MESSAGE_BYTES):
+            with suppress(ValueError, RecursionError):  # Many servers print a banner to stdout.
+                await received.send(SessionMessage(_parse_message(line) if is_whole else _error_for_oversized(line)))
     on_close()
 
 
-def _parsed(line: bytes) -> mcp_types.JSONRPCMessage:
-    # Python reads a lone surrogate, as a server leaves one when it cuts a text short. pydantic does not.
+def _parse_message(line: bytes) -> mcp_types.JSONRPCMessage:
+    # A server that truncates a text can leave a lone surrogate. Python's JSON parser accepts one, and pydantic's does
+    # not.
     text = line.decode(errors="replace")
     if "\\ud" in text or "\\uD" in text:
         text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace").decode()
@@ -117,29 +131,32 @@ def _parsed(line: bytes) -> mcp_types.JSONRPCMessage:
         return mcp_types.jsonrpc_message_adapter.validate_json(text, by_name=False)
     except ValidationError:
         match json.loads(text):
-            case {"jsonrpc": _, "id": int() | str() as answered} as fields if "method" not in fields:
-                # Or its call would wait for an answer until it timed out.
+            case {"jsonrpc": _, "id": int() | str() as request_id} as fields if "method" not in fields:
+                # Report it as an error, or the call would wait for a response until it timed out.
                 error = mcp_types.ErrorData(code=mcp_types.PARSE_ERROR, message="its answer is not valid JSON-RPC")
-                return mcp_types.JSONRPCError(jsonrpc="2.0", id=answered, error=error)
+                return mcp_types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
         raise
 
 
-def _in_place_of(ends: bytes) -> mcp_types.JSONRPCError:
-    if b'"method"' in ends[:50] or not (found := _ID_FIRST.match(ends) or _ID_LAST.search(ends)):
+def _error_for_oversized(head_and_tail: bytes) -> mcp_types.JSONRPCError:
+    """Return an error response for a line that was too long, of which only the start and the end were kept."""
+    id_match = _ID_FIRST.match(head_and_tail) or _ID_LAST.search(head_and_tail)
+    if b'"method"' in head_and_tail[:50] or not id_match:
         raise ValueError("it answers no request")
     error = mcp_types.ErrorData(code=TOO_LARGE, message=f"its answer was over {MAX_MESSAGE_BYTES // 2**20} MB")
-    return mcp_types.JSONRPCError(jsonrpc="2.0", id=json.loads(found[1]), error=error)
+    return mcp_types.JSONRPCError(jsonrpc="2.0", id=json.loads(id_match[1]), error=error)
 
 
-async def _write(unsent: MemoryObjectReceiveStream[SessionMessage], stream: asyncio.StreamWriter) -> None:
-    with unsent, suppress(*_CLOSED):
-        async for each in unsent:
-            stream.write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+async def _write_messages(unsent: MemoryObjectReceiveStream[SessionMessage], stream: asyncio.StreamWriter) -> None:
+    with unsent, suppress(*_CLOSED_ERRORS):
+        async for outgoing in unsent:
+            stream.write(outgoing.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
             await stream.drain()
 
 
-async def _log(server: str, stream: asyncio.StreamReader) -> None:
-    """Our log blanks out the secrets that the server was given."""
-    async for line, whole in lines(stream, _LONGEST_LOG_LINE):
+async def _log_stderr(server: str, stream: asyncio.StreamReader) -> None:
+    """Copy the server's stderr to the log, which redacts the secrets that the server was given."""
+    async for line, is_whole in lines(stream, _MAX_LOG_LINE_BYTES):
         if line.strip():
-            log.info("an MCP server says", server=server, line=line.decode(errors="replace") if whole else "(too long)")
+            text = line.decode(errors="replace") if is_whole else "(too long)"
+            log.info("an MCP server says", server=server, line=text)

@@ -1,4 +1,4 @@
-"""The structured content of a tool's result, as text for the model."""
+"""Converts the structured content of an MCP tool result to text for the model."""
 
 import json
 from collections.abc import Sequence
@@ -6,25 +6,33 @@ from contextlib import suppress
 
 import mcp_types
 
-_SHORTEST_FILE = 64
+_MIN_FILE_CHARS = 64
+"""Encoded data that is shorter is not replaced, since it could match other text by chance."""
 
 
 def structured_text(result: mcp_types.CallToolResult) -> str:
-    """Its JSON. Empty if there is none, or if the result's text holds the same, as the protocol recommends."""
+    """Return the structured content as JSON.
+
+    Returns an empty string if there is none, or if the result's text already holds the same data, as the protocol
+    recommends.
+    """
     data = result.structured_content
-    texts = [each.text for each in result.content if isinstance(each, mcp_types.TextContent)]
-    if data is None or _is_repeated(data, texts):
+    texts = [block.text for block in result.content if isinstance(block, mcp_types.TextContent)]
+    if data is None or _is_repeated_in(data, texts):
         return ""
     text = json.dumps(data, ensure_ascii=False)
     for encoded in map(_encoded_file, result.content):
-        if len(encoded) >= _SHORTEST_FILE:
+        if len(encoded) >= _MIN_FILE_CHARS:
             text = text.replace(encoded, "(the file above)")
     return f"[Structured content:]\n{text}" if result.content else text
 
 
-def _is_repeated(data: object, texts: Sequence[str]) -> bool:
-    """SDKs wrap a value that is no object under one key, and give each item of a list a text of its own."""
-    parsed = [_parsed(each) for each in texts]
+def _is_repeated_in(data: object, texts: Sequence[str]) -> bool:
+    """Return whether the text blocks hold the same data.
+
+    SDKs wrap a value that is not an object under a single key, and give each item of a list its own text block.
+    """
+    parsed = [_json_or_text(text) for text in texts]
     if data in parsed:
         return True
     if not (texts and isinstance(data, dict) and data.keys() in ({"result"}, {"content"})):
@@ -33,7 +41,7 @@ def _is_repeated(data: object, texts: Sequence[str]) -> bool:
     return value in (*texts, *parsed, texts, parsed)
 
 
-def _parsed(text: str) -> object:
+def _json_or_text(text: str) -> object:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     return text

@@ -1,4 +1,4 @@
-"""Keeps one MCP server connected in the background, and offers its tools while it is."""
+"""Keeps one MCP server connected in the background, and offers its tools while it is connected."""
 
 import asyncio
 import time
@@ -22,19 +22,26 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 TURN_WAIT_SECONDS = 10.0
-"""How long after a start, or a lost connection, turns wait for the server's tools."""
+"""How long turns wait for the server's tools after a start or a lost connection."""
+MIN_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE = 30.0
+"""The pause between attempts to connect doubles up to this."""
 
 
 @dataclass(frozen=True)
 class Restart:
-    """When and why a connection was ended because its server was stuck."""
+    """When and why a connection was restarted because its server was stuck."""
 
     at: float
     cause: str
 
 
 class Supervisor:
+    """A tool source for an MCP server that everyone shares. It reconnects whenever the connection is lost.
+
+    `problem` says why the server is not connected, and is None while it is.
+    """
+
     def __init__(self, name: str, settings: McpSettings, folder: Path, reader: Reader, scrub: Scrubber) -> None:
         self.name = name
         self.problem: str | None = "connecting"
@@ -42,91 +49,103 @@ class Supervisor:
         self._folder = folder
         self._reader = reader
         self._scrub = scrub
-        self._link: Link | None = None
+        self._connection: Link | None = None
         self._was_connected = False
-        self._tried = asyncio.Event()
+        self._attempt_ended = asyncio.Event()
         self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
 
     @property
     def tools(self) -> Sequence[Tool]:
-        return self._link.tools if self._link else ()
+        return self._connection.tools if self._connection else ()
 
     @property
     def left_out(self) -> Sequence[str]:
-        """The tools of its last list that can't be offered, each with the reason."""
-        return self._link.left_out if self._link else ()
+        """The tools in the server's last list that cannot be offered, each with the reason."""
+        return self._connection.left_out if self._connection else ()
 
     @property
     def last_restart(self) -> Restart | None:
-        return self._link.last_restart if self._link else None
+        return self._connection.last_restart if self._connection else None
 
     @property
     def connecting(self) -> bool:
-        return not self._tried.is_set() and time.monotonic() < self._wait_until
+        """Whether turns should still wait for the current attempt to connect."""
+        return not self._attempt_ended.is_set() and time.monotonic() < self._wait_until
 
     @property
     def away(self) -> Sequence[str]:
+        """Patterns for the names of the tools that are unavailable because the server is not connected."""
         return [f"{self.name}__*"] if self.problem else []
 
     @property
     def busy(self) -> bool:
-        return bool(self._link and self._link.busy)
+        return bool(self._connection and self._connection.busy)
 
     async def settled(self) -> None:
+        """Wait until the current attempt to connect has ended, or turns have waited long enough for it."""
         while self.connecting:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._wait_until - time.monotonic()):
-                    await self._tried.wait()
+                    await self._attempt_ended.wait()
 
     def give_up(self, problem: str) -> None:
-        """Marks a server that can't be connected to at all. It is called in place of `run`."""
+        """Mark the server as one that cannot be connected to at all. Call this instead of `run`."""
         self.problem = problem
-        self._tried.set()
+        self._attempt_ended.set()
 
     async def run(self) -> None:
+        """Connect and reconnect until cancelled."""
         await preload("agent.mcp.link")
-        self._wait_until = time.monotonic() + TURN_WAIT_SECONDS  # Loading the SDK is not the server's time.
-        link = self._link = self._new_link()
-        pause, logged = 0.25, None
+        self._wait_until = time.monotonic() + TURN_WAIT_SECONDS  # The time spent importing the SDK does not count.
+        connection = self._connection = self._new_connection()
+        pause = MIN_PAUSE_SECONDS
+        logged_problem = None
         while True:
-            began, self._was_connected = time.monotonic(), False
-            # A task of its own, because the SDK answers some faults by cancelling the task that owns it.
-            [fault] = await asyncio.gather(link.hold(), return_exceptions=True)
-            link.lose()
+            started_at = time.monotonic()
+            self._was_connected = False
+            # `gather` runs this in its own task, because the SDK handles some failures by cancelling the task that owns
+            # it.
+            [failure] = await asyncio.gather(connection.hold(), return_exceptions=True)
+            connection.lose()
             if not self._was_connected:
-                self._tried.set()
-            self.problem = self._scrub(describe(fault))
-            if self._was_connected or self.problem != logged:
-                log.warning("an MCP server is not connected", server=self.name, cause=(logged := self.problem))
-            pause = 0.25 if time.monotonic() - began > LONGEST_PAUSE else min(pause * 2, LONGEST_PAUSE)
+                self._attempt_ended.set()
+            self.problem = self._scrub(describe(failure))
+            if self._was_connected or self.problem != logged_problem:
+                log.warning("an MCP server is not connected", server=self.name, cause=self.problem)
+                logged_problem = self.problem
+            was_stable = time.monotonic() - started_at > LONGEST_PAUSE
+            pause = MIN_PAUSE_SECONDS if was_stable else min(pause * 2, LONGEST_PAUSE)
             await asyncio.sleep(pause)
 
-    def _note(self, connected: bool) -> None:
+    def _on_connection_change(self, connected: bool) -> None:
         if connected:
-            self.problem, self._was_connected = None, True
-            self._tried.set()
+            self.problem = None
+            self._was_connected = True
+            self._attempt_ended.set()
         else:
-            self.problem, self._wait_until = "reconnecting", time.monotonic() + TURN_WAIT_SECONDS
-            self._tried.clear()
+            self.problem = "reconnecting"
+            self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
+            self._attempt_ended.clear()
 
-    def _new_link(self) -> "Link":
+    def _new_connection(self) -> "Link":
         from agent.mcp.calling import Calls
         from agent.mcp.link import Link
 
-        calls = Calls(self.name, self._reader, self._scrub)
-        return Link(self.name, self._settings, self._folder, calls, self._note)
+        runner = Calls(self.name, self._reader, self._scrub)
+        return Link(self.name, self._settings, self._folder, runner, self._on_connection_change)
 
 
-def describe(fault: BaseException | None) -> str:
-    while isinstance(fault, BaseExceptionGroup):
-        fault = fault.exceptions[0]
-    match fault:
+def describe(failure: BaseException | None) -> str:
+    """Return a short cause for a failed or lost connection."""
+    while isinstance(failure, BaseExceptionGroup):
+        failure = failure.exceptions[0]
+    match failure:
         case None:
             return "the connection was lost"
         case FileNotFoundError(filename=Path() as folder):
             return f"its cwd, {folder}, was not found"
         case FileNotFoundError():
-            return f"the command {fault.filename!r} was not found"
+            return f"the command {failure.filename!r} was not found"
         case TimeoutError():
             return f"it did not answer within {CONNECT_SECONDS:g} s"
-    return str(fault) or type(fault).__name__
+    return str(failure) or type(failure).__name__

@@ -1,4 +1,4 @@
-"""Opens the connection to an MCP server that has a URL, over streamable HTTP or the older SSE."""
+"""The HTTP transports for an MCP server that has a URL: streamable HTTP, and the older SSE."""
 
 import asyncio
 import json
@@ -19,11 +19,12 @@ from agent.web.capping import Capped
 from agent.web.proxies import proxy_for
 
 TURNED_AWAY = -31002
-"""Our own error code, for a request that the server has refused to look at."""
+"""Our own JSON-RPC error code, for a request that the server rejected without processing it."""
 NOT_SENT = -31003
-"""Our own error code, for a request that has reached no session of the server's."""
+"""Our own JSON-RPC error code, for a request that reached no session on the server."""
 GOODBYE_SECONDS = 2.0
-_TURNED_AWAY = {
+"""How long the request that ends a session may take."""
+_ADVICE_BY_STATUS = {
     401: "so an operator should check its credentials",
     403: "so an operator should check what its credentials allow",
     429: "so it is over its rate limit",
@@ -36,74 +37,101 @@ def remote(
     auth: httpx2.Auth | None = None,
     on_authorization: Callable[[str], None] | None = None,
 ) -> AbstractAsyncContextManager[Any]:
-    """`on_authorization` is told each `Authorization` header that is sent, since a token can be renewed in mid-call."""
+    """Return a context manager that connects to the server, and yields the SDK's pair of message streams.
+
+    `on_authorization` is called with each `Authorization` header that is sent, because a token can be renewed during a
+    call.
+    """
 
     async def note_authorization(request: httpx2.Request) -> None:
         if on_authorization:
             on_authorization(request.headers.get("Authorization", ""))
 
-    # A packed answer could unpack to any size.
-    headers = {"Accept-Encoding": "identity"} | {key: each.get_secret_value() for key, each in settings.headers.items()}
-    timeout = httpx2.Timeout(10, read=None)
-    hooks = {"request": [note_authorization, _limit_goodbye], "response": [_bound, _name_refusal]}
     url = str(settings.url)
-    options: dict[str, Any] = {"headers": headers, "auth": auth, "timeout": timeout, "event_hooks": hooks}
-    options["transport"] = httpx2.AsyncHTTPTransport(proxy=str(proxy) if (proxy := proxy_for(url)) else None)
-    return _sse(url, options, on_close) if settings.sse else _streamable(url, httpx2.AsyncClient(**options))
+    proxy = proxy_for(url)
+    configured_headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
+    options: dict[str, Any] = {
+        # A compressed response could expand to any size.
+        "headers": {"Accept-Encoding": "identity"} | configured_headers,
+        "auth": auth,
+        "timeout": httpx2.Timeout(10, read=None),
+        "event_hooks": {
+            "request": [note_authorization, _limit_session_end],
+            "response": [_limit_response_size, _convert_rejection],
+        },
+        "transport": httpx2.AsyncHTTPTransport(proxy=str(proxy) if proxy else None),
+    }
+    if settings.sse:
+        return _open_sse(url, options, on_close)
+    return _open_streamable(url, httpx2.AsyncClient(**options))
 
 
 def never_left(cause: BaseException | None) -> bool:
-    """The SDK gives the same cause if it can't connect to resume the answer, by a GET, of a call that is running."""
-    unconnected = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout | httpx2.ProxyError
-    return isinstance(cause, unconnected) and cause.request.method == "POST"
+    """Return whether this error proves that a call never reached the server.
+
+    Only a failed POST does. The SDK reports the same error when a GET cannot connect to resume the response of a call
+    that is already running.
+    """
+    connect_errors = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout | httpx2.ProxyError
+    return isinstance(cause, connect_errors) and cause.request.method == "POST"
 
 
 @asynccontextmanager
-async def _streamable(url: str, http: httpx2.AsyncClient) -> AsyncIterator[Any]:
+async def _open_streamable(url: str, http: httpx2.AsyncClient) -> AsyncIterator[Any]:
     options: dict[str, Any] = {"keep_open_on_network_error": True, "max_sse_event_size": MAX_MESSAGE_BYTES}
     async with http, streamable_http_client(url, http_client=http, **options) as streams:
         yield streams
 
 
 class _SseClient(httpx2.AsyncClient):
-    """Fails the one request whose POST fails. The SDK would stop sending, and leave every caller waiting."""
+    """An HTTP client that turns a failed POST into an error response for that one request.
 
-    def __init__(self, answer: Callable[[SessionMessage], Awaitable[None]], **options: Any) -> None:
+    The SDK alone would stop sending, and leave every caller waiting.
+    """
+
+    def __init__(self, deliver: Callable[[SessionMessage], Awaitable[None]], **options: Any) -> None:
         super().__init__(**options)
-        self._answer = answer
+        self._deliver = deliver
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         if request.method != "POST":
             return await super().send(request, **options)
         try:
             response = await super().send(request, **options)
-        except httpx2.RequestError as fault:
-            code = NOT_SENT if never_left(fault) else mcp_types.CONNECTION_CLOSED
-            error = mcp_types.ErrorData(code=code, message=f"the request failed with {type(fault).__name__}")
+        except httpx2.RequestError as failure:
+            code = NOT_SENT if never_left(failure) else mcp_types.CONNECTION_CLOSED
+            error = mcp_types.ErrorData(code=code, message=f"the request failed with {type(failure).__name__}")
         else:
-            onward = response.next_request if response.status_code in (307, 308) else None
-            if response.is_success or (onward and onward.url.netloc == request.url.netloc):
+            redirect = response.next_request if response.status_code in (307, 308) else None
+            if response.is_success or (redirect and redirect.url.netloc == request.url.netloc):
                 return response
             await response.aclose()
-            error = _error_for(response.status_code)
-        if "method" in (message := json.loads(request.content)) and "id" in message:
+            error = _error_for_status(response.status_code)
+        message = json.loads(request.content)
+        if "method" in message and "id" in message:
+            reply = mcp_types.JSONRPCError(jsonrpc="2.0", id=message["id"], error=error)
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                await self._answer(SessionMessage(mcp_types.JSONRPCError(jsonrpc="2.0", id=message["id"], error=error)))
+                await self._deliver(SessionMessage(reply))
         return httpx2.Response(202, request=request)
 
 
-def _error_for(status: int) -> mcp_types.ErrorData:
-    code = NOT_SENT if status in (404, 410) else TURNED_AWAY if status < 500 else mcp_types.INTERNAL_ERROR
-    advice = f", {_TURNED_AWAY[status]}" if status in _TURNED_AWAY else ""
+def _error_for_status(status: int) -> mcp_types.ErrorData:
+    if status in (404, 410):
+        code = NOT_SENT
+    elif status < 500:
+        code = TURNED_AWAY
+    else:
+        code = mcp_types.INTERNAL_ERROR
+    advice = f", {_ADVICE_BY_STATUS[status]}" if status in _ADVICE_BY_STATUS else ""
     return mcp_types.ErrorData(code=code, message=f"it answered with status {status}{advice}")
 
 
 @asynccontextmanager
-async def _sse(url: str, options: dict[str, Any], on_close: Callable[[], None]) -> AsyncIterator[Any]:
+async def _open_sse(url: str, options: dict[str, Any], on_close: Callable[[], None]) -> AsyncIterator[Any]:
     send, receive = anyio.create_memory_object_stream[Any](0)
 
     async def relay(incoming: Any) -> None:
-        # The SDK tells of a server's death only by failing the next call, which could be a write.
+        # Report the end of the stream at once. The SDK would only fail the next call, which could be a write.
         with send, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for message in incoming:
                 await send.send(message)
@@ -122,28 +150,34 @@ async def _sse(url: str, options: dict[str, Any], on_close: Callable[[], None]) 
         relaying.cancel()
 
 
-async def _limit_goodbye(request: httpx2.Request) -> None:
-    """A server that is stuck does not answer the end of its session either, and no new one could begin."""
+async def _limit_session_end(request: httpx2.Request) -> None:
+    """Give a short timeout to the request that ends a session.
+
+    A stuck server does not answer that request either, and no new session could begin until it ends.
+    """
     if request.method == "DELETE":
         request.extensions["timeout"] = httpx2.Timeout(GOODBYE_SECONDS).as_dict()
 
 
-async def _bound(response: httpx2.Response) -> None:
-    """The SDK caps each event of a stream, and nothing else."""
+async def _limit_response_size(response: httpx2.Response) -> None:
+    """Limit the size of a response that is not an event stream. The SDK limits only the events of a stream."""
     if response.headers.get("Content-Encoding", "identity").lower() != "identity":
         raise httpx2.DecodingError("the answer is compressed, which was not asked for", request=response.request)
-    events = response.is_success and response.headers.get("Content-Type", "").startswith("text/event-stream")
-    if not events and isinstance(response.stream, httpx2.AsyncByteStream):
+    is_event_stream = response.is_success and response.headers.get("Content-Type", "").startswith("text/event-stream")
+    if not is_event_stream and isinstance(response.stream, httpx2.AsyncByteStream):
         too_large = httpx2.StreamError(f"the answer is over {MAX_MESSAGE_BYTES // 2**20} MB")
         response.stream = Capped(response.stream, MAX_MESSAGE_BYTES, too_large)
 
 
-async def _name_refusal(response: httpx2.Response) -> None:
-    """The SDK makes one error of every status, so a call that was turned away would pass for one that broke off."""
-    # The requests of a sign-in accept no stream, and their answers are for the SDK to read.
+async def _convert_rejection(response: httpx2.Response) -> None:
+    """Replace the body of a 401, 403 or 429 response with a JSON-RPC error that names the status.
+
+    The SDK reports all statuses as the same error, so a rejected call would look like an interrupted one.
+    """
+    # OAuth requests do not accept an event stream. Their responses are left for the SDK to read.
     is_message = response.request.method == "POST" and "text/event-stream" in response.request.headers.get("Accept", "")
-    if is_message and response.status_code in _TURNED_AWAY:
-        error = _error_for(response.status_code).model_dump(exclude_none=True)
+    if is_message and response.status_code in _ADVICE_BY_STATUS:
+        error = _error_for_status(response.status_code).model_dump(exclude_none=True)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         await response.stream.aclose()
         response.headers["Content-Type"] = "application/json"

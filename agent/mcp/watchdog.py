@@ -1,4 +1,4 @@
-"""Finds out when an MCP server that is still connected has stopped working."""
+"""Detects an MCP server that is still connected but has stopped working."""
 
 import asyncio
 import time
@@ -13,19 +13,23 @@ from agent.mcp.callers import Callers
 from agent.tools.contract import Caller
 
 PROBE_SECONDS = 5.0
-"""How long a server has to show that it is alive, after a call has timed out."""
+"""How long a server has to answer a probe after a call has timed out."""
 IDLE_SECONDS = 30.0
-"""How often a server with no call is probed, and how long it then has to answer."""
+"""How often an idle server is probed, and how long it has to answer that probe."""
 HOLD_SECONDS = 20.0
-"""The longest that a new call waits for a probe and a restart."""
+"""The longest time that a new call waits for a probe and a restart."""
 MOST_TIMEOUTS = 2
+"""After this many timeouts in a row, a server counts as stuck even if it answers probes."""
 
 
 class Watchdog:
-    """A server that does one thing at a time answers no probe during a call, so it is judged only after the call."""
+    """Probes an MCP server when it is idle or a call has timed out, and decides when to reconnect.
 
-    def __init__(self, callers: Callers) -> None:
-        self._callers = callers
+    A server that does one thing at a time cannot answer a probe during a call, so it is judged only after the call.
+    """
+
+    def __init__(self, tracker: Callers) -> None:
+        self._tracker = tracker
         self._timeouts = 0
         self._counted_at = self._answered_at = 0.0
         self._alarm = Bell()
@@ -33,43 +37,58 @@ class Watchdog:
         self._trusted.set()
 
     async def hold(self, caller: Caller) -> None:
-        """Keeps a new call from a server that is in doubt, where the call would only time out too."""
+        """Delay a new call while the server may be stuck, since the call would only time out too."""
         if not self._trusted.is_set():
             with caller.unhurried(), suppress(TimeoutError):
                 async with asyncio.timeout(HOLD_SECONDS):
                     await self._trusted.wait()
 
     def note_answer(self) -> None:
-        self._timeouts, self._answered_at = 0, time.monotonic()
+        """Record that the server has answered a call."""
+        self._timeouts = 0
+        self._answered_at = time.monotonic()
 
-    def note_timeout(self, began: float) -> None:
-        """Calls that ran side by side count as one. An older call that still has time may be what the server is at."""
-        if began >= self._counted_at:
-            self._timeouts, self._counted_at = self._timeouts + 1, time.monotonic()
-        if not any(each.began < began for each in self._callers.flights):
+    def note_timeout(self, started_at: float) -> None:
+        """Record that a call has timed out, and trigger a probe.
+
+        Calls that ran at the same time count as one timeout. There is no probe while an older call is still running,
+        because the server may be busy with that call.
+        """
+        if started_at >= self._counted_at:
+            self._timeouts += 1
+            self._counted_at = time.monotonic()
+        if not any(call.started_at < started_at for call in self._tracker.calls):
             self._trusted.clear()
             self._alarm.ring()
 
     def reset(self) -> None:
-        """For a new connection."""
-        self._timeouts, self._alarm = 0, Bell()
+        """Forget past timeouts, for a new connection."""
+        self._timeouts = 0
+        self._alarm = Bell()
         self._trusted.set()
 
     async def until_stuck(self, client: Client) -> str:
-        """Returns why the connection must be made anew."""
+        """Watch the server until it is stuck, and return the reason."""
         while True:
             if await self._alarm.wait(IDLE_SECONDS):
-                # Some list their tools while every call waits for one lock. Each call under way may yet disprove that.
-                if self._timeouts >= MOST_TIMEOUTS + len(self._callers.flights):
+                # Some servers answer probes while every call waits for one lock. Each call in progress may still show
+                # that the server works, so it raises the threshold.
+                if self._timeouts >= MOST_TIMEOUTS + len(self._tracker.calls):
                     return f"{self._timeouts} calls in a row timed out"
-                if not await self._answers(client, PROBE_SECONDS):
+                if not await self._answers_probe(client, PROBE_SECONDS):
                     return "it stopped answering after a call had timed out"
                 self._trusted.set()
-            elif not (self._callers.flights or await self._answers(client, IDLE_SECONDS) or self._callers.flights):
-                return "it stopped answering"
+            elif not self._tracker.calls:
+                answered = await self._answers_probe(client, IDLE_SECONDS)
+                # A call that began meanwhile may be what keeps the server from answering.
+                if not answered and not self._tracker.calls:
+                    return "it stopped answering"
 
-    async def _answers(self, client: Client, seconds: float) -> bool:
-        """An error is an answer too. The probe is no ping, which the newer protocol and some servers lack."""
+    async def _answers_probe(self, client: Client, seconds: float) -> bool:
+        """Return whether the server responds in time. An error response counts.
+
+        The probe lists the tools, because the newer protocol and some servers have no ping.
+        """
         asked_at = time.monotonic()
         try:
             with suppress(MCPError, ValidationError):

@@ -1,4 +1,4 @@
-"""`threadhand mcp import`."""
+"""The `threadhand mcp import` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,22 +20,26 @@ def import_servers(
     config: ConfigOption = None,
 ) -> None:
     """Add the servers of a .mcp.json to the config. Their secrets go to the .env beside it."""
-    config, folder = config or DEFAULT_FILE, file.parent.resolve()
+    config = config or DEFAULT_FILE
+    folder = file.parent.resolve()
+    # An editor keeps the file in its own folder inside the workspace, and paths start from the workspace.
+    workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
     with plain_faults():
         with about(file):
             servers = servers_in(read(file)[1])
-        # An editor keeps the file in a folder of its own, inside the workspace.
-        change = prepare(servers, config, folder.parent if folder.name in (".vscode", ".cursor") else folder)
+        change = prepare(servers, config, workspace)
         if change.plan.tables:
             change.write()
 
-    planned, dotenv = change.plan, change.dotenv
+    planned = change.plan
+    dotenv = change.dotenv
     for note in planned.notes:
         print(note)
     if planned.secrets:
         print(f"Put secrets in {dotenv}, which belongs in no repository: {', '.join(planned.secrets)}.")
-    if unset := planned.unset(change.known):
+    if unset := planned.unset(change.known_variables):
         print(f"Still unset: {', '.join(unset)}. Export each, or put it in {dotenv}, or the bot will not start.")
-    print(
-        f"Wrote {config}. A running bot takes it at SIGHUP or a restart." if planned.tables else "Nothing was changed."
-    )
+    if planned.tables:
+        print(f"Wrote {config}. A running bot takes it at SIGHUP or a restart.")
+    else:
+        print("Nothing was changed.")

@@ -40,9 +40,9 @@ class OAuthPages:
 
     async def _client_document(self, request: web.Request) -> web.Response:
         server = self.app.wiring.personal.get(request.match_info["server"])
-        if not (server and server.signing.client.document_url):
+        if not (server and server.flow.client.document_url):
             raise web.HTTPNotFound
-        return web.json_response(server.signing.client.document())
+        return web.json_response(server.flow.client.document())
 
     async def _start(self, request: web.Request) -> web.Response:
         """A visit does not use the link up, since a scanner or a preview may come before the person."""
@@ -50,20 +50,20 @@ class OAuthPages:
         server, invitation = await self._invited(request, token)
         from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
-        signing = server.signing
+        flow = server.flow
         try:
-            url = await signing.start(token, invitation)
+            url = await flow.start(token, invitation)
         except PreRegistrationRequiredError as error:
-            raise await self._not_registered(request, signing.client.how_to_register(error.issuer)) from None
+            raise await self._not_registered(request, flow.client.how_to_register(error.issuer)) from None
         except OAuthError as error:
             raise self._failed(request, error) from None
         name = invitation.person.name
         text = f"Threadhand will use this account whenever {name} asks it to. Go on only if you are {name}."
         onward = f'<p><a href="{escape(url)}">Continue</a></p>'
-        page = web.Response(**self._page(request, f"Sign in to {signing.server}", text, onward))
-        secure = signing.base_url.startswith("https:")
+        page = web.Response(**self._page(request, f"Sign in to {flow.server}", text, onward))
+        secure = flow.base_url.startswith("https:")
         page.set_cookie(
-            _COOKIE.format(signing.server),
+            _COOKIE.format(flow.server),
             token,
             max_age=2 * CODE_SECONDS,
             httponly=True,
@@ -75,7 +75,7 @@ class OAuthPages:
     async def _finish(self, request: web.Request) -> web.Response:
         name = request.match_info["server"]
         token, server = request.cookies.get(_COOKIE.format(name), ""), self.app.wiring.personal.get(name)
-        code = await server.signing.code_shown_for(token, request.raw_path) if server else None
+        code = await server.flow.code_shown_for(token, request.raw_path) if server else None
         if not code:
             server, invitation = await self._invited(request, token)
             from mcp.client.oauth import OAuthError
@@ -96,7 +96,7 @@ class OAuthPages:
 
     async def _invited(self, request: web.Request, token: str) -> tuple["Personal", "Invitation"]:
         server = self.app.wiring.personal.get(request.match_info["server"])
-        if server and (invitation := await server.signing.invitation(token)):
+        if server and (invitation := await server.flow.invitation(token)):
             return server, invitation
         text = "It has expired, was used already, or was begun in another browser. Ask in the chat for a new one."
         raise web.HTTPGone(**self._page(request, "This link no longer works", text))

@@ -1,11 +1,15 @@
-"""The settings of the HTTP server."""
+"""The settings of the HTTP server: the `[http]` section of the config."""
 
 from typing import Literal
 
 from pydantic import BaseModel, Field, HttpUrl, SecretStr
 
+_LOOPBACK_FOR_WILDCARD = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+
 
 class HttpSettings(BaseModel, extra="forbid", frozen=True):
+    """Where the HTTP server listens, how people reach it, and which gateways (`fronts`) it serves."""
+
     host: str = "127.0.0.1"
     port: int = Field(default=8780, ge=0, le=65535)
     public_url: HttpUrl | None = None
@@ -13,8 +17,9 @@ class HttpSettings(BaseModel, extra="forbid", frozen=True):
     fronts: tuple[Literal["a2a", "openai", "mcp"], ...] = ()
 
     def url(self, port: int) -> str:
-        """The address to give people."""
+        """Return the base URL to give people: `public_url` if it is set, or else the local address with this port."""
         if self.public_url:
             return str(self.public_url).rstrip("/")
-        host = "127.0.0.1" if self.host in ("", "0.0.0.0") else "::1" if self.host == "::" else self.host
-        return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        host = _LOOPBACK_FOR_WILDCARD.get(self.host, self.host)
+        is_ipv6 = ":" in host
+        return f"http://[{host}]:{port}" if is_ipv6 else f"http://{host}:{port}"

@@ -1,1 +1,1 @@
-"""Brings the MCP servers of another program's JSON file into threadhand.toml. It writes no file itself."""
+"""Imports the MCP servers of another program's JSON file into threadhand.toml, and their secrets into .env."""

@@ -1,4 +1,4 @@
-"""Adds to the text of threadhand.toml and of .env, and checks that the result reads as it is meant to."""
+"""Appends to the text of threadhand.toml and .env, and checks that the new text parses to what was intended."""
 
 import io
 import re
@@ -13,6 +13,7 @@ from bot.mcp_import.servers import Table
 
 
 def servers_present(text: str) -> dict[str, object]:
+    """Return the `[mcp.NAME]` tables in the text of a config, by name."""
     try:
         servers = tomllib.loads(text).get("mcp", {})
     except tomllib.TOMLDecodeError as error:
@@ -23,38 +24,47 @@ def servers_present(text: str) -> dict[str, object]:
 
 
 def variables_set(text: str) -> dict[str, str]:
+    """Return the variables that the text of a .env file sets."""
     values = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
     return {name: value for name, value in values.items() if value is not None}
 
 
 def with_tables(text: str, tables: Mapping[str, Table]) -> str:
-    lines = ["", *tomlkit.dumps({"mcp": tables}).split("\n")[:-1]] if tables else []
-    longer, expected = _appended(text, lines if text.strip() else lines[1:]), {**servers_present(text), **tables}
-    try:
-        sound = servers_present(longer).keys() == expected.keys() and all(
-            servers_present(longer)[name] == table for name, table in tables.items()
-        )
-    except UnusableError:
-        sound = False
-    if not sound:
+    """Return the text of a config with these `[mcp.NAME]` tables added at its end."""
+    lines = tomlkit.dumps({"mcp": tables}).split("\n")[:-1] if tables else []
+    if lines and text.strip():
+        lines.insert(0, "")
+    new_text = _append_lines(text, lines)
+    if not _has_gained(new_text, tables, servers_before=servers_present(text)):
         raise UnusableError("nothing can be added to mcp = {...}; write each server in it as [mcp.NAME]")
-    return longer
+    return new_text
+
+
+def _has_gained(text: str, tables: Mapping[str, Table], servers_before: Mapping[str, object]) -> bool:
+    """Return whether the text is valid TOML with exactly the earlier servers and the new tables."""
+    try:
+        servers = servers_present(text)
+    except UnusableError:
+        return False
+    has_all_names = servers.keys() == {*servers_before, *tables}
+    return has_all_names and all(servers[name] == table for name, table in tables.items())
 
 
 def with_variables(text: str, secrets: Mapping[str, str]) -> str:
+    """Return the text of a .env file with a line added for each secret that it does not hold yet."""
     before = variables_set(text)
     lines = [f"{name}={_quoted(value)}" for name, value in secrets.items() if before.get(name) != value]
-    longer = _appended(text, lines)
-    if variables_set(longer) != {**before, **secrets}:
+    new_text = _append_lines(text, lines)
+    if variables_set(new_text) != {**before, **secrets}:
         raise UnusableError("the secrets would not read back as they are; look for an unclosed quote")
-    return longer
+    return new_text
 
 
-def _appended(text: str, lines: list[str]) -> str:
-    end = "\r\n" if "\r\n" in text else "\n"
+def _append_lines(text: str, lines: list[str]) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
     if lines and text and not text.endswith("\n"):
-        text += end
-    return text + "".join(line + end for line in lines)
+        text += newline
+    return text + "".join(line + newline for line in lines)
 
 
 def _quoted(value: str) -> str:

@@ -1,4 +1,4 @@
-"""Adds servers to the config's file, and their secrets to the .env beside it."""
+"""Plans an import against the files on disk, and writes it: servers to the config, secrets to the .env beside it."""
 
 import os
 from collections.abc import Mapping
@@ -12,10 +12,12 @@ from bot.mcp_import.servers import Plan, plan
 
 @dataclass(frozen=True)
 class Change:
+    """An import that is planned and ready to be written to one config file."""
+
     plan: Plan
     config: Path
-    known: Mapping[str, str]
-    """The variables that are set."""
+    known_variables: Mapping[str, str]
+    """The variables that are already set, in the environment or in a .env file."""
 
     @property
     def dotenv(self) -> Path:
@@ -25,7 +27,7 @@ class Change:
         with about(self.config):
             mark, text = read_if_there(self.config)
             text = with_tables(text, self.plan.tables)
-        # The secrets first: a config that names a variable that is not there would keep the bot from starting.
+        # Write the secrets first. A config that names an unset variable would keep the bot from starting.
         if self.plan.secrets:
             with about(self.dotenv):
                 dotenv_mark, dotenv_text = read_if_there(self.dotenv)
@@ -35,12 +37,13 @@ class Change:
 
 
 def prepare(servers: Mapping[str, object], config: Path, folder: Path) -> Change:
-    """`folder` is the one that the servers' own paths start from."""
+    """Plan the import of `servers` into `config`, without writing. Their relative paths start from `folder`."""
     with about(config):
         present = servers_present(read_if_there(config)[1])
-    known: dict[str, str] = {}
+    known_variables: dict[str, str] = {}
     for dotenv in (Path(".env"), config.parent / ".env"):
         with about(dotenv):
-            known |= variables_set(read(dotenv)[1]) if dotenv.is_file() else {}
-    known |= os.environ
-    return Change(plan(servers, folder, present, known), config, known)
+            if dotenv.is_file():
+                known_variables |= variables_set(read(dotenv)[1])
+    known_variables |= os.environ
+    return Change(plan(servers, folder, present, known_variables), config, known_variables)

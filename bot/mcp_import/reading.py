@@ -1,19 +1,19 @@
-"""Finds the servers in the JSON of Claude, Cursor, VS Code and their like."""
+"""Reads the MCP servers from the JSON files of Claude, Cursor, VS Code and similar programs."""
 
 import json
 import re
 
 from bot.editing import UnusableError
 
+_COMMENT = r"//.*|/\*[\s\S]*?\*/"
+_TRAILING_COMMA = r",(?=\s*[}\]])"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 
 
 def servers_in(text: str) -> dict[str, object]:
-    # VS Code allows comments and trailing commas. Blanks take their place, so that an error keeps its position.
-    for extra in (r"//.*|/\*[\s\S]*?\*/", r",(?=\s*[}\]])"):
-        text = re.sub(rf"({_STRING})|{extra}", lambda found: found[1] or re.sub(r".", " ", found[0]), text)
+    """Return the servers that a JSON text defines, by name. Raises `UnusableError` if it has none."""
     try:
-        document = json.loads(text, object_pairs_hook=_without_twins)
+        document = json.loads(_to_strict_json(text), object_pairs_hook=_reject_duplicate_keys)
     except json.JSONDecodeError as error:
         raise UnusableError(f"line {error.lineno}, column {error.colno}: this is not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError):
@@ -21,12 +21,21 @@ def servers_in(text: str) -> dict[str, object]:
     match document:
         case {"mcpServers": dict(servers)} | {"servers": dict(servers)} | {"mcp": {"servers": dict(servers)}}:
             return servers
-        case dict() if any(isinstance(each, dict) and {"command", "url"} & each.keys() for each in document.values()):
+        case dict() if any(
+            isinstance(value, dict) and {"command", "url"} & value.keys() for value in document.values()
+        ):
             return document
     raise UnusableError('found no servers; expected {"mcpServers": {"NAME": {"command": ...}}}')
 
 
-def _without_twins(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _to_strict_json(text: str) -> str:
+    """Replace the comments and trailing commas that VS Code allows with spaces, so that errors keep their position."""
+    for pattern in (_COMMENT, _TRAILING_COMMA):
+        text = re.sub(rf"({_STRING})|{pattern}", lambda found: found[1] or re.sub(r".", " ", found[0]), text)
+    return text
+
+
+def _reject_duplicate_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
     table: dict[str, object] = {}
     for key, value in pairs:
         if table.setdefault(key, value) != value:

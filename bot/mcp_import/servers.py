@@ -1,4 +1,4 @@
-"""Turns each server of the JSON into the keys of an [mcp.NAME] table, and says what became of it."""
+"""Converts each server of an imported JSON file to an `[mcp.NAME]` table, with a note on what was done with it."""
 
 import json
 import re
@@ -16,19 +16,22 @@ from bot.editing import UnusableError
 from bot.mcp_import.variables import PREFIX, REFERENCE, Variables
 
 Table = dict[str, str | list[str] | dict[str, str]]
-_NAME: TypeAdapter[str] = TypeAdapter(ServerName)
-_NAME_CHARS = 30
+_NAME_VALIDATOR: TypeAdapter[str] = TypeAdapter(ServerName)
+_MAX_NAME_CHARS = 30
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _COMMON_KEYS = ("type", "transport", "disabled", "enabled")
 
 
 @dataclass
 class Plan:
+    """What an import will write: the new tables, the secrets taken out of them, and notes for the operator."""
+
     tables: dict[str, Table] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def unset(self, known: Collection[str]) -> list[str]:
+        """Return the variables that the new tables need, and that are neither in `known` nor among the new secrets."""
         needed = {found[1] for found in REFERENCE.finditer(json.dumps(self.tables)) if found[2] is None}
         return sorted(needed - {*known, *self.secrets})
 
@@ -40,47 +43,61 @@ def plan(
     known: Mapping[str, str],
     prefix: str = PREFIX,
 ) -> Plan:
-    """`present` has the config's servers, and `known` the variables that are set."""
+    """Plan the import of `servers`.
+
+    `present` holds the names of the servers that the config already has, and `known` the variables that are set.
+    """
     result = Plan()
-    for given, name in _names(servers).items():
-        label = name if name == given else json.dumps(given)
-        variables = Variables(name, folder, {**known, **result.secrets}, prefix)
+    for original_name, name in _valid_names(servers).items():
+        label = name if name == original_name else json.dumps(original_name)
+        rewriter = Variables(name, folder, {**known, **result.secrets}, prefix)
         try:
             if name in present:
                 raise UnusableError(f"[mcp.{name}] is already there")
-            result.tables[name], ignored = _table(servers[given], variables)
+            result.tables[name], ignored = _convert_server(servers[original_name], rewriter)
         except UnusableError as reason:
             result.notes.append(f"Skipped {label}: {reason}.")
             continue
-        result.secrets |= variables.secrets
-        renamed = f" as {name}: a name has up to {_NAME_CHARS} letters, digits, - and single _" if name != given else ""
-        result.notes.append(f"Added {label}{renamed}.")
+        result.secrets |= rewriter.secrets
+        if name == original_name:
+            result.notes.append(f"Added {label}.")
+        else:
+            rule = f"a name has up to {_MAX_NAME_CHARS} letters, digits, - and single _"
+            result.notes.append(f"Added {label} as {name}: {rule}.")
         if ignored:
             result.notes.append(f"  Ignored its keys: {', '.join(map(json.dumps, ignored))}.")
     return result
 
 
-def _names(given: Collection[str]) -> dict[str, str]:
-    """They depend on the file alone, so that importing it again adds nothing."""
-    names = {name: name for name in given if _is_name(name)}
-    for name in (name for name in given if name not in names):
-        letters = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
-        base = re.sub(r"_+", "_", re.sub(r"[^A-Za-z0-9_-]+", "-", letters)).strip("_-") or "server"
-        endings = (f"-{number}" if number > 1 else "" for number in count(1))
-        tries = (base[: _NAME_CHARS - len(ending)].rstrip("_-") + ending for ending in endings)
-        names[name] = next(each for each in tries if each not in names.values())
-    return {name: names[name] for name in given}
+def _valid_names(originals: Collection[str]) -> dict[str, str]:
+    """Map each server's name to one that the config accepts.
+
+    The result depends on the file alone, so that importing the same file again adds nothing.
+    """
+    names = {name: name for name in originals if _is_valid_name(name)}
+    for name in originals:
+        if name not in names:
+            names[name] = _unused_name(name, taken=names.values())
+    return {name: names[name] for name in originals}
 
 
-def _is_name(name: str) -> bool:
+def _unused_name(original: str, taken: Collection[str]) -> str:
+    unaccented = "".join(char for char in unicodedata.normalize("NFKD", original) if not unicodedata.combining(char))
+    base = re.sub(r"_+", "_", re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented)).strip("_-") or "server"
+    suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
+    candidates = (base[: _MAX_NAME_CHARS - len(suffix)].rstrip("_-") + suffix for suffix in suffixes)
+    return next(name for name in candidates if name not in taken)
+
+
+def _is_valid_name(name: str) -> bool:
     try:
-        return bool(_NAME.validate_python(name))
+        return bool(_NAME_VALIDATOR.validate_python(name))
     except ValidationError:
         return False
 
 
-def _table(server: object, variables: Variables) -> tuple[Table, list[str]]:
-    """Also gives the keys that it had no use for."""
+def _convert_server(server: object, rewriter: Variables) -> tuple[Table, list[str]]:
+    """Return a server's table, and the keys of its JSON that were ignored."""
     if not isinstance(server, dict):
         raise UnusableError("it is not a table")
     if server.get("disabled") in (True, "true") or server.get("enabled") in (False, "false"):
@@ -93,59 +110,64 @@ def _table(server: object, variables: Variables) -> tuple[Table, list[str]]:
         raise UnusableError("it has both a command and a url")
     used: Iterable[str]
     if server.get("command") and kind in ("", "stdio"):
-        table, used = _local(server, variables), ("command", "args", "env", "cwd")
+        table = _convert_program(server, rewriter)
+        used = ("command", "args", "env", "cwd")
     elif url_key and kind != "stdio":
-        table, used = _remote(server, url_key, kind, variables), (url_key, "headers")
+        table = _convert_remote(server, url_key, kind, rewriter)
+        used = (url_key, "headers")
     else:
-        raise UnusableError(f"it has no {'command' if kind == 'stdio' else 'url' if kind else 'command or url'}")
+        missing = {"": "command or url", "stdio": "command"}.get(kind, "url")
+        raise UnusableError(f"it has no {missing}")
     ignored = [key for key in server if key not in (*used, *_COMMON_KEYS)]
     return {key: value for key, value in table.items() if value}, ignored
 
 
-def _local(server: Mapping[str, object], variables: Variables) -> Table:
-    if not isinstance(given := server.get("args") or [], list):
+def _convert_program(server: Mapping[str, object], rewriter: Variables) -> Table:
+    given = server.get("args") or []
+    if not isinstance(given, list):
         raise UnusableError("args is not a list")
-    args = [_text(each, "an item of args") for each in given]
-    command = variables.rewrite(_text(server["command"], "command").strip(), "command")
-    cwd = variables.rewrite(_text(server.get("cwd") or "", "cwd"), "cwd")
-    # The other program starts a server in the project, and the bot would start it beside the config.
-    if not cwd and any(_is_relative_path(arg.rpartition("=")[2], variables.folder) for arg in args):
+    args = [_as_text(item, "an item of args") for item in given]
+    command = rewriter.rewrite(_as_text(server["command"], "command").strip(), "command")
+    cwd = rewriter.rewrite(_as_text(server.get("cwd") or "", "cwd"), "cwd")
+    # The other program starts a server in the project's folder, but the bot starts it in the config's folder.
+    if not cwd and any(_is_relative_path(arg.rpartition("=")[2], rewriter.folder) for arg in args):
         cwd = "."
     return {
-        "command": _absolute(command, variables.folder) if "/" in command else command,
-        "args": [variables.rewrite(arg, _option(before, arg)) for before, arg in pairwise(["", *args])],
-        "env": _values(server, "env", variables),
-        "cwd": cwd and _absolute(cwd, variables.folder),
+        "command": _absolute(command, rewriter.folder) if "/" in command else command,
+        "args": [rewriter.rewrite(arg, _argument_name(before, arg)) for before, arg in pairwise(["", *args])],
+        "env": _convert_values(server, "env", rewriter),
+        "cwd": cwd and _absolute(cwd, rewriter.folder),
     }
 
 
-def _remote(server: Mapping[str, object], url_key: str, kind: str, variables: Variables) -> Table:
-    url = _text(server[url_key], url_key).strip()
+def _convert_remote(server: Mapping[str, object], url_key: str, kind: str, rewriter: Variables) -> Table:
+    url = _as_text(server[url_key], url_key).strip()
     if not url.startswith("${"):
         try:
             HttpUrl(re.sub(r"\$\{[^}]*\}", "1", url))
         except ValidationError:
             raise UnusableError("its url is no http:// or https:// address") from None
-    # The config takes a URL that ends in /sse for SSE, unless it is told otherwise.
-    stated = kind == "sse" or url.partition("?")[0].rstrip("/").endswith("/sse")
+    # The bot uses SSE for a URL that ends in /sse, unless `transport` says otherwise.
+    needs_transport = kind == "sse" or url.partition("?")[0].rstrip("/").endswith("/sse")
     return {
-        "url": variables.rewrite(url, "url"),
-        "transport": kind if stated else "",
-        "headers": _values(server, "headers", variables),
+        "url": rewriter.rewrite(url, "url"),
+        "transport": kind if needs_transport else "",
+        "headers": _convert_values(server, "headers", rewriter),
     }
 
 
-def _values(server: Mapping[str, object], key: str, variables: Variables) -> dict[str, str]:
-    if not isinstance(given := server.get(key) or {}, dict):
+def _convert_values(server: Mapping[str, object], key: str, rewriter: Variables) -> dict[str, str]:
+    given = server.get(key) or {}
+    if not isinstance(given, dict):
         raise UnusableError(f"{key} is not a table")
     return {
-        _text(name, f"a name in {key}"): variables.rewrite(_text(value, f"a value in {key}"), name)
+        _as_text(name, f"a name in {key}"): rewriter.rewrite(_as_text(value, f"a value in {key}"), name)
         for name, value in given.items()
         if value is not None
     }
 
 
-def _text(value: object, what: str) -> str:
+def _as_text(value: object, what: str) -> str:
     if isinstance(value, int | float):
         return json.dumps(value)
     if not isinstance(value, str) or re.search(r"[\x00\ud800-\udfff]", value):
@@ -153,7 +175,8 @@ def _text(value: object, what: str) -> str:
     return value
 
 
-def _option(before: str, arg: str) -> str:
+def _argument_name(before: str, arg: str) -> str:
+    """Return the option that `arg` is the value of, if that option names a secret. Otherwise return `args`."""
     is_its_value = re.fullmatch(r"--?[\w-]+", before) and not arg.startswith("--")
     return before if is_its_value and names_a_secret(before) else "args"
 

@@ -1,4 +1,4 @@
-"""Rewrites a value's variables as the config knows them, and puts variables in the place of its secrets."""
+"""Rewrites imported values: converts another program's variables to the config's syntax, and extracts secrets."""
 
 import re
 from collections.abc import Mapping
@@ -10,33 +10,34 @@ from agent.secret_detection import names_a_secret, secret_spans
 from bot.editing import UnusableError
 
 REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+"""Matches `${NAME}` and `${NAME:-default}`."""
 PREFIX = "MCP_"
-"""Without a prefix, a server's own SLACK_BOT_TOKEN or OPENAI_API_KEY would be taken for the bot's."""
+"""The prefix of new variables. Without one, a server's own SLACK_BOT_TOKEN would be taken for the bot's."""
 
 
 @dataclass
 class Variables:
-    """Of one server."""
+    """Rewrites the values of one server, and collects in `secrets` the secrets that it replaces with variables."""
 
     server: str
     folder: Path
     known: Mapping[str, str]
     prefix: str
-    """For the names of the variables that take the place of secrets."""
+    """The prefix for the names of the variables that replace secrets."""
     secrets: dict[str, str] = field(default_factory=dict)
 
     def rewrite(self, value: str, name: str) -> str:
-        """`name` is what the value is for: a variable, a header or an option."""
+        """Return the value as it should stand in the config. `name` is the variable, header or option that it sets."""
         whole = names_a_secret(name)
         parts = re.split(r"(\$\{[^}]*\})", value)
         if len(parts) == 1:
-            return self._hidden(value, name, whole=whole)
+            return self._replace_secrets(value, name, whole=whole)
         return "".join(
-            self._reference(part[2:-1], name) if at % 2 else self._hidden(part, name, whole=False)
-            for at, part in enumerate(parts)
+            self._convert_reference(part[2:-1], name) if index % 2 else self._replace_secrets(part, name, whole=False)
+            for index, part in enumerate(parts)
         )
 
-    def _reference(self, inside: str, name: str) -> str:
+    def _convert_reference(self, inside: str, name: str) -> str:
         match inside.partition(":"):
             case ("workspaceFolder" | "workspaceRoot", "", ""):
                 return str(self.folder)
@@ -46,31 +47,38 @@ class Variables:
                 return "${HOME}"
             case ("pathSeparator" | "/", "", ""):
                 return "/"
-            case ("input", ":", asked):
-                return f"${{{_variable(asked, PREFIX)}}}"
+            case ("input", ":", input_name):
+                return f"${{{_variable_name(input_name, PREFIX)}}}"
         inside = re.sub(r"\Aenv:(?!-)", "", inside)
-        if "${" in inside or not (found := REFERENCE.fullmatch(f"${{{inside}}}")):
+        found = REFERENCE.fullmatch(f"${{{inside}}}")
+        if "${" in inside or not found:
             raise UnusableError(f"{name} has a ${{...}} that only the other program can fill in")
         variable, default = found.groups()
-        if default and (hidden := self._hidden(default, name, whole=names_a_secret(name))) != default:
-            # Defaults don't nest, so a secret one is what the server gets, unless the variable is set by now.
-            return f"${{{variable}}}" if self.known.get(variable) else hidden
+        replaced = default and self._replace_secrets(default, name, whole=names_a_secret(name))
+        if replaced != default:
+            # Defaults cannot nest, so the server gets the secret default, unless the variable is already set.
+            return f"${{{variable}}}" if self.known.get(variable) else replaced
         return found[0]
 
-    def _hidden(self, text: str, name: str, *, whole: bool) -> str:
-        done, at = "", 0
+    def _replace_secrets(self, text: str, name: str, *, whole: bool) -> str:
+        """Replace each secret in the text with a variable. `whole` says that the text's name marks it as a secret."""
+        result = ""
+        position = 0
         for start, end in secret_spans(text, whole=whole):
-            done, at = f"{done}{text[at:start]}${{{self._store(text[start:end], name)}}}", end
-        return done + text[at:]
+            variable = self._store_secret(text[start:end], name)
+            result += f"{text[position:start]}${{{variable}}}"
+            position = end
+        return result + text[position:]
 
-    def _store(self, secret: str, name: str) -> str:
-        base = _variable(f"{self.server}_{name}", self.prefix)
+    def _store_secret(self, secret: str, name: str) -> str:
+        """Record a secret under a variable that is free or already holds it, and return that variable's name."""
+        base = _variable_name(f"{self.server}_{name}", self.prefix)
         taken = {**self.known, **self.secrets}
         names = (base if number == 1 else f"{base}_{number}" for number in count(1))
-        variable = next(each for each in names if taken.get(each, secret) == secret)
+        variable = next(candidate for candidate in names if taken.get(candidate, secret) == secret)
         self.secrets[variable] = secret
         return variable
 
 
-def _variable(name: str, prefix: str) -> str:
+def _variable_name(name: str, prefix: str) -> str:
     return prefix + re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")

@@ -83,7 +83,7 @@ async def test_a_call_that_times_out_behind_a_long_one_does_not_cut_that_off(tmp
     async with faulty(tmp_path) as supervisor:
         long = asyncio.create_task(call(supervisor, "block"))
         await until((tmp_path / "blocked").exists)
-        await give_up_on(supervisor, "pid", when=lambda: len(supervisor._link._callers.flights) == 2)
+        await give_up_on(supervisor, "pid", when=lambda: len(supervisor._connection._tracker.calls) == 2)
         (tmp_path / "released").touch()
         assert await long == await call(supervisor, "pid")
 
@@ -92,7 +92,7 @@ async def test_a_server_that_freezes_while_idle_is_restarted(tmp_path, monkeypat
     monkeypatch.setattr("agent.mcp.watchdog.IDLE_SECONDS", 0.1)
     async with faulty(tmp_path) as supervisor:
         await until(lambda: supervisor.tools)
-        frozen = supervisor._link._pulse.process
+        frozen = supervisor._connection._probe.process
         with suppress(ProcessLookupError):  # On a slow machine, so short a probe may have ended it already.
             frozen.send_signal(signal.SIGSTOP)
         await until(lambda: frozen.returncode is not None and supervisor.tools)
