@@ -1,4 +1,4 @@
-"""A person's logins and API tokens. Admins see and revoke everyone's."""
+"""The console's account page: a person's logins and API tokens. Admins see and revoke everyone's."""
 
 from aiohttp import web
 
@@ -11,27 +11,42 @@ DAYS = (7, 30, 90, 365)
 MOST_TOKENS = 20
 
 
-async def page(visitor: Visitor, token: str = "") -> web.Response:
-    return await visitor.show("account", logins=await _listed(visitor), token=token, days=DAYS)
+async def page(request: Visitor, token: str = "") -> web.Response:
+    """Show the logins. `token` is a token that was just made, and is shown this one time."""
+    return await request.show("account", logins=await _visible_logins(request), token=token, days=DAYS)
 
 
-async def change(visitor: Visitor) -> web.Response:
-    viewer, db, form, known = visitor.viewer, visitor.app.db, visitor.form, await _listed(visitor)
-    if "revoke" in form:
-        if not (login := next((each for each in known if each.id == form["revoke"]), None)):
-            raise Refusal("There is no such login that you can revoke.", 404)
-        await db.write(logins.revoke, [login.id])
-        await visitor.record("login revoked", f"a {login.kind} of {login.person.id}")
-        return visitor.go_to("account")
-    if not (label := one_line(form.get("label", ""), 80)) or form.get("days", "") not in map(str, DAYS):
+async def change(request: Visitor) -> web.Response:
+    """Handle the page's forms: revoke a login, or make an API token."""
+    return await _revoke(request) if "revoke" in request.form else await _make_token(request)
+
+
+async def _revoke(request: Visitor) -> web.Response:
+    logins_by_id = {login.id: login for login in await _visible_logins(request)}
+    login = logins_by_id.get(request.form["revoke"])
+    if not login:
+        raise Refusal("There is no such login that you can revoke.", 404)
+    await request.db.write(logins.revoke, [login.id])
+    await request.record("login revoked", f"a {login.kind} of {login.person.id}")
+    return request.go_to("account")
+
+
+async def _make_token(request: Visitor) -> web.Response:
+    person = request.viewer.person
+    label = one_line(request.form.get("label", ""), 80)
+    days = request.form.get("days", "")
+    if not label or days not in map(str, DAYS):
         raise Refusal("Say what the token is for, and how long it lasts.")
-    if sum(each.kind == "token" and each.person.id == viewer.person.id for each in known) >= MOST_TOKENS:
+    token_count = sum(
+        login.kind == "token" and login.person.id == person.id for login in await _visible_logins(request)
+    )
+    if token_count >= MOST_TOKENS:
         raise Refusal(f"You have {MOST_TOKENS} tokens, which is the limit. Revoke one first.", 409)
-    token = await db.write(logins.new_token, viewer.person, label, visitor.now, int(form["days"]) * 86400)
-    await visitor.record("token made", label)
-    return await page(visitor, token)
+    token = await request.db.write(logins.new_token, person, label, request.now, int(days) * 86400)
+    await request.record("token made", label)
+    return await page(request, token)
 
 
-async def _listed(visitor: Visitor) -> list[Login]:
-    whose = None if visitor.viewer.admin else visitor.viewer.sight.identities
-    return await visitor.app.db.read(logins.listed, visitor.now, whose)
+async def _visible_logins(request: Visitor) -> list[Login]:
+    owners = None if request.viewer.admin else request.viewer.scope.identities
+    return await request.db.read(logins.listed, request.now, owners)

@@ -1,4 +1,4 @@
-"""The web chat's page, with the list of its sessions. The conversation itself comes by `bot.http.chat`."""
+"""The web chat's page, with its list of sessions. Its script loads the conversation from `bot.web.chat`."""
 
 from dataclasses import dataclass
 
@@ -14,27 +14,38 @@ from storage.records import Thread
 MOST_LISTED = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
+    """One session in the web chat's sidebar."""
+
     number: int
-    """For `!switch`."""
+    """The number that `!switch` takes."""
     id: str
     title: str
     current: bool
     branch_of: int | None
+    """The number of the session that it was branched from."""
 
 
-async def page(visitor: Visitor) -> web.Response:
-    return await visitor.show("chat", entries=await visitor.app.db.read(_entries, Thread(WEB, visitor.viewer.place)))
+async def page(request: Visitor) -> web.Response:
+    entries = await request.db.read(_read_entries, Thread(WEB, request.viewer.place))
+    return await request.show("chat", entries=entries)
 
 
-def _entries(conn: Connection, thread: Thread) -> list[Entry]:
-    binding, here = sessions.binding(conn, thread), switchable(conn, thread)
-    numbers, entries = {each.id: number for number, each in enumerate(here, 1)}, []
-    for each in reversed(here[-MOST_LISTED:]):
-        first = messages.first_request(conn, each.id)
-        origin = overview.branched_from(conn, each)
-        title = each.title or (first.text[:100] if first else "")
-        current, branch_of = bool(binding and binding.session_id == each.id), numbers.get(origin or "")
-        entries.append(Entry(numbers[each.id], each.id, title, current, branch_of))
+def _read_entries(conn: Connection, thread: Thread) -> list[Entry]:
+    binding = sessions.binding(conn, thread)
+    thread_sessions = switchable(conn, thread)
+    numbers = {session.id: number for number, session in enumerate(thread_sessions, 1)}
+    entries = []
+    for session in reversed(thread_sessions[-MOST_LISTED:]):
+        first_request = messages.first_request(conn, session.id)
+        first_words = first_request.text[:100] if first_request else ""
+        entry = Entry(
+            number=numbers[session.id],
+            id=session.id,
+            title=session.title or first_words,
+            current=bool(binding and binding.session_id == session.id),
+            branch_of=numbers.get(overview.branched_from(conn, session) or ""),
+        )
+        entries.append(entry)
     return entries

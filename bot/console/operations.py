@@ -1,4 +1,4 @@
-"""For admins: undelivered posts, the health of the connections, and the audit trail."""
+"""The console's pages for admins: undelivered posts, health, and the audit trail."""
 
 from aiohttp import web
 from sqlalchemy import Connection
@@ -11,27 +11,30 @@ from storage import backups, outbox, overview, pauses, warnings
 PAGE = 100
 
 
-async def undelivered(visitor: Visitor) -> web.Response:
-    found = await visitor.app.db.read(overview.undelivered, await visitor.sight(), visitor.now, PAGE)
-    return await visitor.show("undelivered", found=found)
+async def undelivered(request: Visitor) -> web.Response:
+    posts = await request.db.read(overview.undelivered, await request.sight(), request.now, PAGE)
+    return await request.show("undelivered", found=posts)
 
 
-async def retry(visitor: Visitor) -> web.Response:
-    marker, again = visitor.form.get("post", ""), visitor.form.get("verb") == "retry"
+async def retry(request: Visitor) -> web.Response:
+    """Send a post again that its platform refused, or give it up."""
+    marker = request.form.get("post", "")
+    again = request.form.get("verb") == "retry"
 
     def settle(conn: Connection) -> None:
-        if not (account := outbox.settle_refusal(conn, marker, again=again)):
+        account = outbox.settle_refusal(conn, marker, again=again)
+        if not account:
             raise Refusal("That post is not among the refused ones any more.", 409)
-        visitor.app.dispatcher.signal(conn, Topic.OUTBOX, account)
+        request.services.dispatcher.signal(conn, Topic.OUTBOX, account)
 
-    await visitor.app.db.write(settle)
-    await visitor.record("post retried" if again else "post dismissed", marker)
-    return visitor.go_to("undelivered")
+    await request.db.write(settle)
+    await request.record("post retried" if again else "post dismissed", marker)
+    return request.go_to("undelivered")
 
 
-async def health(visitor: Visitor) -> web.Response:
-    app, services = visitor.app, visitor.app.services
-    return await visitor.show(
+async def health(request: Visitor) -> web.Response:
+    app, services = request.app, request.app.services
+    return await request.show(
         "health",
         connections=app.wiring.config.redactor.within(services.health.connections()),
         servers=services.health.servers,
@@ -41,10 +44,10 @@ async def health(visitor: Visitor) -> web.Response:
         warnings=await app.db.read(warnings.latest, 20),
         backup=await app.db.read(backups.last),
         pauser=await app.db.read(pauses.paused_by),
-        has_shell=visitor.viewer.person.id == OPERATOR.id,
+        has_shell=request.viewer.person.id == OPERATOR.id,
     )
 
 
-async def audit(visitor: Visitor) -> web.Response:
-    lines = await visitor.app.db.read(overview.trail, await visitor.sight(), visitor.number("before"), PAGE + 1)
-    return await visitor.show("audit", lines=lines[:PAGE], more=len(lines) > PAGE)
+async def audit(request: Visitor) -> web.Response:
+    lines = await request.db.read(overview.trail, await request.sight(), request.number("before"), PAGE + 1)
+    return await request.show("audit", lines=lines[:PAGE], more=len(lines) > PAGE)

@@ -1,4 +1,4 @@
-"""The prompts that wait for the viewer."""
+"""The console's page of the approvals and questions that wait for the person."""
 
 import asyncio
 from contextlib import suppress
@@ -7,37 +7,36 @@ from typing import get_args
 
 from aiohttp import web
 
-from bot.accounts import WEB
 from bot.console.pages import Refusal, Visitor
 from bot.http.waiting import waiting_for
 from channels.contract import Choice, Decision
-from channels.web import WebChannel
 from storage import prompts
 from storage.columns import new_id
 
-_CHOICES: dict[str, Choice] = {each: each for each in get_args(Choice)}
+_CHOICES: dict[str, Choice] = {choice: choice for choice in get_args(Choice)}
 SETTLE_SECONDS = 2.0
-"""How long the next page waits for the decision to have had its effect."""
+"""How long the redirect after a decision waits for that decision to take effect."""
 
 
-async def listing(visitor: Visitor) -> web.Response:
-    app = visitor.app
-    viewer = replace(visitor.viewer, sight=await visitor.sight())
-    return await visitor.show("prompts", found=await app.db.read(waiting_for, app.services.directory, viewer))
+async def listing(request: Visitor) -> web.Response:
+    viewer = replace(request.viewer, scope=await request.sight())
+    pending = await request.db.read(waiting_for, request.services.users, viewer)
+    return await request.show("prompts", found=pending)
 
 
-async def decide(visitor: Visitor) -> web.Response:
-    """It goes through the inbox like a click in chat, and is judged there."""
-    app, viewer, form = visitor.app, visitor.viewer, visitor.form
-    before, channel = await app.db.read(prompts.get, form.get("prompt", "")), app.channels[WEB]
+async def decide(request: Visitor) -> web.Response:
+    """Put the decision in the inbox. It is checked there, like a click on a button in chat."""
+    viewer = request.viewer
+    form = request.form
+    prompt = await request.db.read(prompts.get, form.get("prompt", ""))
     choice: Choice | None = "answer" if "option" in form else _CHOICES.get(form.get("choice", ""))
-    if not (before and choice):
+    if not (prompt and choice):
         raise Refusal("There is no such prompt.", 404)
-    assert isinstance(channel, WebChannel)
     text = form.get("option", form.get("reason", ""))[:2000]
-    await channel.decide(Decision(viewer.place, "", new_id(), viewer.person.id, before.id, choice, text))
+    decision = Decision(viewer.place, "", new_id(), viewer.person.id, prompt.id, choice, text)
+    await request.services.web_channel.decide(decision)
     with suppress(TimeoutError):
         async with asyncio.timeout(SETTLE_SECONDS):
-            while await app.db.read(prompts.get, before.id) == before:
+            while await request.db.read(prompts.get, prompt.id) == prompt:
                 await asyncio.sleep(0.05)
-    return visitor.go_to("prompts")
+    return request.go_to("prompts")

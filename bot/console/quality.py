@@ -1,4 +1,4 @@
-"""How well the bot answers in each place: the thumbs, and the questions that it answered poorly or not at all."""
+"""The console's feedback page: for each place, the ratings and the questions that got a poor answer or none."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -14,38 +14,40 @@ from storage.overview import Question
 
 DAYS = 30
 MOST_QUESTIONS = 200
-"""Of each kind."""
+"""The most questions shown of each kind: poorly rated, and unanswered."""
 
 
 @dataclass
 class Standing:
+    """The ratings of the bot's answers in one place, and the questions that need a look."""
+
     places: tuple[str, ...] = ()
-    """Empty for all the personal sessions together, of which there are only counts."""
+    """The place's names. Empty for all private sessions together, of which only the counts are shown."""
     good: int = 0
     bad: int = 0
     questions: list[Question] = field(default_factory=list)
 
 
-async def page(visitor: Visitor) -> web.Response:
-    found = await visitor.app.db.read(_standings, await visitor.sight(), visitor.now - DAYS * 86400)
-    return await visitor.show("feedback", standings=found, days=DAYS)
+async def page(request: Visitor) -> web.Response:
+    found = await request.db.read(_read_feedback, await request.sight(), request.now - DAYS * 86400)
+    return await request.show("feedback", standings=found, days=DAYS)
 
 
-def _standings(conn: Connection, sight: Sight, since: float) -> list[Standing]:
+def _read_feedback(conn: Connection, scope: Sight, since: float) -> list[Standing]:
     by_place: defaultdict[tuple[str, ...], Standing] = defaultdict(Standing)
 
-    def of(places: tuple[str, ...]) -> Standing:
+    def feedback_for(places: tuple[str, ...]) -> Standing:
         by_place[places[:1]].places = places
         return by_place[places[:1]]
 
     verdicts = feedback.verdicts(conn, since)
-    places = overview.places_of(conn, sight, list({each.session_id for each in verdicts}))
-    for each in verdicts:
-        standing = of(places.get(each.session_id, ()))
-        standing.good += each.feedback.value > 0
-        standing.bad += each.feedback.value < 0
-    poor = [each.feedback.turn_id for each in verdicts if each.feedback.value < 0][-MOST_QUESTIONS:]
-    rated = overview.questions(conn, sight, poor, "Rated poorly")
-    for question in (*rated, *overview.unanswered(conn, sight, since, NO_MATCH, MOST_QUESTIONS)):
-        of(question.places).questions.append(question)
-    return sorted(by_place.values(), key=lambda each: (-len(each.questions), -each.bad))
+    places = overview.places_of(conn, scope, list({verdict.session_id for verdict in verdicts}))
+    for verdict in verdicts:
+        place_feedback = feedback_for(places.get(verdict.session_id, ()))
+        place_feedback.good += verdict.feedback.value > 0
+        place_feedback.bad += verdict.feedback.value < 0
+    poor_turn_ids = [verdict.feedback.turn_id for verdict in verdicts if verdict.feedback.value < 0][-MOST_QUESTIONS:]
+    rated = overview.questions(conn, scope, poor_turn_ids, "Rated poorly")
+    for question in (*rated, *overview.unanswered(conn, scope, since, NO_MATCH, MOST_QUESTIONS)):
+        feedback_for(question.places).questions.append(question)
+    return sorted(by_place.values(), key=lambda place: (-len(place.questions), -place.bad))

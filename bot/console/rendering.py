@@ -1,4 +1,4 @@
-"""The templates, and how they show times, numbers and Markdown. Everything else is escaped."""
+"""The console's Jinja environment, with filters for times, places, numbers and Markdown. All else is escaped."""
 
 import json
 import time
@@ -16,28 +16,30 @@ from channels.markup import to_html
 from channels.maths.mathml import as_mathml
 
 MOST_CHARS = 20_000
-"""Of a call's arguments, a result or a payload."""
+"""The most characters shown of a call's arguments, a result or a webhook's payload."""
 
 
 @pass_context
-def _when(context: Context, at: float) -> Markup:
+def _format_time(context: Context, at: float) -> Markup:
     zone: tzinfo = context["zone"]
-    local, today = datetime.fromtimestamp(at, zone), datetime.fromtimestamp(time.time(), zone)
+    local = datetime.fromtimestamp(at, zone)
+    today = datetime.fromtimestamp(time.time(), zone)
     shown = f"{local:%H:%M}" if local.date() == today.date() else f"{local.day} {local:%b %Y, %H:%M}"
     return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(local.isoformat(timespec="seconds"), shown)
 
 
 @pass_context
-def _place(context: Context, names: tuple[str, ...]) -> str:
+def _format_place(context: Context, names: tuple[str, ...]) -> str:
     if not names or names[0] == "nowhere:":
         return "nowhere"
     platform = names[0].partition(":")[0].capitalize()
-    if names[0].startswith(("web:", "terminal:")) or any(each.endswith(":dm") for each in names):
+    if names[0].startswith(("web:", "terminal:")) or any(name.endswith(":dm") for name in names):
         return f"{platform} DM" if platform in ("Slack", "Matrix") else platform
     return f"{platform} {context['titles'].get(names[0]) or names[0].partition(':')[2]}"
 
 
-def _pretty(text: str) -> str:
+def _format_json(text: str) -> str:
+    """Indent the text if it is JSON, and truncate it."""
     try:
         return cap(json.dumps(json.loads(text), indent=2, ensure_ascii=False), MOST_CHARS)
     except (ValueError, RecursionError):
@@ -53,12 +55,12 @@ templates = Environment(
     auto_reload=False,
 )
 templates.filters |= {
-    "when": _when,
-    "place": _place,
-    "pretty": _pretty,
+    "when": _format_time,
+    "place": _format_place,
+    "pretty": _format_json,
     "dollars": dollars,
     "number": "{:,}".format,
     "seconds": lambda seconds: f"{seconds * 1000:.0f} ms" if seconds < 1 else spoken(seconds),
-    # `to_html` lets no tag of the text's own through.
+    # This is safe to mark as HTML, because `to_html` escapes any tags in the text.
     "markdown": lambda text, maths=False: Markup(to_html(text, as_mathml if maths else None)),
 }

@@ -1,4 +1,4 @@
-"""The console's pages and forms."""
+"""The list of the console's pages and forms."""
 
 from functools import partial
 
@@ -10,9 +10,9 @@ from bot.console.titles import Titles
 from bot.http.door import Door
 
 
-def routes(door: Door) -> list[web.RouteDef]:
-    titles = Titles(door.app.channels)
-    get, post = partial(route, door, titles, "GET"), partial(route, door, titles, "POST")
+def routes(auth: Door) -> list[web.RouteDef]:
+    titles = Titles(auth.services.channels)
+    get, post = partial(route, auth, titles, "GET"), partial(route, auth, titles, "POST")
     return [
         get("/", chat.page),
         get("/sessions", sessions.listing),

@@ -1,4 +1,4 @@
-"""What people call each place. A session knows only the names that the config needs."""
+"""Looks up the display names of places for the console. A session stores only the names that the config needs."""
 
 import asyncio
 import time
@@ -10,27 +10,29 @@ from bot.accounts import platform_of
 from channels.archive import HasArchive
 from channels.contract import Channel, ChannelError
 
-KEEP_SECONDS = 300
-WAIT_SECONDS = 2
+CACHE_SECONDS = 300
+FETCH_TIMEOUT_SECONDS = 2
 
 
 @dataclass
 class Titles:
+    """Caches the titles of all places, such as `#general`, for a few minutes."""
+
     channels: Mapping[str, Channel]
-    _known: dict[str, str] = field(default_factory=dict)
-    _until: float = 0
+    _titles: dict[str, str] = field(default_factory=dict)
+    _expires_at: float = 0
 
     async def get(self) -> Mapping[str, str]:
-        """By names such as `slack:C123`. One that can't be had in time stays an id."""
-        if time.monotonic() >= self._until:
-            self._until = time.monotonic() + KEEP_SECONDS
-            await asyncio.gather(*(self._learn(account, each) for account, each in self.channels.items()))
-        return dict(self._known)
+        """Return the titles by place name, such as `slack:C123`. A title that cannot be fetched in time is missing."""
+        if time.monotonic() >= self._expires_at:
+            self._expires_at = time.monotonic() + CACHE_SECONDS
+            await asyncio.gather(*(self._fetch_titles(account, channel) for account, channel in self.channels.items()))
+        return dict(self._titles)
 
-    async def _learn(self, account: str, channel: Channel) -> None:
+    async def _fetch_titles(self, account: str, channel: Channel) -> None:
         platform = platform_of(account)
         with suppress(ChannelError, TimeoutError):
-            async with asyncio.timeout(WAIT_SECONDS):
+            async with asyncio.timeout(FETCH_TIMEOUT_SECONDS):
                 listed = await channel.archive.places() if isinstance(channel, HasArchive) else {}
-            sigil = "#" if platform == "slack" else ""
-            self._known |= {f"{platform}:{place}": sigil + names[0] for place, names in listed.items() if names}
+            prefix = "#" if platform == "slack" else ""
+            self._titles |= {f"{platform}:{place}": prefix + names[0] for place, names in listed.items() if names}

@@ -1,4 +1,4 @@
-"""Tokens and cost by day, person and model. Only admins see everyone's."""
+"""The console's usage page: tokens and cost by day, person and model. Only admins see everyone's."""
 
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -10,26 +10,31 @@ from storage import overview, usage
 from storage.usage import Sum
 
 SPANS = (7, 30, 90)
+"""The periods, in days, that the page offers."""
+DEFAULT_SPAN = 30
 MOST_ROWS = 25
 
 
-async def page(visitor: Visitor) -> web.Response:
-    app, viewer = visitor.app, visitor.viewer
-    span = asked if (asked := visitor.number("days")) in SPANS else 30
-    today = datetime.fromtimestamp(visitor.now, ZoneInfo(app.wiring.config.settings.timezone))
-    offset = today.utcoffset() or timedelta()
-    dates = [today.date() - timedelta(back) for back in reversed(range(span))]
+async def page(request: Visitor) -> web.Response:
+    db = request.db
+    span = request.number("days")
+    if span not in SPANS:
+        span = DEFAULT_SPAN
+    today = datetime.fromtimestamp(request.now, ZoneInfo(request.services.config.settings.timezone))
+    offset_seconds = int((today.utcoffset() or timedelta()).total_seconds())
+    dates = [today.date() - timedelta(days_ago) for days_ago in reversed(range(span))]
     since = datetime.combine(dates[0], time(), today.tzinfo).timestamp()
-    whose = None if viewer.admin else app.services.directory.key(viewer.person)
+    person = None if request.viewer.admin else request.services.users.key(request.viewer.person)
 
-    by_day = {each.key: each for each in await app.db.read(usage.sums, since, "day", whose, offset // timedelta(0, 1))}
-    people = (await app.db.read(usage.sums, since, "person", whose))[:MOST_ROWS]
-    return await visitor.show(
+    by_day = {total.key: total for total in await db.read(usage.sums, since, "day", person, offset_seconds)}
+    by_person = (await db.read(usage.sums, since, "person", person))[:MOST_ROWS]
+    by_model = (await db.read(usage.sums, since, "model", person))[:MOST_ROWS]
+    return await request.show(
         "usage",
         span=span,
         spans=SPANS,
-        days=[by_day.get(str(each)) or Sum(str(each), 0, 0, 0, 0, 0) for each in dates],
-        people=people,
-        names=await app.db.read(overview.names, [each.key for each in people]),
-        models=(await app.db.read(usage.sums, since, "model", whose))[:MOST_ROWS],
+        days=[by_day.get(str(date)) or Sum(str(date), 0, 0, 0, 0, 0) for date in dates],
+        people=by_person,
+        names=await db.read(overview.names, [total.key for total in by_person]),
+        models=by_model,
     )

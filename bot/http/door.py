@@ -1,4 +1,4 @@
-"""Tells who a request is from: by a login's cookie, a person's API token, or the operator's."""
+"""Authentication: tells who an HTTP request is from, by a login cookie, an API token or the operator's token."""
 
 import hmac
 import time
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from agent.permissions.directory import API
-from bot.app import App
 from bot.bridge.identities import as_now
 from bot.http.errors import error
+from bot.http.services import CurrentWebServices, WebServices
 from bot.http.settings import HttpSettings
 from channels.web import place_of
 from storage import logins
@@ -21,56 +21,83 @@ COOKIE = "threadhand"
 
 @dataclass(frozen=True)
 class Viewer:
+    """The authenticated sender of an HTTP request."""
+
     person: Person
-    sight: Sight
+    scope: Sight
+    """What they may see. It has no shared places until `AccessScopeResolver.resolve` has checked them."""
     login_id: str = ""
     csrf: str = ""
-    """What its forms must carry. Empty for a bearer token, which no browser sends by itself."""
+    """The token that their forms must carry. Empty for a bearer token, which no browser sends by itself."""
 
     @property
     def admin(self) -> bool:
-        return self.sight.admin
+        return self.scope.admin
+
+    @property
+    def is_browser(self) -> bool:
+        """Whether they were recognised by a login cookie, and not by a bearer token."""
+        return bool(self.csrf)
 
     @property
     def place(self) -> str:
-        """Its own, on the web channel."""
+        """Their own place on the web channel."""
         return place_of(self.person.id)
 
 
 @dataclass(frozen=True)
 class Door:
-    """Rights are never stored with a login, so each request has those that its person has now."""
+    """Finds the `Principal` of a request.
 
-    app: App
+    Rights are never stored with a login, so each request gets the rights that its person has now.
+    """
+
+    current_services: CurrentWebServices
     settings: HttpSettings
 
-    async def viewer(self, request: web.Request) -> Viewer | None:
+    @property
+    def services(self) -> WebServices:
+        return self.current_services()
+
+    async def authenticate(self, request: web.Request) -> Viewer | None:
+        """Return the sender, or None if the request has no valid credential or its person no longer has access."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        bearer, cookie = scheme.lower() == "bearer", request.cookies.get(COOKIE, "")
-        operators = self.settings.api_token.get_secret_value().encode() if self.settings.api_token else b""
-        if bearer and operators and hmac.compare_digest(token.encode(errors="replace"), operators):
-            blocked = self.app.services.directory.blocks(API)
-            return None if blocked else Viewer(API, self.app.wiring.sights.without_places(API))
-        if not (secret := token if bearer else cookie):
+        if scheme.lower() != "bearer":
+            return await self._find_login("cookie", request.cookies.get(COOKIE, ""))
+        if not self._is_operator_token(token):
+            return await self._find_login("token", token)
+        if self.services.users.blocks(API):
             return None
-        if not (login := await self.app.db.read(logins.find, "token" if bearer else "cookie", secret, time.time())):
-            return None
-        directory = self.app.services.directory
-        await directory.groups.refresh()
-        person = await as_now(self.app.channels, login.person)
-        if not (person and directory.admits(person)):
-            return None
-        csrf = "" if bearer else hmac.new(cookie.encode(), b"forms", "sha256").hexdigest()
-        return Viewer(person, self.app.wiring.sights.without_places(person), login.id, csrf)
+        return Viewer(API, self.services.scopes.without_places(API))
 
     async def require(self, request: web.Request, *, admin: bool = False) -> Viewer:
-        """For routes that speak JSON."""
-        if not (viewer := await self.viewer(request)):
-            told = "Send a bearer token, or sign in: `!console` in chat gives you a link."
-            raise error(web.HTTPUnauthorized, "signed_out", told, headers={"WWW-Authenticate": "Bearer"})
+        """Return the sender of a request to a JSON route, or raise the HTTP error that refuses it."""
+        viewer = await self.authenticate(request)
+        if not viewer:
+            message = "Send a bearer token, or sign in: `!console` in chat gives you a link."
+            raise error(web.HTTPUnauthorized, "signed_out", message, headers={"WWW-Authenticate": "Bearer"})
         if admin and not viewer.admin:
             raise error(web.HTTPForbidden, "not_admin", "This is for admins.")
-        # Another site's page can't send this type without a preflight, and none is ever granted.
-        if viewer.csrf and request.method not in ("GET", "HEAD") and request.content_type != "application/json":
+        # This prevents cross-site request forgery: another site's page cannot send JSON without a CORS preflight,
+        # and the server never grants one.
+        if viewer.is_browser and request.method not in ("GET", "HEAD") and request.content_type != "application/json":
             raise error(web.HTTPUnsupportedMediaType, "not_json", "Send application/json.")
         return viewer
+
+    def _is_operator_token(self, token: str) -> bool:
+        expected = self.settings.api_token.get_secret_value().encode() if self.settings.api_token else b""
+        return bool(expected) and hmac.compare_digest(token.encode(errors="replace"), expected)
+
+    async def _find_login(self, kind: logins.Kind, secret: str) -> Viewer | None:
+        if not secret:
+            return None
+        services = self.services
+        login = await services.db.read(logins.find, kind, secret, time.time())
+        if not login:
+            return None
+        await services.users.groups.refresh()
+        person = await as_now(services.channels, login.person)
+        if not (person and services.users.admits(person)):
+            return None
+        csrf = hmac.new(secret.encode(), b"forms", "sha256").hexdigest() if kind == "cookie" else ""
+        return Viewer(person, services.scopes.without_places(person), login.id, csrf)

@@ -1,4 +1,4 @@
-"""The one shape of an error's body, and the errors that any request can meet."""
+"""JSON error responses. All have the same body: a `code`, a `message` and optional `details`."""
 
 import json
 from collections.abc import Iterator
@@ -15,14 +15,17 @@ from storage.database import StorageError
 log = structlog.get_logger()
 
 RETRY_SECONDS = 30
+"""The `Retry-After` of a 503 response."""
 
 
 def error(kind: type[web.HTTPError], code: str, message: str, details: object = None, **options: Any) -> web.HTTPError:
+    """Return an aiohttp error of this kind with the standard JSON body. `options` go to its constructor."""
     body = json.dumps({"code": code, "message": message, "details": details})
     return kind(text=body, content_type="application/json", **options)
 
 
 def unavailable(code: str, message: str) -> web.HTTPError:
+    """Return a 503 error that tells the client when to try again."""
     return error(web.HTTPServiceUnavailable, code, message, headers={"Retry-After": str(RETRY_SECONDS)})
 
 
@@ -32,7 +35,7 @@ def no_storage() -> web.HTTPError:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turns whatever goes wrong into an `error`, which gives nothing away."""
+    """Convert unexpected exceptions to JSON errors that reveal nothing internal. The traceback goes to the log."""
     try:
         yield
     except (web.HTTPException, ConnectionError):
@@ -40,28 +43,31 @@ def explained() -> Iterator[None]:
     except StorageError:
         raise no_storage() from None
     except Exception:
-        log.exception("an API request failed", log_id=(log_id := new_id()))
-        told = f"Something went wrong inside the bot. Tell an operator the log id {log_id}."
-        raise error(web.HTTPInternalServerError, "internal", told) from None
+        log_id = new_id()
+        log.exception("an API request failed", log_id=log_id)
+        message = f"Something went wrong inside the bot. Tell an operator the log id {log_id}."
+        raise error(web.HTTPInternalServerError, "internal", message) from None
 
 
 async def body_of(request: web.Request) -> bytes:
+    """Read a request's body. Raises a JSON error if it is too large or cannot be decoded."""
     try:
         return await request.read()
     except web.HTTPRequestEntityTooLarge:
-        most = request.client_max_size
-        told = f"The limit is {most:,} bytes."
-        raise error(web.HTTPRequestEntityTooLarge, "too_large", told, max_size=most) from None
+        limit = request.client_max_size
+        message = f"The limit is {limit:,} bytes."
+        raise error(web.HTTPRequestEntityTooLarge, "too_large", message, max_size=limit) from None
     except web.RequestPayloadError:
-        refusal = error(web.HTTPBadRequest, "invalid", "body: it is cut short, or not in its Content-Encoding")
-        refusal.force_close()
-        request.content.feed_eof()  # Or aiohttp reads on, and logs a traceback.
-        raise refusal from None
+        bad_request = error(web.HTTPBadRequest, "invalid", "body: it is cut short, or not in its Content-Encoding")
+        bad_request.force_close()
+        request.content.feed_eof()  # Otherwise aiohttp keeps reading, and logs a traceback.
+        raise bad_request from None
 
 
-def invalid(failed: ValidationError, *within: str) -> web.HTTPError:
-    faults = [
-        {"field": ".".join(map(str, (*within, *each["loc"])))[:200] or "body", "message": each["msg"]}
-        for each in failed.errors()[:20]
+def invalid(failure: ValidationError, *location: str) -> web.HTTPError:
+    """Return a 400 error that lists the invalid fields. `location` is put before the name of each field."""
+    problems = [
+        {"field": ".".join(map(str, (*location, *problem["loc"])))[:200] or "body", "message": problem["msg"]}
+        for problem in failure.errors()[:20]
     ]
-    return error(web.HTTPBadRequest, "invalid", "{field}: {message}".format(**faults[0]), faults)
+    return error(web.HTTPBadRequest, "invalid", "{field}: {message}".format(**problems[0]), problems)

@@ -1,4 +1,4 @@
-"""Trades a one-time link for a cookie."""
+"""Login to the console: exchanges a one-time link for a cookie."""
 
 import re
 import time
@@ -9,45 +9,61 @@ from aiohttp import web
 
 from agent.permissions.directory import OPERATOR
 from agent.wording import one_line
+from bot import console
 from bot.http.door import COOKIE, Door
 from storage import logins
 from storage.database import Database
 
-STATIC = Path(__file__).parent.parent / "console" / "static"
-_PREVIEWER = re.compile(r"\bbot\b|bot[-/]", re.IGNORECASE)
-"""Synapse and Slack fetch a link for its preview, which must not spend it."""
+_CONSOLE_FOLDER = Path(console.__file__).parent
+STATIC = _CONSOLE_FOLDER / "static"
+_PREVIEW_USER_AGENT = re.compile(r"\bbot\b|bot[-/]", re.IGNORECASE)
+"""Synapse and Slack fetch a link to show its preview. That must not use the link up."""
 
 
 async def new_link(db: Database, base_url: str) -> str:
-    return f"{base_url}/login?token={await db.write(logins.new_link, OPERATOR, time.time())}"
+    """Return a one-time link that signs a browser in as the operator."""
+    token = await db.write(logins.new_link, OPERATOR, time.time())
+    return f"{base_url}/login?token={token}"
 
 
 def signed_out_page(root: str = "") -> web.Response:
-    page = (STATIC.with_name("templates") / "signed-out.html").read_text().format(root=root)
+    """Return the page that says how to get a login link. `root` is the relative path to the console's root."""
+    page = (_CONSOLE_FOLDER / "templates" / "signed-out.html").read_text().format(root=root)
     return web.Response(status=401, text=page, content_type="text/html")
 
 
 @dataclass(frozen=True)
 class SigningIn:
-    door: Door
+    """Serves `/login`, where a one-time link is redeemed."""
+
+    auth: Door
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get("/login", self.redeem, allow_head=False)]
+        return [web.get("/login", self._redeem, allow_head=False)]
 
-    async def redeem(self, request: web.Request) -> web.Response:
-        """Wrong links are not counted: a link can't be guessed, and behind a proxy everyone has the same address."""
-        if _PREVIEWER.search(request.headers.get("User-Agent", "")):
+    async def _redeem(self, request: web.Request) -> web.Response:
+        """Set the login cookie, and redirect to the console.
+
+        Wrong links are not rate-limited: a link cannot be guessed, and behind a proxy everyone has the same address.
+        """
+        user_agent = request.headers.get("User-Agent", "")
+        if _PREVIEW_USER_AGENT.search(user_agent):
             return signed_out_page()
-        browser, public_url = one_line(request.headers.get("User-Agent", ""), 200), self.door.settings.public_url
-        db, token, cookie = self.door.app.db, request.query.get("token", ""), None
-        if await db.read(logins.find, "link", token, time.time()):  # So that a wrong link costs no write.
-            cookie = await db.write(logins.redeem, token, time.time(), browser)
-        if not (cookie or await self.door.viewer(request)):
+        cookie = await self._exchange_token(request.query.get("token", ""), one_line(user_agent, 200))
+        if not (cookie or await self.auth.authenticate(request)):
             return signed_out_page()
         response = web.Response(status=303, headers={"Location": "./"})
         if cookie:
+            public_url = self.auth.settings.public_url
             secure = bool(public_url and public_url.scheme == "https")
             response.set_cookie(
                 COOKIE, cookie, max_age=logins.COOKIE_SECONDS, httponly=True, samesite="Lax", secure=secure
             )
         return response
+
+    async def _exchange_token(self, token: str, browser: str) -> str | None:
+        db = self.auth.services.db
+        # Read first, so that a wrong link costs no write.
+        if not await db.read(logins.find, "link", token, time.time()):
+            return None
+        return await db.write(logins.redeem, token, time.time(), browser)

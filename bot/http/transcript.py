@@ -1,60 +1,83 @@
-"""A thread's current session, as the web chat shows it."""
+"""Reads a thread's current session as the list of items that the web chat shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
 from storage import inputs, messages, outbox, sessions, turns
-from storage.records import Content, Mode, Role, Thread
+from storage.records import Content, Input, Message, Mode, Role, Thread
 
 MOST_ITEMS = 100
+_UNREAD_FOOTERS = {Mode.QUEUE: "Queued", Mode.CONTEXT: "Not answered"}
 
 
 @dataclass(frozen=True)
 class Item:
+    """One bubble of the web chat: a person's message, or a post of the bot."""
+
     at: float
     key: str
     kind: str
+    """`said` for a person's message, and otherwise the kind of the post."""
     content: Content
     draft: bool = False
 
 
 @dataclass(frozen=True)
 class Transcript:
+    """The latest items of a web chat, and whether the bot is `idle`, `working` or `waiting` for an answer."""
+
     items: list[Item]
     state: str = "idle"
     session_id: str = ""
 
 
 def transcript(conn: Connection, thread: Thread) -> Transcript:
-    if not (binding := sessions.binding(conn, thread)):
+    """Return the latest items of the thread's current session, the oldest first."""
+    binding = sessions.binding(conn, thread)
+    if not binding:
         return Transcript([])
-    # Inputs first: one that the turn reads in the meantime is then found twice, and not missed.
-    unread = inputs.unread(conn, binding.session_id)
-    turn = turns.active(conn, binding.session_id)
-    path = messages.latest(conn, binding.session_id, 4 * MOST_ITEMS)
+    session_id = binding.session_id
+    # Read the inputs before the messages. An input that the turn takes meanwhile is then found twice, and not missed.
+    unread = inputs.unread(conn, session_id)
+    turn = turns.active(conn, session_id)
+    path = messages.latest(conn, session_id, 4 * MOST_ITEMS)
 
-    notes = {Mode.QUEUE: "Queued", Mode.CONTEXT: "Not answered"}
-    said = {
-        each.created_at: Content(each.text, notes.get(each.mode, "")) for each in unread if not each.author.automatic
-    }
-    said |= {each.created_at: Content(each.text) for each in path if each.author and not each.author.automatic}
-    items = [Item(at, f"said-{at}", "said", content) for at, content in said.items()]
-    items += _inherited(conn, binding.session_id)
-    for post in outbox.of_session(conn, binding.session_id, MOST_ITEMS):
-        items.append(Item(post.created_at, post.marker, post.kind, post.content, post.draft))
-
-    waiting = any(item.content.prompt_id for item in items)
-    children = sessions.descendants(conn, binding.session_id, at_work=True)
-    working = turn or children or any(each.mode is not Mode.CONTEXT for each in unread)
+    items = [*_people_items(unread, path), *_inherited_items(conn, session_id)]
+    for post in outbox.of_session(conn, session_id, MOST_ITEMS):
+        items.append(Item(at=post.created_at, key=post.marker, kind=post.kind, content=post.content, draft=post.draft))
     items.sort(key=lambda item: item.at)
-    state = "waiting" if waiting else "working" if working else "idle"
-    return Transcript(items[-MOST_ITEMS:], state, binding.session_id)
+
+    has_requests = any(message.mode is not Mode.CONTEXT for message in unread)
+    if any(item.content.prompt_id for item in items):
+        state = "waiting"
+    elif turn or has_requests or sessions.descendants(conn, session_id, at_work=True):
+        state = "working"
+    else:
+        state = "idle"
+    return Transcript(items[-MOST_ITEMS:], state, session_id)
 
 
-def _inherited(conn: Connection, session_id: str) -> list[Item]:
-    """What a branch shares with the session that it was made from."""
+def _people_items(unread: Sequence[Input], path: Sequence[Message]) -> list[Item]:
+    """Return what people have written. A message that is in both lists is known by its time, and is shown once."""
+    by_time = {
+        pending.created_at: Content(pending.text, _UNREAD_FOOTERS.get(pending.mode, ""))
+        for pending in unread
+        if not pending.author.automatic
+    }
+    for message in path:
+        if message.author and not message.author.automatic:
+            by_time[message.created_at] = Content(message.text)
+    return [Item(at, f"said-{at}", "said", content) for at, content in by_time.items()]
+
+
+def _inherited_items(conn: Connection, session_id: str) -> list[Item]:
+    """Return the messages that a branch shares with the session that it was made from."""
     first = messages.first_request(conn, session_id)
-    before = messages.path(conn, first.parent_id if first else sessions.get(conn, session_id).leaf_id, MOST_ITEMS)
-    shown = (each for each in before if each.text and each.role is not Role.CONTEXT)
-    return [Item(m.created_at, f"from-{m.id}", "said" if m.author else "reply", Content(m.text)) for m in shown]
+    branch_point = first.parent_id if first else sessions.get(conn, session_id).leaf_id
+    return [
+        Item(message.created_at, f"from-{message.id}", "said" if message.author else "reply", Content(message.text))
+        for message in messages.path(conn, branch_point, MOST_ITEMS)
+        if message.text and message.role is not Role.CONTEXT
+    ]

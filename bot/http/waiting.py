@@ -1,7 +1,8 @@
-"""The open prompts that wait for one person."""
+"""Finds the open approvals and questions that one person can decide, for the console and the API."""
 
 import json
 from dataclasses import dataclass
+from itertools import islice
 
 from sqlalchemy import Connection
 
@@ -17,50 +18,64 @@ MOST = 200
 
 @dataclass(frozen=True)
 class Waiting:
+    """An open prompt, as one person may see it."""
+
     prompt: Prompt
     text: str
-    """In Markdown."""
+    """The prompt's text, in Markdown."""
     session_id: str | None
-    """None if the viewer may know of the call alone."""
+    """None if the person may know only about the call, and not about its session."""
     may_approve: bool
-    """False for one who can only call off their own request, or has voted already."""
+    """False for someone who can only withdraw their own request, or who has already voted."""
 
 
 def waiting_for(conn: Connection, directory: Directory, viewer: Viewer) -> list[Waiting]:
-    """The most pressing first. An admin could decide a prompt in anyone's DM, but is shown it only if it asks them."""
-    person, found = viewer.person, list[Waiting]()
-    for prompt in overview.open_prompts(conn):
-        question = prompt.kind is PromptKind.QUESTION
-        if not (votes.may_answer if question else votes.may_deny)(directory, prompt, person):
-            continue
-        inside = votes.may_answer(directory, prompt, person) or browsing.wholly_seen(
-            conn, viewer.sight, [prompt.session_id]
-        )
-        if not (inside or _is_asked(directory, prompt, person)):
-            continue
-        voted = directory.key(person) in map(directory.key, prompt.votes)
-        may = person.id != API.id and (question or (votes.may_approve(directory, prompt, person) and not voted))
-        post = outbox.get(conn, prompt.posts[0]) if inside and prompt.posts else None
-        text = post.content.text if post else _bare(conn, prompt)
-        seen = inside and browsing.session(conn, viewer.sight, prompt.session_id)
-        found.append(Waiting(prompt, text, prompt.session_id if seen else None, may))
-        if len(found) == MOST:
-            break
-    return found
+    """Return the prompts that wait for this person, the most urgent first."""
+    described = (_as_seen_by(conn, directory, prompt, viewer) for prompt in overview.open_prompts(conn))
+    return list(islice(filter(None, described), MOST))
 
 
-def _is_asked(directory: Directory, prompt: Prompt, person: Person) -> bool:
-    named = any(each.approvers and directory.matches(person, each.approvers) for each in prompt.terms)
-    unattended = not votes.can_decide(prompt.authors[0]) and votes.may_approve(directory, prompt, person)
-    return (
-        named or unattended or any(each in directory.identities(person.id) for each in votes.awaited(directory, prompt))
+def _as_seen_by(conn: Connection, directory: Directory, prompt: Prompt, viewer: Viewer) -> Waiting | None:
+    """Return None if the prompt is not for this person.
+
+    An admin could decide a prompt in anyone's DM, but is shown it only if it is addressed to them.
+    """
+    person = viewer.person
+    is_question = prompt.kind is PromptKind.QUESTION
+    may_decide = votes.may_answer if is_question else votes.may_deny
+    if not may_decide(directory, prompt, person):
+        return None
+    sees_context = votes.may_answer(directory, prompt, person) or browsing.wholly_seen(
+        conn, viewer.scope, [prompt.session_id]
+    )
+    if not (sees_context or _is_addressed_to(directory, prompt, person)):
+        return None
+
+    has_voted = directory.key(person) in map(directory.key, prompt.votes)
+    may_approve = is_question or (votes.may_approve(directory, prompt, person) and not has_voted)
+    post = outbox.get(conn, prompt.posts[0]) if sees_context and prompt.posts else None
+    sees_session = sees_context and browsing.session(conn, viewer.scope, prompt.session_id)
+    return Waiting(
+        prompt=prompt,
+        text=post.content.text if post else _text_without_context(conn, prompt),
+        session_id=prompt.session_id if sees_session else None,
+        may_approve=may_approve and person.id != API.id,
     )
 
 
-def _bare(conn: Connection, prompt: Prompt) -> str:
-    """The copy that an approver elsewhere was sent, with its warnings. Failing that, the call itself."""
-    if copy := prompt.posts[1:] and outbox.get(conn, prompt.posts[-1]):
+def _is_addressed_to(directory: Directory, prompt: Prompt, person: Person) -> bool:
+    is_named_approver = any(term.approvers and directory.matches(person, term.approvers) for term in prompt.terms)
+    stands_in = not votes.can_decide(prompt.authors[0]) and votes.may_approve(directory, prompt, person)
+    identities = directory.identities(person.id)
+    is_awaited = any(awaited in identities for awaited in votes.awaited(directory, prompt))
+    return is_named_approver or stands_in or is_awaited
+
+
+def _text_without_context(conn: Connection, prompt: Prompt) -> str:
+    """Return the text that was sent to an approver outside the thread, with its warnings, or else the call itself."""
+    copy = outbox.get(conn, prompt.posts[-1]) if len(prompt.posts) > 1 else None
+    if copy:
         return copy.content.text
-    # In ASCII, no character can hide or reorder another.
+    # The JSON is written in ASCII, so that no character can hide or reorder another.
     arguments = json.dumps(json.loads(overview.call(conn, prompt.call_id).arguments), indent=2)
     return paragraphs(f"{escape(prompt.authors[0].name)} wants to run `{prompt.tool}`.", fenced(arguments, "json"))

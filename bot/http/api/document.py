@@ -1,4 +1,4 @@
-"""Writes the OpenAPI document from the operations' own signatures."""
+"""Builds the OpenAPI document from the signatures and docstrings of the operations."""
 
 import inspect
 import re
@@ -13,24 +13,24 @@ from bot.http.api.shapes import Error
 from bot.http.door import COOKIE
 
 Json = dict[str, Any]
-_Use = tuple[type[BaseModel], Literal["validation", "serialization"]]
+_ModelUse = tuple[type[BaseModel], Literal["validation", "serialization"]]
+_Refs = dict[object, Json]
+"""The `$ref` of each model's schema."""
 
-_ALWAYS = {400: "The request is malformed.", 401: "There is no valid token or login.", 503: "Try again later."}
-_WITH_PATH = {404: "There is no such thing that you may see."}
-_WRITING = {413: "The body is over 1 MiB.", 415: "A login's request is not `application/json`."}
+_PATH_PARAMETER = re.compile(r"{(\w+)}")
+_COMMON_ERRORS = {400: "The request is malformed.", 401: "There is no valid token or login.", 503: "Try again later."}
+_PATH_ERRORS = {404: "There is no such thing that you may see."}
+_WRITE_ERRORS = {413: "The body is over 1 MiB.", 415: "A login's request is not `application/json`."}
 
 
 def document(operations: Sequence[Operation]) -> Json:
-    uses: list[_Use] = [(Error, "serialization")]
-    for each in operations:
-        uses += [(each.shapes["body"], "validation")] if "body" in each.shapes else []
-        uses += [(shape, "serialization") for shape in each.events.values() or [each.shapes["return"]]]
-    refs, schemas = models_json_schema(uses, ref_template="#/components/schemas/{model}")
+    """Return the OpenAPI 3.1 document for these operations."""
+    refs_by_use, schemas = models_json_schema(_model_uses(operations), ref_template="#/components/schemas/{model}")
+    refs: _Refs = {model: ref for (model, _), ref in refs_by_use.items()}
     paths: dict[str, Json] = {}
-    for each in operations:
-        described = _described(each, {shape: ref for (shape, _), ref in refs.items()})
-        paths.setdefault(PREFIX + each.path, {})[each.method.lower()] = described
-    ways_in = {
+    for operation in operations:
+        paths.setdefault(PREFIX + operation.path, {})[operation.method.lower()] = _describe(operation, refs)
+    security_schemes = {
         "token": {"type": "http", "scheme": "bearer"},
         "login": {"type": "apiKey", "in": "cookie", "name": COOKIE},
     }
@@ -38,49 +38,74 @@ def document(operations: Sequence[Operation]) -> Json:
         "openapi": "3.1.0",
         "info": {"title": "Threadhand", "version": "1"},
         "paths": paths,
-        "components": {"schemas": schemas["$defs"], "securitySchemes": ways_in},
-        "security": [{name: []} for name in ways_in],
+        "components": {"schemas": schemas["$defs"], "securitySchemes": security_schemes},
+        "security": [{name: []} for name in security_schemes],
     }
 
 
-def _described(operation: Operation, refs: dict[object, Json]) -> Json:
-    def content(shape: type[BaseModel]) -> Json:
-        return {"content": {"application/json": {"schema": refs[shape]}}}
+def _model_uses(operations: Sequence[Operation]) -> list[_ModelUse]:
+    """Return each model that needs a schema, with whether it is a request (validation) or a response."""
+    uses: list[_ModelUse] = [(Error, "serialization")]
+    for operation in operations:
+        if "body" in operation.models:
+            uses.append((operation.models["body"], "validation"))
+        responses = operation.events.values() or [operation.models["return"]]
+        uses += [(model, "serialization") for model in responses]
+    return uses
 
-    shapes, in_path = operation.shapes, re.findall(r"{(\w+)}", operation.path)
-    parameters = [{"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in in_path]
-    for part, where in (("query", "query"), ("headers", "header")):
-        fields = shapes[part].model_json_schema()["properties"] if part in shapes else {}
-        parameters += [{"name": name, "in": where, "schema": schema} for name, schema in fields.items()]
 
-    refusals = _ALWAYS | (_WITH_PATH if in_path else {}) | (_WRITING if operation.method != "GET" else {})
-    responses = {
-        status: {"description": why} | content(Error) for status, why in (refusals | {**operation.refusals}).items()
-    }
-    if operation.events:
-        one = {"oneOf": [_event(name, refs[shape]) for name, shape in operation.events.items()]}
-        stream = {"text/event-stream": {"schema": one}}
-        responses[200] = {"description": "A stream. The schema is that of one event.", "content": stream}
-        responses[204] = {"description": "You have had the last event."}
-    else:
-        responses[operation.status] = {"description": "Success."} | content(shapes["return"])
-
-    summary, _, more = (inspect.getdoc(operation.run) or "").partition("\n\n")
+def _describe(operation: Operation, refs: _Refs) -> Json:
+    summary, _, description = (inspect.getdoc(operation.run) or "").partition("\n\n")
     described = {
         "operationId": operation.run.__name__,
         "tags": [operation.path.split("/")[1]],
         "summary": summary,
-        "description": more,
-        "parameters": parameters,
-        "responses": {str(status): responses[status] for status in sorted(responses)},
+        "description": description,
+        "parameters": _parameters(operation),
+        "responses": _responses(operation, refs),
     }
-    if body := shapes.get("body"):
-        required = any(each.is_required() for each in body.model_fields.values())
-        described["requestBody"] = {"required": required} | content(body)
+    if body := operation.models.get("body"):
+        required = any(field.is_required() for field in body.model_fields.values())
+        described["requestBody"] = {"required": required} | _json_content(refs[body])
     return described
 
 
-def _event(name: str, data: Json) -> Json:
+def _parameters(operation: Operation) -> list[Json]:
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in _PATH_PARAMETER.findall(operation.path)
+    ]
+    for part, location in (("query", "query"), ("headers", "header")):
+        if part in operation.models:
+            fields = operation.models[part].model_json_schema()["properties"]
+            parameters += [{"name": name, "in": location, "schema": schema} for name, schema in fields.items()]
+    return parameters
+
+
+def _responses(operation: Operation, refs: _Refs) -> Json:
+    errors = dict(_COMMON_ERRORS)
+    if _PATH_PARAMETER.search(operation.path):
+        errors |= _PATH_ERRORS
+    if operation.method != "GET":
+        errors |= _WRITE_ERRORS
+    errors.update(operation.refusals)
+
+    responses = {status: {"description": text} | _json_content(refs[Error]) for status, text in errors.items()}
+    if operation.events:
+        any_event = {"oneOf": [_event_schema(name, refs[model]) for name, model in operation.events.items()]}
+        stream = {"text/event-stream": {"schema": any_event}}
+        responses[200] = {"description": "A stream. The schema is that of one event.", "content": stream}
+        responses[204] = {"description": "You have had the last event."}
+    else:
+        responses[operation.status] = {"description": "Success."} | _json_content(refs[operation.models["return"]])
+    return {str(status): responses[status] for status in sorted(responses)}
+
+
+def _json_content(schema: Json) -> Json:
+    return {"content": {"application/json": {"schema": schema}}}
+
+
+def _event_schema(name: str, data: Json) -> Json:
     text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
     fields = {"id": {"type": "string"}, "event": {"const": name}, "data": text}
     return {"type": "object", "properties": fields, "required": list(fields)}

@@ -1,4 +1,7 @@
-"""A turn as server-sent events. They are made from its rows, so an event's id holds in any process and at any time."""
+"""The API operation that streams a turn as server-sent events.
+
+Events are derived from the turn's rows, so an event's id is valid on any replica and at any time.
+"""
 
 import heapq
 import time
@@ -6,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from dataclasses import astuple, dataclass, replace
+from typing import Self
 
 from aiohttp import web
 from pydantic import Field
@@ -21,10 +25,14 @@ from storage.database import StorageError
 from storage.records import CallState, Deed, Role
 
 KEEPALIVE_SECONDS = 15.0
+"""How often a stream sends a comment to keep the connection open, and checks its credentials again."""
 END = "end"
+"""The name and the id of a stream's last event."""
 
 
 class Resumption(Shape):
+    """The request header with which a client resumes a stream."""
+
     last: str = Field(default="", alias="Last-Event-ID", pattern=r"^(end|[0-9]{1,10}(-[0-9]{1,10}){3})?$")
     """The id of the last event that you have had."""
 
@@ -37,6 +45,7 @@ class Delta(Shape):
     """Whether it replaces the deltas since the assistant's last message, because the model has begun again."""
 
 
+# The event for a prompt that was asked, voted on or closed.
 class PromptChange(Shape):
     id: str
     call_id: int
@@ -52,100 +61,136 @@ EVENTS: dict[str, type[Shape]] = {
     "prompt": PromptChange,
     END: WholeTurn,
 }
-_NAMES = {shape: name for name, shape in EVENTS.items()}
+_EVENT_NAMES = {model: name for name, model in EVENTS.items()}
 
 
 @dataclass(frozen=True)
 class Position:
-    """How much a client has had. Messages and deeds only grow, but a draft may be begun again."""
+    """How much of a turn a client has received. Its text form is the id of an event.
+
+    Messages and audit events are only ever added, so counting them is enough. A draft may start again, so the part
+    that was sent has a checksum too.
+    """
 
     messages: int = 0
-    deeds: int = 0
-    chars: int = 0
-    checksum: int = 0
+    audit_events: int = 0
+    draft_chars: int = 0
+    draft_checksum: int = 0
+
+    @classmethod
+    def parse(cls, event_id: str) -> Self:
+        return cls(*map(int, event_id.split("-"))) if event_id else cls()
 
     def __str__(self) -> str:
         return "-".join(map(str, astuple(self)))
 
 
-def news(account: Account, draft: str, at: Position) -> Iterator[tuple[Position, Shape]]:
-    """Each event after a position, with the position after it."""
-    made = {call.id: call for call in account.calls}
+@dataclass(frozen=True)
+class TurnSnapshot:
+    """A consistent view of a turn at one moment."""
+
+    details: Account
+    draft: str = ""
+    """What the model is writing now."""
+    final: WholeTurn | None = None
+    """The stream's last event, once the turn has ended."""
+
+
+def news(snapshot: TurnSnapshot, position: Position) -> Iterator[tuple[Position, Shape]]:
+    """Yield each event that comes after `position`, together with the position after that event."""
+    details = snapshot.details
+    calls_by_id = {call.id: call for call in details.calls}
     rows: Iterator[records.Message | Deed] = heapq.merge(
-        account.messages[at.messages :],
-        account.deeds[at.deeds :],
+        details.messages[position.messages :],
+        details.deeds[position.audit_events :],
         key=lambda row: row.at if isinstance(row, Deed) else row.created_at,
     )
     for row in rows:
         if isinstance(row, Deed):
-            at = replace(at, deeds=at.deeds + 1)
-            if row.call_id and (event := _event_of(row, made[row.call_id])):
-                yield at, event
+            position = replace(position, audit_events=position.audit_events + 1)
+            event = _event_for_audit(row, calls_by_id[row.call_id]) if row.call_id else None
+            if event:
+                yield position, event
         else:
-            at = replace(Position(deeds=at.deeds) if row.role is Role.ASSISTANT else at, messages=at.messages + 1)
-            yield at, Message.model_validate(row)
-    kept = at.chars if zlib.crc32(draft[: at.chars].encode()) == at.checksum else 0
-    if added := draft[kept:]:
-        after = replace(at, chars=len(draft), checksum=zlib.crc32(draft.encode()))
-        yield after, Delta(text=added, restart=kept < at.chars)
+            position = replace(position, messages=position.messages + 1)
+            if row.role is Role.ASSISTANT:
+                position = replace(position, draft_chars=0, draft_checksum=0)
+            yield position, Message.model_validate(row)
+    yield from _draft_delta(snapshot.draft, position)
 
 
-def _event_of(deed: Deed, call: records.Call) -> Shape | None:
-    about, _, what = deed.what.partition(" ")
-    if about == "call" and what in list(CallState):
-        result = call.result if what == call.state else ""
-        return Call.model_validate(replace(call, state=CallState(what), result=result))
-    if about == "prompt" and deed.prompt_id and what != "attempt refused":
-        by = Person.model_validate(deed.person) if deed.person else None
-        return PromptChange(id=deed.prompt_id, call_id=call.id, change=what, by=by)
+def _draft_delta(draft: str, position: Position) -> Iterator[tuple[Position, Delta]]:
+    is_continuation = zlib.crc32(draft[: position.draft_chars].encode()) == position.draft_checksum
+    kept_chars = position.draft_chars if is_continuation else 0
+    if added := draft[kept_chars:]:
+        after = replace(position, draft_chars=len(draft), draft_checksum=zlib.crc32(draft.encode()))
+        yield after, Delta(text=added, restart=kept_chars < position.draft_chars)
+
+
+def _event_for_audit(audited: Deed, call: records.Call) -> Shape | None:
+    subject, _, change = audited.what.partition(" ")
+    if subject == "call" and change in list(CallState):
+        result = call.result if change == call.state else ""
+        return Call.model_validate(replace(call, state=CallState(change), result=result))
+    if subject == "prompt" and audited.prompt_id and change != "attempt refused":
+        by = Person.model_validate(audited.person) if audited.person else None
+        return PromptChange(id=audited.prompt_id, call_id=call.id, change=change, by=by)
     return None
 
 
-def look_at(conn: Connection, sight: Sight, turn_id: str) -> tuple[Account, str, WholeTurn | None] | None:
-    """The turn, what the model is writing, and the last event if it is time for that. None if it moved meanwhile."""
-    turn = visible_turn(conn, sight, turn_id)
-    reply, account = outbox.get(conn, turn.reply), browsing.account(conn, sight, turn)
-    states = [(each.id, each.state) for each in calls.of_turn(conn, turn_id)]
-    if (visible_turn(conn, sight, turn_id), states) != (turn, [(each.id, each.state) for each in account.calls]):
+def look_at(conn: Connection, scope: Sight, turn_id: str) -> TurnSnapshot | None:
+    """Read a turn with its draft. Returns None if the turn changed while it was read, so the caller should retry."""
+    turn = visible_turn(conn, scope, turn_id)
+    reply = outbox.get(conn, turn.reply)
+    details = browsing.account(conn, scope, turn)
+    states_before = [(call.id, call.state) for call in details.calls]
+    states_now = [(call.id, call.state) for call in calls.of_turn(conn, turn_id)]
+    if visible_turn(conn, scope, turn_id) != turn or states_now != states_before:
         return None
     if turn.ended_at:
-        return account, "", whole(conn, account)
-    streams = reply and reply.draft and reply.content.text != "…" and browsing.may_read(conn, sight, turn_id)
-    shown = reply.content.text if reply and streams else ""
-    return account, shown[len(turn.reply_text) :].lstrip("\n") if shown.startswith(turn.reply_text) else "", None
+        return TurnSnapshot(details, final=whole(conn, details))
+    if not (reply and reply.draft and reply.content.text != "…" and browsing.may_read(conn, scope, turn_id)):
+        return TurnSnapshot(details)
+    # The post starts with the text of the turn's earlier messages, which the client has already received.
+    if not reply.content.text.startswith(turn.reply_text):
+        return TurnSnapshot(details)
+    return TurnSnapshot(details, draft=reply.content.text.removeprefix(turn.reply_text).lstrip("\n"))
 
 
-async def follow_turn(caller: Caller, turn_id: str, headers: Resumption) -> web.StreamResponse:
+async def follow_turn(ctx: Caller, turn_id: str, headers: Resumption) -> web.StreamResponse:
     """A turn's events, from its beginning or from `Last-Event-ID`, until its end."""
-    db, sight = caller.app.db, caller.viewer.sight
-    account = await db.read(account_of, sight, turn_id)
+    scope = ctx.viewer.scope
+    account = await ctx.db.read(account_of, scope, turn_id)
     if headers.last == END:
-        return web.Response(status=204)  # It is what keeps an EventSource from coming back.
-    at, checked = Position(*map(int, filter(None, headers.last.split("-")))), time.monotonic()
-    stream = await open_stream(caller.request)
+        return web.Response(status=204)  # This status stops a browser's EventSource from reconnecting.
+    position = Position.parse(headers.last)
+    checked_at = time.monotonic()
+    stream = await open_stream(ctx.request)
     with suppress(ConnectionError, StorageError, web.HTTPNotFound):
-        async with aclosing(caller.looks(account)) as looks:
-            async for _ in looks:
-                if time.monotonic() - checked >= KEEPALIVE_SECONDS:
-                    # A turn can wait for days, and a token can be revoked meanwhile.
-                    if not (viewer := await caller.door.viewer(caller.request)):
+        async with aclosing(ctx.looks(account)) as ticks:
+            async for _ in ticks:
+                if time.monotonic() - checked_at >= KEEPALIVE_SECONDS:
+                    # A turn can wait for days, and the token can be revoked meanwhile.
+                    viewer = await ctx.auth.authenticate(ctx.request)
+                    if not viewer:
                         break
-                    sight, checked = await caller.app.wiring.sights.of(viewer.person, turn_id=turn_id), time.monotonic()
+                    scope = await ctx.services.scopes.of(viewer.person, turn_id=turn_id)
+                    checked_at = time.monotonic()
                     await stream.write(b":\n\n")
-                if not (look := await db.read(look_at, sight, turn_id)):
+                snapshot = await ctx.db.read(look_at, scope, turn_id)
+                if not snapshot:
                     continue
-                so_far, draft, last = look
-                for after, event in news(so_far, draft, at):
-                    await stream.write(_frame(str(after), event))
-                    at = after
-                if last:
-                    await stream.write(_frame(END, last))
+                for next_position, event in news(snapshot, position):
+                    await stream.write(_sse_frame(str(next_position), event))
+                    position = next_position
+                if snapshot.final:
+                    await stream.write(_sse_frame(END, snapshot.final))
                     break
     return stream
 
 
-def _frame(event_id: str, event: Shape) -> bytes:
-    return f"id: {event_id}\nevent: {_NAMES[type(event)]}\ndata: {as_json(event)}\n\n".encode()
+def _sse_frame(event_id: str, event: Shape) -> bytes:
+    return f"id: {event_id}\nevent: {_EVENT_NAMES[type(event)]}\ndata: {as_json(event)}\n\n".encode()
 
 
 OPERATIONS = [Operation("GET", "/turns/{turn_id}/events", follow_turn, events=EVENTS)]

@@ -1,4 +1,8 @@
-"""An operation is a typed function. Its signature checks the request, shapes the answer and writes the document."""
+"""Defines an API operation, and the context that it is called with.
+
+An operation is a typed function. Its signature validates the request, gives the response's schema, and is the source of
+the OpenAPI document.
+"""
 
 import asyncio
 import json
@@ -17,91 +21,118 @@ from agent.dispatch.contract import Topic
 from bot.app import App
 from bot.http.door import Door, Viewer
 from bot.http.errors import body_of, invalid
+from bot.http.services import WebServices
 from storage.browsing import Sight
+from storage.database import Database
 
 PREFIX = "/api/v1"
-_QUICKEST, _SLOWEST = 0.02, 1.0
+_MIN_POLL_SECONDS = 0.02
+_MAX_POLL_SECONDS = 1.0
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Caller:
-    door: Door
+    """One authenticated API request, with the services to handle it."""
+
+    auth: Door
     viewer: Viewer
     request: web.Request
-    in_path: Mapping[str, str]
+    path_parameters: Mapping[str, str]
 
     @property
     def app(self) -> App:
-        return self.door.app
+        return self.services.app
+
+    @property
+    def services(self) -> WebServices:
+        return self.auth.services
+
+    @property
+    def db(self) -> Database:
+        return self.services.db
 
     async def sight_of_all(self) -> Sight:
-        """What the caller may see of all sessions. `viewer.sight` covers only the session or turn in the path."""
-        return await self.app.wiring.sights.of(self.viewer.person)
+        """Return what the sender may see of all sessions.
+
+        `principal.scope` covers only the session or turn in the path.
+        """
+        return await self.services.scopes.of(self.viewer.person)
 
     async def looks(self, account: str) -> AsyncGenerator[None, None]:
-        """Yields whenever an account's rows are worth reading. Not every change rings, so it also does so unasked."""
-        with self.app.dispatcher.listen(account, Topic.HANDLED, Topic.WORK, Topic.OUTBOX) as bell:
-            pause = _QUICKEST
+        """Yield each time an account's rows should be read again.
+
+        That is after each wake-up, and also on a timer that slows down, because not every change sends a wake-up.
+        """
+        with self.services.dispatcher.listen(account, Topic.HANDLED, Topic.WORK, Topic.OUTBOX) as wakeup:
+            pause = _MIN_POLL_SECONDS
             while True:
                 yield
-                await asyncio.sleep(_QUICKEST)
-                pause = _QUICKEST if await bell.wait(pause) else min(2 * pause, _SLOWEST)
+                await asyncio.sleep(_MIN_POLL_SECONDS)
+                pause = _MIN_POLL_SECONDS if await wakeup.wait(pause) else min(2 * pause, _MAX_POLL_SECONDS)
 
     async def watch(
-        self, account: str, read: Callable[[Connection], T], enough: Callable[[T], object], seconds: float
+        self, account: str, read: Callable[[Connection], T], is_done: Callable[[T], object], seconds: float
     ) -> T:
-        """Gives what `read` finds, once that is enough or the time is up."""
+        """Call `read` until its result satisfies `is_done` or the time is up, and return the last result."""
         deadline = time.monotonic() + seconds
-        async with aclosing(self.looks(account)) as looks:
-            async for _ in looks:
-                found = await self.app.db.read(read)
-                if enough(found) or time.monotonic() >= deadline:
+        async with aclosing(self.looks(account)) as ticks:
+            async for _ in ticks:
+                found = await self.db.read(read)
+                if is_done(found) or time.monotonic() >= deadline:
                     break
         return found
 
 
 @dataclass(frozen=True)
 class Operation:
-    """`run` takes a `Caller`, the path's parts by name, and perhaps a model each as `query`, `headers` and `body`."""
+    """One route of the JSON API.
+
+    `run` takes an `ApiContext`, the path's parameters by name, and optionally one pydantic model each as `query`,
+    `headers` and `body`. Its name and docstring go into the OpenAPI document.
+    """
 
     method: str
     path: str
     run: Callable[..., Awaitable[BaseModel | web.StreamResponse]]
     status: int = 200
     refusals: Mapping[int, str] = field(default_factory=dict)
-    """Besides those that any operation can give."""
+    """Descriptions of its error statuses, besides those that any operation can return."""
     events: Mapping[str, type[BaseModel]] = field(default_factory=dict)
-    """By their names, if it answers with a stream."""
+    """The schemas of its events by name, if it responds with an event stream."""
 
     @cached_property
-    def shapes(self) -> dict[str, Any]:
+    def models(self) -> dict[str, Any]:
+        """The type annotations of `run`, by parameter name."""
         return get_type_hints(self.run)
 
-    async def answer(self, caller: Caller) -> web.StreamResponse:
-        request = caller.request
-        given = {
-            part: await self._checked(request, part) for part in ("query", "headers", "body") if part in self.shapes
+    async def answer(self, ctx: Caller) -> web.StreamResponse:
+        """Validate the request, call `run`, and return the HTTP response."""
+        request = ctx.request
+        arguments = {
+            part: await self._validate_part(request, part)
+            for part in ("query", "headers", "body")
+            if part in self.models
         }
-        answer = await self.run(caller, **caller.in_path, **given)
-        if isinstance(answer, BaseModel):
-            return web.json_response(text=as_json(answer), status=self.status)
-        return answer
+        result = await self.run(ctx, **ctx.path_parameters, **arguments)
+        if isinstance(result, BaseModel):
+            return web.json_response(text=as_json(result), status=self.status)
+        return result
 
-    async def _checked(self, request: web.Request, part: str) -> BaseModel:
-        shape: type[BaseModel] = self.shapes[part]
+    async def _validate_part(self, request: web.Request, part: str) -> BaseModel:
+        model: type[BaseModel] = self.models[part]
         try:
             if part == "body":
-                return shape.model_validate_json(await body_of(request) or b"{}", strict=True)
+                return model.model_validate_json(await body_of(request) or b"{}", strict=True)
             if part == "query":
-                return shape.model_validate(dict(request.query))
-            names = (each.alias for each in shape.model_fields.values() if each.alias)
-            return shape.model_validate({name: request.headers[name] for name in names if request.headers.get(name)})
-        except ValidationError as failed:
-            raise invalid(failed, part) from None
+                return model.model_validate(dict(request.query))
+            names = (declared.alias for declared in model.model_fields.values() if declared.alias)
+            return model.model_validate({name: request.headers[name] for name in names if request.headers.get(name)})
+        except ValidationError as failure:
+            raise invalid(failure, part) from None
 
 
-def as_json(shaped: BaseModel) -> str:
-    """Not by pydantic, which fails on a lone surrogate."""
-    return json.dumps(shaped.model_dump())
+def as_json(model: BaseModel) -> str:
+    """Serialise a model with the json module, because pydantic's serialiser fails on a lone surrogate."""
+    return json.dumps(model.model_dump())

@@ -1,4 +1,4 @@
-"""Tells what the models have cost, and what they can do."""
+"""The API operations that report on models: their usage and cost, and their capabilities."""
 
 from datetime import datetime, time, timedelta
 from typing import Literal
@@ -16,6 +16,8 @@ from storage import usage
 
 
 class UsageQuery(ByNumber):
+    """The query of `GET /usage`: the period, whose usage, and what to group it by."""
+
     by: Literal["day", "person", "model"] = "day"
     days: int = Field(default=30, ge=1, le=3660)
     """Today and the days before it, in the config's time zone."""
@@ -49,47 +51,48 @@ class Model(Shape):
     prices: Prices | None = None
 
 
-async def get_usage(caller: Caller, query: UsageQuery) -> Page[Usage]:
+async def get_usage(ctx: Caller, query: UsageQuery) -> Page[Usage]:
     """Sums of the calls to models."""
-    services = caller.app.services
-    if query.of == "everyone" and not caller.viewer.admin:
+    services = ctx.services
+    if query.of == "everyone" and not ctx.viewer.admin:
         raise error(web.HTTPForbidden, "not_admin", "Everyone's usage is for admins.")
-    person = services.directory.key(caller.viewer.person) if query.of == "me" else None
-    now = datetime.now(services.roster.zone)
+    person = services.users.key(ctx.viewer.person) if query.of == "me" else None
+    now = datetime.now(services.agents.zone)
     since = datetime.combine(now.date() - timedelta(query.days - 1), time(), now.tzinfo).timestamp()
     offset = int((now.utcoffset() or timedelta()).total_seconds())
-    found = await caller.app.db.read(usage.sums, since, query.by, person, offset)
-    return sliced([Usage.model_validate(each) for each in found], query)
+    totals = await ctx.db.read(usage.sums, since, query.by, person, offset)
+    return sliced([Usage.model_validate(total) for total in totals], query)
 
 
-async def list_models(caller: Caller, query: ByNumber) -> Page[Model]:
+async def list_models(ctx: Caller, query: ByNumber) -> Page[Model]:
     """The models that some agent may use, and what each can do."""
-    roster = caller.app.services.roster
-    agents = roster.agents.values()
-    names = dict.fromkeys(
-        [*(roster.models.full_name(each.settings.model or DEMO) for each in agents), *roster.models.known]
-    )
-    users = {
-        name: [each.name for each in agents if name == each.settings.model or roster.allows_model(each, name)]
-        for name in names
-    }
-    return sliced([_described(roster, name, its) for name, its in users.items() if its], query)
+    agents = ctx.services.agents
+    every_agent = agents.agents.values()
+    own_models = [agents.models.full_name(agent.settings.model or DEMO) for agent in every_agent]
+    models = []
+    for name in dict.fromkeys([*own_models, *agents.models.known]):
+        users = [
+            agent.name for agent in every_agent if name == agent.settings.model or agents.allows_model(agent, name)
+        ]
+        if users:
+            models.append(_describe_model(agents, name, users))
+    return sliced(models, query)
 
 
-def _described(roster: Roster, name: str, agents: list[str]) -> Model:
+def _describe_model(agents: Roster, name: str, agent_names: list[str]) -> Model:
     if name == DEMO:
-        return Model(id=name, agents=agents)
-    served = roster.models.served(name)
-    about = served.upstream.about(served.label)
+        return Model(id=name, agents=agent_names)
+    served = agents.models.served(name)
+    info = served.upstream.about(served.label)
     return Model(
         id=name,
-        aliases=list(about.aliases),
-        agents=agents,
+        aliases=list(info.aliases),
+        agents=agent_names,
         healthy=served.healthy,
         context_tokens=served.window,
-        vision=False if about.vision is None and not served.upstream.settings.vision else about.vision,
-        reasoning=about.reasoning,
-        prices=about.prices,
+        vision=False if info.vision is None and not served.upstream.settings.vision else info.vision,
+        reasoning=info.reasoning,
+        prices=info.prices,
     )
 
 

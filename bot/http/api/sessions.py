@@ -1,4 +1,4 @@
-"""Reads sessions and their messages."""
+"""The API operations that read sessions and their messages."""
 
 from aiohttp import web
 
@@ -23,43 +23,41 @@ class Session(Shape):
 
 
 def shown(listed: Listed) -> Session:
-    of = listed.session
+    session = listed.session
     return Session(
-        id=of.id,
+        id=session.id,
         title=listed.title,
-        account=of.account,
-        place=of.place,
-        parent_id=of.parent_id or None,
+        account=session.account,
+        place=session.place,
+        parent_id=session.parent_id or None,
         whole=listed.whole,
         created_at=listed.created_at,
     )
 
 
-async def visible(caller: Caller, session_id: str) -> Listed:
-    """One that the caller may not see can't be told from one that does not exist."""
-    if not (listed := await caller.app.db.read(browsing.session, caller.viewer.sight, session_id)):
+async def visible(ctx: Caller, session_id: str) -> Listed:
+    """Return a session, or raise a 404 error. A hidden session looks the same as one that does not exist."""
+    if not (listed := await ctx.db.read(browsing.session, ctx.viewer.scope, session_id)):
         raise error(web.HTTPNotFound, "no_session", "There is no such session that you may see.")
     return listed
 
 
-async def list_sessions(caller: Caller, query: ByTime) -> Page[Session]:
+async def list_sessions(ctx: Caller, query: ByTime) -> Page[Session]:
     """The sessions that you may see, the newest first."""
-    found = await caller.app.db.read(browsing.page, await caller.sight_of_all(), query.limit + 1, query.before)
-    return paged([shown(each) for each in found], query, lambda last: f"{last.created_at}_{last.id}")
+    found = await ctx.db.read(browsing.page, await ctx.sight_of_all(), query.limit + 1, query.before)
+    return paged([shown(listed) for listed in found], query, lambda last: f"{last.created_at}_{last.id}")
 
 
-async def get_session(caller: Caller, session_id: str) -> Session:
+async def get_session(ctx: Caller, session_id: str) -> Session:
     """One session."""
-    return shown(await visible(caller, session_id))
+    return shown(await visible(ctx, session_id))
 
 
-async def list_messages(caller: Caller, session_id: str, query: ByNumber) -> Page[Message]:
+async def list_messages(ctx: Caller, session_id: str, query: ByNumber) -> Page[Message]:
     """A session's messages on all of its branches, the newest first."""
-    await visible(caller, session_id)
-    found = await caller.app.db.read(
-        history.messages_of, caller.viewer.sight, session_id, query.limit + 1, query.number
-    )
-    return paged([Message.model_validate(each) for each in found], query, lambda last: last.id)
+    await visible(ctx, session_id)
+    found = await ctx.db.read(history.messages_of, ctx.viewer.scope, session_id, query.limit + 1, query.number)
+    return paged([Message.model_validate(message) for message in found], query, lambda last: last.id)
 
 
 OPERATIONS = [

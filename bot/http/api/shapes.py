@@ -1,4 +1,7 @@
-"""The shapes that several operations share. A docstring here is a description in the document."""
+"""The pydantic models that several API operations share, and helpers for pagination.
+
+The docstring of a request body, of a response or of any field becomes a description in the OpenAPI document.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Generic, TypeVar
@@ -13,6 +16,8 @@ Item = TypeVar("Item")
 
 
 class Shape(BaseModel):
+    """The base of all API models. A response model can be built from any object with the same attributes."""
+
     model_config = ConfigDict(
         frozen=True,
         from_attributes=True,
@@ -22,24 +27,31 @@ class Shape(BaseModel):
 
 
 class Asked(Shape, extra="forbid"):
-    pass
+    """The base of the models of a request. Unknown fields are an error."""
 
 
+# A request body with an idempotency key.
 class Once(Asked):
     id: str = Field(default_factory=new_id, pattern=r"^[A-Za-z0-9_-]{1,64}$")
     """Of your choice. Sent again with the same one, the request has no second effect."""
 
 
 class Patience(Asked):
+    """The query of an operation that can wait for a change before it responds (long polling)."""
+
     wait: float = Field(default=0, ge=0, le=300, allow_inf_nan=False)
     """For how many seconds the answer may be held back, until there is more to say."""
 
 
 class Paging(Asked):
+    """The query of an operation that returns a list in pages."""
+
     limit: int = Field(default=50, ge=1, le=200)
 
 
 class ByNumber(Paging):
+    """A page query whose cursor is a number: an offset, or the id of the last item."""
+
     cursor: str = Field(default="", pattern=r"^[0-9]{0,18}$")
     """The `next` of the page before."""
 
@@ -49,6 +61,8 @@ class ByNumber(Paging):
 
 
 class ByTime(Paging):
+    """A page query whose cursor is the time and the id of the last item."""
+
     cursor: str = Field(default="", pattern=r"^([0-9]{1,12}\.[0-9]{1,20}_[0-9a-z.]{1,100})?$")
     """The `next` of the page before."""
 
@@ -58,6 +72,7 @@ class ByTime(Paging):
         return (float(at), key) if self.cursor else None
 
 
+# One page of a list.
 class Page(Shape, Generic[Item]):
     items: list[Item]
     next: str | None
@@ -65,20 +80,26 @@ class Page(Shape, Generic[Item]):
 
 
 def paged(items: Sequence[Item], query: Paging, cursor: Callable[[Item], object]) -> Page[Item]:
-    """`items` has one more than the limit, if there is one."""
-    shown = list(items[: query.limit])
-    return Page(items=shown, next=str(cursor(shown[-1])) if len(items) > query.limit else None)
+    """Return a page of `items`.
+
+    Fetch one item more than the limit, so that this can tell whether a next page exists.
+    """
+    page_items = list(items[: query.limit])
+    return Page(items=page_items, next=str(cursor(page_items[-1])) if len(items) > query.limit else None)
 
 
-def sliced(every: Sequence[Item], query: ByNumber) -> Page[Item]:
-    return paged(every[query.number :], query, lambda _: query.number + query.limit)
+def sliced(items: Sequence[Item], query: ByNumber) -> Page[Item]:
+    """Return one page of a complete list. The cursor is an offset."""
+    return paged(items[query.number :], query, lambda _: query.number + query.limit)
 
 
+# One invalid field of a request.
 class Fault(Shape):
     field: str
     message: str
 
 
+# The body of every error response. `bot.web.errors` writes it.
 class Error(Shape):
     code: str
     message: str
@@ -102,6 +123,7 @@ class Message(Shape):
     created_at: Time
 
 
+# A tool call.
 class Call(Shape):
     id: int
     message_id: int

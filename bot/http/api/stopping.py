@@ -1,4 +1,7 @@
-"""Stops a session on any channel. That can't go through its inbox, for a run's session may have no thread."""
+"""The API operation that stops a session on any channel.
+
+It writes directly instead of through the inbox, because the session of a job or a workflow may have no thread.
+"""
 
 import time
 
@@ -17,6 +20,7 @@ from storage import inbox, runs, sessions
 from storage.records import Content, Person, PostKind, Session
 
 
+# The result of stopping a session.
 class Stop(Shape):
     stopped: bool
     """Whether a turn, a subagent or a run was at work. It ends in a moment."""
@@ -24,10 +28,10 @@ class Stop(Shape):
     """How many messages were waiting, and now get no answer."""
 
 
-async def stop(caller: Caller, session_id: str) -> Stop:
+async def stop(ctx: Caller, session_id: str) -> Stop:
     """End a session's turn with its subagents and its runs, and drop the messages that wait."""
-    session = (await visible(caller, session_id)).session
-    return await caller.app.db.write(stop_session, caller.app.services, session, caller.viewer.person, time.time())
+    session = (await visible(ctx, session_id)).session
+    return await ctx.db.write(stop_session, ctx.app.services, session, ctx.viewer.person, time.time())
 
 
 def stop_session(conn: Connection, services: Services, session: Session, by: Person, now: float) -> Stop:

@@ -1,4 +1,4 @@
-"""Reads turns."""
+"""The API operations that read turns."""
 
 from aiohttp import web
 from sqlalchemy import Connection
@@ -26,6 +26,7 @@ class Turn(Shape):
     ended_at: Time | None
 
 
+# The model usage of one turn.
 class Spent(Shape):
     calls: int
     """To models."""
@@ -35,6 +36,7 @@ class Spent(Shape):
     """For the models whose prices are known."""
 
 
+# A turn with its tool calls, its open prompts and its usage.
 class WholeTurn(Turn):
     calls: list[Call]
     prompt_ids: list[str]
@@ -42,47 +44,49 @@ class WholeTurn(Turn):
     spent: Spent
 
 
-def visible_turn(conn: Connection, sight: Sight, turn_id: str) -> records.Turn:
-    if not (turn := browsing.turn(conn, sight, turn_id)):
+def visible_turn(conn: Connection, scope: Sight, turn_id: str) -> records.Turn:
+    """Return a turn, or raise a 404 error. A hidden turn looks the same as one that does not exist."""
+    if not (turn := browsing.turn(conn, scope, turn_id)):
         raise error(web.HTTPNotFound, "no_turn", "There is no such turn that you may see.")
     return turn
 
 
-def account_of(conn: Connection, sight: Sight, turn_id: str) -> str:
-    """The channel whose bells tell of the turn."""
-    return sessions.get(conn, visible_turn(conn, sight, turn_id).session_id).account
+def account_of(conn: Connection, scope: Sight, turn_id: str) -> str:
+    """Return the account of a turn's channel, whose wake-ups signal changes to the turn."""
+    return sessions.get(conn, visible_turn(conn, scope, turn_id).session_id).account
 
 
-def whole(conn: Connection, account: Account) -> WholeTurn:
-    own = {call.id for call in account.calls}
+def whole(conn: Connection, details: Account) -> WholeTurn:
+    call_ids = {call.id for call in details.calls}
+    open_prompts = prompts.open_in(conn, details.turn.session_id)
     return WholeTurn(
-        **dict(Turn.model_validate(account.turn)),
-        calls=[Call.model_validate(each) for each in account.calls],
-        prompt_ids=[each.id for each in prompts.open_in(conn, account.turn.session_id) if each.call_id in own],
-        spent=Spent.model_validate(account.spent),
+        **dict(Turn.model_validate(details.turn)),
+        calls=[Call.model_validate(call) for call in details.calls],
+        prompt_ids=[prompt.id for prompt in open_prompts if prompt.call_id in call_ids],
+        spent=Spent.model_validate(details.spent),
     )
 
 
-async def list_turns(caller: Caller, session_id: str, query: ByTime) -> Page[Turn]:
+async def list_turns(ctx: Caller, session_id: str, query: ByTime) -> Page[Turn]:
     """A session's turns, the newest first."""
-    await visible(caller, session_id)
-    sight = caller.viewer.sight
-    found = await caller.app.db.read(browsing.latest_turns, sight, session_id, query.limit + 1, query.before)
-    return paged([Turn.model_validate(each) for each in found], query, lambda last: f"{last.started_at}_{last.id}")
+    await visible(ctx, session_id)
+    scope = ctx.viewer.scope
+    found = await ctx.db.read(browsing.latest_turns, scope, session_id, query.limit + 1, query.before)
+    return paged([Turn.model_validate(turn) for turn in found], query, lambda last: f"{last.started_at}_{last.id}")
 
 
-async def get_turn(caller: Caller, turn_id: str, query: Patience) -> WholeTurn:
+async def get_turn(ctx: Caller, turn_id: str, query: Patience) -> WholeTurn:
     """One turn, with its calls and its cost.
 
     `wait` is for its end, or for a prompt.
     """
-    sight = caller.viewer.sight
+    scope = ctx.viewer.scope
 
     def read(conn: Connection) -> WholeTurn:
-        return whole(conn, browsing.account(conn, sight, visible_turn(conn, sight, turn_id)))
+        return whole(conn, browsing.account(conn, scope, visible_turn(conn, scope, turn_id)))
 
-    account = await caller.app.db.read(account_of, sight, turn_id)
-    return await caller.watch(account, read, lambda turn: turn.ended_at or turn.prompt_ids, query.wait)
+    account = await ctx.db.read(account_of, scope, turn_id)
+    return await ctx.watch(account, read, lambda turn: turn.ended_at or turn.prompt_ids, query.wait)
 
 
 OPERATIONS = [

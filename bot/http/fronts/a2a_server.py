@@ -1,4 +1,7 @@
-"""A2A over JSON-RPC. The library speaks the protocol, and its task store is not used: a task is an exchange."""
+"""The A2A gateway: serves an agent over A2A's JSON-RPC binding.
+
+The a2a library speaks the protocol. Its task store is not used, because a task is a `GatewayRequest`.
+"""
 
 import json
 import re
@@ -34,7 +37,7 @@ from bot.http.fronts.standing import Exchange, State
 from storage import prompts, sessions
 
 MOST_LISTED = 200
-_ERRORS: dict[str, type[errors.A2AError]] = {
+_A2A_ERRORS: dict[str, type[errors.A2AError]] = {
     "no_request": errors.TaskNotFoundError,
     "no_question": errors.UnsupportedOperationError,
     "not_text": errors.ContentTypeNotSupportedError,
@@ -43,34 +46,39 @@ _ERRORS: dict[str, type[errors.A2AError]] = {
 
 
 @contextmanager
-def _in_its_terms() -> Iterator[None]:
-    """The library would show the client the words of any other exception."""
+def _as_a2a_errors() -> Iterator[None]:
+    """Convert exceptions to A2A errors. The library would show the client the message of any other exception."""
     try:
         with explained():
             yield
     except web.HTTPError as raised:
-        refusal = Refusal.of(raised)
-        otherwise = errors.InternalError if refusal.status >= 500 else errors.InvalidParamsError
-        raise _ERRORS.get(refusal.code, otherwise)(refusal.message) from None
+        details = Refusal.of(raised)
+        fallback = errors.InternalError if details.status >= 500 else errors.InvalidParamsError
+        raise _A2A_ERRORS.get(details.code, fallback)(details.message) from None
 
 
 @dataclass(frozen=True)
-class _Handler(RequestHandler):
-    porter: Porter
+class _A2aRequestHandler(RequestHandler):
+    """Implements A2A's methods for one client and one agent."""
+
+    service: Porter
 
     @validate_request_params
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
-        with _in_its_terms():
-            exchange = await self._hand_in(params)
-            now = await (self.porter.look if params.configuration.return_immediately else self.porter.wait)(exchange)
-            return a2a_tasks.task(self.porter, exchange, now)
+        with _as_a2a_errors():
+            request = await self._submit(params)
+            if params.configuration.return_immediately:
+                status = await self.service.look(request)
+            else:
+                status = await self.service.wait(request)
+            return a2a_tasks.task(self.service, request, status)
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event, None]:
-        with _in_its_terms():
-            async with aclosing(self._events(await self._hand_in(params), to_the_end=False)) as events:
+        with _as_a2a_errors():
+            async with aclosing(self._events(await self._submit(params), to_the_end=False)) as events:
                 async for event in events:
                     yield event
 
@@ -78,109 +86,126 @@ class _Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event, None]:
-        with _in_its_terms():
-            over = (await self.porter.look(exchange := self.porter.named(params.id))).state.over
-        if over:
+        with _as_a2a_errors():
+            request = self.service.named(params.id)
+            status = await self.service.look(request)
+        if status.state.over:
             raise errors.UnsupportedOperationError("That task is over. GetTask gives its result.")
-        with _in_its_terms():
-            async with aclosing(self._events(exchange, to_the_end=True)) as events:
+        with _as_a2a_errors():
+            async with aclosing(self._events(request, to_the_end=True)) as events:
                 async for event in events:
                     yield event
 
     @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
-        with _in_its_terms():
-            return a2a_tasks.task(
-                self.porter, exchange := self.porter.named(params.id), await self.porter.look(exchange)
-            )
+        with _as_a2a_errors():
+            request = self.service.named(params.id)
+            return a2a_tasks.task(self.service, request, await self.service.look(request))
 
     @validate_request_params
     async def on_cancel_task(self, params: a2a.CancelTaskRequest, context: ServerCallContext) -> a2a.Task:
-        with _in_its_terms():
-            now = await self.porter.stop(exchange := self.porter.named(params.id))
-        if now.state.over and now.state is not State.STOPPED:
+        with _as_a2a_errors():
+            request = self.service.named(params.id)
+            status = await self.service.stop(request)
+        if status.state.over and status.state is not State.STOPPED:
             raise errors.TaskNotCancelableError("That task was over already.")
-        return a2a_tasks.task(self.porter, exchange, now)
+        return a2a_tasks.task(self.service, request, status)
 
     async def on_list_tasks(self, params: a2a.ListTasksRequest, context: ServerCallContext) -> a2a.ListTasksResponse:
-        validate_page_size(size := params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE)
+        size = params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
+        validate_page_size(size)
         if not re.fullmatch("[0-9]{0,3}", params.page_token):
             raise errors.InvalidParamsError("pageToken: it must be the nextPageToken of the page before.")
-        with _in_its_terms():
-            latest = await self.porter.caller.app.db.read(self.porter.latest, params.context_id, MOST_LISTED)
-        since, start = params.status_timestamp_after.ToMicroseconds() / 1e6, int(params.page_token or 0)
-        tasks = [a2a_tasks.task(self.porter, *each) for each in sorted(latest, key=lambda each: -each[1].at)]
-        tasks = [each for each in tasks if each.status.timestamp.ToMicroseconds() / 1e6 >= since]
-        tasks = [each for each in tasks if not params.status or each.status.state == params.status]
-        following = str(start + size) if start + size < len(tasks) else ""
+        with _as_a2a_errors():
+            latest = await self.service.ctx.db.read(self.service.latest, params.context_id, MOST_LISTED)
+        latest.sort(key=lambda pair: -pair[1].at)
+        tasks = [a2a_tasks.task(self.service, request, status) for request, status in latest]
+        since = params.status_timestamp_after.ToMicroseconds()
+        tasks = [task for task in tasks if task.status.timestamp.ToMicroseconds() >= since]
+        if params.status:
+            tasks = [task for task in tasks if task.status.state == params.status]
+        start = int(params.page_token or 0)
+        next_token = str(start + size) if start + size < len(tasks) else ""
         return a2a.ListTasksResponse(
-            tasks=tasks[start : start + size], next_page_token=following, page_size=size, total_size=len(tasks)
+            tasks=tasks[start : start + size], next_page_token=next_token, page_size=size, total_size=len(tasks)
         )
 
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("There is only the one card.")
 
-    async def _push(self, params: Any, context: ServerCallContext) -> NoReturn:
+    async def _push_not_supported(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.PushNotificationNotSupportedError
 
-    on_create_task_push_notification_config = on_get_task_push_notification_config = _push
-    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _push
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _push_not_supported
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _push_not_supported
 
-    async def _hand_in(self, params: a2a.SendMessageRequest) -> Exchange:
-        porter, message = self.porter, params.message
+    async def _submit(self, params: a2a.SendMessageRequest) -> Exchange:
+        """Submit a message: a new request, or for an existing task a decision or an answer."""
+        service = self.service
+        message = params.message
         if params.configuration.HasField("task_push_notification_config"):
             raise error(web.HTTPBadRequest, "no_push", "There are no push notifications. Stream the task, or poll it.")
         if not message.task_id:
-            await porter.ask(exchange := porter.exchange(message.context_id, message.message_id), _words(message))
-            return exchange
-        await porter.look(exchange := porter.named(message.task_id))
-        if message.context_id not in ("", exchange.conversation):
+            request = service.exchange(message.context_id, message.message_id)
+            await service.ask(request, _text_of(message))
+            return request
+        request = service.named(message.task_id)
+        await service.look(request)
+        if message.context_id not in ("", request.conversation):
             raise error(web.HTTPBadRequest, "invalid", "contextId: it is not that of the task.")
         data = next(iter(get_data_parts(message.parts)), None)
         if len(message.parts) == 1 and isinstance(data, dict) and "prompt_id" in data:
-            await self._decide(exchange, str(data.pop("prompt_id"))[:64], data | {"id": digest(message.message_id)})
+            prompt_id = str(data.pop("prompt_id"))[:64]
+            await self._decide(request, prompt_id, data | {"id": digest(message.message_id)})
         else:
-            await porter.answer(exchange, message.message_id, _words(message))
-        return exchange
+            await service.answer(request, message.message_id, _text_of(message))
+        return request
 
-    async def _decide(self, exchange: Exchange, prompt_id: str, fields: dict[str, Any]) -> None:
+    async def _decide(self, request: Exchange, prompt_id: str, fields: dict[str, Any]) -> None:
         try:
             decision = Decision.model_validate(fields)
-        except ValidationError as failed:
-            raise invalid(failed, "data") from None
-        if not await self.porter.caller.app.db.read(_is_in, exchange, prompt_id):
+        except ValidationError as failure:
+            raise invalid(failure, "data") from None
+        if not await self.service.ctx.db.read(_has_prompt, request, prompt_id):
             raise error(web.HTTPNotFound, "no_prompt", "That task has no such prompt.")
-        await decide(self.porter.caller, prompt_id, decision)
+        await decide(self.service.ctx, prompt_id, decision)
 
-    async def _events(self, exchange: Exchange, *, to_the_end: bool) -> AsyncGenerator[Event, None]:
-        """The answer grows as the model writes, and is replaced at the end by one without what was said on the way."""
-        of: dict[str, Any] = {"task_id": exchange.id, "context_id": exchange.conversation}
-        sent, told = "", None
-        async with aclosing(self.porter.follow(exchange)) as standings:
-            async for now in standings:
-                status = a2a_tasks.status(self.porter, exchange, now)
-                if told is None:
-                    yield a2a_tasks.task(self.porter, exchange, now)
-                    sent = now.said
-                elif now.state is State.DONE and (now.text or sent):
-                    yield a2a.TaskArtifactUpdateEvent(**of, artifact=a2a_tasks.answer(now.text), last_chunk=True)
-                elif not (now.state.over or sent.startswith(now.said)):
-                    kept = len(sent) if now.said.startswith(sent) else 0
-                    more = a2a_tasks.answer((sent := now.said)[kept:])
-                    yield a2a.TaskArtifactUpdateEvent(**of, artifact=more, append=kept > 0)
-                if told not in (None, (status.state, status.message)):
-                    yield a2a.TaskStatusUpdateEvent(**of, status=status)
-                told = (status.state, status.message)
-                if now.state is State.WAITING and not to_the_end:
+    async def _events(self, request: Exchange, *, to_the_end: bool) -> AsyncGenerator[Event, None]:
+        """Yield the task, and then its updates. Unless `to_the_end` is set, stop when the task needs input.
+
+        The artifact grows as the model writes. At the end it is replaced by the answer alone, without the model's
+        remarks between tool calls.
+        """
+        ids: dict[str, Any] = {"task_id": request.id, "context_id": request.conversation}
+        sent_text = ""
+        reported = None
+        async with aclosing(self.service.follow(request)) as statuses:
+            async for status in statuses:
+                task_status = a2a_tasks.status(self.service, request, status)
+                text = status.streamed_text
+                if reported is None:
+                    yield a2a_tasks.task(self.service, request, status)
+                    sent_text = text
+                elif status.state is State.DONE and (status.text or sent_text):
+                    yield a2a.TaskArtifactUpdateEvent(**ids, artifact=a2a_tasks.answer(status.text), last_chunk=True)
+                elif not (status.state.over or sent_text.startswith(text)):
+                    kept_chars = len(sent_text) if text.startswith(sent_text) else 0
+                    sent_text = text
+                    artifact = a2a_tasks.answer(text[kept_chars:])
+                    yield a2a.TaskArtifactUpdateEvent(**ids, artifact=artifact, append=kept_chars > 0)
+                if reported not in (None, (task_status.state, task_status.message)):
+                    yield a2a.TaskStatusUpdateEvent(**ids, status=task_status)
+                reported = (task_status.state, task_status.message)
+                if status.state is State.WAITING and not to_the_end:
                     return
 
 
-def _is_in(conn: Connection, exchange: Exchange, prompt_id: str) -> bool:
+def _has_prompt(conn: Connection, request: Exchange, prompt_id: str) -> bool:
     prompt = prompts.get(conn, prompt_id)
-    return bool(prompt and sessions.get(conn, prompt.session_id).thread == exchange.thread)
+    return bool(prompt and sessions.get(conn, prompt.session_id).thread == request.thread)
 
 
-def _words(message: a2a.Message) -> str:
+def _text_of(message: a2a.Message) -> str:
     texts = []
     for part in message.parts:
         if part.HasField("text"):
@@ -192,24 +217,25 @@ def _words(message: a2a.Message) -> str:
     return paragraphs(*texts)
 
 
-async def _card(caller: Caller) -> web.Response:
-    agent, settings = agent_named(caller, caller.in_path.get("agent")), caller.door.settings
-    base = settings.url(0) if settings.public_url else f"{caller.request.scheme}://{caller.request.host}"
-    card = a2a_tasks.card(agent, description_of(caller, agent), f"{base}/a2a/{quote(agent, safe='')}")
+async def _serve_card(ctx: Caller) -> web.Response:
+    agent = agent_named(ctx, ctx.path_parameters.get("agent"))
+    settings = ctx.auth.settings
+    base = settings.url(0) if settings.public_url else f"{ctx.request.scheme}://{ctx.request.host}"
+    card = a2a_tasks.card(agent, description_of(ctx, agent), f"{base}/a2a/{quote(agent, safe='')}")
     return web.json_response(agent_card_to_dict(card))
 
 
-async def _serve(caller: Caller) -> web.StreamResponse:
-    porter = Porter(caller, "a2a", agent_named(caller, caller.in_path["agent"]))
-    dispatcher = JsonRpcDispatcher(_Handler(porter), enable_v0_3_compat=True)
-    return await asgi.through(request_response(dispatcher.handle_requests), caller.request)
+async def _serve_rpc(ctx: Caller) -> web.StreamResponse:
+    service = Porter(ctx, "a2a", agent_named(ctx, ctx.path_parameters["agent"]))
+    dispatcher = JsonRpcDispatcher(_A2aRequestHandler(service), enable_v0_3_compat=True)
+    return await asgi.through(request_response(dispatcher.handle_requests), ctx.request)
 
 
 FRONT = Front(
     {
-        ("GET", AGENT_CARD_WELL_KNOWN_PATH): _card,
-        ("GET", f"/a2a/{{agent}}{AGENT_CARD_WELL_KNOWN_PATH}"): _card,
-        ("POST", "/a2a/{agent}"): _serve,
+        ("GET", AGENT_CARD_WELL_KNOWN_PATH): _serve_card,
+        ("GET", f"/a2a/{{agent}}{AGENT_CARD_WELL_KNOWN_PATH}"): _serve_card,
+        ("POST", "/a2a/{agent}"): _serve_rpc,
     },
     as_json_rpc,
 )

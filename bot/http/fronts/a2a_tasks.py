@@ -1,4 +1,4 @@
-"""Exchanges as A2A's tasks, and an agent as its card."""
+"""Converts gateway requests to A2A tasks, and an agent to its A2A agent card."""
 
 from importlib.metadata import version
 
@@ -9,6 +9,7 @@ from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, Tran
 
 from bot.http.fronts.porter import Porter, digest
 from bot.http.fronts.standing import Exchange, Standing, State
+from storage.records import Prompt
 
 MARKDOWN = "text/markdown"
 INPUT_MODES = ("text/plain", MARKDOWN, "application/json")
@@ -30,8 +31,10 @@ def card(agent: str, description: str, url: str) -> a2a.AgentCard:
         description=description,
         version=version("threadhand"),
         supported_interfaces=[
-            a2a.AgentInterface(url=url, protocol_binding=TransportProtocol.JSONRPC.value, protocol_version=each)
-            for each in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
+            a2a.AgentInterface(
+                url=url, protocol_binding=TransportProtocol.JSONRPC.value, protocol_version=protocol_version
+            )
+            for protocol_version in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
         ],
         capabilities=a2a.AgentCapabilities(streaming=True, push_notifications=False),
         security_schemes={"token": token},
@@ -42,11 +45,19 @@ def card(agent: str, description: str, url: str) -> a2a.AgentCard:
     )
 
 
-def task(porter: Porter, exchange: Exchange, now: Standing) -> a2a.Task:
-    written = now.text if now.state is State.DONE else "" if now.state.over else now.said
-    artifacts = [answer(written)] if written else []
+def task(service: Porter, request: Exchange, current: Standing) -> a2a.Task:
+    """Return a request as a task. Its artifact is the answer, or the text so far while the agent is working."""
+    if current.state is State.DONE:
+        text = current.text
+    elif current.state.over:
+        text = ""
+    else:
+        text = current.streamed_text
     return a2a.Task(
-        id=exchange.id, context_id=exchange.conversation, status=status(porter, exchange, now), artifacts=artifacts
+        id=request.id,
+        context_id=request.conversation,
+        status=status(service, request, current),
+        artifacts=[answer(text)] if text else [],
     )
 
 
@@ -54,22 +65,32 @@ def answer(text: str) -> a2a.Artifact:
     return a2a.Artifact(artifact_id="answer", parts=[a2a.Part(text=text, media_type=MARKDOWN)])
 
 
-def status(porter: Porter, exchange: Exchange, now: Standing) -> a2a.TaskStatus:
-    made = a2a.TaskStatus(state=_STATES[now.state])
-    made.timestamp.FromMicroseconds(round(now.at * 1e6))
-    if text := porter.asked(now) if now.prompts else now.cut if now.state is State.DONE else now.text or now.delay:
-        facts = [
-            new_data_part(
-                {"prompt_id": each.id, "kind": each.kind.value, "tool": each.tool, "options": [*each.options]}
-            )
-            for each, _ in now.prompts
-        ]
-        said = a2a.Message(
-            message_id=digest(exchange.id, text, [each.id for each, _ in now.prompts]),
-            task_id=exchange.id,
-            context_id=exchange.conversation,
+def status(service: Porter, request: Exchange, current: Standing) -> a2a.TaskStatus:
+    """Return a task's status. Its message says what the task waits for or why it failed, with each prompt as data."""
+    task_status = a2a.TaskStatus(state=_STATES[current.state])
+    task_status.timestamp.FromMicroseconds(round(current.at * 1e6))
+    if text := _status_text(service, current):
+        prompts = [prompt for prompt, _ in current.prompts]
+        message = a2a.Message(
+            message_id=digest(request.id, text, [prompt.id for prompt in prompts]),
+            task_id=request.id,
+            context_id=request.conversation,
             role=a2a.Role.ROLE_AGENT,
-            parts=[a2a.Part(text=text, media_type=MARKDOWN), *facts],
+            parts=[a2a.Part(text=text, media_type=MARKDOWN), *map(_prompt_part, prompts)],
         )
-        made.message.CopyFrom(said)
-    return made
+        task_status.message.CopyFrom(message)
+    return task_status
+
+
+def _status_text(service: Porter, current: Standing) -> str:
+    if current.prompts:
+        return service.asked(current)
+    if current.state is State.DONE:
+        return current.cut
+    return current.text or current.delay
+
+
+def _prompt_part(prompt: Prompt) -> a2a.Part:
+    return new_data_part(
+        {"prompt_id": prompt.id, "kind": prompt.kind.value, "tool": prompt.tool, "options": [*prompt.options]}
+    )

@@ -1,4 +1,4 @@
-"""Runs an ASGI application for one aiohttp request. The A2A and MCP libraries serve through nothing else."""
+"""Runs an ASGI application for one aiohttp request. The A2A and MCP libraries can serve only through ASGI."""
 
 import asyncio
 from contextlib import suppress
@@ -10,13 +10,15 @@ from bot.http.errors import body_of
 
 
 async def through(application: ASGIApp, request: web.Request) -> web.StreamResponse:
-    """A client that leaves cancels this, as it does any handler."""
-    unread, response, over = [await body_of(request)], web.StreamResponse(), asyncio.Event()
+    """Pass the request to the application, and stream its response. If the client leaves, aiohttp cancels this."""
+    unread_body = [await body_of(request)]
+    response = web.StreamResponse()
+    finished = asyncio.Event()
 
     async def receive() -> Message:
-        if unread:
-            return {"type": "http.request", "body": unread.pop()}
-        await over.wait()
+        if unread_body:
+            return {"type": "http.request", "body": unread_body.pop()}
+        await finished.wait()
         return {"type": "http.disconnect"}
 
     async def send(message: Message) -> None:
@@ -27,9 +29,8 @@ async def through(application: ASGIApp, request: web.Request) -> web.StreamRespo
                 await response.prepare(request)
             else:
                 await response.write(message.get("body", b""))
-                if message.get("more_body"):
-                    return
-                over.set()
+                if not message.get("more_body"):
+                    finished.set()
 
     headers = [(name.lower(), value) for name, value in request.raw_headers]
     scope = {"type": "http", "method": request.method, "path": request.path, "query_string": b"", "headers": headers}

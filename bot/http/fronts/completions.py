@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, with each agent as a model."""
+"""The OpenAI gateway: serves the chat completions API, with each agent as a model."""
 
 import json
 import time
@@ -24,9 +24,9 @@ from bot.http.streams import open_stream
 from storage import exchanges
 
 AGAIN = "*The model broke off, and begins again.*"
-_CODES = {"no_agent": "model_not_found", "signed_out": "invalid_api_key"}
-# Clients send a request again by themselves after a 5xx, so a turn that has run never ends in one.
-_ENDINGS: dict[State, type[web.HTTPError]] = {
+_OPENAI_ERROR_CODES = {"no_agent": "model_not_found", "signed_out": "invalid_api_key"}
+# Clients retry by themselves after a 5xx status, so a turn that has run never ends with one.
+_ERROR_FOR_STATE: dict[State, type[web.HTTPError]] = {
     State.FAILED: web.HTTPFailedDependency,
     State.STOPPED: web.HTTPGone,
     State.REFUSED: web.HTTPTooManyRequests,
@@ -35,175 +35,215 @@ _NO_RETRY = {"X-Should-Retry": "false"}
 
 
 @dataclass
-class _Shown:
-    """What a stream has sent. It can only grow, though the model may begin again and prompts come in between."""
+class _StreamedText:
+    """The text that a stream has sent.
 
-    whole: str = ""
-    said: str = ""
-    apart: bool = True
-    """Whether what comes next begins a paragraph."""
+    A stream can only add text, although the model may start its draft again and prompts come in between.
+    """
 
-    def more(self, said: str) -> str:
-        if self.said.startswith(said):
+    sent: str = ""
+    model_text: str = ""
+    """The model's part of what was sent, without notices."""
+    new_paragraph: bool = True
+    """Whether the next text begins a paragraph."""
+
+    def add_model_text(self, current: str) -> str:
+        """Take all that the model has written so far, and return what to send next."""
+        previous = self.model_text
+        if previous.startswith(current):
             return ""
-        before, self.said = self.said, said
-        if not said.startswith(before):
-            alike = takewhile(
-                lambda pair: pair[0] == pair[1], zip(before.split("\n\n"), said.split("\n\n"), strict=False)
-            )
-            return self.aside(AGAIN) + self._add(said[sum(len(each) + 2 for each, _ in alike) :])
-        return self._add(said[len(before) :])
+        self.model_text = current
+        if current.startswith(previous):
+            return self._add(current[len(previous) :])
+        return self.add_notice(AGAIN) + self._add(current[_shared_paragraph_chars(previous, current) :])
 
-    def aside(self, text: str) -> str:
-        self.apart = True
-        added, self.apart = self._add(text), True
+    def add_notice(self, text: str) -> str:
+        """Return what to send so that the text stands in a paragraph of its own."""
+        self.new_paragraph = True
+        added = self._add(text)
+        self.new_paragraph = True
         return added
 
     def _add(self, text: str) -> str:
-        if self.apart:
-            gap = "\n\n" if self.whole else ""
-            text, self.apart = gap + text.lstrip("\n"), False
-        self.whole += text
+        if self.new_paragraph:
+            gap = "\n\n" if self.sent else ""
+            text = gap + text.lstrip("\n")
+            self.new_paragraph = False
+        self.sent += text
         return text
 
 
+def _shared_paragraph_chars(first: str, second: str) -> int:
+    """Return the length of the whole paragraphs with which both texts begin."""
+    pairs = zip(first.split("\n\n"), second.split("\n\n"), strict=False)
+    shared = takewhile(lambda pair: pair[0] == pair[1], pairs)
+    return sum(len(paragraph) + 2 for paragraph, _ in shared)
+
+
 @dataclass(frozen=True)
-class _Completion:
-    porter: Porter
-    recogniser: Recogniser
-    ticket: Ticket
+class _CompletionResponder:
+    """Waits for the agent's answer to one request, and sends it as a completion or as a stream of chunks."""
+
+    service: Porter
+    matcher: Recogniser
+    matched: Ticket
     created: int
 
-    async def at_once(self) -> web.Response:
-        now = await self.porter.wait(self.ticket.exchange)
-        if now.prompts and not now.question:
-            told = paragraphs(self.porter.asked(now), "Once it is decided, send the same request again for the answer.")
-            raise error(web.HTTPConflict, "approval_required", told, headers=_NO_RETRY)
-        text = self.porter.asked(now) if now.question else now.text
-        await self._settle(now, text)
-        choice = {"message": {"role": "assistant", "content": text}, "finish_reason": _finish(now)}
-        return web.json_response(self._shaped("chat.completion", choice) | await self._usage(now))
+    async def respond(self) -> web.Response:
+        status = await self.service.wait(self.matched.request)
+        if status.prompts and not status.question:
+            message = paragraphs(
+                self.service.asked(status), "Once it is decided, send the same request again for the answer."
+            )
+            raise error(web.HTTPConflict, "approval_required", message, headers=_NO_RETRY)
+        text = self.service.asked(status) if status.question else status.text
+        await self._settle(status, text)
+        choice = {"message": {"role": "assistant", "content": text}, "finish_reason": _finish_reason(status)}
+        return web.json_response(self._response_body("chat.completion", choice) | await self._usage(status))
 
-    async def streamed(self, *, with_usage: bool) -> web.StreamResponse:
-        # A refusal gets its status only if it comes before the stream.
-        await handled(self.porter.caller, self.ticket.exchange.key)
-        if (now := await self.porter.look(self.ticket.exchange)).state is State.REFUSED:
-            await self._settle(now, "")
-        stream = await open_stream(self.porter.caller.request)
+    async def respond_with_stream(self, *, with_usage: bool) -> web.StreamResponse:
+        # A refusal can have an HTTP status only before the stream is opened, so check for one first.
+        await handled(self.service.ctx, self.matched.request.key)
+        status = await self.service.look(self.matched.request)
+        if status.state is State.REFUSED:
+            await self._settle(status, "")
+        stream = await open_stream(self.service.ctx.request)
         with suppress(ConnectionError):
             try:
                 with explained():
-                    now = await self._stream(stream)
-                    await stream.write(self._chunk({}, _finish(now)))
+                    status = await self._stream_answer(stream)
+                    await stream.write(self._chunk({}, _finish_reason(status)))
                     if with_usage:
-                        await stream.write(_frame(self._shaped("chat.completion.chunk") | await self._usage(now)))
+                        await stream.write(
+                            _sse_frame(self._response_body("chat.completion.chunk") | await self._usage(status))
+                        )
             except web.HTTPError as raised:
-                await stream.write(_frame(_worded(Refusal.of(raised))))
+                await stream.write(_sse_frame(_as_openai_error(Refusal.of(raised))))
             await stream.write(b"data: [DONE]\n\n")
         return stream
 
-    async def _stream(self, stream: web.StreamResponse) -> Standing:
-        """It stays open while an approval is awaited, but ends at a question, which the next request answers."""
-        shown, announced, written = _Shown(), set[str](), time.monotonic()
+    async def _stream_answer(self, stream: web.StreamResponse) -> Standing:
+        """Stream the agent's text, and return the last status.
+
+        The stream stays open while an approval is awaited. It ends at a question, which the next request answers.
+        """
+        text = _StreamedText()
+        announced_prompts: set[str] = set()
+        written_at = time.monotonic()
         await stream.write(self._chunk({"role": "assistant", "content": ""}))
-        async with aclosing(self.porter.follow(self.ticket.exchange)) as standings:
-            async for now in standings:
-                shown.said = shown.said or now.said[: self.ticket.shown]
-                text = shown.more(now.said)
-                if now.question or any(each.id not in announced for each, _ in now.prompts):
-                    text += shown.aside(self.porter.asked(now))
-                    announced.update(each.id for each, _ in now.prompts)
-                if text or time.monotonic() - written >= events.KEEPALIVE_SECONDS:
-                    await stream.write(self._chunk({"content": text}) if text else b":\n\n")
-                    written = time.monotonic()
-                if now.question:
+        async with aclosing(self.service.follow(self.matched.request)) as statuses:
+            async for status in statuses:
+                text.model_text = text.model_text or status.streamed_text[: self.matched.shown_chars]
+                delta = text.add_model_text(status.streamed_text)
+                prompt_ids = {prompt.id for prompt, _ in status.prompts}
+                if status.question or prompt_ids - announced_prompts:
+                    delta += text.add_notice(self.service.asked(status))
+                    announced_prompts |= prompt_ids
+                if delta or time.monotonic() - written_at >= events.KEEPALIVE_SECONDS:
+                    await stream.write(self._chunk({"content": delta}) if delta else b":\n\n")
+                    written_at = time.monotonic()
+                if status.question:
                     break
-        await self._settle(now, shown.whole)
-        return now
+        await self._settle(status, text.sent)
+        return status
 
-    async def _settle(self, now: Standing, answer: str) -> None:
-        """Raises the error of a request that has no answer."""
-        ending = _ENDINGS.get(now.state)
-        await self.porter.caller.app.db.write(
-            self.recogniser.settle, self.ticket, None if ending else answer, time.time()
+    async def _settle(self, status: Standing, answer: str) -> None:
+        """Record the outcome for the conversation matcher. Raises the HTTP error of a request that has no answer."""
+        error_class = _ERROR_FOR_STATE.get(status.state)
+        await self.service.ctx.db.write(self.matcher.settle, self.matched, None if error_class else answer, time.time())
+        if error_class:
+            raise error(error_class, status.state, status.text, headers=_NO_RETRY)
+
+    async def _usage(self, status: Standing) -> dict[str, Any]:
+        input_tokens, output_tokens = await self.service.ctx.db.read(
+            exchanges.tokens, [turn.id for turn in status.turns]
         )
-        if ending:
-            raise error(ending, now.state, now.text, headers=_NO_RETRY)
-
-    async def _usage(self, now: Standing) -> dict[str, Any]:
-        read, written = await self.porter.caller.app.db.read(exchanges.tokens, [each.id for each in now.turns])
-        return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
+        return {
+            "usage": {
+                "prompt_tokens": input_tokens,
+                "completion_tokens": output_tokens,
+                "total_tokens": input_tokens + output_tokens,
+            }
+        }
 
     def _chunk(self, delta: dict[str, str], finish: str | None = None) -> bytes:
-        return _frame(self._shaped("chat.completion.chunk", {"delta": delta, "finish_reason": finish}))
+        return _sse_frame(self._response_body("chat.completion.chunk", {"delta": delta, "finish_reason": finish}))
 
-    def _shaped(self, kind: str, *choices: dict[str, Any]) -> dict[str, Any]:
-        about = {"id": f"chatcmpl-{digest(str(self.ticket))}", "object": kind, "created": self.created}
-        return about | {"model": self.porter.agent, "choices": [{"index": 0} | each for each in choices]}
-
-
-def _finish(now: Standing) -> str:
-    return "length" if now.cut else "stop"
+    def _response_body(self, kind: str, *choices: dict[str, Any]) -> dict[str, Any]:
+        header = {"id": f"chatcmpl-{digest(str(self.matched))}", "object": kind, "created": self.created}
+        return header | {"model": self.service.agent, "choices": [{"index": 0} | choice for choice in choices]}
 
 
-def _frame(event: object) -> bytes:
+def _finish_reason(status: Standing) -> str:
+    return "length" if status.cut else "stop"
+
+
+def _sse_frame(event: object) -> bytes:
     return f"data: {json.dumps(event)}\n\n".encode()
 
 
-async def _complete(caller: Caller) -> web.StreamResponse:
+async def _create_completion(ctx: Caller) -> web.StreamResponse:
     try:
-        history = History.model_validate_json(await body_of(caller.request))
-    except ValidationError as failed:
-        raise invalid(failed) from None
-    porter = Porter(caller, "openai", agent_named(caller, history.model))
-    headers, pairs, text = caller.request.headers, history.pairs, checked(history.messages[-1].content)
-    retried = headers.get("X-Stainless-Retry-Count", "0") != "0"
-    recogniser = Recogniser(porter, pairs, headers.get("Idempotency-Key", ""), retried)
-    ticket = await caller.app.db.write(recogniser.ticket, time.time())
-    if not ticket.answer:
-        await porter.ask(ticket.exchange, text, [each for each in pairs[:-1] if each[1]])
-    else:
+        body = History.model_validate_json(await body_of(ctx.request))
+    except ValidationError as failure:
+        raise invalid(failure) from None
+    service = Porter(ctx, "openai", agent_named(ctx, body.model))
+    text = checked(body.messages[-1].content)
+    matcher = Recogniser(
+        service=service,
+        messages=body.pairs,
+        idempotency_key=ctx.request.headers.get("Idempotency-Key", ""),
+        is_retry=ctx.request.headers.get("X-Stainless-Retry-Count", "0") != "0",
+    )
+    matched = await ctx.db.write(matcher.ticket, time.time())
+    if matched.answer_id:
         try:
-            await porter.answer(ticket.exchange, ticket.answer, text)
-        except web.HTTPConflict as refusal:
-            await caller.app.db.write(recogniser.settle, ticket, None, time.time())
-            refusal.headers.update(_NO_RETRY)
+            await service.answer(matched.request, matched.answer_id, text)
+        except web.HTTPConflict as conflict:
+            await ctx.db.write(matcher.settle, matched, None, time.time())
+            conflict.headers.update(_NO_RETRY)
             raise
-    completion = _Completion(porter, recogniser, ticket, int(time.time()))
-    if not history.stream:
-        return await completion.at_once()
-    return await completion.streamed(with_usage=bool(history.stream_options and history.stream_options.include_usage))
+    else:
+        history = [(role, content) for role, content in body.pairs[:-1] if content]
+        await service.ask(matched.request, text, history)
+
+    responder = _CompletionResponder(service, matcher, matched, int(time.time()))
+    if not body.stream:
+        return await responder.respond()
+    return await responder.respond_with_stream(
+        with_usage=bool(body.stream_options and body.stream_options.include_usage)
+    )
 
 
 def _as_model(agent: str) -> dict[str, object]:
     return {"id": agent, "object": "model", "created": 0, "owned_by": "threadhand"}
 
 
-async def _models(caller: Caller) -> web.Response:
-    return web.json_response({"object": "list", "data": [_as_model(each) for each in agents_of(caller)]})
+async def _list_models(ctx: Caller) -> web.Response:
+    return web.json_response({"object": "list", "data": [_as_model(agent) for agent in agents_of(ctx)]})
 
 
-async def _model(caller: Caller) -> web.Response:
-    return web.json_response(_as_model(agent_named(caller, caller.in_path["agent"])))
+async def _get_model(ctx: Caller) -> web.Response:
+    return web.json_response(_as_model(agent_named(ctx, ctx.path_parameters["agent"])))
 
 
-async def _anything_else(caller: Caller) -> web.Response:
+async def _no_route(ctx: Caller) -> web.Response:
     raise error(web.HTTPNotFound, "no_route", "There are only POST /v1/chat/completions and GET /v1/models.")
 
 
-def _worded(refusal: Refusal) -> object:
-    kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
-    field = refusal.details[0]["field"] if isinstance(refusal.details, list) else None
-    code = _CODES.get(refusal.code, refusal.code)
-    return {"error": {"message": refusal.message, "type": kind, "param": field, "code": code}}
+def _as_openai_error(details: Refusal) -> object:
+    kind = "server_error" if details.status >= 500 else "invalid_request_error"
+    field = details.details[0]["field"] if isinstance(details.details, list) else None
+    code = _OPENAI_ERROR_CODES.get(details.code, details.code)
+    return {"error": {"message": details.message, "type": kind, "param": field, "code": code}}
 
 
 FRONT = Front(
     {
-        ("POST", "/v1/chat/completions"): _complete,
-        ("GET", "/v1/models"): _models,
-        ("GET", "/v1/models/{agent}"): _model,
-        ("*", "/v1/{rest:.*}"): _anything_else,
+        ("POST", "/v1/chat/completions"): _create_completion,
+        ("GET", "/v1/models"): _list_models,
+        ("GET", "/v1/models/{agent}"): _get_model,
+        ("*", "/v1/{rest:.*}"): _no_route,
     },
-    _worded,
+    _as_openai_error,
 )

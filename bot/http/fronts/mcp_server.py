@@ -1,4 +1,8 @@
-"""An agent as an MCP server's tools. There is no MCP session, so any process can take any request."""
+"""The MCP gateway: serves an agent as the tools of an MCP server.
+
+It keeps no MCP session, so any replica can take any request. Clients see the names and docstrings of the four tool
+functions and of their argument and result classes, so those classes are explained in comments instead.
+"""
 
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
@@ -23,29 +27,38 @@ from bot.http.fronts.standing import Exchange, Standing, State
 from storage.columns import new_id
 
 WAIT_SECONDS = 45.0
-"""Many clients give a call one minute, and a model whose call has timed out tends to make it again."""
+"""How long a tool waits for the agent before it returns.
+
+Many clients give a call one minute, and a model whose call has timed out tends to make it again.
+"""
 
 
 class Words(Asked):
+    """The arguments of a tool that sends text to the agent."""
+
     text: str
     key: str = Field(default="", max_length=200)
     """Any unique string. If the call is made again with the same one, it has no second effect."""
 
 
+# The arguments of `ask`.
 class Ask(Words):
     conversation: str = ""
     """From an earlier result, to go on with what was said there. Leave it out to begin afresh."""
 
 
+# The arguments of `check` and `stop`.
 class Which(Asked):
     request: str
     """From an earlier result."""
 
 
+# The arguments of `answer`.
 class Answer(Words, Which):
     pass
 
 
+# The result of every tool.
 class Outcome(Shape):
     state: State
     text: str
@@ -54,62 +67,70 @@ class Outcome(Shape):
     conversation: str
 
 
-async def ask(porter: Porter, given: Ask) -> Outcome:
+async def ask(service: Porter, arguments: Ask) -> Outcome:
     """Ask the agent a question, or have it do something. It may use its own tools, and ask people for approval."""
-    await porter.ask(exchange := porter.exchange(given.conversation, given.key or new_id()), given.text)
-    return _outcome(porter, exchange, await porter.wait(exchange, WAIT_SECONDS))
+    request = service.exchange(arguments.conversation, arguments.key or new_id())
+    await service.ask(request, arguments.text)
+    return _to_outcome(service, request, await service.wait(request, WAIT_SECONDS))
 
 
-async def answer(porter: Porter, given: Answer) -> Outcome:
+async def answer(service: Porter, arguments: Answer) -> Outcome:
     """Answer a question that the agent has asked about a request. This approves nothing."""
-    await porter.answer(exchange := porter.named(given.request), given.key or new_id(), given.text)
-    return _outcome(porter, exchange, await porter.wait(exchange, WAIT_SECONDS))
+    request = service.named(arguments.request)
+    await service.answer(request, arguments.key or new_id(), arguments.text)
+    return _to_outcome(service, request, await service.wait(request, WAIT_SECONDS))
 
 
-async def check(porter: Porter, given: Which) -> Outcome:
+async def check(service: Porter, arguments: Which) -> Outcome:
     """Get the result of a request that had not finished. It waits a while for one."""
-    now = await porter.wait(exchange := porter.named(given.request), WAIT_SECONDS, lambda now: now.question)
-    return _outcome(porter, exchange, now)
+    request = service.named(arguments.request)
+    status = await service.wait(request, WAIT_SECONDS, lambda status: status.question)
+    return _to_outcome(service, request, status)
 
 
-async def stop(porter: Porter, given: Which) -> Outcome:
+async def stop(service: Porter, arguments: Which) -> Outcome:
     """Stop the work on a request. What has been done stays done."""
-    return _outcome(porter, exchange := porter.named(given.request), await porter.stop(exchange))
+    request = service.named(arguments.request)
+    return _to_outcome(service, request, await service.stop(request))
 
 
 _TOOLS: dict[str, Callable[[Porter, Any], Awaitable[Outcome]]] = {
-    each.__name__: each for each in (ask, answer, check, stop)
+    function.__name__: function for function in (ask, answer, check, stop)
 }
-_TAKES: dict[str, type[Asked]] = {name: get_type_hints(each)["given"] for name, each in _TOOLS.items()}
+_ARGUMENT_MODELS: dict[str, type[Asked]] = {
+    name: get_type_hints(function)["arguments"] for name, function in _TOOLS.items()
+}
 
 
-def _outcome(porter: Porter, exchange: Exchange, now: Standing) -> Outcome:
-    if now.question:
-        text = paragraphs(porter.asked(now), "The agent waits for an answer to this. Give it with the tool `answer`.")
-    elif now.prompts:
+def _to_outcome(service: Porter, request: Exchange, status: Standing) -> Outcome:
+    if status.question:
         text = paragraphs(
-            porter.asked(now), "Tell your user. Once a person has decided, use `check`. Do not ask again."
+            service.asked(status), "The agent waits for an answer to this. Give it with the tool `answer`."
         )
-    elif now.state.over:
-        text = paragraphs(now.text, now.cut)
+    elif status.prompts:
+        text = paragraphs(
+            service.asked(status), "Tell your user. Once a person has decided, use `check`. Do not ask again."
+        )
+    elif status.state.over:
+        text = paragraphs(status.text, status.cut)
     else:
-        text = paragraphs(now.delay, "It is not done yet. Use `check`. Do not ask again.")
-    return Outcome(state=now.state, text=text, request=exchange.id, conversation=exchange.conversation)
+        text = paragraphs(status.delay, "It is not done yet. Use `check`. Do not ask again.")
+    return Outcome(state=status.state, text=text, request=request.id, conversation=request.conversation)
 
 
-def _server(porter: Porter) -> Server[Any]:
-    about = description_of(porter.caller, porter.agent)
+def _build_server(service: Porter) -> Server[Any]:
+    description = description_of(service.ctx, service.agent)
 
     async def list_tools(*_: object) -> mcp.ListToolsResult:
         tools = [
             mcp.Tool(
                 name=name,
-                description=paragraphs(each.__doc__ or "", f"The agent: {about}" if each is ask else ""),
-                input_schema=_TAKES[name].model_json_schema(),
+                description=paragraphs(function.__doc__ or "", f"The agent: {description}" if function is ask else ""),
+                input_schema=_ARGUMENT_MODELS[name].model_json_schema(),
                 output_schema=Outcome.model_json_schema(),
-                annotations=mcp.ToolAnnotations(read_only_hint=each is check),
+                annotations=mcp.ToolAnnotations(read_only_hint=function is check),
             )
-            for name, each in _TOOLS.items()
+            for name, function in _TOOLS.items()
         ]
         return mcp.ListToolsResult(tools=tools)
 
@@ -118,10 +139,10 @@ def _server(porter: Porter) -> Server[Any]:
             raise MCPError(mcp.INVALID_PARAMS, f"There is no such tool. The tools are: {', '.join(_TOOLS)}.")
         try:
             with explained():
-                outcome = await _TOOLS[call.name](porter, _checked(call))
+                outcome = await _TOOLS[call.name](service, _validate_arguments(call))
         except web.HTTPError as raised:
             return mcp.CallToolResult(content=[mcp.TextContent(text=Refusal.of(raised).message)], is_error=True)
-        # Some clients show their model the content alone.
+        # Some clients show their model only the content, so the ids are repeated there.
         ids = outcome.model_dump_json(exclude={"text"})
         return mcp.CallToolResult(
             content=[mcp.TextContent(text=outcome.text), mcp.TextContent(text=ids)],
@@ -129,25 +150,27 @@ def _server(porter: Porter) -> Server[Any]:
             is_error=outcome.state in (State.FAILED, State.REFUSED),
         )
 
-    return Server("threadhand", version=_VERSION, instructions=about, on_list_tools=list_tools, on_call_tool=call_tool)
+    return Server(
+        "threadhand", version=_VERSION, instructions=description, on_list_tools=list_tools, on_call_tool=call_tool
+    )
 
 
-def _checked(call: mcp.CallToolRequestParams) -> Asked:
+def _validate_arguments(call: mcp.CallToolRequestParams) -> Asked:
     try:
-        return _TAKES[call.name].model_validate(call.arguments or {})
-    except ValidationError as failed:
-        raise invalid(failed, "arguments") from None
+        return _ARGUMENT_MODELS[call.name].model_validate(call.arguments or {})
+    except ValidationError as failure:
+        raise invalid(failure, "arguments") from None
 
 
-async def _serve(caller: Caller) -> web.StreamResponse:
-    porter = Porter(caller, "mcp", agent_named(caller, caller.in_path.get("agent")))
-    transport = StreamableHTTPSessionManager(_server(porter), stateless=True)
+async def _serve(ctx: Caller) -> web.StreamResponse:
+    service = Porter(ctx, "mcp", agent_named(ctx, ctx.path_parameters.get("agent")))
+    transport = StreamableHTTPSessionManager(_build_server(service), stateless=True)
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
         async with transport.run():
             await transport.handle_request(scope, receive, send)
 
-    return await asgi.through(application, caller.request)
+    return await asgi.through(application, ctx.request)
 
 
 _VERSION = version("threadhand")

@@ -1,4 +1,4 @@
-"""What any front can do for a caller with one agent: ask, answer its question, follow the work, and stop it."""
+"""The protocol-independent part of a gateway: ask an agent, answer its question, follow its work, and stop it."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from bot.bridge.arrivals import PETITION
 from bot.bridge.petitions import REFUSED
 from bot.http.api import events
 from bot.http.api.operations import Caller
-from bot.http.api.sending import INTAKE_SECONDS, as_words, channel_of, handled
+from bot.http.api.sending import INTAKE_SECONDS, as_words, handled
 from bot.http.api.stopping import stop_session
 from bot.http.chat import MAX_MESSAGE_CHARS
 from bot.http.errors import error, unavailable
@@ -28,15 +28,19 @@ from bot.http.fronts.front import bearer
 from bot.http.fronts.standing import STOP, Exchange, Standing, standing
 from channels.web import Petition
 from storage import exchanges, inbox, inputs, receipts, sessions
+from storage.records import Prompt
 
 WORD = "[A-Za-z0-9_-]{1,64}"
+"""The form of a conversation's id and of a message's id."""
 
 
 def digest(*parts: object) -> str:
+    """Return a short, stable hash of JSON values, for use as an id."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
 def checked(text: str) -> str:
+    """Return the text stripped, or raise a 400 error if it is empty or too long."""
     if not 0 < len(text.strip()) <= MAX_MESSAGE_CHARS:
         raise error(web.HTTPBadRequest, "invalid", f"A message needs from 1 to {MAX_MESSAGE_CHARS:,} characters.")
     return text.strip()
@@ -44,126 +48,172 @@ def checked(text: str) -> str:
 
 @dataclass(frozen=True)
 class Porter:
-    caller: Caller
-    front: str
+    """Makes and tracks the requests of one authenticated client to one agent.
+
+    Requests go through the inbox like chat messages. Nothing is kept in memory, so any replica can go on with one.
+    """
+
+    ctx: Caller
+    protocol: str
     agent: str
 
     def exchange(self, conversation: str, message: str) -> Exchange:
-        """Sent again with the same id, a message names the same exchange, even one that began a conversation."""
-        if not re.fullmatch(WORD, conversation := conversation or digest("conversation", message)):
+        """Return the request that a client's message id stands for.
+
+        The same id gives the same request again, also for a message that begins a conversation.
+        """
+        conversation = conversation or digest("conversation", message)
+        if not re.fullmatch(WORD, conversation):
             raise error(web.HTTPBadRequest, "invalid", "A conversation's id is up to 64 letters, digits, - and _.")
         return self.named(f"{conversation}.{digest(message)}")
 
-    def named(self, exchange_id: str) -> Exchange:
-        if not (parts := re.fullmatch(rf"({WORD})\.({WORD})", exchange_id)):
-            raise _unknown()
-        return Exchange(self.caller.viewer.place, self._scope, parts[1], parts[2])
+    def named(self, request_id: str) -> Exchange:
+        """Return the request with this id, whether or not it exists. Raises a 404 error if the id is malformed."""
+        parts = re.fullmatch(rf"({WORD})\.({WORD})", request_id)
+        if not parts:
+            raise _no_request_error()
+        return Exchange(self.ctx.viewer.place, self._scope, parts[1], parts[2])
 
     @property
     def _scope(self) -> str:
-        return f"{self.front}:{self.agent}"
+        return f"{self.protocol}:{self.agent}"
 
-    def read(self, conn: Connection, exchange: Exchange) -> Standing | None:
-        return standing(conn, self.caller.viewer.sight, exchange)
+    def read(self, conn: Connection, request: Exchange) -> Standing | None:
+        return standing(conn, self.ctx.viewer.scope, request)
 
-    async def look(self, exchange: Exchange) -> Standing:
-        if not (found := await self.caller.app.db.read(self.read, exchange)):
-            raise _unknown()
-        return found
+    async def look(self, request: Exchange) -> Standing:
+        """Return a request's status, or raise a 404 error if there is no such request."""
+        status = await self.ctx.db.read(self.read, request)
+        if not status:
+            raise _no_request_error()
+        return status
 
-    def latest(self, conn: Connection, conversation: str, most: int) -> list[tuple[Exchange, Standing]]:
-        """The newest first, of one conversation or else of all."""
+    def latest(self, conn: Connection, conversation: str, limit: int) -> list[tuple[Exchange, Standing]]:
+        """Return the newest requests with their status: those of one conversation, or of all if it is empty."""
         if conversation and not re.fullmatch(WORD, conversation):
             return []
-        beginning = f"{self._scope}:{conversation}." if conversation else f"{self._scope}:"
-        sent = exchanges.latest_events(conn, WEB, self.caller.viewer.place, PETITION, beginning, most)
-        named = [self.named(rest) for each in sent if ":" not in (rest := each.removeprefix(f"{self._scope}:"))]
-        return [(each, found) for each in named if (found := self.read(conn, each))]
+        prefix = f"{self._scope}:{conversation}." if conversation else f"{self._scope}:"
+        event_ids = exchanges.latest_events(conn, WEB, self.ctx.viewer.place, PETITION, prefix, limit)
+        request_ids = [event_id.removeprefix(f"{self._scope}:") for event_id in event_ids]
+        requests = [self.named(request_id) for request_id in request_ids if ":" not in request_id]
+        return [(request, status) for request in requests if (status := self.read(conn, request))]
 
-    async def ask(self, exchange: Exchange, text: str, history: Sequence[tuple[str, str]] = ()) -> None:
-        """It gets a turn of its own, after any that is under way in its conversation."""
-        app, petition = self.caller.app, self._petition(exchange, text)
-        if await app.db.read(self.read, exchange):
+    async def ask(self, request: Exchange, text: str, history: Sequence[tuple[str, str]] = ()) -> None:
+        """Submit a request, unless it already exists. It gets its own turn, after any that its conversation has."""
+        services = self.ctx.services
+        message = self._inbox_message(request, text)
+        if await services.db.read(self.read, request):
             return
-        if await app.db.read(app.services.backlog.excess, time.time()):
+        if await services.db.read(services.backlog.excess, time.time()):
             raise unavailable("backlog", "Too many requests are waiting. This one was not taken, so send it again.")
-        await channel_of(self.caller).inbox.accept([replace(petition, history=tuple(history))])
+        await services.web_channel.inbox.accept([replace(message, history=tuple(history))])
 
-    async def answer(self, exchange: Exchange, message: str, text: str) -> None:
-        """Its key holds the client's id and not the question's, so that sending it again can't answer the next one."""
-        db, sent = self.caller.app.db, replace(exchange, scope=f"answer:{exchange.scope}", message=digest(message))
-        petition = replace(self._petition(exchange, text), message=sent.key.message)
-        if not await db.read(inbox.has, sent.key):
-            if not (question := (now := await self.look(exchange)).question):
-                why = "Words decide no approval." if now.prompts else f"It is {now.state}."
-                raise error(web.HTTPConflict, "no_question", f"That request has no open question. {why}")
-            await channel_of(self.caller).inbox.accept([replace(petition, answers=question.id)])
-        await handled(self.caller, sent.key)
-        if await db.read(inbox.has, sent.effect(REFUSED)) and (received := await db.read(receipts.received, sent.key)):
-            told = await db.read(receipts.first_notice, exchange.thread, received.at)
-            raise error(web.HTTPConflict, "refused", told)
+    async def answer(self, request: Exchange, message_id: str, text: str) -> None:
+        """Answer the request's open question.
 
-    def _petition(self, exchange: Exchange, text: str) -> Petition:
-        sent = (exchange.place, exchange.thread.root, exchange.key.message, self.caller.viewer.person.id)
-        return Petition(*sent, as_words(checked(text)), direct=True, agent=self.agent)
+        The inbox key holds the client's message id, and not the question's id. So sending the same answer again
+        cannot answer the next question.
+        """
+        db = self.ctx.db
+        reply = replace(request, scope=f"answer:{request.scope}", message=digest(message_id))
+        message = replace(self._inbox_message(request, text), message=reply.key.message)
+        if not await db.read(inbox.has, reply.key):
+            question = await self._require_question(request)
+            await self.ctx.services.web_channel.inbox.accept([replace(message, answers=question.id)])
+        await handled(self.ctx, reply.key)
+        was_refused = await db.read(inbox.has, reply.effect(REFUSED))
+        received = await db.read(receipts.received, reply.key) if was_refused else None
+        if received:
+            reason = await db.read(receipts.first_notice, request.thread, received.at)
+            raise error(web.HTTPConflict, "refused", reason)
 
-    async def follow(self, exchange: Exchange) -> AsyncGenerator[Standing, None]:
-        """Yields at least once a second, changed or not, and lastly when it is over."""
-        checked = time.monotonic()
-        async with aclosing(self.caller.looks(WEB)) as looks:
-            async for _ in looks:
-                if time.monotonic() - checked >= events.KEEPALIVE_SECONDS:
-                    # A turn can take days, and a token can be revoked meanwhile.
-                    await bearer(self.caller.door, self.caller.request)
-                    checked = time.monotonic()
-                yield (now := await self.look(exchange))
-                if now.state.over:
+    async def _require_question(self, request: Exchange) -> Prompt:
+        status = await self.look(request)
+        if not status.question:
+            reason = "Words decide no approval." if status.prompts else f"It is {status.state}."
+            raise error(web.HTTPConflict, "no_question", f"That request has no open question. {reason}")
+        return status.question
+
+    def _inbox_message(self, request: Exchange, text: str) -> Petition:
+        return Petition(
+            request.place,
+            request.thread.root,
+            request.key.message,
+            self.ctx.viewer.person.id,
+            as_words(checked(text)),
+            direct=True,
+            agent=self.agent,
+        )
+
+    async def follow(self, request: Exchange) -> AsyncGenerator[Standing, None]:
+        """Yield the request's status at least once a second, changed or not, until it is final."""
+        checked_at = time.monotonic()
+        async with aclosing(self.ctx.looks(WEB)) as ticks:
+            async for _ in ticks:
+                if time.monotonic() - checked_at >= events.KEEPALIVE_SECONDS:
+                    # A turn can take days, and the token can be revoked meanwhile.
+                    await bearer(self.ctx.auth, self.ctx.request)
+                    checked_at = time.monotonic()
+                status = await self.look(request)
+                yield status
+                if status.state.over:
                     return
 
     async def wait(
         self,
-        exchange: Exchange,
+        request: Exchange,
         seconds: float = math.inf,
-        enough: Callable[[Standing], object] = attrgetter("prompts"),
+        is_done: Callable[[Standing], object] = attrgetter("prompts"),
     ) -> Standing:
-        """Until it is over, the time is up or there is `enough`."""
+        """Return the status once it is final, the time is up, or `is_done` holds: by default, when a prompt is open."""
         deadline = time.monotonic() + seconds
-        async with aclosing(self.follow(exchange)) as standings:
-            async for now in standings:
-                if enough(now) or time.monotonic() >= deadline:
+        async with aclosing(self.follow(request)) as statuses:
+            async for status in statuses:
+                if is_done(status) or time.monotonic() >= deadline:
                     break
-        return now
+        return status
 
-    async def stop(self, exchange: Exchange) -> Standing:
-        """One that is at work is stopped as by `!stop`, with those behind it. One that is queued is only taken back."""
-        await self.look(exchange)
-        await self.caller.app.db.write(self._stop, exchange, time.time())
-        return await self.wait(exchange, INTAKE_SECONDS, lambda _: False)
+    async def stop(self, request: Exchange) -> Standing:
+        """Stop a request, and return its status.
 
-    def _stop(self, conn: Connection, exchange: Exchange, now: float) -> None:
-        if exchanges.cancel(conn, exchange.key) or not (binding := sessions.binding(conn, exchange.thread)):
+        A running request is stopped as by `!stop`, together with those queued behind it. A queued one is only
+        withdrawn.
+        """
+        await self.look(request)
+        await self.ctx.db.write(self._stop, request, time.time())
+        return await self.wait(request, INTAKE_SECONDS, lambda _: False)
+
+    def _stop(self, conn: Connection, request: Exchange, now: float) -> None:
+        if exchanges.cancel(conn, request.key):
+            return
+        binding = sessions.binding(conn, request.thread)
+        if not binding:
             return
         session = sessions.lock(conn, binding.session_id)
-        if not (found := self.read(conn, exchange)) or found.state.over:
+        status = self.read(conn, request)
+        if not status or status.state.over:
             return
-        if found.turns:
-            inbox.add(conn, exchange.effect(STOP), None, now)
-            stop_session(conn, self.caller.app.services, session, self.caller.viewer.person, now)
-        for _, each in inputs.from_source(conn, WEB, exchange.place, exchange.key.message):
-            inputs.remove(conn, each.id)
+        if status.turns:
+            inbox.add(conn, request.effect(STOP), None, now)
+            stop_session(conn, self.ctx.app.services, session, self.ctx.viewer.person, now)
+        for _, pending in inputs.from_source(conn, WEB, request.place, request.key.message):
+            inputs.remove(conn, pending.id)
 
-    def asked(self, now: Standing) -> str:
-        """What an exchange that waits has to tell its client. A question comes first, since words can answer that."""
-        if question := now.question:
-            return next(text for prompt, text in now.prompts if prompt is question)
-        page = f"{self.caller.app.services.console_url}/prompts"
+    def asked(self, status: Standing) -> str:
+        """Return the text that tells a client what a request waits for.
+
+        If a question is open, only that is given, because the client can answer it.
+        """
+        if question := status.question:
+            return next(text for prompt, text in status.prompts if prompt is question)
+        page = f"{self.ctx.services.config.url}/prompts"
         return wording.paragraphs(
             *(
                 f"{text}\n\nFor {wording.escape(phrasing.deciders(prompt))} to decide at {page} (prompt `{prompt.id}`)."
-                for prompt, text in now.prompts
+                for prompt, text in status.prompts
             )
         )
 
 
-def _unknown() -> web.HTTPError:
+def _no_request_error() -> web.HTTPError:
     return error(web.HTTPNotFound, "no_request", "You have no request of that id with this agent.")

@@ -1,6 +1,7 @@
-"""Chat completions have no ids. So a retry is known by its messages, and a conversation by the answer last given.
+"""Matches OpenAI chat completion requests, which have no ids, to earlier requests and conversations.
 
-What is remembered for that is a key in the inbox, under a digest of the messages.
+A retry is recognised by its messages, and a conversation by the answer that it was last given. Both are remembered as
+keys in the inbox, under a digest of the messages.
 """
 
 from collections.abc import Sequence
@@ -15,75 +16,93 @@ from storage import exchanges, inbox
 from storage.columns import new_id
 
 RETRY_SECONDS = 900.0
-"""For how long after its end an answer is kept for a retry. The official client waits ten minutes before one."""
+"""How long after its end an answer is reused for a retry. The official client waits ten minutes before it retries."""
 
 
 @dataclass(frozen=True)
 class Ticket:
-    exchange: Exchange
-    answer: str = ""
-    """An id for the last message, if that answers the exchange's question and is no request of its own."""
-    shown: int = 0
-    """How much the exchange had said before that question."""
+    """The gateway request that a chat completion request belongs to. Its text form is stored in inbox keys."""
+
+    request: Exchange
+    answer_id: str = ""
+    """An id for the last message, if that message answers the request's question instead of being a new request."""
+    shown_chars: int = 0
+    """How much of the request's text the client had received before that question."""
 
     def __str__(self) -> str:
-        return f"{self.exchange.id} {self.answer} {self.shown}"
+        return f"{self.request.id} {self.answer_id} {self.shown_chars}"
 
 
 @dataclass(frozen=True)
 class Recogniser:
-    porter: Porter
+    """Decides whether one chat completion request is a retry, continues a conversation, or begins a new one."""
+
+    service: Porter
     messages: Sequence[tuple[str, str]]
-    key: str
-    """The client's `Idempotency-Key`."""
-    retried: bool
-    """Whether the client says that it has sent this before."""
+    idempotency_key: str
+    is_retry: bool
+    """Whether the client says that it has sent this request before."""
 
     def ticket(self, conn: Connection, now: float) -> Ticket:
-        last = exchanges.latest_revision(conn, self._sent("asked"))
-        if last and self._is_for(conn, twin := self._parsed(last), now):
-            return twin
-        # Of twins that come at once, one gets this key. The other waits for its commit, and then takes its ticket.
-        first = inbox.add(conn, self._sent("asked after", last), None, now)
-        if not first and (newer := exchanges.latest_revision(conn, self._sent("asked"))) not in ("", last):
-            return self._parsed(newer)
-        ticket = self._going_on(conn, now) or Ticket(self.porter.exchange("", new_id()))
-        inbox.add(conn, self._sent("asked", str(ticket)), None, now)
-        return ticket
+        """Return the earlier request that this one repeats, or else record and return a new one."""
+        last = exchanges.latest_revision(conn, self._request_key("asked"))
+        if last and self._repeats(conn, self._parse(last), now):
+            return self._parse(last)
+        # Of identical requests that arrive together, only one can add this key. The other waits for the first one's
+        # commit, and then takes the same match.
+        is_first = inbox.add(conn, self._request_key("asked after", last), None, now)
+        if not is_first:
+            newer = exchanges.latest_revision(conn, self._request_key("asked"))
+            if newer not in ("", last):
+                return self._parse(newer)
+        matched = self._continue_conversation(conn, now) or Ticket(self.service.exchange("", new_id()))
+        inbox.add(conn, self._request_key("asked", str(matched)), None, now)
+        return matched
 
-    def _going_on(self, conn: Connection, now: float) -> Ticket | None:
-        """Only one message goes on from an answer. Another is an edit, whose session must not know of the first."""
-        if not (earlier := exchanges.latest_revision(conn, self._mark("answered", self.messages[:-1]))):
-            return None
-        found = self.porter.read(conn, exchange := self._parsed(earlier).exchange)
-        if not (found and found.turns and inbox.add(conn, self._mark("continued", earlier), None, now)):
-            return None
-        if found.question:
-            return Ticket(exchange, new_id(), len(found.said))
-        return Ticket(self.porter.exchange(exchange.conversation, new_id()))
-
-    def settle(self, conn: Connection, ticket: Ticket, answer: str | None, now: float) -> None:
-        """The client is about to have its outcome, so the same messages are a new request from now on."""
-        inbox.add(conn, self._sent("settled", str(ticket)), None, now)
+    def settle(self, conn: Connection, matched: Ticket, answer: str | None, now: float) -> None:
+        """Record that the client is about to get its outcome. From now on, the same messages are a new request."""
+        inbox.add(conn, self._request_key("settled", str(matched)), None, now)
         if answer is not None:
             history = [*self.messages, ("assistant", answer.strip())]
-            inbox.add(conn, self._mark("answered", history, str(ticket)), None, now)
+            inbox.add(conn, self._key("answered", history, str(matched)), None, now)
 
-    def _is_for(self, conn: Connection, twin: Ticket, now: float) -> bool:
-        found, settled = self.porter.read(conn, twin.exchange), inbox.has(conn, self._sent("settled", str(twin)))
-        if not found:
-            return not settled  # It is on its way into the inbox, or was not taken.
-        if found.state is State.REFUSED:
+    def _continue_conversation(self, conn: Connection, now: float) -> Ticket | None:
+        """Return a match in the conversation whose last answer ends this request's history, if there is one.
+
+        Only one message may continue from an answer. A second one is an edit, whose session must not know the first.
+        """
+        earlier = exchanges.latest_revision(conn, self._key("answered", self.messages[:-1]))
+        if not earlier:
+            return None
+        request = self._parse(earlier).request
+        status = self.service.read(conn, request)
+        if not (status and status.turns):
+            return None
+        if not inbox.add(conn, self._key("continued", earlier), None, now):
+            return None
+        if status.question:
+            return Ticket(request, new_id(), len(status.streamed_text))
+        return Ticket(self.service.exchange(request.conversation, new_id()))
+
+    def _repeats(self, conn: Connection, earlier: Ticket, now: float) -> bool:
+        """Return whether this request is a retry of an earlier one that had the same messages."""
+        status = self.service.read(conn, earlier.request)
+        is_settled = inbox.has(conn, self._request_key("settled", str(earlier)))
+        if not status:
+            return not is_settled  # The earlier request is on its way into the inbox, or was not accepted.
+        if status.state is State.REFUSED:
             return False
-        fresh = not found.state.over or now < found.at + RETRY_SECONDS
-        return bool(self.key) or (fresh and (self.retried or not settled))
+        if self.idempotency_key:
+            return True
+        is_recent = not status.state.over or now < status.at + RETRY_SECONDS
+        return is_recent and (self.is_retry or not is_settled)
 
-    def _parsed(self, ticket: str) -> Ticket:
-        exchange_id, answer, shown = ticket.split(" ")
-        return Ticket(self.porter.named(exchange_id), answer, int(shown))
+    def _parse(self, stored: str) -> Ticket:
+        request_id, answer_id, shown_chars = stored.split(" ")
+        return Ticket(self.service.named(request_id), answer_id, int(shown_chars))
 
-    def _sent(self, kind: str, ticket: str = "") -> inbox.Key:
-        return self._mark(kind, [self.key, self.messages], ticket)
+    def _request_key(self, kind: str, revision: str = "") -> inbox.Key:
+        return self._key(kind, [self.idempotency_key, self.messages], revision)
 
-    def _mark(self, kind: str, about: object, ticket: str = "") -> inbox.Key:
-        return inbox.Key(WEB, self.porter.caller.viewer.place, digest(self.porter.agent, about), kind, ticket)
+    def _key(self, kind: str, subject: object, revision: str = "") -> inbox.Key:
+        return inbox.Key(WEB, self.service.ctx.viewer.place, digest(self.service.agent, subject), kind, revision)

@@ -1,8 +1,9 @@
-"""An exchange is one request with all that answers it. How it stands is read from its rows, by any process."""
+"""Identifies a gateway request, and derives its status from the database, so that any replica can report it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import partial
 from itertools import takewhile
 
 from sqlalchemy import Connection
@@ -17,14 +18,16 @@ from storage.browsing import Account, Sight
 from storage.records import CallState, Message, Mode, Prompt, PromptKind, Role, Thread, Turn, TurnState
 
 STOP = "stop"
-_MOST_TURNS = 100
+"""The name of the inbox effect that records that a request was stopped."""
+_MAX_TURNS = 100
 
 
+# The state of a gateway request. Its name and any docstring are part of the MCP gateway's output schema.
 class State(StrEnum):
     QUEUED = auto()
     WORKING = auto()
     WAITING = auto()
-    """For a person."""
+    """It waits for a person's approval or answer."""
     DONE = auto()
     STOPPED = auto()
     FAILED = auto()
@@ -37,10 +40,12 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Exchange:
+    """Identifies one message that a client has sent through a gateway, together with the turns that answer it."""
+
     place: str
-    """Its sender's own, so that no id can name another person's."""
+    """The sender's own place, so that no id can refer to another person's request."""
     scope: str
-    """The front and the agent."""
+    """The protocol and the agent, as in `a2a:default`."""
     conversation: str
     message: str
 
@@ -54,112 +59,160 @@ class Exchange:
 
     @property
     def key(self) -> inbox.Key:
+        """The inbox key of the request's message."""
         return inbox.Key(WEB, self.place, f"{self.scope}:{self.id}", PETITION)
 
     def effect(self, name: str) -> inbox.Key:
+        """Return the inbox key that records that something has happened to the request."""
         return inbox.Key(WEB, self.place, self.key.message, "effect", name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Standing:
+    """How far a gateway request has got, and what the agent has written for it."""
+
     state: State
     at: float
-    """When it came to be so."""
+    """When it entered this state."""
     text: str = ""
-    """Once it is over: the answer, or why there is none."""
-    said: str = ""
-    """All that the model has written, with what it said on the way and what it is writing now."""
+    """In a final state: the answer, or the reason why there is none."""
+    streamed_text: str = ""
+    """Everything that the model has written: its remarks between tool calls, and its current draft."""
     prompts: Sequence[tuple[Prompt, str]] = ()
-    """The open ones, each with what it says."""
+    """The open prompts, each with its text."""
     turns: Sequence[Turn] = ()
 
     @property
     def question(self) -> Prompt | None:
+        """The first open prompt that is a question, and not an approval."""
         return next((prompt for prompt, _ in self.prompts if prompt.kind is PromptKind.QUESTION), None)
 
     @property
     def delay(self) -> str:
-        """Why it is taking long, if the turn is waiting out an outage."""
-        return (
-            "The model is not available, so the agent is waiting for it." if any(t.outage for t in self.turns) else ""
-        )
+        """A notice for the client if the turn is waiting for a model outage to end, or else an empty string."""
+        if any(turn.outage for turn in self.turns):
+            return "The model is not available, so the agent is waiting for it."
+        return ""
 
     @property
     def cut(self) -> str:
+        """Why a finished answer is incomplete, if it is."""
         return self.turns[-1].cut if self.state is State.DONE else ""
 
 
-def standing(conn: Connection, sight: Sight, exchange: Exchange) -> Standing | None:
-    """None if there is no such exchange. It looks in the order in which a message moves, and so can't miss one."""
-    where, received = (WEB, exchange.place, exchange.key.message), receipts.received(conn, exchange.key)
+def standing(conn: Connection, scope: Sight, request: Exchange) -> Standing | None:
+    """Return a request's status, or None if there is no such request.
+
+    The tables are read in the order in which a message moves through them, so it cannot be missed on its way.
+    """
+    source = (WEB, request.place, request.key.message)
+    received = receipts.received(conn, request.key)
     if received and not received.handled:
-        return Standing(State.QUEUED, received.at)
-    if unread := [each for _, each in inputs.from_source(conn, *where) if each.mode is not Mode.CONTEXT]:
-        return Standing(State.QUEUED, unread[0].created_at)
-    while read := [each for each in messages.from_source(conn, *where) if each[1].role is Role.REQUEST]:
-        if found := _under_way(conn, sight, exchange, *read[0]):
-            return found
+        return Standing(state=State.QUEUED, at=received.at)
+    unread = [pending for _, pending in inputs.from_source(conn, *source) if pending.mode is not Mode.CONTEXT]
+    if unread:
+        return Standing(state=State.QUEUED, at=unread[0].created_at)
+    while first_message := _find_request_message(conn, request):
+        if status := _status_of_turns(conn, scope, request, *first_message):
+            return status
     if not received:
         return None
-    if inbox.has(conn, exchange.effect(REFUSED)):
-        return Standing(State.REFUSED, received.at, receipts.first_notice(conn, exchange.thread, received.at))
-    return Standing(State.STOPPED, received.at, "It was stopped before it began, or is no longer kept.")
+    if inbox.has(conn, request.effect(REFUSED)):
+        reason = receipts.first_notice(conn, request.thread, received.at)
+        return Standing(state=State.REFUSED, at=received.at, text=reason)
+    return Standing(state=State.STOPPED, at=received.at, text="It was stopped before it began, or is no longer kept.")
 
 
-def _under_way(
-    conn: Connection, sight: Sight, exchange: Exchange, session_id: str, request: Message
+def _find_request_message(conn: Connection, request: Exchange) -> tuple[str, Message] | None:
+    """Return the session's id and the message with which the request began a turn."""
+    copies = messages.from_source(conn, WEB, request.place, request.key.message)
+    return next(((session_id, message) for session_id, message in copies if message.role is Role.REQUEST), None)
+
+
+def _status_of_turns(
+    conn: Connection, scope: Sight, request: Exchange, session_id: str, message: Message
 ) -> Standing | None:
-    """None if it moved meanwhile. A turn that a subagent's report begins is part of the answer, and is waited for."""
-    began = exchanges.turns_from(conn, session_id, request.id, _MOST_TURNS)
-    ours = [*began[:1], *takewhile(lambda each: each[1].id.startswith("subagent:"), began[1:])]
-    looks = [look for turn_id, _ in ours if (look := look_at(conn, sight, turn_id))]
-    if not looks or len(looks) < len(ours):
-        return None
-    accounts, draft = [account for account, _, _ in looks], looks[-1][1]
-    own, said = [each.turn for each in accounts], wording.paragraphs(*map(_said, accounts), draft)
-    last, result = own[-1], wording.paragraphs(*(_result(each) for each in accounts))
-    if last.state in (TurnState.STOPPED, TurnState.FAILED):
-        return Standing(State(last.state), last.ended_at or 0, result, said, turns=own)
-    if last.ended_at and inbox.has(conn, exchange.effect(STOP)):
-        return Standing(State.STOPPED, last.ended_at, "Its subagents were stopped.", said, turns=own)
+    """Return the status of a request that has begun a turn, or None if its rows changed while they were read.
 
-    unread = inputs.unread(conn, session_id)
-    if last.ended_at and (len(ours) < len(began) or not _awaits_reports(conn, session_id)):
-        done = Standing(State.DONE, last.ended_at, result or wording.NO_ANSWER, said or wording.NO_ANSWER, turns=own)
-        return done if exchanges.turns_from(conn, session_id, request.id, _MOST_TURNS) == began else None
-    # A steer is about to take back whatever waits, and a subagent's prompt holds up only a turn that waits for it.
-    steered, busy = any(each.steers for each in unread), last.state is TurnState.RUNNING
-    waiting = [
-        (prompt, post.content.text)
-        for each in outbox.prompts_shown_in(conn, exchange.thread)
-        if (prompt := prompts.get(conn, each))
-        and (prompt.live or not steered)
-        and (prompt.session_id == session_id or not busy)
-        and (post := outbox.get(conn, prompt.posts[0]))
-        and post.content.prompt_id
-    ]
-    if waiting and ((again := look_at(conn, sight, last.id)) is None or again[0] != accounts[-1]):
-        return None  # The prompt is newer than our look at the turn, which lacks what was said before it.
-    at = max([last.started_at, *(deed.at for deed in accounts[-1].deeds)])
-    return Standing(State.WAITING if waiting else State.WORKING, at, "", said, waiting, own)
+    A later turn that a subagent's report begins is part of the answer, so the request is not done before that turn is.
+    """
+    all_turns = exchanges.turns_from(conn, session_id, message.id, _MAX_TURNS)
+    report_turns = takewhile(lambda turn: turn[1].id.startswith("subagent:"), all_turns[1:])
+    own_turns = [*all_turns[:1], *report_turns]
+    snapshots = [snapshot for turn_id, _ in own_turns if (snapshot := look_at(conn, scope, turn_id))]
+    if not snapshots or len(snapshots) < len(own_turns):
+        return None
+    details = [snapshot.details for snapshot in snapshots]
+    turns = [detail.turn for detail in details]
+    last = turns[-1]
+    streamed_text = wording.paragraphs(*map(_written_text, details), snapshots[-1].draft)
+    result = wording.paragraphs(*map(_result_text, details))
+    status = partial(Standing, streamed_text=streamed_text, turns=turns)
+
+    if last.state in (TurnState.STOPPED, TurnState.FAILED):
+        return status(state=State(last.state), at=last.ended_at or 0, text=result)
+    if last.ended_at and inbox.has(conn, request.effect(STOP)):
+        return status(state=State.STOPPED, at=last.ended_at, text="Its subagents were stopped.")
+
+    is_steered = any(pending.steers for pending in inputs.unread(conn, session_id))
+    has_later_request = len(own_turns) < len(all_turns)
+    if last.ended_at and (has_later_request or not _awaits_reports(conn, session_id)):
+        if exchanges.turns_from(conn, session_id, message.id, _MAX_TURNS) != all_turns:
+            return None
+        return status(
+            state=State.DONE,
+            at=last.ended_at,
+            text=result or wording.NO_ANSWER,
+            streamed_text=streamed_text or wording.NO_ANSWER,
+        )
+
+    blocking = _blocking_prompts(conn, request.thread, last, is_steered=is_steered)
+    if blocking:
+        # A prompt may be newer than the snapshot, which would then lack what the model wrote before it.
+        newer = look_at(conn, scope, last.id)
+        if newer is None or newer.details != details[-1]:
+            return None
+    changed_at = max([last.started_at, *(event.at for event in details[-1].deeds)])
+    return status(state=State.WAITING if blocking else State.WORKING, at=changed_at, prompts=blocking)
+
+
+def _blocking_prompts(conn: Connection, thread: Thread, turn: Turn, *, is_steered: bool) -> list[tuple[Prompt, str]]:
+    """Return the open prompts that hold up the turn, each with its text."""
+    blocking = []
+    for prompt_id in outbox.prompts_shown_in(conn, thread):
+        prompt = prompts.get(conn, prompt_id)
+        if not prompt:
+            continue
+        if is_steered and not prompt.live:
+            continue  # The steering message is about to withdraw this prompt.
+        if prompt.session_id != turn.session_id and turn.state is TurnState.RUNNING:
+            continue  # A subagent's prompt holds up only a turn that waits for that subagent.
+        post = outbox.get(conn, prompt.posts[0])
+        if post and post.content.prompt_id:
+            blocking.append((prompt, post.content.text))
+    return blocking
 
 
 def _awaits_reports(conn: Connection, session_id: str) -> bool:
-    at_work = sessions.descendants(conn, session_id, at_work=True)
-    return bool(at_work) or any(each.mode is Mode.REPORT for each in inputs.unread(conn, session_id))
+    working_children = sessions.descendants(conn, session_id, at_work=True)
+    return bool(working_children) or any(pending.mode is Mode.REPORT for pending in inputs.unread(conn, session_id))
 
 
-def _said(account: Account) -> str:
-    turn, texts = account.turn, [each.text for each in account.messages if each.role is Role.ASSISTANT]
-    admits = turn.state is TurnState.DONE and turn.caveats
-    return wording.paragraphs(*texts, turn.result.rpartition("\n\n")[2] if admits else "", *_doubts(account))
+def _written_text(details: Account) -> str:
+    """Return all that the model wrote in a turn, followed by the bot's own caveats."""
+    turn = details.turn
+    texts = [message.text for message in details.messages if message.role is Role.ASSISTANT]
+    has_caveats = turn.state is TurnState.DONE and turn.caveats
+    caveats = turn.result.rpartition("\n\n")[2] if has_caveats else ""
+    return wording.paragraphs(*texts, caveats, *_unknown_outcome_notices(details))
 
 
-def _result(account: Account) -> str:
-    return wording.paragraphs(account.turn.result, *_doubts(account))
+def _result_text(details: Account) -> str:
+    return wording.paragraphs(details.turn.result, *_unknown_outcome_notices(details))
 
 
-def _doubts(account: Account) -> list[str]:
-    """A thread gets these as notices, which no client of a front would see."""
-    ended = account.turn.ended_at
-    return [wording.unknown_notice(call) for call in account.calls if ended and call.state is CallState.UNKNOWN]
+def _unknown_outcome_notices(details: Account) -> list[str]:
+    """Return a notice for each call whose outcome is unknown. A thread gets these as posts, which no client sees."""
+    if not details.turn.ended_at:
+        return []
+    return [wording.unknown_notice(call) for call in details.calls if call.state is CallState.UNKNOWN]
