@@ -1,4 +1,4 @@
-"""Takes the code with which a person confirms a sign-in to an MCP server."""
+"""Handles the confirmation code that a person sends in chat to finish a sign-in to an MCP server."""
 
 from agent.mcp import confirmation
 from agent.mcp.confirmation import PendingSignIn, WrongCode
@@ -27,9 +27,9 @@ def confirm(visit: Visit, code: str) -> None:
 
 
 def _resume_thread(visit: Visit, pending: PendingSignIn) -> None:
-    """Goes on with the request that needed the sign-in, unless its thread was muted or given another session."""
+    """Continue the request that needed the sign-in, unless its thread was muted or has moved to another session."""
     session = sessions.lock(visit.conn, family_of(pending.session_id))
     binding = sessions.binding(visit.conn, session.thread)
     if session.private_to or (binding and binding.session_id == session.id and not binding.muted):
-        said = Input(0, pending.person, f"(I have signed in to {pending.server}. Go on.)", Mode.QUEUE, visit.now)
-        visit.services.steering.submit(visit.conn, session.id, said)
+        message = Input(0, pending.person, f"(I have signed in to {pending.server}. Go on.)", Mode.QUEUE, visit.now)
+        visit.services.steering.submit(visit.conn, session.id, message)

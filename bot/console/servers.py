@@ -1,4 +1,4 @@
-"""Adds an MCP server to the config, and has that read again."""
+"""The console's form that adds an MCP server: it writes the server to the config, and makes every replica reload."""
 
 import asyncio
 import json
@@ -23,26 +23,33 @@ from storage import private
 LOCK_SECONDS = 30
 
 
-async def add(visitor: Visitor) -> web.Response:
-    """An admin in chat need not have the server's shell, so only the operator can have a program run."""
-    name, url, token, command = (visitor.form.get(each, "").strip() for each in ("name", "url", "token", "command"))
+async def add(request: Visitor) -> web.Response:
+    """Handle the form. Only the operator can add a program, because an admin in chat may have no shell on the host."""
+    name = request.form.get("name", "").strip()
+    url = request.form.get("url", "").strip()
+    token = request.form.get("token", "").strip()
+    command = request.form.get("command", "").strip()
     if not name or bool(url) == bool(command):
         raise Refusal("Give the server a name, and either its address or its command.")
-    if command and visitor.viewer.person.id != OPERATOR.id:
+    if command and request.viewer.person.id != OPERATOR.id:
         raise Refusal("Only the operator can add a program. `threadhand login` gives their link.", 403)
-    server: dict[str, object] = _program(command) if command else {"url": url}
-    server |= {"headers": {"Authorization": f"Bearer {token.removeprefix('Bearer ')}"}} if url and token else {}
+    server: dict[str, object] = _parse_command(command) if command else {"url": url}
+    if url and token:
+        server["headers"] = {"Authorization": f"Bearer {token.removeprefix('Bearer ')}"}
     try:
-        added = await asyncio.to_thread(_save_under_lock, visitor.app.wiring.config, name, server)
-    except FileFault as fault:
-        raise Refusal(escape(f"Nothing was added. {fault}"), 409) from None
-    await visitor.record("MCP server added", added)
-    await visitor.app.db.write(ask_every_replica, visitor.app.dispatcher)
-    return visitor.go_to("health")
+        added = await asyncio.to_thread(_save_under_lock, request.services.config, name, server)
+    except FileFault as error:
+        raise Refusal(escape(f"Nothing was added. {error}"), 409) from None
+    await request.record("MCP server added", added)
+    await request.db.write(ask_every_replica, request.services.dispatcher)
+    return request.go_to("health")
 
 
 def _save_under_lock(config: Config, name: str, server: dict[str, object]) -> str:
-    """The lock is a file in `data_dir`, which replicas share."""
+    """Write a server to the config, encrypt its credentials, and return the name that it got.
+
+    A lock file in `data_dir`, which replicas share, keeps two of them from writing at once.
+    """
     file = config.data_dir / "locks" / "config.lock"
     with about(file):
         try:
@@ -53,38 +60,36 @@ def _save_under_lock(config: Config, name: str, server: dict[str, object]) -> st
 
 
 def _save(config: Config, name: str, server: dict[str, object]) -> str:
-    """Writes the server to the config and seals its credentials. Returns the name that it got.
-
-    A server whose credentials no key opens can be entered again, which only replaces its credentials.
-    """
+    """A server whose credentials can no longer be decrypted may be entered again, which replaces only those."""
     file = config.file or DEFAULT_FILE
     with about(file):
         mark, text = read_if_there(file)
         present = servers_present(text)
-    # The variables of other servers are not given out again, even those whose values are lost.
+    # Never reuse the variable of another server, even one whose value is lost.
     others = {key: table for key, table in present.items() if key != name or key not in config.locked_servers}
-    planned = plan({name: server}, file.parent.resolve(), others, dict.fromkeys(_variables(others), ""), SEALED_PREFIX)
+    taken_variables = dict.fromkeys(_variable_names(others), "")
+    planned = plan({name: server}, file.parent.resolve(), others, taken_variables, SEALED_PREFIX)
     if not planned.tables:
         raise Refusal(escape(" ".join(planned.notes)))
-    # Or whoever runs that address would be sent one of the bot's secrets.
-    if _variables(planned.tables) - planned.secrets.keys():
+    # Refuse `${VARIABLE}` in the form. It would send one of the bot's secrets to whoever runs that URL.
+    if _variable_names(planned.tables) - planned.secrets.keys():
         raise Refusal("Write the values out. Only the config itself can name an environment variable.")
     [(name, table)] = planned.tables.items()
     if present.get(name, table) != table:
         raise Refusal(escape(f"[mcp.{name}] is in the config with other settings. Enter the same, or remove it there."))
     with about(file):
-        longer = text if name in present else with_tables(text, planned.tables)
+        new_text = text if name in present else with_tables(text, planned.tables)
         config.sealed_variables.store(planned.secrets)
-        if longer != text:
-            write(file, mark, longer, private=False)
+        if new_text != text:
+            write(file, mark, new_text, private=False)
     return name
 
 
-def _variables(tables: Mapping[str, object]) -> set[str]:
+def _variable_names(tables: Mapping[str, object]) -> set[str]:
     return {reference[1] for reference in REFERENCE.finditer(json.dumps(tables, default=str))}
 
 
-def _program(command: str) -> dict[str, object]:
+def _parse_command(command: str) -> dict[str, object]:
     try:
         program, *arguments = shlex.split(command)
     except ValueError as error:
