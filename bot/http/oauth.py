@@ -1,4 +1,4 @@
-"""The HTTP routes of an OAuth sign-in to an MCP server: its first and last page, and the client ID metadata document."""
+"""The HTTP routes of a sign-in to an MCP server: its first and last page, and the client ID metadata document."""
 
 import time
 from dataclasses import dataclass

@@ -28,7 +28,7 @@ TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 @dataclass
 class Holder:
-    """Of a token."""
+    """Makes a client of each protocol that uses one person's token."""
 
     stack: AsyncExitStack
     url: str

@@ -1,4 +1,4 @@
-"""The console's door, and who sees what through it."""
+"""Logging in to the console, and who sees what there."""
 
 import re
 from contextlib import AsyncExitStack

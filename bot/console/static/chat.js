@@ -1,9 +1,9 @@
-// The web chat: shows the server's event stream, and posts what the person says and decides.
+// The web chat's script. It renders the server's event stream, and posts the person's messages and decisions.
 
 import { refresh } from "./live.js";
 
 const $ = (selector) => document.querySelector(selector);
-const shown = new Map();
+const rowsByKey = new Map();
 const PLACEHOLDERS = {
   idle: "Write a message",
   working: "Write to steer me while I work",
@@ -14,33 +14,34 @@ function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-function report(problem) {
+function showProblem(problem) {
   $("#problem").textContent = problem;
   $("#problem").hidden = !problem;
 }
 
-// Every attempt carries the same id, so the server takes it once however often it arrives.
+// Posts JSON, and retries while the server is unreachable. Returns whether the server accepted it.
+// Every attempt carries the same id, so the server handles it only once.
 async function post(path, fields) {
   const body = JSON.stringify({ id: crypto.getRandomValues(new Uint32Array(3)).join("-"), ...fields });
   for (let attempt = 0; attempt < 30; attempt++) {
     const request = { method: "POST", headers: { "Content-Type": "application/json" }, body };
     const response = await fetch(path, request).catch(() => null);
     if (response && response.status < 500) {
-      report(response.ok ? "" : (await response.json().catch(() => ({ message: response.statusText }))).message);
+      showProblem(response.ok ? "" : (await response.json().catch(() => ({ message: response.statusText }))).message);
       return response.ok;
     }
-    report("The server can't be reached. Trying again…");
+    showProblem("The server can't be reached. Trying again…");
     await new Promise((resolve) => setTimeout(resolve, 1000));
   }
-  report("The server can't be reached, so that may not have been sent.");
+  showProblem("The server can't be reached, so that may not have been sent.");
   return false;
 }
 
-// One after another, so that a retry can't put messages out of order.
+// Messages are sent one at a time, so that a retry cannot change their order.
 let sending = Promise.resolve();
 const say = (text) => (sending = sending.then(() => post("chat/messages", { text })));
 
-function choices(item) {
+function renderChoices(item) {
   const row = element("div", "choices");
   const add = (choice, label, className, text = "") => {
     const button = row.appendChild(element("button", className, label));
@@ -61,53 +62,59 @@ function choices(item) {
   return row;
 }
 
-function render(item) {
+function renderItem(item) {
   const body = element("div", "body", item.text);
-  // The server escapes all markup in the Markdown, and the page's content policy runs no inline script.
+  // This is safe: the server escapes all HTML in the Markdown, and the content security policy blocks inline scripts.
   if (item.html) body.innerHTML = item.html;
   for (const link of body.querySelectorAll("a")) Object.assign(link, { target: "_blank", rel: "noreferrer" });
   if (item.file) body.replaceChildren(Object.assign(element("a", "", item.file), { href: `chat/files/${item.key}` }));
   const row = element("li", item.kind);
   row.ariaBusy = item.draft;
   row.append(body);
-  if (item.prompt_id) row.append(choices(item));
+  if (item.prompt_id) row.append(renderChoices(item));
   if (item.footer) row.append(element("p", "note", item.footer));
   return row;
 }
 
-let listed = "";
+// The sidebar's list of sessions is fetched again whenever this changes.
+let lastSummary = "";
 
 function update({ model, session, state, order, changed }) {
   const main = $("main");
   const list = $("#items");
-  const following = main.scrollHeight - main.scrollTop - main.clientHeight < 80;
+  const isAtBottom = main.scrollHeight - main.scrollTop - main.clientHeight < 80;
   for (const item of changed) {
-    shown.get(item.key)?.remove();
-    shown.set(item.key, render(item));
+    rowsByKey.get(item.key)?.remove();
+    rowsByKey.set(item.key, renderItem(item));
   }
-  for (const [key, row] of shown) {
+  for (const [key, row] of rowsByKey) {
     if (!order.includes(key)) {
       row.remove();
-      shown.delete(key);
+      rowsByKey.delete(key);
     }
   }
-  order.forEach((key, at) => list.children[at] === shown.get(key) || list.insertBefore(shown.get(key), list.children[at] ?? null));
+  order.forEach((key, index) => {
+    const row = rowsByKey.get(key);
+    if (list.children[index] !== row) list.insertBefore(row, list.children[index] ?? null);
+  });
 
   $("#model").textContent = model;
   $("#welcome").hidden = order.length > 0;
   $("#working").hidden = state !== "working";
   $("#stop").hidden = state === "idle";
   $("#text").placeholder = PLACEHOLDERS[state];
-  if (listed !== (listed = `${session} ${state} ${order.length}`)) refresh();
-  if (following) main.scrollTop = main.scrollHeight;
+  const summary = `${session} ${state} ${order.length}`;
+  if (summary !== lastSummary) refresh();
+  lastSummary = summary;
+  if (isAtBottom) main.scrollTop = main.scrollHeight;
 }
 
 function listen() {
   const events = new EventSource("chat/events");
-  events.onopen = () => report("");
+  events.onopen = () => showProblem("");
   events.onmessage = ({ data }) => update(JSON.parse(data));
   events.onerror = async () => {
-    report("The server can't be reached. Reconnecting…");
+    showProblem("The server can't be reached. Reconnecting…");
     if (events.readyState !== EventSource.CLOSED) return;
     const page = await fetch("./").catch(() => null);
     if (page?.status === 401) location.reload();

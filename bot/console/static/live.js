@@ -1,14 +1,14 @@
 // Keeps each `data-live` part of a page up to date, by fetching the page again.
 
-const PAUSE = 1500;
-const served = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.innerHTML]));
-let movedAt = 0;
-addEventListener("pointermove", () => (movedAt = Date.now()));
+const POLL_MS = 1500;
+const lastHtmlById = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.innerHTML]));
+let pointerMovedAt = 0;
+addEventListener("pointermove", () => (pointerMovedAt = Date.now()));
 
-// A button must not move under a pointer that is on its way to it, and what is typed or selected must stay.
+// Whether replacing this part would disturb the person: lose typed or selected text, or move a button that they aim at.
 function isInUse(part) {
   const typed = [...part.querySelectorAll("input:not([type=hidden])")].some((field) => field.value);
-  const aimed = part.querySelector("form") && part.matches(":hover") && Date.now() < movedAt + PAUSE;
+  const aimed = part.querySelector("form") && part.matches(":hover") && Date.now() < pointerMovedAt + POLL_MS;
   return typed || aimed || (!getSelection().isCollapsed && getSelection().containsNode(part, true));
 }
 
@@ -19,8 +19,8 @@ export async function refresh() {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const part = document.getElementById(fresh.id);
-    if (!part || served.get(fresh.id) === fresh.innerHTML || isInUse(part)) continue;
-    served.set(fresh.id, fresh.innerHTML);
+    if (!part || lastHtmlById.get(fresh.id) === fresh.innerHTML || isInUse(part)) continue;
+    lastHtmlById.set(fresh.id, fresh.innerHTML);
     const focused = part.contains(document.activeElement) && document.activeElement.id;
     for (const open of part.querySelectorAll("details[open]")) page.getElementById(open.id)?.setAttribute("open", "");
     part.replaceChildren(...fresh.childNodes);
@@ -28,12 +28,12 @@ export async function refresh() {
   }
 }
 
-async function follow() {
-  while (served.size) {
-    await new Promise((resolve) => setTimeout(resolve, PAUSE));
+async function poll() {
+  while (lastHtmlById.size) {
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     if (!document.hidden) await refresh();
   }
 }
 
-// The chat has a stream of its own, and says when to look.
-if (!document.querySelector(".chat")) follow();
+// The chat page does not poll. It has an event stream, and calls refresh() itself.
+if (!document.querySelector(".chat")) poll();
