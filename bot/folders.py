@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import bot
 from agent import skills
 from agent.projects.settings import ProjectSettings
 from agent.sandbox.settings import ShellSettings
@@ -13,7 +14,7 @@ from agent.worktrees.upstream import is_repository
 from bot import sealed_variables
 from bot.config import Config, StartError
 
-_CODE = Path(__file__).resolve().parent
+_CODE = Path(bot.__file__).resolve().parent
 _OF_DATA = (
     "files",
     "scratch",

@@ -41,7 +41,13 @@ class OtherAgents:
         found, skipped = modules_of(config, settings)
         for name, cause in skipped.items():
             log_skipped(name, cause)
-        runtime = Runtime(self._compiler, self._slots, cache_of(config), config.settings.web, config.real)
+        runtime = Runtime(
+            compiler=self._compiler,
+            slots=self._slots,
+            cache=cache_of(config),
+            web=config.settings.web,
+            resolve_path=config.real,
+        )
         self._compiler.begin(found.values(), runtime.cache)
         return [Granted(module, settings.of(name), runtime) for name, module in found.items()]
 

@@ -47,7 +47,9 @@ def _launcher(config: Config, folders: Folders, key: str, settings: RunnerSettin
     if settings.sandbox and (hidden := next((each for each in mounts if Path(each).is_relative_to(MOUNT)), None)):
         raise StartError(f"{key}.read_only: the sandbox has the session's folder at {MOUNT}, which would hide {hidden}")
     hider = Hider([config.real(config.settings.data_dir) / name for name in ("scratch", "worktrees")])
-    return Launcher(settings, program, mounts, folders.private, folders.blanks, hider)
+    return Launcher(
+        settings=settings, program=program, mounts=mounts, private=folders.private, blanks=folders.blanks, planner=hider
+    )
 
 
 class Runners:
@@ -74,7 +76,14 @@ class Runners:
             return await launcher.launch(folder, home, benches.borrowed(caller.session.project))
 
         self._pool = self._pool or Pool(self._group)
-        runner = Runner(agent.name, launcher.settings, self._pool, launch_for, benches.db, benches.blobs)
+        runner = Runner(
+            agent=agent.name,
+            settings=launcher.settings,
+            pool=self._pool,
+            launch_for=launch_for,
+            db=benches.db,
+            blobs=benches.blobs,
+        )
         ours = [tool for name, tool in agent.toolbox.catalog().tools.items() if name in _FOR_THE_MODEL]
         usher = Usher(launcher.settings.label, agent.model, MAKE_PR)
         return replace(agent, model=usher, reader=agent.model, toolbox=Toolbox([runner.tool, *ours], (), ["*"]))

@@ -1,4 +1,4 @@
-"""The attachments that have been copied into a scratch folder. Their list is kept beside it, out of tools' reach."""
+"""Copies a thread's attachments into its scratch folder, and removes the copies of deleted attachments."""
 
 import json
 import shutil
@@ -18,11 +18,17 @@ from storage.records import File, Message
 
 @dataclass(frozen=True)
 class Attachments:
+    """The attachments that have been copied into the scratch folder of one family of sessions.
+
+    Their index is a JSON file beside the folder, where no tool can reach it.
+    """
+
     scratch: Path
+    """The parent of all scratch folders."""
     family: str
 
     def placed(self) -> dict[str, str]:
-        """Each copy's path in the folder, under a key made of its message's id, its blob and its name."""
+        """Return each copy's path in the folder, under a key made of its message's id, its blob and its name."""
         file = self.scratch / f"{self.family}.json"
         return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
@@ -33,42 +39,49 @@ class Attachments:
         return {path: int(key.split(" ")[0]) for key, path in self.placed().items()}
 
     def deleted(self, conn: Connection) -> set[str]:
-        """The keys of the copies whose message no longer has the file."""
-        placed = self.placed()
-        found = messages.get(conn, [int(key.partition(" ")[0]) for key in placed]) if placed else []
-        return placed.keys() - {_key(message.id, file) for message in found for file in message.files}
+        """Return the keys of the copies whose message no longer has the file."""
+        index = self.placed()
+        found = messages.get(conn, [int(key.partition(" ")[0]) for key in index]) if index else []
+        return index.keys() - {_key(message.id, file) for message in found for file in message.files}
 
     def withdraw(self, keys: Collection[str]) -> None:
-        if gone := (placed := self.placed()).keys() & keys:
-            for key in gone:
-                with suppress(ToolError):
-                    self._folder.remove(placed.pop(key))
-            self._save(placed)
+        index = self.placed()
+        removed = index.keys() & keys
+        for key in removed:
+            with suppress(ToolError):
+                self._folder.remove(index.pop(key))
+        if removed:
+            self._save_index(index)
 
     def place(self, attached: Sequence[tuple[Message, File]], blobs: Blobs) -> None:
-        """Each file is copied only once, so that what the model has changed or deleted stays so."""
-        placed = self.placed()
-        new = [(m, file) for m, file in attached if _key(m.id, file) not in placed and blobs.path(file.blob).exists()]
+        """Copy the new attachments. Each is copied only once, so that the model's changes and deletions last."""
+        index = self.placed()
+        new = [
+            (message, file)
+            for message, file in attached
+            if _key(message.id, file) not in index and blobs.path(file.blob).exists()
+        ]
         for message, file in new:
-            # A name may have more bytes than a file system takes.
-            name = file.name.encode(errors="replace")[-200:].decode(errors="ignore")
-            taken = {entry.path for entry in self._folder.walk(".", depth=1)}
-            names = (name, f"{file.blob[:8]}-{name}", f"{message.id}-{file.blob[:8]}-{name}")
-            path = placed.setdefault(
-                _key(message.id, file), next((each for each in names if each not in taken), names[-1])
-            )
+            path = index.setdefault(_key(message.id, file), self._free_name(message, file))
             with blobs.path(file.blob).open("rb") as source, self._folder.replacing(path, message.created_at) as copy:
                 shutil.copyfileobj(source, copy)
         if new:
-            self._save(placed)
+            self._save_index(index)
+
+    def _free_name(self, message: Message, file: File) -> str:
+        # A name may have more bytes than a file system takes.
+        name = file.name.encode(errors="replace")[-200:].decode(errors="ignore")
+        taken = {entry.path for entry in self._folder.walk(".", depth=1)}
+        candidates = (name, f"{file.blob[:8]}-{name}", f"{message.id}-{file.blob[:8]}-{name}")
+        return next((candidate for candidate in candidates if candidate not in taken), candidates[-1])
 
     @property
     def _folder(self) -> Folder:
         return Folder(self.scratch / self.family)
 
-    def _save(self, placed: dict[str, str]) -> None:
+    def _save_index(self, index: dict[str, str]) -> None:
         with Folder(self.scratch).replacing(f"{self.family}.json") as file:
-            file.write(json.dumps(placed).encode())
+            file.write(json.dumps(index).encode())
 
 
 def _key(message_id: int, file: File) -> str:

@@ -16,9 +16,10 @@ from agent.projects.file_origins import FileOrigins
 from agent.projects.folder import Folder
 from agent.projects.registry import Projects
 from agent.projects.settings import ProjectSettings
+from agent.sandbox.covers import GIT_OBJECTS_MOUNT
 from agent.tools.contract import Caller, Desk, ToolError
 from agent.worktrees.upstream import COPY, Upstream
-from agent.worktrees.worktree import MOUNT, Worktree
+from agent.worktrees.worktree import Worktree
 from storage import copies, messages
 from storage.blobs import Blobs
 from storage.database import Database
@@ -129,7 +130,9 @@ class Benches:
     def borrowed(self, project: str) -> dict[str, Path]:
         """What a sandbox must mount besides the folder, for git to work in it."""
         settings = self.projects.configured.get(project)
-        return {MOUNT: self.worktrees / project / COPY / "objects"} if settings and settings.worktrees else {}
+        return (
+            {GIT_OBJECTS_MOUNT: self.worktrees / project / COPY / "objects"} if settings and settings.worktrees else {}
+        )
 
     @contextmanager
     def changing(self, folder: Folder) -> Iterator[None]:

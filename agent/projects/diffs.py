@@ -1,18 +1,19 @@
-"""A change to a file, as its prompt shows it."""
+"""Formats a change to a file as the diff that an approval prompt shows."""
 
 import difflib
+from collections.abc import Iterator
 from itertools import groupby, takewhile
 
 CONTEXT = 3
 MOST_COMPARED = 600
-"""Comparing takes the square of the lines or worse, and a commit waits for it."""
+"""The most lines that difflib compares exactly. That takes quadratic time or worse, and a transaction waits for it."""
 MOST_REMOVED = 60
 _LOOK_AHEAD = 60
-_LONGEST_OLD_LINE = 500
+_MAX_OLD_LINE_CHARS = 500
 
 
-class _Hasty(difflib.SequenceMatcher):  # type: ignore[type-arg]
-    """Goes through both texts once, and finds its way back only after a short difference."""
+class _LinearMatcher(difflib.SequenceMatcher):  # type: ignore[type-arg]
+    """A fast matcher for long texts. It makes one pass, and finds the next match only after a short difference."""
 
     a: list[str]
     b: list[str]
@@ -21,46 +22,67 @@ class _Hasty(difflib.SequenceMatcher):  # type: ignore[type-arg]
         blocks: list[difflib.Match] = []
         i = j = 0
         while i < len(self.a) and j < len(self.b) and len(blocks) < MOST_COMPARED:
-            skips = ((i + n, j + far - n) for far in range(_LOOK_AHEAD) for n in range(far + 1))
-            if not (found := next(((x, y) for x, y in skips if self.a[x : x + 2] == self.b[y : y + 2] != []), None)):
+            start = self._find_next_match(i, j)
+            if not start:
                 break
-            size = _alike(self.a[found[0] :], self.b[found[1] :])
-            blocks.append(difflib.Match(*found, size))
-            i, j = found[0] + size, found[1] + size
+            i, j = start
+            size = _common_prefix_length(self.a[i:], self.b[j:])
+            blocks.append(difflib.Match(i, j, size))
+            i += size
+            j += size
         return [*blocks, difflib.Match(len(self.a), len(self.b), 0)]
+
+    def _find_next_match(self, i: int, j: int) -> tuple[int, int] | None:
+        """Return the nearest positions from `i` and `j` on at which two lines in a row are equal."""
+        for distance in range(_LOOK_AHEAD):
+            for skipped in range(distance + 1):
+                in_a = i + skipped
+                in_b = j + distance - skipped
+                lines = self.a[in_a : in_a + 2]
+                if lines and lines == self.b[in_b : in_b + 2]:
+                    return in_a, in_b
+        return None
 
 
 def diff(old: str, new: str) -> str:
-    """Every added line is shown whole. Of a long run that is removed there is the beginning, and a count."""
-    before, after = _lines(old), _lines(new)
-    head = _alike(before, after)
-    tail = _alike(before[head:][::-1], after[head:][::-1])
-    start, kept = max(head - CONTEXT, 0), max(tail - CONTEXT, 0)
-    before, after = before[start : len(before) - kept], after[start : len(after) - kept]
-    matcher = difflib.SequenceMatcher if max(len(before), len(after)) <= MOST_COMPARED else _Hasty
-    rows = []
-    for group in matcher(None, before, after).get_grouped_opcodes(CONTEXT):
-        rows.append(f"@@ line {start + group[0][1] + 1} @@")
-        for tag, a, b, c, d in group:
-            rows += (f"{' ' if tag == 'equal' else '-'}{line}" for line in before[a:b])
-            rows += (f"+{line}" for line in after[c:d] if tag != "equal")
+    """Return a diff in which every added line is whole. A long run of removed lines is cut, and the rest counted."""
     shown = []
-    for sign, grouped in groupby(rows, key=lambda row: row[0]):
-        run = [row if sign == "+" else _shortened(row) for row in grouped]
-        hidden = len(run) - MOST_REMOVED if sign == "-" else 0
-        shown += [*run[:MOST_REMOVED], f"\\ and {hidden:,} more lines are removed"] if hidden > 0 else run
+    for sign, rows in groupby(_diff_rows(_split_lines(old), _split_lines(new)), key=lambda row: row[0]):
+        run = [row if sign == "+" else _shorten_line(row) for row in rows]
+        if sign == "-" and len(run) > MOST_REMOVED:
+            run[MOST_REMOVED:] = [f"\\ and {len(run) - MOST_REMOVED:,} more lines are removed"]
+        shown += run
     return "\n".join(shown)
 
 
-def _alike(one: list[str], other: list[str]) -> int:
+def _diff_rows(before: list[str], after: list[str]) -> Iterator[str]:
+    # Only the part between the common head and the common tail is compared.
+    head = _common_prefix_length(before, after)
+    tail = _common_prefix_length(before[head:][::-1], after[head:][::-1])
+    skipped_head = max(head - CONTEXT, 0)
+    skipped_tail = max(tail - CONTEXT, 0)
+    before = before[skipped_head : len(before) - skipped_tail]
+    after = after[skipped_head : len(after) - skipped_tail]
+    matcher = difflib.SequenceMatcher if max(len(before), len(after)) <= MOST_COMPARED else _LinearMatcher
+    for hunk in matcher(None, before, after).get_grouped_opcodes(CONTEXT):
+        yield f"@@ line {skipped_head + hunk[0][1] + 1} @@"
+        for tag, old_start, old_end, new_start, new_end in hunk:
+            if tag == "equal":
+                yield from (f" {line}" for line in before[old_start:old_end])
+            else:
+                yield from (f"-{line}" for line in before[old_start:old_end])
+                yield from (f"+{line}" for line in after[new_start:new_end])
+
+
+def _common_prefix_length(one: list[str], other: list[str]) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
-def _lines(text: str) -> list[str]:
-    """Only `\\n` ends a line. A last line without it says so, and so differs from one with it."""
+def _split_lines(text: str) -> list[str]:
+    """Split at `\\n` only. A last line without a newline gets a note, so that it differs from one with a newline."""
     *whole, rest = text.split("\n")
     return [*whole, f"{rest}\n\\ no newline at the end"] if rest else whole
 
 
-def _shortened(row: str) -> str:
-    return row if len(row) <= _LONGEST_OLD_LINE else f"{row[:_LONGEST_OLD_LINE]} [… {len(row) - 1:,} characters]"
+def _shorten_line(row: str) -> str:
+    return row if len(row) <= _MAX_OLD_LINE_CHARS else f"{row[:_MAX_OLD_LINE_CHARS]} [… {len(row) - 1:,} characters]"

@@ -17,25 +17,28 @@ from storage import calls, messages
 from storage.records import Origin, combined
 
 CLOCK_TICK = 0.01
-"""The kernel's clock for files can be this far behind."""
+"""How far the kernel's clock for file times can lag behind."""
 
 
 @dataclass(frozen=True)
 class FileOrigins:
+    """The records from which the origins of a scratch folder's files follow."""
+
     attached: Mapping[str, Origin]
-    """By the attachment's path."""
+    """The origin of each restricted attachment, by its path."""
     writes: Sequence[tuple[float, float, Origin]]
     """The start, the end and the origin of each restricted call that could change files."""
 
     @classmethod
     def load(cls, conn: Connection, attachments: Attachments) -> "FileOrigins":
-        placed = attachments.messages_by_path()
-        origins = {each.id: each.origin for each in messages.get(conn, list(placed.values()))} if placed else {}
-        attached = {path: origins[key] for path, key in placed.items() if origins.get(key)}
+        message_ids = attachments.messages_by_path()
+        found = messages.get(conn, list(message_ids.values())) if message_ids else []
+        origins = {message.id: message.origin for message in found}
+        attached = {path: origins[message_id] for path, message_id in message_ids.items() if origins.get(message_id)}
         return cls(attached, calls.restricted_writes(conn, attachments.family))
 
     def by_path(self, folder: Folder) -> dict[str, Origin]:
-        """Only the files that have an origin. It walks the folder, and so blocks."""
+        """Return the origin of each file that has one. This walks the folder, and so blocks."""
         found = dict(self.attached)
         with suppress(Missing):
             for entry in folder.walk(".") if self.writes else ():

@@ -1,7 +1,7 @@
-"""A folder that no path can leave.
+"""Access to the files of a folder, by paths that can't lead out of it.
 
-The kernel is never given more than one name at a time, relative to a folder that is already open, and never follows
-a link. So nothing that is swapped in between a check and its use can lead elsewhere.
+The kernel is given one name at a time, relative to a folder that is already open, and never follows a link itself. So
+nothing that is swapped in between a check and its use can lead elsewhere.
 """
 
 import errno
@@ -22,56 +22,60 @@ from agent.tools.contract import ToolError
 MOST_LINKS = 16
 MOST_DEPTH = 64
 MOUNT = "/work"
-"""Where a sandbox shows the folder. The model may use that spelling here too."""
+"""Where a sandbox shows the working folder. The model may start a path with this for the file tools too."""
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-# Not blocking, or a named pipe would hold the thread for ever.
-_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Without O_NONBLOCK, opening a named pipe would block the thread for ever.
+_OPEN_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Missing(ToolError):
-    pass
+    """The path does not exist."""
 
 
 class Restricted(ToolError):
     """The rules keep this call from the file, or the file needs an approval that the call does not have."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
+    """A file, folder or link that `ConfinedFolder.walk` has found."""
+
     path: str
     mode: int
     size: int
     target: str = ""
-    """A link's."""
+    """Where a symbolic link points."""
     inode: int = 0
-    """Set for a file that has several names."""
+    """Set only for a file that has several hard links."""
     changed_at: float = 0
 
 
 @dataclass(frozen=True)
 class Restriction:
-    """A file or a folder that a command must be kept from."""
+    """A file that a command may not read, or may not change."""
 
     path: str
     readable: bool
-    """Whether it may still be read, and only not changed."""
+    """Whether the file may still be read, and only not changed."""
     denied: bool
     """Whether a rule denies this. Otherwise an approval would lift the restriction."""
 
 
 @dataclass(frozen=True)
 class Folder:
+    """Reads and writes files below `root`, and enforces the rules on paths. Every failure is a `ToolError`."""
+
     root: Path
     read_only: bool = False
-    """Whether its session may change nothing in it."""
+    """Whether the session may change nothing in the folder."""
     guard: Guard | None = None
-    """The rules on paths for the call that uses it. None where the bot itself reads or writes, and shows nothing."""
+    """The rules on paths for the tool call. None where the bot uses files itself, and shows their content to nobody."""
 
     def resources(self, path: str, use: Use = Use.READ) -> list[Resource]:
-        """The file under each name that a rule could know it by: as spelled, past its links, and its hard links."""
-        with suppress(ToolError), self._reached(path, follow=True) as (parent, name, real):
-            return self._resources(use, path, real, parent, name)
+        """Return each name that a rule could know the file by: as spelled, with links resolved, and its hard links."""
+        with suppress(ToolError), self._resolve(path, follow=True) as (parent, name, real):
+            return self._resources_of(use, path, real, parent, name)
         return [Resource(use, normalised(path))]
 
     def may_read(self, path: str) -> bool:
@@ -79,57 +83,63 @@ class Folder:
 
     def is_denied(self, path: str) -> bool:
         """Whether a rule that names the file denies reading it, so that not even its name is shown."""
-        holds = (hold for each in self.resources(path) for hold in self.guard.holds(each)) if self.guard else ()
+        if not self.guard:
+            return False
+        holds = (hold for resource in self.resources(path) for hold in self.guard.holds(resource))
         return any(hold.denies and not hold.general for hold in holds)
 
     def restrictions(self) -> list[Restriction]:
-        """The files that a sandbox must hide, or keep from being changed. It walks the folder, and so blocks."""
-        if not (guard := self.guard):
+        """Return the files that a sandbox must hide or make read-only. This walks the folder, and so blocks."""
+        guard = self.guard
+        if not guard:
             return []
-        ruled = any(clauses for use in (Use.READ, Use.WRITE) for clauses in guard.clauses.get(use, ()))
+        has_rules = any(clauses for use in (Use.READ, Use.WRITE) for clauses in guard.clauses.get(use, ()))
         found = []
-        for entry in self.walk(".", skipped=() if ruled else (*DEPENDENCIES, ".git")):
-            if stat.S_ISREG(entry.mode):
-                names = self._hard_links.get(entry.inode, [entry.path]) if entry.inode else [entry.path]
-                reads, writes = (
-                    [hold for name in names for hold in guard.holds(Resource(use, name))]
-                    for use in (Use.READ, Use.WRITE)
+        for entry in self.walk(".", skipped=() if has_rules else (*DEPENDENCIES, ".git")):
+            if not stat.S_ISREG(entry.mode):
+                continue
+            names = self._hard_links.get(entry.inode, [entry.path]) if entry.inode else [entry.path]
+            on_reading = [hold for name in names for hold in guard.holds(Resource(Use.READ, name))]
+            on_writing = [hold for name in names for hold in guard.holds(Resource(Use.WRITE, name))]
+            if holds := on_reading or on_writing:
+                found.append(
+                    Restriction(entry.path, readable=not on_reading, denied=any(hold.denies for hold in holds))
                 )
-                if holds := reads or writes:
-                    found.append(Restriction(entry.path, not reads, any(each.denies for each in holds)))
         return found
 
     @contextmanager
     def opened(self, path: str, *, follow: bool = True) -> Iterator[IO[bytes]]:
-        with self._reached(path, follow=follow) as (parent, name, real):
-            self._check(lambda: self._resources(Use.READ, path, real, parent, name))
-            descriptor = os.open(name, _FILE, dir_fd=parent)
-            if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
+        """Open an ordinary file for reading. With `follow`, links that stay inside the folder are followed."""
+        with self._resolve(path, follow=follow) as (parent, name, real):
+            self._check(lambda: self._resources_of(Use.READ, path, real, parent, name))
+            descriptor = os.open(name, _OPEN_FILE, dir_fd=parent)
+            mode = os.fstat(descriptor).st_mode
+            if not stat.S_ISREG(mode):
                 os.close(descriptor)
                 raise ToolError(f"{path} is {'a folder' if stat.S_ISDIR(mode) else 'no ordinary file'}.")
             with os.fdopen(descriptor, "rb") as file:
                 yield file
 
-    def read(self, path: str, most: int, *, follow: bool = True) -> tuple[bytes, int]:
-        """Its first bytes, and its size."""
+    def read(self, path: str, max_bytes: int, *, follow: bool = True) -> tuple[bytes, int]:
+        """Return the first `max_bytes` of a file, and the file's full size."""
         with self.opened(path, follow=follow) as file:
-            return file.read(most), os.fstat(file.fileno()).st_size
+            return file.read(max_bytes), os.fstat(file.fileno()).st_size
 
     @contextmanager
     def replacing(self, path: str, changed_at: float | None = None) -> Iterator[IO[bytes]]:
-        """All or nothing. It follows no link, so what changes is the path that the rules and the prompt saw.
+        """Yield a new file, which replaces `path` in one step when the block ends.
 
-        `changed_at` is the modification time to give the file, if that is not now.
+        No link is followed, so what changes is the path that the rules and the approval prompt saw. `changed_at` is the
+        modification time to give the file, if that is not now.
         """
         if self.read_only:
             raise ToolError("This session can only read.")
         self._check(lambda: [Resource(Use.WRITE, normalised(path))])
-        with self._reached(path, follow=False, create=True) as (parent, name, _):
-            draft = f".{secrets.token_hex(8)}.partial"
+        with self._resolve(path, follow=False, create=True) as (parent, name, _):
+            temporary = f".{secrets.token_hex(8)}.partial"
             try:
-                with os.fdopen(
-                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
-                ) as file:
+                descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+                with os.fdopen(descriptor, "wb") as file:
                     with suppress(FileNotFoundError):
                         old = os.stat(name, dir_fd=parent, follow_symlinks=False)
                         if not stat.S_ISREG(old.st_mode):
@@ -142,39 +152,43 @@ class Folder:
                     if changed_at is not None:
                         os.utime(file.fileno(), (changed_at, changed_at))
                     os.fsync(file.fileno())
-                os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+                os.replace(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
             finally:
                 with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=parent)
+                    os.unlink(temporary, dir_fd=parent)
 
     def remove(self, path: str) -> None:
-        with self._reached(path, follow=False) as (parent, name, _):
+        with self._resolve(path, follow=False) as (parent, name, _):
             os.unlink(name, dir_fd=parent)
 
     def walk(self, path: str, depth: int = MOST_DEPTH, skipped: Collection[str] = ()) -> Generator[Entry]:
-        """In order of name. Links, and folders with a name in `skipped`, are listed but not entered."""
-        with self._reached(path, follow=True) as (parent, name, _):
-            found, path = os.stat(name, dir_fd=parent, follow_symlinks=False), normalised(path)
+        """Yield the entries below `path`, by name.
+
+        Links, and folders named in `skipped`, are listed but not entered.
+        """
+        with self._resolve(path, follow=True) as (parent, name, _):
+            found = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            path = normalised(path)
             if stat.S_ISDIR(found.st_mode):
                 yield from _walk(parent, name, "" if path == "." else f"{path}/", depth, skipped)
             else:
-                yield Entry(path, found.st_mode, found.st_size)
+                yield Entry(path=path, mode=found.st_mode, size=found.st_size)
 
     def _check(self, resources: Callable[[], list[Resource]]) -> None:
         if self.guard and (refusal := self.guard.refusal(resources())):
             raise Restricted(refusal)
 
-    def _resources(self, use: Use, path: str, real: str, parent: int, name: str) -> list[Resource]:
+    def _resources_of(self, use: Use, path: str, real: str, parent: int, name: str) -> list[Resource]:
         names = [normalised(path), real]
         with suppress(FileNotFoundError):
             found = os.stat(name, dir_fd=parent, follow_symlinks=False)
             if stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
                 names += self._hard_links.get(found.st_ino, ())
-        return [Resource(use, each) for each in dict.fromkeys(names)]
+        return [Resource(use, spelling) for spelling in dict.fromkeys(names)]
 
     @cached_property
     def _hard_links(self) -> dict[int, list[str]]:
-        """The names of each file that has several, by its inode."""
+        """The paths of each file that has several hard links, by its inode."""
         names: dict[int, list[str]] = {}
         for entry in self.walk(".", skipped=(*DEPENDENCIES, ".git")):
             if entry.inode:
@@ -182,50 +196,14 @@ class Folder:
         return names
 
     @contextmanager
-    def _reached(self, path: str, *, follow: bool, create: bool = False) -> Iterator[tuple[int, str, str]]:
-        """The open folder that holds the path's last name, that name, and the real path.
+    def _resolve(self, path: str, *, follow: bool, create: bool = False) -> Iterator[tuple[int, str, str]]:
+        """Yield the descriptor of the folder that holds the path's last name, that name, and the path without links.
 
-        Every fault becomes a `ToolError`.
+        With `create`, missing folders on the way are made. Every failure, also in the block, becomes a `ToolError`.
         """
-        outside = ToolError(f"{path} leads out of the folder. Give a path within it.")
-        spelled, links = normalised(path), 0
-        if spelled.startswith("/"):
-            raise outside
         try:
             with ExitStack() as stack:
-
-                def kept(descriptor: int) -> int:
-                    stack.callback(os.close, descriptor)
-                    return descriptor
-
-                trail, left = [kept(os.open(self.root, os.O_RDONLY | os.O_DIRECTORY))], spelled.split("/")
-                entered: list[str] = []
-                while left:
-                    name = left.pop(0) or "."
-                    if len(trail) + len(left) > MOST_DEPTH or links > MOST_LINKS:
-                        raise ToolError(f"{path} is too deep, or has too many links.")
-                    if name == "..":
-                        trail.pop()
-                        if not trail:
-                            raise outside
-                        entered.pop()
-                        left = left or ["."]
-                    elif (target := _target(trail[-1], name)) is not None:
-                        if f"{target}/".startswith(f"{MOUNT}/"):
-                            trail, entered, target = trail[:1], [], target[len(MOUNT) + 1 :]
-                        if target.startswith("/"):
-                            raise outside
-                        if not follow:
-                            raise ToolError(f"{name} is a link to {target}. To change a file, give its real path.")
-                        left, links = [*target.split("/"), *left], links + 1
-                    elif left and name != ".":
-                        if create:
-                            with suppress(FileExistsError):
-                                os.mkdir(name, dir_fd=trail[-1])
-                        trail.append(kept(os.open(name, _FOLDER, dir_fd=trail[-1])))
-                        entered.append(name)
-                name = "." if name == ".." else name
-                yield trail[-1], name, os.path.normpath("/".join([*entered, name]))
+                yield _descend(self.root, path, stack, follow=follow, create=create)
         except FileNotFoundError:
             raise Missing(f"There is no {path}.") from None
         except OSError as error:
@@ -235,12 +213,60 @@ class Folder:
 
 
 def normalised(path: str) -> str:
-    """The one spelling of a path, which is both what the rules see and what is opened."""
+    """Return the canonical spelling of a path, which is both what the rules see and what is opened."""
     path = os.path.normpath(path)
-    return path[len(MOUNT) + 1 :] or "." if f"{path}/".startswith(f"{MOUNT}/") else path
+    if f"{path}/".startswith(f"{MOUNT}/"):
+        return path[len(MOUNT) + 1 :] or "."
+    return path
 
 
-def _target(parent: int, name: str) -> str | None:
+def _descend(root: Path, path: str, stack: ExitStack, *, follow: bool, create: bool) -> tuple[int, str, str]:
+    """Open the folders along a path one by one, and resolve its links. `stack` closes the descriptors."""
+
+    def open_folder(name: str | Path, flags: int, parent: int | None = None) -> int:
+        descriptor = os.open(name, flags, dir_fd=parent)
+        stack.callback(os.close, descriptor)
+        return descriptor
+
+    leads_outside = ToolError(f"{path} leads out of the folder. Give a path within it.")
+    if normalised(path).startswith("/"):
+        raise leads_outside
+    pending = normalised(path).split("/")
+    descriptors = [open_folder(root, os.O_RDONLY | os.O_DIRECTORY)]  # The root, then each folder in `entered`.
+    entered: list[str] = []
+    links_followed = 0
+    while pending:
+        name = pending.pop(0) or "."
+        if len(descriptors) + len(pending) > MOST_DEPTH or links_followed > MOST_LINKS:
+            raise ToolError(f"{path} is too deep, or has too many links.")
+        if name == "..":
+            if not entered:
+                raise leads_outside
+            descriptors.pop()
+            entered.pop()
+            pending = pending or ["."]
+        elif (target := _link_target(descriptors[-1], name)) is not None:
+            if f"{target}/".startswith(f"{MOUNT}/"):  # The link was made in a sandbox, and starts at the root.
+                del descriptors[1:]
+                entered.clear()
+                target = target[len(MOUNT) + 1 :]
+            if target.startswith("/"):
+                raise leads_outside
+            if not follow:
+                raise ToolError(f"{name} is a link to {target}. To change a file, give its real path.")
+            pending = [*target.split("/"), *pending]
+            links_followed += 1
+        elif pending and name != ".":
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=descriptors[-1])
+            descriptors.append(open_folder(name, _OPEN_FOLDER, descriptors[-1]))
+            entered.append(name)
+    return descriptors[-1], name, os.path.normpath("/".join([*entered, name]))
+
+
+def _link_target(parent: int, name: str) -> str | None:
+    """Return where a symbolic link points, or None if `name` is not a link."""
     try:
         return os.readlink(name, dir_fd=parent)
     except OSError as error:
@@ -250,15 +276,20 @@ def _target(parent: int, name: str) -> str | None:
 
 
 def _walk(parent: int, name: str, prefix: str, depth: int, skipped: Collection[str]) -> Iterator[Entry]:
-    folder = os.open(name, _FOLDER, dir_fd=parent)
+    folder = os.open(name, _OPEN_FOLDER, dir_fd=parent)
     try:
-        for each in sorted(os.listdir(folder)):  # noqa: PTH208
-            with suppress(OSError):  # It has gone meanwhile, or can't be read.
-                found = os.stat(each, dir_fd=folder, follow_symlinks=False)
-                target = os.readlink(each, dir_fd=folder) if stat.S_ISLNK(found.st_mode) else ""
-                inode = found.st_ino if stat.S_ISREG(found.st_mode) and found.st_nlink > 1 else 0
-                yield Entry(prefix + each, found.st_mode, found.st_size, target, inode, found.st_mtime)
-                if stat.S_ISDIR(found.st_mode) and depth > 1 and each not in skipped:
-                    yield from _walk(folder, each, f"{prefix}{each}/", depth - 1, skipped)
+        for child in sorted(os.listdir(folder)):  # noqa: PTH208
+            with suppress(OSError):  # The entry was deleted meanwhile, or can't be read.
+                info = os.stat(child, dir_fd=folder, follow_symlinks=False)
+                yield Entry(
+                    path=prefix + child,
+                    mode=info.st_mode,
+                    size=info.st_size,
+                    target=os.readlink(child, dir_fd=folder) if stat.S_ISLNK(info.st_mode) else "",
+                    inode=info.st_ino if stat.S_ISREG(info.st_mode) and info.st_nlink > 1 else 0,
+                    changed_at=info.st_mtime,
+                )
+                if stat.S_ISDIR(info.st_mode) and depth > 1 and child not in skipped:
+                    yield from _walk(folder, child, f"{prefix}{child}/", depth - 1, skipped)
     finally:
         os.close(folder)

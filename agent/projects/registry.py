@@ -1,7 +1,6 @@
-"""The projects, of the config and made from chat: who may work in each, and what the model is told of it."""
+"""Looks projects up, decides who may work in each, and writes the model's instructions about a project."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,12 +17,12 @@ from storage import projects
 from storage.records import Kind, Origin, Person, Restriction, Session
 
 MAX_INSTRUCTION_BYTES = 32_000
-_OF_KIND = {
+_NOTES_BY_KIND = {
     Kind.TASK: "",
     Kind.REVIEW: "This session is a review: you can only read.",
     Kind.CHAT: "This session is a chat: you have no tools for files.",
 }
-_IN_WORKTREE = (
+_WORKTREE_NOTE = (
     "Your folder is a git checkout on a branch of this thread's own. You need not commit, and git can't push from it: "
     "people take the change with !diff or !pr."
 )
@@ -31,17 +30,19 @@ _IN_WORKTREE = (
 
 @dataclass(frozen=True)
 class Projects:
+    """All projects: those of the config, and those that were created from chat."""
+
     configured: Mapping[str, ProjectSettings] = field(default_factory=dict)
-    """With absolute paths."""
+    """The projects of the config, with absolute paths."""
     directory: Directory = field(default_factory=lambda: Directory(AccessSettings(), {}, {}))
     made_in: Path = Path()
-    """Where those that were made from chat have their folders."""
+    """The parent folder of the projects that were created from chat."""
     of_place: Callable[[Sequence[str]], str | None] = lambda _: None
-    """The project that the config gives the place of these names."""
+    """Returns the project that the config assigns to the place with these names."""
     opened: Mapping[str, str | None] = field(default_factory=dict)
-    """Each place that the config names, with its project."""
+    """The project of each entry under `[places]`, by the entry's key."""
     guard: Callable[[Scene], Guard] = lambda _: Guard()
-    """The rules on paths, for the files that are read with no call."""
+    """Returns the rules on paths for a file that is read outside a tool call."""
 
     def get(self, conn: Connection, name: str) -> ProjectSettings | None:
         if name in self.configured or not name:
@@ -50,10 +51,11 @@ class Projects:
         return ProjectSettings.model_construct(path=self.made_in / name, users=users) if users else None
 
     def has_worktrees(self, session: Session) -> bool:
-        return bool((project := self.configured.get(session.project)) and project.worktrees)
+        project = self.configured.get(session.project)
+        return bool(project and project.worktrees)
 
     def is_opened_to(self, session: Session) -> bool:
-        """Whether the config names the session's very place, with no glob, and gives it the session's project."""
+        """Whether the config names the session's place exactly, with no glob, and assigns it the session's project."""
         return any(self.opened.get(name) == session.project for name in session.places)
 
     def open_to(self, conn: Connection, person: Person) -> list[str]:
@@ -61,43 +63,59 @@ class Projects:
         return [name for name in names if not self.refusal(conn, name, [person])]
 
     def refusal(self, conn: Connection, name: str, people: Sequence[Person]) -> str | None:
-        """Why they may not all work in it. Everyone may where there is no project."""
+        """Return why these people may not all work in the project, or None. With no project, everyone may."""
         if not (project := self.get(conn, name)):
             return f"the project {name} is no longer in the config" if name else None
-        outsider = next((each for each in people if not self.directory.matches(each, project.users)), None)
+        outsider = next((person for person in people if not self.directory.matches(person, project.users)), None)
         return f"{outsider.name} may not work in the project {name}" if outsider else None
 
     def may_be_heard(self, conn: Connection, session: Session, authors: Sequence[Person]) -> bool:
-        """Whether its memories may show in the session. Nobody knows who reads a channel, unless the config says."""
+        """Whether the project's memories may be shown in the session.
+
+        Who reads a shared place is unknown, so the project must be open to everyone, or be assigned to that place.
+        """
         project = self.get(conn, session.project)
         if not project or self.refusal(conn, session.project, authors):
             return False
         if reader := session.private_to or session.direct_with:
-            return reader in (each.id for each in authors) or self.directory.matches(
-                Person(reader, "", guest=True), project.users
-            )
+            is_author = any(person.id == reader for person in authors)
+            return is_author or self.directory.matches(Person(reader, "", guest=True), project.users)
         return "*" in project.users or self.of_place(session.places) == session.project
 
     def origin_of_instructions(self, conn: Connection, session: Session, authors: Sequence[Person]) -> Origin:
-        """A project's AGENTS.md and memories are in the model's instructions, but only for the project's users."""
+        """Return the origin of the model's instructions.
+
+        They hold the project's AGENTS.md and memories, which only the project's users may see.
+        """
         project = self.get(conn, session.project)
         if not project or "*" in project.users or self.refusal(conn, session.project, authors):
             return ()
         return (Restriction(project=session.project),)
 
     def instructions(self, conn: Connection, session: Session, authors: Sequence[Person]) -> str:
-        """With the AGENTS.md that is now in the project's own folder, and so not that of a branch under review."""
-        if refusal := self.refusal(conn, name := session.project, authors):
+        """Return the part of the system prompt that describes the session's project."""
+        name = session.project
+        if refusal := self.refusal(conn, name, authors):
             return f"You have no tools for files in this turn, because {refusal}."
-        if not (project := self.get(conn, name)) or session.kind is Kind.CHAT:
-            return _OF_KIND[session.kind]
-        written = None
-        with suppress(ToolError):
-            guard = self.guard(Scene(authors, session.places, session.agent))
-            data, size = Folder(project.path, guard=guard).read("AGENTS.md", MAX_INSTRUCTION_BYTES)
-            written = text_of(data) or ""
-            if size > len(data):
-                written += "\n[Cut short: read_file gives the rest.]"
-        about = _OF_KIND[session.kind] or (_IN_WORKTREE if project.worktrees else "")
-        said = (f"You are working in the project {name}.", about, written and f"Its AGENTS.md says:\n\n{written}")
-        return " ".join(filter(None, said))
+        project = self.get(conn, name)
+        if not project or session.kind is Kind.CHAT:
+            return _NOTES_BY_KIND[session.kind]
+        parts = [f"You are working in the project {name}."]
+        if _NOTES_BY_KIND[session.kind]:
+            parts.append(_NOTES_BY_KIND[session.kind])
+        elif project.worktrees:
+            parts.append(_WORKTREE_NOTE)
+        if agents_file := self._read_agents_file(project, Scene(authors, session.places, session.agent)):
+            parts.append(f"Its AGENTS.md says:\n\n{agents_file}")
+        return " ".join(parts)
+
+    def _read_agents_file(self, project: ProjectSettings, scene: Scene) -> str:
+        """Read AGENTS.md from the project's own folder, so that a branch under review can't supply instructions."""
+        try:
+            data, size = Folder(project.path, guard=self.guard(scene)).read("AGENTS.md", MAX_INSTRUCTION_BYTES)
+        except ToolError:
+            return ""
+        text = text_of(data) or ""
+        if size > len(data):
+            text += "\n[Cut short: read_file gives the rest.]"
+        return text

@@ -1,4 +1,4 @@
-"""The settings of a project."""
+"""The settings of a project: `[projects.NAME]`."""
 
 from pathlib import Path
 
@@ -10,26 +10,30 @@ from agent.worktrees.settings import Author, GitHubSettings, Remote
 
 EVERYONE = ("*",)
 NONE = "none"
-"""What people write to leave a project, so no project can have that name."""
+"""The word that people write to leave a project, so no project can have this name."""
 
 
 class ProjectSettings(BaseModel, extra="forbid", frozen=True):
+    """A folder that tools work in, who may use it, and where its changes are pushed."""
+
     path: Path
     users: tuple[PersonPattern, ...] = EVERYONE
     shell: ShellSettings | None = None
     worktrees: bool | None = None
+    """Whether each thread gets its own git checkout. If unset, `check_folders` decides by what the folder holds."""
     remote: Remote | None = None
     github: GitHubSettings | None = None
     author: Author = "Threadhand <threadhand@localhost>"
 
     @field_validator("shell")
     @classmethod
-    def _has_no_cap_of_its_own(cls, shell: ShellSettings | None) -> ShellSettings | None:
+    def _reject_max_running(cls, shell: ShellSettings | None) -> ShellSettings | None:
         if shell and "max_running" in shell.model_fields_set:
             raise ValueError("max_running counts the commands of all projects together; set it under [shell]")
         return shell
 
     @property
     def author_parts(self) -> tuple[str, str]:
+        """The name and the email address in `author`."""
         name, _, email = self.author.removesuffix(">").partition(" <")
         return name, email

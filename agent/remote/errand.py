@@ -1,4 +1,4 @@
-"""Takes one message to a remote agent, and follows its task until that is over or waits for us."""
+"""Sends one message to a remote agent, and polls its A2A task until the task ends or waits for a reply."""
 
 import asyncio
 import uuid
@@ -16,7 +16,7 @@ CANCEL_SECONDS = 3
 POLL_SECONDS = 2
 MOST_FAILED_POLLS = 8
 WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
-_AT_WORK = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
+_WORKING_STATES = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
 _REFUSALS = (
     errors.ContentTypeNotSupportedError,
     errors.ExtensionSupportRequiredError,
@@ -28,79 +28,83 @@ _REFUSALS = (
     errors.UnsupportedOperationError,
     errors.VersionNotSupportedError,
 )
+"""The protocol's errors that prove that the agent has rejected a request."""
 
 
 class NotTaken(Exception):
-    """The agent has surely not acted on the message."""
+    """The remote agent has certainly not acted on the message."""
 
 
 class Lost(Exception):
-    """It may have."""
+    """Contact was lost after the remote agent may have acted on the message."""
 
 
 @dataclass
 class Errand:
-    link: Link
+    """One message to a remote agent, and the A2A task that results from it."""
+
+    connection: Link
     _client: Client | None = None
     _sending: asyncio.Task[Task | Message] | None = None
 
     async def run(self, text: str, context_id: str, task_id: str) -> Task | Message:
-        """Raises `NotTaken` or `Lost`. A task that is given up on is cancelled."""
-        seconds = self.link.settings.timeout
+        """Send the message and return the agent's answer. After a failure or a stop, the remote task is cancelled.
+
+        Raises `MessageNotAcceptedError` or `TaskOutcomeUnknownError`.
+        """
+        seconds = self.connection.settings.timeout
         try:
             async with asyncio.timeout(seconds):
-                return await self._run(text, context_id, task_id)
+                return await self._send_and_poll(text, context_id, task_id)
         except asyncio.CancelledError:
-            await self._call_off(patient=True)
+            await self._cancel(wait_for_id=True)
             raise
         except TimeoutError:
-            cause, refused = f"it had not answered after {spoken(seconds)}", False
+            cause = f"it had not answered after {spoken(seconds)}"
+            was_refused = False
         except FAULTS as error:
-            cause, status = self.link.cause(error), self.link.status
-            refused = isinstance(error, _REFUSALS) or status in (301, 307, 308, 503) or 400 <= status < 500
-        taken = self._sending and (self._first_answer or (self.link.sent and not refused))
-        cancelled = await self._call_off(patient=False)
-        if not taken:
+            cause = self.connection.cause(error)
+            status = self.connection.status
+            was_refused = isinstance(error, _REFUSALS) or status in (301, 307, 308, 503) or 400 <= status < 500
+        may_have_arrived = self._sending and (self._send_result or (self.connection.sent and not was_refused))
+        was_cancelled = await self._cancel(wait_for_id=False)
+        if not may_have_arrived:
             raise NotTaken(cause)
-        raise Lost(f"{cause}; {'its task is cancelled now' if cancelled else 'it may still be at work'}")
+        raise Lost(f"{cause}; {'its task is cancelled now' if was_cancelled else 'it may still be at work'}")
 
-    async def _run(self, text: str, context_id: str, task_id: str) -> Task | Message:
-        client = self._client = self.link.client(await self.link.card())
-        asking = await _if_waiting(client, task_id) if task_id else None
+    async def _send_and_poll(self, text: str, context_id: str, task_id: str) -> Task | Message:
+        client = self.connection.client(await self.connection.card())
+        self._client = client
+        waiting = await _get_waiting_task(client, task_id) if task_id else None
         message = Message(message_id=str(uuid.uuid4()), role=Role.ROLE_USER, parts=[Part(text=text)])
-        message.context_id, message.task_id = context_id, task_id if asking else ""
-        self.link.sent = False
+        message.context_id = context_id
+        message.task_id = task_id if waiting else ""
+        self.connection.sent = False
+        # The shield lets the request finish after a stop, since its answer has the id of the task to cancel.
         self._sending = asyncio.create_task(_send(client, message))
-        answer, pause, failures = await asyncio.shield(self._sending), 0.05, 0
-        while isinstance(answer, Task) and (answer.status.state in _AT_WORK or _still_asks(answer, asking)):
-            await asyncio.sleep(pause := min(pause * 1.5, POLL_SECONDS))
-            try:
-                answer, failures = await client.get_task(GetTaskRequest(id=answer.id, history_length=1)), 0
-            except FAULTS as error:
-                if (failures := failures + 1) >= MOST_FAILED_POLLS or isinstance(error, (Unusable, *_REFUSALS)):
-                    raise
-                pause *= 2
-        return answer
+        return await _poll(client, await asyncio.shield(self._sending), waiting)
 
     @property
-    def _first_answer(self) -> Task | Message | None:
+    def _send_result(self) -> Task | Message | None:
+        """The agent's immediate answer to the message, if one has arrived."""
         sending = self._sending
-        return (
-            sending.result()
-            if sending and sending.done() and not (sending.cancelled() or sending.exception())
-            else None
-        )
+        if not sending or not sending.done() or sending.cancelled() or sending.exception():
+            return None
+        return sending.result()
 
-    async def _call_off(self, *, patient: bool) -> bool:
-        """Whether the agent says that it has cancelled. `patient` waits for the task's id, if that is on its way."""
+    async def _cancel(self, *, wait_for_id: bool) -> bool:
+        """Ask the agent to cancel the task, and return whether it confirms that.
+
+        With `wait_for_id`, first wait for the task's id if that is on its way.
+        """
         if not (self._sending and self._client):
             return False
         try:
             with suppress(TimeoutError, *FAULTS):
                 async with asyncio.timeout(CANCEL_SECONDS):
-                    if patient and self.link.sent:
+                    if wait_for_id and self.connection.sent:
                         await asyncio.wait([self._sending])
-                    if isinstance(task := self._first_answer, Task):
+                    if isinstance(task := self._send_result, Task):
                         ended = await self._client.cancel_task(CancelTaskRequest(id=task.id))
                         return bool(ended.status.state == TaskState.TASK_STATE_CANCELED)
         finally:
@@ -112,24 +116,43 @@ class Errand:
 async def _send(client: Client, message: Message) -> Task | Message:
     request = SendMessageRequest(message=message)
     request.configuration.history_length = 1
-    [response] = [each async for each in client.send_message(request)]
+    [response] = [event async for event in client.send_message(request)]
     if response.HasField("task") and not response.task.id:
         raise ValueError("a task has no id")
     return response.task if response.HasField("task") else response.message
 
 
-async def _if_waiting(client: Client, task_id: str) -> Task | None:
-    """A task that is over takes no message, but its context does."""
+async def _poll(client: Client, answer: Task | Message, waiting: Task | None) -> Task | Message:
+    """Poll while the task is being worked on. `waiting` is the task as it was before our reply, if we sent one."""
+    pause = 0.05
+    failures = 0
+    while isinstance(answer, Task) and (answer.status.state in _WORKING_STATES or _is_unchanged(answer, waiting)):
+        pause = min(pause * 1.5, POLL_SECONDS)
+        await asyncio.sleep(pause)
+        try:
+            answer = await client.get_task(GetTaskRequest(id=answer.id, history_length=1))
+            failures = 0
+        except FAULTS as error:
+            failures += 1
+            if failures >= MOST_FAILED_POLLS or isinstance(error, (Unusable, *_REFUSALS)):
+                raise
+            pause *= 2
+    return answer
+
+
+async def _get_waiting_task(client: Client, task_id: str) -> Task | None:
+    """Return the task if it still waits for a reply. A finished task takes no message, but its context does."""
     with suppress(errors.TaskNotFoundError):
         task = await client.get_task(GetTaskRequest(id=task_id, history_length=0))
         return task if task.status.state in WAITING else None
     return None
 
 
-def _still_asks(task: Task, asking: Task | None) -> bool:
-    """A server may answer at once, with the task as it was before it has read our reply."""
-    if not asking:
+def _is_unchanged(task: Task, waiting: Task | None) -> bool:
+    """Whether the task is still as it was before our reply. A server may answer before it has read the reply."""
+    if not waiting:
         return False
-    now, before = task.status, asking.status
-    same_words = not now.HasField("message") or now.message == before.message
-    return bool(now.state == before.state and now.timestamp == before.timestamp and same_words)
+    now = task.status
+    before = waiting.status
+    same_message = not now.HasField("message") or now.message == before.message
+    return bool(now.state == before.state and now.timestamp == before.timestamp and same_message)

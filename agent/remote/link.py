@@ -1,4 +1,4 @@
-"""The way to a remote agent for one call: its card, and requests that stay on its host and within a size."""
+"""The HTTP connection to a remote agent. Requests stay on the configured host, and answers have a size limit."""
 
 import asyncio
 import functools
@@ -27,24 +27,27 @@ _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 
 
 class Unusable(Exception):
-    """The message says what is wrong with the agent, or with its answer."""
+    """A remote agent, or its answer, can't be used. The message says why."""
 
 
 FAULTS = (Unusable, A2AError, httpx2.HTTPError, httpx2.InvalidURL, ParseError, ValueError, TypeError, LookupError)
-"""The last three are what the SDK makes of some garbled answers."""
+"""Everything that a request can raise. The SDK raises the last three for some garbled answers."""
 
 
 @dataclass
 class Link:
+    """The connection to a remote agent during one tool call. It records how far the latest request got."""
+
     settings: RemoteAgentSettings
     http: httpx2.AsyncClient
     sent: bool = False
-    """Whether any of the latest request has left."""
+    """Whether any part of the latest request has been sent."""
     status: int = 0
-    """That of the latest request's answer."""
+    """The HTTP status of the latest request's answer, or 0."""
 
     async def card(self) -> AgentCard:
-        url, seconds = str(self.settings.url), min(CARD_SECONDS, self.settings.timeout)
+        url = str(self.settings.url)
+        seconds = min(CARD_SECONDS, self.settings.timeout)
         try:
             async with asyncio.timeout(seconds):
                 path = "" if url.endswith(".json") else AGENT_CARD_WELL_KNOWN_PATH
@@ -56,33 +59,36 @@ class Link:
             raise Unusable(f"its card can't be read: {self.cause(error)}") from None
 
     def client(self, card: AgentCard) -> Client:
-        """A card is a stranger's word, so it can't choose the host that gets the headers and the message."""
-        ours = httpx2.URL(str(self.settings.origin or self.settings.url))
-        spoken_here = [each for each in card.supported_interfaces if each.protocol_binding in _BINDINGS]
-        safe = AgentCard(capabilities=card.capabilities)
+        """Return an A2A client for the card's interfaces on the configured host.
+
+        The card is untrusted, so it must not choose the host that gets the headers and the message.
+        """
+        configured = httpx2.URL(str(self.settings.origin or self.settings.url))
+        supported = [interface for interface in card.supported_interfaces if interface.protocol_binding in _BINDINGS]
+        safe_card = AgentCard(capabilities=card.capabilities)
         try:
-            for each in spoken_here:
-                url = ours.join(each.url)
-                if self.settings.origin or _origin(url) == _origin(ours):
-                    safe.supported_interfaces.append(each)
-                    safe.supported_interfaces[-1].url = str(ours.copy_with(raw_path=url.raw_path))
-            if spoken_here and not safe.supported_interfaces:
-                elsewhere = _origin(ours.join(spoken_here[0].url))
+            for interface in supported:
+                url = configured.join(interface.url)
+                if self.settings.origin or _origin(url) == _origin(configured):
+                    safe_card.supported_interfaces.append(interface)
+                    safe_card.supported_interfaces[-1].url = str(configured.copy_with(raw_path=url.raw_path))
+            if supported and not safe_card.supported_interfaces:
+                elsewhere = _origin(configured.join(supported[0].url))
                 raise Unusable(f"its card points to {elsewhere[:200]}; an operator must set origin to the host to call")
             config = ClientConfig(False, polling=True, httpx_client=self.http, supported_protocol_bindings=_BINDINGS)
-            return ClientFactory(config).create(safe)
+            return ClientFactory(config).create(safe_card)
         except (ValueError, httpx2.InvalidURL):
             raise Unusable("its card names no URL for JSON-RPC or HTTP+JSON in A2A 0.3 or later") from None
 
     def cause(self, error: BaseException) -> str:
-        """Of the latest request's failure."""
+        """Return in plain words why the latest request failed."""
         if isinstance(error, Unusable):
             return str(error)
         if not self.sent:
             return f"it can't be reached ({error.__cause__ if isinstance(error, A2AError) else error})"
         # The SDK has a class for each error that the protocol names, and `A2AClientError` for all else.
-        unnamed = isinstance(error, A2AClientError)
-        if isinstance(error, A2AError) and (not unnamed or str(error).startswith("JSON-RPC Error")):
+        is_generic = isinstance(error, A2AClientError)
+        if isinstance(error, A2AError) and (not is_generic or str(error).startswith("JSON-RPC Error")):
             return f"it answered with an error: {error}"
         if self.status >= 400:
             return f"it answered with status {self.status}"
@@ -90,15 +96,16 @@ class Link:
             return f"it answered with status {self.status}, a redirect that is not followed"
         return "the connection was lost, or the answer was garbled"
 
-    async def _before(self, request: httpx2.Request) -> None:
+    async def _on_request(self, request: httpx2.Request) -> None:
         async def trace(event: str, details: Mapping[str, Any]) -> None:
             # A CONNECT only asks the proxy for a tunnel.
             self.sent |= event.endswith("send_request_headers.started") and details["request"].method != b"CONNECT"
 
-        self.sent, self.status = False, 0
+        self.sent = False
+        self.status = 0
         request.extensions["trace"] = trace
 
-    async def _after(self, response: httpx2.Response) -> None:
+    async def _on_response(self, response: httpx2.Response) -> None:
         self.status = response.status_code
         if response.headers.get("Content-Encoding", "identity") != "identity":
             raise Unusable("its answer is compressed, although that was declined")
@@ -110,7 +117,7 @@ class _ProxyTransport(httpx2.AsyncBaseTransport):
     """Sends each request through the environment's proxy for its URL, or directly if there is none."""
 
     def __init__(self, tls: ssl.SSLContext) -> None:
-        self._tls = tls
+        self._tls_context = tls
         self._by_proxy: dict[str, httpx2.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -119,9 +126,11 @@ class _ProxyTransport(httpx2.AsyncBaseTransport):
         except ProxyError as error:
             raise httpx2.ProxyError(str(error)) from None
         if proxy not in self._by_proxy:
-            # A connection for each request, since one that has gone stale would leave a message in doubt.
+            # No keep-alive: after a failure on a stale connection, nobody knows whether the message arrived.
             limits = httpx2.Limits(max_keepalive_connections=0)
-            self._by_proxy[proxy] = httpx2.AsyncHTTPTransport(verify=self._tls, limits=limits, proxy=proxy or None)
+            self._by_proxy[proxy] = httpx2.AsyncHTTPTransport(
+                verify=self._tls_context, limits=limits, proxy=proxy or None
+            )
         return await self._by_proxy[proxy].handle_async_request(request)
 
     async def aclose(self) -> None:
@@ -133,15 +142,15 @@ class _ProxyTransport(httpx2.AsyncBaseTransport):
 async def linked(settings: RemoteAgentSettings) -> AsyncIterator[Link]:
     headers = httpx2.Headers({"User-Agent": "Threadhand", "Accept-Encoding": "identity"})
     headers.update({name: value.get_secret_value() for name, value in settings.headers.items()})
-    transport = _ProxyTransport(await asyncio.to_thread(_tls))
+    transport = _ProxyTransport(await asyncio.to_thread(_tls_context))
     async with httpx2.AsyncClient(headers=headers, timeout=None, transport=transport, trust_env=False) as http:
-        link = Link(settings, http)
-        http.event_hooks = {"request": [link._before], "response": [link._after]}
-        yield link
+        connection = Link(settings, http)
+        http.event_hooks = {"request": [connection._on_request], "response": [connection._on_response]}
+        yield connection
 
 
 @functools.cache
-def _tls() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 

@@ -1,4 +1,4 @@
-"""A remote agent as the tools see it: its card and its answers, in words for the model."""
+"""A remote agent as `list_agents` and `invoke_agent` see it. Its card and its answers become text for the model."""
 
 import asyncio
 import json
@@ -24,8 +24,8 @@ from storage.records import File
 MOST_SKILLS = 20
 MOST_FILES = 5
 LONGEST_CONVERSATION = 500
-_SECONDS_TO_READ_FILES = 180
-_ENDINGS = {
+_READ_FILES_SECONDS = 180
+_STATE_PHRASES = {
     TaskState.TASK_STATE_INPUT_REQUIRED: "needs to know more. Reply with invoke_agent, in this conversation",
     TaskState.TASK_STATE_AUTH_REQUIRED: "needs someone to sign in or to authorise it, before this conversation goes on",
     TaskState.TASK_STATE_FAILED: "took the task on and failed, perhaps after doing a part of it",
@@ -36,87 +36,102 @@ _ENDINGS = {
 
 @dataclass(frozen=True)
 class RemoteAgent:
+    """An `ExternalAgent` on another server, reached over A2A.
+
+    The bot's secrets are removed from all that it returns.
+    """
+
     name: str
     settings: RemoteAgentSettings
     scrub: Scrubber
     reader: Reader
-    usable = True
+    is_usable = True
 
     @property
-    def seconds(self) -> float:
-        return self.settings.timeout + CANCEL_SECONDS + _SECONDS_TO_READ_FILES
+    def timeout_seconds(self) -> float:
+        return self.settings.timeout + CANCEL_SECONDS + _READ_FILES_SECONDS
 
     @property
-    def basis(self) -> str:
+    def approval_basis(self) -> str:
         return f"{self.settings.url} {self.settings.origin}"
 
     async def describe(self) -> str:
         try:
             card = await usable_card(self.settings)
         except Unusable as error:
-            return f"{self.settings.description} (It can't be used now: {self._line(str(error), 300)}.)".strip()
-        skills = [f"  - {self._line(f'{each.name}: {each.description}', 300)}" for each in card.skills[:MOST_SKILLS]]
-        return "\n".join([self.settings.description or self._line(card.description, 500), *skills])
+            return f"{self.settings.description} (It can't be used now: {self._clean_line(str(error), 300)}.)".strip()
+        skills = [
+            f"  - {self._clean_line(f'{skill.name}: {skill.description}', 300)}" for skill in card.skills[:MOST_SKILLS]
+        ]
+        return "\n".join([self.settings.description or self._clean_line(card.description, 500), *skills])
 
     async def invoke(self, message: str, conversation: str, caller: Caller) -> str | WithFiles:
         context_id, _, task_id = map(unquote, conversation.partition("/"))
         try:
-            async with linked(self.settings) as link:
-                answer = await Errand(link).run(message, context_id, task_id)
+            async with linked(self.settings) as connection:
+                answer = await Errand(connection).run(message, context_id, task_id)
         except NotTaken as error:
-            raise ToolError(f"{self.name} did not take the message: {self._line(str(error), 500)}.") from None
+            raise ToolError(f"{self.name} did not take the message: {self._clean_line(str(error), 500)}.") from None
         except Lost as error:
-            raise CutOff(self._line(str(error), 500)) from None
+            raise CutOff(self._clean_line(str(error), 500)) from None
+        return await self._to_result(answer)
+
+    async def _to_result(self, answer: Task | Message) -> str | WithFiles:
         state = answer.status.state if isinstance(answer, Task) else TaskState.TASK_STATE_COMPLETED
-        groups = _parts(answer)
-        text = await asyncio.to_thread(lambda: self.scrub(paragraphs(*map(_text, groups))))
-        head = f"{self.name} {_ENDINGS.get(state, 'answered')}{':' if text else ', with no text.'}"
+        groups = _part_groups(answer)
+        text = await asyncio.to_thread(lambda: self.scrub(paragraphs(*map(_join_parts, groups))))
+        head = f"{self.name} {_STATE_PHRASES.get(state, 'answered')}{':' if text else ', with no text.'}"
         if state == TaskState.TASK_STATE_REJECTED:
             raise ToolError(paragraphs(head, text))
-        raw = [part for group in groups for part in group if part.HasField("raw")]
-        files = [file for part in raw[:MOST_FILES] if (file := await self._file(part))]
-        lacking = f"[Files that are left out, as too many or for holding a secret: {len(raw) - len(files)}]"
-        text = paragraphs(_conversation(answer), head, text, lacking if len(raw) > len(files) else "")
+        file_parts = [part for group in groups for part in group if part.HasField("raw")]
+        files = [file for part in file_parts[:MOST_FILES] if (file := await self._store_file(part))]
+        omitted_note = f"[Files that are left out, as too many or for holding a secret: {len(file_parts) - len(files)}]"
+        text = paragraphs(_conversation_line(answer), head, text, omitted_note if len(file_parts) > len(files) else "")
         return WithFiles(text, tuple(files)) if files else text
 
-    async def _file(self, part: Part) -> File | None:
+    async def _store_file(self, part: Part) -> File | None:
+        """Store a file of the answer. Return None if it contains one of the bot's secrets."""
         content = part.raw.decode(errors="replace")
         if await asyncio.to_thread(self.scrub, content) != content:
             return None
-        media_type = self._line(part.media_type, 100) or "application/octet-stream"
+        media_type = self._clean_line(part.media_type, 100) or "application/octet-stream"
         name = self.scrub(part.filename) or f"{self.name}{mimetypes.guess_extension(media_type) or ''}"
         return await self.reader.keep(safe_name(name), media_type, part.raw)
 
-    def _line(self, text: str, most: int) -> str:
-        return one_line(self.scrub(text[: most * 20]), most)
+    def _clean_line(self, text: str, max_chars: int) -> str:
+        return one_line(self.scrub(text[: max_chars * 20]), max_chars)
 
 
 async def usable_card(settings: RemoteAgentSettings) -> AgentCard:
-    """Raises `Unusable`."""
-    async with linked(settings) as link:
-        link.client(card := await link.card())
+    """Fetch the agent's card, and check that a client can be made for it. Raises `RemoteAgentError`."""
+    async with linked(settings) as connection:
+        card = await connection.card()
+        connection.client(card)
     return card
 
 
-def _conversation(answer: Task | Message) -> str:
+def _conversation_line(answer: Task | Message) -> str:
+    """Return the line that tells the model how to continue this conversation, or "" if it can't."""
     waiting = answer.id if isinstance(answer, Task) and answer.status.state in WAITING else ""
     ids = f"{quote(answer.context_id, safe='')}/{quote(waiting, safe='')}".removesuffix("/")
     return CONVERSATION + ids if 0 < len(ids) <= LONGEST_CONVERSATION else ""
 
 
-def _parts(answer: Task | Message) -> list[Sequence[Part]]:
-    """In paragraphs: one for each artifact, and one for each part of a message."""
+def _part_groups(answer: Task | Message) -> list[Sequence[Part]]:
+    """Group an answer's parts into paragraphs: one for each artifact, and one for each part of a message."""
     if isinstance(answer, Message):
-        return [[each] for each in answer.parts]
-    found: list[Sequence[Part]] = [each.parts for each in answer.artifacts]
-    # Many agents give one answer both ways.
-    if answer.status.message.parts not in found:
-        found += _parts(answer.status.message)
-    return found or [group for each in answer.history[-1:] if each.role == Role.ROLE_AGENT for group in _parts(each)]
+        return [[part] for part in answer.parts]
+    groups: list[Sequence[Part]] = [artifact.parts for artifact in answer.artifacts]
+    # Many agents give the same answer both as an artifact and as the status message.
+    if answer.status.message.parts not in groups:
+        groups += _part_groups(answer.status.message)
+    if not groups and answer.history and answer.history[-1].role == Role.ROLE_AGENT:
+        return _part_groups(answer.history[-1])
+    return groups
 
 
-def _text(parts: Sequence[Part]) -> str:
-    """Texts that follow each other are the chunks of a stream, so nothing comes between them."""
+def _join_parts(parts: Sequence[Part]) -> str:
+    """Return the text of a paragraph. Adjacent text parts are chunks of a stream, so nothing is put between them."""
     pieces = []
     for part in parts:
         if part.HasField("data"):

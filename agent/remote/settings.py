@@ -1,4 +1,4 @@
-"""The settings of a remote agent."""
+"""The settings of a remote agent: `[remote_agents.NAME]`."""
 
 import re
 
@@ -8,6 +8,8 @@ from agent.duration import Seconds
 
 
 class RemoteAgentSettings(BaseModel, extra="forbid", frozen=True):
+    """Where a remote agent is, and the headers that authenticate the bot there."""
+
     url: HttpUrl
     origin: HttpUrl | None = None
     headers: dict[str, SecretStr] = {}
@@ -16,21 +18,21 @@ class RemoteAgentSettings(BaseModel, extra="forbid", frozen=True):
 
     @field_validator("url", "origin")
     @classmethod
-    def _holds_no_secret(cls, url: HttpUrl | None) -> HttpUrl | None:
+    def _reject_credentials(cls, url: HttpUrl | None) -> HttpUrl | None:
         if url and (url.username or url.password or url.query):
             raise ValueError("it can't hold a user, a password or a query; put secrets in headers")
         return url
 
     @field_validator("origin")
     @classmethod
-    def _has_no_path(cls, origin: HttpUrl | None) -> HttpUrl | None:
+    def _reject_path(cls, origin: HttpUrl | None) -> HttpUrl | None:
         if origin and origin.path != "/":
             raise ValueError('it has no path, as in "https://agents.example.org"; the card gives that')
         return origin
 
     @field_validator("headers")
     @classmethod
-    def _can_be_sent(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    def _check_headers(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
         for name, value in headers.items():
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
                 raise ValueError(f"{name!r} is no name for a header; use letters, digits and -")

@@ -1,4 +1,4 @@
-"""The tools `list_agents` and `invoke_agent`, for agents that are not this bot's own."""
+"""The tools `list_agents` and `invoke_agent`, and the interface of the agents that features offer through them."""
 
 import asyncio
 import json
@@ -13,65 +13,75 @@ from agent.tools.function import tool
 from storage import calls
 
 CONVERSATION = "conversation: "
-"""Begins the first line of a result that can be followed up."""
+"""Starts the first line of a result whose conversation can be continued."""
 
 
 class Peer(Protocol):
-    @property
-    def usable(self) -> bool: ...
+    """An agent that is not one of the bot's own, and that the model can send a message to."""
 
     @property
-    def seconds(self) -> float:
-        """By when a call has ended of itself."""
+    def is_usable(self) -> bool:
+        """Whether the agent is offered at the moment."""
 
     @property
-    def basis(self) -> str:
-        """Changes when the same message would go somewhere else, so that an open prompt is put again."""
+    def timeout_seconds(self) -> float:
+        """The longest time that `invoke` can take."""
 
-    async def describe(self) -> str: ...
+    @property
+    def approval_basis(self) -> str:
+        """A value that changes when the same message would go elsewhere, so that an open approval is asked again."""
 
-    async def invoke(self, message: str, conversation: str, caller: Caller) -> Output: ...
+    async def describe(self) -> str:
+        """Return what the agent can do, for `list_agents`."""
+
+    async def invoke(self, message: str, conversation: str, caller: Caller) -> Output:
+        """Send a message and return the answer. `conversation` is empty, or comes from an earlier answer."""
 
 
-def agent_tools(peers: Mapping[str, Peer]) -> list[Tool]:
+def agent_tools(agents: Mapping[str, Peer]) -> list[Tool]:
     def usable() -> dict[str, Peer]:
-        return {name: each for name, each in peers.items() if each.usable}
+        return {name: agent for name, agent in agents.items() if agent.is_usable}
 
-    def named(agent: str) -> Peer:
+    def get_agent(agent: str) -> Peer:
         if agent not in usable():
             raise ToolError(f"There is no agent {agent!r}. There are: {', '.join(usable()) or 'none'}.")
-        return peers[agent]
+        return agents[agent]
 
     def check(desk: Desk, agent: str, message: str, conversation: str) -> None:
-        named(agent)
-        if conversation and not _was_given(desk, agent, conversation):
+        get_agent(agent)
+        if conversation and not _is_known_conversation(desk, agent, conversation):
             raise ToolError(f"This session has no such conversation with {agent}. Copy it exactly, or leave it out.")
 
     def preview(desk: Desk, agent: str, message: str, conversation: str) -> Preview:
-        return Preview("", basis=named(agent).basis)
+        return Preview("", basis=get_agent(agent).approval_basis)
 
     @tool(read_only=True)
     async def list_agents() -> str:
         """List the other agents that invoke_agent can ask, with what each can do."""
         listed = usable()
-        descriptions = await asyncio.gather(*(each.describe() for each in listed.values()))
-        return "\n".join(f"- {name}: {each}" for name, each in zip(listed, descriptions, strict=True)) or "None."
+        descriptions = await asyncio.gather(*(agent.describe() for agent in listed.values()))
+        return "\n".join(f"- {name}: {text}" for name, text in zip(listed, descriptions, strict=True)) or "None."
 
-    @tool(read_only=False, caution=check, preview=preview, timeout=max(each.seconds for each in peers.values()))
+    longest_timeout = max(agent.timeout_seconds for agent in agents.values())
+
+    @tool(read_only=False, caution=check, preview=preview, timeout=longest_timeout)
     async def invoke_agent(
         caller: Caller,
         agent: str,
         message: Annotated[str, Field(pattern=r"\S", description="All that it needs: it sees nothing else.")],
         conversation: Annotated[str, Field(description="From its last answer, to carry on from there.")] = "",
     ) -> Output:
-        return await named(agent).invoke(message, conversation, caller)
+        return await get_agent(agent).invoke(message, conversation, caller)
 
-    description = f"Send a message to another agent, and wait for its answer. There are: {', '.join(peers)}."
+    description = f"Send a message to another agent, and wait for its answer. There are: {', '.join(agents)}."
     return [list_agents, replace(invoke_agent, description=description)]
 
 
-def _was_given(desk: Desk, agent: str, conversation: str) -> bool:
-    """The stored results are the only record, so this holds on every replica and after a restart."""
+def _is_known_conversation(desk: Desk, agent: str, conversation: str) -> bool:
+    """Whether the agent gave this session that conversation id.
+
+    The stored results are the only record, so the check holds on every replica and after a restart.
+    """
     return any(
         call.tool == "invoke_agent"
         and call.result.partition("\n")[0] == CONVERSATION + conversation

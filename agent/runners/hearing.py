@@ -1,4 +1,4 @@
-"""Follows a runner through one request: its words, its progress, and the calls that it asks leave for."""
+"""Handles what a runner sends during one request: its text, its progress, and its requests for permission."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,20 +16,24 @@ from storage.database import StorageError
 from storage.records import Call, Progress
 
 MAX_ANSWER_CHARS = 200_000
-_MOST_LINES, _MOST_CALLS = 8, 1000
+_MAX_PROGRESS_LINES = 8
+_MAX_TRACKED_CALLS = 1000
 _STATES: dict[str | None, Literal["running", "done", "failed"]] = {"completed": "done", "failed": "failed"}
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Hearing:
+    """Streams a runner's updates to the thread, and has its tool calls judged by the bot's rules."""
+
     caller: Caller
     stage: Stage
     chars: int = 0
-    """How much it has said, shown or not."""
+    """How many characters the runner has sent, whether they were shown or not."""
     _calls: dict[str, schema.ToolCallUpdate] = field(default_factory=dict)
-    _shown: dict[str, Progress] = field(default_factory=dict)
-    _started: dict[str, Call] = field(default_factory=dict)
-    _gap: str = ""
+    _progress: dict[str, Progress] = field(default_factory=dict)
+    _approved: dict[str, Call] = field(default_factory=dict)
+    """The stored calls that were allowed and have not ended yet, by the runner's id for each."""
+    _separator: str = ""
 
     @property
     def began(self) -> bool:
@@ -38,79 +42,111 @@ class Hearing:
     def hear(self, update: object) -> None:
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
-                if (room := MAX_ANSWER_CHARS - self.chars) > 0:
-                    self.stage.say(self._gap + text[:room])
-                self.chars, self._gap = self.chars + len(text), ""
+                self._on_text(text)
             case schema.ToolCallStart() | schema.ToolCallProgress():
-                call = self._merged(update)
-                state, key = _STATES.get(call.status, "running"), call.tool_call_id
-                self._shown[key] = Progress(key, one_line(call.title or "a tool", 64), state)
-                self._shown = dict(list(self._shown.items())[-_MOST_LINES:])
-                self.stage.show(list(self._shown.values()))
-                self._gap = "\n\n"
-                if state != "running" and key in self._started:
-                    self.stage.end(self._started.pop(key), _output(call), failed=state == "failed")
+                self._on_tool_call(self._merge_update(update))
 
     async def permit(
-        self, asked: schema.ToolCallUpdate, options: list[schema.PermissionOption]
+        self, request: schema.ToolCallUpdate, options: list[schema.PermissionOption]
     ) -> schema.RequestPermissionResponse:
-        """Never "always", since that would keep its later calls from the rules."""
-        call, by_kind = self._merged(asked), {each.kind: each.option_id for each in options}
-        self._shown.clear()
+        """Put a call to the rules and to people.
+
+        The answer is never "always", since later calls would skip the rules.
+        """
+        call = self._merge_update(request)
+        option_ids = {option.kind: option.option_id for option in options}
+        self._progress.clear()
         started = None
-        if "allow_once" in by_kind:
+        if "allow_once" in option_ids:
             try:
                 with self.caller.unhurried():
-                    started = await self.stage.start(_tool(call), json.dumps(_arguments(call)))
+                    started = await self.stage.start(_as_tool(call), json.dumps(_arguments(call)))
             except (StorageError, CutOff):
                 return REFUSED
         if started:
-            self._end(call.tool_call_id)
-            self._started[call.tool_call_id] = started
-        if (chosen := by_kind.get("allow_once" if started else "reject_once")) is None:
+            self._end_without_result(call.tool_call_id)
+            self._approved[call.tool_call_id] = started
+        chosen = option_ids.get("allow_once" if started else "reject_once")
+        if chosen is None:
             return REFUSED
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
 
     def finish(self) -> None:
-        for key in list(self._started):
-            self._end(key)
+        """End the allowed calls whose result the runner never reported."""
+        for call_id in list(self._approved):
+            self._end_without_result(call_id)
 
-    def _end(self, key: str) -> None:
-        if call := self._started.pop(key, None):
+    def _on_text(self, text: str) -> None:
+        chars_left = MAX_ANSWER_CHARS - self.chars
+        if chars_left > 0:
+            self.stage.say(self._separator + text[:chars_left])
+        self.chars += len(text)
+        self._separator = ""
+
+    def _on_tool_call(self, call: schema.ToolCallUpdate) -> None:
+        call_id = call.tool_call_id
+        state = _STATES.get(call.status, "running")
+        self._progress[call_id] = Progress(call_id, one_line(call.title or "a tool", 64), state)
+        self._progress = dict(list(self._progress.items())[-_MAX_PROGRESS_LINES:])
+        self.stage.show(list(self._progress.values()))
+        self._separator = "\n\n"
+        if state != "running" and call_id in self._approved:
+            self.stage.end(self._approved.pop(call_id), _output_text(call), failed=state == "failed")
+
+    def _end_without_result(self, call_id: str) -> None:
+        if call := self._approved.pop(call_id, None):
             self.stage.end(call, "The runner did not say how it ended.")
 
-    def _merged(self, news: schema.ToolCall | schema.ToolCallUpdate) -> schema.ToolCallUpdate:
-        """Each update has only what has changed."""
-        known = self._calls.pop(news.tool_call_id, None) or schema.ToolCallUpdate(tool_call_id=news.tool_call_id)
-        given = {name: value for name in schema.ToolCallUpdate.model_fields if (value := getattr(news, name))}
-        if len(self._calls) >= _MOST_CALLS:
+    def _merge_update(self, update: schema.ToolCall | schema.ToolCallUpdate) -> schema.ToolCallUpdate:
+        """Return all that is known of a call after this update, which has only the fields that have changed."""
+        known = self._calls.pop(update.tool_call_id, None) or schema.ToolCallUpdate(tool_call_id=update.tool_call_id)
+        changed = {name: value for name in schema.ToolCallUpdate.model_fields if (value := getattr(update, name))}
+        if len(self._calls) >= _MAX_TRACKED_CALLS:
             del self._calls[next(iter(self._calls))]
-        self._calls[news.tool_call_id] = merged = known.model_copy(update=given)
+        self._calls[update.tool_call_id] = merged = known.model_copy(update=changed)
         return merged
 
 
 def _arguments(call: schema.ToolCallUpdate) -> dict[str, Any]:
-    raw = call.raw_input if isinstance(call.raw_input, dict) else {"input": call.raw_input} if call.raw_input else {}
-    paths = dict.fromkeys(each.path for each in (*(call.locations or ()), *_diffs(call)))
-    ours: dict[str, Any] = {"title": call.title or ""} | ({"paths": list(paths)} if paths else {})
-    # A model writes the input, so it must not pass for what the runner says of the call.
-    return ours | {f"input_{key}" if key in ("title", "paths") else key: value for key, value in raw.items()}
+    """Return the arguments that the rules and the approval prompt see."""
+    arguments: dict[str, Any] = {"title": call.title or ""}
+    if paths := [location.path for location in (*(call.locations or ()), *_diffs(call))]:
+        arguments["paths"] = list(dict.fromkeys(paths))
+    if isinstance(call.raw_input, dict):
+        # A model writes the input, so it must not overwrite what the runner itself says about the call.
+        for name, value in call.raw_input.items():
+            arguments[f"input_{name}" if name in ("title", "paths") else name] = value
+    elif call.raw_input:
+        arguments["input"] = call.raw_input
+    return arguments
 
 
-def _tool(call: schema.ToolCallUpdate) -> Tool:
+def _as_tool(call: schema.ToolCallUpdate) -> Tool:
+    """Return a `Tool` that stands for the runner's call before the rules. The bot never runs it."""
+
     async def never(arguments: dict[str, Any], caller: Caller) -> str:
         raise AssertionError("the runner makes its own calls")
 
-    changes = (paragraphs(escape(d.path), fenced(diff(d.old_text or "", d.new_text), "diff")) for d in _diffs(call))
+    changes = (
+        paragraphs(escape(edit.path), fenced(diff(edit.old_text or "", edit.new_text), "diff")) for edit in _diffs(call)
+    )
     preview = Preview(paragraphs(*changes))
-    name = f"{TOOL}__{call.kind or 'other'}"
-    return Tool(name, "", {}, False, never, in_project=True, preview=lambda *_: preview, judged_as=by_parts)
+    return Tool(
+        name=f"{TOOL}__{call.kind or 'other'}",
+        description="",
+        parameters={},
+        read_only=False,
+        run=never,
+        in_project=True,
+        preview=lambda *_: preview,
+        judged_as=by_parts,
+    )
 
 
 def _diffs(call: schema.ToolCallUpdate) -> list[schema.FileEditToolCallContent]:
-    return [each for each in call.content or () if isinstance(each, schema.FileEditToolCallContent)]
+    return [item for item in call.content or () if isinstance(item, schema.FileEditToolCallContent)]
 
 
-def _output(call: schema.ToolCallUpdate) -> str:
-    blocks = (each.content for each in call.content or () if isinstance(each, schema.ContentToolCallContent))
-    return paragraphs(*(each.text for each in blocks if isinstance(each, schema.TextContentBlock)))
+def _output_text(call: schema.ToolCallUpdate) -> str:
+    blocks = (item.content for item in call.content or () if isinstance(item, schema.ContentToolCallContent))
+    return paragraphs(*(block.text for block in blocks if isinstance(block, schema.TextContentBlock)))

@@ -1,4 +1,4 @@
-"""One runner's process with its one session, from the handshake to its end."""
+"""The ACP connection to one runner process and its one session, from the handshake to the end."""
 
 import asyncio
 import time
@@ -23,18 +23,20 @@ T = TypeVar("T")
 CANCEL_SECONDS = 3.0
 """How long a runner gets to stop by itself."""
 REFUSED = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
-_SIGN_IN = -32000
+_AUTH_REQUIRED_CODE = -32000
 
 
 class Fault(Exception):
-    """The message says what the runner did, in none of its own words."""
+    """A runner failed. The message says how, and never quotes the runner."""
 
 
 class Declined(Fault):
-    """It answered with an error."""
+    """A runner answered a request with an error."""
 
 
 class Hearer(Protocol):
+    """Receives what a runner sends while it works on a prompt."""
+
     def hear(self, update: object) -> None: ...
 
     async def permit(
@@ -43,149 +45,176 @@ class Hearer(Protocol):
 
 
 class Link:
-    _pipes: Pipes
+    """Starts one runner process, opens an ACP session in it, and sends it prompts.
+
+    `run` owns the process, and must be running in another task.
+    """
+
+    _transport: Pipes
     _agent: ClientSideConnection
 
     def __init__(self, settings: RunnerSettings, launch: Launch) -> None:
-        self.settings, self.launch = settings, launch
-        self.their_id, self.heard_to = "", 0
+        self.settings = settings
+        self.launch = launch
+        self.acp_session_id = ""
+        self.sent_up_to = 0
+        """The id of the last message that this process has been sent."""
         self.commands: list[str] | None = None
-        self.abilities = schema.AgentCapabilities()
-        self.dollars = 0.0
-        """What it says that its session has cost."""
+        """The commands that the runner has announced, or None if it has not yet."""
+        self.capabilities = schema.AgentCapabilities()
+        self.cost_usd = 0.0
+        """What the runner says that its session has cost so far."""
         self.idle_since: float | None = None
-        self._retired = False
-        self._hearer: Hearer | None = None
-        self._spawned: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._asking: set[asyncio.Task[Any]] = set()
+        """None while a request uses the connection."""
+        self._is_closing = False
+        self._listener: Hearer | None = None
+        self._start_failure: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        """Resolves to "" once the process has started, or to the reason why it has not."""
+        self._permission_tasks: set[asyncio.Task[Any]] = set()
 
     @property
     def alive(self) -> bool:
-        return self._spawned.done() and not self._spawned.result() and not (self._retired or self._pipes.gone.is_set())
+        has_started = self._start_failure.done() and not self._start_failure.result()
+        return has_started and not self._is_closing and not self._transport.gone.is_set()
 
     @property
     def last_words(self) -> str:
-        """For an operator."""
-        said = not self._spawned.result() and self._pipes.last_words
-        return f". It said: {said}" if said else ""
+        """The runner's last line of standard error, as a sentence to append to a message for an operator."""
+        if self._start_failure.result() or not self._transport.last_stderr_line:
+            return ""
+        return f". It said: {self._transport.last_stderr_line}"
 
     async def run(self) -> None:
-        """Until it ends, breaks the protocol, has been idle for too long or is cancelled."""
+        """Run the process until it ends, breaks the protocol or has been idle for too long, or this is cancelled."""
         try:
-            async with spawned(self.launch, self.settings) as self._pipes:
-                self._agent = ClientSideConnection(cast(acp.Client, self), self._pipes)
-                self._spawned.set_result("")
+            async with spawned(self.launch, self.settings) as self._transport:
+                self._agent = ClientSideConnection(cast(acp.Client, self), self._transport)
+                self._start_failure.set_result("")
                 try:
-                    await self._until_useless()
+                    await self._wait_until_gone_or_idle()
                 finally:
                     await self._agent.close()
         except (OSError, ValueError, Unavailable) as error:
-            if not self._spawned.done():
-                self._spawned.set_result(f"it can't be started: {getattr(error, 'strerror', None) or error}")
+            if not self._start_failure.done():
+                self._start_failure.set_result(f"it can't be started: {getattr(error, 'strerror', None) or error}")
         finally:
-            if not self._spawned.done():
-                self._spawned.set_result("the bot is stopping")
+            if not self._start_failure.done():
+                self._start_failure.set_result("the bot is stopping")
 
-    async def open(self, their_id: str) -> bool:
-        """Whether it has that session again. If not, it has a new one."""
-        if fault := await asyncio.shield(self._spawned):
-            raise Fault(fault)
+    async def open(self, acp_session_id: str) -> bool:
+        """Load the runner's session with this id, or else create a new one. Return whether it was loaded."""
+        if failure := await asyncio.shield(self._start_failure):
+            raise Fault(failure)
         try:
             async with asyncio.timeout(self.settings.start_timeout):
-                return await self._open(their_id)
+                return await self._handshake(acp_session_id)
         except TimeoutError:
-            printed = f", and {GARBAGE}" if self._pipes.strays else ""
-            self._pipes.give_up(f"it did not answer within {spoken(self.settings.start_timeout)}{printed}")
-            raise Fault(self._pipes.cause) from None
+            printed = f", and {GARBAGE}" if self._transport.stray_lines else ""
+            self._transport.mark_gone(f"it did not answer within {spoken(self.settings.start_timeout)}{printed}")
+            raise Fault(self._transport.cause) from None
 
-    async def prompt(self, blocks: list[Any], hearer: Hearer) -> schema.PromptResponse:
-        self._hearer = hearer
-        answer = asyncio.create_task(self._ask(self._agent.prompt(session_id=self.their_id, prompt=blocks)))
+    async def prompt(self, blocks: list[Any], listener: Hearer) -> schema.PromptResponse:
+        """Send a prompt, and pass the runner's updates to `listener` until it answers.
+
+        A cancellation stops the runner.
+        """
+        self._listener = listener
+        answer = asyncio.create_task(self._request(self._agent.prompt(session_id=self.acp_session_id, prompt=blocks)))
         try:
             return await asyncio.shield(answer)
         finally:
-            self._hearer = None
-            for task in self._asking:
+            self._listener = None
+            for task in self._permission_tasks:
                 task.cancel()
             if not answer.done():
                 await self._cancel(answer)
-            await asyncio.gather(answer, *self._asking, return_exceptions=True)
+            await asyncio.gather(answer, *self._permission_tasks, return_exceptions=True)
 
-    # What the runner asks of its client
+    # The ACP library calls the next two methods when the runner sends a notification or a request.
 
     async def session_update(self, session_id: str, update: object, **_: object) -> None:
         if isinstance(update, schema.AvailableCommandsUpdate):
-            self.commands = [each.name for each in update.available_commands]
+            self.commands = [command.name for command in update.available_commands]
         elif isinstance(update, schema.UsageUpdate) and update.cost and update.cost.currency == "USD":
-            self.dollars = update.cost.amount
-        elif self._hearer and session_id == self.their_id:
-            self._hearer.hear(update)
+            self.cost_usd = update.cost.amount
+        elif self._listener and session_id == self.acp_session_id:
+            self._listener.hear(update)
 
     async def request_permission(
         self, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: object
     ) -> schema.RequestPermissionResponse:
-        if not self._hearer:
+        if not self._listener:
             return REFUSED
-        self._asking.add(task := asyncio.create_task(self._hearer.permit(tool_call, options)))
-        task.add_done_callback(self._asking.discard)
+        task = asyncio.create_task(self._listener.permit(tool_call, options))
+        self._permission_tasks.add(task)
+        task.add_done_callback(self._permission_tasks.discard)
         try:
             await asyncio.wait([task])
         finally:
             task.cancel()  # The runner may have taken its request back.
         return REFUSED if task.cancelled() else task.result()
 
-    async def _open(self, their_id: str) -> bool:
-        us = schema.Implementation(name="threadhand", version="1")
-        hello = await self._ask(self._agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=us))
-        if hello.protocol_version != acp.PROTOCOL_VERSION:
-            raise Fault(f"it speaks version {hello.protocol_version} of the protocol, and I speak version 1")
-        self.abilities = hello.agent_capabilities or self.abilities
-        self.their_id, cwd, loaded = their_id, self.launch.seen_as, False
-        if their_id and self.abilities.load_session:
+    async def _handshake(self, acp_session_id: str) -> bool:
+        client_info = schema.Implementation(name="threadhand", version="1")
+        initialized = await self._request(
+            self._agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=client_info)
+        )
+        if initialized.protocol_version != acp.PROTOCOL_VERSION:
+            raise Fault(f"it speaks version {initialized.protocol_version} of the protocol, and I speak version 1")
+        self.capabilities = initialized.agent_capabilities or self.capabilities
+        self.acp_session_id = acp_session_id
+        cwd = self.launch.cwd
+        loaded = False
+        if acp_session_id and self.capabilities.load_session:
             with suppress(Declined):
-                await self._ask(self._agent.load_session(cwd=cwd, session_id=their_id))
+                await self._request(self._agent.load_session(cwd=cwd, session_id=acp_session_id))
                 loaded = True
         if not loaded:
-            self.their_id = (await self._ask(self._agent.new_session(cwd=cwd))).session_id
+            self.acp_session_id = (await self._request(self._agent.new_session(cwd=cwd))).session_id
         if mode := self.settings.mode:
             try:
-                await self._ask(self._agent.set_session_mode(session_id=self.their_id, mode_id=mode))
+                await self._request(self._agent.set_session_mode(session_id=self.acp_session_id, mode_id=mode))
             except Declined:
                 raise Fault(f"it does not take the mode {mode}") from None
         return loaded
 
-    async def _ask(self, request: Coroutine[Any, Any, T]) -> T:
+    async def _request(self, request: Coroutine[Any, Any, T]) -> T:
+        """Await a request to the runner, and turn every failure into a `RunnerError`."""
         try:
             return await request
         except ConnectionError:
             with suppress(TimeoutError):
                 async with asyncio.timeout(CANCEL_SECONDS):
-                    await self._pipes.gone.wait()
-            self._pipes.give_up("it stopped reading")
-            raise Fault(self._pipes.cause) from None
+                    await self._transport.gone.wait()
+            self._transport.mark_gone("it stopped reading")
+            raise Fault(self._transport.cause) from None
         except acp.RequestError as error:
             log.warning("a runner answered with an error", runner=self.settings.label, cause=str(error)[:300])
-            cause = "it is not signed in" if error.code == _SIGN_IN else "it reported an error, which is in the log"
+            cause = (
+                "it is not signed in"
+                if error.code == _AUTH_REQUIRED_CODE
+                else "it reported an error, which is in the log"
+            )
             raise Declined(cause) from None
         except ValidationError:
-            self._pipes.give_up("its answer does not fit the Agent Client Protocol")
-            raise Fault(self._pipes.cause) from None
+            self._transport.mark_gone("its answer does not fit the Agent Client Protocol")
+            raise Fault(self._transport.cause) from None
 
     async def _cancel(self, answer: asyncio.Task[Any]) -> None:
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(CANCEL_SECONDS):
-                await self._agent.cancel(session_id=self.their_id)
+                await self._agent.cancel(session_id=self.acp_session_id)
                 await asyncio.wait([answer])
         if not answer.done():
-            self._pipes.give_up("it did not stop")
+            self._transport.mark_gone("it did not stop")
 
-    async def _until_useless(self) -> None:
+    async def _wait_until_gone_or_idle(self) -> None:
         limit = self.settings.idle_timeout
         try:
-            while (left := (self.idle_since or time.monotonic()) + limit - time.monotonic()) > 0:
+            while (seconds_left := (self.idle_since or time.monotonic()) + limit - time.monotonic()) > 0:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(left):
-                        await self._pipes.gone.wait()
+                    async with asyncio.timeout(seconds_left):
+                        await self._transport.gone.wait()
                     return
         finally:
-            self._retired = True
+            self._is_closing = True

@@ -1,4 +1,4 @@
-"""The runners' processes on this machine: one for each session, kept while it is in use."""
+"""The runner processes of this machine: one for each session, kept while it is in use."""
 
 import asyncio
 import time
@@ -9,53 +9,67 @@ from agent.runners.link import Fault, Link
 
 
 class Pool:
+    """Keeps a runner process for each agent and session, and limits how many an agent has."""
+
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self._group = group
-        self._links: dict[tuple[str, str], Link] = {}
+        self._connections: dict[tuple[str, str], Link] = {}
         self._tasks: dict[Link, asyncio.Task[None]] = {}
 
     @contextmanager
-    def lent(self, agent: str, session_id: str, new: Link, fits: Callable[[Link], bool]) -> Iterator[Link]:
-        """The session's process if it still `fits`, and else the `new` one, which is yet to be opened."""
-        link = self._links.get(key := (agent, session_id))
-        if not (link and link.alive and link.idle_since and fits(link)):
-            ending = [link] if link else self._spare(agent, new.settings.max_processes)
-            link = self._links[key] = new
-            self._start(key, new, ending)
-        link.idle_since = None
+    def lent(self, agent: str, session_id: str, new: Link, is_reusable: Callable[[Link], bool]) -> Iterator[Link]:
+        """Yield the session's connection if it `is_reusable`.
+
+        Otherwise start and yield `new`, which the caller must open.
+        """
+        key = (agent, session_id)
+        connection = self._connections.get(key)
+        if not (connection and connection.alive and connection.idle_since and is_reusable(connection)):
+            replaced = [connection] if connection else self._evict_if_full(agent, new.settings.max_processes)
+            connection = self._connections[key] = new
+            self._start(key, new, replaced)
+        connection.idle_since = None
         try:
-            yield link
+            yield connection
         finally:
-            link.idle_since = time.monotonic()
-            if not link.heard_to and (task := self._tasks.get(link)):
-                task.cancel()
+            connection.idle_since = time.monotonic()
+            # A process that never got a prompt is not worth keeping.
+            if not connection.sent_up_to and connection in self._tasks:
+                self._tasks[connection].cancel()
 
     async def close(self) -> None:
-        await self._end(list(self._tasks))
+        await self._stop(list(self._tasks))
 
-    def _spare(self, agent: str, most: int) -> list[Link]:
-        others = {key: link for key, link in self._links.items() if key[0] == agent}
-        if len(others) < most:
+    def _evict_if_full(self, agent: str, max_processes: int) -> list[Link]:
+        """If the agent is at its limit, remove and return its longest idle connection.
+
+        Raises `RunnerError` if none is idle.
+        """
+        others = {key: connection for key, connection in self._connections.items() if key[0] == agent}
+        if len(others) < max_processes:
             return []
-        if not (idle := [(link.idle_since, key) for key, link in others.items() if link.idle_since]):
-            raise Fault(f"all {most} of its processes are at work. Try again later")
-        return [self._links.pop(min(idle)[1])]
+        idle = [(connection.idle_since, key) for key, connection in others.items() if connection.idle_since]
+        if not idle:
+            raise Fault(f"all {max_processes} of its processes are at work. Try again later")
+        return [self._connections.pop(min(idle)[1])]
 
-    def _start(self, key: tuple[str, str], link: Link, after: list[Link]) -> None:
+    def _start(self, key: tuple[str, str], connection: Link, replaced: list[Link]) -> None:
+        """Start a connection's process, after the processes that it replaces have ended."""
+
         async def run() -> None:
-            await self._end(after)
-            await link.run()
+            await self._stop(replaced)
+            await connection.run()
 
         def forget(_: object) -> None:
-            del self._tasks[link]
-            if self._links.get(key) is link:
-                del self._links[key]
+            del self._tasks[connection]
+            if self._connections.get(key) is connection:
+                del self._connections[key]
 
-        self._tasks[link] = self._group.create_task(run())
-        self._tasks[link].add_done_callback(forget)
+        self._tasks[connection] = self._group.create_task(run())
+        self._tasks[connection].add_done_callback(forget)
 
-    async def _end(self, links: list[Link]) -> None:
-        if tasks := [self._tasks[link] for link in links if link in self._tasks]:
+    async def _stop(self, connections: list[Link]) -> None:
+        if tasks := [self._tasks[connection] for connection in connections if connection in self._tasks]:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)

@@ -1,4 +1,4 @@
-"""A runner's process, as a transport of ACP messages with a bound on their size and on what else it may print."""
+"""Starts and supervises a runner's process, and carries ACP messages over its standard input and output."""
 
 import asyncio
 import json
@@ -23,36 +23,44 @@ log = structlog.get_logger()
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_STRAY_LINES = 100
-"""In a row. Many a program prints a banner."""
+"""How many lines in a row may be something other than ACP. Many programs print a banner."""
 MAX_PROCESSES = 1024
 GRACE_SECONDS = 2.0
 GARBAGE = "it printed text that is not the Agent Client Protocol"
-_LONGEST_LOG_LINE, _MOST_LOG_LINES = 4000, 1000
+_MAX_LOG_LINE_BYTES = 4000
+_MAX_LOG_LINES = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Launch:
+    """Everything that is needed to start a runner's process."""
+
     command: Sequence[str]
     env: Mapping[str, str]
     folder: Path
-    seen_as: str
-    """The folder's path, to the runner."""
+    cwd: str
+    """The working folder's path, as the runner sees it."""
     sandbox: Sequence[str] = ()
-    """The command line that the runner's command is added to."""
+    """The sandbox's command line, to which the runner's command is appended. Empty without a sandbox."""
     home: Path | None = None
-    covers: Covers = NO_COVERS
+    masks: Covers = NO_COVERS
     note: str = ""
-    """Tells the runner which files are hidden."""
+    """A note for the runner's prompt, which says which files are hidden."""
 
 
 class Pipes:
+    """Sends and receives ACP messages as lines of JSON. It limits their size, and how much other text may come."""
+
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
-        self.strays, self.last_words = 0, ""
+        self.stray_lines = 0
+        self.last_stderr_line = ""
         self.gone = asyncio.Event()
+        """Set when the process has ended, or can no longer be used."""
         self.cause = "it ended"
-        """Why it is gone."""
-        self._process, self._stdin = process, process.stdin
+        """Why `gone` was set."""
+        self._process = process
+        self._stdin = process.stdin
         self._lines = lines(process.stdout, MAX_MESSAGE_BYTES)
 
     async def send(self, message: dict[str, Any]) -> None:
@@ -60,24 +68,25 @@ class Pipes:
         await self._stdin.drain()
 
     async def receive(self) -> dict[str, Any] | None:
-        async for line, whole in self._lines:
-            if whole and (message := _parsed(line)):
-                self.strays = 0
+        """Return the next message, or None when the process is gone."""
+        async for line, is_whole in self._lines:
+            if is_whole and (message := _parse_message(line)):
+                self.stray_lines = 0
                 return message
-            self.strays += 1
-            if not whole or self.strays > MAX_STRAY_LINES:
-                self.give_up(GARBAGE if whole else f"it sent a message of over {MAX_MESSAGE_BYTES // 2**20} MB")
+            self.stray_lines += 1
+            if not is_whole or self.stray_lines > MAX_STRAY_LINES:
+                self.mark_gone(GARBAGE if is_whole else f"it sent a message of over {MAX_MESSAGE_BYTES // 2**20} MB")
                 return None
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_SECONDS):
                 await self._process.wait()
-        self.give_up(_ending(self._process.returncode))
+        self.mark_gone(_describe_exit(self._process.returncode))
         return None
 
     async def close(self) -> None:
         self._stdin.close()
 
-    def give_up(self, cause: str) -> None:
+    def mark_gone(self, cause: str) -> None:
         if not self.gone.is_set():
             self.cause = cause
             self.gone.set()
@@ -85,70 +94,88 @@ class Pipes:
 
 @asynccontextmanager
 async def spawned(launch: Launch, settings: RunnerSettings) -> AsyncIterator[Pipes]:
-    """Raises `OSError` or `Unavailable`. Leaving the block ends the process and all that it has started."""
+    """Run the runner's process during the block. Leaving the block kills everything that it has started.
 
-    def note(cause: str) -> None:
+    Raises `OSError` or `CommandStartError`.
+    """
+    transport: Pipes | None = None
+
+    def log_refusal(cause: str) -> None:
         log.warning("a runner's connection was not made", runner=settings.label, cause=cause)
 
-    def end(cause: str) -> None:
-        if pipes:
-            pipes.give_up(cause)
+    def on_quota_exceeded(cause: str) -> None:
+        if transport:
+            transport.mark_gone(cause)
 
-    pipes: Pipes | None = None
-    isolation = Isolation(launch.folder, launch.covers, await launch.covers.stamp(launch.folder), settings.hosts, note)
+    setup = Isolation(
+        folder=launch.folder,
+        masks=launch.masks,
+        initial_fingerprint=await launch.masks.stamp(launch.folder),
+        policy=settings.hosts,
+        on_refusal=log_refusal,
+    )
     async with AsyncExitStack() as stack:
         quotas = [
-            disk.enforced(each, settings.max_disk_megabytes, end) for each in (launch.folder, launch.home) if each
+            await stack.enter_async_context(disk.enforced(folder, settings.max_disk_megabytes, on_quota_exceeded))
+            for folder in (launch.folder, launch.home)
+            if folder
         ]
-        limit = min([(await stack.enter_async_context(each)).limit for each in quotas])
-        # `sh` waits for a line while the sandbox's set-up is completed, and then becomes the runner.
-        script = f'{file_limit(limit)}\necho {READY}\nread -r _ || exit\n{launch.covers.prelude}exec "$@"'
-        command, pipe = [*launch.sandbox, "/bin/sh", "-c", script, "sh", *launch.command], asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, stderr=pipe, env=launch.env, cwd=launch.folder, start_new_session=True
-        )
+        process = await _start_waiting(launch, min(quota.limit for quota in quotas))
         assert process.stdin and process.stdout
-        pipes = await stack.enter_async_context(_supervised(process, settings))
+        transport = await stack.enter_async_context(_supervise(process, settings))
         if await process.stdout.readline():
-            await stack.enter_async_context(isolation.completed(process.pid))
+            await stack.enter_async_context(setup.completed(process.pid))
             process.stdin.write(b"\n")
-        yield pipes
+        yield transport
+
+
+async def _start_waiting(launch: Launch, max_file_bytes: int) -> asyncio.subprocess.Process:
+    """Start a shell that prints a line, waits for a line while its sandbox is set up, and then becomes the runner."""
+    script = f'{file_limit(max_file_bytes)}\necho {READY}\nread -r _ || exit\n{launch.masks.prelude}exec "$@"'
+    command = [*launch.sandbox, "/bin/sh", "-c", script, "sh", *launch.command]
+    pipe = asyncio.subprocess.PIPE
+    return await asyncio.create_subprocess_exec(
+        *command, stdin=pipe, stdout=pipe, stderr=pipe, env=launch.env, cwd=launch.folder, start_new_session=True
+    )
 
 
 @asynccontextmanager
-async def _supervised(process: asyncio.subprocess.Process, settings: RunnerSettings) -> AsyncIterator[Pipes]:
+async def _supervise(process: asyncio.subprocess.Process, settings: RunnerSettings) -> AsyncIterator[Pipes]:
+    """Log the process's standard error and enforce its limits during the block. Afterwards, kill its process tree."""
     assert process.stderr
-    pipes = Pipes(process)
-    watching = [asyncio.create_task(_log(settings.label, process.stderr, pipes))]
-    watching.append(asyncio.create_task(_watch(process, pipes)))
-    usage = asyncio.create_task(watch_usage(process.pid, MAX_PROCESSES, settings.max_megabytes, pipes.give_up, 1.0))
+    transport = Pipes(process)
+    watchers = [asyncio.create_task(_log_stderr(settings.label, process.stderr, transport))]
+    watchers.append(asyncio.create_task(_watch_exit(process, transport)))
+    usage_watcher = asyncio.create_task(
+        watch_usage(process.pid, MAX_PROCESSES, settings.max_megabytes, transport.mark_gone, 1.0)
+    )
     try:
-        yield pipes
+        yield transport
     finally:
-        usage.cancel()
-        # Read before the group is ended, which orphans whatever has left it.
-        strays = trees.of(process.pid) if process.returncode is None else []
-        await pipes.close()
+        usage_watcher.cancel()
+        # List the descendants first: killing the group orphans the processes that have left it.
+        descendants = trees.of(process.pid) if process.returncode is None else []
+        await transport.close()
         try:
-            await asyncio.wait(watching, timeout=0 if pipes.gone.is_set() else GRACE_SECONDS)
+            await asyncio.wait(watchers, timeout=0 if transport.gone.is_set() else GRACE_SECONDS)
         finally:
-            trees.end(process.pid, strays)
-            await asyncio.wait(watching, timeout=GRACE_SECONDS)
-            for task in watching:
+            trees.end(process.pid, descendants)
+            await asyncio.wait(watchers, timeout=GRACE_SECONDS)
+            for task in watchers:
                 task.cancel()
             process._transport.close()  # type: ignore[attr-defined]
 
 
-def _parsed(line: bytes) -> dict[str, Any] | None:
+def _parse_message(line: bytes) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
-        # Python reads a lone surrogate, which could be neither checked nor stored.
-        whole = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
-        if isinstance(message := json.loads(whole), dict) and "jsonrpc" in message:
+        # Python's JSON parser accepts a lone surrogate, which could be neither validated nor stored. Replace it.
+        valid_utf8 = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
+        if isinstance(message := json.loads(valid_utf8), dict) and "jsonrpc" in message:
             return message
     return None
 
 
-def _ending(status: int | None) -> str:
+def _describe_exit(status: int | None) -> str:
     if status is None:
         return "it closed its output"
     if status in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
@@ -156,18 +183,19 @@ def _ending(status: int | None) -> str:
     return f"it was ended by signal {-status}" if status < 0 else f"it ended with status {status}"
 
 
-async def _watch(process: asyncio.subprocess.Process, pipes: Pipes) -> None:
-    """A child of its own may hold the pipes open after it has ended."""
+async def _watch_exit(process: asyncio.subprocess.Process, transport: Pipes) -> None:
+    """Poll for the process's exit, since a child of the process may hold the pipes open after that."""
     while process.returncode is None:
-        await asyncio.sleep(0.1 if pipes.gone.is_set() else 0.5)
-    if not pipes.gone.is_set():
-        await asyncio.sleep(0.1)  # For its last words.
-    pipes.give_up(_ending(process.returncode))
+        await asyncio.sleep(0.1 if transport.gone.is_set() else 0.5)
+    if not transport.gone.is_set():
+        await asyncio.sleep(0.1)  # Let its last output be read.
+    transport.mark_gone(_describe_exit(process.returncode))
 
 
-async def _log(label: str, stream: asyncio.StreamReader, pipes: Pipes) -> None:
+async def _log_stderr(label: str, stream: asyncio.StreamReader, transport: Pipes) -> None:
     count = 0
-    async for line, whole in lines(stream, _LONGEST_LOG_LINE):
-        if line.strip() and (count := count + 1) <= _MOST_LOG_LINES:
-            pipes.last_words = line.decode(errors="replace") if whole else "(too long)"
-            log.info("a runner says", runner=label, line=pipes.last_words)
+    async for line, is_whole in lines(stream, _MAX_LOG_LINE_BYTES):
+        if line.strip() and count < _MAX_LOG_LINES:
+            count += 1
+            transport.last_stderr_line = line.decode(errors="replace") if is_whole else "(too long)"
+            log.info("a runner says", runner=label, line=transport.last_stderr_line)

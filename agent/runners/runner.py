@@ -1,4 +1,4 @@
-"""The tool that gives a session's new messages to its runner, and lasts until that has answered."""
+"""The `runner` tool, which sends a session's new messages to its runner and waits for the answer."""
 
 import asyncio
 import base64
@@ -30,7 +30,9 @@ from storage.records import Message, Session, Usage
 from storage.runner_sessions import RunnerSession
 from storage.screening import screened_message
 
-_CUT = {
+_MAX_TOKENS = 2**31 - 1
+"""The largest count that the database's columns hold."""
+_STOP_NOTICES = {
     "max_tokens": "Cut short at the runner's limit on tokens.",
     "max_turn_requests": "Cut short at the runner's limit on steps.",
     "refusal": "The runner declined to go on.",
@@ -38,8 +40,10 @@ _CUT = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Runner:
+    """Hands one agent's requests to its runner. One call lasts until the runner has answered."""
+
     agent: str
     settings: RunnerSettings
     pool: Pool
@@ -49,96 +53,127 @@ class Runner:
 
     @property
     def tool(self) -> Tool:
-        parameters = {"type": "object", "properties": {"request": {"type": "string"}}}
-        description, seconds = f"Give the request to {self.settings.label}.", self.settings.timeout
-        return Tool(TOOL, description, parameters, False, self._run, seconds, in_project=True, harmless=True)
+        return Tool(
+            name=TOOL,
+            description=f"Give the request to {self.settings.label}.",
+            parameters={"type": "object", "properties": {"request": {"type": "string"}}},
+            read_only=False,
+            run=self._run,
+            timeout=self.settings.timeout,
+            in_project=True,
+            harmless=True,
+        )
 
     async def _run(self, _: dict[str, Any], caller: Caller) -> str:
         assert caller.stage
-        session, launch = caller.session, await self.launch_for(caller)
-        path, stored = await self.db.read(self._recall, caller, str(launch.folder))
+        launch = await self.launch_for(caller)
+        path, stored = await self.db.read(self._load, caller, str(launch.folder))
 
-        def fits(link: Link) -> bool:
-            """Another replica may have carried the session on."""
-            same = (link.settings, link.launch) == (self.settings, launch)
-            return same and (link.their_id, link.heard_to) == (stored.their_id, stored.heard_to)
+        def is_reusable(connection: Link) -> bool:
+            """Whether the process is up to date. Another replica may have continued the session meanwhile."""
+            return (
+                connection.settings == self.settings
+                and connection.launch == launch
+                and connection.acp_session_id == stored.their_id
+                and connection.sent_up_to == stored.heard_to
+            )
 
+        new = Link(self.settings, launch)
         try:
-            with self.pool.lent(self.agent, session.id, new := Link(self.settings, launch), fits) as link:
-                if link is new and not await link.open(stored.their_id):
-                    stored = replace(stored, their_id=link.their_id, heard_to=0)
-                blocks, stored = await self._brief(link, caller.stage, path, stored)
-                await self._store(session, link, stored)
-                return await self._prompt(link, blocks, Hearing(caller, caller.stage), stored)
-        except Fault as fault:
-            raise ToolError(f"The runner {self.settings.label} did not get the request, because {fault}.") from None
+            with self.pool.lent(self.agent, caller.session.id, new, is_reusable) as connection:
+                if connection is new and not await connection.open(stored.their_id):
+                    stored = replace(stored, their_id=connection.acp_session_id, heard_to=0)
+                blocks = await self._build_prompt(connection, caller.stage, path, stored)
+                stored = replace(stored, heard_to=path[-1].id)
+                if not await self._save(caller.session, connection, stored):
+                    raise Fault("the bot could not store that it was sending it")
+                handler = Hearing(caller=caller, stage=caller.stage)
+                return await self._send_prompt(connection, blocks, handler, stored)
+        except Fault as error:
+            raise ToolError(f"The runner {self.settings.label} did not get the request, because {error}.") from None
 
-    def _recall(self, conn: Connection, caller: Caller, folder: str) -> tuple[list[Message], RunnerSession]:
-        """The runner begins afresh if it knows what the session no longer has, or what this turn may not see."""
-        session, may_see = caller.session, partial(caller.provenance.may_see, conn)
-        whole, stored = messages.path(conn, session.leaf_id, MAX_MESSAGES), runner_sessions.get(conn, session.id)
-        path = [screened_message(each, may_see) for each in whole]
-        ours = stored and (stored.runner, stored.folder) == (self.agent, folder) and path == whole
-        if stored and ours and path[0].id <= stored.heard_to and stored.heard_to not in (each.id for each in path):
-            ours = False
-        return path, stored if stored and ours else RunnerSession(session.id, self.agent, "", folder, 0)
+    def _load(self, conn: Connection, caller: Caller, folder: str) -> tuple[list[Message], RunnerSession]:
+        """Return the session's messages as this turn may see them, and the record of the runner's own session.
 
-    async def _brief(
-        self, link: Link, stage: Stage, path: Sequence[Message], stored: RunnerSession
-    ) -> tuple[list[Any], RunnerSession]:
-        # A request that never reached it has had its failure notice, and must not be carried out now.
-        start = briefing.begins_at(path)
-        new = briefing.unheard(path, start)
-        missed = [each for each in path if stored.heard_to < each.id <= start and (each.author or not stored.heard_to)]
-        if stored.heard_to and briefing.is_command(new, self._offers(link, stored)):
-            return [schema.TextContentBlock(type="text", text=new[-1].text)], replace(stored, heard_to=path[-1].id)
-        sees = link.abilities.prompt_capabilities and link.abilities.prompt_capabilities.image
-        keys = [file.picture for each in new for file in each.files if file.picture and sees][-MAX_PICTURES:]
-        pictures = await asyncio.to_thread(self._pictures, keys)
-        lead = "" if stored.heard_to else briefing.opening(await stage.instructions())
-        heard = (wording.as_heard(each, pictures) for each in new)
-        text = wording.paragraphs(lead, link.launch.note, briefing.recap(missed), *heard)
-        blocks = [schema.TextContentBlock(type="text", text=text), *pictures.values()]
-        return blocks, replace(stored, heard_to=path[-1].id)
+        The record is a fresh one if the runner knows messages that were undone, or that this turn may not see.
+        """
+        session = caller.session
+        unscreened = messages.path(conn, session.leaf_id, MAX_MESSAGES)
+        stored = runner_sessions.get(conn, session.id)
+        may_see = partial(caller.provenance.may_see, conn)
+        path = [screened_message(message, may_see) for message in unscreened]
+        if stored and stored.runner == self.agent and stored.folder == folder and path == unscreened:
+            was_undone = path[0].id <= stored.heard_to and all(message.id != stored.heard_to for message in path)
+            if not was_undone:
+                return path, stored
+        return path, RunnerSession(session_id=session.id, runner=self.agent, their_id="", folder=folder, heard_to=0)
 
-    async def _prompt(self, link: Link, blocks: list[Any], hearing: Hearing, stored: RunnerSession) -> str:
-        began, dollars, answer = time.time(), link.dollars, None
-        link.heard_to = stored.heard_to
-        try:
-            answer = await link.prompt(blocks, hearing)
-        except Fault as fault:
-            if isinstance(fault, Declined) and not hearing.began:
-                raise ToolError(f"The runner {self.settings.label} did no work, because {fault}.") from None
-            raise CutOff(str(fault)) from None
-        finally:
-            counts = (len(blocks[0].text), hearing.chars)
-            hearing.stage.spend(self._usage(began, answer, counts, link.dollars - dollars))
-        hearing.finish()
-        if " ".join(self._offers(link, stored)) != stored.offers:
-            await self._store(hearing.caller.session, link, stored, must=False)
-        if hearing.chars > MAX_ANSWER_CHARS:
-            return f"Cut short at {MAX_ANSWER_CHARS:,} characters."
-        return _CUT.get(answer.stop_reason, FINISHED)
-
-    async def _store(self, session: Session, link: Link, stored: RunnerSession, *, must: bool = True) -> None:
-        def save(conn: Connection) -> bool:
-            if ours := sessions.lock(conn, session.id).epoch == session.epoch:
-                runner_sessions.save(conn, replace(stored, offers=" ".join(self._offers(link, stored))))
-            return ours
-
-        try:
-            saved = await self.db.write(save)
-        except StorageError:
-            saved = False
-        if must and not saved:
-            raise Fault("the bot could not store that it was sending it")
-
-    def _offers(self, link: Link, stored: RunnerSession) -> list[str]:
-        return briefing.offered(
-            stored.offers.split() if link.commands is None else link.commands, self.settings.commands
+    async def _build_prompt(
+        self, connection: Link, stage: Stage, path: Sequence[Message], stored: RunnerSession
+    ) -> list[Any]:
+        """Return the prompt's content blocks: its text, and then its pictures."""
+        is_first = not stored.heard_to
+        last_answer = briefing.begins_at(path)
+        new = briefing.unheard(path, last_answer)
+        if not is_first and briefing.is_command(new, self._commands(connection, stored)):
+            return [schema.TextContentBlock(type="text", text=new[-1].text)]
+        # An earlier request that never reached the runner has had its failure notice, and must not be carried out now.
+        missed = [
+            message for message in path if stored.heard_to < message.id <= last_answer and (message.author or is_first)
+        ]
+        accepted = connection.capabilities.prompt_capabilities
+        keys = [
+            file.picture for message in new for file in message.files if file.picture and accepted and accepted.image
+        ]
+        pictures = await asyncio.to_thread(self._load_pictures, keys[-MAX_PICTURES:])
+        text = wording.paragraphs(
+            briefing.opening(await stage.instructions()) if is_first else "",
+            connection.launch.note,
+            briefing.recap(missed),
+            *(wording.as_heard(message, pictures) for message in new),
         )
+        return [schema.TextContentBlock(type="text", text=text), *pictures.values()]
 
-    def _pictures(self, keys: Sequence[str]) -> dict[str, schema.ImageContentBlock]:
+    async def _send_prompt(self, connection: Link, blocks: list[Any], handler: Hearing, stored: RunnerSession) -> str:
+        started_at = time.time()
+        cost_before = connection.cost_usd
+        answer = None
+        connection.sent_up_to = stored.heard_to
+        try:
+            answer = await connection.prompt(blocks, handler)
+        except Fault as error:
+            if isinstance(error, Declined) and not handler.began:
+                raise ToolError(f"The runner {self.settings.label} did no work, because {error}.") from None
+            raise CutOff(str(error)) from None
+        finally:
+            usage = self._usage(started_at, answer, connection.cost_usd - cost_before)
+            handler.stage.spend(_with_tokens(usage, answer, len(blocks[0].text), handler.chars))
+        handler.finish()
+        if " ".join(self._commands(connection, stored)) != stored.offers:
+            await self._save(handler.caller.session, connection, stored)
+        if handler.chars > MAX_ANSWER_CHARS:
+            return f"Cut short at {MAX_ANSWER_CHARS:,} characters."
+        return _STOP_NOTICES.get(answer.stop_reason, FINISHED)
+
+    async def _save(self, session: Session, connection: Link, stored: RunnerSession) -> bool:
+        """Store the record with the runner's commands. False if that fails, or this process has lost the session."""
+
+        def save(conn: Connection) -> bool:
+            if sessions.lock(conn, session.id).epoch != session.epoch:
+                return False
+            runner_sessions.save(conn, replace(stored, offers=" ".join(self._commands(connection, stored))))
+            return True
+
+        try:
+            return await self.db.write(save)
+        except StorageError:
+            return False
+
+    def _commands(self, connection: Link, stored: RunnerSession) -> list[str]:
+        announced = stored.offers.split() if connection.commands is None else connection.commands
+        return briefing.offered(announced, self.settings.commands)
+
+    def _load_pictures(self, keys: Sequence[str]) -> dict[str, schema.ImageContentBlock]:
         return {
             key: schema.ImageContentBlock(
                 type="image", data=base64.b64encode(data).decode(), mime_type=media_type_of(data)
@@ -146,18 +181,26 @@ class Runner:
             for key, data in self.blobs.read_all(keys).items()
         }
 
-    def _usage(self, began: float, answer: schema.PromptResponse | None, chars: tuple[int, int], usd: float) -> Usage:
-        """Where it reports no tokens, all that can be counted is what went to and fro."""
+    def _usage(self, started_at: float, answer: schema.PromptResponse | None, usd: float) -> Usage:
         now = time.time()
-        used = Usage(now, "turn", TOOL, self.settings.label, "done" if answer else "failed", now - began)
-        used = replace(used, usd=usd if 0 < usd < float("inf") else None)
-        if not (told := answer and answer.usage):
-            sent, got = (round(each / BYTES_PER_TOKEN) for each in chars)
-            return replace(used, input_tokens=sent, output_tokens=got, estimated=True)
-        tokens = (
-            max(told.total_tokens - told.output_tokens, told.input_tokens),
-            told.cached_read_tokens or 0,
-            told.output_tokens,
+        usage = Usage(now, "turn", TOOL, self.settings.label, "done" if answer else "failed", now - started_at)
+        return replace(usage, usd=usd if 0 < usd < float("inf") else None)
+
+
+def _with_tokens(usage: Usage, answer: schema.PromptResponse | None, chars_sent: int, chars_received: int) -> Usage:
+    """Add the tokens that the runner reports. If it reports none, estimate them from the text that was exchanged."""
+    reported = answer.usage if answer else None
+    if not reported:
+        return replace(
+            usage,
+            input_tokens=round(chars_sent / BYTES_PER_TOKEN),
+            output_tokens=round(chars_received / BYTES_PER_TOKEN),
+            estimated=True,
         )
-        sent, cached, got = (min(each, 2**31 - 1) for each in tokens)
-        return replace(used, input_tokens=sent, cached_tokens=cached, output_tokens=got)
+    input_tokens = max(reported.total_tokens - reported.output_tokens, reported.input_tokens)
+    return replace(
+        usage,
+        input_tokens=min(input_tokens, _MAX_TOKENS),
+        cached_tokens=min(reported.cached_read_tokens or 0, _MAX_TOKENS),
+        output_tokens=min(reported.output_tokens, _MAX_TOKENS),
+    )

@@ -1,4 +1,4 @@
-"""The settings of a runner."""
+"""The settings of a runner: `[agents.NAME.runner]`."""
 
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,8 @@ from agent.sandbox.settings import Network
 
 
 class RunnerSettings(BaseModel, extra="forbid", frozen=True):
+    """The outside program that answers for an agent, its sandbox, and its limits."""
+
     command: str = Field(min_length=1)
     args: tuple[str, ...] = ()
     env: dict[str, SecretStr] = {}
@@ -28,7 +30,7 @@ class RunnerSettings(BaseModel, extra="forbid", frozen=True):
     max_disk_megabytes: int = Field(default=4096, ge=1)
 
     @model_validator(mode="after")
-    def _network_keys_have_effect(self) -> Self:
+    def _check_network_keys(self) -> Self:
         if not self.sandbox and (self.allow_hosts or not self.network):
             raise ValueError("only a sandbox limits the network; remove sandbox = false, or network and allow_hosts")
         if self.allow_hosts and self.network == "unfiltered":
@@ -37,12 +39,17 @@ class RunnerSettings(BaseModel, extra="forbid", frozen=True):
 
     @property
     def hosts(self) -> HostPolicy | None:
-        """What the proxy allows, which includes the model server that `args` or `env` names. None with no proxy."""
+        """The hosts that the proxy allows, including any server that `args` or `env` names. None with no proxy."""
         if not self.sandbox or self.network == "unfiltered" or not (self.network or self.allow_hosts):
             return None
-        named = (*self.args, *(each.get_secret_value() for each in self.env.values())) if self.network else ()
+        named = (*self.args, *self.variables.values()) if self.network else ()
         return HostPolicy(self.network, tuple(map(HostPattern.parse, self.allow_hosts)), servers_in(named))
 
     @property
+    def variables(self) -> dict[str, str]:
+        return {name: value.get_secret_value() for name, value in self.env.items()}
+
+    @property
     def label(self) -> str:
+        """The program's name, for messages and the log."""
         return Path(self.command).name

@@ -1,4 +1,4 @@
-"""The shell's backends on this machine: bubblewrap, a container, and none at all."""
+"""The shell backends that run on this machine: bubblewrap, a container, and the host with no sandbox."""
 
 import asyncio
 import os
@@ -14,136 +14,166 @@ from pathlib import Path
 from agent.projects.folder import MOUNT
 from agent.sandbox import disk, network
 from agent.sandbox.contract import Running, Unavailable, script
-from agent.sandbox.covers import NO_COVERS, Covers, Mount
+from agent.sandbox.covers import GIT_OBJECTS_MOUNT, NO_COVERS, Covers, Mount
 from agent.sandbox.isolation import Isolation
 from agent.sandbox.local import inherited, spawned
 from agent.sandbox.settings import ShellSettings
-from agent.worktrees.worktree import MOUNT as BORROWED_OBJECTS
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
-# What programs need of /etc. The rest of it holds this machine's secrets.
-_ETC = (
+_SYSTEM_FOLDERS = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
+# The parts of /etc that programs need. The rest of /etc holds this machine's secrets.
+_ETC_PATTERNS = (
     *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "passwd", "group", "nsswitch.conf", "localtime"),
     *("hosts", "resolv.conf", "services", "protocols", "os-release", "mime.types", "fonts", "java-*"),
     *("ssl/certs", "ssl/openssl.cnf", "ca-certificates", "pki/ca-trust", "pki/tls/certs", "crypto-policies"),
 )
 _ENGINE_VARIABLES = ("PATH", "HOME", "USER", "XDG_", "DOCKER_", "CONTAINER", "DBUS_SESSION_BUS_ADDRESS")
 _ENGINE_SECONDS = 10
-_TOO_LARGE = re.compile("File size limit exceeded|File too large|EFBIG")
+_FILE_TOO_LARGE = re.compile("File size limit exceeded|File too large|EFBIG")
 
 Mounts = Mapping[str, Path]
-"""What a command may read besides, each under the path that it has in the sandbox."""
+"""Extra folders that a command may read. Each key is the folder's path inside the sandbox."""
 
 
 @dataclass(frozen=True)
 class Bubblewrap:
+    """Runs each command in a new bubblewrap sandbox, which shows only the system's programs and the given folders."""
+
     settings: ShellSettings
     mounts: Mounts
     private: Sequence[Path]
-    """Covered up, should they lie in a folder of the system."""
+    """Paths that must be masked if they lie in one of the system folders that the sandbox shows."""
     blanks: Path
+    """Holds the empty file and the empty folder that are mounted over hidden ones."""
     hides_files = True
 
     @property
     def description(self) -> str:
-        return f"in a sandbox {_network(self.settings)}"
+        return f"in a sandbox {_describe_network(self.settings)}"
 
     @asynccontextmanager
     async def running(
-        self, command: str, folder: Path, report: Running, covers: Covers = NO_COVERS
+        self, command: str, folder: Path, report: Running, masks: Covers = NO_COVERS
     ) -> AsyncIterator[None]:
-        if not (program := shutil.which("bwrap")):
+        program = shutil.which("bwrap")
+        if not program:
             raise Unavailable("bubblewrap is not installed. An operator can install it, or set another shell.backend")
         settings = self.settings
-        isolation = Isolation(folder, covers, await covers.stamp(folder), settings.hosts, report.note)
-        arguments = [program, *self.arguments(folder, covers), "/bin/sh"]
-        async with _disk_quota(settings, folder, report) as file_bytes:
-            text = _sandbox_script(command, settings, {"PATH": _PATH}, covers, file_bytes)
+        setup = Isolation(
+            folder=folder,
+            masks=masks,
+            initial_fingerprint=await masks.stamp(folder),
+            policy=settings.hosts,
+            on_refusal=report.note,
+        )
+        arguments = [program, *self.arguments(folder, masks), "/bin/sh"]
+        async with _under_disk_quota(settings, folder, report) as file_bytes:
+            text = _sandbox_script(command, settings, {"PATH": _PATH}, masks, file_bytes)
             # A command could read the environment of bubblewrap's first process, so that environment is empty.
-            async with spawned(arguments, text, report, {}, limits=settings, when_ready=isolation.completed):
+            async with spawned(arguments, text, report, {}, limits=settings, when_ready=setup.completed):
                 yield
 
-    def arguments(self, folder: Path, covers: Covers) -> Iterator[str]:
+    def arguments(self, folder: Path, masks: Covers) -> Iterator[str]:
+        """Yield the options of `bwrap` for a sandbox that works in `folder`."""
         yield from ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent")
         yield from ("--hostname", "sandbox")
         if self.settings.network == "unfiltered":
             yield "--share-net"
-        shown = [path for name in _SYSTEM if (path := Path("/", name)).exists()]
-        shown += [path for name in _ETC for path in Path("/etc").glob(name) if path.exists()]
-        for path in shown:
-            linked = path.is_symlink() and path.parent == Path("/")
-            yield from ("--symlink", str(path.readlink()), str(path)) if linked else ("--ro-bind", str(path), str(path))
-        covered: list[Path] = []
-        for path in sorted(each for each in self.private if each.exists()):
-            if any(map(path.is_relative_to, shown)) and not any(map(path.is_relative_to, covered)):
-                covered.append(path)
-                empty = ("--tmpfs", str(path), "--remount-ro") if path.is_dir() else ("--ro-bind", "/dev/null")
-                yield from (*empty, str(path))
+        system_paths = _system_paths()
+        for path in system_paths:
+            if path.is_symlink() and path.parent == Path("/"):
+                yield from ("--symlink", str(path.readlink()), str(path))
+            else:
+                yield from ("--ro-bind", str(path), str(path))
+        yield from self._mask_private_paths(system_paths)
         size = str(self.settings.max_megabytes * 2**20)
         yield from ("--proc", "/proc", "--dev", "/dev")
         yield from ("--size", size, "--tmpfs", "/tmp", "--size", size, "--tmpfs", "/dev/shm")
-        for each in _mounts(folder, self.mounts, covers, self.blanks):
-            yield from ("--bind" if each.writable else "--ro-bind", str(each.source), each.target)
+        for mount in _mounts(folder, self.mounts, masks, self.blanks):
+            yield from ("--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target)
         yield from ("--remount-ro", "/dev", "--remount-ro", "/")
+
+    def _mask_private_paths(self, system_paths: Sequence[Path]) -> Iterator[str]:
+        masked: list[Path] = []
+        for path in sorted(filter(Path.exists, self.private)):
+            if any(map(path.is_relative_to, system_paths)) and not any(map(path.is_relative_to, masked)):
+                masked.append(path)
+                if path.is_dir():
+                    yield from ("--tmpfs", str(path), "--remount-ro", str(path))
+                else:
+                    yield from ("--ro-bind", "/dev/null", str(path))
 
 
 @dataclass(frozen=True)
 class Container:
+    """Runs each command in a new Podman or Docker container."""
+
     settings: ShellSettings
     mounts: Mounts
     blanks: Path
+    """Holds the empty file and the empty folder that are mounted over hidden ones."""
     hides_files = True
 
     @property
     def description(self) -> str:
-        return f"in a container {_network(self.settings)}"
+        return f"in a container {_describe_network(self.settings)}"
 
     @asynccontextmanager
     async def running(
-        self, command: str, folder: Path, report: Running, covers: Covers = NO_COVERS
+        self, command: str, folder: Path, report: Running, masks: Covers = NO_COVERS
     ) -> AsyncIterator[None]:
-        settings, name = self.settings, f"threadhand-{secrets.token_hex(8)}"
+        settings = self.settings
+        name = f"threadhand-{secrets.token_hex(8)}"
 
         async def stop() -> None:
-            await self._ask_engine("kill", name)
+            await self._run_engine("kill", name)
 
-        async def processes(_: int) -> list[int]:
-            said = await self._ask_engine("inspect", "--format={{.State.Pid}}", name)
-            return [int(word) for word in said.split() if word.isdigit()]
+        async def find_pids(_: int) -> list[int]:
+            output = await self._run_engine("inspect", "--format={{.State.Pid}}", name)
+            return [int(word) for word in output.split() if word.isdigit()]
 
-        isolation = Isolation(folder, covers, await covers.stamp(folder), settings.hosts, report.note, processes)
-        arguments = [*settings.engine, *self._arguments(name, folder, covers)]
-        async with _disk_quota(settings, folder, report) as file_bytes:
-            text = _sandbox_script(command, settings, {}, covers, file_bytes)
-            async with spawned(arguments, text, report, _engine_env(), stop=stop, when_ready=isolation.completed):
+        setup = Isolation(
+            folder=folder,
+            masks=masks,
+            initial_fingerprint=await masks.stamp(folder),
+            policy=settings.hosts,
+            on_refusal=report.note,
+            find_pids=find_pids,
+        )
+        arguments = [*settings.engine, *self._arguments(name, folder, masks)]
+        async with _under_disk_quota(settings, folder, report) as file_bytes:
+            text = _sandbox_script(command, settings, {}, masks, file_bytes)
+            async with spawned(arguments, text, report, _engine_env(), stop=stop, when_ready=setup.completed):
                 yield
 
-    def _arguments(self, name: str, folder: Path, covers: Covers) -> Iterator[str]:
-        settings, memory = self.settings, f"{self.settings.max_megabytes}m"
+    def _arguments(self, name: str, folder: Path, masks: Covers) -> Iterator[str]:
+        settings = self.settings
+        memory = f"{settings.max_megabytes}m"
         yield from ("run", "--rm", "--interactive", f"--name={name}", "--pull=never", "--log-driver=none")
         yield from ("--read-only", "--cap-drop=all", "--security-opt=no-new-privileges")
         yield from (f"--memory={memory}", f"--pids-limit={settings.max_processes}", f"--tmpfs=/tmp:exec,size={memory}")
         if settings.network != "unfiltered":
             yield "--network=none"
-        # Podman makes its caller the container's root. Under Docker the files would be the real root's.
+        # Podman maps its caller to the container's root. Under Docker, new files would belong to the real root.
         if "podman" not in " ".join(settings.engine):
             yield f"--user={os.getuid()}:{os.getgid()}"
-        for each in _mounts(folder, self.mounts, covers, self.blanks):
+        for mount in _mounts(folder, self.mounts, masks, self.blanks):
             # The fields are CSV. They are quoted, because a command chooses the names of its files.
-            fields = [
-                "type=bind",
-                f"source={each.source}",
-                f"target={each.target}",
-                *["readonly"] * (not each.writable),
-            ]
+            fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
+            if not mount.writable:
+                fields.append("readonly")
             yield "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)
         yield from (*settings.engine_args, "--entrypoint=/bin/sh", settings.image)
 
-    async def _ask_engine(self, *arguments: str) -> bytes:
-        quiet, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
+    async def _run_engine(self, *arguments: str) -> bytes:
+        """Run a command of the container engine. Return its output, or nothing if it times out."""
         process = await asyncio.create_subprocess_exec(
-            *self.settings.engine, *arguments, stdin=quiet, stdout=pipe, stderr=quiet, env=_engine_env()
+            *self.settings.engine,
+            *arguments,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.DEVNULL,
+            env=_engine_env(),
         )
         with suppress(TimeoutError):
             async with asyncio.timeout(_ENGINE_SECONDS):
@@ -153,45 +183,66 @@ class Container:
 
 @dataclass(frozen=True)
 class Host:
+    """Runs each command directly on the bot's machine. Only the limits on resources apply."""
+
     settings: ShellSettings
     description = "on the bot's own machine, with no sandbox"
     hides_files = False
 
     @asynccontextmanager
     async def running(
-        self, command: str, folder: Path, report: Running, covers: Covers = NO_COVERS
+        self, command: str, folder: Path, report: Running, masks: Covers = NO_COVERS
     ) -> AsyncIterator[None]:
-        settings, megabytes = self.settings, self.settings.max_megabytes
-        async with _disk_quota(settings, folder, report) as limit:
-            text = script(command, str(folder), settings.variables, megabytes=megabytes, file_bytes=limit, alone=False)
+        settings = self.settings
+        async with _under_disk_quota(settings, folder, report) as limit:
+            text = script(command, str(folder), settings.variables, megabytes=settings.max_megabytes, file_bytes=limit)
             async with spawned(["/bin/sh"], text, report, inherited(), limits=settings):
                 yield
 
 
 @asynccontextmanager
-async def _disk_quota(settings: ShellSettings, folder: Path, report: Running) -> AsyncIterator[int]:
-    """Gives the largest size of a file. Also reports a command that ended by itself at or over its quota."""
+async def _under_disk_quota(settings: ShellSettings, folder: Path, report: Running) -> AsyncIterator[int]:
+    """Enforce the disk quota during the block, and yield the largest size of a file.
+
+    Afterwards, record in the report whether a command that exited by itself had reached its quota.
+    """
     async with disk.enforced(folder, settings.max_disk_megabytes, report.end) as quota:
         yield quota.limit
-        if report.ended.done() and isinstance(status := report.ended.result(), int):
-            # A file that reaches the kernel's limit ends its writer with a signal, or gives the writer this error.
-            too_large = status == 128 + signal.SIGXFSZ or _TOO_LARGE.search(report.output.text)
-            report.over_quota = quota.exceeded if too_large and status else await quota.breach() or ""
-            if too_large and not report.over_quota:
-                report.note(f"[The disk quota let no file grow past {quota.limit // disk.MEGABYTE:,} MB.]")
+        status = report.ended.result() if report.ended.done() else None
+        if not isinstance(status, int):
+            return
+        # A file that reaches the kernel's limit ends its writer with a signal, or gives the writer this error.
+        too_large = status == 128 + signal.SIGXFSZ or _FILE_TOO_LARGE.search(report.output.text)
+        if too_large and status:
+            report.over_quota = quota.exceeded
+        else:
+            report.over_quota = await quota.breach() or ""
+        if too_large and not report.over_quota:
+            report.note(f"[The disk quota let no file grow past {quota.limit // disk.MEGABYTE:,} MB.]")
 
 
-def _mounts(folder: Path, others: Mounts, covers: Covers, blanks: Path) -> list[Mount]:
-    """Where the folder's .git is hidden, so are the objects that it borrows."""
-    shown = [Mount(path, at) for at, path in others.items() if not (covers.hides_git and at == BORROWED_OBJECTS)]
+def _system_paths() -> list[Path]:
+    """Return the parts of this machine's system that a bubblewrap sandbox shows."""
+    paths = [Path("/", name) for name in _SYSTEM_FOLDERS]
+    paths += [path for pattern in _ETC_PATTERNS for path in Path("/etc").glob(pattern)]
+    return [path for path in paths if path.exists()]
+
+
+def _mounts(folder: Path, read_only: Mounts, masks: Covers, blanks: Path) -> list[Mount]:
+    """Return a sandbox's bind mounts in order. If the folder's .git is hidden, so are the objects that it borrows."""
+    extra = [
+        Mount(source, target)
+        for target, source in read_only.items()
+        if not (masks.hides_git and target == GIT_OBJECTS_MOUNT)
+    ]
     try:
-        return [*shown, Mount(folder, MOUNT, writable=True), *covers.mounts(folder, blanks)]
+        return [*extra, Mount(folder, MOUNT, writable=True), *masks.mounts(folder, blanks)]
     except OSError as error:
         raise Unavailable(f"the restricted files can't be hidden: {error.strerror}") from None
 
 
 def _sandbox_script(
-    command: str, settings: ShellSettings, variables: Mapping[str, str], covers: Covers, file_bytes: int
+    command: str, settings: ShellSettings, variables: Mapping[str, str], masks: Covers, file_bytes: int
 ) -> bytes:
     proxy = network.variables(settings.hosts) if settings.hosts else {}
     return script(
@@ -200,8 +251,8 @@ def _sandbox_script(
         {"HOME": "/tmp", **variables, **proxy, **settings.variables},
         megabytes=settings.max_megabytes,
         file_bytes=file_bytes,
-        alone=True,
-        prelude=covers.prelude,
+        has_pid_namespace=True,
+        prelude=masks.prelude,
     )
 
 
@@ -209,8 +260,10 @@ def _engine_env() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if key.startswith(_ENGINE_VARIABLES)}
 
 
-def _network(settings: ShellSettings) -> str:
+def _describe_network(settings: ShellSettings) -> str:
     if settings.network == "unfiltered":
         return "with the whole network, private addresses included"
-    reached = ["the public internet"] * settings.network + ["the listed hosts"] * bool(settings.allow_hosts)
-    return f"with {' and '.join(reached) or 'no network'}"
+    reachable = ["the public internet"] if settings.network else []
+    if settings.allow_hosts:
+        reachable.append("the listed hosts")
+    return f"with {' and '.join(reachable) or 'no network'}"

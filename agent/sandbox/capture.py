@@ -1,9 +1,12 @@
-"""Output of any length, of which only the two ends are kept."""
+"""A buffer of bounded size for a program's output."""
 
 END_BYTES = 250_000
+"""How many bytes are kept of the start, and again of the end."""
 
 
 class Capture:
+    """Collects output of any length, and keeps only its start and its end."""
+
     def __init__(self) -> None:
         self.size = 0
         self._head = bytearray()
@@ -26,8 +29,11 @@ class Capture:
 
     @property
     def text(self) -> str:
-        return gap(self.lost).join(self.ends) if self.lost else (self._head + self._tail).decode(errors="replace")
+        """The kept output, with a notice where bytes were dropped."""
+        if self.lost:
+            return gap(self.lost).join(self.ends)
+        return (self._head + self._tail).decode(errors="replace")
 
 
-def gap(lost: int) -> str:
-    return f"\n[… {lost:,} bytes were dropped …]\n"
+def gap(dropped_bytes: int) -> str:
+    return f"\n[… {dropped_bytes:,} bytes were dropped …]\n"

@@ -1,4 +1,4 @@
-"""Takes a command line apart, so that a rule for one command does not stretch to whatever is chained to it."""
+"""Splits a shell command line, so that a rule for one command does not also allow whatever is chained to it."""
 
 import re
 import shlex
@@ -11,44 +11,56 @@ from agent.permissions.matching import Compound
 _TOKEN = re.compile(
     r"""
       (?P<plain> '[^']*' | "(?:[^"\\$`]|\\.)*" | \\[^\n] | (?<=[ \t])2>&1(?![^\s;&|]) | [^;&|\n'"\\$`<>()\#{}] )
-    | (?P<joint> &&|\|\||[;&|\n] )
+    | (?P<separator> &&|\|\||[;&|\n] )
     | (?P<other> (?<![^\s;&|])\#[^\n]* | . )
     """,
     re.VERBOSE | re.DOTALL,
 )
 
 
-_PRELUDE = re.compile(
+_PREFIX_WORDS = re.compile(
     r"^(?:(?:[!{]|if|then|elif|else|while|until|do|time|env|exec|command|nohup|sudo|xargs|\w+=\S*) )+"
 )
-_STARTER = re.compile(r"^(?:(?:ba|da|z)?sh -\w*c|eval|nice|setsid|timeout \S+) ")
+"""Shell keywords, assignments and programs that can stand before the real command."""
+_WRAPPER_PROGRAM = re.compile(r"^(?:(?:ba|da|z)?sh -\w*c|eval|nice|setsid|timeout \S+) ")
+"""Programs that only start the command which follows them."""
 
 
 def compound(line: str) -> Compound:
-    """Substitution, redirection, groups and comments can hide any command, so they add a part that only `*` fits."""
-    parts, opaque = [""], False
+    """Split a command line into the commands that the rules judge one by one.
+
+    Substitution, redirection, groups and comments can hide any command, so they add a part that only `*` matches.
+    """
+    raw_parts = [""]
+    is_opaque = False
     for token in _TOKEN.finditer(line):
-        opaque |= bool(token["other"])
-        if token["joint"] or token["other"] in ("(", ")", "`"):
-            parts.append("")
+        is_opaque |= bool(token["other"])
+        if token["separator"] or token["other"] in ("(", ")", "`"):
+            raw_parts.append("")
         else:
-            parts[-1] += token[0]
-    spaced = [each for part in parts if (each := re.sub(r"[ \t]+", " ", part).strip(" "))]
-    return Compound(
-        line, [*spaced, "\0"] if opaque else spaced, [*map(_core, spaced), *(_PRELUDE.sub("", each) for each in spaced)]
-    )
+            raw_parts[-1] += token[0]
+    trimmed = (re.sub(r"[ \t]+", " ", part).strip(" ") for part in raw_parts)
+    parts = [part for part in trimmed if part]
+    other_spellings = [*map(_bare_command, parts), *(_PREFIX_WORDS.sub("", part) for part in parts)]
+    return Compound(line, [*parts, "\0"] if is_opaque else parts, other_spellings)
 
 
-def _core(part: str) -> str:
-    """The command that a part runs, without quotes, the program's folder, or a program that only starts another."""
-    text, before = re.sub(r"""['"\\]""", "", part), ""
-    while text != before:
-        text, before = _STARTER.sub("", _PRELUDE.sub("", re.sub(r"^[^\s=]*/", "", text))), text
+def _bare_command(part: str) -> str:
+    """Return the command that a part runs, without quotes, the program's folder, prefix words or wrapper programs."""
+    text = re.sub(r"""['"\\]""", "", part)
+    previous = ""
+    while text != previous:
+        previous = text
+        text = re.sub(r"^[^\s=]*/", "", text)
+        text = _WRAPPER_PROGRAM.sub("", _PREFIX_WORDS.sub("", text))
     return text
 
 
 def words(line: str) -> list[str]:
-    """Whatever in a command line may be a path: its words, and their pieces as in `--file=PATH` and `HEAD:PATH`."""
+    """Return whatever in a command line may be a path.
+
+    That is its words, and their pieces as in `--file=PATH` and `HEAD:PATH`.
+    """
     found = re.split(r"""[\s;&|<>()`'"=:@,]+""", line)
     with suppress(ValueError):  # A quotation is not closed.
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
@@ -58,6 +70,6 @@ def words(line: str) -> list[str]:
 
 
 def by_parts(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A call's arguments, as the rules should see them."""
+    """Return a call's arguments as the rules should see them, with `command` split into its parts."""
     command = arguments.get("command")
     return {**arguments, "command": compound(command)} if isinstance(command, str) else arguments

@@ -1,4 +1,4 @@
-"""What a shell's backend does, and the script that they all run a command in."""
+"""The interface of a shell backend, the report on a running command, and the script that wraps every command."""
 
 import asyncio
 import shlex
@@ -12,13 +12,16 @@ from agent.sandbox.covers import NO_COVERS, Covers
 
 MAX_OUTPUT_BYTES = 100_000_000
 READY = "threadhand-ready"
-"""What the shell in a sandbox prints before it is given its script."""
+"""The line that a sandbox's shell prints before it is given its script."""
 STARTED = "threadhand-started"
+"""The line that the script prints just before the command. Everything after it is the command's output."""
 MOST_NOTES = 10
 PLAIN = {"LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+"""Variables that make programs print plain text and ask no questions."""
 
-# `sh` reads this from standard input, so no process list shows the variables, and runs none of it unless it is whole.
-# The bot then holds that pipe open. However it closes, even by the bot's death, the watcher wakes.
+# `sh` reads this script from standard input, so no process list shows the variables. The braces make `sh` run nothing
+# until it has read the whole script. The bot then holds the pipe open. When the pipe closes, even because the bot has
+# died, the `read` in the background returns and kills the command.
 _SCRIPT = """\
 {{
 exec 2>&1 3<&0 </dev/null
@@ -36,20 +39,21 @@ exit
 
 
 class Unavailable(Exception):
-    """The command was not run. The message says why."""
+    """The command could not be started, so it had no effect. The message says why."""
 
 
 class Running:
-    """One command, as its backend reports on it."""
+    """Collects the output and the outcome of one command. Its backend fills it in while the command runs."""
 
     def __init__(self) -> None:
         self.output = Capture()
         self.preamble = b""
-        """All that came before the command began, such as a backend's complaint."""
+        """The output that came before the command started, such as a backend's error message."""
         self.started = False
         self.ended: asyncio.Future[int | str] = asyncio.get_running_loop().create_future()
-        """Its exit status, or why it was cut off."""
+        """Resolves to the exit status, or to the reason why the command was cut off."""
         self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Resolves when the sandbox's shell has printed `READY_MARKER`."""
         self.over_quota = ""
         """Set to the cause if the command ended by itself, but at or over its disk quota."""
         self.notes: list[str] = []
@@ -61,37 +65,44 @@ class Running:
 
     def add(self, data: bytes) -> None:
         if not self.started:
-            self.preamble, mark, data = (self.preamble[-2000:] + data).partition(f"{STARTED}\n".encode())
-            self.started = bool(mark)
-            if not self.ready.done() and (line := f"{READY}\n".encode()) in self.preamble:
-                self.preamble = self.preamble.replace(line, b"")
+            self.preamble, marker, data = (self.preamble[-2000:] + data).partition(f"{STARTED}\n".encode())
+            self.started = bool(marker)
+            ready_line = f"{READY}\n".encode()
+            if not self.ready.done() and ready_line in self.preamble:
+                self.preamble = self.preamble.replace(ready_line, b"")
                 self.ready.set_result(None)
         self.output.add(data)
         if self.output.size > MAX_OUTPUT_BYTES:
             self.end(f"it printed over {MAX_OUTPUT_BYTES // 10**6} MB")
 
-    def end(self, how: int | str) -> None:
+    def end(self, outcome: int | str) -> None:
+        """Record the exit status, or the reason for cutting the command off. Only the first call counts."""
         if not self.ended.done():
-            self.ended.set_result(how)
+            self.ended.set_result(outcome)
 
 
 class Backend(Protocol):
+    """A place where shell commands run: a sandbox, a container, another machine or the host."""
+
     @property
     def description(self) -> str:
-        """Where a command runs, in plain words for its prompt."""
+        """Where a command runs, in plain words for its approval prompt."""
 
     @property
     def hides_files(self) -> bool:
-        """Whether the backend can apply `covers`."""
+        """Whether the backend can apply `PathMasks`."""
 
     def running(
-        self, command: str, folder: Path, report: Running, covers: Covers = NO_COVERS
+        self, command: str, folder: Path, report: Running, masks: Covers = NO_COVERS
     ) -> AbstractAsyncContextManager[None]:
-        """Leaving the block ends all that the command has started. Entering it may raise `Unavailable`."""
+        """Run a command in `folder` during the block.
+
+        Entering the block may raise `CommandStartError`. Leaving it kills every process that the command has started.
+        """
 
 
 def file_limit(size: int) -> str:
-    """The shell command that limits the size of each file. `sh` counts in blocks of 512 bytes."""
+    """Return the shell command that limits the size of each file. `sh` counts in blocks of 512 bytes."""
     return f"ulimit -f {size // 512} 2>/dev/null"  # It fails only if the limit is lower already.
 
 
@@ -102,17 +113,20 @@ def script(
     *,
     megabytes: int,
     file_bytes: int,
-    alone: bool,
+    has_pid_namespace: bool = False,
     prelude: str = "",
 ) -> bytes:
-    """If it is `alone` in a namespace, the watcher ends every process that it sees, and else its own group."""
+    """Return the script that runs a command under its limits, and kills it when standard input closes.
+
+    With its own PID namespace the script kills every process that it can see, and otherwise only its process group.
+    """
     return _SCRIPT.format(
         folder=shlex.quote(folder),
         exports="\n".join(f"export {name}={shlex.quote(value)}" for name, value in (PLAIN | dict(variables)).items()),
         kilobytes=megabytes * 1024,
         file_limit=file_limit(file_bytes),
         prelude=prelude,
-        victims="-1" if alone else "0",
+        victims="-1" if has_pid_namespace else "0",
         started=STARTED,
         command=shlex.quote(command),
     ).encode()

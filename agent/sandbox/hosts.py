@@ -1,4 +1,4 @@
-"""Which hosts a sandbox may connect to."""
+"""The policy that says which hosts a sandbox may connect to."""
 
 import re
 from collections.abc import Iterable
@@ -18,18 +18,22 @@ _WITH_PORT = re.compile(r"\[(?P<bracketed>[^\]]+)\](:(?P<after>[0-9]+))?|(?P<hos
 
 @dataclass(frozen=True)
 class HostPattern:
-    """A name, a glob of names, an address or a network, on one port or on all ports."""
+    """An entry of `allow_hosts`: a name, a glob of names, an address or a network, on one port or on all ports."""
 
     host: str
     port: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        host, port = text.lower(), None
+        host = text.lower()
+        port = None
         if parts := _WITH_PORT.fullmatch(host):
-            host, port = parts["bracketed"] or parts["host"], parts["after"] or parts["port"]
+            host = parts["bracketed"] or parts["host"]
+            port = parts["after"] or parts["port"]
         pattern = cls(host, int(port) if port else None)
-        if not (pattern.networks or _NAME.fullmatch(host)) or (port and not 0 < int(port) < 65536):
+        is_valid_host = pattern.networks or _NAME.fullmatch(host)
+        is_valid_port = not port or 0 < int(port) < 65536
+        if not (is_valid_host and is_valid_port):
             raise ValueError(
                 f'{text!r} names no host; write "example.org", "*.example.org", "10.0.0.7:8443" or "10.0.0.0/8"'
             )
@@ -37,7 +41,7 @@ class HostPattern:
 
     @property
     def networks(self) -> tuple[str, ...]:
-        """The addresses that the pattern itself lists. Of all names, only `localhost` lists any."""
+        """The IP networks that the pattern spells out. A name spells out none, except `localhost`."""
         try:
             return _LOCALHOST if self.host == "localhost" else (str(ip_network(self.host)),)
         except ValueError:
@@ -45,51 +49,58 @@ class HostPattern:
 
     @property
     def is_loopback(self) -> bool:
-        return any(ip_network(each).is_loopback for each in self.networks)
+        return any(ip_network(network).is_loopback for network in self.networks)
 
 
-def _checked(text: str) -> str:
+def _check_pattern(text: str) -> str:
     HostPattern.parse(text)
     return text
 
 
-AllowedHost = Annotated[str, AfterValidator(_checked)]
+AllowedHost = Annotated[str, AfterValidator(_check_pattern)]
 
 
 @dataclass(frozen=True)
 class HostPolicy:
+    """Decides which hosts the sandbox proxy may look up and connect to."""
+
     public: bool
     """Whether the whole public internet is allowed."""
     listed: tuple[HostPattern, ...] = ()
-    """A listed name is allowed at its public addresses. A private address must itself be listed."""
+    """The entries of `allow_hosts`.
+
+    A name is allowed at its public addresses only; a private address must itself be listed.
+    """
     servers: tuple[HostPattern, ...] = ()
     """The servers that a runner's config names. Each is allowed at whatever address its name has."""
 
     def may_look_up(self, host: str, port: int) -> bool:
         """Whether the host may be resolved. A look-up sends the name to a name server, so it can carry data out."""
-        return self.public or guard.is_listed(host, [each.host for each in self._on(port)]) or self._lists(host, port)
+        names = [pattern.host for pattern in self._patterns_for_port(port)]
+        return self.public or guard.is_listed(host, names) or self._lists_address(host, port)
 
     def may_connect(self, host: str, address: str, port: int) -> bool:
+        """Whether the proxy may connect to `address`, which `host` has resolved to."""
         if HostPattern(host, port) in self.servers:
             return True
-        networks = [network for each in self._on(port) for network in each.networks]
+        networks = [network for pattern in self._patterns_for_port(port) for network in pattern.networks]
         return self.may_look_up(host, port) and guard.may_connect(address, address, networks)
 
     @property
     def on_loopback(self) -> list[HostPattern]:
-        return [each for each in (*self.listed, *self.servers) if each.is_loopback]
+        return [pattern for pattern in (*self.listed, *self.servers) if pattern.is_loopback]
 
-    def _on(self, port: int) -> list[HostPattern]:
-        return [each for each in (*self.listed, *self.servers) if each.port in (None, port)]
+    def _patterns_for_port(self, port: int) -> list[HostPattern]:
+        return [pattern for pattern in (*self.listed, *self.servers) if pattern.port in (None, port)]
 
-    def _lists(self, host: str, port: int) -> bool:
-        wanted = [ip_network(each) for each in HostPattern(host).networks]
-        listed = [ip_network(network) for each in self._on(port) for network in each.networks]
+    def _lists_address(self, host: str, port: int) -> bool:
+        wanted = [ip_network(network) for network in HostPattern(host).networks]
+        listed = [ip_network(network) for pattern in self._patterns_for_port(port) for network in pattern.networks]
         return any(address.network_address in network for address in wanted for network in listed)
 
 
 def servers_in(texts: Iterable[str]) -> tuple[HostPattern, ...]:
-    """The servers that arguments and variables name, as an HTTP URL or as `HOST:PORT`."""
+    """Return the servers that a runner's arguments and variables name, as an HTTP URL or as `HOST:PORT`."""
     found = []
     for text in texts:
         bare = [f"http://{text}"] if _WITH_PORT.fullmatch(text) else []

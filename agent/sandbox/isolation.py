@@ -1,7 +1,7 @@
-"""The last step of setting a sandbox up, which is taken once the sandbox exists and before anything runs in it."""
+"""The last step of setting up a sandbox, taken after the sandbox exists and before anything runs in it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,29 +11,33 @@ from agent.sandbox.covers import Covers, Stamp
 from agent.sandbox.hosts import HostPolicy
 from agent.sandbox.proxy import Proxy
 
-_CHANGED = "the folder changed while its sandbox was being set up. Try again"
+
+async def _pids_in_tree(pid: int) -> Sequence[int]:
+    return [process.pid for process in trees.of(pid)]
 
 
-async def _descendants(pid: int) -> Sequence[int]:
-    return [each.pid for each in trees.of(pid)]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Isolation:
+    """Verifies the mounts of a sandbox that has just started, and connects its network to the proxy."""
+
     folder: Path
-    covers: Covers
-    stamp: Stamp | None
-    """Taken before the sandbox was started."""
-    hosts: HostPolicy | None
-    note: Callable[[str], None]
-    processes: Callable[[int], Awaitable[Sequence[int]]] = _descendants
-    """Gives the sandbox's processes, from the id of the process that the bot started."""
+    masks: Covers
+    initial_fingerprint: Stamp | None
+    """The fingerprint of the masked paths before the sandbox was started."""
+    policy: HostPolicy | None
+    """None if the sandbox gets no proxy."""
+    on_refusal: Callable[[str], None]
+    """Called with the reason when the proxy does not make a connection."""
+    find_pids: Callable[[int], Awaitable[Sequence[int]]] = _pids_in_tree
+    """Returns the ids of the sandbox's processes, given the id of the process that the bot started."""
 
     @asynccontextmanager
     async def completed(self, pid: int) -> AsyncIterator[None]:
-        """Check the mounts, and serve the sandbox's network until the block ends. Raises `Unavailable`."""
-        if self.stamp is None or self.stamp != await self.covers.stamp(self.folder):
-            raise Unavailable(_CHANGED)
-        proxy = Proxy(self.hosts, self.note) if self.hosts else None
-        async with network.connected(proxy, await self.processes(pid), self.folder) if proxy else nullcontext():
+        """Check the mounts, and serve the sandbox's network until the block ends. Raises `CommandStartError`."""
+        if self.initial_fingerprint is None or self.initial_fingerprint != await self.masks.stamp(self.folder):
+            raise Unavailable("the folder changed while its sandbox was being set up. Try again")
+        if not self.policy:
+            yield
+            return
+        async with network.connected(Proxy(self.policy, self.on_refusal), await self.find_pids(pid), self.folder):
             yield

@@ -15,7 +15,7 @@ _NS_GET_USERNS = 0xB701
 
 
 def main(namespace: str, channel: str, address: str) -> None:
-    """`namespace` and `channel` are inherited file descriptors. The address is written as `HOST:PORT`."""
+    """Listen on `address` (`HOST:PORT`) and send the socket. `namespace` and `channel` are inherited descriptors."""
     owner = fcntl.ioctl(int(namespace), _NS_GET_USERNS)
     if not os.path.samestat(os.fstat(owner), Path("/proc/self/ns/user").stat()):
         _join(owner)

@@ -1,4 +1,4 @@
-"""Runs a backend's process on this machine, and ends it with all that it has started."""
+"""Runs a shell backend's process on this machine, and kills it together with everything that it has started."""
 
 import asyncio
 import os
@@ -13,10 +13,14 @@ from agent.sandbox.settings import ShellSettings
 
 WATCH_SECONDS = 0.25
 GRACE_SECONDS = 2.0
+"""How long a process gets to exit, or to finish its output, before it is killed or abandoned."""
 
 
-class _Pipes(asyncio.SubprocessProtocol):
-    """Unlike `Process.wait`, it tells of the exit even while a child in the background holds the pipes."""
+class _ReportingProtocol(asyncio.SubprocessProtocol):
+    """Passes a process's output and exit status to a `CommandReport`.
+
+    Unlike `Process.wait`, it reports the exit even while a child in the background holds the pipes open.
+    """
 
     def __init__(self, report: Running) -> None:
         self.report = report
@@ -39,7 +43,7 @@ class _Pipes(asyncio.SubprocessProtocol):
 
 
 def inherited() -> dict[str, str]:
-    """All that a process with no sandbox gets of the bot's environment."""
+    """Return the few variables of the bot's environment that a process without a sandbox gets."""
     return {name: os.environ[name] for name in ("PATH", "HOME", "USER") if name in os.environ}
 
 
@@ -55,13 +59,16 @@ async def spawned(
     stop: Callable[[], Awaitable[None]] | None = None,
     when_ready: Callable[[int], AbstractAsyncContextManager[None]] | None = None,
 ) -> AsyncIterator[None]:
-    """`stop` is for work that is not in the process's tree, should it outlast the end of its standard input.
+    """Run `command` during the block, with `script` as its standard input. Leaving the block kills its process tree.
 
-    `when_ready` is given the process's id, and is entered once the process's shell answers and before the script runs.
+    `stop` ends work that is outside the process's tree, such as a container. It is called only if that work goes on
+    after standard input has closed.
+
+    `when_ready` is given the process's id. It is entered once the process's shell answers, before the script runs.
     """
     try:
-        transport, pipes = await asyncio.get_running_loop().subprocess_exec(
-            lambda: _Pipes(report),
+        transport, protocol = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _ReportingProtocol(report),
             *command,
             stderr=asyncio.subprocess.STDOUT,
             env=env,
@@ -72,51 +79,62 @@ async def spawned(
         raise Unavailable(f"{command[0]} can't be started: {error.strerror}") from None
     except UnicodeEncodeError:
         raise Unavailable("the bot's locale can't encode it. An operator can set LC_ALL=C.UTF-8") from None
-    pid, stdin = transport.get_pid(), cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
-    watching = None
+    pid = transport.get_pid()
+    stdin = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+    usage_watcher = None
     try:
         async with AsyncExitStack() as stack:
             if when_ready:
                 stdin.write(f"echo {READY}\n".encode())
-                either: list[asyncio.Future[Any]] = [report.ready, report.ended]
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                ready_or_ended: list[asyncio.Future[Any]] = [report.ready, report.ended]
+                await asyncio.wait(ready_or_ended, return_when=asyncio.FIRST_COMPLETED)
             if when_ready and not report.ended.done():
                 await stack.enter_async_context(when_ready(pid))
             stdin.write(script)
             if limits:
-                watching = asyncio.create_task(watch_usage(pid, limits.max_processes, limits.max_megabytes, report.end))
+                usage_watcher = asyncio.create_task(
+                    watch_usage(pid, limits.max_processes, limits.max_megabytes, report.end)
+                )
             yield
     finally:
-        if watching:
-            watching.cancel()
-        # Read before the group is ended, which orphans whatever has left it.
-        strays = [] if pipes.exited.is_set() or stop else trees.of(pid)
+        if usage_watcher:
+            usage_watcher.cancel()
+        # List the descendants first: killing the group orphans the processes that have left it.
+        descendants = [] if protocol.exited.is_set() or stop else trees.of(pid)
         stdin.close()
         try:
-            if stop and not await _within_grace(pipes.exited):
+            if stop and not await _wait_briefly(protocol.exited):
                 await stop()
         finally:
-            trees.end(pid, strays)
+            trees.end(pid, descendants)
         try:
-            await _within_grace(pipes.drained)
+            await _wait_briefly(protocol.drained)
         finally:
             transport.close()
 
 
 async def watch_usage(
-    pid: int, processes: int, megabytes: int, end: Callable[[str], None], seconds: float = WATCH_SECONDS
+    pid: int,
+    max_processes: int,
+    max_megabytes: int,
+    on_exceeded: Callable[[str], None],
+    interval_seconds: float = WATCH_SECONDS,
 ) -> None:
-    """The kernel's limits are for each process alone. These are for all of them together."""
+    """Call `on_exceeded` when a process tree has too many processes or uses too much memory.
+
+    The kernel's limits apply to each process alone; these apply to all of them together.
+    """
     while True:
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(interval_seconds)
         tree = await asyncio.to_thread(trees.of, pid)
-        if len(tree) > processes:
-            end(f"it had over {processes} processes")
-        elif await asyncio.to_thread(trees.memory, tree) > megabytes * 2**20:
-            end(f"it used over {megabytes} MB of memory")
+        if len(tree) > max_processes:
+            on_exceeded(f"it had over {max_processes} processes")
+        elif await asyncio.to_thread(trees.memory, tree) > max_megabytes * 2**20:
+            on_exceeded(f"it used over {max_megabytes} MB of memory")
 
 
-async def _within_grace(event: asyncio.Event) -> bool:
+async def _wait_briefly(event: asyncio.Event) -> bool:
+    """Wait for the event for up to `GRACE_SECONDS`, and return whether it is set."""
     with suppress(TimeoutError):
         async with asyncio.timeout(GRACE_SECONDS):
             await event.wait()

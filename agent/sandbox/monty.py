@@ -1,4 +1,4 @@
-"""Runs a model's Python in Monty, an interpreter with no way to the system. It runs as a child process."""
+"""The child process of the `python` tool. It runs the code in Monty, an interpreter with no access to the system."""
 
 import json
 from typing import Any
@@ -9,21 +9,23 @@ SECONDS = 20
 MAX_MEMORY = 256 * 2**20
 
 
-def work(given: bytes) -> bytes | str:
+def work(request_json: bytes) -> bytes | str:
+    """Run the code of a JSON request. Return what it printed: as bytes on success, and as text after an error."""
     from pydantic_monty import Monty, MontyError, MontyRuntimeError, MontySyntaxError, ResourceLimits
 
-    asked, printed = json.loads(given), Capture()
+    request = json.loads(request_json)
+    printed = Capture()
     limits = ResourceLimits(max_feed_duration_secs=SECONDS, max_memory=MAX_MEMORY, max_total_sleep_secs=1)
 
-    def show(_: Any, text: str) -> None:
+    def collect(_: Any, text: str) -> None:
         printed.add(text.encode(errors="replace"))
 
     try:
         with Monty(max_processes=1) as pool, pool.checkout(limits=limits) as session:
-            value = session.feed_run(asked["code"], inputs={"files": asked["files"]}, print_callback=show)
+            value = session.feed_run(request["code"], inputs={"files": request["files"]}, print_callback=collect)
     except MontyError as error:
-        show(None, error.display() if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error))
+        collect(None, error.display() if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error))
         return printed.text
     if value is not None:
-        show(None, value if isinstance(value, str) else repr(value))
+        collect(None, value if isinstance(value, str) else repr(value))
     return printed.text.encode()

@@ -1,7 +1,7 @@
 """Connects a sandbox to the proxy.
 
-A sandbox has a network namespace of its own, with only loopback. The bot holds listening sockets in that namespace,
-and serves them from outside. So the sandbox needs no program for this, and has no network if the bot stops serving.
+A sandbox has its own network namespace, with only loopback. The bot holds listening sockets in that namespace, and
+serves them from outside. So the sandbox needs no helper program, and has no network if the bot stops serving.
 """
 
 import asyncio
@@ -15,44 +15,50 @@ from pathlib import Path
 
 from agent.projects.folder import MOUNT
 from agent.sandbox.contract import Unavailable
-from agent.sandbox.hosts import HostPolicy
+from agent.sandbox.hosts import HostPattern, HostPolicy
 from agent.sandbox.proxy import Proxy
 from agent.web.relaying import Stream
 from agent.wording import one_line
 
 PROXY_ADDRESS = "127.0.0.1:61080"
 MAX_CONNECTIONS = 64
-"""For each listening socket. Further connections wait, so that a command can't use up the bot's file descriptors."""
-_PROGRAM = Path(__file__).with_name("listen_inside.py")
+"""The limit for each listening socket.
 
-Handler = Callable[[Stream], Awaitable[None]]
+Further connections wait, so that a command can't use up the bot's file descriptors.
+"""
+_LISTEN_SCRIPT = Path(__file__).with_name("listen_inside.py")
+
+_Handler = Callable[[Stream], Awaitable[None]]
 
 
 def variables(policy: HostPolicy) -> dict[str, str]:
-    """The environment that points programs to the proxy."""
-    # Loopback is the sandbox's own, unless more of the machine's loopback is listed than can be forwarded by port.
-    forwarded = all(each.port and "/" not in each.host for each in policy.on_loopback)
-    own = ["localhost", "127.0.0.1", "::1", *(each.host for each in policy.on_loopback)] if forwarded else []
+    """Return the environment variables that point programs to the proxy."""
+    # Loopback bypasses the proxy, unless more of the machine's loopback is allowed than can be forwarded port by port.
+    no_proxy = []
+    if all(map(_can_forward, policy.on_loopback)):
+        no_proxy = ["localhost", "127.0.0.1", "::1", *(pattern.host for pattern in policy.on_loopback)]
     url = f"http://{PROXY_ADDRESS}"
-    lower = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(dict.fromkeys(own))}
+    lower = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(dict.fromkeys(no_proxy))}
     return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
 @asynccontextmanager
 async def connected(proxy: Proxy, pids: Sequence[int], folder: Path) -> AsyncIterator[None]:
-    """Serve the sandbox that has `folder` and one of these processes. Raises `Unavailable`."""
-    handlers: dict[str, Handler] = {
-        f"{'127.0.0.1' if each.host == 'localhost' else each.host}:{each.port}": partial(
-            proxy.forward, each.host, each.port
-        )
-        for each in proxy.policy.on_loopback
-        if each.port and "/" not in each.host
-    }
+    """Serve a sandbox's connections during the block.
+
+    The sandbox is the one that works in `folder` and has one of these processes. Raises `CommandStartError`.
+    """
+    handlers: dict[str, _Handler] = {}
+    for pattern in filter(_can_forward, proxy.policy.on_loopback):
+        assert pattern.port
+        ip = "127.0.0.1" if pattern.host == "localhost" else pattern.host
+        handlers[f"{ip}:{pattern.port}"] = partial(proxy.forward, pattern.host, pattern.port)
     handlers[PROXY_ADDRESS] = proxy.serve
     with ExitStack() as stack:
-        stack.callback(os.close, namespace := _namespace(pids, folder))
+        namespace = _open_namespace(pids, folder)
+        stack.callback(os.close, namespace)
         listeners = [stack.enter_context(await _listen(namespace, address)) for address in handlers]
-        tasks = [asyncio.create_task(_accept(*pair)) for pair in zip(listeners, handlers.values(), strict=True)]
+        tasks = [asyncio.create_task(_accept_forever(*pair)) for pair in zip(listeners, handlers.values(), strict=True)]
         try:
             yield
         finally:
@@ -61,12 +67,20 @@ async def connected(proxy: Proxy, pids: Sequence[int], folder: Path) -> AsyncIte
             await asyncio.wait(tasks)
 
 
-def _namespace(pids: Sequence[int], folder: Path) -> int:
-    """The sandbox's network namespace, opened. An engine on another machine gives a pid that means nothing here."""
+def _can_forward(pattern: HostPattern) -> bool:
+    """Whether the pattern names one address and one port, so that a single listening socket can serve it."""
+    return bool(pattern.port) and "/" not in pattern.host
+
+
+def _open_namespace(pids: Sequence[int], folder: Path) -> int:
+    """Open the sandbox's network namespace, and return its file descriptor.
+
+    Each pid is verified, because a container engine on another machine gives pids that mean nothing here.
+    """
     for process in (Path(f"/proc/{pid}") for pid in pids):
         with suppress(OSError):
-            apart = not (process / "ns/net").samefile("/proc/self/ns/net")
-            if apart and Path(f"{process}/root{MOUNT}").samefile(folder):
+            is_separate = not (process / "ns/net").samefile("/proc/self/ns/net")
+            if is_separate and Path(f"{process}/root{MOUNT}").samefile(folder):
                 return os.open(process / "ns/net", os.O_RDONLY)
     raise Unavailable(
         "the bot can't filter this sandbox's network. That takes a sandbox on the bot's machine that runs as the bot's "
@@ -75,25 +89,26 @@ def _namespace(pids: Sequence[int], folder: Path) -> int:
 
 
 async def _listen(namespace: int, address: str) -> socket.socket:
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
+    """Return a socket that listens on `address` inside the namespace."""
+    bot_end, child_end = socket.socketpair()
+    with bot_end, child_end:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", _PROGRAM, str(namespace), str(theirs.fileno()), address),
+            *(sys.executable, "-I", "-S", _LISTEN_SCRIPT, str(namespace), str(child_end.fileno()), address),
             stdin=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
-            pass_fds=(namespace, theirs.fileno()),
+            pass_fds=(namespace, child_end.fileno()),
         )
-        _, complaint = await process.communicate()
+        _, stderr = await process.communicate()
         if process.returncode:
-            cause = one_line(complaint.decode(errors="replace"), 200)
+            cause = one_line(stderr.decode(errors="replace"), 200)
             raise Unavailable(f"the bot can't listen on {address} in the sandbox: {cause}")
-        [descriptor] = socket.recv_fds(ours, 1, 1)[1]
+        [descriptor] = socket.recv_fds(bot_end, 1, 1)[1]
     listener = socket.socket(fileno=descriptor)
     listener.setblocking(False)
     return listener
 
 
-async def _accept(listener: socket.socket, handle: Handler) -> None:
+async def _accept_forever(listener: socket.socket, handle: _Handler) -> None:
     slots = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def serve(client: socket.socket) -> None:

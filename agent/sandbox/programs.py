@@ -9,9 +9,9 @@ from pathlib import Path
 from agent.sandbox.contract import PLAIN, STARTED, Running, Unavailable
 from agent.sandbox.local import inherited, spawned
 
-# `sh` leaves a watcher that ends the group when the bot's pipe closes, and then becomes the program. It never parses
-# the arguments. The watcher is orphaned, so that a program that waits for all of its children does not wait for it.
-_WATCHED = f"""\
+# `sh` starts a watcher that kills the group when the bot's pipe closes, and then becomes the program. `sh` never
+# parses the arguments. The watcher is orphaned, so that a program that waits for all its children does not wait for it.
+_WRAPPER = f"""\
 exec 3<&0 </dev/null
 ({{ read -r _ <&3; kill -KILL 0; }} >/dev/null 2>&1 &)
 echo {STARTED}
@@ -20,16 +20,17 @@ exec "$@" 3<&-
 
 
 def find(program: str, folder: Path, variables: Mapping[str, str]) -> str | None:
+    """Return the program's executable, or None. Relative paths, also those in PATH, start at `folder`."""
     path = (inherited() | dict(variables)).get("PATH", os.defpath)
-    within = os.pathsep.join(str(folder / each) for each in path.split(os.pathsep))
-    return shutil.which(str(folder / program) if "/" in program else program, path=within)
+    search_path = os.pathsep.join(str(folder / entry) for entry in path.split(os.pathsep))
+    return shutil.which(str(folder / program) if "/" in program else program, path=search_path)
 
 
 def running(
     arguments: Sequence[str], folder: Path, variables: Mapping[str, str], report: Running
 ) -> AbstractAsyncContextManager[None]:
-    """Leaving the block ends all that the program has started."""
+    """Run the program during the block. Leaving the block kills every process that the program has started."""
     if not (program := find(arguments[0], folder, variables)):
         raise Unavailable("its program is gone, or is no longer executable")
     env = inherited() | PLAIN | dict(variables)
-    return spawned(["/bin/sh", "-c", _WATCHED, "sh", program, *arguments[1:]], b"", report, env, folder=folder)
+    return spawned(["/bin/sh", "-c", _WRAPPER, "sh", program, *arguments[1:]], b"", report, env, folder=folder)

@@ -1,4 +1,4 @@
-"""The HTTP proxy that makes a sandbox's connections for it, where the host policy allows them."""
+"""The HTTP proxy through which a sandbox reaches the network."""
 
 import asyncio
 import re
@@ -16,67 +16,72 @@ _HOST = re.compile(r"[a-z0-9_.:-]{1,253}")
 
 @dataclass(frozen=True)
 class Proxy:
-    policy: HostPolicy
-    note: Callable[[str], None]
-    """Is told why a connection was not made."""
+    """Makes a sandbox's connections for it, where the host policy allows them."""
 
-    async def serve(self, near: Stream) -> None:
+    policy: HostPolicy
+    on_refusal: Callable[[str], None]
+    """Called with the reason when a connection is refused or fails."""
+
+    async def serve(self, client: Stream) -> None:
         """Serve one client: a CONNECT request, or a request for an http:// URL."""
-        reader, writer = near
+        reader, writer = client
         try:
-            host, port, forwarded = _parsed((await reader.readuntil(b"\r\n\r\n")).decode("latin-1"))
-            far = await self._connect(host, port)
+            host, port, request_head = _parse_request((await reader.readuntil(b"\r\n\r\n")).decode("latin-1"))
+            server = await self._connect(host, port)
         except (ValueError, EOFError, asyncio.LimitOverrunError):
-            writer.write(_error("400 Bad Request", "The proxy takes CONNECT, and requests for http:// URLs."))
+            writer.write(_error_response("400 Bad Request", "The proxy takes CONNECT, and requests for http:// URLs."))
         except NotConnected as error:
-            writer.write(_error("403 Forbidden" if isinstance(error, Forbidden) else "502 Bad Gateway", str(error)))
+            writer.write(
+                _error_response("403 Forbidden" if isinstance(error, Forbidden) else "502 Bad Gateway", str(error))
+            )
         else:
-            if forwarded:
-                far[1].write(forwarded.encode("latin-1"))
+            if request_head:
+                server[1].write(request_head.encode("latin-1"))
             else:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await relay(near, far)
+            await relay(client, server)
 
-    async def forward(self, host: str, port: int, near: Stream) -> None:
+    async def forward(self, host: str, port: int, client: Stream) -> None:
         """Serve one client that has connected to a listed port on the sandbox's loopback."""
         with suppress(NotConnected):
-            await relay(near, await self._connect(host, port))
+            await relay(client, await self._connect(host, port))
 
     async def _connect(self, host: str, port: int) -> Stream:
-        """Every connection that leaves a sandbox is made here."""
+        """Connect to the host if the policy allows it. Every connection that leaves a sandbox is made here."""
         if not self.policy.may_look_up(host, port):
             raise self._refusal(f"Refused: {host}:{port} is not in allow_hosts. An operator can list the host there.")
         try:
             return await connect(host, port, lambda address: self.policy.may_connect(host, address, port))
         except Forbidden:
-            told = f"Refused: {host}:{port} is a private address. An operator can list the address in allow_hosts."
-            raise self._refusal(told) from None
+            reason = f"Refused: {host}:{port} is a private address. An operator can list the address in allow_hosts."
+            raise self._refusal(reason) from None
         except NotConnected as error:
-            self.note(str(error))
+            self.on_refusal(str(error))
             raise
 
     def _refusal(self, text: str) -> Forbidden:
-        self.note(text)
+        self.on_refusal(text)
         return Forbidden(text)
 
 
-def _parsed(head: str) -> tuple[str, int, str]:
-    """The host, the port, and the head to send to the server, which is empty for CONNECT. Raises `ValueError`."""
-    first, *headers = head.removesuffix("\r\n\r\n").split("\r\n")
-    if not (request := _REQUEST_LINE.fullmatch(first)):
-        raise ValueError(first)
+def _parse_request(head: str) -> tuple[str, int, str]:
+    """Return the host, the port, and the request head for the server (empty for CONNECT). Raises `ValueError`."""
+    request_line, *headers = head.removesuffix("\r\n\r\n").split("\r\n")
+    if not (request := _REQUEST_LINE.fullmatch(request_line)):
+        raise ValueError(request_line)
     method, target, version = request.groups()
     url = urlsplit(f"http://{target}" if method == "CONNECT" else target)
-    if url.scheme != "http" or not _HOST.fullmatch(host := url.hostname or ""):
+    host = url.hostname or ""
+    if url.scheme != "http" or not _HOST.fullmatch(host):
         raise ValueError(target)
     if method == "CONNECT":
         return host, url.port or 443, ""
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     # One request for each connection, because the client's next request may be for another host.
-    kept = [each for each in headers if not each.lower().startswith(("proxy-", "connection:", "keep-alive:"))]
+    kept = [header for header in headers if not header.lower().startswith(("proxy-", "connection:", "keep-alive:"))]
     return host, url.port or 80, "\r\n".join([f"{method} {path} {version}", *kept, "Connection: close", "", ""])
 
 
-def _error(status: str, text: str) -> bytes:
+def _error_response(status: str, text: str) -> bytes:
     body = f"{text}\n".encode()
     return f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body

@@ -1,4 +1,4 @@
-"""The settings of the shell."""
+"""The settings of the shell: `[shell]`, and `[projects.NAME.shell]`."""
 
 import re
 from pathlib import Path
@@ -12,12 +12,13 @@ from agent.sandbox.hosts import AllowedHost, HostPattern, HostPolicy
 Network = bool | Literal["unfiltered"]
 """True is the public internet, through the bot's proxy. "unfiltered" is the network of the machine or the engine."""
 
-_KEYS = {
+_KEYS_BY_BACKEND = {
     "bubblewrap": {"max_processes", "network", "allow_hosts", "read_only"},
     "container": {"max_processes", "network", "allow_hosts", "read_only", "image", "engine", "engine_args"},
     "ssh": {"ssh"},
     "host": {"max_processes"},
 }
+"""The keys that only some backends use."""
 
 
 def _check_variable(name: str) -> str:
@@ -30,6 +31,8 @@ VariableName = Annotated[str, AfterValidator(_check_variable)]
 
 
 class SshSettings(BaseModel, extra="forbid", frozen=True):
+    """The machine and the account that the `ssh` backend runs commands on."""
+
     host: str
     port: int = Field(default=22, ge=1, le=65535)
     user: str
@@ -40,6 +43,8 @@ class SshSettings(BaseModel, extra="forbid", frozen=True):
 
 
 class ShellSettings(BaseModel, extra="forbid", frozen=True):
+    """Where shell commands run, what they can reach, and their limits."""
+
     backend: Literal["bubblewrap", "container", "ssh", "host"] = "bubblewrap"
     network: Network = False
     allow_hosts: tuple[AllowedHost, ...] = ()
@@ -56,9 +61,10 @@ class ShellSettings(BaseModel, extra="forbid", frozen=True):
     ssh: SshSettings | None = None
 
     @model_validator(mode="after")
-    def _fits_its_backend(self) -> Self:
-        if idle := self.model_fields_set & set().union(*_KEYS.values()) - _KEYS[self.backend]:
-            raise ValueError(f"{min(idle)} would have no effect with the backend {self.backend}; remove it")
+    def _check_backend_keys(self) -> Self:
+        keys_of_other_backends = set().union(*_KEYS_BY_BACKEND.values()) - _KEYS_BY_BACKEND[self.backend]
+        if unused := self.model_fields_set & keys_of_other_backends:
+            raise ValueError(f"{min(unused)} would have no effect with the backend {self.backend}; remove it")
         if self.backend == "container" and not self.image:
             raise ValueError("a container needs an image; set it")
         if self.backend == "ssh" and not self.ssh:
@@ -69,7 +75,7 @@ class ShellSettings(BaseModel, extra="forbid", frozen=True):
 
     @property
     def hosts(self) -> HostPolicy | None:
-        """What the proxy allows. None if commands get no proxy."""
+        """The hosts that the proxy allows, or None if commands get no proxy."""
         if self.network == "unfiltered" or not (self.network or self.allow_hosts):
             return None
         return HostPolicy(self.network, tuple(map(HostPattern.parse, self.allow_hosts)))

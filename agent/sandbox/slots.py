@@ -11,7 +11,10 @@ POLL_SECONDS = 0.05
 
 
 class CommandSlots:
-    """Each slot is a file lock, so the cap holds across a reload and among the processes of one machine."""
+    """Limits how many commands run at once.
+
+    Each slot is a file lock, so the limit holds across a reload and among the processes of one machine.
+    """
 
     def __init__(self, folder: Path, count: int) -> None:
         self._folder = folder
@@ -22,11 +25,11 @@ class CommandSlots:
         """Wait for a free slot, in order of arrival. Closing the file frees the slot. Raises `OSError`."""
         async with self._queue:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            while not (slot := self._free_slot()):
+            while not (slot := self._try_lock_slot()):
                 await asyncio.sleep(POLL_SECONDS)
             return slot
 
-    def _free_slot(self) -> IO[bytes] | None:
+    def _try_lock_slot(self) -> IO[bytes] | None:
         for number in range(self._count):
             file = (self._folder / f"command-{socket.gethostname()}-{number}.lock").open("ab")
             with suppress(BlockingIOError):

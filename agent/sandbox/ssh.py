@@ -1,4 +1,4 @@
-"""The shell's backend on another machine."""
+"""The shell backend that runs commands on another machine."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -17,7 +17,9 @@ from agent.sandbox.settings import ShellSettings, SshSettings
 CONNECT_SECONDS = 15
 
 
-class _Session(asyncssh.SSHClientSession[bytes]):
+class _ReportingSession(asyncssh.SSHClientSession[bytes]):
+    """Passes an SSH session's output and exit status to a `CommandReport`."""
+
     def __init__(self, report: Running) -> None:
         self._report = report
 
@@ -25,7 +27,7 @@ class _Session(asyncssh.SSHClientSession[bytes]):
         self._report.add(data)
 
     def eof_received(self) -> bool:
-        return True  # The exit status may still come, and closing our side now would wake the watcher.
+        return True  # Keep our side open: the exit status may still come, and closing would kill the command.
 
     def exit_status_received(self, status: int) -> None:
         self._report.end(status)
@@ -39,6 +41,8 @@ class _Session(asyncssh.SSHClientSession[bytes]):
 
 @dataclass(frozen=True)
 class Ssh:
+    """Runs each command over a new SSH connection, in a folder of the other machine."""
+
     settings: ShellSettings
     target: SshSettings
     key_file: Path
@@ -50,17 +54,23 @@ class Ssh:
 
     @asynccontextmanager
     async def running(
-        self, command: str, folder: Path, report: Running, covers: Covers = NO_COVERS
+        self, command: str, folder: Path, report: Running, masks: Covers = NO_COVERS
     ) -> AsyncIterator[None]:
         async with await self._connect() as connection:
             try:
-                channel, _ = await connection.create_session(lambda: _Session(report), "exec sh", encoding=None)
+                channel, _ = await connection.create_session(
+                    lambda: _ReportingSession(report), "exec sh", encoding=None
+                )
             except asyncssh.Error as error:
                 raise Unavailable(f"{self.target.host} refused a session: {error.reason}") from None
-            remote = self.target.folder.removeprefix("~/")
-            megabytes, file_bytes = self.settings.max_megabytes, self.settings.max_disk_megabytes * MEGABYTE
-            variables = self.settings.variables
-            channel.write(script(command, remote, variables, megabytes=megabytes, file_bytes=file_bytes, alone=False))
+            text = script(
+                command,
+                self.target.folder.removeprefix("~/"),
+                self.settings.variables,
+                megabytes=self.settings.max_megabytes,
+                file_bytes=self.settings.max_disk_megabytes * MEGABYTE,
+            )
+            channel.write(text)
             try:
                 yield
             finally:
@@ -70,7 +80,7 @@ class Ssh:
                         await channel.wait_closed()
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
-        """Nothing of the bot's account is used: no ssh config, no known hosts and no agent."""
+        """Connect with the configured keys alone. The bot's own ssh config, known hosts and agent are not used."""
         target = self.target
         try:
             host_key = asyncssh.import_public_key(target.host_key)

@@ -1,4 +1,4 @@
-"""A process and its descendants: listing them, measuring them and ending them."""
+"""Lists, measures and kills a process together with its descendants."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ import psutil
 
 
 def of(root: int) -> list[psutil.Process]:
-    """The root comes first. The list is empty if the root has ended."""
+    """Return the process `root`, followed by its descendants. The list is empty if the root has ended."""
     with suppress(psutil.Error):
         process = psutil.Process(root)
         return [process, *process.children(recursive=True)]
@@ -17,14 +17,16 @@ def of(root: int) -> list[psutil.Process]:
 
 
 def memory(tree: Iterable[psutil.Process]) -> int:
-    """In bytes, with swap. A page that several processes share is counted once. It is 0 except on Linux."""
+    """Return the memory and swap that the processes use. A shared page is counted once. Always 0 except on Linux."""
     total = 0
     for process in tree if psutil.LINUX else ():
         with suppress(psutil.NoSuchProcess):
             try:
-                total += (used := process.memory_full_info()).pss + used.swap
+                full = process.memory_full_info()
+                total += full.pss + full.swap
             except psutil.AccessDenied:  # A process can hide its maps, as Chromium's do in their sandbox.
-                total += (plain := process.memory_info()).rss - plain.shared
+                basic = process.memory_info()
+                total += basic.rss - basic.shared
     return total
 
 
@@ -35,7 +37,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def end(leader: int, strays: Iterable[psutil.Process] = (), *, how: signal.Signals = signal.SIGKILL) -> None:
-    """The leader's group, and those that may have left it."""
+    """Send a signal to the leader's process group, and to `strays`: processes that may have left the group."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, how)
     for process in strays:

@@ -1,10 +1,10 @@
-"""The built-in tools that read a session's folder."""
+"""The tools that read a session's working folder: `read_file`, `list_files`, `search_files` and `share_file`."""
 
 import asyncio
 import mimetypes
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -28,41 +28,42 @@ MAX_SEARCHED_BYTES = 2_000_000
 MOST_LISTED = 500
 MOST_HITS = 100
 SEARCH_SECONDS = 20
-_NOT_ENTERED = (".git", ".hg", ".venv", "node_modules", "__pycache__")
+_SKIPPED_FOLDERS = (".git", ".hg", ".venv", "node_modules", "__pycache__")
 
 
 def by_real_path(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a call's arguments as the rules should see them, with `path` in its canonical spelling."""
     return {**arguments, "path": normalised(str(arguments.get("path", ".")))}
 
 
 def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Tool]:
-    """`max_bytes` is the size of the largest file that is stored whole, to be posted or converted."""
+    """Build the tools. `max_bytes` is the size of the largest file that is stored whole, to be posted or converted."""
 
     def opens(desk: Desk, path: str, **_: object) -> list[Resource]:
         return benches.located(desk).resources(path)
 
-    reads = tool(read_only=True, in_project=True, judged_as=by_real_path, opens=opens, prepare=benches.prepare)
-    # These name no file. Each file that they come to is checked then, and left out if it may not be read.
-    walks = tool(
+    file_tool = tool(read_only=True, in_project=True, judged_as=by_real_path, opens=opens, prepare=benches.prepare)
+    # These tools name no file. Each file is checked when they reach it, and left out if it may not be read.
+    folder_tool = tool(
         read_only=True, in_project=True, judged_as=by_real_path, opens=lambda *_, **__: (), prepare=benches.prepare
     )
 
-    @reads
+    @file_tool
     async def read_file(caller: Caller, path: str, line: Annotated[int, Field(ge=1)] = 1) -> str | WithFiles:
         """Read a file in your working folder, from a line on."""
         folder = await benches.of(caller, [path])
         data, size = await asyncio.to_thread(folder.read, path, MAX_READ_BYTES)
         if needs_converting(data):
-            file = await reader.read(await asyncio.to_thread(_stored, folder, path, reader.blobs, max_bytes))
+            file = await reader.read(await asyncio.to_thread(_store_file, folder, path, reader.blobs, max_bytes))
             return WithFiles(f"{path} follows as a file.", (file,))
-        return await asyncio.to_thread(_page, path, data, size, line, caller.max_chars)
+        return await asyncio.to_thread(_format_page, path, data, size, line, caller.max_chars)
 
-    @walks
+    @folder_tool
     async def list_files(caller: Caller, path: str = ".", depth: Annotated[int, Field(ge=1, le=10)] = 2) -> str:
         """List your working folder, or a folder in it."""
-        return await asyncio.to_thread(_listing, await benches.of(caller), path, depth)
+        return await asyncio.to_thread(_list_folder, await benches.of(caller), path, depth)
 
-    @walks
+    @folder_tool
     async def search_files(
         caller: Caller,
         text: Annotated[str, Field(min_length=1, description="Literal text, in any case.")],
@@ -70,41 +71,48 @@ def browsing_tools(benches: Benches, reader: Reader, max_bytes: int) -> list[Too
         names: Annotated[str, Field(description="A glob for the files' names.")] = "*",
     ) -> str:
         """Find the lines that hold a text, in your working folder."""
-        return await asyncio.to_thread(_hits, await benches.of(caller), text, path, names)
+        return await asyncio.to_thread(_search, await benches.of(caller), text, path, names)
 
-    @reads
+    @file_tool
     async def share_file(caller: Caller, path: str) -> File:
         """Post a file from your working folder in the thread."""
-        return await asyncio.to_thread(_stored, await benches.of(caller, [path]), path, reader.blobs, max_bytes)
+        return await asyncio.to_thread(_store_file, await benches.of(caller, [path]), path, reader.blobs, max_bytes)
 
     return [read_file, list_files, search_files, share_file]
 
 
-def _page(path: str, data: bytes, size: int, first: int, most: int) -> str:
-    if (text := text_of(data)) is None:
+def _format_page(path: str, data: bytes, size: int, first_line: int, max_chars: int) -> str:
+    """Return as many lines from `first_line` on as fit, and at least one, with a note of where to go on."""
+    text = text_of(data)
+    if text is None:
         raise ToolError(f"{path} is no text, PDF or image. It has {size:,} bytes.")
     lines = text.removesuffix("\n").split("\n") if text else []
-    if first > len(lines):
+    if first_line > len(lines):
         return f"[It has {len(lines):,} lines.]"
-    room, end = most - 200 - len(lines[first - 1]), first
-    while end < len(lines) and (room := room - len(lines[end]) - 1) >= 0:
+    chars_left = max_chars - 200 - len(lines[first_line - 1])
+    end = first_line
+    while end < len(lines) and len(lines[end]) < chars_left:
+        chars_left -= len(lines[end]) + 1
         end += 1
     notes = [f"[It has {len(lines):,} lines. Go on at line {end + 1}.]"] if end < len(lines) else []
     if size > len(data):
         notes.append(f"[Only the first {len(data):,} of its {size:,} bytes can be read.]")
-    return "\n".join([*lines[first - 1 : end], *notes])
+    return "\n".join([*lines[first_line - 1 : end], *notes])
 
 
-def _listing(folder: Folder, path: str, depth: int) -> str:
-    def row(entry: Entry) -> str:
-        kind = (
-            "/" if stat.S_ISDIR(entry.mode) else " (a link)" if stat.S_ISLNK(entry.mode) else f" ({entry.size:,} bytes)"
-        )
-        return entry.path + kind
+def _format_entry(entry: Entry) -> str:
+    if stat.S_ISDIR(entry.mode):
+        return f"{entry.path}/"
+    if stat.S_ISLNK(entry.mode):
+        return f"{entry.path} (a link)"
+    return f"{entry.path} ({entry.size:,} bytes)"
 
-    with closing(folder.walk(path, depth, _NOT_ENTERED)) as entries:
+
+def _list_folder(folder: Folder, path: str, depth: int) -> str:
+
+    with closing(folder.walk(path, depth, _SKIPPED_FOLDERS)) as entries:
         found = list(islice(entries, MOST_LISTED + 1))
-    rows = [row(each) for each in found[:MOST_LISTED] if not folder.is_denied(each.path)]
+    rows = [_format_entry(entry) for entry in found[:MOST_LISTED] if not folder.is_denied(entry.path)]
     if hidden := len(found[:MOST_LISTED]) - len(rows):
         rows.append(f"[The rules hide {hidden} more.]")
     if len(found) > MOST_LISTED:
@@ -112,16 +120,17 @@ def _listing(folder: Folder, path: str, depth: int) -> str:
     return "\n".join(rows) or "It is empty."
 
 
-def _hits(folder: Folder, text: str, path: str, names: str) -> str:
-    wanted, deadline, too_large = text.lower(), time.monotonic() + SEARCH_SECONDS, 0
+def _search(folder: Folder, text: str, path: str, names: str) -> str:
+    deadline = time.monotonic() + SEARCH_SECONDS
+    too_large = 0
     hits: list[str] = []
     restricted = 0
-    with closing(folder.walk(path, skipped=_NOT_ENTERED)) as entries:
+    with closing(folder.walk(path, skipped=_SKIPPED_FOLDERS)) as entries:
         for entry in entries:
             if len(hits) > MOST_HITS or time.monotonic() > deadline:
                 return "\n".join([*hits[:MOST_HITS], f"[I stopped before {entry.path}. Narrow the search.]"])
             spellings = (entry.path, f"/{entry.path}", entry.path.rpartition("/")[2])
-            if not (stat.S_ISREG(entry.mode) and any(fnmatchcase(each, names) for each in spellings)):
+            if not (stat.S_ISREG(entry.mode) and any(fnmatchcase(spelling, names) for spelling in spellings)):
                 continue
             too_large += entry.size > MAX_SEARCHED_BYTES
             try:
@@ -129,11 +138,9 @@ def _hits(folder: Folder, text: str, path: str, names: str) -> str:
             except Restricted:
                 restricted += 1
                 continue
-            except ToolError:  # It has gone meanwhile, or can't be read.
+            except ToolError:  # The file was deleted meanwhile, or can't be read.
                 continue
-            for number, line in enumerate(content.split("\n") if wanted in content.lower() else (), 1):
-                if (at := line.lower().find(wanted)) >= 0 and len(hits) <= MOST_HITS:
-                    hits.append(f"{entry.path}:{number}: {line[max(at - 100, 0) : at + 200].strip()}")
+            hits += islice(_matching_lines(entry.path, content, text.lower()), MOST_HITS + 1 - len(hits))
     if len(hits) > MOST_HITS:
         hits[MOST_HITS:] = ["[There are more. Narrow the search.]"]
     lines = hits or ["No line matches."]
@@ -144,11 +151,20 @@ def _hits(folder: Folder, text: str, path: str, names: str) -> str:
     return "\n".join(lines)
 
 
-def _stored(folder: Folder, path: str, blobs: Blobs, most: int) -> File:
+def _matching_lines(path: str, content: str, lowercase_text: str) -> Iterator[str]:
+    if lowercase_text not in content.lower():
+        return
+    for number, line in enumerate(content.split("\n"), 1):
+        position = line.lower().find(lowercase_text)
+        if position >= 0:
+            yield f"{path}:{number}: {line[max(position - 100, 0) : position + 200].strip()}"
+
+
+def _store_file(folder: Folder, path: str, blobs: Blobs, limit: int) -> File:
     with folder.opened(path) as file, blobs.upload() as upload:
         while chunk := file.read(1 << 20):
-            if upload.size + len(chunk) > most:
-                raise ToolError(f"{path} is over the limit of {most / 1e6:g} MB.")
+            if upload.size + len(chunk) > limit:
+                raise ToolError(f"{path} is over the limit of {limit / 1e6:g} MB.")
             upload.write(chunk)
         if not upload.size:
             raise ToolError(f"{path} is empty.")

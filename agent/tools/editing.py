@@ -1,4 +1,4 @@
-"""The built-in tools that change a file in a session's folder."""
+"""The tools that change a file in a session's working folder: `write_file` and `edit_file`."""
 
 import asyncio
 import codecs
@@ -24,50 +24,52 @@ MAX_BYTES = 2_000_000
 MAX_DIFF_CHARS = 150_000
 
 Change = Callable[[str, bytes | None], bytes]
-"""From a file's path and its content, if it has any yet, to its new content."""
+"""Computes a file's new content from its path and its old content, which is None for a new file."""
 
 
 def editing_tools(benches: Benches) -> list[Tool]:
     def apply(folder: Folder, path: str, change: Change) -> str:
         with benches.changing(folder):
-            old = _content(folder, path)
+            old = _read_if_exists(folder, path)
             new = change(path, old)
             with folder.replacing(path) as file:
                 file.write(new)
         return f"{normalised(path)} is {'written' if old is None else 'changed'}, and has {len(new):,} bytes."
 
-    def preview(desk: Desk, path: str, change: Change, shows: tuple[str, ...]) -> Preview:
-        if not (folder := benches.at(desk)).may_read(path):
+    def preview(desk: Desk, path: str, change: Change, shown_arguments: tuple[str, ...]) -> Preview:
+        folder = benches.at(desk)
+        if not folder.may_read(path):
             return Preview("")  # A diff would show the file's content before anyone has approved that.
-        old, project = _content(folder, path), desk.outlet.session.project
-        shown = _shown(old, change(path, old))
-        where = benches.label(desk.outlet.session)
-        text = (
-            f"{'Makes' if old is None else 'Changes'} **{escape(one_line(normalised(path), 300))}** in {escape(where)}:"
-        )
-        # A replacement stays what it was when some other part of the file changes, or it moves down a line.
-        taken = re.sub(r"(?m)^@@.*", "", shown) if "old" in shows else hashlib.sha256(old or b"").hexdigest()
-        basis = hashlib.sha256(f"{project} {taken}".encode(errors="replace")).hexdigest()[:16]
-        return Preview(f"{text}\n\n{fenced(shown, 'diff')}", shows, basis)
+        session = desk.outlet.session
+        old = _read_if_exists(folder, path)
+        diff_text = _format_change(old, change(path, old))
+        verb = "Makes" if old is None else "Changes"
+        heading = f"{verb} **{escape(one_line(normalised(path), 300))}** in {escape(benches.label(session))}:"
+        # The approval of a replacement stays valid when another part of the file changes, or its line number does.
+        is_replacement = "old" in shown_arguments
+        approved = re.sub(r"(?m)^@@.*", "", diff_text) if is_replacement else hashlib.sha256(old or b"").hexdigest()
+        basis = hashlib.sha256(f"{session.project} {approved}".encode(errors="replace")).hexdigest()[:16]
+        return Preview(f"{heading}\n\n{fenced(diff_text, 'diff')}", shown_arguments, basis)
 
     def preview_write(desk: Desk, path: str, content: str) -> Preview:
         return preview(desk, path, lambda *_: content.encode(), ("content",))
 
     def preview_edit(desk: Desk, path: str, old: str, new: str, everywhere: bool) -> Preview:
-        return preview(desk, path, partial(_replaced, old, new, everywhere), ("old", "new"))
+        return preview(desk, path, partial(_replace_text, old, new, everywhere), ("old", "new"))
 
     def opens(desk: Desk, path: str, **_: object) -> list[Resource]:
-        """A change reads the file too, if only to show the diff."""
+        """Return the file both as read and as written, since even showing the diff reads it."""
         return [*benches.located(desk).resources(path), Resource(Use.WRITE, normalised(path))]
 
     def scope(desk: Desk, path: str, **_: object) -> Scope | None:
+        """Return what "Approve for this session" covers. None means only this very call."""
         if {".git", "agents.md"} & set(normalised(path).lower().split("/")):
-            return None  # git runs what is in the first, and every later session obeys the second.
+            return None  # git runs programs from .git, and every later session obeys AGENTS.md.
         if Resource(Use.READ, normalised(path)) in benches.located(desk).resources("AGENTS.md"):
             return None  # AGENTS.md is often a link to another program's instructions.
         return Scope(f"edits to files in {benches.label(desk.outlet.session)}", "edits")
 
-    changes = partial(
+    editing_tool = partial(
         tool,
         read_only=False,
         in_project=True,
@@ -77,23 +79,23 @@ def editing_tools(benches: Benches) -> list[Tool]:
         prepare=benches.prepare,
     )
 
-    @changes(preview=preview_write)
+    @editing_tool(preview=preview_write)
     async def write_file(caller: Caller, path: str, content: str) -> str:
         """Write a whole file in your working folder."""
         return await asyncio.to_thread(apply, await benches.of(caller, ()), path, lambda *_: content.encode())
 
-    @changes(preview=preview_edit)
+    @editing_tool(preview=preview_edit)
     async def edit_file(
         caller: Caller, path: str, old: Annotated[str, Field(min_length=1)], new: str, everywhere: bool = False
     ) -> str:
         """Replace a text in a file. It must be there exactly once, unless you replace it everywhere."""
         folder = await benches.of(caller, [path])
-        return await asyncio.to_thread(apply, folder, path, partial(_replaced, old, new, everywhere))
+        return await asyncio.to_thread(apply, folder, path, partial(_replace_text, old, new, everywhere))
 
     return [write_file, edit_file]
 
 
-def _content(folder: Folder, path: str) -> bytes | None:
+def _read_if_exists(folder: Folder, path: str) -> bytes | None:
     try:
         data, size = folder.read(path, MAX_BYTES, follow=False)
     except Missing:
@@ -103,8 +105,11 @@ def _content(folder: Folder, path: str) -> bytes | None:
     return data
 
 
-def _replaced(old: str, new: str, everywhere: bool, path: str, data: bytes | None) -> bytes:
-    """`read_file` shows every line end as LF, so that fits CRLF too. The file keeps its own kind."""
+def _replace_text(old: str, new: str, everywhere: bool, path: str, data: bytes | None) -> bytes:
+    """Return the content with `old` replaced by `new`.
+
+    `read_file` shows every line end as LF, so LF in `old` also matches CRLF. The file keeps its own line ends.
+    """
     if data is None:
         raise Missing(f"There is no {path}.")
     try:
@@ -124,19 +129,24 @@ def _replaced(old: str, new: str, everywhere: bool, path: str, data: bytes | Non
     return re.sub(r"\r?\n", ending, new).join(pieces).encode()
 
 
-def _shown(old: bytes | None, new: bytes) -> str:
-    """With a note of what the lines alone would hide."""
-    before, after = text_of(old or b""), new.decode().removeprefix("\ufeff").replace("\r\n", "\n")
-    notes = [f"{len(old or b''):,} bytes that are no text are removed"] if before is None else []
-    if before is not None and _form(old or b"") != _form(new):
-        was = f", and was {_form(old)}" if old else ""
-        notes.append(f"the file becomes {_form(new)}{was}")
-    if len(shown := diff(before or "", after)) > MAX_DIFF_CHARS:
+def _format_change(old: bytes | None, new: bytes) -> str:
+    """Return the diff for a prompt, with notes on what a diff of lines would not show."""
+    old = old or b""
+    before = text_of(old)
+    after = new.decode().removeprefix("\ufeff").replace("\r\n", "\n")
+    notes = []
+    if before is None:
+        notes.append(f"{len(old):,} bytes that are no text are removed")
+    elif _describe_encoding(old) != _describe_encoding(new):
+        was = f", and was {_describe_encoding(old)}" if old else ""
+        notes.append(f"the file becomes {_describe_encoding(new)}{was}")
+    diff_text = diff(before or "", after)
+    if len(diff_text) > MAX_DIFF_CHARS:
         raise ToolError("That is too large a change to show for approval. Make it in smaller steps.")
-    return "\n".join([*(f"\\ {note}" for note in notes), shown or "\\ no line changes"])
+    return "\n".join([*(f"\\ {note}" for note in notes), diff_text or "\\ no line changes"])
 
 
-def _form(data: bytes) -> str:
+def _describe_encoding(data: bytes) -> str:
     if data.decode(errors="ignore").encode() != data or b"\0" in data:
         return "in another encoding"
     encoding = "UTF-8 with a BOM" if data.startswith(codecs.BOM_UTF8) else "UTF-8"

@@ -1,4 +1,4 @@
-"""The built-in tool that makes a project."""
+"""The `create_project` tool, which makes a project from chat."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from agent.tools.contract import Caution, Desk, Tool, ToolError
 from agent.tools.function import tool
 from agent.wording import escape
 from storage import memories, prompts, sessions
-from storage import projects as stored
+from storage import projects as stored_projects
 
 
 def create_project_tool(projects: Projects) -> Tool:
@@ -24,13 +24,14 @@ def create_project_tool(projects: Projects) -> Tool:
         desk: Desk, name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")], for_everyone: bool = False
     ) -> str:
         """Make a new, empty project, and work in it from now on."""
-        conn, session = desk.outlet.conn, desk.outlet.session
+        conn = desk.outlet.conn
+        session = desk.outlet.session
         if session.parent_id:
             raise ToolError("Only the agent that people talk to can make a project.")
         users = EVERYONE if for_everyone else (desk.turn.requester.id,)
-        # The memories of a project that has left the config are not for whoever takes its name.
+        # A project that was removed from the config may have left memories. A new project must not inherit them.
         taken = name == NONE or name in projects.configured or memories.latest(conn, [audiences.of_project(name)], 1)
-        if taken or not stored.add(conn, name, users):
+        if taken or not stored_projects.add(conn, name, users):
             raise ToolError(f"The name {name} is taken.")
         sessions.change(conn, session.id, project=name)
         prompts.revoke_grants(conn, session.family)

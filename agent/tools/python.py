@@ -1,4 +1,4 @@
-"""The built-in tool that runs Python, and needs no sandbox of the system's."""
+"""The `python` tool, which runs code in a restricted interpreter and so needs no system sandbox."""
 
 import asyncio
 import json
@@ -18,7 +18,7 @@ from agent.tools.function import tool
 
 AT_ONCE = 4
 MAX_FILE_BYTES = 10_000_000
-"""For all of one call's files together."""
+"""The limit for all files of one call together."""
 
 
 def python_tool(benches: Benches) -> Tool:
@@ -27,7 +27,7 @@ def python_tool(benches: Benches) -> Tool:
     def opens(desk: Desk, code: str, files: list[str]) -> list[Resource]:
         return [resource for path in files for resource in benches.located(desk).resources(path)]
 
-    @tool(read_only=True, judged_as=_by_real_paths, opens=opens)
+    @tool(read_only=True, judged_as=_with_normalised_paths, opens=opens)
     async def python(
         caller: Caller,
         code: str,
@@ -38,7 +38,7 @@ def python_tool(benches: Benches) -> Tool:
         """Run Python for arithmetic and data work, and get what it prints. No state is kept. It has math, statistics,
         decimal, datetime, json, csv, re, collections and itertools, but no packages, open, io, yield or network."""
         async with slots:
-            texts = await asyncio.to_thread(_texts, await benches.of(caller, files), files) if files else {}
+            texts = await asyncio.to_thread(_read_texts, await benches.of(caller, files), files) if files else {}
             given = json.dumps({"code": code, "files": texts}).encode()
             try:
                 output = await children.run(monty.__name__, "running the code", monty.SECONDS + 10, given=given)
@@ -49,17 +49,20 @@ def python_tool(benches: Benches) -> Tool:
     return python
 
 
-def _by_real_paths(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {**arguments, "files": [normalised(each) for each in arguments.get("files", ())]}
+def _with_normalised_paths(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**arguments, "files": [normalised(path) for path in arguments.get("files", ())]}
 
 
-def _texts(folder: Folder, paths: list[str]) -> dict[str, str]:
-    texts, room = {}, MAX_FILE_BYTES
+def _read_texts(folder: Folder, paths: list[str]) -> dict[str, str]:
+    texts = {}
+    bytes_left = MAX_FILE_BYTES
     for path in paths:
-        data, size = folder.read(path, room)
-        if (room := room - size) < 0:
+        data, size = folder.read(path, bytes_left)
+        bytes_left -= size
+        if bytes_left < 0:
             raise ToolError(f"With {path}, the files are over the limit of {MAX_FILE_BYTES:,} bytes.")
-        if (text := text_of(data)) is None:
+        text = text_of(data)
+        if text is None:
             raise ToolError(f"{path} is no text.")
         texts[path] = text
     return texts

@@ -1,4 +1,4 @@
-"""The built-in tool that runs a command."""
+"""The `shell` tool, which runs a command in the session's working folder."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
@@ -20,39 +20,46 @@ from agent.sandbox.slots import CommandSlots
 from agent.tools.contract import Caller, CutOff, Desk, Preview, Scope, Tool, ToolError
 from agent.tools.function import tool
 from agent.wording import escape, fenced, one_line, paragraphs
+from storage.records import Session
 
-_SECONDS_TO_CLEAR_UP = 60
-_MOST_WORDS = 500
+_CLEANUP_SECONDS = 60
+_MAX_PATH_WORDS = 500
 """How many words of a command are looked up as paths. A file that a later word names stays hidden."""
 _HOW_TO_ASK = "To ask for approval to use one, write its path from the working folder in the command."
 
 
 @dataclass(frozen=True)
 class Shell:
+    """The backend and the time limit for the commands of one project."""
+
     backend: Backend
     timeout: float
 
 
-def shell_tool(benches: Benches, default: Shell, of_projects: Mapping[str, Shell], slots: CommandSlots) -> Tool:
-    hider = Hider((benches.scratch, benches.worktrees))
+def shell_tool(benches: Benches, default: Shell, by_project: Mapping[str, Shell], slots: CommandSlots) -> Tool:
+    """Build the tool. `default` is the shell of sessions whose project is not in `by_project`."""
+    planner = Hider((benches.scratch, benches.worktrees))
+
+    def shell_of(session: Session) -> Shell:
+        return by_project.get(session.project, default)
 
     def preview(desk: Desk, command: str) -> Preview:
         session = desk.outlet.session
-        where = f"For {benches.label(session)}, {of_projects.get(session.project, default).backend.description}"
+        where = f"For {benches.label(session)}, {shell_of(session).backend.description}"
         return Preview(f"{escape(where)}:\n\n{fenced(command, 'sh')}", ("command",), where)
 
     def opens(desk: Desk, command: str) -> list[Resource]:
-        backend = of_projects.get(desk.outlet.session.project, default).backend
-        unhidden = [] if backend.hides_files else _left_in_reach(backend, desk.guard)
-        return [*unhidden, *_named_files(benches.at(desk), desk.guard, command)]
+        backend = shell_of(desk.outlet.session).backend
+        unmaskable = [] if backend.hides_files else _unmaskable_resources(backend, desk.guard)
+        return [*unmaskable, *_named_files(benches.at(desk), desk.guard, command)]
 
-    longest = max(each.timeout for each in (default, *of_projects.values())) + _SECONDS_TO_CLEAR_UP
+    longest_timeout = max(configured.timeout for configured in (default, *by_project.values())) + _CLEANUP_SECONDS
 
     @tool(
         read_only=False,
         opt_in=True,
         in_project=True,
-        timeout=longest,
+        timeout=longest_timeout,
         preview=preview,
         opens=opens,
         scope=lambda desk, command: Scope("this command"),
@@ -63,21 +70,23 @@ def shell_tool(benches: Benches, default: Shell, of_projects: Mapping[str, Shell
         """Run a shell command in your working folder. Nothing but that folder outlasts it."""
         if "\0" in command:
             raise ToolError("A command can't hold a NUL character.")
-        chosen, report, covers = of_projects.get(caller.session.project, default), Running(), NO_COVERS
+        chosen = shell_of(caller.session)
+        report = Running()
+        masks = NO_COVERS
         with await _wait_for_slot(slots, caller):
             folder = await benches.of(caller)
             if chosen.backend.hides_files:
                 with caller.unhurried():
-                    hidden = await hider.plan(folder)
-                covers = hidden.covers
-                report.note(hidden.note(_HOW_TO_ASK))
+                    plan = await planner.plan(folder)
+                masks = plan.masks
+                report.note(plan.note(_HOW_TO_ASK))
             try:
-                async with chosen.backend.running(command, folder.root, report, covers):
+                async with chosen.backend.running(command, folder.root, report, masks):
                     await asyncio.wait([report.ended], timeout=chosen.timeout)
                     report.end(f"it timed out after {spoken(chosen.timeout)}")
             except Unavailable as error:
                 raise ToolError(f"The command was not run, because {error}.") from None
-        return _result(report, chosen.backend)
+        return _format_result(report, chosen.backend)
 
     return shell
 
@@ -93,15 +102,15 @@ async def _wait_for_slot(slots: CommandSlots, caller: Caller) -> IO[bytes]:
         raise ToolError("The command was not run, because it was stopped while it waited for other commands.") from None
 
 
-def _result(report: Running, backend: Backend) -> str:
+def _format_result(report: Running, backend: Backend) -> str:
     output = report.output.text
     match report.ended.result():
         case str(cause):
             raise CutOff(cause, paragraphs(output, *report.notes))
         case _ if not report.started:
-            complaint = one_line(report.preamble.decode(errors="replace"), 500)
-            raise ToolError(f"The command was not run, because it can't be started {backend.description}: {complaint}")
-        # A failure is no error, for an error would mean that the command had no effect and may be repeated unasked.
+            message = one_line(report.preamble.decode(errors="replace"), 500)
+            raise ToolError(f"The command was not run, because it can't be started {backend.description}: {message}")
+        # A failure is not a `ToolError`, which would mean that the command had no effect and may be repeated unasked.
         case _ if report.over_quota:
             lead = f"It failed, because {report.over_quota}. What it wrote is still there; delete what is not needed."
         case 0:
@@ -112,19 +121,26 @@ def _result(report: Running, backend: Backend) -> str:
 
 
 def _named_files(folder: Folder, guard: Guard, command: str) -> Iterator[Resource]:
-    """The restricted files that the command names. A file that may never be changed stays read-only, and is no bar."""
-    for word in words(command)[:_MOST_WORDS]:
+    """Yield the restricted files that the command names, so that a person can approve their use.
+
+    A denied write is left out: that file stays read-only, and does not block the command.
+    """
+    for word in words(command)[:_MAX_PATH_WORDS]:
         with suppress(ToolError), Folder(folder.root).opened(word):
             for read in folder.resources(word):
                 write = Resource(Use.WRITE, read.name)
                 if guard.holds(read):
                     yield read
-                if (holds := guard.holds(write)) and not any(each.denies for each in holds):
+                holds = guard.holds(write)
+                if holds and not any(hold.denies for hold in holds):
                     yield write
 
 
-def _left_in_reach(backend: Backend, guard: Guard) -> list[Resource]:
-    """Where no file can be hidden, any command may use any file. So each rule on files decides every command."""
+def _unmaskable_resources(backend: Backend, guard: Guard) -> list[Resource]:
+    """Return everything that the rules on files cover, for a backend that can't hide files.
+
+    There any command may use any file, so each rule on files decides every command.
+    """
     rules = list(rules_on_files(guard))
     if any(clause.rule in guard.denying for _, clause in rules):
         raise ToolError(

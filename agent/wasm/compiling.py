@@ -1,4 +1,4 @@
-"""Has each module compiled once, in the background, to native code in a cache."""
+"""Compiles each module once, in the background, to native code in a cache folder."""
 
 import asyncio
 from collections.abc import Collection
@@ -13,11 +13,14 @@ from agent.wording import one_line
 log = structlog.get_logger()
 
 SECONDS = 600
+CHILD_MODULE = "agent.wasm.machine"
+"""Named, not imported, so that the bot's own process never loads wasmtime."""
 
 
 async def compiled(module: Module, cache: Path) -> Path:
+    """Compile the module unless it is cached, and return the file of its native code. Raises `InvalidModuleError`."""
     try:
-        name = await children.run("agent.wasm.machine", "compiling it", SECONDS, str(module.file), str(cache))
+        name = await children.run(CHILD_MODULE, "compiling it", SECONDS, str(module.file), str(cache))
     except (children.GaveUp, OSError) as error:
         raise Unfit(one_line(str(error), 300)) from None
     return cache / name.decode()
@@ -28,7 +31,7 @@ def log_skipped(name: str, cause: str) -> None:
 
 
 class Compiler:
-    """It outlasts a reload."""
+    """Compiles modules one at a time, and remembers the results. It outlives a reload of the config."""
 
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self._group = group
@@ -36,21 +39,24 @@ class Compiler:
         self._builds: dict[tuple[Path, object], asyncio.Task[Path | Unfit]] = {}
 
     def begin(self, modules: Collection[Module], cache: Path) -> None:
-        """Those that failed get another try."""
+        """Start compiling the modules that are new or changed. Modules that failed get another try."""
         for module in modules:
             if self.failed(module) or _key(module) not in self._builds:
                 self._start(module, cache)
 
     def failed(self, module: Module) -> bool:
         build = self._builds.get(_key(module))
-        return bool(build and build.done() and (build.cancelled() or isinstance(build.result(), Unfit)))
+        if not build or not build.done():
+            return False
+        return build.cancelled() or isinstance(build.result(), Unfit)
 
     async def code(self, module: Module, cache: Path) -> Path:
-        """Raises `Unfit`."""
+        """Wait until the module is compiled, and return the file of its native code. Raises `InvalidModuleError`."""
         build = self._builds[_key(module)]
         if build.done() and isinstance(path := build.result(), Path) and not path.exists():
             build = self._start(module, cache)  # Someone has cleared the cache.
-        if isinstance(built := await asyncio.shield(build), Unfit):
+        built = await asyncio.shield(build)
+        if isinstance(built, Unfit):
             raise Unfit(*built.args)
         return built
 
@@ -73,4 +79,4 @@ class Compiler:
 
 
 def _key(module: Module) -> tuple[Path, object]:
-    return module.file, module.stamp
+    return module.file, module.version

@@ -1,4 +1,4 @@
-"""What the bot does for a running module: model calls and fetches, as far as they are granted."""
+"""The functions that the bot provides to a running module: model calls and fetches, as far as they are granted."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from agent.web.settings import WebSettings
 MOST_FETCHES = 20
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Host:
-    """For one run."""
+    """Serves the host function calls of one run of a module, and counts them against its limits."""
 
     settings: ModuleSettings
     web: WebSettings
@@ -22,10 +22,10 @@ class Host:
     model_calls: int = 0
     fetches: int = 0
 
-    async def answer(self, question: str, texts: list[str]) -> tuple[str, str]:
-        """As a `result` of WIT."""
+    async def answer(self, function: str, arguments: list[str]) -> tuple[str, str]:
+        """Call a host function. Return its outcome as a WIT `result`: "ok" or "err", and a text."""
         try:
-            return "ok", await (self._complete(*texts) if question == "complete" else self._fetch(*texts))
+            return "ok", await (self._complete(*arguments) if function == "complete" else self._fetch(*arguments))
         except (ToolError, ModelError) as error:
             return "err", str(error)
 
@@ -37,14 +37,15 @@ class Host:
         self.model_calls += 1
         return await self.caller.complete(instructions, text)
 
-    async def _fetch(self, given: str) -> str:
-        url, domains = fetching.parsed(given), self.settings.domains
+    async def _fetch(self, address: str) -> str:
+        url = fetching.parsed(address)
+        domains = self.settings.domains
         if not guard.is_listed(url.raw_host or "", domains):
             raise ToolError(f"{url.raw_host} is not among the domains that this module is granted.")
         if self.fetches >= MOST_FETCHES:
             raise ToolError(f"The limit on fetches is {MOST_FETCHES} for each run.")
         self.fetches += 1
-        # With these as the listed domains, no redirect can leave them.
+        # The module's domains replace those of `[web]`, so that no redirect can lead elsewhere.
         page = await fetching.fetch(url, self.web.model_copy(update={"domains": domains}), self.caller.guard)
         text = await asyncio.to_thread(fetching.decoded, page.body, page.charset or "")
         if text is None or not page.whole:

@@ -1,4 +1,4 @@
-"""Reads the folder of modules, in which each has a folder with its `module.wasm` and its `manifest.toml`."""
+"""Finds the modules in `wasm.path`. Each has its own folder, with a `module.wasm` and a `manifest.toml`."""
 
 import re
 import tomllib
@@ -23,14 +23,14 @@ class Unfit(Exception):
 
 
 class Manifest(BaseModel, extra="forbid", frozen=True):
-    """It says what the module is. What it may do is for the config to say."""
+    """A module's description of itself. What the module may do is set in the bot's config, never here."""
 
     description: str = Field(pattern=r"\S", max_length=2000)
     kind: Literal["tool", "agent"] = "tool"
     parameters: dict[Word, Parameter] = {}
 
     @model_validator(mode="after")
-    def _an_agent_takes_a_message(self) -> Self:
+    def _check_agent_has_no_parameters(self) -> Self:
         if self.kind == "agent" and self.parameters:
             raise ValueError("an agent takes a message, and has no parameters; remove them")
         return self
@@ -38,20 +38,23 @@ class Manifest(BaseModel, extra="forbid", frozen=True):
 
 @dataclass(frozen=True)
 class Module:
+    """A module that was found on disk, with a valid manifest."""
+
     name: str
     manifest: Manifest
     file: Path
-    stamp: tuple[int, int]
-    """It changes when the file does."""
+    version: tuple[int, int]
+    """The file's change time and size, which change when the file does."""
 
 
 def find_modules(root: Path) -> tuple[dict[str, Module], dict[str, str]]:
-    """With why each of the others is skipped."""
-    found, skipped = {}, {}
+    """Return the modules in `root` by name, and the reason for each one that is skipped."""
+    found = {}
+    skipped = {}
     for path in sorted(root.glob("[!.]*")):
         try:
             if path.is_dir():
-                found[path.name] = _module(path)
+                found[path.name] = _read_module(path)
             elif path.suffix == ".wasm":
                 raise Unfit(f"it must be {path.stem}/module.wasm, with a {MANIFEST} beside it")
         except Unfit as error:
@@ -61,30 +64,37 @@ def find_modules(root: Path) -> tuple[dict[str, Module], dict[str, str]]:
     return found, skipped
 
 
-def _module(folder: Path) -> Module:
+def _read_module(folder: Path) -> Module:
     if not _NAME.fullmatch(folder.name):
         raise Unfit("a name has up to 58 letters, digits, - and _; rename its folder")
     for name in (MANIFEST, "module.wasm"):
         if not (folder / name).is_file():
             raise Unfit(f"its folder has no {name}")
-    stat = (file := folder / "module.wasm").stat()
-    return Module(folder.name, _manifest(folder / MANIFEST), file, (stat.st_ctime_ns, stat.st_size))
+    file = folder / "module.wasm"
+    stat = file.stat()
+    return Module(folder.name, _read_manifest(folder / MANIFEST), file, (stat.st_ctime_ns, stat.st_size))
 
 
-def _manifest(file: Path) -> Manifest:
-    if file.stat().st_size > MAX_MANIFEST_BYTES or (text := text_of(file.read_bytes())) is None:
+def _read_manifest(file: Path) -> Manifest:
+    text = text_of(file.read_bytes()) if file.stat().st_size <= MAX_MANIFEST_BYTES else None
+    if text is None:
         raise Unfit(f"{MANIFEST} is not a text of up to {MAX_MANIFEST_BYTES:,} bytes")
     try:
         return Manifest.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Unfit(f"{MANIFEST} is not valid TOML: {error}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        key, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-        if first["type"] == "extra_forbidden":
-            problem = "unknown key"
-            if len(first["loc"]) == 1:
-                problem += "; limits and grants belong in the bot's config"
-        elif first["type"] == "string_pattern_mismatch":
-            problem = "is empty; fill it in" if key == "description" else "a name has only letters, digits, - and _"
-        raise Unfit(one_line(": ".join(filter(None, (MANIFEST, key, problem))), 300)) from None
+        raise Unfit(_describe_first_error(error)) from None
+
+
+def _describe_first_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    key = ".".join(map(str, first["loc"]))
+    problem = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
+        problem = "unknown key"
+        if len(first["loc"]) == 1:
+            problem += "; limits and grants belong in the bot's config"
+    elif first["type"] == "string_pattern_mismatch":
+        problem = "is empty; fill it in" if key == "description" else "a name has only letters, digits, - and _"
+    return one_line(": ".join(filter(None, (MANIFEST, key, problem))), 300)

@@ -1,4 +1,4 @@
-"""The modules that can be used, as tools and as agents."""
+"""Offers WebAssembly modules to the model, as tools and as agents."""
 
 import asyncio
 import hashlib
@@ -21,51 +21,58 @@ PREFIX = "wasm"
 AT_ONCE = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """What all modules share."""
+    """The services and limits that all modules share."""
 
     compiler: Compiler
     slots: asyncio.Semaphore
     cache: Path
     web: WebSettings
-    real: Callable[[Path], Path]
+    resolve_path: Callable[[Path], Path]
+    """Makes a path from the config absolute, and resolves its links."""
 
 
 @dataclass(frozen=True)
 class Granted:
-    """A module with what the operator grants it."""
+    """A module together with its limits and grants from the config. It is an `ExternalAgent`, and can be a tool."""
 
     module: Module
     settings: ModuleSettings
-    runtime: Runtime
+    environment: Runtime
 
     @property
-    def usable(self) -> bool:
-        """One that is still being compiled is, and a call waits for that. So no other turn has to."""
-        return not self.runtime.compiler.failed(self.module)
+    def is_usable(self) -> bool:
+        """False once compiling has failed.
+
+        A module that is still being compiled is usable: its own calls wait for the compiler, so that no other turn has
+        to.
+        """
+        return not self.environment.compiler.failed(self.module)
 
     @property
-    def seconds(self) -> float:
+    def timeout_seconds(self) -> float:
         return self.settings.timeout + compiling.SECONDS
 
     @property
-    def basis(self) -> str:
+    def approval_basis(self) -> str:
         return hashlib.sha256(repr((self.module.manifest, self.settings)).encode()).hexdigest()
 
     async def describe(self) -> str:
         return f"{self.module.manifest.description} (It remembers no earlier message.)"
 
     async def invoke(self, message: str, conversation: str, caller: Caller) -> str:
-        runtime, settings = self.runtime, self.settings
+        environment = self.environment
+        settings = self.settings
         try:
-            code = await runtime.compiler.code(self.module, runtime.cache)
+            code = await environment.compiler.code(self.module, environment.cache)
         except Unfit as error:
             raise ToolError(f"The module can't be run: {error}.") from None
         granted = (settings.read | settings.write).items()
-        folders = [(str(runtime.real(path)), f"/{name}", name in settings.write) for name, path in granted]
-        async with runtime.slots:
-            return await running.run(code, message, folders, Host(settings, runtime.web, caller))
+        folders = [(str(environment.resolve_path(path)), f"/{name}", name in settings.write) for name, path in granted]
+        async with environment.slots:
+            host = Host(settings=settings, web=environment.web, caller=caller)
+            return await running.run(code, message, folders, host)
 
     def tool(self) -> Tool:
         manifest = self.module.manifest
@@ -75,24 +82,31 @@ class Granted:
             return await self.invoke(json.dumps(values, ensure_ascii=False), "", caller)
 
         def preview(arguments: dict[str, Any], desk: Desk) -> Preview:
-            return Preview("", basis=self.basis)
+            return Preview("", basis=self.approval_basis)
 
-        name, schema = f"{PREFIX}__{self.module.name}", schema_of(manifest.parameters)
-        return Tool(name, manifest.description, schema, not self.settings.write, run, self.seconds, preview=preview)
+        return Tool(
+            name=f"{PREFIX}__{self.module.name}",
+            description=manifest.description,
+            parameters=schema_of(manifest.parameters),
+            read_only=not self.settings.write,
+            run=run,
+            timeout=self.timeout_seconds,
+            preview=preview,
+        )
 
 
 class ModuleTools:
-    """A source of tools, since one is withdrawn if its module turns out not to compile."""
+    """The modules' tools, as a `ToolSource`, since a tool is withdrawn if its module turns out not to compile."""
 
     connecting = False
     away = ()
 
     def __init__(self, modules: Sequence[Granted]) -> None:
-        self._tools = [(each, each.tool()) for each in modules]
+        self._tools = [(module, module.tool()) for module in modules]
 
     @property
     def tools(self) -> list[Tool]:
-        return [tool for each, tool in self._tools if each.usable]
+        return [tool for module, tool in self._tools if module.is_usable]
 
     async def settled(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Runs a module once in a child process, within its limits, and makes a result of how it ended."""
+"""Runs a module once in a child process, within its limits, and turns its outcome into a tool result."""
 
 import asyncio
 import json
@@ -10,95 +10,121 @@ from pathlib import Path
 from agent.duration import spoken
 from agent.sandbox import disk
 from agent.tools.contract import CutOff, ToolError
+from agent.wasm.compiling import CHILD_MODULE
 from agent.wasm.hosting import Host
+from agent.wasm.settings import ModuleSettings
 from agent.wording import paragraphs
 
 MAX_BYTES = 1_000_000
-"""Of the texts that a module hands over at once."""
-_MACHINE = Path(__file__).with_name("machine.py")
-_LONGEST_ESCAPE = 6
+"""The limit on the texts that a module sends to the bot in one message."""
+_CHILD_SCRIPT = Path(__file__).with_name(f"{CHILD_MODULE.rpartition('.')[2]}.py")
+_MAX_JSON_ESCAPE_BYTES = 6
 
 Folders = Sequence[tuple[str, str, bool]]
-"""Each with where the module sees it, and whether it may write there."""
+"""Each folder's path on this machine, its path for the module, and whether the module may write there."""
 
 
-async def run(code: Path, given: str, folders: Folders, host: Host) -> str:
-    settings, output = host.settings, ""
-    limits = {"fuel": settings.fuel, "megabytes": settings.max_megabytes, "seconds": settings.timeout}
-    order = {"code": str(code), "input": given, "folders": folders, "max_bytes": MAX_BYTES, **limits}
-    over_quota: list[str] = []
+async def run(code: Path, input_text: str, folders: Folders, host: Host) -> str:
+    """Run the native code of a module, and return its result for the model."""
+    settings = host.settings
+    request = {
+        "code": str(code),
+        "input": input_text,
+        "folders": folders,
+        "max_bytes": MAX_BYTES,
+        "fuel": settings.fuel,
+        "megabytes": settings.max_megabytes,
+        "seconds": settings.timeout,
+    }
+    writable = [Path(path) for path, _, is_writable in folders if is_writable]
+    return _to_result(await _run_within_limits(request, writable, host), settings)
+
+
+async def _run_within_limits(request: object, writable: Sequence[Path], host: Host) -> list[str]:
+    """Return the run's outcome: its kind, and then its details."""
+    settings = host.settings
+    breaches: list[str] = []
+
+    def on_quota_exceeded(cause: str) -> None:
+        breaches.append(cause)
+        if not deadline.expired():
+            deadline.reschedule(0)
+
     try:
-        async with AsyncExitStack() as stack:
-
-            def end(cause: str) -> None:
-                over_quota.append(cause)
-                if not deadline.expired():
-                    deadline.reschedule(0)
-
-            deadline = await stack.enter_async_context(asyncio.timeout(settings.timeout))
-            written = (Path(path) for path, _, writable in folders if writable)
+        async with asyncio.timeout(settings.timeout) as deadline, AsyncExitStack() as stack:
             quotas = [
-                await stack.enter_async_context(disk.enforced(each, settings.max_disk_megabytes, end))
-                for each in written
+                await stack.enter_async_context(disk.enforced(folder, settings.max_disk_megabytes, on_quota_exceeded))
+                for folder in writable
             ]
-            ending = await _converse(order, host)
-            over_quota += filter(None, [await each.breach() for each in quotas])
+            outcome = await _run_child(request, host)
+            breaches += filter(None, [await quota.breach() for quota in quotas])
     except TimeoutError:
-        ending = ["timed_out"]
-    match ending:
-        case _ if over_quota:
-            cause = over_quota[0]
+        outcome = ["timed_out"]
+    return ["over_quota", breaches[0]] if breaches else outcome
+
+
+def _to_result(outcome: list[str], settings: ModuleSettings) -> str:
+    """Return the text for the model, or raise if the module did not finish."""
+    stderr = ""
+    match outcome:
         case ["ok", text]:
             return text or "The module gave no text."
         case ["err", text] if settings.write:
-            # An error would mean that it had no effect, and may be repeated unasked.
+            # A `ToolError` would mean that the call had no effect, and may be repeated unasked.
             return f"The module ran, and reports a failure: {text}"
         case ["err", text]:
             raise ToolError(f"The module reports a failure: {text}")
+        case ["over_quota", breach]:
+            cause = breach
         case ["timed_out"]:
             cause = f"it ran for its whole time of {spoken(settings.timeout)}"
         case ["out_of_fuel", *_]:
             cause = f"it used up its fuel of {settings.fuel:,} units, perhaps in an endless loop"
         case ["too_long"]:
             cause = f"its result is over {MAX_BYTES:,} bytes"
-        case ["crashed", trap, output]:
+        case ["crashed", trap, stderr]:
             cause = f"it crashed ({trap}); its memory is limited to {settings.max_megabytes} MiB"
         case _:
             cause = f"its process died; its memory is limited to {settings.max_megabytes} MiB"
     if settings.write:
-        raise CutOff(cause, output)
-    raise ToolError(paragraphs(f"The module did not finish: {cause}.", output))
+        raise CutOff(cause, stderr)
+    raise ToolError(paragraphs(f"The module did not finish: {cause}.", stderr))
 
 
-async def _converse(order: object, host: Host) -> list[str]:
-    """The first thing that it says which is no question."""
+async def _run_child(request: object, host: Host) -> list[str]:
+    """Start the child and answer its calls of host functions. Return its outcome, or [] if it dies."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", _MACHINE),
+        *(sys.executable, "-P", _CHILD_SCRIPT),
         stdin=pipe,
         stdout=pipe,
         stderr=asyncio.subprocess.DEVNULL,
         # WASI would otherwise start a thread for each core, whose stacks count as memory.
         env={"TOKIO_WORKER_THREADS": "1"},
         start_new_session=True,
-        limit=MAX_BYTES * _LONGEST_ESCAPE + 1000,
+        limit=MAX_BYTES * _MAX_JSON_ESCAPE_BYTES + 1000,
     )
     assert process.stdin and process.stdout
+    message = request
     try:
         while True:
-            process.stdin.write(await asyncio.to_thread(_line, order))
-            if not (line := await process.stdout.readline()).endswith(b"\n"):
+            process.stdin.write(await asyncio.to_thread(_json_line, message))
+            line = await process.stdout.readline()
+            if not line.endswith(b"\n"):
                 return []
             kind, *texts = json.loads(line)
             if kind not in ("complete", "fetch"):
                 return [kind, *texts]
-            order = await host.answer(kind, texts)
+            message = await host.answer(kind, texts)
     finally:
         with suppress(ProcessLookupError):
             process.kill()
         await process.communicate()
 
 
-def _line(value: object) -> bytes:
-    """Half a surrogate pair, which a model may send, is no string of WIT."""
+def _json_line(value: object) -> bytes:
+    """Encode a message for the child.
+
+    A lone surrogate, which a model may send, is replaced: WIT strings can't hold one.
+    """
     return json.dumps(value, ensure_ascii=False).encode(errors="replace") + b"\n"

@@ -1,4 +1,4 @@
-"""The settings of the modules: where they are, their limits, and what each is granted."""
+"""The settings of WebAssembly modules, `[wasm]`: where they are, their limits, and what each is granted."""
 
 from pathlib import Path
 from typing import Annotated, Self
@@ -11,6 +11,8 @@ from agent.web.settings import Domain
 
 
 class ModuleLimits(BaseModel, extra="forbid", frozen=True):
+    """The limits on one run of a module."""
+
     fuel: int = Field(default=10**10, ge=1, lt=2**63)
     max_megabytes: int = Field(default=256, ge=1, le=4096)
     max_disk_megabytes: int = Field(default=4096, ge=1)
@@ -19,36 +21,43 @@ class ModuleLimits(BaseModel, extra="forbid", frozen=True):
 
 
 class ModuleSettings(ModuleLimits, extra="forbid", frozen=True):
-    """A module sees each folder as /NAME."""
+    """One module's own limits, and the folders and domains that it may use. It sees each folder as /NAME."""
 
     read: dict[Word, Path] = {}
     write: dict[Word, Path] = {}
     domains: tuple[Domain, ...] = ()
 
     @model_validator(mode="after")
-    def _one_folder_for_a_name(self) -> Self:
+    def _check_folder_names(self) -> Self:
         if twice := self.read.keys() & self.write.keys():
             raise ValueError(f"{min(twice)} is under both read and write; keep one")
         return self
 
 
 class WasmSettings(ModuleLimits, extra="forbid", frozen=True):
+    """The folder of the modules, the default limits, and each module's own settings."""
+
     path: Path = Path("wasm")
     modules: dict[Word, ModuleSettings] = {}
 
     def of(self, name: str) -> ModuleSettings:
-        """With these limits where it has none of its own."""
+        """Return a module's settings, with the default limits where it has none of its own."""
         own = self.modules.get(name, ModuleSettings())
         shared = ModuleLimits.model_fields.keys() - own.model_fields_set
         return own.model_copy(update={key: getattr(self, key) for key in shared})
 
     @property
     def readable(self) -> dict[str, Path]:
-        """By their keys in the config."""
+        """The folders that modules may read, by their keys in the config."""
         modules = self.modules.items()
-        return {f"wasm.modules.{name}.read.{key}": path for name, each in modules for key, path in each.read.items()}
+        return {
+            f"wasm.modules.{name}.read.{key}": path for name, module in modules for key, path in module.read.items()
+        }
 
     @property
     def writable(self) -> dict[str, Path]:
+        """The folders that modules may write to, by their keys in the config."""
         modules = self.modules.items()
-        return {f"wasm.modules.{name}.write.{key}": path for name, each in modules for key, path in each.write.items()}
+        return {
+            f"wasm.modules.{name}.write.{key}": path for name, module in modules for key, path in module.write.items()
+        }

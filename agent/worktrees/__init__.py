@@ -1,1 +1,4 @@
-"""A checkout and a branch for each thread in a project that is a git repository, and the way to a pull request."""
+"""Gives each thread its own git checkout and branch, and turns its changes into a pull request.
+
+Start with `worktree.py`. `tools.py` and `commands.py` are what the model and people use.
+"""

@@ -1,4 +1,4 @@
-"""GitHub's REST API, as far as a pull request needs it."""
+"""A client for the part of GitHub's REST API that pull requests need."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -23,15 +23,17 @@ MOST_PAGES = 10
 
 
 class NoAnswer(ToolError):
-    """A write may have been made all the same."""
+    """GitHub gave no usable answer. A write may have been made all the same."""
 
 
 class Forbidden(ToolError):
-    """The token may not do this. GitHub also says "not found" for that."""
+    """The token may not make this request. GitHub also answers "not found" in that case."""
 
 
 @dataclass
 class Checks:
+    """The results of a commit's CI checks."""
+
     outcomes: list[tuple[str, str]] = field(default_factory=list)
     """Each check's name and outcome."""
     unread: dict[str, str] = field(default_factory=dict)
@@ -41,10 +43,14 @@ class Checks:
 
 
 class Head(BaseModel):
+    """The latest commit of a pull request."""
+
     sha: str
 
 
 class Pull(BaseModel):
+    """A pull request, as GitHub's API returns it."""
+
     number: int
     html_url: str
     state: str
@@ -55,16 +61,21 @@ class Pull(BaseModel):
 
     @property
     def standing(self) -> str:
-        return "merged" if self.merged_at else "a draft" if self.draft and self.state == "open" else self.state
+        """The pull request's state, in words that fit after "is"."""
+        if self.merged_at:
+            return "merged"
+        if self.draft and self.state == "open":
+            return "a draft"
+        return self.state
 
 
-class _Check(BaseModel):
+class _CheckRun(BaseModel):
     name: str
     conclusion: str | None = None
 
 
-class _Checks(BaseModel):
-    check_runs: list[_Check]
+class _CheckRuns(BaseModel):
+    check_runs: list[_CheckRun]
 
 
 class _WorkflowRun(BaseModel):
@@ -97,9 +108,9 @@ class _Review(BaseModel):
     state: str
 
 
-class _Complaint(BaseModel):
+class _ErrorBody(BaseModel):
     message: str = ""
-    errors: list["_Complaint | str"] = []
+    errors: list["_ErrorBody | str"] = []
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.message, *map(str, self.errors)]))
@@ -107,21 +118,23 @@ class _Complaint(BaseModel):
 
 @dataclass(frozen=True)
 class GitHub:
+    """Reads and opens the pull requests of one repository. Every failure is a `ToolError`."""
+
     settings: GitHubSettings
 
     async def pull(self, number: int) -> Pull:
-        return await self._ask(Pull, f"pulls/{number}")
+        return await self._request(Pull, f"pulls/{number}")
 
     async def pull_of(self, branch: str) -> Pull | None:
-        """The latest, open or not."""
+        """Return the branch's latest pull request, open or not."""
         head = f"{self.settings.repository.partition('/')[0]}:{branch}"
-        return next(iter(await self._ask(list[Pull], "pulls", {"head": head, "state": "all"})), None)
+        return next(iter(await self._request(list[Pull], "pulls", {"head": head, "state": "all"})), None)
 
     async def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
-        return await self._ask(Pull, "pulls", body={"head": branch, "base": base, "title": title, "body": body})
+        return await self._request(Pull, "pulls", body={"head": branch, "base": base, "title": title, "body": body})
 
     async def checks(self, commit: str) -> Checks:
-        """A commit's check runs and statuses, as far as the token can read them."""
+        """Return a commit's check runs and statuses, as far as the token can read them."""
         found = Checks()
         # A fine-grained token can't have the permission Checks, but it can read the runs of GitHub Actions.
         if not await self._collect(found, "check runs", self._check_runs(commit)):
@@ -130,6 +143,7 @@ class GitHub:
         return found
 
     async def _collect(self, found: Checks, kind: str, reading: Awaitable[list[tuple[str, str]]]) -> bool:
+        """Add one kind of check to `found`, and return whether the token could read that kind."""
         try:
             found.outcomes += await reading
         except Forbidden as refusal:
@@ -137,40 +151,51 @@ class GitHub:
         return kind not in found.unread
 
     async def _check_runs(self, commit: str) -> list[tuple[str, str]]:
-        runs = await self._all(_Checks, f"commits/{commit}/check-runs", lambda page: page.check_runs)
-        return [(each.name, each.conclusion or "pending") for each in runs]
+        runs = await self._get_all_pages(_CheckRuns, f"commits/{commit}/check-runs", lambda page: page.check_runs)
+        return [(run.name, run.conclusion or "pending") for run in runs]
 
     async def _statuses(self, commit: str) -> list[tuple[str, str]]:
-        statuses = await self._all(_Statuses, f"commits/{commit}/status", lambda page: page.statuses)
-        return [(each.context, each.state) for each in statuses]
+        statuses = await self._get_all_pages(_Statuses, f"commits/{commit}/status", lambda page: page.statuses)
+        return [(status.context, status.state) for status in statuses]
 
     async def _workflow_runs(self, commit: str) -> list[tuple[str, str]]:
-        """Only the latest run of each workflow for each kind of event, since that run replaces the earlier runs."""
-        runs = await self._all(_WorkflowRuns, "actions/runs", lambda page: page.workflow_runs, head_sha=commit)
-        latest = {(each.workflow_id or each.name, each.event): each for each in sorted(runs, key=lambda run: run.id)}
-        return [(each.name or "workflow", each.conclusion or "pending") for each in latest.values()]
+        """Return the latest run of each workflow for each kind of event, since that run replaces the earlier runs."""
+        runs = await self._get_all_pages(
+            _WorkflowRuns, "actions/runs", lambda page: page.workflow_runs, head_sha=commit
+        )
+        latest = {(run.workflow_id or run.name, run.event): run for run in sorted(runs, key=lambda run: run.id)}
+        return [(run.name or "workflow", run.conclusion or "pending") for run in latest.values()]
 
-    async def _all(self, shape: type[T], path: str, items_of: Callable[[T], list[Item]], **query: str) -> list[Item]:
-        """The items of a paged list."""
+    async def _get_all_pages(
+        self, response_type: type[T], path: str, items_of: Callable[[T], list[Item]], **query: str
+    ) -> list[Item]:
+        """Return the items of a paged list, from up to `MAX_PAGES` pages."""
         found: list[Item] = []
         for number in range(1, MOST_PAGES + 1):
-            items = items_of(await self._ask(shape, path, query | {"per_page": str(PAGE), "page": str(number)}))
+            items = items_of(
+                await self._request(response_type, path, query | {"per_page": str(PAGE), "page": str(number)})
+            )
             found += items
             if len(items) < PAGE:
                 break
         return found
 
     async def verdicts(self, number: int) -> dict[str, str]:
-        """Each reviewer's latest. A comment leaves an earlier verdict standing."""
-        found: dict[str, str] = {}
-        for each in await self._all(list[_Review], f"pulls/{number}/reviews", list):
-            if each.user and each.state != "PENDING" and (each.state != "COMMENTED" or each.user.login not in found):
-                found[each.user.login] = each.state
-        return found
+        """Return the state of each reviewer's latest review. A comment does not replace an earlier review."""
+        states: dict[str, str] = {}
+        for review in await self._get_all_pages(list[_Review], f"pulls/{number}/reviews", list):
+            if not review.user or review.state == "PENDING":
+                continue
+            if review.state != "COMMENTED" or review.user.login not in states:
+                states[review.user.login] = review.state
+        return states
 
-    async def _ask(self, shape: type[T], path: str, query: Mapping[str, str] | None = None, body: Any = None) -> T:
-        settings, token = self.settings, self.settings.token.get_secret_value()
-        url, method = f"{settings.api_url}/repos/{settings.repository}/{path}", "POST" if body else "GET"
+    async def _request(
+        self, response_type: type[T], path: str, query: Mapping[str, str] | None = None, body: Any = None
+    ) -> T:
+        token = self.settings.token.get_secret_value()
+        url = f"{self.settings.api_url}/repos/{self.settings.repository}/{path}"
+        method = "POST" if body else "GET"
         headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
         headers |= {"User-Agent": "threadhand", "X-GitHub-Api-Version": "2022-11-28"}
         try:
@@ -178,7 +203,8 @@ class GitHub:
                 http_session(url, headers=headers, timeout=aiohttp.ClientTimeout(SECONDS)) as http,
                 http.request(method, url, params=query, json=body, allow_redirects=False) as response,
             ):
-                status, (data, _) = response.status, await read_up_to(response, MAX_BYTES)
+                status = response.status
+                data, _ = await read_up_to(response, MAX_BYTES)
         except TimeoutError:
             raise NoAnswer(f"GitHub did not answer within {spoken(SECONDS)}.") from None
         except ProxyError as error:
@@ -188,9 +214,13 @@ class GitHub:
         data = data.replace(token.encode(), b"[secret]")
         try:
             if status < 300:
-                return TypeAdapter(shape).validate_json(data)
-            cause = one_line(Scrubber([token])(str(_Complaint.model_validate_json(data))), 300)
+                return TypeAdapter(response_type).validate_json(data)
+            cause = one_line(Scrubber([token])(str(_ErrorBody.model_validate_json(data))), 300)
         except ValidationError:
             cause = "what it sent is not what its API sends"
-        fault = Forbidden if status in (403, 404) else ToolError if 300 <= status < 500 else NoAnswer
-        raise fault(f"GitHub answered with status {status}: {cause.removesuffix('.')}.")
+        message = f"GitHub answered with status {status}: {cause.removesuffix('.')}."
+        if status in (403, 404):
+            raise Forbidden(message)
+        if 300 <= status < 500:
+            raise ToolError(message)
+        raise NoAnswer(message)

@@ -1,4 +1,4 @@
-"""Lists every path that a repository's commits hold, without trusting the repository."""
+"""Lists every path that a repository's commits contain, without trusting the repository."""
 
 import os
 import tempfile
@@ -12,30 +12,33 @@ MOST_REMEMBERED = 16
 
 @dataclass
 class Histories:
-    """Remembers what it has read of the latest repositories, so that only new commits are read again."""
+    """Lists the paths in a repository's history. It caches the latest repositories, and reads only new commits."""
 
-    _known: dict[Path, tuple[set[bytes], set[str]]] = field(default_factory=dict)
+    _cache: dict[Path, tuple[set[bytes], set[str]]] = field(default_factory=dict)
+    """The commits that have been read and their paths, by the repository's folder of objects."""
 
     async def paths(self, objects: Path, shallow: bytes) -> set[str]:
-        """Includes commits that no branch leads to. `shallow` is the repository's file of that name.
+        """Return the paths in all commits, also in those that no branch leads to. Raises `ToolError`.
 
-        git is given the objects alone, so no config or hook of the repository is used. Raises `ToolError`.
+        git is given only the objects, so no config or hook of the repository is used. `shallow` is the content of the
+        repository's file of that name.
         """
-        commits, paths = self._known.pop(objects, (set(), set()))
+        commits, paths = self._cache.pop(objects, (set(), set()))
         with tempfile.TemporaryDirectory(prefix="threadhand-") as folder:
-            git, where = Git(Path(folder)), {"GIT_OBJECT_DIRECTORY": str(objects)}
+            git = Git(Path(folder))
+            env = {"GIT_OBJECT_DIRECTORY": str(objects)}
             await git.create()
             (git.directory / "shallow").write_bytes(shallow)
             listing = ("--batch-all-objects", "--unordered", "--batch-check=%(objecttype) %(objectname)")
-            rows = (await git.raw("cat-file", *listing, given=b"", **where)).splitlines()
+            rows = (await git.raw("cat-file", *listing, stdin=b"", **env)).splitlines()
             found = {row.removeprefix(b"commit ") for row in rows if row.startswith(b"commit ")}
             if not commits <= found:  # The repository was replaced or pruned.
                 commits, paths = set(), set()
-            if new := b"".join(each + b"\n" for each in found - commits):
+            if new_commits := b"".join(commit + b"\n" for commit in found - commits):
                 options = ("--stdin", "-r", "-m", "--root", "--name-only", "--no-commit-id", "-z")
-                names = await git.raw("diff-tree", *options, given=new, **where)
+                names = await git.raw("diff-tree", *options, stdin=new_commits, **env)
                 paths |= set(os.fsdecode(names).split("\0")[:-1])
-        self._known[objects] = (found, paths)
-        if len(self._known) > MOST_REMEMBERED:
-            del self._known[next(iter(self._known))]
+        self._cache[objects] = (found, paths)
+        if len(self._cache) > MOST_REMEMBERED:
+            del self._cache[next(iter(self._cache))]
         return paths

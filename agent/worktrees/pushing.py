@@ -1,4 +1,7 @@
-"""Pushes a change that was shown, and opens its pull request. Each step first looks whether it is done already."""
+"""Pushes a change that a person has approved, and opens its pull request.
+
+Each step first checks whether it is done already, so that a repeat after a crash does nothing twice.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -10,16 +13,17 @@ from agent.worktrees.upstream import Upstream
 from agent.worktrees.worktree import Change, Worktree
 
 
-async def catch_up(worktree: Worktree, upstream: Upstream) -> None:
-    """Learn whether a push that was cut off has arrived."""
-    if worktree.state.sending and upstream.settings.remote:
+async def catch_up(worktree: Worktree, remote: Upstream) -> None:
+    """Find out whether a push that was cut off has reached the remote, and record it if so."""
+    if worktree.state.sending and remote.settings.remote:
         with suppress(GitFailed):
-            if (there := await upstream.commit_of(f"refs/heads/{worktree.branch}")) in worktree.state.sending:
-                await _note_pushed(worktree, there)
+            remote_commit = await remote.commit_of(f"refs/heads/{worktree.branch}")
+            if remote_commit in worktree.state.sending:
+                await _record_push(worktree, remote_commit)
 
 
 def is_pushed(worktree: Worktree, change: Change) -> bool:
-    """Raises if it can't be pushed either."""
+    """Whether the change has been pushed. Raises `ToolError` if it has not been and can't be."""
     state = worktree.state
     if change.tree == state.pushed_tree:
         return True
@@ -30,52 +34,56 @@ def is_pushed(worktree: Worktree, change: Change) -> bool:
     return False
 
 
-async def publish(worktree: Worktree, upstream: Upstream, change: Change, title: str, description: str) -> str:
-    github = GitHub(upstream.settings.github) if upstream.settings.github else None
-    await catch_up(worktree, upstream)
-    if pull := await github.pull_of(worktree.branch) if github else None:
+async def publish(worktree: Worktree, remote: Upstream, change: Change, title: str, description: str) -> str:
+    """Push the change, open a pull request unless the branch has one, and return the result for the model."""
+    github = GitHub(remote.settings.github) if remote.settings.github else None
+    await catch_up(worktree, remote)
+    pull = await github.pull_of(worktree.branch) if github else None
+    if pull:
         worktree.save(replace(worktree.state, pull=pull.number))
         if pull.state != "open":
             raise ToolError(f"Nothing was pushed: {pull.html_url} is {pull.standing}. `!new` begins another branch.")
     if is_pushed(worktree, change):
-        told = f"The branch {worktree.branch} has that change already."
+        outcome = f"The branch {worktree.branch} has that change already."
     else:
-        commit = await _push(worktree, upstream, change, f"{title}\n\n{description}".strip() + "\n")
-        told = f"Commit {commit[:12]} is pushed to the branch {worktree.branch}."
+        commit = await _push(worktree, remote, change, f"{title}\n\n{description}".strip() + "\n")
+        outcome = f"Commit {commit[:12]} is pushed to the branch {worktree.branch}."
     if not github:
-        return f"{told} The project is not set up for GitHub, so no pull request was opened."
+        return f"{outcome} The project is not set up for GitHub, so no pull request was opened."
     try:
         pull = pull or await github.open_pull(worktree.branch, worktree.state.target, title, description)
     except NoAnswer as error:
-        raise CutOff(str(error).removesuffix("."), told) from None
+        raise CutOff(str(error).removesuffix("."), outcome) from None
     except ToolError as error:
-        # No error, for that would mean that it had no effect.
-        return f"{told} The pull request was not opened. {error}"
+        # Raising the error would mean that the call had no effect, but the push has been made.
+        return f"{outcome} The pull request was not opened. {error}"
     worktree.save(replace(worktree.state, pull=pull.number))
-    return f"{told} Its pull request is {pull.html_url}"
+    return f"{outcome} Its pull request is {pull.html_url}"
 
 
-async def _push(worktree: Worktree, upstream: Upstream, change: Change, message: str) -> str:
-    git, state = worktree.git, worktree.state
-    if worktree.branch == await upstream.default_branch():
+async def _push(worktree: Worktree, remote: Upstream, change: Change, message: str) -> str:
+    git = worktree.git
+    state = worktree.state
+    if worktree.branch == await remote.default_branch():
         raise ToolError(f"Nothing was pushed: {worktree.branch} has become the default branch.")
-    # Else commits that the prompt did not show would go along.
-    if await git("rev-list", "--max-count=1", state.base, f"^{await upstream.fetch(f'refs/heads/{state.target}')}"):
+    # If the base is not on the remote, the push would include commits that the prompt did not show.
+    target_commit = await remote.fetch(f"refs/heads/{state.target}")
+    if await git("rev-list", "--max-count=1", state.base, f"^{target_commit}"):
         raise ToolError(
             f"Nothing was pushed: this worktree began at a commit that is not on the remote's {state.target}. "
             "`!diff file` gives the change, and `!new` a fresh worktree."
         )
-    name, email = upstream.settings.author_parts
+    name, email = remote.settings.author_parts
     # With the change's own time, a second try makes the very same commit.
-    about = {"NAME": name, "EMAIL": email, "DATE": f"@{change.at} +0000"}
-    variables = {f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in about.items()}
-    commit = await git("commit-tree", change.tree, "-p", change.parent, given=message.encode(), **variables)
+    identity = {"NAME": name, "EMAIL": email, "DATE": f"@{change.at} +0000"}
+    variables = {f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in identity.items()}
+    commit = await git("commit-tree", change.tree, "-p", change.parent, stdin=message.encode(), **variables)
     worktree.save(replace(state, sending=(*state.sending, commit)))
-    await upstream.push(git.directory, commit, worktree.branch)
-    await _note_pushed(worktree, commit)
+    await remote.push(git.directory, commit, worktree.branch)
+    await _record_push(worktree, commit)
     return commit
 
 
-async def _note_pushed(worktree: Worktree, commit: str) -> None:
+async def _record_push(worktree: Worktree, commit: str) -> None:
     tree = await worktree.git("rev-parse", f"{commit}^{{tree}}")
     worktree.save(replace(worktree.state, pushed=commit, pushed_tree=tree, sending=()))

@@ -1,4 +1,4 @@
-"""The settings of a repository's remote, and of its place on GitHub."""
+"""The git keys of `[projects.NAME]`: the remote, the author of commits, and the repository on GitHub."""
 
 import re
 from typing import Annotated
@@ -11,7 +11,7 @@ _HTTP = re.compile(r"https?://[^@\s/?#]+(/[^\s?#]*)?")
 
 
 def is_path(remote: str) -> bool:
-    """As git tells them apart."""
+    """Whether the remote is a path on this machine and not a URL, by the same test that git uses."""
     return ":" not in remote.partition("/")[0]
 
 
@@ -32,34 +32,37 @@ Author = Annotated[str, AfterValidator(_check_author)]
 
 
 class GitHubSettings(BaseModel, extra="forbid", frozen=True):
+    """The GitHub repository in which a project's pull requests are opened."""
+
     repository: str
     token: SecretStr
     api_url: str = "https://api.github.com"
 
     @field_validator("repository")
     @classmethod
-    def _with_owner(cls, repository: str) -> str:
+    def _check_repository(cls, repository: str) -> str:
         if not re.fullmatch(r"[\w-]+/(?!\.\.?$)[\w.-]+", repository, re.ASCII):
             raise ValueError('write it like "OWNER/NAME"')
         return repository.removesuffix(".git")
 
     @field_validator("token")
     @classmethod
-    def _fits_a_header(cls, token: SecretStr) -> SecretStr:
+    def _check_token(cls, token: SecretStr) -> SecretStr:
         if not re.fullmatch(r"[!-~]+", token.get_secret_value().strip()):
             raise ValueError("it is empty, or has a character that no token has")
         return SecretStr(token.get_secret_value().strip())
 
     @field_validator("api_url")
     @classmethod
-    def _is_http(cls, url: str) -> str:
+    def _check_api_url(cls, url: str) -> str:
         if not (_HTTP.fullmatch(url) and URL(url).host):
             raise ValueError('write it like "https://github.example.org/api/v3"')
         return url.rstrip("/")
 
     @property
     def site(self) -> str:
-        """Where its repositories are. No other address gets the token from git."""
+        """The origin that serves the git repositories. git sends the token to no other address."""
         api = URL(self.api_url)
-        # An Enterprise Server has its API under a path, and the others have it on a host of its own.
-        return str((api if api.path.strip("/") else api.with_host((api.host or "").removeprefix("api."))).origin())
+        if api.path.strip("/"):  # An Enterprise Server has its API under a path. The others have it on its own host.
+            return str(api.origin())
+        return str(api.with_host((api.host or "").removeprefix("api.")).origin())

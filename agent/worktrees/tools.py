@@ -1,4 +1,4 @@
-"""The built-in tools that show a worktree's change, and make a pull request of it."""
+"""The tools `show_changes` and `open_pull_request`."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -14,7 +14,8 @@ from agent.worktrees import git, pushing
 from agent.worktrees.worktree import Change, Worktree
 from storage.records import Session
 
-SHOW, OPEN = "show_changes", "open_pull_request"
+SHOW = "show_changes"
+OPEN = "open_pull_request"
 MOST_NAMED = 20
 
 

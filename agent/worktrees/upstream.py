@@ -1,4 +1,4 @@
-"""Where a project's commits come from and go to, and the bot's own copy of them, which all its worktrees borrow."""
+"""A project's git remote, and the bot's local mirror of it, whose objects all of the project's worktrees borrow."""
 
 import asyncio
 import base64
@@ -17,20 +17,24 @@ from agent.worktrees.git import Git, GitFailed, locked
 from agent.worktrees.settings import is_path
 
 COPY = "upstream"
-# Of all of git, upload-pack alone is made to be run in a repository that is not trusted, whoever owns that.
+"""The name of the mirror, in the folder of the project's worktrees."""
+# upload-pack is the only git command that is designed to run in an untrusted repository, whoever owns it.
 _UPLOAD_PACK = "--upload-pack=git -c 'safe.directory=*' upload-pack"
-_NOT_LET_IN = re.compile(r"returned error: 40[134]|could not read Username|Permission .*denied")
+_ACCESS_DENIED = re.compile(r"returned error: 40[134]|could not read Username|Permission .*denied")
 
 
 def is_repository(path: Path) -> bool:
-    """With a branch, and with its history in the folder itself."""
-    own = path / ".git"
-    return not own.is_symlink() and (os.path.isfile(own / "packed-refs") or any(own.glob("refs/heads/*")))  # noqa: PTH113
+    """Whether the folder is a git repository that has a branch, and keeps its history in its own .git folder."""
+    git_dir = path / ".git"
+    return not git_dir.is_symlink() and (os.path.isfile(git_dir / "packed-refs") or any(git_dir.glob("refs/heads/*")))  # noqa: PTH113
 
 
 @dataclass(frozen=True)
 class Upstream:
-    """The repository's own config is never read for a remote: a tool may once have written it."""
+    """Where a project's commits are fetched from and pushed to: its configured remote, or else its own folder.
+
+    The remote is never read from the repository's own config, because a tool may once have written that.
+    """
 
     settings: ProjectSettings
     home: Path
@@ -41,25 +45,32 @@ class Upstream:
         return self.settings.remote or str(self.settings.path / ".git")
 
     async def default_branch(self) -> str:
-        """`HEAD`, if that is on no branch."""
-        if not (listed := await self._ask("ls-remote", "--symref", wanted="HEAD")):
+        """Return the name of the default branch, or `HEAD` if the remote's HEAD is on no branch."""
+        output = await self._read_remote("ls-remote", "--symref", ref="HEAD")
+        if not output:
             raise ToolError("The repository's default branch has no commit.")
-        return named[1] if (named := re.match(r"ref: refs/heads/(\S+)\tHEAD", listed)) else "HEAD"
+        match = re.match(r"ref: refs/heads/(\S+)\tHEAD", output)
+        return match[1] if match else "HEAD"
 
     async def commit_of(self, ref: str) -> str:
-        """Empty if there is no such ref."""
-        rows = (row.partition("\t") for row in (await self._ask("ls-remote", wanted=ref)).split("\n"))
+        """Return the commit that a ref of the remote points to, or "" if there is no such ref."""
+        rows = (row.partition("\t") for row in (await self._read_remote("ls-remote", ref=ref)).split("\n"))
         return next((commit for commit, _, name in rows if name == ref), "")
 
     async def fetch(self, ref: str) -> str:
-        git, kept = Git(self.home / COPY), f"refs/{hashlib.sha256(ref.encode()).hexdigest()[:16]}"
+        """Fetch a ref into the mirror, and return its commit."""
+        git = Git(self.home / COPY)
+        local_ref = f"refs/{hashlib.sha256(ref.encode()).hexdigest()[:16]}"
         async with locked(git.directory):
             await git.create()
-            await self._ask("fetch", "--quiet", "--no-tags", "--update-shallow", wanted=f"+{ref}:{kept}")
-            return await git("rev-parse", "--verify", f"{kept}^{{commit}}")
+            await self._read_remote("fetch", "--quiet", "--no-tags", "--update-shallow", ref=f"+{ref}:{local_ref}")
+            return await git("rev-parse", "--verify", f"{local_ref}^{{commit}}")
 
     async def push(self, directory: Path, commit: str, branch: str) -> None:
-        """Never by force. Sending the same commit again changes nothing."""
+        """Push a commit of the repository in `directory`, never by force.
+
+        Pushing the same commit again changes nothing.
+        """
         try:
             await self._git(directory)("push", "--porcelain", "--", self.source, f"{commit}:refs/heads/{branch}")
         except GitFailed as error:
@@ -67,17 +78,17 @@ class Upstream:
                 raise ToolError(f"Nothing was pushed: the remote's {branch} has commits from elsewhere.") from None
             if refused := re.search(r"\t\[remote rejected\] (.*)", error.output):
                 raise ToolError(f"Nothing was pushed {one_line(refused[1], 200)}: {error}") from None
-            if _NOT_LET_IN.search(str(error)):
+            if _ACCESS_DENIED.search(str(error)):
                 raise ToolError(f"Nothing was pushed: {error}") from None
             raise CutOff(str(error).removesuffix(".")) from None
 
-    async def _ask(self, *command: str, wanted: str) -> str:
+    async def _read_remote(self, *command: str, ref: str) -> str:
         if not self.settings.remote:
-            await asyncio.to_thread(_must_be_whole, self.settings.path / ".git")
-        # Unless it is strict, it also tries the names around the one that was checked.
+            await asyncio.to_thread(_check_self_contained, self.settings.path / ".git")
+        # Without --strict, upload-pack also tries similar paths, which have not been checked.
         upload_pack = _UPLOAD_PACK if self.settings.remote else f"{_UPLOAD_PACK} --strict"
         local = [upload_pack] if is_path(self.source) else []
-        return await self._git(self.home / COPY)(*command, *local, "--", self.source, wanted)
+        return await self._git(self.home / COPY)(*command, *local, "--", self.source, ref)
 
     def _git(self, directory: Path) -> Git:
         config = self._proxy_config()
@@ -89,7 +100,10 @@ class Upstream:
         return Git(directory, config, Scrubber([token, basic]))
 
     def _proxy_config(self) -> dict[str, str]:
-        """git gets none of the proxy variables, so that NO_PROXY means the same for git as for GitHub's API."""
+        """Return git's proxy setting.
+
+        git gets none of the proxy variables, so that NO_PROXY means the same for git as for GitHub's API.
+        """
         try:
             proxy = proxy_for(self.source) if self.source.startswith(("http://", "https://")) else None
         except ProxyError as error:
@@ -102,14 +116,15 @@ class Upstream:
         return {"http.proxy": f"{scheme}://{login}{proxy.host_subcomponent}:{proxy.port}"}
 
 
-def _must_be_whole(own: Path) -> None:
-    """Else it could pass off any other repository on this machine as its own."""
-    pointers = [own / "commondir", own / "objects/info/alternates"]
-    found = [each for each in pointers if os.path.lexists(each)]
-    within = [own, own / "HEAD", own / "packed-refs", own / "objects", own / "refs"]
-    within += [*own.glob("objects/*"), *own.glob("objects/*/*"), *own.glob("refs/**/*")]
-    if found := found or [each for each in within if each.is_symlink()]:
+def _check_self_contained(git_dir: Path) -> None:
+    """Refuse a .git folder that points elsewhere, since it could pass off any repository on this machine as its own."""
+    pointers = [git_dir / "commondir", git_dir / "objects/info/alternates"]
+    found = [path for path in pointers if os.path.lexists(path)]
+    paths = [git_dir, git_dir / "HEAD", git_dir / "packed-refs", git_dir / "objects", git_dir / "refs"]
+    paths += [*git_dir.glob("objects/*"), *git_dir.glob("objects/*/*"), *git_dir.glob("refs/**/*")]
+    if found := found or [path for path in paths if path.is_symlink()]:
+        culprit = one_line(str(found[0].relative_to(git_dir.parent)), 100)
         raise ToolError(
-            f"The repository leads elsewhere through {one_line(str(found[0].relative_to(own.parent)), 100)}, which is "
-            "not followed. An operator can give the project a remote, or set worktrees = false."
+            f"The repository leads elsewhere through {culprit}, which is not followed. "
+            "An operator can give the project a remote, or set worktrees = false."
         )

@@ -17,20 +17,19 @@ async def check(config: Config, agent: str, scratch: Path) -> Check:
     settings, work = launcher.settings, scratch / "runners" / agent / "work"
     work.mkdir(parents=True)
     try:
-        link = Link(settings, await launcher.launch(Folder(work), work.with_name("home"), {}))
+        connection = Link(settings, await launcher.launch(Folder(work), work.with_name("home"), {}))
     except ToolError as error:
         yield fault(str(error))
         return
-    running = asyncio.create_task(link.run())
+    running = asyncio.create_task(connection.run())
     try:
-        await link.open("")
-        finding = ok(
-            f"{settings.label} opens a session, and can{'' if link.abilities.load_session else 'not'} load one again"
-        )
+        await connection.open("")
+        can = "can" if connection.capabilities.load_session else "cannot"
+        finding = ok(f"{settings.label} opens a session, and {can} load one again")
     except Fault as error:
         needs = "All that it needs outside /usr must be in read_only, its key in env, and private hosts in allow_hosts."
         mend = needs if settings.sandbox else ""
-        finding = fault(f"{settings.label} opens no session, because {error}{link.last_words}", mend)
+        finding = fault(f"{settings.label} opens no session, because {error}{connection.last_words}", mend)
     finally:
         running.cancel()
         await asyncio.wait([running])

@@ -1,4 +1,4 @@
-"""Clears out the worktrees that are idle, and never one with a file that exists nowhere else."""
+"""Deletes idle worktrees, but never one that has a file which exists nowhere else."""
 
 import asyncio
 from pathlib import Path
@@ -6,36 +6,53 @@ from pathlib import Path
 import structlog
 
 from agent.tools.contract import ToolError
-from agent.worktrees.worktree import all_in
+from agent.worktrees.worktree import Worktree, all_in
 from storage import retention, sessions
 from storage.database import Database
 
 log = structlog.get_logger()
 
+_KEPT_MARKER = "kept"
+"""A file whose time says when a worktree was last found to have unpushed work."""
+
 
 async def prune(folder: Path, db: Database, before: float) -> int:
-    """While a session names it, only the checkout goes, and that is made again when it is needed."""
-    idle, removed = [each for each in await asyncio.to_thread(all_in, folder) if each.used_at < before], 0
+    """Delete the worktrees that were last used before `before`, and return how many.
+
+    While a session still refers to a worktree, only its checkout is deleted. That is made again when it is needed.
+    """
+    idle = [worktree for worktree in await asyncio.to_thread(all_in, folder) if worktree.used_at < before]
     if not idle:
         return 0
-    named = await db.read(retention.worktrees)
-    at_work = {each.worktree_name for each in await db.read(sessions.unfinished)}
-    for each in idle:
-        # So that one which is kept is not read again every hour.
-        kept = each.git.directory / "kept"
-        settled = kept.exists() and kept.stat().st_mtime > each.used_at if each.root.exists() else each.name in named
-        if settled or each.name in at_work:
+    referenced = await db.read(retention.worktrees)
+    busy = {session.worktree_name for session in await db.read(sessions.unfinished)}
+    removed = 0
+    for worktree in idle:
+        is_referenced = worktree.name in referenced
+        if worktree.name in busy or _was_handled(worktree, is_referenced=is_referenced):
             continue
         try:
-            async with each.held():
-                if each.begun and each.used_at >= before:
-                    continue
-                if await each.has_unpushed_work():
-                    log.info("kept an idle worktree, which has files that are not pushed", folder=str(each.root))
-                    kept.touch()
-                    continue
-                await asyncio.to_thread(each.remove_checkout if each.name in named else each.remove)
-                removed += 1
+            removed += await _remove_if_safe(worktree, before, keep_record=is_referenced)
         except ToolError as error:
-            log.warning("can't remove an idle worktree", folder=str(each.root), cause=str(error))
+            log.warning("can't remove an idle worktree", folder=str(worktree.root), cause=str(error))
     return removed
+
+
+def _was_handled(worktree: Worktree, *, is_referenced: bool) -> bool:
+    """Whether an earlier run has done all that can be done, so that the worktree need not be read again every hour."""
+    if not worktree.root.exists():
+        return is_referenced
+    marker = worktree.git.directory / _KEPT_MARKER
+    return marker.exists() and marker.stat().st_mtime > worktree.used_at
+
+
+async def _remove_if_safe(worktree: Worktree, before: float, *, keep_record: bool) -> bool:
+    async with worktree.held():
+        if worktree.begun and worktree.used_at >= before:  # It was used while we waited for the lock.
+            return False
+        if await worktree.has_unpushed_work():
+            log.info("kept an idle worktree, which has files that are not pushed", folder=str(worktree.root))
+            (worktree.git.directory / _KEPT_MARKER).touch()
+            return False
+        await asyncio.to_thread(worktree.remove_checkout if keep_record else worktree.remove)
+        return True

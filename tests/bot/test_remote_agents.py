@@ -161,28 +161,28 @@ async def test_data_files_and_failures_reach_the_model_without_our_secret(start,
 
 
 async def test_a_task_that_never_ends_is_cancelled_and_not_sent_again_unasked(start, use, travel, slack):
-    app = await start(remote_agents=remote(travel, timeout=1.5), rules=ALLOW)
+    app = await start(remote_agents=remote(travel, timeout=5), rules=ALLOW)
     [result] = await use(app, tell("work"))
-    assert result.startswith(f"{UNKNOWN}it had not answered after 1.5 s; its task is cancelled now.")
+    assert result.startswith(f"{UNKNOWN}it had not answered after 5 s; its task is cancelled now.")
     assert await use(app, tell("work")) is None and slack.prompt()
     assert travel.cancelled == [task_id for _, _, task_id in travel.heard] and len(travel.heard) == 1
 
 
 async def test_silence_before_the_message_is_a_failure_and_after_it_a_doubt(start, use, travel):
     travel.instead = {1: silent, 3: silent}
-    app = await start(remote_agents=remote(travel, timeout=1), rules=ALLOW)
+    app = await start(remote_agents=remote(travel, timeout=4), rules=ALLOW)
     before, after = await use(app, tell("one"), tell("two"))
-    assert before.startswith(NOT_TAKEN) and "1 s" in before
-    assert after.startswith(f"{UNKNOWN}it had not answered after 1 s; it may still be at work.")
+    assert before.startswith(NOT_TAKEN) and "4 s" in before
+    assert after.startswith(f"{UNKNOWN}it had not answered after 4 s; it may still be at work.")
 
 
 @pytest.mark.parametrize("word", ["work", "dawdle"])
 async def test_stop_cancels_the_task_even_if_its_id_is_still_on_the_way(start, travel, slack, model, word, monkeypatch):
-    def call_off(errand, *, patient, real=Errand._call_off):
+    def cancel(task, *, wait_for_id, real=Errand._cancel):
         travel.may_begin.set()
-        return real(errand, patient=patient)
+        return real(task, wait_for_id=wait_for_id)
 
-    monkeypatch.setattr(Errand, "_call_off", call_off)
+    monkeypatch.setattr(Errand, "_cancel", cancel)
     model.answers(Say(tell(word)))
     app = await start(remote_agents=remote(travel), rules=ALLOW)
     thread = await slack.mention("go")

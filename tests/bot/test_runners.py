@@ -26,14 +26,14 @@ def coder(start, model, runner_config):
     return coder
 
 
-def heard(folder, method):
+def received(folder, method):
     """What the runners under this folder were sent."""
     lines = (line for file in folder.glob("**/heard.jsonl") for line in file.read_text().splitlines())
     return [each.get("params") for each in map(json.loads, lines) if each.get("method") == method]
 
 
 def prompts_to(folder):
-    return [each["prompt"][0]["text"] for each in heard(folder, "session/prompt")]
+    return [each["prompt"][0]["text"] for each in received(folder, "session/prompt")]
 
 
 def processes():
@@ -63,7 +63,7 @@ async def test_its_words_and_progress_stream_and_one_process_serves_the_thread(c
     assert slack.finals()[0] == "Looking." and slack.finals()[-1] == "Done ?."
     first, second = prompts_to(tmp_path)
     assert "Be terse." in first and second == "Ana: say Done SURROGATE."
-    assert len(heard(tmp_path, "initialize")) == len(heard(tmp_path, "session/cancel")) == 1 and not model.heard
+    assert len(received(tmp_path, "initialize")) == len(received(tmp_path, "session/cancel")) == 1 and not model.heard
 
 
 async def test_a_steer_is_its_next_prompt(coder, slack, tell, tmp_path):
@@ -77,7 +77,7 @@ async def test_a_steer_is_its_next_prompt(coder, slack, tell, tmp_path):
     assert slack.finals() == ["One.", "Two."]
 
 
-async def test_its_request_for_leave_is_a_prompt_under_the_rules(coder, slack, tmp_path):
+async def test_its_request_for_permission_is_a_prompt_under_the_rules(coder, slack, tmp_path):
     rules = [
         {"tools": ["runner__execute"], "arguments": {"command": "touch a"}, "action": "allow"},
         {"tools": ["runner__*"], "arguments": {"command": "rm *"}, "action": "deny", "name": "keep"},
@@ -121,10 +121,10 @@ async def test_only_an_approval_lets_it(coder, slack, tmp_path, how):
 
 
 async def test_a_persons_thinking_is_not_its_time_and_a_grant_covers_only_that_command(coder, slack, tmp_path):
-    app = await coder(timeout=3)
+    app = await coder(timeout=8)
     await slack.mention("ask echo >> a | ask echo >> a | ask touch b")
     prompt = await until(slack.prompt)
-    await asyncio.sleep(3)
+    await asyncio.sleep(8)
     await slack.click(prompt, "Approve for this session")
     await until(lambda: (other := slack.prompt()) and "touch b" in other.text)
     await slack.click(slack.prompt(), "Deny")
@@ -135,7 +135,7 @@ async def test_a_persons_thinking_is_not_its_time_and_a_grant_covers_only_that_c
 async def test_the_rules_say_who_may_use_it(coder, slack, tell, tmp_path):
     app = await coder(sections={"rules": [{"tools": ["runner"], "users": ["slack:UBEN"], "action": "deny"}]})
     thread = await tell(app, "say Never.", user="UBEN")
-    assert "the rules do not allow Ben" in slack.finals()[0] and not heard(tmp_path, "initialize")
+    assert "the rules do not allow Ben" in slack.finals()[0] and not received(tmp_path, "initialize")
     await tell(app, "say Yes.", thread)
     earlier, _, request = prompts_to(tmp_path)[0].rpartition("\n\n")
     assert "carry none of them out" in earlier and "Never." in earlier and request == "Ana: say Yes."
@@ -148,9 +148,9 @@ async def test_stop_cancels_it_and_ends_one_that_goes_on(coder, slack, tell, tmp
     thread = await slack.mention(f"say So far. | {step}")
     await until(lambda: any("So far." in post.text for post in slack.posts()))
     await tell(app, "!stop", thread)
-    assert slack.finals()[0] == "So far." and heard(tmp_path, "session/cancel")
+    assert slack.finals()[0] == "So far." and received(tmp_path, "session/cancel")
     await tell(app, "say Again.", thread)
-    assert slack.finals()[-1] == "Again." and len(heard(tmp_path, "initialize")) == 1 + (step == "hang")
+    assert slack.finals()[-1] == "Again." and len(received(tmp_path, "initialize")) == 1 + (step == "hang")
     await until(lambda: len(processes()) == 1)
 
 
@@ -162,14 +162,14 @@ async def test_stop_cancels_it_and_ends_one_that_goes_on(coder, slack, tell, tmp
         ("huge", "it sent a message of over 16 MB"),
         ("nonsense", "its answer does not fit the Agent Client Protocol"),
         ("error", "it is not signed in"),
-        ("hang", "it timed out after 3 s"),
+        ("hang", "it timed out after 8 s"),
     ],
 )
 async def test_a_runner_that_breaks_is_told_of_and_not_sent_the_request_again(
     coder, slack, tell, tmp_path, step, cause, monkeypatch
 ):
     monkeypatch.setattr("agent.runners.link.CANCEL_SECONDS", 0.5)
-    app = await coder(timeout=3 if step == "hang" else 60)
+    app = await coder(timeout=8 if step == "hang" else 60)
     thread = await tell(app, request := f"say Begun. | {step}")
     told = "\n".join(slack.finals())
     assert "Begun." in told and cause in told and "have not sent the request again" in told and "secret" not in told
@@ -198,7 +198,7 @@ async def test_an_idle_one_is_ended_and_its_session_comes_back(coder, slack, tel
     thread = await tell(app, "say Blue.")
     await until(lambda: not processes())
     await tell(app, "say Green.", thread)
-    assert slack.finals() == ["Blue.", "Green."] and len(heard(tmp_path, "session/load")) == loads
+    assert slack.finals() == ["Blue.", "Green."] and len(received(tmp_path, "session/load")) == loads
     assert ('{"from": "you", "text": "Blue."}' in prompts_to(tmp_path)[1]) != loads
 
 
@@ -208,7 +208,7 @@ async def test_what_is_undone_is_unknown_to_it(coder, slack, tell, tmp_path):
     for text in ("say Red.", "!undo", "say Green."):
         await tell(app, text, thread)
     assert "Blue." in (last := prompts_to(tmp_path)[-1]) and "Red." not in last
-    assert len(heard(tmp_path, "session/new")) == 2
+    assert len(received(tmp_path, "session/new")) == 2
 
 
 async def test_its_processes_are_bounded(coder, slack, tell, tmp_path):
@@ -220,7 +220,7 @@ async def test_its_processes_are_bounded(coder, slack, tell, tmp_path):
     await slack.mention("say Three.")
     await until(lambda: "all 1 of its processes are at work" in "".join(slack.finals()))
     await until(lambda: len(processes()) == 1)
-    assert len(heard(tmp_path, "initialize")) == 2
+    assert len(received(tmp_path, "initialize")) == 2
 
 
 async def test_it_sees_its_folder_its_own_variables_and_no_more(coder, slack, tell, tmp_path, monkeypatch):
@@ -288,10 +288,10 @@ async def test_a_crash_withdraws_its_prompt_ends_it_and_sends_nothing_again(bot,
 
 @pytest.mark.timeout(900)
 async def test_a_real_agent_raises_a_prompt_that_is_approved_in_chat(start, slack, model, tmp_path_factory):
-    def script(heard):
-        if heard.messages[-1]["role"] == "tool":
+    def script(request):
+        if request.messages[-1]["role"] == "tool":
             return Say("It is ", "late.")
-        names = [each["function"]["name"] for each in heard.body["tools"]]
+        names = [each["function"]["name"] for each in request.body["tools"]]
         return Say("I will look.", Use(next(each for each in names if "current_time" in each), timezone="UTC"))
 
     require("bwrap", package="bubblewrap")

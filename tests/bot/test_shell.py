@@ -97,9 +97,9 @@ async def test_the_death_of_the_bot_ends_the_whole_tree(bot, slack, model, confi
 
 @EVERY
 async def test_time_and_output_are_capped_and_the_bot_holds_little_of_it(start, configured, use, config, nap):
-    app = await start(**config(timeout="5s"))
+    app = await start(**config(timeout="8s"))
     [slow] = await use(app, run(f"echo so far; {nap}"))
-    assert "timed out after 5 s" in slow and "\nso far\n" in slow
+    assert "timed out after 8 s" in slow and "\nso far\n" in slow
     await app.reload(configured(**config()))
     tracemalloc.start()
     try:

@@ -130,12 +130,12 @@ async def test_a_command_that_waits_can_be_stopped_and_is_known_not_to_have_run(
 
 
 async def test_waiting_does_not_count_against_a_commands_time(start, config, slack, model, monkeypatch):
-    monkeypatch.setattr("agent.tools.shell._SECONDS_TO_CLEAR_UP", 0)
+    monkeypatch.setattr("agent.tools.shell._CLEANUP_SECONDS", 0)
     model.script = lambda heard: Say(heard.last) if heard.results else Say(run("sleep 1; echo done"))
-    app = await start(**config(max_running=1, timeout="4s"))
-    threads = [await slack.mention("go", channel=f"C{number}") for number in range(6)]
+    app = await start(**config(max_running=1, timeout="8s"))
+    threads = [await slack.mention("go", channel=f"C{number}") for number in range(10)]
     await app.idle()
-    assert [slack.finals(each) for each in threads] == [["done"]] * 6
+    assert [slack.finals(each) for each in threads] == [["done"]] * 10
 
 
 def test_a_project_has_no_cap_of_its_own():

@@ -152,14 +152,14 @@ async def test_a_runner_gets_no_restricted_file(start, slack, model, runner_conf
     assert not sandbox or "These files were hidden" in (project / "heard.jsonl").read_text()
 
 
-async def test_a_folder_that_was_swapped_for_a_link_and_back_has_another_stamp(project):
+async def test_a_folder_that_was_swapped_for_a_link_and_back_has_another_fingerprint(project):
     write(project, {"config/.env": ""})
-    covers = Covers(hidden_files=("config/.env",))
-    before = await covers.stamp(project)
-    assert before and before == await covers.stamp(project)
+    masks = Covers(hidden_files=("config/.env",))
+    before = await masks.stamp(project)
+    assert before and before == await masks.stamp(project)
     (project / "config").rename(project / "aside")
     (project / "config").symlink_to("aside")
-    assert await covers.stamp(project) is None
+    assert await masks.stamp(project) is None
     (project / "config").unlink()
     (project / "aside").rename(project / "config")
-    assert await covers.stamp(project) != before
+    assert await masks.stamp(project) != before
