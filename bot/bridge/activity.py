@@ -1,4 +1,7 @@
-"""Lets people see that the bot has their message and is at work. None of it is stored, and none of it is waited for."""
+"""Shows people that the bot has their message and is at work, by reactions and typing indicators.
+
+None of this is stored, and nothing waits for it.
+"""
 
 import asyncio
 import time
@@ -9,8 +12,8 @@ from contextlib import contextmanager
 import structlog
 
 from agent.dispatch.contract import SWEEP_SECONDS, Bell, Dispatcher, Topic
-from bot.bridge.requests import CAPTION_SECONDS
 from bot.bridge.rereading import Rereading
+from bot.runtime.message_context import CAPTION_SECONDS
 from channels.contract import Channel, ChannelError, Inbound, Work, Workspace
 from storage import sessions
 from storage.database import Database, StorageError
@@ -18,68 +21,83 @@ from storage.database import Database, StorageError
 log = structlog.get_logger()
 
 SETTLE_SECONDS = 0.05
-"""A sign waits this long, so that it does not delay the start of the work that it stands for."""
-MOST_WAITING = 50
+"""An indicator waits this long before it is sent, so that it does not delay the start of the work that it shows."""
+MAX_PENDING_ACKNOWLEDGEMENTS = 50
+WAITING_THREADS_PER_SECOND = 50
+"""While no thread is at work, the time between refreshes grows by a second for each so many waiting threads."""
+
+_PlaceAndThread = tuple[str, str]
 
 
 class Activity:
+    """Keeps one account's acknowledgements and "working" indicators in step with what its sessions are doing."""
+
     def __init__(self, channel: Channel, db: Database, dispatcher: Dispatcher) -> None:
         self._channel = channel
         self._dispatcher = dispatcher
-        self._taken: asyncio.Queue[Inbound] = asyncio.Queue(MOST_WAITING)
-        self._preparing: Counter[tuple[str, str]] = Counter()
-        self._bell = Bell()
-        self._awake = Rereading(db, sessions.wake_times, channel.account)
+        self._to_acknowledge: asyncio.Queue[Inbound] = asyncio.Queue(MAX_PENDING_ACKNOWLEDGEMENTS)
+        self._lookups_by_thread: Counter[_PlaceAndThread] = Counter()
+        self._wakeup = Bell()
+        self._wake_times = Rereading(db, sessions.wake_times, channel.account)
 
     def taken(self, event: Inbound) -> None:
-        if not self._taken.full():
-            self._taken.put_nowait(event)
+        """Show that a message was accepted. Under a flood of messages, some are not acknowledged."""
+        if not self._to_acknowledge.full():
+            self._to_acknowledge.put_nowait(event)
 
     @contextmanager
     def preparing(self, event: Inbound) -> Iterator[None]:
-        """For work on a message that no session knows of yet."""
+        """Acknowledge a message and show its thread as working, during look-ups that no session knows of yet."""
         self.taken(event)
-        self._preparing += Counter([(event.place, event.thread)])
-        self._bell.ring()
+        thread = Counter([(event.place, event.thread)])
+        self._lookups_by_thread += thread
+        self._wakeup.ring()
         try:
             yield
         finally:
-            self._preparing -= Counter([(event.place, event.thread)])
-            self._bell.ring()
+            self._lookups_by_thread -= thread
+            self._wakeup.ring()
 
     async def run(self) -> None:
-        if not isinstance(workspace := self._channel, Workspace):
+        channel = self._channel
+        if not isinstance(channel, Workspace):
             return
         async with asyncio.TaskGroup() as group:
-            if self._channel.allowance.shows_work:
-                group.create_task(self._show_work(workspace))
+            if channel.allowance.shows_work:
+                group.create_task(self._show_work(channel))
             while True:
-                group.create_task(_acknowledge(workspace, await self._taken.get()))
+                event = await self._to_acknowledge.get()
+                group.create_task(_send_acknowledgement(channel, event))
 
-    async def _show_work(self, workspace: Workspace) -> None:
-        with self._dispatcher.listen(self._channel.account, Topic.WORK) as self._bell:
-            threads: dict[tuple[str, str], Work] = {}
+    async def _show_work(self, channel: Workspace) -> None:
+        with self._dispatcher.listen(self._channel.account, Topic.WORK) as self._wakeup:
+            states: dict[_PlaceAndThread, Work] = {}
             while True:
-                # Only a sign of work wears off. Threads that wait, of which there may be thousands, can be left alone.
-                await self._bell.wait(max(SWEEP_SECONDS, 0 if "working" in threads.values() else len(threads) / 50))
+                # Only the "working" indicator expires. Waiting threads, which may be thousands, need no refresh.
+                idle_seconds = 0 if "working" in states.values() else len(states) / WAITING_THREADS_PER_SECOND
+                await self._wakeup.wait(max(SWEEP_SECONDS, idle_seconds))
                 await asyncio.sleep(SETTLE_SECONDS)
                 try:
-                    await workspace.show_work(threads := await self._threads())
-                except Exception as error:
-                    if not isinstance(error, ChannelError | StorageError):
-                        log.exception("can't show where the bot is at work")
+                    states = await self._thread_states()
+                    await channel.show_work(states)
+                except (ChannelError, StorageError):
+                    pass  # The next round tries again.
+                except Exception:
+                    log.exception("can't show where the bot is at work")
 
-    async def _threads(self) -> dict[tuple[str, str], Work]:
-        working = set(self._preparing)
-        awake = await self._awake.rows()
-        working |= {(thread.place, thread.root) for thread, at in awake if at <= time.time() + CAPTION_SECONDS}
-        threads = working | {(thread.place, thread.root) for thread, _ in awake}
+    async def _thread_states(self) -> dict[_PlaceAndThread, Work]:
+        """Return the threads that have unfinished work. One that only waits for a file's caption counts as working."""
+        working = set(self._lookups_by_thread)
+        wake_times = await self._wake_times.rows()
+        soon = time.time() + CAPTION_SECONDS
+        working |= {(thread.place, thread.root) for thread, wake_at in wake_times if wake_at <= soon}
+        threads = working | {(thread.place, thread.root) for thread, _ in wake_times}
         return {thread: "working" if thread in working else "waiting" for thread in threads}
 
 
-async def _acknowledge(workspace: Workspace, event: Inbound) -> None:
+async def _send_acknowledgement(channel: Workspace, event: Inbound) -> None:
     await asyncio.sleep(SETTLE_SECONDS)
     try:
-        await workspace.acknowledge(event)
+        await channel.acknowledge(event)
     except Exception:
         log.exception("can't show that a message was taken")

@@ -1,4 +1,4 @@
-"""The inbox as a channel sees it, and events as the inbox holds them."""
+"""Stage 1: stores a channel's events in the inbox table. The channel acknowledges an event only after that."""
 
 import json
 import time
@@ -26,19 +26,20 @@ _KINDS = {
     Rating: "rating",
     Petition: PETITION,
 }
-_READERS: dict[str, TypeAdapter[Event]] = {kind: TypeAdapter(shape) for shape, kind in _KINDS.items()}
+"""The name under which each type of event is stored."""
+_DECODERS: dict[str, TypeAdapter[Event]] = {kind: TypeAdapter(event_type) for event_type, kind in _KINDS.items()}
 
 
-def event_of(arrival: Arrival) -> Event | None:
-    """None for a row that can't be read."""
+def event_of(row: Arrival) -> Event | None:
+    """Decode the event in an inbox row. Return None if the row cannot be read."""
     try:
-        return _READERS[arrival.kind].validate_python(json.loads(arrival.payload))
+        return _DECODERS[row.kind].validate_python(json.loads(row.payload))
     except (ValueError, TypeError, KeyError):
         return None
 
 
 def key_of(account: str, event: Event) -> inbox.Key:
-    """What makes two deliveries the same event."""
+    """Return an event's unique key. A second delivery of the event has the same key, and so is not stored."""
     match event:
         case Inbound():
             revision = event.revision
@@ -53,12 +54,15 @@ def key_of(account: str, event: Event) -> inbox.Key:
 
 @dataclass(frozen=True)
 class StoredInbox:
+    """One account's inbox in the database, behind the `Inbox` protocol that its channel uses."""
+
     account: str
     db: Database
     dispatcher: Dispatcher
     directory: Callable[[], Directory]
 
     async def accept(self, events: Sequence[Event], cursor: str | None = None) -> None:
+        """Commit the events together with the channel's sync cursor. This goes first, since an ack waits for it."""
         await self.db.write_with_priority(self._store, events, cursor)
 
     async def cursor(self) -> str | None:
@@ -73,15 +77,16 @@ class StoredInbox:
 
     def _store(self, conn: Connection, events: Sequence[Event], cursor: str | None) -> None:
         for event in events:
+            key = key_of(self.account, event)
             if self._is_repeated_send(conn, event):
-                inbox.add(conn, key_of(self.account, event), None, time.time())
-            elif inbox.add(conn, key_of(self.account, event), to_json(event), time.time()):
+                inbox.add(conn, key, None, time.time())
+            elif inbox.add(conn, key, to_json(event), time.time()):
                 self.dispatcher.signal(conn, Topic.INBOX, self.account)
         if cursor is not None:
             inbox.move_cursor(conn, self.account, cursor)
 
     def _is_repeated_send(self, conn: Connection, event: Event) -> bool:
-        """Records the message's `send_id`. True if that was known already."""
+        """Record the message's `send_id`, and return True if a client has sent a message with that id before."""
         if not (isinstance(event, Inbound) and event.send_id) or event.revision:
             return False
         return not inbox.add(conn, inbox.Key(self.account, event.place, event.send_id, "send"), None, time.time())

@@ -1,43 +1,57 @@
-"""Joins a file that was posted in a place at large to the words that follow it."""
+"""Joins a file that was posted outside any thread to the message that its sender writes next."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from bot.bridge.addressing import addressed, top_level
-from bot.bridge.requests import CAPTION_SECONDS
+from bot.inbound.routing import is_addressed
+from bot.runtime.message_context import CAPTION_SECONDS, is_top_level
 from channels.contract import Deletion, Event, Inbound
 
-LOOSE_SECONDS = 60.0
+REMEMBER_SECONDS = 60.0
+"""How long a file waits for a message that addresses the bot."""
+
+
+@dataclass(frozen=True)
+class _RecentUpload:
+    event: Inbound
+    seen_at: float
 
 
 class Captions:
-    """Such a file is not for the bot yet, so it is neither downloaded nor stored, and a crash forgets it."""
+    """Remembers recent top-level messages with files, and matches them with their senders' following messages.
+
+    Such a file may not be for the bot, so it is neither downloaded nor stored yet. A crash therefore forgets it.
+    """
 
     def __init__(self) -> None:
-        self._loose: dict[tuple[str, str], tuple[Inbound, float]] = {}
+        self._uploads: dict[tuple[str, str], _RecentUpload] = {}
+        """Each upload under its place and its message id."""
 
     def joined(self, event: Event, now: float) -> Event:
-        """To be given every event, in the order of arrival."""
-        self._loose = {key: held for key, held in self._loose.items() if now < held[1] + LOOSE_SECONDS}
+        """Return the event, joined to its sender's recent files. Must be given every event, in the order of arrival."""
+        self._uploads = {key: held for key, held in self._uploads.items() if now < held.seen_at + REMEMBER_SECONDS}
+        own_key = (event.place, event.message)
         if isinstance(event, Deletion):
-            self._loose.pop((event.place, event.message), None)
-        if not (isinstance(event, Inbound) and top_level(event)) or event.slash:
+            self._uploads.pop(own_key, None)
+        if not (isinstance(event, Inbound) and is_top_level(event)) or event.slash:
             return event
-        own = {
-            key: held
-            for key, held in self._loose.items()
-            if (held[0].place, held[0].sender) == (event.place, event.sender)
-        }
-        own.pop((event.place, event.message), None)
-        if event.files and not (event.text and addressed(event, None)):
-            self._loose[event.place, event.message] = event, now
 
-        for key, (asked, at) in own.items():
-            if addressed(asked, None):
-                # That file has begun a thread already, and these words are what it waits for.
-                del self._loose[key]
-                if now < at + CAPTION_SECONDS and not event.revision:
-                    return replace(event, thread=asked.thread, mentioned=True)
-        if not addressed(event, None):
+        earlier_keys = [
+            key
+            for key, held in self._uploads.items()
+            if key != own_key and (held.event.place, held.event.sender) == (event.place, event.sender)
+        ]
+        is_for_bot = is_addressed(event, None)
+        if event.files and not (event.text and is_for_bot):
+            self._uploads[own_key] = _RecentUpload(event, now)
+
+        for key in earlier_keys:
+            upload = self._uploads[key]
+            if is_addressed(upload.event, None):
+                # That file mentioned the bot and has begun a thread. This message is the caption that it waits for.
+                del self._uploads[key]
+                if now < upload.seen_at + CAPTION_SECONDS and not event.revision:
+                    return replace(event, thread=upload.event.thread, mentioned=True)
+        if not is_for_bot:
             return event
-        earlier = [self._loose.pop(key)[0] for key in own if key in self._loose]
-        return replace(event, quoted=(*earlier, *event.quoted))
+        files = [self._uploads.pop(key).event for key in earlier_keys if key in self._uploads]
+        return replace(event, quoted=(*files, *event.quoted))

@@ -1,4 +1,4 @@
-"""Fetches attachments into the blob store, within a limit that holds whatever size they claim."""
+"""Downloads attachments into the blob store. The size limit holds whatever size an attachment claims to have."""
 
 import asyncio
 import re
@@ -18,54 +18,60 @@ from storage.records import File
 log = structlog.get_logger()
 
 T = TypeVar("T")
-PAUSES = (0.5, 2.0)
-LONGEST_PAUSE = 15.0
+RETRY_PAUSES = (0.5, 2.0)
+"""The seconds to wait before each further try, unless the platform names a time."""
+MAX_PAUSE_SECONDS = 15.0
 
 
 async def patiently(fetch: Callable[[], Awaitable[T]]) -> T:
-    """Try again after a passing fault, but not for so long that a person would rather go without."""
-    for pause in PAUSES:
+    """Call `fetch`, and retry after a temporary error, but only briefly, because a person is waiting."""
+    for pause in RETRY_PAUSES:
         try:
             return await fetch()
         except (RateLimited, Unreachable) as error:
-            if (error.seconds or 0) > LONGEST_PAUSE:
+            if (error.seconds or 0) > MAX_PAUSE_SECONDS:
                 raise
             await asyncio.sleep(error.seconds or pause)
     return await fetch()
 
 
 def unread(attachment: Attachment, problem: str = "") -> File:
-    plausible = re.fullmatch(r"[\w.+-]{1,40}/[\w.+-]{1,100}", attachment.media_type.partition(";")[0].strip())
-    media_type = plausible[0].lower() if plausible else "application/octet-stream"
+    """Describe an attachment as a file that has no content, with its untrusted name and media type cleaned."""
+    valid_type = re.fullmatch(r"[\w.+-]{1,40}/[\w.+-]{1,100}", attachment.media_type.partition(";")[0].strip())
+    media_type = valid_type[0].lower() if valid_type else "application/octet-stream"
     return File(safe_name(attachment.name), media_type, problem=problem, source=attachment.id)
 
 
 @dataclass(frozen=True)
 class Downloads:
+    """Downloads a message's attachments, and extracts their text."""
+
     reader: Reader
     settings: FileSettings
 
     async def fetch(self, channel: Workspace, attachment: Attachment) -> File:
-        """A file that can't be had comes back with its `problem`."""
+        """Download and read one attachment. If that fails, the returned file has a `problem` in place of content."""
         try:
-            self._check(attachment.size)
-            return await self.reader.read(await patiently(lambda: self._store(channel, attachment)))
+            self._check_size(attachment.size)
+            stored = await patiently(lambda: self._download(channel, attachment))
+            return await self.reader.read(stored)
         except ChannelError as error:
             return unread(attachment, one_line(str(error), 200))
         except OSError as error:
             log.error("can't store a file", cause=str(error))
             return unread(attachment, "it could not be stored")
 
-    async def _store(self, channel: Workspace, attachment: Attachment) -> File:
+    async def _download(self, channel: Workspace, attachment: Attachment) -> File:
         with self.reader.blobs.upload() as upload:
 
             def write(chunk: bytes) -> None:
-                self._check(upload.size + len(chunk))
+                self._check_size(upload.size + len(chunk))
                 upload.write(chunk)
 
             await channel.download(attachment, write)
-            return replace(unread(attachment), size=upload.size, blob=await asyncio.to_thread(upload.keep))
+            blob = await asyncio.to_thread(upload.keep)
+            return replace(unread(attachment), size=upload.size, blob=blob)
 
-    def _check(self, size: int) -> None:
+    def _check_size(self, size: int) -> None:
         if size > self.settings.max_megabytes * 1_000_000:
             raise Refused(f"it is over the limit of {self.settings.max_megabytes:g} MB")

@@ -1,4 +1,4 @@
-"""Asks a person's own platform about them, for when they act somewhere else, as in the console."""
+"""Looks a person up on their own platform, for when they act somewhere else, such as in the console."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ _ANYWHERE = Thread("", "")
 
 
 async def profile_at_home(channels: Mapping[str, Channel], person_id: str, near: Thread = _ANYWHERE) -> Profile:
-    """Of several workspaces, that of `near` is asked first."""
+    """Fetch a person's profile from their platform. Of several workspaces, the one that has `near` is asked first."""
     refusal = Refused("their platform is not configured")
     for account in accounts_on(channels, person_id, first=near.account):
         try:
@@ -23,7 +23,10 @@ async def profile_at_home(channels: Mapping[str, Channel], person_id: str, near:
 
 
 async def as_now(channels: Mapping[str, Channel], person: Person) -> Person | None:
-    """None if their account is deactivated. During an outage they stay who they were."""
+    """Return the person as their platform describes them now, or None if their account is deactivated.
+
+    During an outage the person is returned unchanged. Someone whom the platform does not know counts as a guest.
+    """
     try:
         profile = await profile_at_home(channels, person.id)
     except Refused:

@@ -1,4 +1,4 @@
-"""Listens to the audio in messages that are for the bot."""
+"""Transcribes the audio attachments of messages that are for the bot."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,21 +10,22 @@ from agent.wording import escape, one_line
 from storage.blobs import Blobs
 from storage.records import File, Input
 
-QUOTED_CHARS = 2000
-DEAF = "I can't hear audio, so please write it out. An operator can set voice.model"
+MAX_QUOTED_CHARS = 2000
+NO_VOICE_MODEL = "I can't hear audio, so please write it out. An operator can set voice.model"
 SPOKEN = "(A voice note, transcribed:) "
-"""It also keeps a transcript from passing for a command."""
+"""Begins a message that is a transcript. It also keeps the transcript from being taken as a command."""
 
 
 def quotes_of(messages: Sequence[Input]) -> list[str]:
-    heard = (file for each in messages for file in each.files if _is_audio(file) and file.transcript)
-    return [f"> 🎙️ {escape(one_line(each.excerpt, QUOTED_CHARS))}" for each in heard]
+    """Return each transcript as a Markdown quote, so that the thread can see what the bot has understood."""
+    transcribed = (file for message in messages for file in message.files if _is_audio(file) and file.transcript)
+    return [f"> 🎙️ {escape(one_line(file.excerpt, MAX_QUOTED_CHARS))}" for file in transcribed]
 
 
-def as_words(said: Input) -> Input:
-    """A voice note as its sender's own message. One that is very long stays a file."""
-    [note] = said.files
-    return replace(said, text=SPOKEN + note.excerpt, files=()) if 0 < note.chars <= EXCERPT_CHARS else said
+def as_words(message: Input) -> Input:
+    """Replace a voice note with its transcript, as the message's own text. A very long note stays a file."""
+    [note] = message.files
+    return replace(message, text=SPOKEN + note.excerpt, files=()) if 0 < note.chars <= EXCERPT_CHARS else message
 
 
 def _is_audio(file: File) -> bool:
@@ -33,20 +34,26 @@ def _is_audio(file: File) -> bool:
 
 @dataclass(frozen=True)
 class Listener:
+    """Transcribes the audio files of a message, and stores the transcripts as blobs."""
+
     blobs: Blobs
-    ears: Ears | None
+    speech_model: Ears | None
+    """None if no voice model is configured."""
 
-    async def listen(self, said: Input) -> Input:
-        files = [await self._heard(each, said.author.id) if _is_audio(each) else each for each in said.files]
-        return replace(said, files=tuple(files))
+    async def listen(self, message: Input) -> Input:
+        """Return the message with a transcript, or else a `problem`, on each of its audio files."""
+        files = [
+            await self._transcribe_file(file, message.author.id) if _is_audio(file) else file for file in message.files
+        ]
+        return replace(message, files=tuple(files))
 
-    async def _heard(self, file: File, speaker: str) -> File:
-        unread = File(file.name, file.media_type, file.size, file.blob, source=file.source)
+    async def _transcribe_file(self, file: File, speaker: str) -> File:
+        without_text = File(file.name, file.media_type, file.size, file.blob, source=file.source)
         try:
-            if not self.ears:
-                raise Unheard(DEAF)
-            text = await self.ears.transcribe(self.blobs.path(file.blob), speaker)
+            if not self.speech_model:
+                raise Unheard(NO_VOICE_MODEL)
+            text = await self.speech_model.transcribe(self.blobs.path(file.blob), speaker)
         except Unheard as cause:
-            return replace(unread, problem=str(cause))
-        key = await asyncio.to_thread(self.blobs.put, text.encode())
-        return replace(unread, transcript=key, excerpt=text[:EXCERPT_CHARS], chars=len(text))
+            return replace(without_text, problem=str(cause))
+        transcript_blob = await asyncio.to_thread(self.blobs.put, text.encode())
+        return replace(without_text, transcript=transcript_blob, excerpt=text[:EXCERPT_CHARS], chars=len(text))

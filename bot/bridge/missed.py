@@ -1,4 +1,4 @@
-"""Notices the edits and deletions that a platform did not tell of, because the bot was not connected."""
+"""Finds the edits and deletions that a platform never reported, because the bot was not connected at the time."""
 
 import asyncio
 import random
@@ -19,15 +19,21 @@ from storage.records import Thread
 log = structlog.get_logger()
 
 RECENT_SECONDS = 7 * 86400
-BURST, PACE_SECONDS = 4, 6.0
-"""After the first few threads one is checked every so often, which leaves most of the rate limit to others."""
+"""Threads that were active this recently are checked first."""
+BURST = 4
+"""How many threads the background check goes through without a pause."""
+PACE_SECONDS = 6.0
+"""The pause after each further thread, which leaves most of the platform's rate limit to other work."""
 WAIT_SECONDS = 10
 """How long a request waits for the check of its thread."""
 
 
 @dataclass
 class MissedChanges:
-    """After each connection, every thread is checked once: before its next request, or else in the background."""
+    """Compares stored messages with the platform's, and puts each difference into the inbox as an edit or a deletion.
+
+    After each connection, every thread is checked once: before its next request, or else in the background.
+    """
 
     account: str
     channel: MissesChanges
@@ -37,57 +43,59 @@ class MissedChanges:
     """For each thread, the time of the connection after which it was checked."""
     _changed: set[Thread] = field(default_factory=set)
     """The threads whose missed events may still be in the inbox."""
-    _swept: float = 0
+    _swept_connection: float = 0
+    """The time of the last connection after which all threads have been checked."""
 
     async def before(self, event: Inbound) -> list[tuple[int, Event]]:
-        """The missed events of this message's thread, with their inbox rows, which have to be handled first."""
+        """Check the message's thread. Return its missed events with their inbox ids, which must be handled first."""
         if event.slash or event.revision or event.thread == event.message:
             return []
         thread = Thread(self.account, event.place, event.thread)
         try:
             async with asyncio.timeout(WAIT_SECONDS):
-                await self._check(thread)
+                await self._check_thread(thread)
         except (ChannelError, TimeoutError) as error:
             log.warning("can't check a thread for deleted messages yet", place=event.place, cause=str(error))
-        waiting = await self.db.read(self._waiting, thread) if thread in self._changed else []
+        waiting = await self.db.read(self._unhandled_changes, thread) if thread in self._changed else []
         self._changed.discard(thread)
         return waiting
 
     async def run(self) -> None:
+        """Check all threads in the background after each new connection."""
         while True:
-            if (connected_at := self.channel.connected_at()) > self._swept:
+            connected_at = self.channel.connected_at()
+            if connected_at > self._swept_connection:
                 try:
-                    await self._sweep(connected_at)
+                    await self._check_all_threads(connected_at)
                 except (ChannelError, StorageError) as error:
                     log.warning("checking for deleted messages has to wait", account=self.account, cause=str(error))
                     await asyncio.sleep(error.seconds if isinstance(error, RateLimited) else 5 * PACE_SECONDS)
             await asyncio.sleep(0.5)
 
-    async def _sweep(self, connected_at: float) -> None:
-        """Recent threads come first. The rest are shuffled, so that frequent reconnections leave none out for ever."""
+    async def _check_all_threads(self, connected_at: float) -> None:
+        """Check recent threads first. Shuffle the rest, so that frequent reconnections leave none out for ever."""
         found = await self.db.read(sources.threads, self.account, connected_at)
         recent = [thread for thread, at in found if at > time.time() - RECENT_SECONDS]
         older = [thread for thread, _ in found[len(recent) :]]
-        waiting = [
-            each for each in (*recent, *random.sample(older, len(older))) if self._checked.get(each) != connected_at
-        ]
-        for number, thread in enumerate(waiting):
+        random.shuffle(older)
+        unchecked = [thread for thread in (*recent, *older) if self._checked.get(thread) != connected_at]
+        for number, thread in enumerate(unchecked):
             if self.channel.connected_at() != connected_at:
                 return
-            await self._check(thread)
+            await self._check_thread(thread)
             await asyncio.sleep(PACE_SECONDS if number >= BURST else 0)
-        self._swept = connected_at
+        self._swept_connection = connected_at
 
-    async def _check(self, thread: Thread) -> None:
+    async def _check_thread(self, thread: Thread) -> None:
         connected_at = self.channel.connected_at()
         stored = {}
-        if connected_at not in (self._swept, self._checked.get(thread)):
+        if connected_at not in (self._swept_connection, self._checked.get(thread)):
             stored = await self.db.read(sources.of_thread, thread, connected_at)
         found = []
         try:
             if stored:
                 found = await self.channel.changes(thread.place, thread.root, stored)
-        except Refused as refusal:  # As for a place that the bot has left.
+        except Refused as refusal:  # For example, the bot has left the place.
             log.info("can't check a thread for deleted messages", place=thread.place, cause=str(refusal))
         if found:
             await self.db.write(self._store, found)
@@ -100,12 +108,12 @@ class MissedChanges:
             inbox.add(conn, key_of(self.account, event), to_json(event), time.time())
         self.dispatcher.signal(conn, Topic.INBOX, self.account)
 
-    def _waiting(self, conn: Connection, thread: Thread) -> list[tuple[int, Event]]:
-        """With those that the background check has found just now."""
-        events = ((each.id, event_of(each)) for each in inbox.unhandled(conn, self.account))
+    def _unhandled_changes(self, conn: Connection, thread: Thread) -> list[tuple[int, Event]]:
+        """Return the thread's unhandled missed events, including those that the background check has just found."""
+        events = ((row.id, event_of(row)) for row in inbox.unhandled(conn, self.account))
         return [
-            (key, event)
-            for key, event in events
+            (inbox_id, event)
+            for inbox_id, event in events
             if event and (event.place, event.thread) == (thread.place, thread.root) and _is_missed(event)
         ]
 

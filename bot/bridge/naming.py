@@ -1,4 +1,4 @@
-"""Puts names in place of the ids of people and places. One that can't be had in time stays an id."""
+"""Replaces the ids of people and places with their names. An id stays if its name cannot be looked up in time."""
 
 import asyncio
 import re
@@ -9,12 +9,13 @@ from agent.wording import one_line, without_tokens
 from channels.contract import Channel, ChannelError, Inbound, Profile, Workspace
 from storage.records import Person
 
-MOST_NAMES = 20
-NAME_SECONDS = 3.0
+MAX_NAMES = 20
+"""How many people are looked up for one message, and again how many places."""
+LOOKUP_SECONDS = 3.0
 
 
 def stranger(person_id: str, alias: str = "") -> Person:
-    """Whoever can't be looked up counts as a guest, and so gets in only if they are named."""
+    """Make a person who could not be looked up. They count as a guest, who has access only if the config names them."""
     return Person(person_id, one_line(alias, 80) or person_id.partition(":")[2], guest=True)
 
 
@@ -23,47 +24,56 @@ async def look_up(channel: Channel, place: str, person_id: str) -> Person:
 
 
 def person_of(person_id: str, profile: Profile) -> Person:
-    return Person(person_id, one_line(profile.name, 80) or stranger(person_id).name, profile.guest, profile.timezone)
+    name = one_line(profile.name, 80) or stranger(person_id).name
+    return Person(person_id, name, profile.guest, profile.timezone)
 
 
 def with_names(text: str, people: list[Person], titles: dict[str, str]) -> str:
-    names = {f"@{each.id.partition(':')[2].lstrip('@')}": f"@{each.name}" for each in people}
+    """Replace each `@id` of these people with `@Name`, and each `#id` of these places with the place's title."""
+    names = {f"@{person.id.partition(':')[2].lstrip('@')}": f"@{person.name}" for person in people}
     names |= {f"#{place}": title for place, title in titles.items()}
-    return re.sub(rf"(?:{'|'.join(map(re.escape, names))})(?!\w)", lambda at: names[at[0]], text) if names else text
+    if not names:
+        return text
+    any_id = "|".join(map(re.escape, names))
+    return re.sub(rf"(?:{any_id})(?!\w)", lambda match: names[match[0]], text)
 
 
 def with_quotes(event: Inbound) -> Inbound:
-    """The message with its forwards and previews as part of its text, each under its author's name."""
-    quotes = [each for each in event.quoted if not each.message]
+    """Return the message with its forwards and link previews appended to its text, each under its author's name."""
+    quotes = [quote for quote in event.quoted if not quote.message]
+    quote_texts = (f"[{quote.alias}: {quote.text}]" for quote in quotes)
     return replace(
         event,
-        text=" ".join(filter(None, (event.text, *(f"[{each.alias}: {each.text}]" for each in quotes)))),
-        people=tuple(dict.fromkeys(person for each in (event, *quotes) for person in each.people)),
-        places=tuple(dict.fromkeys(place for each in (event, *quotes) for place in each.places)),
+        text=" ".join(filter(None, (event.text, *quote_texts))),
+        people=tuple(dict.fromkeys(person for part in (event, *quotes) for person in part.people)),
+        places=tuple(dict.fromkeys(place for part in (event, *quotes) for place in part.places)),
     )
 
 
 @dataclass(frozen=True)
 class Names:
+    """Looks up the display names of people and places on one channel. A look-up never fails, and never takes long."""
+
     channel: Channel
 
     async def person(self, place: str, person_id: str, alias: str = "") -> Person:
+        """Look a person up. A sender with an `alias`, such as an integration, has no profile to look up."""
         with suppress(ChannelError, TimeoutError):
             if not alias:
-                async with asyncio.timeout(NAME_SECONDS):
+                async with asyncio.timeout(LOOKUP_SECONDS):
                     return await look_up(self.channel, place, person_id)
         return stranger(person_id, alias)
 
     async def spelled_out(self, event: Inbound) -> tuple[str, list[Person]]:
-        """Its text, and those whom it mentions."""
-        people = [await self.person(event.place, each) for each in event.people[:MOST_NAMES]]
-        titles = {place: await self._title(place) for place in event.places[:MOST_NAMES]}
+        """Return the message's text with names in place of ids, and the people whom the message mentions."""
+        people = [await self.person(event.place, person_id) for person_id in event.people[:MAX_NAMES]]
+        titles = {place: await self._place_title(place) for place in event.places[:MAX_NAMES]}
         return with_names(without_tokens(event.text), people, titles), people
 
-    async def _title(self, place: str) -> str:
+    async def _place_title(self, place: str) -> str:
         with suppress(ChannelError, TimeoutError):
             if isinstance(self.channel, Workspace):
-                async with asyncio.timeout(NAME_SECONDS):
+                async with asyncio.timeout(LOOKUP_SECONDS):
                     names = await self.channel.place_names(place, titles=True)
                 return next((name.partition(":")[2] for name in names if ":#" in name), f"#{place}")
         return f"#{place}"

@@ -1,4 +1,4 @@
-"""Tells those who run the bot of a fault that only they can mend: in the log, by DM, and through the relay."""
+"""Warns the people who run the bot of faults that only they can fix."""
 
 import re
 from collections.abc import Mapping
@@ -21,15 +21,24 @@ from storage.records import Content, Person, Post, PostKind, Thread
 log = structlog.get_logger()
 
 WARNINGS = "warnings"
-"""The key of the relay's bell."""
-PLACE, WEBHOOK = "warnings.place", "warnings.webhook_url"
-"""The ways out, and the subjects of the warnings about them."""
-_DIRECT, _IN_PLACE = "warned", "relayed"
-"""A warning's post is known by how its marker begins."""
+"""The key of the signal that wakes the forwarder of warnings."""
+PLACE = "warnings.place"
+"""The subject of a warning that the configured place for warnings does not work."""
+WEBHOOK = "warnings.webhook_url"
+"""The subject of a warning that the configured webhook for warnings does not work."""
+_DIRECT_PREFIX = "warned"
+"""Begins the marker of a warning's post to an admin, or to a thread that the fault concerns."""
+_PLACE_PREFIX = "relayed"
+"""Begins the marker of a warning's post to the place for warnings."""
 
 
 @dataclass(frozen=True)
 class Operators:
+    """Logs and stores warnings, and sends them to the admins by DM.
+
+    `bot.monitoring` forwards the stored warnings to the configured place and webhook.
+    """
+
     dispatcher: Dispatcher
     directory: Directory
     accounts: Mapping[str, str]
@@ -38,7 +47,10 @@ class Operators:
     scrub: Scrubber
 
     def warn(self, conn: Connection, subject: str, text: str, now: float, also: Thread | None = None) -> None:
-        """`text` is Markdown. A subject is sent out once in `quiet_for`, and logged and counted every time."""
+        """Raise a warning in Markdown, and post it in the thread `also` too.
+
+        Warnings with the same subject are sent once in each `quiet_for` period, but logged and counted every time.
+        """
         text = self.scrub(text)
         log.error(plain(text), subject=subject)
         warning = warnings.note(conn, subject, text, now)
@@ -47,39 +59,45 @@ class Operators:
             return
         warnings.mark_told(conn, subject, now)
         self.dispatcher.signal(conn, Topic.DUE, WARNINGS)
-        for admin in self.admins() if self.settings.dm_admins or subject in (PLACE, WEBHOOK) else ():
-            self._post(conn, _DIRECT, Thread(self.account_of(admin), ""), warning, now, admin)
+        if self.settings.dm_admins or subject in (PLACE, WEBHOOK):
+            for admin in self.admins():
+                self._post(conn, _DIRECT_PREFIX, Thread(self.account_of(admin), ""), warning, now, admin)
         if also and also.place:
-            self._post(conn, _DIRECT, also, warning, now)
+            self._post(conn, _DIRECT_PREFIX, also, warning, now)
 
     def has_unsent_warning(self, conn: Connection) -> bool:
         waiting = (post for account in self.accounts.values() for post in outbox.due(conn, account))
-        return any(post.marker.startswith((_DIRECT, _IN_PLACE)) for post in waiting)
+        return any(post.marker.startswith((_DIRECT_PREFIX, _PLACE_PREFIX)) for post in waiting)
 
     def post_in_place(self, conn: Connection, place: Thread, warning: warnings.Warned, now: float) -> None:
-        self._post(conn, _IN_PLACE, place, warning, now)
+        """Post a stored warning in the configured place for warnings."""
+        self._post(conn, _PLACE_PREFIX, place, warning, now)
 
     def post_refused(self, conn: Connection, post: Post, cause: str, now: float) -> None:
-        """A warning's own post never leads to another that goes the same way."""
-        where, cause = post.thread.place or post.private_to or "", escape(one_line(self.scrub(cause), 200))
-        if post.marker.startswith(_IN_PLACE):
+        """Warn that a post was given up. A failed warning never causes another warning that would go the same way."""
+        where = post.thread.place or post.private_to or ""
+        cause = escape(one_line(self.scrub(cause), 200))
+        if post.marker.startswith(_PLACE_PREFIX):
             self.warn(conn, PLACE, f"I can't post in the place for warnings: {cause}.", now)
-        elif not post.marker.startswith(_DIRECT):
+        elif not post.marker.startswith(_DIRECT_PREFIX):
             self.warn(conn, f"post {where}", f"I gave up on a post to {escape(where)}: {cause}.", now)
 
     def _post(
-        self, conn: Connection, kind: str, to: Thread, warning: warnings.Warned, now: float, person: str | None = None
+        self, conn: Connection, prefix: str, to: Thread, warning: warnings.Warned, now: float, person: str | None = None
     ) -> None:
-        often = f" That makes {warning.count:,} times." if warning.count > 1 else ""
-        content = Content(f"⚠️ {warning.text}{often}")
-        outbox.add(conn, Post(kind + new_id(), to, PostKind.NOTICE, content, now, private_to=person))
+        repeats = f" That makes {warning.count:,} times." if warning.count > 1 else ""
+        content = Content(f"⚠️ {warning.text}{repeats}")
+        outbox.add(conn, Post(prefix + new_id(), to, PostKind.NOTICE, content, now, private_to=person))
         self.dispatcher.signal(conn, Topic.OUTBOX, to.account)
 
     def admins(self) -> list[str]:
-        reachable = (each for each in self.directory.named(self.directory.access.admins) if self.account_of(each))
-        return list({self.directory.key(Person(each, "")): each for each in reachable}.values())[:MOST_PEOPLE]
+        """Return the ids of the admins who can be sent a DM. Someone with several identities is listed once."""
+        admin_ids = self.directory.named(self.directory.access.admins)
+        by_person = {self.directory.key(Person(admin, "")): admin for admin in admin_ids if self.account_of(admin)}
+        return list(by_person.values())[:MOST_PEOPLE]
 
     def account_of(self, person: str) -> str:
+        """Return the account that can send this person a DM, or an empty string."""
         return self.accounts.get(person.partition(":")[0], "")
 
 

@@ -1,8 +1,13 @@
-"""Chooses which of an account's posts go out now. It does no I/O, and is told the time.
+"""Stage 2: chooses which of an account's posts go out now. The scheduler does no I/O, and is told the time.
 
-People's prompts and final text are held back only by a real 429. After a 429, automation's new posts slow down, so
-that there is room for people. Closed prompts and drafts spend what is spare, which is what is left once every draft on
-show has its final edit set aside.
+Prompts and final answers for people are held back only by a real 429 response. After a 429, automation's new posts
+slow down, so that there is room for people. Edits of closed prompts and drafts use only the spare part of the rate
+limit, which is what remains after one final edit has been set aside for every draft on show.
+
+The rate limit is modelled as a token bucket. Two terms recur:
+
+- A *line* is a sequence of posts that must appear in order.
+- A *lane* is the set of requests that one 429 holds back, such as all edits, or the new messages in one place.
 """
 
 from collections import Counter
@@ -14,107 +19,137 @@ from channels.contract import Allowance
 from storage.records import Post, PostKind, Thread
 
 STRAIN_SECONDS = 10.0
-"""For this long after a 429 ends, its lane sends one post at a time, so that the most pressing goes first."""
+"""For this long after a 429 ends, its lane sends one post at a time, so that the most urgent goes first."""
 PLACE_SECONDS = 1.0
-"""A draft is not begun this soon after another new message in its place."""
+"""A draft is not started this soon after another new message in its place."""
 SLOW_SECONDS = 60.0
-"""For this long after a 429 ends, automation's new posts keep to the following two gaps."""
+"""For this long after a 429 ends, automation's new posts keep the following two gaps between them."""
 AUTOMATION_PLACE_GAP = 1.25
-"""Slack takes one message a second in a channel."""
+"""The gap in seconds within a place. Slack accepts one message a second in a channel."""
 AUTOMATION_ACCOUNT_GAP = 0.3
-"""Slack takes a few hundred messages a minute in a workspace."""
-POSTS_FOR_ONE_MORE = 25
+"""The gap in seconds within an account. Slack accepts a few hundred messages a minute in a workspace."""
+POSTS_PER_EXTRA_SEND = 25
+"""For each so many due posts, automation may have one more send in progress in a place."""
 STORM_SECONDS = 15.0
 """Automation's posts in a place are grouped once they would take longer than this to send one by one."""
 
 Line = tuple[Thread, str | None]
-"""Posts that must appear in order: those of a thread, or those for one person in it."""
+"""Identifies posts that must appear in order: those of a thread, or those for one person in that thread."""
+
+_NEVER = float("-inf")
 
 
 class Rank(IntEnum):
+    """The order in which posts get the rate limit. A lower value goes first."""
+
     PROMPT = 0
     FINAL = 1
     AUTOMATION_PROMPT = 2
-    """A storm of alerts can bring as many prompts."""
+    """Comes after people's answers, because a storm of alerts can bring as many prompts."""
     COPY = 3
-    """A DM to an approver. There can be many, and each may cost as much as several answers."""
+    """A prompt's copy in an approver's DM. There can be many, and each may cost as much as several answers."""
     CLOSED_PROMPT = 4
     AUTOMATION = 5
     DRAFT = 6
 
 
-def line_of(post: Post) -> Line:
+def _line_of(post: Post) -> Line:
     return post.thread, post.session_id if post.opens_thread else post.private_to
 
 
-def is_new(post: Post) -> bool:
+def _is_new(post: Post) -> bool:
+    """Whether sending the post creates a message, as opposed to editing one."""
     return not (post.parts and post.parts[0].ref)
 
 
-def rank(post: Post) -> Rank:
+def _priority_of(post: Post) -> Rank:
     if post.draft:
         return Rank.DRAFT
+    if post.content.prompt_id and post.automation:
+        return Rank.AUTOMATION_PROMPT
     if post.content.prompt_id:
-        return Rank.AUTOMATION_PROMPT if post.automation else Rank.PROMPT if post.session_id else Rank.COPY
-    if post.kind in (PostKind.PROMPT, PostKind.QUESTION) and not is_new(post):
+        return Rank.PROMPT if post.session_id else Rank.COPY
+    if post.kind in (PostKind.PROMPT, PostKind.QUESTION) and not _is_new(post):
         return Rank.CLOSED_PROMPT
     return Rank.AUTOMATION if post.automation else Rank.FINAL
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The posts to send now, and when to ask the scheduler again."""
+
     posts: list[Post]
     wait: float
     """Seconds until something that was held back may go."""
 
 
 class Pacer:
+    """Decides which posts to send and when, from the channel's rate limits and the 429 responses so far."""
+
     def __init__(self, allowance: Allowance, now: float) -> None:
-        self._allowance = allowance
+        self._limits = allowance
         self._tokens = allowance.burst
         self._counted_at = now
-        self._streaming: dict[str, float] = {}
-        self._lane_paused: dict[str, float] = {}
-        self._post_paused: dict[str, float] = {}
+        self._draft_sent_at: dict[str, float] = {}
+        """For each draft on show, by its marker, when it was last sent."""
+        self._lane_paused_until: dict[str, float] = {}
+        self._post_paused_until: dict[str, float] = {}
         self._failures: dict[str, int] = {}
-        self._created_in: dict[str, float] = {}
-        self._slow_until = self._automation_created_at = float("-inf")
-        self._automation_paused: dict[str, float] = {}
+        """For each post, by its marker, how often it has failed."""
+        self._created_at_by_place: dict[str, float] = {}
+        """For each place, when a message was last created in it."""
+        self._slow_until = _NEVER
+        """Until when automation's new posts are slowdown down."""
+        self._automation_created_at = _NEVER
+        self._automation_paused_until: dict[str, float] = {}
+        """For each place in which a post of automation's has failed, until when the others wait."""
         self._served_at: dict[str, float] = {}
+        """For each webhook route and job, when it last created a message."""
         self._storm_until: dict[str, float] = {}
+        """For each place, until when automation's posts in it are grouped."""
 
     def plan(self, due: Sequence[Post], in_flight: Collection[Post], now: float) -> Plan:
-        """`due` is oldest first. What is chosen is counted as spent."""
-        self._catch_up(now)
-        self._notice_storms(due, now)
+        """Choose the posts to send now, and count them against the rate limit. `due` is oldest first."""
+        self._advance_clock(now)
+        self._detect_storms(due, now)
         # A send can give its post a new address, and so a new line, before it ends.
-        markers = {post.marker for post in in_flight}
-        lines = {line_of(post) for post in (*in_flight, *due) if post.marker in markers}
-        lanes = {self._lane(post, creating=is_new(post)) for post in in_flight if not post.is_follower}
-        # Few at a time in a place, so that automation can't use up a burst before the first 429 is heard. A long
-        # queue gets more, since it is read again for each round.
-        most_at_once = 1 + len(due) // POSTS_FOR_ONE_MORE
-        sending = Counter(post.thread.place for post in in_flight if post.automation and is_new(post))
-        chosen, wait, saving = [], float("inf"), False
-        for urgency, post in self._by_urgency(_unblocked(due), due):
-            lane, yields = self._lane(post, creating=is_new(post)), _yields(post, urgency)
-            if line_of(post) in lines or (lane in self._lane_paused and lane in lanes) or (post.draft and saving):
+        sending_markers = {post.marker for post in in_flight}
+        busy_lines = {_line_of(post) for post in (*in_flight, *due) if post.marker in sending_markers}
+        busy_lanes = {self._lane(post, creating=_is_new(post)) for post in in_flight if not post.is_follower}
+        # Automation sends few posts at a time in a place, so that it cannot use up a burst before the first 429 comes
+        # back. A long queue gets more at a time, because the queue is read again for each round.
+        max_automation_sends = 1 + len(due) // POSTS_PER_EXTRA_SEND
+        automation_sends = Counter(post.thread.place for post in in_flight if post.automation and _is_new(post))
+
+        chosen = []
+        wait = float("inf")
+        is_saving_for_draft = False
+        for urgency, post in self._sort_by_urgency(_without_overtakers(due), due):
+            lane = self._lane(post, creating=_is_new(post))
+            yields = _yields_to_people(post, urgency)
+            if _line_of(post) in busy_lines or (lane in self._lane_paused_until and lane in busy_lanes):
                 continue
-            if yields and sending[post.thread.place] >= most_at_once:
+            if post.draft and is_saving_for_draft:
                 continue
-            paused = max(self._lane_paused.get(lane, 0), self._post_paused.get(post.marker, 0)) - now
+            if yields and automation_sends[post.thread.place] >= max_automation_sends:
+                continue
+
+            pause = max(self._lane_paused_until.get(lane, 0), self._post_paused_until.get(post.marker, 0)) - now
             if yields:
-                paused = max(paused, self._until_automation_may_post(post, now))
-            if (delay := max(paused, self._until_affordable(post, now))) > 0:
+                pause = max(pause, self._seconds_until_automation_may_post(post, now))
+            delay = max(pause, self._seconds_until_affordable(post, now))
+            if delay > 0:
                 wait = min(wait, delay)
-                # The draft that has waited longest is saved up for, or those that need less would take every turn.
-                saving |= post.draft and paused <= 0 and self._tokens < self._needed(post) <= self._allowance.burst
+                # Tokens are saved up for the draft that has waited longest. Otherwise cheaper drafts would always win.
+                if post.draft and pause <= 0 and self._tokens < self._tokens_needed(post) <= self._limits.burst:
+                    is_saving_for_draft = True
                 continue
+
             chosen.append(post)
-            lines.add(line_of(post))
-            lanes.add(lane)
-            sending[post.thread.place] += yields
-            self._begin(post, now)
+            busy_lines.add(_line_of(post))
+            busy_lanes.add(lane)
+            automation_sends[post.thread.place] += yields
+            self._record_send(post, now)
         return Plan(chosen, wait)
 
     def has_storm(self, place: str) -> bool:
@@ -122,141 +157,168 @@ class Pacer:
         return place in self._storm_until
 
     def spend(self, *, creating: bool, cost: int = 1) -> None:
-        if self._allowance.shared or not creating:
+        """Take tokens for a request. A new message is free unless the platform has one limit for all requests."""
+        if self._limits.shared or not creating:
             self._tokens = max(0, self._tokens - cost)
 
     def limited(self, post: Post, seconds: float, now: float, *, creating: bool) -> None:
-        self._lane_paused[self._lane(post, creating=creating)] = self._post_paused[post.marker] = now + seconds
-        if creating or self._allowance.shared:
+        """Record a 429 that asks for a pause of so many seconds."""
+        self._lane_paused_until[self._lane(post, creating=creating)] = now + seconds
+        self._post_paused_until[post.marker] = now + seconds
+        if creating or self._limits.shared:
             self._slow_until = max(self._slow_until, now + seconds + SLOW_SECONDS)
-        if self._allowance.shared or not creating:
-            self._tokens, self._counted_at = 0, now
+        if self._limits.shared or not creating:
+            self._tokens = 0
+            self._counted_at = now
 
     def failed(self, post: Post, seconds: float | None, now: float) -> None:
-        failures = self._failures[post.marker] = self._failures.get(post.marker, 0) + 1
+        """Record a failed send. The post waits for `seconds`, or else for a time that doubles with each failure."""
+        failures = self._failures.get(post.marker, 0) + 1
+        self._failures[post.marker] = failures
         pause = seconds or min(0.25 * 2 ** min(failures, 10), 30)
-        self._post_paused[post.marker] = now + pause
+        self._post_paused_until[post.marker] = now + pause
         if post.automation:
             # In an outage, each post that is tried must later be looked for, and can no longer be grouped.
-            self._automation_paused[post.thread.place] = now + pause / 2
+            self._automation_paused_until[post.thread.place] = now + pause / 2
 
     def finished(self, post: Post) -> None:
+        """Forget a post that has been sent or given up."""
         self._failures.pop(post.marker, None)
-        self._post_paused.pop(post.marker, None)
+        self._post_paused_until.pop(post.marker, None)
 
-    def _by_urgency(self, posts: Sequence[Post], due: Sequence[Post]) -> list[tuple[Rank, Post]]:
-        """A post is as urgent as any that waits behind it, and a group as any of its members.
+    def _sort_by_urgency(self, posts: Sequence[Post], due: Sequence[Post]) -> list[tuple[Rank, Post]]:
+        """Sort posts by urgency. A post is as urgent as any that waits behind it, and a group as any of its members.
 
-        An edit of the words before a prompt goes with the prompt only if the allowance is enough for both.
+        An edit of the text before a prompt gets the prompt's urgency only if there are enough tokens for both.
         """
-        roomy = self._tokens >= self._allowance.prompt_cost + 1
-        of_line: dict[Line, Rank] = {}
+        has_spare_tokens = self._tokens >= self._limits.prompt_cost + 1
+        line_urgency: dict[Line, Rank] = {}
         for post in due:
-            of_line[line_of(post)] = min(rank(post), of_line.get(line_of(post), Rank.DRAFT))
-        of_group: dict[str | None, Rank] = {}
-        for post in (each for each in due if each.leader):
-            of_group[post.leader] = min(of_line[line_of(post)], of_group.get(post.leader, Rank.DRAFT))
+            line_urgency[_line_of(post)] = min(_priority_of(post), line_urgency.get(_line_of(post), Rank.DRAFT))
+        group_urgency: dict[str | None, Rank] = {}
+        for post in due:
+            if post.leader:
+                group_urgency[post.leader] = min(
+                    line_urgency[_line_of(post)], group_urgency.get(post.leader, Rank.DRAFT)
+                )
 
         def urgency(post: Post) -> Rank:
-            leads_up = rank(post) in (Rank.FINAL, Rank.AUTOMATION, Rank.AUTOMATION_PROMPT) and (roomy or is_new(post))
-            return of_group.get(post.leader, of_line[line_of(post)]) if leads_up else rank(post)
+            can_inherit = _priority_of(post) in (Rank.FINAL, Rank.AUTOMATION, Rank.AUTOMATION_PROMPT)
+            if can_inherit and (has_spare_tokens or _is_new(post)):
+                return group_urgency.get(post.leader, line_urgency[_line_of(post)])
+            return _priority_of(post)
 
         def last_served(post: Post) -> float:
-            """Drafts take turns, and so do routes and jobs."""
-            never = float("-inf")
-            return (
-                self._streaming.get(post.marker, never) if post.draft else self._served_at.get(post.automation, never)
-            )
+            """Break ties, so that drafts take turns, and so do webhook routes and jobs."""
+            if post.draft:
+                return self._draft_sent_at.get(post.marker, _NEVER)
+            return self._served_at.get(post.automation, _NEVER)
 
-        return sorted(((urgency(post), post) for post in posts), key=lambda each: (each[0], last_served(each[1])))
+        ranked = [(urgency(post), post) for post in posts]
+        return sorted(ranked, key=lambda pair: (pair[0], last_served(pair[1])))
 
-    def _notice_storms(self, due: Sequence[Post], now: float) -> None:
-        """Only a platform that has answered 429 is known to be slow. A storm lasts while posts keep waiting."""
+    def _detect_storms(self, due: Sequence[Post], now: float) -> None:
+        """Start or extend storms. A storm starts only after a 429, and lasts while posts keep waiting."""
         if now >= self._slow_until and not self._storm_until:
             return
-        gap = 1 / self._allowance.per_second if self._allowance.shared else 1
-        unsent = (post for post in due if post.automation and is_new(post) and not (post.draft or post.is_follower))
+        gap = 1 / self._limits.per_second if self._limits.shared else 1
+        unsent = (post for post in due if post.automation and _is_new(post) and not (post.draft or post.is_follower))
         for place, count in Counter(post.thread.place for post in unsent).items():
-            if (count * gap > STORM_SECONDS and now < self._slow_until) or (count > 1 and self.has_storm(place)):
+            starts = count * gap > STORM_SECONDS and now < self._slow_until
+            continues = count > 1 and self.has_storm(place)
+            if starts or continues:
                 self._storm_until[place] = now + STORM_SECONDS
                 self._slow_until = max(self._slow_until, now + STORM_SECONDS)
 
-    def _until_automation_may_post(self, post: Post, now: float) -> float:
-        allowance, place = self._allowance, post.thread.place
-        paused = self._automation_paused.get(place, now) - now
+    def _seconds_until_automation_may_post(self, post: Post, now: float) -> float:
+        limits = self._limits
+        place = post.thread.place
+        paused = self._automation_paused_until.get(place, now) - now
         if now >= self._slow_until:
             return paused
         if post.draft:
-            slowed = self._slow_until - now
-        elif allowance.shared:
-            # It leaves enough for a person's prompt.
-            slowed = (allowance.prompt_cost + 1 - self._tokens) / allowance.per_second
+            slowdown = self._slow_until - now
+        elif limits.shared:
+            # Automation leaves enough tokens for a person's prompt.
+            slowdown = (limits.prompt_cost + 1 - self._tokens) / limits.per_second
         else:
-            in_place = self._created_in.get(place, float("-inf")) + AUTOMATION_PLACE_GAP
-            slowed = max(in_place, self._automation_created_at + AUTOMATION_ACCOUNT_GAP) - now
-        return max(paused, slowed)
+            in_place = self._created_at_by_place.get(place, _NEVER) + AUTOMATION_PLACE_GAP
+            slowdown = max(in_place, self._automation_created_at + AUTOMATION_ACCOUNT_GAP) - now
+        return max(paused, slowdown)
 
     def _lane(self, post: Post, *, creating: bool) -> str:
-        """What one 429 holds back."""
-        if self._allowance.shared:
+        """Name the lane of a request for this post."""
+        if self._limits.shared:
             return "all"
-        return "private" if post.private_to else f"create {post.thread.place}" if creating else "edit"
+        if post.private_to:
+            return "private"
+        return f"create {post.thread.place}" if creating else "edit"
 
-    def _catch_up(self, now: float) -> None:
-        earned = (now - self._counted_at) * self._allowance.per_second
-        self._tokens, self._counted_at = min(self._allowance.burst, self._tokens + earned), now
-        self._lane_paused = {lane: end for lane, end in self._lane_paused.items() if now < end + STRAIN_SECONDS}
-        self._created_in = {place: at for place, at in self._created_in.items() if now < at + AUTOMATION_PLACE_GAP}
-        self._automation_paused = {place: end for place, end in self._automation_paused.items() if now < end}
+    def _advance_clock(self, now: float) -> None:
+        """Add the tokens that time has earned, and forget the pauses that are over."""
+        earned = (now - self._counted_at) * self._limits.per_second
+        self._tokens = min(self._limits.burst, self._tokens + earned)
+        self._counted_at = now
+        self._lane_paused_until = {
+            lane: end for lane, end in self._lane_paused_until.items() if now < end + STRAIN_SECONDS
+        }
+        self._created_at_by_place = {
+            place: at for place, at in self._created_at_by_place.items() if now < at + AUTOMATION_PLACE_GAP
+        }
+        self._automation_paused_until = {
+            place: end for place, end in self._automation_paused_until.items() if now < end
+        }
         self._storm_until = {place: end for place, end in self._storm_until.items() if now < end}
         self._served_at = {name: at for name, at in self._served_at.items() if now < at + SLOW_SECONDS}
 
-    def _until_affordable(self, post: Post, now: float) -> float:
-        if rank(post) not in (Rank.CLOSED_PROMPT, Rank.DRAFT):
+    def _seconds_until_affordable(self, post: Post, now: float) -> float:
+        """Return the seconds until there are spare tokens for a closed prompt or a draft. Other posts never wait."""
+        if _priority_of(post) not in (Rank.CLOSED_PROMPT, Rank.DRAFT):
             return 0
-        crowded = 0.0
-        begins = post.draft and is_new(post) and post.marker not in self._streaming
-        if begins and not self._allowance.shared and post.thread.place in self._created_in:
-            crowded = self._created_in[post.thread.place] + PLACE_SECONDS - now
-        return max((self._needed(post) - self._tokens) / self._allowance.per_second, crowded)
+        place_delay = 0.0
+        begins = post.draft and _is_new(post) and post.marker not in self._draft_sent_at
+        if begins and not self._limits.shared and post.thread.place in self._created_at_by_place:
+            place_delay = self._created_at_by_place[post.thread.place] + PLACE_SECONDS - now
+        return max((self._tokens_needed(post) - self._tokens) / self._limits.per_second, place_delay)
 
-    def _needed(self, post: Post) -> int:
-        """The allowance that must be there for a closed prompt or a draft to go."""
-        needed = 1 + len(self._streaming)
-        if post.draft and self._allowance.shared:
-            needed += self._allowance.prompt_cost + 1
-        # A draft that begins needs its own final edit too.
-        return needed + (post.draft and post.marker not in self._streaming)
+    def _tokens_needed(self, post: Post) -> int:
+        """Return how many tokens there must be for a closed prompt or a draft to go."""
+        needed = 1 + len(self._draft_sent_at)
+        if post.draft and self._limits.shared:
+            needed += self._limits.prompt_cost + 1
+        # A draft that starts now needs a token for its own final edit too.
+        return needed + (post.draft and post.marker not in self._draft_sent_at)
 
-    def _begin(self, post: Post, now: float) -> None:
+    def _record_send(self, post: Post, now: float) -> None:
         if not post.thread.place:
-            return  # It only gets its DM's place this time round.
-        creating = is_new(post)
-        self.spend(creating=creating, cost=self._allowance.prompt_cost if creating and post.content.prompt_id else 1)
+            return  # In this round the post only gets its DM opened, and is not sent.
+        creating = _is_new(post)
+        self.spend(creating=creating, cost=self._limits.prompt_cost if creating and post.content.prompt_id else 1)
         if creating and not post.private_to:
-            self._created_in[post.thread.place] = now
+            self._created_at_by_place[post.thread.place] = now
         if creating and post.automation:
-            self._automation_created_at = self._served_at[post.automation] = now
+            self._automation_created_at = now
+            self._served_at[post.automation] = now
         if post.draft:
-            self._streaming[post.marker] = now
+            self._draft_sent_at[post.marker] = now
         else:
-            self._streaming.pop(post.marker, None)
+            self._draft_sent_at.pop(post.marker, None)
 
 
-def _yields(post: Post, urgency: Rank) -> bool:
-    """Whether it is a new message of automation's behind which no person's post waits."""
-    return bool(post.automation) and is_new(post) and urgency > Rank.FINAL
+def _yields_to_people(post: Post, urgency: Rank) -> bool:
+    """Whether the post is a new message of automation's that holds up no post for a person."""
+    return bool(post.automation) and _is_new(post) and urgency > Rank.FINAL
 
 
-def _unblocked(due: Sequence[Post]) -> list[Post]:
-    """Leave out new posts that would overtake an earlier one. A draft that has not begun holds up nothing."""
+def _without_overtakers(due: Sequence[Post]) -> list[Post]:
+    """Leave out new posts that would overtake an earlier one. A draft that has not started holds up nothing."""
     waiting: set[Line] = set()
     free = []
     for post in due:
-        if not (post.is_follower or (is_new(post) and line_of(post) in waiting)):
+        if not (post.is_follower or (_is_new(post) and _line_of(post) in waiting)):
             free.append(post)
-        unsent = is_new(post) or not all(part.ref for part in post.parts)
+        unsent = _is_new(post) or not all(part.ref for part in post.parts)
         # Within a thread, a follower's leader stands for it.
         if unsent and not post.draft and (post.opens_thread or not post.is_follower):
-            waiting.add(line_of(post))
+            waiting.add(_line_of(post))
     return free

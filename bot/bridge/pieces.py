@@ -1,4 +1,4 @@
-"""A stored post, as the messages that a channel is asked to show."""
+"""Converts an outbox entry to the messages that a channel is asked to show. A long post has several parts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,9 +16,10 @@ _KINDS: dict[PostKind, contract.Kind] = {
 
 
 def pieces_of(post: Post, texts: Sequence[str], blobs: Blobs) -> list[contract.Post]:
-    """All that stands under the text goes with the last."""
-    content, file = post.content, post.content.file
-    leading = contract.Post(
+    """Make one message for each of the texts. The footer, the buttons and the file go with the last message."""
+    content = post.content
+    file = content.file
+    leading_part = contract.Post(
         marker=post.marker,
         place=post.thread.place,
         thread=post.thread.root,
@@ -31,16 +32,16 @@ def pieces_of(post: Post, texts: Sequence[str], blobs: Blobs) -> list[contract.P
         names=tuple((person.name, person.id) for person in content.names),
         requester=post.requester,
     )
-    last = replace(
-        leading,
+    last_part = replace(
+        leading_part,
         text=texts[-1],
         footer=content.footer,
         prompt_id=content.prompt_id,
         grantable=content.grantable,
         options=content.options,
         draft=post.draft,
-        progress=tuple(contract.Progress(each.key, each.label, each.state) for each in content.progress),
+        progress=tuple(contract.Progress(step.key, step.label, step.state) for step in content.progress),
         notify=content.notify,
         file=contract.Upload(file.name, file.media_type, blobs.path(file.blob)) if file else None,
     )
-    return [*(replace(leading, text=text) for text in texts[:-1]), last]
+    return [*(replace(leading_part, text=text) for text in texts[:-1]), last_part]

@@ -1,6 +1,6 @@
-"""For a loop that reads all of its rows again at each doorbell.
+"""A query for a loop that reads all of its pending rows again at each wake-up.
 
-It can't ask for the new ones alone, since on PostgreSQL a lower id may commit after a higher one.
+Such a loop cannot ask for the new rows alone, because on PostgreSQL a lower id may commit after a higher one.
 """
 
 import asyncio
@@ -11,25 +11,29 @@ from sqlalchemy import Connection
 
 from storage.database import Database
 
-FEW = 50
-REST_FOR_EACH_ROW = 0.0002
-LONGEST_REST = 1.0
+UNTHROTTLED_ROWS = 50
+PAUSE_SECONDS_PER_ROW = 0.0002
+MAX_PAUSE_SECONDS = 1.0
 
 T = TypeVar("T")
 
 
 class Rereading(Generic[T]):
-    """A few rows are read at once. Before many it rests in proportion, so that rereading never crowds out the work."""
+    """Runs one account's query again and again, and pauses first in proportion to the size of the last result.
+
+    With a long backlog, reading it again and again would otherwise take the time that is needed to work it off.
+    """
 
     def __init__(self, db: Database, query: Callable[[Connection, str], list[T]], account: str) -> None:
         self._db = db
         self._query = query
         self._account = account
-        self._count = 0
+        self._last_count = 0
 
     async def rows(self) -> list[T]:
-        if self._count > FEW:
-            await asyncio.sleep(min((self._count - FEW) * REST_FOR_EACH_ROW, LONGEST_REST))
+        excess = self._last_count - UNTHROTTLED_ROWS
+        if excess > 0:
+            await asyncio.sleep(min(excess * PAUSE_SECONDS_PER_ROW, MAX_PAUSE_SECONDS))
         rows = await self._db.read(self._query, self._account)
-        self._count = len(rows)
+        self._last_count = len(rows)
         return rows

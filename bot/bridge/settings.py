@@ -1,4 +1,4 @@
-"""The settings of places and of files."""
+"""The config's `[places.NAME]` and `[files]` sections. A place is a chat channel, a room or a DM."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from agent.instructions import Instructions
 from agent.permissions.matching import place_fits
 
 MATCHED_CHARS = 4000
+"""How much of an alert is searched for the place's `pattern`."""
 
 
 def _check_bot(bot: str) -> str:
@@ -27,6 +28,8 @@ def _check_pattern(pattern: str) -> str:
 
 
 class PlaceSettings(BaseModel, extra="forbid", frozen=True):
+    """How the bot behaves in the places that one pattern names: whom it answers, and with which agent and project."""
+
     respond: Literal["follow", "mention", "top_level"] = "follow"
     agent: str = "default"
     agents: tuple[str, ...] | None = None
@@ -37,20 +40,25 @@ class PlaceSettings(BaseModel, extra="forbid", frozen=True):
     cooldown: Seconds = 60
 
     @model_validator(mode="after")
-    def _is_for_bots(self) -> Self:
-        if not self.bots and (unused := self.model_fields_set & {"pattern", "cooldown"}):
+    def _check_alert_keys_have_bots(self) -> Self:
+        unused = self.model_fields_set & {"pattern", "cooldown"}
+        if unused and not self.bots:
             raise ValueError(f"{' and '.join(sorted(unused))} is for other apps' alerts; list those under bots")
         return self
 
     @property
     def watched(self) -> bool:
+        """Whether the bot reads messages here that do not address it."""
         return self.respond == "top_level" or bool(self.bots)
 
     def is_alert(self, text: str) -> bool:
+        """Whether a listed bot's message is worth a turn."""
         return bool(re.search(self.pattern, text[:MATCHED_CHARS]))
 
 
 class FileSettings(BaseModel, extra="forbid", frozen=True):
+    """The limit on the attachments that the bot downloads."""
+
     max_megabytes: float = Field(default=50, gt=0, allow_inf_nan=False)
 
 
@@ -58,5 +66,5 @@ _DEFAULT = PlaceSettings()
 
 
 def settings_of(places: Mapping[str, PlaceSettings], names: Sequence[str]) -> PlaceSettings:
-    """The first that fits."""
+    """Return the settings of the first pattern that matches one of a place's names, or else the defaults."""
     return next((settings for pattern, settings in places.items() if place_fits(names, [pattern])), _DEFAULT)

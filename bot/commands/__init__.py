@@ -1,1 +1,1 @@
-"""The chat commands, the same in every channel."""
+"""The built-in chat commands, which are the same on every platform. `builtin` lists them; features add more."""

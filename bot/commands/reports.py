@@ -1,0 +1,106 @@
+"""`!trace` and `!usage`, which report privately what the last turn did and what the models have cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agent import branching
+from agent.budgets import Budgets, dollars
+from agent.duration import spoken
+from agent.profile import Roster
+from agent.tools.running import cap
+from agent.wording import escape, fenced, paragraphs
+from bot.commands.common import NO_SESSION, sender_may_see
+from bot.runtime.message_context import MessageContext
+from storage import audit, turns, usage
+from storage.records import Call, CallState, Deed, PromptState, Spending
+from storage.screening import screened_call
+
+MAX_TRACED_CALLS = 20
+MAX_TRACED_CHARS = 600
+"""The limit for a call's arguments, and again for its result."""
+
+_PROMPT_CLOSED_EVENTS = {f"prompt {state}" for state in PromptState}
+
+
+@dataclass(frozen=True)
+class TraceCommand:
+    """The `!trace` command, which lists the last turn's tool calls with the rules and decisions behind them."""
+
+    agents: Roster
+
+    def run(self, ctx: MessageContext, _: str) -> None:
+        """The reply is private, because the rules may have allowed a tool's output only to those who asked."""
+        if not ctx.binding:
+            ctx.reply(NO_SESSION)
+            return
+        exchange = branching.last_exchange(ctx.conn, ctx.sessions.current())
+        if not (exchange and exchange.calls):
+            ctx.reply("The last turn used no tools.", visibility="prefer_private")
+            return
+        # Someone who only steered gets no details: they may have joined after a call that they could not have made.
+        with_details = ctx.may_act_for(turns.get(ctx.conn, exchange.calls[0].turn_id).requester)
+        shown = exchange.calls[-MAX_TRACED_CALLS:]
+        events = audit.of_calls(ctx.conn, [call.id for call in shown])
+        may_see = sender_may_see(ctx, self.agents)
+
+        parts = []
+        if len(shown) < len(exchange.calls):
+            parts.append(f"The last {MAX_TRACED_CALLS} of {len(exchange.calls)} calls:")
+        for call in shown:
+            its_events = [event for event in events if event.call_id == call.id]
+            parts.append(_describe_call(screened_call(call, may_see), its_events, with_details=with_details))
+        if not with_details:
+            parts.append("Arguments and results are shown only to whoever asked, and to admins.")
+        ctx.reply(paragraphs(*parts), visibility="private")
+
+
+@dataclass(frozen=True)
+class UsageCommand:
+    """The `!usage` command, which shows the tokens, cost and budgets of the sender and the place. Admins see totals."""
+
+    budgets: Budgets
+
+    def run(self, ctx: MessageContext, _: str) -> None:
+        scopes = {"You": usage.scope_of("user", ctx.directory.key(ctx.person))}
+        if not ctx.is_direct:
+            scopes["This place"] = usage.scope_of("place", ctx.places[0])
+        if ctx.is_admin:
+            scopes["Everyone"] = usage.EVERYONE
+        lines = [line for label, scope in scopes.items() for line in self._spending_lines(ctx, label, scope)]
+        lines += [
+            f"- {escape(status.title)}: **{int(status.share * 100)}% used.** {status.reset_words(ctx.now)}"
+            for status in self.budgets.standings(ctx.conn, ctx.person, ctx.places, ctx.now)
+        ]
+        ctx.reply("\n".join(lines), visibility="private")
+
+    def _spending_lines(self, ctx: MessageContext, label: str, scope: str) -> list[str]:
+        today = self.budgets.today(ctx.now)
+        day = _describe_spending(usage.spent(ctx.conn, scope, today.isoformat()))
+        month = _describe_spending(usage.spent(ctx.conn, scope, today.replace(day=1).isoformat()))
+        if day == month:
+            return [f"- **{label}, today and this month:** {day}"]
+        return [f"- **{label}, today:** {day}", f"- **{label}, this month:** {month}"]
+
+
+def _describe_call(call: Call, events: Sequence[Deed], *, with_details: bool) -> str:
+    started_at = next((event.at for event in events if event.what == "call started"), None)
+    state = "outcome unknown" if call.state is CallState.UNKNOWN else call.state
+    duration = f" after {spoken(events[-1].at - started_at)}" if started_at and not call.open else ""
+    rule = f" (rule: {escape(call.rule)})" if call.rule else ""
+    decisions = (escape(event.detail) for event in events if event.what in _PROMPT_CLOSED_EVENTS)
+    head = " ".join([f"**{escape(call.tool)}**: {state}{duration}{rule}.", *decisions])
+    if not with_details:
+        return head
+    body = "\n→ ".join(cap(text, MAX_TRACED_CHARS) for text in (call.arguments, call.result.rstrip("\n")) if text)
+    return paragraphs(head, fenced(body))
+
+
+def _describe_spending(spent: Spending) -> str:
+    if not spent.calls:
+        return "nothing"
+    cached = f" ({spent.cached_tokens:,} cached)" if spent.cached_tokens else ""
+    calls = "1 call" if spent.calls == 1 else f"{spent.calls:,} calls"
+    cost = dollars(spent.usd)
+    if spent.unpriced:
+        cost = f"{cost}, not counting {spent.unpriced:,} of no known price" if spent.usd else "at no known price"
+    return f"{spent.tokens:,} tokens{cached} in {calls}, {cost}"

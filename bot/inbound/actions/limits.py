@@ -1,0 +1,81 @@
+"""Two limits on a sender: the configured rate limit, and a guard against two bots that answer each other for ever."""
+
+import math
+
+from agent.duration import spoken
+from bot.runtime.message_context import MessageContext
+from storage import outbox, tallies, turns
+
+LOOP_POINTS = 60
+"""A sender who reaches this many points is taken for a bot."""
+POINTS_BY_DELAY = ((30.0, 4), (300.0, 1))
+"""Pairs of seconds and points. A reply to the bot earns the points if it follows the sender's last within that time."""
+HOLD_SECONDS = 600.0
+"""How long the messages of a suspected bot start no turn."""
+
+
+def check_rate_limit(ctx: MessageContext, kind: str = "requests") -> str | None:
+    """Count a message against its sender's rate limit, and return the refusal if it is one too many.
+
+    Each `kind` of message has its own count. Admins have no limit.
+    """
+    limit = ctx.directory.access.rate_limit
+    if not limit or ctx.is_admin:
+        return None
+    counter = f"{kind} {ctx.directory.key(ctx.person)}"
+    count, window_start = tallies.take(ctx.conn, counter)
+    if ctx.now >= window_start + limit.per:
+        count = 0
+        window_start = ctx.now
+    if count < limit.requests:
+        tallies.save(ctx.conn, counter, count + 1, window_start)
+        return None
+    wait = spoken(math.ceil(window_start + limit.per - ctx.now))
+    return (
+        f"Sorry, that is more than your limit of {limit.requests} in {spoken(limit.per)}. Please ask again in {wait}."
+    )
+
+
+def check_bot_loop(ctx: MessageContext) -> bool:
+    """Count a message to the bot, and return True if its sender looks like a bot and is to be left unanswered.
+
+    This applies only on a platform where a bot can pass for a person.
+    """
+    if ctx.channel.allowance.marks_bots or not ctx.is_admitted:
+        return False
+    points, last_message_at = tallies.take(ctx.conn, _loop_counter(ctx))
+    if points >= LOOP_POINTS and ctx.now < last_message_at + HOLD_SECONDS:
+        return True
+
+    delay = ctx.now - last_message_at
+    earned = next((worth for seconds, worth in POINTS_BY_DELAY if delay <= seconds), 0)
+    if not earned:
+        points = 0
+    elif _replies_to_bot(ctx, last_message_at):
+        points += earned
+    tallies.save(ctx.conn, _loop_counter(ctx), points, ctx.now)
+    if points < LOOP_POINTS:
+        return False
+    ctx.reply(
+        "We have been answering each other without a break, so in case you are a bot, I will leave your messages "
+        f"here alone for {spoken(HOLD_SECONDS)}. If you are a person, send `!mute off` and ask again."
+    )
+    return True
+
+
+def reset_bot_loop(ctx: MessageContext) -> None:
+    """Forget the sender's points in this place, which also ends a hold."""
+    tallies.save(ctx.conn, _loop_counter(ctx), 0, 0)
+
+
+def _replies_to_bot(ctx: MessageContext, last_message_at: float) -> bool:
+    """Whether the bot has posted here since the sender's last message, so that this message may be a reaction."""
+    account, place = ctx.thread.account, ctx.thread.place
+    # Someone who asks many things at once is not reacting to the bot's answers.
+    if ctx.is_top_level and any(turn.requester == ctx.person for turn in turns.active_in(ctx.conn, account, place)):
+        return False
+    return outbox.last_posted_at(ctx.conn, account, place) >= last_message_at
+
+
+def _loop_counter(ctx: MessageContext) -> str:
+    return f"loop {ctx.thread.account} {ctx.thread.place} {ctx.person.id}"

@@ -1,0 +1,1 @@
+"""Services and types that the rest of `bot` shares."""
