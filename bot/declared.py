@@ -1,6 +1,6 @@
 """Builds the tools that the config declares."""
 
-from agent.declared.building import declared_tool
+from agent.declared.building import build_custom_tool
 from agent.declared.scrubbing import Scrubber
 from agent.files.reading import Reader
 from agent.sandbox import programs
@@ -18,4 +18,4 @@ def declared_tools(config: Config, reader: Reader) -> list[Tool]:
                 'its path from the config\'s folder, as in ["./deploy.sh", "first argument"]'
             )
     scrub = Scrubber(config.secrets, [variable for each in declared.values() for variable in each.variables])
-    return [declared_tool(name, each, config.folder, scrub, reader) for name, each in declared.items()]
+    return [build_custom_tool(name, each, config.folder, scrub, reader) for name, each in declared.items()]

@@ -1,4 +1,7 @@
-"""Jobs, from the config and from chat. A job's row is the lock for adding a run of it."""
+"""Queries on the table of jobs, which holds those from the config and those from chat.
+
+A job's row is the lock for adding a run of it.
+"""
 
 from typing import Any
 
@@ -10,14 +13,14 @@ from storage.records import Job
 from storage.tables import jobs
 
 _INSERT = jobs.insert()
-_named = jobs.c.name == bindparam("key")
-_UPDATE = jobs.update().where(_named)
-_DELETE = jobs.delete().where(_named)
+_HAS_NAME = jobs.c.name == bindparam("key")
+_UPDATE = jobs.update().where(_HAS_NAME)
+_DELETE = jobs.delete().where(_HAS_NAME)
 _ALL = sa.select(*columns_of(Job, jobs)).order_by(jobs.c.name)
-_GET = _ALL.where(_named)
+_GET = _ALL.where(_HAS_NAME)
 _LOCK = _GET.with_for_update()
 _DUE = sa.select(jobs.c.name).where(sa.not_(jobs.c.paused), jobs.c.next_at <= bindparam("now")).order_by(jobs.c.next_at)
-_NEXT = sa.select(sa.func.min(jobs.c.next_at)).where(sa.not_(jobs.c.paused), jobs.c.next_at > bindparam("now"))
+_NEXT_DUE_AT = sa.select(sa.func.min(jobs.c.next_at)).where(sa.not_(jobs.c.paused), jobs.c.next_at > bindparam("now"))
 
 
 def add(conn: Connection, job: Job) -> None:
@@ -47,5 +50,5 @@ def every(conn: Connection) -> list[Job]:
 
 
 def due(conn: Connection, now: float) -> tuple[list[str], float | None]:
-    """The jobs whose time has come, and the time at which the next one's will."""
-    return list(conn.scalars(_DUE, {"now": now})), conn.scalar(_NEXT, {"now": now})
+    """Return the names of the jobs that are due, and the time at which the next of the others will be."""
+    return list(conn.scalars(_DUE, {"now": now})), conn.scalar(_NEXT_DUE_AT, {"now": now})

@@ -1,4 +1,4 @@
-"""A declared URL, and the one that a call's values make of it."""
+"""`UrlTemplate`: a custom tool's URL, which is checked when the config loads and filled in for each call."""
 
 import re
 from dataclasses import dataclass
@@ -6,91 +6,113 @@ from urllib.parse import quote, unquote
 
 from yarl import URL
 
-from agent.declared.parameters import Parameters, mistake, refusal, rounds
-from agent.declared.templates import Placeholder, Template, Values, Variable, spelled
+from agent.declared.parameters import DeclaredParameters, bad_value_error, config_error, expand_values
+from agent.declared.templates import ParameterValues, Placeholder, Template, Variable, as_text
 
 _KEY = ("url",)
-_SYNTAX = "%/:?@[]!$&'()*+,;="
+_URL_SYNTAX = "%/:?@[]!$&'()*+,;="
 # Some servers take a backslash for a slash, or drop what follows a semicolon.
-_CLIMBS = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")
+_DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")
 
 
 @dataclass(frozen=True)
-class Address:
-    """Its text is percent-encoded already."""
+class UrlTemplate:
+    """A URL with placeholders in its path and its query values. Its fixed text is already percent-encoded."""
 
     origin: str
-    segments: tuple[Template, ...]
-    pairs: tuple[Template, ...]
-    parameters: Parameters
+    path_segments: tuple[Template, ...]
+    query_pairs: tuple[Template, ...]
+    parameters: DeclaredParameters
 
     @classmethod
-    def of(cls, url: Template, parameters: Parameters) -> "Address":
-        base, _, query = _encoded(url).partition("?")
+    def parse(cls, url: Template, parameters: DeclaredParameters) -> "UrlTemplate":
+        """Split a URL into its parts. Raises a config error if a placeholder stands where it would not be safe."""
+        base, _, query = _percent_encode(url).partition("?")
         scheme, _, rest = base.partition("://")
         host, _, path = rest.partition("/")
-        segments, pairs = map(Template.parse, path.split("/")), map(Template.parse, filter(None, query.split("&")))
-        address = cls(_origin(scheme, host), tuple(segments), tuple(pairs), parameters)
-        for name in (name for each in address.segments for name in each.names if parameters[name].loose):
-            raise mistake(
-                _KEY, f"the path needs exactly one value of {{{name}}}; make it no list, or give it a default"
-            )
+        template = cls(
+            origin=_parse_origin(scheme, host),
+            path_segments=tuple(Template.parse(segment) for segment in path.split("/")),
+            query_pairs=tuple(Template.parse(pair) for pair in query.split("&") if pair),
+            parameters=parameters,
+        )
+        template._check_path()
         if re.search(r"%[0-9A-Fa-f]?\{", base + query):
-            raise mistake(_KEY, "a % would take a value for its own digits; write %25 for the sign")
-        for pair in address.pairs:
+            raise config_error(_KEY, "a % would take a value for its own digits; write %25 for the sign")
+        template._check_query()
+        return template
+
+    def _check_path(self) -> None:
+        for segment in self.path_segments:
+            for name in segment.placeholder_names:
+                if self.parameters[name].is_optional_or_list:
+                    raise config_error(
+                        _KEY, f"the path needs exactly one value of {{{name}}}; make it no list, or give it a default"
+                    )
+
+    def _check_query(self) -> None:
+        for pair in self.query_pairs:
             key, _, value = pair.outline.partition("=")
             if "\0" in key:
-                raise mistake(_KEY, "a placeholder can't name a key of the query; write it as in ?key={name}")
-            for name in (name for name in pair.names if parameters[name].loose and value != "\0"):
-                raise mistake(_KEY, f"{{{name}}} is optional or a list, so it must stand alone, as in ?key={{{name}}}")
-        return address
+                raise config_error(_KEY, "a placeholder can't name a key of the query; write it as in ?key={name}")
+            for name in pair.placeholder_names:
+                if self.parameters[name].is_optional_or_list and value != "\0":
+                    raise config_error(
+                        _KEY, f"{{{name}}} is optional or a list, so it must stand alone, as in ?key={{{name}}}"
+                    )
 
-    def filled(self, values: Values) -> URL:
-        path = "/".join(self._segment(each, values) for each in self.segments)
-        query = "&".join(_quoted(pair, each) for pair in self.pairs for each in rounds(pair.names, values))
+    def fill(self, values: ParameterValues) -> URL:
+        """Return the URL for a call. A query pair is left out for a missing value, and repeated for a list."""
+        path = "/".join(self._fill_segment(segment, values) for segment in self.path_segments)
+        query = "&".join(
+            _fill_quoted(pair, pair_values)
+            for pair in self.query_pairs
+            for pair_values in expand_values(pair.placeholder_names, values)
+        )
         return URL(f"{self.origin}/{path}?{query}" if query else f"{self.origin}/{path}", encoded=True)
 
-    def _segment(self, segment: Template, values: Values) -> str:
-        text = _quoted(segment, values)
-        for name in segment.names:
-            value, parameter = spelled(values[name]), self.parameters[name]
-            # Decoded twice, as by a proxy and then the server.
-            if not value or _CLIMBS.search(unquote(unquote(text))):
-                raise refusal(name, "a part of a path can't be empty, . or ..")
+    def _fill_segment(self, segment: Template, values: ParameterValues) -> str:
+        text = _fill_quoted(segment, values)
+        for name in segment.placeholder_names:
+            value = as_text(values[name])
+            parameter = self.parameters[name]
+            # The segment may be decoded twice: by a proxy, and then by the server.
+            if not value or _DOT_SEGMENT.search(unquote(unquote(text))):
+                raise bad_value_error(name, "a part of a path can't be empty, . or ..")
             # Many servers decode %2F before they choose a route.
-            if re.search(r"[/\\]", unquote(value)) and parameter.free_text and not parameter.pattern:
-                raise refusal(name, "a part of a path can't hold a slash")
+            if re.search(r"[/\\]", unquote(value)) and parameter.is_free_text and not parameter.pattern:
+                raise bad_value_error(name, "a part of a path can't hold a slash")
         return text
 
 
-def _encoded(url: Template) -> str:
-    """The only braces left are those of placeholders."""
+def _percent_encode(url: Template) -> str:
+    """Return the URL with its fixed text encoded, so that the only braces left are those of placeholders."""
     text = ""
     for part in url.parts:
         match part:
             case Placeholder(name):
                 text += f"{{{name}}}"
             case Variable(_, value):
-                text += quote(value, safe="" if "?" in text else _SYNTAX, errors="surrogateescape")
+                text += quote(value, safe="" if "?" in text else _URL_SYNTAX, errors="surrogateescape")
             case _ if "#" in part:
-                raise mistake(_KEY, "what follows a # is never sent; remove it, or write %23")
+                raise config_error(_KEY, "what follows a # is never sent; remove it, or write %23")
             case _:
-                text += quote(part, safe=_SYNTAX)
+                text += quote(part, safe=_URL_SYNTAX)
     return text
 
 
-def _origin(scheme: str, host: str) -> str:
+def _parse_origin(scheme: str, host: str) -> str:
     if "{" in host or "{" in scheme.partition("/")[0]:
-        raise mistake(_KEY, "a placeholder can't be in the scheme, host or port; put it after a / or a ?")
+        raise config_error(_KEY, "a placeholder can't be in the scheme, host or port; put it after a / or a ?")
     if "@" in host:
-        raise mistake(_KEY, 'can\'t hold a user or a password; use headers = { Authorization = "Basic ${NAME}" }')
+        raise config_error(_KEY, 'can\'t hold a user or a password; use headers = { Authorization = "Basic ${NAME}" }')
     try:
         if scheme.lower() in ("http", "https") and not re.search(r"\s", unquote(host)):
             return str(URL(f"{scheme}://{unquote(host)}").origin())
     except ValueError:
         pass
-    raise mistake(_KEY, "must be a URL that begins with http:// or https:// and a valid host and port")
+    raise config_error(_KEY, "must be a URL that begins with http:// or https:// and a valid host and port")
 
 
-def _quoted(template: Template, values: Values) -> str:
-    return template.filled({name: quote(spelled(values[name]), safe="") for name in template.names})
+def _fill_quoted(template: Template, values: ParameterValues) -> str:
+    return template.fill({name: quote(as_text(values[name]), safe="") for name in template.placeholder_names})

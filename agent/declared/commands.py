@@ -1,101 +1,132 @@
-"""A declared command, and the arguments that a call's values make of it."""
+"""`CommandTemplate`: a custom tool's command, which is checked when the config loads and filled in for each call.
+
+The checks keep a value from being run as code or read as an option.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from agent.declared import scripts
-from agent.declared.parameters import Parameters, mistake, refusal, rounds
-from agent.declared.templates import Key, Placeholder, Template, Values, leaves, spelled
+from agent.declared.parameters import DeclaredParameters, bad_value_error, config_error, expand_values
+from agent.declared.templates import ParameterValues, Placeholder, Template, as_text, leaves
 
-Group = tuple[Template, ...]
+ArgumentGroup = tuple[Template, ...]
 """Arguments that are left out together, or repeated together."""
 
-_RUNS_CODE = (
+_VARIABLES_THAT_RUN_CODE = (
     r"PATH|ENV|BASH_ENV|SHELLOPTS|PS4|(LD|DYLD)_\w+|PYTHON(PATH|HOME)|NODE_OPTIONS|PERL5\w+|RUBYOPT|\w+_COMMAND"
 )
-_AS_DATA = 'pass it after the script, as in ["sh", "-c", \'echo "$1"\', "sh", "{name}"], or in env'
+_HOW_TO_PASS_DATA = 'pass it after the script, as in ["sh", "-c", \'echo "$1"\', "sh", "{name}"], or in env'
 
 
 @dataclass(frozen=True)
-class Command:
+class FilledCommand:
+    """The arguments and the environment variables of one call."""
+
     arguments: Sequence[str]
     env: Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class CommandForm:
-    groups: tuple[Group, ...]
+class CommandTemplate:
+    """A program's arguments and environment variables, with placeholders for a call's values."""
+
+    groups: tuple[ArgumentGroup, ...]
     env: Mapping[str, Template]
-    parameters: Parameters
+    parameters: DeclaredParameters
 
     def check(self) -> None:
-        placed = [(("command", index), each) for index, group in enumerate(self.groups) for each in group]
-        words = [each.outline for _, each in placed]
-        code, joined = set(scripts.code(words)), set(scripts.joined(words))
-        if not words[0] or any(each.names for each in self.groups[0]):
-            raise mistake(("command", 0), "must be the program, with no placeholder; write it out")
-        for at, (key, argument) in enumerate(placed):
-            free = any(self.parameters[name].free_text for name in argument.names)
-            if argument.names and at in code:
-                raise mistake(key, f"a placeholder here would be run as a program or a script; {_AS_DATA}")
-            if free and at in joined:
-                raise mistake(key, "the program would run this as part of a script; give the parameter an enum")
-            if free and re.match(r"-[^=]*\0", words[at]):
-                raise mistake(key, 'a value could change this option; write "--option={name}" or "-o", "{name}"')
+        """Raise a config error if any placeholder stands where a value could change what is run."""
+        program = self.groups[0]
+        if not program[0].outline or _placeholder_names(program):
+            raise config_error(("command", 0), "must be the program, with no placeholder; write it out")
+        self._check_arguments()
         for index in range(len(self.groups)):
-            self._check_loose(("command", index), index)
-        for name in (name for name, each in self.env.items() if each.names and re.fullmatch(_RUNS_CODE, name)):
-            raise mistake(("env", name), "a placeholder here would choose what is run; write it out")
+            self._check_optional_group(index)
+        for name, value in self.env.items():
+            if value.placeholder_names and re.fullmatch(_VARIABLES_THAT_RUN_CODE, name):
+                raise config_error(("env", name), "a placeholder here would choose what is run; write it out")
 
-    def _check_loose(self, key: Key, index: int) -> None:
-        names, first = _names(self.groups[index]), self.groups[index][0]
-        if not (name := next((name for name in names if self.parameters[name].loose), None)):
+    def _check_arguments(self) -> None:
+        arguments = [(("command", index), argument) for index, group in enumerate(self.groups) for argument in group]
+        words = [argument.outline for _, argument in arguments]
+        run_as_code = set(scripts.code_positions(words))
+        joined_into_script = set(scripts.joined_positions(words))
+        for position, (key, argument) in enumerate(arguments):
+            has_free_text = any(self.parameters[name].is_free_text for name in argument.placeholder_names)
+            if argument.placeholder_names and position in run_as_code:
+                raise config_error(
+                    key, f"a placeholder here would be run as a program or a script; {_HOW_TO_PASS_DATA}"
+                )
+            if has_free_text and position in joined_into_script:
+                raise config_error(key, "the program would run this as part of a script; give the parameter an enum")
+            if has_free_text and re.match(r"-[^=]*\0", words[position]):
+                raise config_error(key, 'a value could change this option; write "--option={name}" or "-o", "{name}"')
+
+    def _check_optional_group(self, index: int) -> None:
+        """Check that leaving a group out, or repeating it, does not change the meaning of the other arguments."""
+        key = ("command", index)
+        group = self.groups[index]
+        names = _placeholder_names(group)
+        name = next((name for name in names if self.parameters[name].is_optional_or_list), None)
+        if not name:
             return
         if len(names) > 1:
-            raise mistake(key, f"{{{name}}} is optional or a list, so it can't be with another; give it a default")
-        choices = self.parameters[name].enum if first.bare else None
-        earlier = [each.outline for group in self.groups[:index] for each in group]
-        if "--" not in earlier and all(re.match(r"-(?!-$)", spelled(each)) for each in choices or [first.outline]):
+            raise config_error(key, f"{{{name}}} is optional or a list, so it can't be with another; give it a default")
+        choices = self.parameters[name].enum if group[0].is_single_placeholder else None
+        earlier_words = [argument.outline for earlier in self.groups[:index] for argument in earlier]
+        begins_with_option = all(re.match(r"-(?!-$)", as_text(word)) for word in choices or [group[0].outline])
+        if begins_with_option and "--" not in earlier_words:
             return
-        if index < len(self.groups) - 1 or (len(self.groups[index - 1]) == 1 and _may_take_a_value(earlier[-1])):
-            raise mistake(
+        is_last = index == len(self.groups) - 1
+        follows_option = len(self.groups[index - 1]) == 1 and _may_take_a_value(earlier_words[-1])
+        if not is_last or follows_option:
+            raise config_error(
                 key,
                 f"without {{{name}}}, or with several, the other arguments would change their meaning; "
                 f'write "--option={{{name}}}" or ["--option", "{{{name}}}"], or put it last after "--"',
             )
 
-    def filled(self, values: Values) -> Command:
+    def fill(self, values: ParameterValues) -> FilledCommand:
+        """Return the command for a call. Raises `ToolError` if a value can't be passed safely."""
         for key, value in leaves(values):
-            if "\0" in spelled(value):
-                raise refusal(str(key[0]), "a command can't hold a NUL character")
-        env = {name: text.filled(each) for name, text in self.env.items() for each in rounds(text.names, values)}
-        return Command(list(self._arguments(values)), env)
+            if "\0" in as_text(value):
+                raise bad_value_error(str(key[0]), "a command can't hold a NUL character")
+        env = {
+            name: template.fill(env_values)
+            for name, template in self.env.items()
+            for env_values in expand_values(template.placeholder_names, values)
+        }
+        return FilledCommand(list(self._fill_arguments(values)), env)
 
-    def _arguments(self, values: Values) -> Iterator[str]:
-        operands = False
+    def _fill_arguments(self, values: ParameterValues) -> Iterator[str]:
+        options_have_ended = False
         for group in self.groups:
-            for each in rounds(_names(group), values):
+            for group_values in expand_values(_placeholder_names(group), values):
                 for argument in group:
-                    if not operands:
-                        self._refuse_options(argument, each)
-                    # A fixed word after `--` may be another program, with options of its own.
-                    operands = operands if argument.names else argument.outline == "--"
-                    yield argument.filled(each)
+                    if not options_have_ended:
+                        self._refuse_option_injection(argument, group_values)
+                    if not argument.placeholder_names:
+                        # A fixed word after `--` may be another program, with options of its own.
+                        options_have_ended = argument.outline == "--"
+                    yield argument.fill(group_values)
 
-    def _refuse_options(self, argument: Template, values: Values) -> None:
-        for at, part in enumerate(argument.parts):
+    def _refuse_option_injection(self, argument: Template, values: ParameterValues) -> None:
+        for position, part in enumerate(argument.parts):
             if isinstance(part, Placeholder) and not self.parameters[part.name].enum:
-                before, rest = (Template(each).filled(values) for each in (argument.parts[:at], argument.parts[at:]))
+                before = Template(argument.parts[:position]).fill(values)
+                rest = Template(argument.parts[position:]).fill(values)
                 if not before and rest.startswith("-"):
-                    raise refusal(part.name, "an argument that begins with - would pass for an option")
+                    raise bad_value_error(part.name, "an argument that begins with - would pass for an option")
                 if before[-1:] in ("", "=") and rest.startswith("@"):
-                    raise refusal(part.name, "some programs read the file that follows an @")
+                    raise bad_value_error(part.name, "some programs read the file that follows an @")
 
 
-def _names(group: Group) -> list[str]:
-    return list(dict.fromkeys(name for each in group for name in each.names))
+def _placeholder_names(group: ArgumentGroup) -> list[str]:
+    return list(dict.fromkeys(name for argument in group for name in argument.placeholder_names))
 
 
 def _may_take_a_value(word: str) -> bool:
+    """Return whether a word is an option that could take the next argument as its value."""
     return bool(re.fullmatch(r"--?[^-=][^=]*", word))

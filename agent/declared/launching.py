@@ -1,10 +1,10 @@
-"""Runs a declared command, and makes a result of its output."""
+"""`CommandRunner`: runs a custom tool's command, and turns its output into the tool's result."""
 
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.declared.commands import Command
+from agent.declared.commands import FilledCommand
 from agent.declared.scrubbing import Scrubber
 from agent.duration import spoken
 from agent.sandbox import programs
@@ -15,37 +15,39 @@ from agent.web.proxies import Proxies
 from agent.wording import paragraphs
 
 
-@dataclass(frozen=True)
-class Launcher:
+@dataclass(frozen=True, kw_only=True)
+class CommandRunner:
+    """Runs the commands of one custom tool on the host, in the config's folder, and redacts their output."""
+
     folder: Path
     read_only: bool
-    seconds: float
-    scrub: Scrubber
+    timeout: float
+    redact: Scrubber
 
-    async def launch(self, command: Command) -> str:
+    async def run(self, command: FilledCommand) -> str:
         report = Running()
         variables = Proxies.from_environment().variables() | dict(command.env)
         try:
             async with programs.running(command.arguments, self.folder, variables, report):
-                await asyncio.wait([report.ended], timeout=self.seconds)
-                report.end(f"it timed out after {spoken(self.seconds)}")
+                await asyncio.wait([report.ended], timeout=self.timeout)
+                report.end(f"it timed out after {spoken(self.timeout)}")
         except Unavailable as error:
-            raise ToolError(f"The command was not run, because {self.scrub(str(error))}.") from None
-        ended = report.ended.result()
-        output = await asyncio.to_thread(self._text, report.output, cut_off=isinstance(ended, str))
-        if isinstance(ended, str):
-            raise CutOff(ended, output)
-        if not ended:
+            raise ToolError(f"The command was not run, because {self.redact(str(error))}.") from None
+        status_or_cause = report.ended.result()
+        output = await asyncio.to_thread(self._redact_output, report.output, cut_off=isinstance(status_or_cause, str))
+        if isinstance(status_or_cause, str):
+            raise CutOff(status_or_cause, output)
+        if not status_or_cause:
             return output or "It printed nothing."
-        failure = paragraphs(f"It failed with status {ended}.", output)
+        failure = paragraphs(f"It failed with status {status_or_cause}.", output)
         if self.read_only:
             raise ToolError(failure)
-        return failure  # An error would mean that it had no effect, and may be repeated unasked.
+        return failure  # A `ToolError` would mean that the call had no effect, and may be repeated without approval.
 
-    def _text(self, output: Capture, *, cut_off: bool) -> str:
+    def _redact_output(self, output: Capture, *, cut_off: bool) -> str:
         if not output.lost:
-            return self.scrub(output.text, cut_after=cut_off)
+            return self.redact(output.text, cut_after=cut_off)
         head, tail = output.ends
-        return (
-            self.scrub(head, cut_after=True) + gap(output.lost) + self.scrub(tail, cut_before=True, cut_after=cut_off)
-        )
+        head = self.redact(head, cut_after=True)
+        tail = self.redact(tail, cut_before=True, cut_after=cut_off)
+        return head + gap(output.lost) + tail

@@ -1,4 +1,4 @@
-"""Blanks out secrets in a text, in the spellings that servers and programs echo them in."""
+"""`SecretRedactor`: blanks out secrets in a text, in every spelling in which servers and programs echo them."""
 
 import base64
 import html
@@ -13,30 +13,33 @@ from agent.declared.templates import Variable
 from agent.secret_detection import looks_like_a_key
 
 BLANK = "[secret]"
-SHORTEST = 6
-"""Anything shorter, such as a port, would be found all over a text that has nothing to do with it."""
-_SHORTEST_BY_NAME = 4
+MIN_SECRET_CHARS = 6
+"""A shorter value, such as a port, would be found all over a text that has nothing to do with it."""
+_MIN_NAMED_SECRET_CHARS = 4
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|PIN)$", re.IGNORECASE)
-_LONGEST_SPELLING = 20
+_MAX_ENCODED_CHAR_LENGTH = 20
 
 _Pattern = tuple[list[str], re.Pattern[str]]
-"""A pattern, after the parts that are the same in all the spellings that it matches."""
+"""The substrings that every spelling of a secret contains, and the pattern that matches those spellings."""
 
 
 class Scrubber:
+    """Replaces known secrets with "[secret]", also where they are escaped, percent-encoded or in Base64."""
+
     def __init__(self, secrets: Iterable[str], variables: Iterable[Variable] = ()) -> None:
-        """Of the variables, it hides even a short one whose name says that it is a secret."""
-        self._secrets = {part for each in secrets for part in _parts(each) if len(part) >= SHORTEST}
+        """`variables` adds values that are too short for `secrets`, if their variable's name marks them as secret."""
+        self._secrets = {part for secret in secrets for part in _secret_parts(secret) if len(part) >= MIN_SECRET_CHARS}
         self._secrets |= {
-            each.value
-            for each in variables
-            if _SECRET_NAME.search(each.name) and _SHORTEST_BY_NAME <= len(each.value) < SHORTEST
+            variable.value
+            for variable in variables
+            if _SECRET_NAME.search(variable.name) and _MIN_NAMED_SECRET_CHARS <= len(variable.value) < MIN_SECRET_CHARS
         }
 
     def copy(self) -> "Scrubber":
-        """For adding secrets that only one call knows."""
+        """Return a copy, to which the secrets that only one call knows can be added."""
         copy = Scrubber(())
-        copy._secrets, copy._patterns = set(self._secrets), list(self._patterns)
+        copy._secrets = set(self._secrets)
+        copy._patterns = list(self._patterns)
         return copy
 
     def add(self, secret: str) -> None:
@@ -49,31 +52,39 @@ class Scrubber:
         return _patterns_of(self._secrets)
 
     def __call__(self, text: str, *, cut_before: bool = False, cut_after: bool = False) -> str:
-        """Where the text was cut, the broken line goes too, as far as the rest of a secret could reach."""
-        kept, at = [], 0
-        # All are found first, or blanking one would leave the rest of another that overlaps it.
-        for start, end in sorted(self._spans(text)):
-            if start >= at:
-                kept += [text[at:start], BLANK]
-            at = max(at, end)
-        text, reach = "".join([*kept, text[at:]]), _LONGEST_SPELLING * max(map(len, self._secrets), default=0)
+        """Return the text with its secrets blanked.
+
+        If the text was cut at its start or its end, half a secret could be left there. So the broken line is dropped
+        too, as far as a secret could reach.
+        """
+        pieces = []
+        position = 0
+        # All secrets are found first, because blanking one would leave the rest of another that overlaps it.
+        for start, end in sorted(self._find_spans(text)):
+            if start >= position:
+                pieces += [text[position:start], BLANK]
+            position = max(position, end)
+        text = "".join([*pieces, text[position:]])
+        reach = _MAX_ENCODED_CHAR_LENGTH * max(map(len, self._secrets), default=0)
         if cut_after:
             text = text[: max(text.rfind("\n") + 1, len(text) - reach)]
-        return text[min(text.find("\n") + 1 or reach, reach) :] if cut_before else text
+        if cut_before:
+            text = text[min(text.find("\n") + 1 or reach, reach) :]
+        return text
 
     def within(self, tree: Any) -> Any:
-        """A copy of parsed JSON, with the secrets in its strings blanked."""
+        """Return a copy of parsed JSON, with the secrets in its strings blanked."""
         if isinstance(tree, dict):
             return {key: self.within(value) for key, value in tree.items()}
         if isinstance(tree, list):
-            return [self.within(each) for each in tree]
+            return [self.within(item) for item in tree]
         return self(tree) if isinstance(tree, str) else tree
 
     def is_in(self, data: bytes) -> bool:
-        """Whether a file's bytes hold a secret."""
-        return any(self._spans(data.decode(errors="replace")))
+        """Return whether a file's bytes hold a secret."""
+        return any(self._find_spans(data.decode(errors="replace")))
 
-    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+    def _find_spans(self, text: str) -> Iterator[tuple[int, int]]:
         for fixed_parts, pattern in self._patterns:
             # A plain search is many times as fast as the pattern, and rules out nearly every text.
             if all(part in text for part in fixed_parts):
@@ -81,13 +92,13 @@ class Scrubber:
 
 
 def _patterns_of(secrets: set[str]) -> list[_Pattern]:
-    spelled = [(re.findall("[A-Za-z0-9]+", each), "".join(map(_spellings, each))) for each in secrets]
-    encoded = [([core], re.escape(core)) for each in secrets for core in _in_base64(each)]
+    spelled = [(re.findall("[A-Za-z0-9]+", secret), "".join(map(_char_pattern, secret))) for secret in secrets]
+    encoded = [([fragment], re.escape(fragment)) for secret in secrets for fragment in _base64_fragments(secret)]
     return [(sorted(parts, key=len, reverse=True), re.compile(pattern)) for parts, pattern in spelled + encoded]
 
 
-def _parts(secret: str) -> Iterator[str]:
-    """The secret, and those of its parts that may come back alone."""
+def _secret_parts(secret: str) -> Iterator[str]:
+    """Yield the secret, and the parts of it that may be echoed alone: lines, a header's token, a URL's password."""
     yield secret
     yield from map(str.strip, secret.splitlines())
     if credentials := re.fullmatch(r"(?:Bearer|Basic|Token|Bot|ApiKey) +(\S+)", secret, re.IGNORECASE):
@@ -100,8 +111,8 @@ def _parts(secret: str) -> Iterator[str]:
         yield from filter(looks_like_a_key, map(unquote, pieces))
 
 
-def _spellings(char: str) -> str:
-    """Plain, escaped with backslashes or percent signs up to twice, or as an HTML entity."""
+def _char_pattern(char: str) -> str:
+    """Return a pattern for a character: plain, escaped up to twice with backslashes or %, or as an HTML entity."""
     if char.isascii() and char.isalnum():
         return char
     units = re.findall("....", char.encode("utf-16-be", "surrogatepass").hex())
@@ -115,10 +126,13 @@ def _spellings(char: str) -> str:
     return rf"(?:(?i:{'|'.join(coded)})|\\{{0,3}}(?:{escaped}))"
 
 
-def _in_base64(secret: str) -> Iterator[str]:
-    """What it always becomes, whatever stands around it, as in a header for Basic authentication."""
+def _base64_fragments(secret: str) -> Iterator[str]:
+    """Yield the Base64 that a secret becomes at each of the three alignments, whatever text is encoded around it.
+
+    That finds it in a header for Basic authentication, for example.
+    """
     data = secret.encode(errors="surrogateescape")
     for skipped in range(3):
         core = data[skipped:]
-        if len(core) >= SHORTEST:
+        if len(core) >= MIN_SECRET_CHARS:
             yield base64.b64encode(core[: len(core) // 3 * 3]).decode()

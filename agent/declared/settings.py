@@ -1,4 +1,4 @@
-"""The settings of a declared tool."""
+"""The settings of custom tools."""
 
 import re
 from collections.abc import Iterator
@@ -7,17 +7,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator, model_validator
 
-from agent.declared.addresses import Address
-from agent.declared.commands import CommandForm
-from agent.declared.parameters import Parameter, mistake
-from agent.declared.requests import WITH_A_BODY, RequestForm, body_of, parse_body
-from agent.declared.templates import NAME, Expanded, Key, Template, Text, Variable, leaves
+from agent.declared.addresses import UrlTemplate
+from agent.declared.commands import CommandTemplate
+from agent.declared.parameters import Parameter, config_error
+from agent.declared.requests import METHODS_WITH_BODY, RequestTemplate, default_body, parse_body
+from agent.declared.templates import NAME_PATTERN, Expanded, Key, Template, TemplateField, Variable, leaves
 from agent.duration import Seconds
 from agent.sandbox.settings import VariableName
 
 
 def _check_name(name: str) -> str:
-    if not re.fullmatch(NAME, name) or len(name) > 64:
+    if not re.fullmatch(NAME_PATTERN, name) or len(name) > 64:
         raise ValueError("a name has up to 64 letters, digits, - and _, and begins with a letter; rename it")
     return name
 
@@ -27,72 +27,86 @@ def _as_group(written: object) -> object:
 
 
 class DeclaredTool(BaseModel, extra="forbid", frozen=True):
+    """`[tools.NAME]`: a tool that sends one HTTP request (`url`) or runs one program (`command`)."""
+
     description: str = Field(pattern=r"\S")
     parameters: dict[Annotated[str, AfterValidator(_check_name)], Parameter] = {}
     read_only: bool = False
     timeout: Seconds = 30
-    url: Text | None = None
+    url: TemplateField | None = None
     method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] = "GET"
-    headers: dict[str, Text] = {}
+    headers: dict[str, TemplateField] = {}
     body: Annotated[Any, AfterValidator(parse_body)] = Field(default=None, exclude=True)
-    command: tuple[Annotated[tuple[Text, ...], Field(min_length=1), BeforeValidator(_as_group)], ...] = ()
-    env: dict[VariableName, Text] = {}
+    command: tuple[Annotated[tuple[TemplateField, ...], Field(min_length=1), BeforeValidator(_as_group)], ...] = ()
+    env: dict[VariableName, TemplateField] = {}
 
     @field_validator("method", mode="before")
     @classmethod
-    def _in_any_case(cls, method: object) -> object:
+    def _uppercase_method(cls, method: object) -> object:
         return method.upper() if isinstance(method, str) else method
 
     @field_validator("description", "parameters", mode="before")
     @classmethod
-    def _nothing_secret(cls, written: object) -> object:
-        if any(isinstance(each, Expanded) for _, each in leaves(written)):
+    def _refuse_environment_variables(cls, written: object) -> object:
+        if any(isinstance(leaf, Expanded) for _, leaf in leaves(written)):
             raise ValueError("the model reads this, so nothing in it can come from the environment; write it out")
         return written
 
     @model_validator(mode="after")
-    def _every_value_has_a_place(self) -> Self:
+    def _check_templates(self) -> Self:
         if bool(self.url) == bool(self.command):
             raise ValueError("set either url (a request to send) or command (a program to run)")
-        if idle := self.model_fields_set & ({"env"} if self.url else {"method", "headers", "body"}):
-            raise mistake((min(idle),), f"would have no effect with {'url' if self.url else 'command'}; remove it")
-        for key, template in self._templates:
-            for name in template.names:
+        if unused_keys := self.model_fields_set & ({"env"} if self.url else {"method", "headers", "body"}):
+            raise config_error(
+                (min(unused_keys),), f"would have no effect with {'url' if self.url else 'command'}; remove it"
+            )
+        for key, template in self._all_templates:
+            for name in template.placeholder_names:
                 self._check_placeholder(key, template, name)
-        if not (self.method in WITH_A_BODY and self.body is None):
-            for name in self._unplaced:
-                raise mistake(("parameters", name), f"lands nowhere; write {{{name}}} where it belongs, or remove it")
-        self.form.check()
+        has_default_body = self.method in METHODS_WITH_BODY and self.body is None
+        if not has_default_body:
+            for name in self._unused_parameters:
+                raise config_error(
+                    ("parameters", name), f"lands nowhere; write {{{name}}} where it belongs, or remove it"
+                )
+        self.template.check()
         return self
 
     def _check_placeholder(self, key: Key, template: Template, name: str) -> None:
         if not (parameter := self.parameters.get(name)):
-            raise mistake(key, f"there is no parameter {name}; add it to parameters, or write {{{{{name}}}}} for text")
+            raise config_error(
+                key, f"there is no parameter {name}; add it to parameters, or write {{{{{name}}}}} for text"
+            )
         if key[0] in ("url", "command"):
-            return
-        if parameter.type == "list" and not (key[0] == "body" and template.bare):
-            raise mistake(key, f"{{{name}}} is a list, which can't be written as text; make it a string")
-        if parameter.may_be_missing and (not template.bare or isinstance(key[-1], int)):
-            raise mistake(key, f"{{{name}}} may be missing; make it the whole value of a key, or give it a default")
+            return  # `UrlTemplate` and `CommandTemplate` have their own checks.
+        if parameter.type == "list" and not (key[0] == "body" and template.is_single_placeholder):
+            raise config_error(key, f"{{{name}}} is a list, which can't be written as text; make it a string")
+        if parameter.may_be_missing and (not template.is_single_placeholder or isinstance(key[-1], int)):
+            raise config_error(
+                key, f"{{{name}}} may be missing; make it the whole value of a key, or give it a default"
+            )
 
     @cached_property
-    def form(self) -> RequestForm | CommandForm:
+    def template(self) -> RequestTemplate | CommandTemplate:
         if not self.url:
-            return CommandForm(self.command, self.env, self.parameters)
-        body = body_of(self._unplaced) if self.body is None else self.body
-        return RequestForm(self.method, Address.of(self.url, self.parameters), self.headers, body)
+            return CommandTemplate(self.command, self.env, self.parameters)
+        body = default_body(self._unused_parameters) if self.body is None else self.body
+        return RequestTemplate(self.method, UrlTemplate.parse(self.url, self.parameters), self.headers, body)
 
     @property
     def variables(self) -> list[Variable]:
-        return [part for _, each in self._templates for part in each.parts if isinstance(part, Variable)]
+        """The environment variables that the tool's templates use."""
+        return [part for _, template in self._all_templates for part in template.parts if isinstance(part, Variable)]
 
     @property
-    def _templates(self) -> Iterator[tuple[Key, Template]]:
-        for key, each in leaves({name: getattr(self, name) for name in ("url", "headers", "body", "command", "env")}):
-            if isinstance(each, Template):
-                yield key[:2] if key[0] == "command" else key, each
+    def _all_templates(self) -> Iterator[tuple[Key, Template]]:
+        """Each template with its key. An argument of the command has the key of its group."""
+        fields = {"url": self.url, "headers": self.headers, "body": self.body, "command": self.command, "env": self.env}
+        for key, leaf in leaves(fields):
+            if isinstance(leaf, Template):
+                yield key[:2] if key[0] == "command" else key, leaf
 
     @property
-    def _unplaced(self) -> list[str]:
-        placed = {name for _, each in self._templates for name in each.names}
-        return [name for name in self.parameters if name not in placed]
+    def _unused_parameters(self) -> list[str]:
+        used = {name for _, template in self._all_templates for name in template.placeholder_names}
+        return [name for name in self.parameters if name not in used]

@@ -1,4 +1,4 @@
-"""A string of the config in its parts: what was written, what the environment gave, and the placeholders."""
+"""`ConfigTemplate`: a string of the config, split into fixed text, `${VARIABLES}` and `{placeholders}`."""
 
 import json
 import re
@@ -8,38 +8,47 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
-NAME = r"[A-Za-z_][A-Za-z0-9_-]*"
+NAME_PATTERN = r"[A-Za-z_][A-Za-z0-9_-]*"
 
-Values = Mapping[str, Any]
+ParameterValues = Mapping[str, Any]
 Key = tuple[str | int, ...]
-"""The way to something in the config."""
+"""The keys and list indexes that lead to a value in the config."""
 
 
 @dataclass(frozen=True)
 class Variable:
+    """An environment variable that the config names as `${NAME}`, with its value, which may be a secret."""
+
     name: str
     value: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Placeholder:
+    """A `{name}` in a template, which stands for the value of a tool's parameter."""
+
     name: str
 
 
 class Expanded(str):
-    """Remembers which of its pieces are the environment's, for those are secret and hold no placeholder."""
+    """A string of the config that remembers which of its pieces came from the environment.
+
+    Those pieces are secret, and braces in them are not placeholders.
+    """
 
     pieces: Sequence[str | Variable]
 
     @classmethod
     def of(cls, pieces: Sequence[str | Variable]) -> "Expanded":
-        text = cls("".join(each if isinstance(each, str) else each.value for each in pieces))
+        text = cls("".join(piece if isinstance(piece, str) else piece.value for piece in pieces))
         text.pieces = pieces
         return text
 
 
 @dataclass(frozen=True)
 class Template:
+    """A string with placeholders, which a tool call's values fill in."""
+
     parts: tuple[str | Variable | Placeholder, ...]
 
     @classmethod
@@ -48,51 +57,62 @@ class Template:
             raise ValueError("must be a string; put it in quotes")
         if "\0" in text:
             raise ValueError("can't hold a NUL character; remove it")
-        pieces = text.pieces if isinstance(text, Expanded) else [text]
-        return cls(tuple(part for each in pieces for part in (_parts(each) if isinstance(each, str) else [each])))
+        parts: list[str | Variable | Placeholder] = []
+        for piece in text.pieces if isinstance(text, Expanded) else [text]:
+            parts += _split_placeholders(piece) if isinstance(piece, str) else [piece]
+        return cls(tuple(parts))
 
     @property
-    def names(self) -> list[str]:
-        return [each.name for each in self.parts if isinstance(each, Placeholder)]
+    def placeholder_names(self) -> list[str]:
+        return [part.name for part in self.parts if isinstance(part, Placeholder)]
 
     @property
-    def bare(self) -> bool:
-        """Whether it is one placeholder and nothing else."""
-        return len(self.parts) == 1 and bool(self.names)
+    def is_single_placeholder(self) -> bool:
+        return len(self.parts) == 1 and bool(self.placeholder_names)
 
     @property
     def outline(self) -> str:
-        """With a NUL for each placeholder."""
-        return self.filled(dict.fromkeys(self.names, "\0"))
+        """The text with a NUL character in place of each placeholder, for checks of its fixed parts."""
+        return self.fill(dict.fromkeys(self.placeholder_names, "\0"))
 
-    def filled(self, values: Values) -> str:
-        return "".join(
-            spelled(values[each.name])
-            if isinstance(each, Placeholder)
-            else each
-            if isinstance(each, str)
-            else each.value
-            for each in self.parts
-        )
+    def fill(self, values: ParameterValues) -> str:
+        text = ""
+        for part in self.parts:
+            match part:
+                case Placeholder(name):
+                    text += as_text(values[name])
+                case Variable(_, value):
+                    text += value
+                case _:
+                    text += part
+        return text
 
 
-Text = Annotated[Template, PlainValidator(Template.parse, json_schema_input_type=str), PlainSerializer(repr)]
+TemplateField = Annotated[Template, PlainValidator(Template.parse, json_schema_input_type=str), PlainSerializer(repr)]
+"""The type of a pydantic field that is written as a string and holds a template."""
 
 
-def spelled(value: object) -> str:
+def as_text(value: object) -> str:
+    """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def leaves(tree: object, key: Key = ()) -> Iterator[tuple[Key, object]]:
+    """Yield each value in nested dicts, lists and tuples, with the path that leads to it."""
     if isinstance(tree, dict | list | tuple):
-        for step, each in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from leaves(each, (*key, step))
+        for step, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from leaves(child, (*key, step))
     else:
         yield key, tree
 
 
-def _parts(text: str) -> Iterator[str | Placeholder]:
-    for token in re.findall(rf"\{{\{{|\}}\}}|\{{{NAME}\}}|[{{}}]|[^{{}}]+", text):
+def _split_placeholders(text: str) -> Iterator[str | Placeholder]:
+    for token in re.findall(rf"\{{\{{|\}}\}}|\{{{NAME_PATTERN}\}}|[{{}}]|[^{{}}]+", text):
         if token in ("{", "}"):
             raise ValueError(f"a {token} is no part of a placeholder like {{name}}; write {token * 2} for a brace")
-        yield token[0] if token in ("{{", "}}") else Placeholder(token[1:-1]) if token[0] == "{" else token
+        if token in ("{{", "}}"):
+            yield token[0]
+        elif token.startswith("{"):
+            yield Placeholder(token[1:-1])
+        else:
+            yield token

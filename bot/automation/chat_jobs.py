@@ -1,4 +1,4 @@
-"""The jobs that a turn may see, and which of them a request means."""
+"""`JobFinder`: the jobs that a turn may see, and which of them a tool call means."""
 
 from dataclasses import dataclass
 
@@ -6,38 +6,46 @@ from agent.permissions.directory import Directory
 from agent.tools.contract import Desk, ToolError
 from agent.wording import one_line
 from bot.automation.job_controls import JobControls
-from bot.automation.jobs import Jobs, spec_of
+from bot.automation.jobs import Jobs, describe_next_run, short_name, spec_of
 from storage import jobs
 from storage.records import Job
 
-_TASK_CHARS = 2000
+_MAX_TASK_CHARS = 2000
 
 
 @dataclass(frozen=True)
-class ChatJobs:
-    """A turn sees the jobs that post in its place. In a DM it also sees the person's own jobs elsewhere."""
+class JobFinder:
+    """Lists and finds jobs for one call of the tools `list_jobs` and `schedule`.
+
+    A turn sees the jobs that post in its place. In a DM it also sees the person's own jobs elsewhere.
+    """
 
     jobs: Jobs
     directory: Directory
     desk: Desk
 
-    def listing(self) -> str:
-        return "\n".join(map(self._line, self._visible())) or "No job posts here."
+    def describe_all(self) -> str:
+        return "\n".join(map(self._describe, self._visible_jobs())) or "No job posts here."
 
-    def to_change(self, name: str, prompt: str) -> Job | None:
-        """The job of this name, or None if a new job is meant. Raises `ToolError` if the job may not be changed."""
-        visible, name = self._visible(), name.lower()
+    def lock_job_to_change(self, name: str, prompt: str) -> Job | None:
+        """Lock and return the job of this name, or return None if a new job is meant.
+
+        Raises `ToolError` if the name is unclear, or if the requester may not change the job.
+        """
+        name = name.lower()
+        visible = self._visible_jobs()
         found = [job for job in visible if job.name.lower() == name] or [
-            job for job in visible if job.name.partition(".")[0] == name and self._goes_by_short_name(job, prompt)
+            job for job in visible if short_name(job.name) == name and self._answers_to_short_name(job, prompt)
         ]
         if not found and prompt and "." not in name:
             return None
         if len(found) != 1:
             cause = f"Several jobs are named {name}" if found else f"There is no job {name} here"
             raise ToolError(
-                f"{cause}. To change a job, give its whole name. A new job needs a prompt.\n{self.listing()}"
+                f"{cause}. To change a job, give its whole name. A new job needs a prompt.\n{self.describe_all()}"
             )
-        if not (job := jobs.lock(self.desk.outlet.conn, found[0].name)):
+        job = jobs.lock(self.desk.outlet.conn, found[0].name)
+        if not job:
             raise ToolError(f"The job {found[0].name} has just been deleted.")
         if not job.authors:
             raise ToolError(
@@ -56,21 +64,26 @@ class ChatJobs:
     def _controls(self) -> JobControls:
         return JobControls(self.jobs, self.directory, self.desk.turn.requester)
 
-    def _visible(self) -> list[Job]:
-        in_dm = self.desk.outlet.session.direct_with == self.desk.turn.requester.id
-        every = jobs.every(self.desk.outlet.conn)
-        return [job for job in every if self.posts_here(job) or (in_dm and self._controls.owns(job))]
+    def _visible_jobs(self) -> list[Job]:
+        is_dm = self.desk.outlet.session.direct_with == self.desk.turn.requester.id
+        all_jobs = jobs.every(self.desk.outlet.conn)
+        return [job for job in all_jobs if self.posts_here(job) or (is_dm and self._controls.owns(job))]
 
-    def _goes_by_short_name(self, job: Job, prompt: str) -> bool:
-        """A name is free again once its job has ended. With another task, it is also free in another place."""
-        is_current = job.next_at is not None and not (job.session_id and prompt)
-        return is_current and (self.posts_here(job) or prompt in ("", spec_of(job).prompt))
+    def _answers_to_short_name(self, job: Job, prompt: str) -> bool:
+        """Return whether the short name means this job, and not a new job of the same name.
 
-    def _line(self, job: Job) -> str:
+        The name is free again once its job has ended. For a different task, it is also free in another place.
+        """
+        is_task_for_a_reminder = job.session_id and prompt
+        if job.next_at is None or is_task_for_a_reminder:
+            return False
+        return self.posts_here(job) or prompt in ("", spec_of(job).prompt)
+
+    def _describe(self, job: Job) -> str:
         spec = spec_of(job)
         timing = f"{spec.in_words()}, cron {spec.cron}" if spec.cron else spec.in_words()
-        when = "paused" if job.paused else f"next on {spec.local(job.next_at)}" if job.next_at else "has ended"
+        next_run = describe_next_run(job) or "has ended"
         owner = f"for {job.authors[0].name}" if job.authors else "in the config"
         where = "here" if self.posts_here(job) else "elsewhere"
-        task = one_line(spec.prompt or spec.post or ", ".join(spec.workflows), _TASK_CHARS)
-        return f"- {job.name} ({owner}, posts {where}): {timing}; {when}. {'Text' if spec.post else 'Task'}: {task}"
+        task = one_line(spec.prompt or spec.post or ", ".join(spec.workflows), _MAX_TASK_CHARS)
+        return f"- {job.name} ({owner}, posts {where}): {timing}; {next_run}. {'Text' if spec.post else 'Task'}: {task}"

@@ -1,4 +1,4 @@
-"""What people can do to runs from a thread: begin a workflow, stop what runs there, and resume it."""
+"""`RunService`: what people can do to runs from a thread."""
 
 from dataclasses import dataclass, replace
 
@@ -6,52 +6,66 @@ from sqlalchemy import Connection
 
 from agent.steering import Steering
 from agent.wording import escape
-from bot.automation.errand import Errands, add_run
+from bot.automation.errand import RunLocker, add_run
 from bot.automation.jobs import Jobs
-from bot.automation.workflows import CannotBegin, Workflows
+from bot.automation.workflows import CannotBegin, WorkflowEngine
 from storage import jobs, runs
 from storage.records import Input, Person, Run, RunState, Session
 
 
 @dataclass(frozen=True)
 class Controls:
-    errands: Errands
-    workflows: Workflows
+    """Starts a workflow for a person, stops a run, and resumes a workflow that has stopped or failed."""
+
+    locker: RunLocker
+    workflows: WorkflowEngine
     jobs: Jobs
 
-    def check(self, name: str, text: str, person: Person) -> None:
-        """Raises `CannotBegin` if this could not be begun."""
-        self.workflows.check(Run(0, "", "", 0, authors=(person,), workflows=(name,), input=text), name)
+    def check_workflow(self, name: str, text: str, person: Person) -> None:
+        """Raise `WorkflowRefusedError` if the person could not start the workflow with this input."""
+        trial = Run(id=0, origin="", account="", created_at=0, authors=(person,), workflows=(name,), input=text)
+        self.workflows.check(trial, name)
 
-    def begin(self, conn: Connection, session: Session, name: str, said: Input) -> None:
-        now, title = said.created_at, f"**{escape(name)}**, for {escape(said.author.name)}"
-        fields = {"account": session.account, "session_id": session.id, "title": title, "source": said.source}
-        work = {"authors": (said.author,), "workflows": (name,), "input": said.text}
-        run = add_run(conn, self.errands.dispatcher, f"workflow:{name}", now, **fields, **work)
-        self.workflows.begin(self.errands.lock(conn, run, now), said.files)
+    def start_workflow(self, conn: Connection, session: Session, name: str, message: Input) -> None:
+        """Start a workflow in a session, with the message's text and files as its input."""
+        now = message.created_at
+        run = add_run(
+            conn,
+            self.locker.dispatcher,
+            f"workflow:{name}",
+            now,
+            account=session.account,
+            session_id=session.id,
+            title=f"**{escape(name)}**, for {escape(message.author.name)}",
+            source=message.source,
+            authors=(message.author,),
+            workflows=(name,),
+            input=message.text,
+        )
+        self.workflows.start(self.locker.lock(conn, run, now), message.files)
 
     def stop(self, conn: Connection, run: Run, by: Person, now: float) -> bool:
-        """A workflow's step is stopped with it. False if the run had ended."""
-        errand = self.errands.lock(conn, run, now)
-        if errand.run.ended_at:
+        """Stop a run, and the turn of its current workflow step. Return False if the run had already ended."""
+        tx = self.locker.lock(conn, run, now)
+        if tx.run.ended_at:
             return False
-        errand.end(RunState.STOPPED, f"Stopped by {escape(by.name)}.")
-        if errand.run.workflows:
-            if errand.run.worker_id:
-                Steering(errand.dispatcher).stop(conn, errand.run.worker_id, by)
-            self.workflows.show(errand)
+        tx.end(RunState.STOPPED, f"Stopped by {escape(by.name)}.")
+        if tx.run.workflows:
+            if tx.run.worker_id:
+                Steering(tx.dispatcher).stop(conn, tx.run.worker_id, by)
+            self.workflows.show_checklist(tx)
         return True
 
     def resume(self, conn: Connection, run: Run, by: Person, now: float) -> None:
-        """Whoever resumes another's run joins its authors, so that they gain no right by it."""
+        """Resume a workflow run. Whoever resumes it joins its authors, so that they gain no right by doing so."""
         if run.kind == "job":
             jobs.lock(conn, run.name)
             if runs.count_unfinished(conn, run.origin):
                 raise CannotBegin("Another run of this job is under way, and a job never overlaps itself.")
-        errand = self.errands.lock(conn, run, now)
-        authors = tuple({each.id: each for each in (*run.authors, by)}.values())
+        tx = self.locker.lock(conn, run, now)
+        authors = tuple({person.id: person for person in (*run.authors, by)}.values())
         for name in run.workflows:
-            self.workflows.check_people(replace(run, authors=authors), name)
-        if errand.run.ended_at:
-            errand.change(authors=authors)
-            self.workflows.resume(errand)
+            self.workflows.check_authors(replace(run, authors=authors), name)
+        if tx.run.ended_at:
+            tx.update(authors=authors)
+            self.workflows.resume(tx)

@@ -1,96 +1,122 @@
-"""Takes runs on when they are due: in order for one route, job or workflow, and side by side across them."""
+"""`RunWorker`: the background loop that starts and advances runs when they are due."""
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import SWEEP_SECONDS, Bell, Topic
 from bot.automation import prompting
-from bot.automation.errand import RUNS, Errand, Errands
-from bot.automation.launching import Launcher
-from bot.automation.workflows import Workflows
-from channels.contract import ChannelError, RateLimited
+from bot.automation.errand import RUNS, RunLocker, RunTransaction
+from bot.automation.launching import RunAction, RunStarter, fail_run
+from bot.automation.workflows import WorkflowEngine
+from bot.bridge.operators import Operators
+from channels.contract import ChannelError, RateLimited, Refused
 from storage import pauses, runs
 from storage.database import Database, StorageError
 from storage.records import Content, PostKind, Run, RunState
 
 log = structlog.get_logger()
 
-LONGEST_PAUSE = 30.0
+FIRST_RETRY_SECONDS = 0.5
+MAX_RETRY_SECONDS = 30.0
 
 
-@dataclass(frozen=True)
-class Driver:
+@dataclass(frozen=True, kw_only=True)
+class RunWorker:
+    """Starts new runs, and advances those whose turn has ended or whose retry is due.
+
+    Runs of one origin (a route, a job or a workflow) are handled in order. Different origins are handled in parallel.
+    """
+
     db: Database
-    errands: Errands
-    launcher: Launcher
-    workflows: Workflows
+    locker: RunLocker
+    delivery_starter: RunStarter
+    job_starter: RunStarter
+    workflows: WorkflowEngine
+    operators: Operators
     accounts: Collection[str]
+    """The accounts whose runs this process handles."""
 
     async def run(self) -> None:
-        with self.errands.dispatcher.listen(RUNS, Topic.DUE) as bell:
+        busy_origins: set[str] = set()
+        with self.locker.dispatcher.listen(RUNS, Topic.DUE) as bell:
             async with asyncio.TaskGroup() as group:
-                in_hand: set[str] = set()
                 while True:
                     waits = [SWEEP_SECONDS]
-                    for origin, at in (await self._due_times()).items():
-                        if at > time.time():
-                            waits.append(at - time.time())
-                        elif origin not in in_hand:
-                            in_hand.add(origin)
-                            group.create_task(self._work_off(origin, in_hand, bell))
+                    for origin, due_at in (await self._due_times()).items():
+                        if due_at > time.time():
+                            waits.append(due_at - time.time())
+                        elif origin not in busy_origins:
+                            busy_origins.add(origin)
+                            group.create_task(self._drain_origin(origin, busy_origins, bell))
                     await bell.wait(min(waits))
 
     async def _due_times(self) -> dict[str, float]:
-        def due_times(conn: Connection) -> dict[str, float]:
-            times = runs.due_times(conn, self.accounts)
-            return {} if times and pauses.paused_by(conn) else times
+        """Return when each origin next has a run due. Nothing is due while the bot is paused."""
+
+        def read_due_times(conn: Connection) -> dict[str, float]:
+            due_times = runs.due_times(conn, self.accounts)
+            return {} if due_times and pauses.paused_by(conn) else due_times
 
         try:
-            return await self.db.read(due_times)
+            return await self.db.read(read_due_times)
         except StorageError as error:
             log.warning("can't look for waiting runs", cause=str(error))
             return {}
 
-    async def _work_off(self, origin: str, in_hand: set[str], bell: Bell) -> None:
-        pause = 0.5
+    async def _drain_origin(self, origin: str, busy_origins: set[str], bell: Bell) -> None:
+        """Handle an origin's due runs one by one, and wait out outages of the database and the platform."""
+        delay = FIRST_RETRY_SECONDS
         while True:
             try:
-                if not (run := await self.db.read(runs.first_due, self.accounts, origin, time.time())):
+                run = await self.db.read(runs.first_due, self.accounts, origin, time.time())
+                if not run:
                     break
-                await self._take_on(run)
+                await self._handle(run)
             except (StorageError, ChannelError) as error:
                 log.warning("a run has to wait", origin=origin, cause=str(error))
-                await asyncio.sleep(error.seconds if isinstance(error, RateLimited) else pause)
-                pause = min(pause * 2, LONGEST_PAUSE)
-        in_hand.remove(origin)
+                await asyncio.sleep(error.seconds if isinstance(error, RateLimited) else delay)
+                delay = min(delay * 2, MAX_RETRY_SECONDS)
+        busy_origins.remove(origin)
         bell.ring()
 
-    async def _take_on(self, run: Run) -> None:
+    async def _handle(self, run: Run) -> None:
         try:
-            step = self._advance if run.session_id else await self.launcher.prepare(run)
-            await self.db.write(self._commit, run, step)
+            action = self._advance if run.session_id else await self._prepare_start(run)
+            await self.db.write(self._commit, run, action)
         except (StorageError, ChannelError):
             raise
         except Exception:
             log.exception("a run crashed", run=run.id)
-            cause = f"Something went wrong inside the bot; the log has it under run {run.id}."
-            await self.db.write(self._commit, run, lambda errand: self._give_up(errand, cause))
+            await self.db.write(self._commit, run, self._fail_after_crash)
 
-    def _give_up(self, errand: Errand, cause: str) -> None:
-        self.launcher.fail(errand, cause)
-        if errand.run.session_id:
-            errand.outlet.post(PostKind.NOTICE, Content(f"⚠️ {cause}"))
+    async def _prepare_start(self, run: Run) -> RunAction:
+        starter = self.delivery_starter if run.kind == "webhook" else self.job_starter
+        try:
+            return await starter.prepare(run)
+        except Refused as refusal:
+            return partial(fail_run, operators=self.operators, cause=f"{refusal}.")
 
-    def _commit(self, conn: Connection, run: Run, step: Callable[[Errand], None]) -> None:
-        errand = self.errands.lock(conn, run, time.time())
-        unchanged = (errand.run.session_id, errand.run.asked) == (run.session_id, run.asked)
-        if unchanged and errand.run.state in (RunState.WAITING, RunState.WORKING):
-            step(errand)
+    def _commit(self, conn: Connection, run: Run, action: RunAction) -> None:
+        """Apply the action, unless the run has moved on or ended since it was read."""
+        tx = self.locker.lock(conn, run, time.time())
+        is_unchanged = tx.run.session_id == run.session_id and tx.run.asked == run.asked
+        if is_unchanged and tx.run.state in (RunState.WAITING, RunState.WORKING):
+            action(tx)
 
-    def _advance(self, errand: Errand) -> None:
-        (self.workflows.advance if errand.run.workflows else prompting.advance)(errand)
+    def _advance(self, tx: RunTransaction) -> None:
+        if tx.run.workflows:
+            self.workflows.advance(tx)
+        else:
+            prompting.advance(tx)
+
+    def _fail_after_crash(self, tx: RunTransaction) -> None:
+        cause = f"Something went wrong inside the bot; the log has it under run {tx.run.id}."
+        fail_run(tx, self.operators, cause)
+        if tx.run.session_id:
+            tx.outlet.post(PostKind.NOTICE, Content(f"⚠️ {cause}"))

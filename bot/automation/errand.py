@@ -1,4 +1,4 @@
-"""A run as one transaction sees it: the requests that it makes of sessions, and how it ends."""
+"""`RunTransaction`: a locked run inside one database transaction, with everything that can be done to it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -29,46 +29,56 @@ from storage.records import (
 )
 
 ACCOUNT = "automation"
-"""Stands for `threadhand serve` in runs and sessions that no channel's account has a part in."""
-RUNS, JOBS, CALLBACKS = "runs", "jobs", "callbacks"
-MAY_BE_SILENT = (
+"""The account of runs and sessions that belong to no channel. The `threadhand serve` process holds it."""
+RUNS = "runs"
+"""The key under which the run worker is woken."""
+CALLBACKS_WAKEUP_KEY = "callbacks"
+SILENCE_INSTRUCTION = (
     f"If there is nothing worth telling, answer with {silence.MARK} alone, and nothing will be posted. "
     "If you could not check, say so instead."
 )
 
 
 def add_run(conn: Connection, dispatcher: Dispatcher, origin: str, now: float, **fields: Any) -> Run:
+    """Store a run that is due at once, and wake the run worker. `origin` is like "job:NAME"."""
     dispatcher.signal(conn, Topic.DUE, RUNS)
-    return runs.add(conn, replace(Run(0, origin, ACCOUNT, now, due_at=now), **fields))
+    return runs.add(conn, replace(Run(id=0, origin=origin, account=ACCOUNT, created_at=now, due_at=now), **fields))
 
 
 def turn_ended(outlet: Outlet, turn: Turn) -> None:
+    """Make the runs that wait for this turn's session due. It is called in the transaction that ends the turn."""
     if runs.wake_awaiting(outlet.conn, turn.session_id, outlet.now):
         outlet.dispatcher.signal(outlet.conn, Topic.DUE, RUNS)
 
 
 def you_posted(text: str) -> str:
-    """For a session that must know of a post which none of its turns wrote."""
+    """Return the note that tells a session about a post of the bot which none of its own turns wrote."""
     return f"You posted this:\n\n{text}"
 
 
 def automaton(origin: str) -> Person:
+    """Return the identity under which a webhook route, a job or a workflow acts."""
     kind, _, name = origin.partition(":")
     return Person(origin, f"{kind.capitalize()} {name}")
 
 
-@dataclass
-class Errand:
-    """The caller holds the run's lock."""
+@dataclass(kw_only=True)
+class RunTransaction:
+    """A run whose row is locked in the current transaction. It sends the run's requests, retries it and ends it.
+
+    A run has two sessions. `run.session_id` is the one whose thread shows the result. `run.worker_id` is the one that
+    got the latest request: the same session for a single prompt, and a child session for a workflow's step.
+    """
 
     conn: Connection
     dispatcher: Dispatcher
     run: Run
     now: float
-    calls_back: bool = False
+    has_callback: bool = False
 
     @property
     def outlet(self) -> Outlet:
+        """A writer for posts in the run's own session."""
         assert self.run.session_id
         return Outlet(self.conn, self.dispatcher, sessions.get(self.conn, self.run.session_id), self.now)
 
@@ -76,117 +86,154 @@ class Errand:
     def author(self) -> Person:
         return automaton(self.run.origin)
 
-    def change(self, **fields: Any) -> None:
+    def update(self, **fields: Any) -> None:
+        """Change fields of the run, both in its row and in `self.run`."""
         runs.change(self.conn, self.run.id, **fields)
         self.run = replace(self.run, **fields)
 
-    def ask(self, session_id: str, text: str, files: tuple[File, ...] = (), *, quiet: bool = True) -> None:
-        """Make a request of a session, and wait for the end of the turn that reads it."""
-        self.change(state=RunState.WORKING, worker_id=session_id, asked=self.run.asked + 1, due_at=None)
-        agent = self.run.agent if session_id == self.run.session_id else ""
-        origin = () if session_id == self.run.session_id else self.origin_of_steps()
-        request = Input(0, self.author, text, Mode.EVENT, self.now, self._source, files, behalf=self.run.authors)
-        Steering(self.dispatcher).submit(
-            self.conn, session_id, replace(request, quiet=quiet, agent=agent, origin=origin)
+    def send_request(self, session_id: str, text: str, files: tuple[File, ...] = (), *, quiet: bool = True) -> None:
+        """Send a request to a session. The run is due again when the turn that reads the request has ended."""
+        self.update(state=RunState.WORKING, worker_id=session_id, asked=self.run.asked + 1, due_at=None)
+        is_step = session_id != self.run.session_id
+        request = Input(
+            id=0,
+            author=self.author,
+            text=text,
+            mode=Mode.EVENT,
+            created_at=self.now,
+            source=self._request_source,
+            files=files,
+            behalf=self.run.authors,
+            quiet=quiet,
+            agent="" if is_step else self.run.agent,
+            origin=self.step_outputs_origin() if is_step else (),
         )
+        Steering(self.dispatcher).submit(self.conn, session_id, request)
 
-    def origin_of_steps(self) -> Origin:
-        """The origin of the outputs that this run's steps have given so far."""
-        assert self.run.session_id
-        steps = (each for each in sessions.descendants(self.conn, self.run.session_id) if not each.name)
-        ended = (turn for each in steps if (turn := turns.last(self.conn, each.id)))
-        return combined(
-            *(
-                messages.origin_of_answers(self.conn, each.id)
-                for each in ended
-                if each.started_at >= self.run.created_at
-            )
-        )
-
-    def ask_again(self, text: str) -> None:
-        """The session knows what it has done."""
+    def send_follow_up(self, text: str) -> None:
+        """Send another request to the session that got the last one, and so knows what it has done already."""
         assert self.run.worker_id
-        self.guard_writes()
-        self.ask(self.run.worker_id, text)
+        self.require_approval_for_repeats()
+        self.send_request(self.run.worker_id, text)
 
-    def guard_writes(self) -> None:
-        """Should a write that the run has made be asked for again, a person decides."""
+    def continue_after_failure(self) -> None:
+        """Tell the session why its last turn failed, and ask it to go on from there."""
+        cause = self.run.result.removeprefix("⚠️ ")
+        self.send_follow_up(
+            wording.paragraphs(f"That was cut short: {cause}", "Go on from there. Repeat nothing you did.")
+        )
+
+    def request_outcome(self) -> Turn | TurnState:
+        """Return the turn that read the latest request, once that turn has ended.
+
+        Until then the result is `RUNNING`. It is `STOPPED` if the session was stopped before it read the request.
+        """
+        assert self.run.worker_id
+        if message := messages.first_from(self.conn, self.run.worker_id, self._request_source):
+            if message.role is Role.CONTEXT:
+                return TurnState.STOPPED
+            turn = turns.get(self.conn, message.turn_id)
+            return turn if turn.ended_at else TurnState.RUNNING
+        is_waiting = any(
+            unread.source == self._request_source and unread.mode is not Mode.CONTEXT
+            for unread in inputs.unread(self.conn, self.run.worker_id)
+        )
+        return TurnState.RUNNING if is_waiting else TurnState.STOPPED
+
+    def step_outputs_origin(self) -> Origin:
+        """Return the combined origin (whose rights produced the content) of this run's step outputs so far."""
         assert self.run.session_id
-        done = calls.effects(self.conn, self.run.session_id, self.run.created_at)
-        calls.mark_undone(self.conn, self.run.session_id, (call.fingerprint for call in done))
+        origins = []
+        for child in sessions.descendants(self.conn, self.run.session_id):
+            # A subagent's session has a name, and a step's session has none.
+            turn = None if child.name else turns.last(self.conn, child.id)
+            if turn and turn.started_at >= self.run.created_at:
+                origins.append(messages.origin_of_answers(self.conn, turn.id))
+        return combined(*origins)
 
-    def tell_session(
+    def require_approval_for_repeats(self) -> None:
+        """Mark the writes that the run has made, so that a person must approve any call that repeats one."""
+        assert self.run.session_id
+        writes = calls.effects(self.conn, self.run.session_id, self.run.created_at)
+        calls.mark_undone(self.conn, self.run.session_id, (call.fingerprint for call in writes))
+
+    def add_context(
         self, text: str, files: tuple[File, ...] = (), session_id: str | None = None, origin: Origin = ()
     ) -> None:
-        """So that it can answer when someone asks about this."""
+        """Add a note to a session without starting a turn, so that it can answer when someone asks about the run."""
         assert self.run.session_id
-        note = Input(0, self.author, text, Mode.CONTEXT, self.now, f"run:{self.run.id}:0", files, origin=origin)
+        note = Input(
+            id=0,
+            author=self.author,
+            text=text,
+            mode=Mode.CONTEXT,
+            created_at=self.now,
+            source=f"run:{self.run.id}:0",
+            files=files,
+            origin=origin,
+        )
         Steering(self.dispatcher).submit(self.conn, session_id or self.run.session_id, note)
 
-    def post_as_written(self, text: str, files: tuple[File, ...] = ()) -> None:
-        """That is all of a run that calls no model."""
-        self.tell_session(you_posted(text), files)
+    def post_verbatim_and_end(self, text: str, files: tuple[File, ...] = ()) -> None:
+        """Do the whole work of a run that calls no model."""
+        self.add_context(you_posted(text), files)
         self.outlet.headline(Content(text, self.author.name), loud=True)
         self.end(RunState.DONE, text)
 
-    def answer_in(self, output: str) -> str:
-        """Empty only if the run may be silent."""
+    def extract_answer(self, output: str) -> str:
+        """Return the text to post for a model's output. It is empty only if the run may be silent and chose to be."""
         if self.run.may_be_silent and silence.is_silent(output):
             return ""
         return silence.without_mark(output) or wording.NO_ANSWER
 
     def post_answer(self, text: str, marker: str, turn: Turn | None, note: str = "") -> None:
-        """`turn` is the one that gave it."""
+        """Post the run's answer. `turn` is the turn that produced it, and `note` goes into the footer."""
         outlet = self.outlet
-        outlet.reply(marker, Content(text, " · ".join(filter(None, (note, self.author.name)))), turn)
-        # In a DM, people answer under the last message, and not in a thread.
-        at_large = sessions.binding(self.conn, Thread(outlet.session.account, outlet.session.place))
-        if at_large and at_large.session_id != outlet.session.id:
-            self.tell_session(you_posted(text), session_id=at_large.session_id)
+        footer = " · ".join(filter(None, (note, self.author.name)))
+        outlet.reply(marker, Content(text, footer), turn)
+        # In a DM, people reply under the last message and not in a thread, so the top-level session must know of it.
+        top_level = sessions.binding(self.conn, Thread(outlet.session.account, outlet.session.place))
+        if top_level and top_level.session_id != outlet.session.id:
+            self.add_context(you_posted(text), session_id=top_level.session_id)
 
-    def outcome(self) -> Turn | TurnState:
-        """The turn that read the last request, once it has ended. Or else running, or stopped before it was read."""
-        assert self.run.worker_id
-        if read := messages.first_from(self.conn, self.run.worker_id, self._source):
-            turn = turns.get(self.conn, read.turn_id)
-            return TurnState.STOPPED if read.role is Role.CONTEXT else turn if turn.ended_at else TurnState.RUNNING
-        unread = inputs.unread(self.conn, self.run.worker_id)
-        waits = any(each.source == self._source and each.mode is not Mode.CONTEXT for each in unread)
-        return TurnState.RUNNING if waits else TurnState.STOPPED
+    def schedule_retry(self, seconds: float, cause: str) -> None:
+        self.update(state=RunState.WAITING, due_at=self.now + seconds, result=cause)
 
-    def retry_in(self, seconds: float, cause: str) -> None:
-        self.change(state=RunState.WAITING, due_at=self.now + seconds, result=cause)
-
-    def retry(self, cause: str) -> bool:
-        """Spend one of the run's retries, if it has any."""
+    def use_retry(self, cause: str) -> bool:
+        """Spend one of the run's retries, and double the delay for the next. Return False if none is left."""
         if not self.run.retries:
             return False
-        self.retry_in(self.run.backoff, cause)
-        self.change(retries=self.run.retries - 1, backoff=self.run.backoff * 2)
+        self.schedule_retry(self.run.backoff, cause)
+        self.update(retries=self.run.retries - 1, backoff=self.run.backoff * 2)
         return True
 
-    def go_on(self) -> None:
-        cause = self.run.result.removeprefix("⚠️ ")
-        self.ask_again(wording.paragraphs(f"That was cut short: {cause}", "Go on from there. Repeat nothing you did."))
-
     def end(self, state: RunState, result: str) -> None:
-        calls_back = self.calls_back and state is not RunState.IGNORED
-        self.change(state=state, result=result, ended_at=self.now, due_at=None)
+        """End the run, wake an HTTP caller that waits for it, and queue its callback."""
+        self.update(state=state, result=result, ended_at=self.now, due_at=None)
         self.dispatcher.signal(self.conn, Topic.RUN, str(self.run.id))
-        if calls_back:
-            self.change(callback_at=self.now, callback_tries=0)
-            self.dispatcher.signal(self.conn, Topic.DUE, CALLBACKS)
+        if self.has_callback and state is not RunState.IGNORED:
+            self.update(callback_at=self.now, callback_tries=0)
+            self.dispatcher.signal(self.conn, Topic.DUE, CALLBACKS_WAKEUP_KEY)
 
     @property
-    def _source(self) -> str:
+    def _request_source(self) -> str:
+        """The key by which the latest request is found among the session's messages."""
         return f"run:{self.run.id}:{self.run.asked}"
 
 
 @dataclass(frozen=True)
-class Errands:
+class RunLocker:
+    """Locks a run's row, and returns the `RunTransaction` for it."""
+
     dispatcher: Dispatcher
     routes: Mapping[str, RouteSettings]
 
-    def lock(self, conn: Connection, run: Run, now: float) -> Errand:
+    def lock(self, conn: Connection, run: Run, now: float) -> RunTransaction:
         route = self.routes.get(run.name) if run.kind == "webhook" else None
-        return Errand(conn, self.dispatcher, runs.lock(conn, run), now, calls_back=bool(route and route.callback_url))
+        return RunTransaction(
+            conn=conn,
+            dispatcher=self.dispatcher,
+            run=runs.lock(conn, run),
+            now=now,
+            has_callback=bool(route and route.callback_url),
+        )

@@ -1,4 +1,4 @@
-"""Who may see and change a job, and the changes. Chat, the console and the API all come here."""
+"""`JobControls`: what one person may see of jobs and do to them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,11 +15,13 @@ Verb = Literal["run", "pause", "resume", "delete"]
 
 
 class Unchanged(Exception):
-    """The message says why, in Markdown."""
+    """A job was left as it was. The message says why, in Markdown."""
 
 
 @dataclass(frozen=True)
 class JobControls:
+    """Checks one person's rights to jobs, and applies their actions. Chat, the console and the API all use it."""
+
     jobs: Jobs
     directory: Directory
     person: Person
@@ -31,34 +33,57 @@ class JobControls:
         return self.owns(job) or self.directory.is_admin(self.person)
 
     def may_read(self, job: Job) -> bool:
-        """Its words and its results. An admin may manage a job from someone's DM, but has no business reading it."""
+        """Return whether the person may read the job's task and results.
+
+        An admin may manage a job that someone made in a DM, but may not read it.
+        """
         return self.owns(job) or not job.authors
 
-    def managed(self, conn: Connection) -> list[Job]:
+    def list_managed(self, conn: Connection) -> list[Job]:
         return [job for job in jobs.every(conn) if self.may_manage(job)]
 
-    def change(self, conn: Connection, name: str, verb: Verb, where: tuple[str, str], now: float) -> str:
-        """Says what it did, in Markdown. `where` is the account and the place, for the audit trail."""
-        if not ((job := jobs.lock(conn, name)) and self.may_manage(job)):
+    def apply(self, conn: Connection, name: str, action: Verb, where: tuple[str, str], now: float) -> str:
+        """Run, pause, resume or delete a job, and return Markdown that says what was done.
+
+        `where` is the account and the place of the request, for the audit trail.
+        """
+        job = jobs.lock(conn, name)
+        if not (job and self.may_manage(job)):
             raise Unchanged("There is no such job that you can change.")
-        if verb == "delete" and not job.authors:
+        if action == "delete" and not job.authors:
             raise Unchanged(f"`{name}` is in the config. Remove it there, or send `!jobs pause {name}`.")
-        if verb == "run" and (hindrance := self.jobs.start(conn, job, now)):
-            raise Unchanged(f"I can't run `{name}` now. {hindrance}")
-        audit.add(conn, Deed(now, f"job {verb}", self.person, *where, detail=name))
-        if verb == "run":
-            return f"`{name}` is running now."
-        if verb == "resume":
-            wanted, next_at = spec_of(job), self.jobs.resume(conn, job, now)
-            when = f"runs next on {wanted.local(max(next_at, now))} ({wanted.timezone})" if next_at else "has run"
-            return f"`{name}` {escape(when)}."
-        if verb == "pause":
-            jobs.change(conn, name, paused=True)
-        else:
-            jobs.remove(conn, name)
-        goes_on = " Its current run goes on." if runs.count_unfinished(conn, origin_of(job)) else ""
-        return f"`{name}` is {verb}d.{goes_on}"
+        match action:
+            case "run":
+                message = self._run(conn, job, now)
+            case "resume":
+                message = self._resume(conn, job, now)
+            case "pause":
+                jobs.change(conn, name, paused=True)
+                message = f"`{name}` is paused.{_current_run_note(conn, job)}"
+            case "delete":
+                jobs.remove(conn, name)
+                message = f"`{name}` is deleted.{_current_run_note(conn, job)}"
+        account, place = where
+        event = Deed(at=now, what=f"job {action}", person=self.person, account=account, place=place, detail=name)
+        audit.add(conn, event)
+        return message
+
+    def _run(self, conn: Connection, job: Job, now: float) -> str:
+        if obstacle := self.jobs.try_to_run(conn, job, now):
+            raise Unchanged(f"I can't run `{job.name}` now. {obstacle}")
+        return f"`{job.name}` is running now."
+
+    def _resume(self, conn: Connection, job: Job, now: float) -> str:
+        spec = spec_of(job)
+        next_at = self.jobs.resume(conn, job, now)
+        when = f"runs next on {spec.format_local(max(next_at, now))} ({spec.timezone})" if next_at else "has run"
+        return f"`{job.name}` {escape(when)}."
 
 
 def owner_of(job: Job) -> str | None:
+    """Return the id of the person who made the job in chat, or of the `owner` that the config gives it."""
     return job.authors[0].id if job.authors else spec_of(job).owner
+
+
+def _current_run_note(conn: Connection, job: Job) -> str:
+    return " Its current run goes on." if runs.count_unfinished(conn, origin_of(job)) else ""

@@ -1,4 +1,4 @@
-"""What happens to a job's row, each in one transaction and at a given time."""
+"""`JobService`: the changes to a job's row, each made inside the caller's transaction at a given time."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,12 +7,15 @@ import structlog
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Dispatcher, Topic
-from bot.automation.errand import JOBS, add_run
+from bot.automation.errand import add_run
 from bot.automation.settings import JobSpec
 from storage import jobs, runs, tallies
 from storage.records import Job, RunState
 
 log = structlog.get_logger()
+
+JOBS_WAKEUP_KEY = "jobs"
+_SYNC_LOCK = "jobs"
 
 
 def spec_of(job: Job) -> JobSpec:
@@ -20,69 +23,101 @@ def spec_of(job: Job) -> JobSpec:
 
 
 def origin_of(job: Job) -> str:
+    """Return the `origin` that the job's runs have."""
     return f"job:{job.name}"
+
+
+def short_name(name: str) -> str:
+    """Return a job's name without the number that a job from chat has: "digest" for "digest.1234"."""
+    return name.partition(".")[0]
+
+
+def describe_next_run(job: Job) -> str | None:
+    """Say when the job runs next, or that it is paused. Return None if it will not run again."""
+    if job.paused:
+        return "paused"
+    return f"next on {spec_of(job).format_local(job.next_at)}" if job.next_at else None
 
 
 @dataclass(frozen=True)
 class Jobs:
+    """Stores jobs, keeps their next times, and creates their runs. `JobControls` checks who may do so."""
+
     dispatcher: Dispatcher
 
     def add(self, conn: Connection, job: Job) -> None:
         jobs.add(conn, job)
-        self.dispatcher.signal(conn, Topic.DUE, JOBS)
+        self._wake_scheduler(conn)
 
-    def change(self, conn: Connection, job: Job) -> None:
+    def update(self, conn: Connection, job: Job) -> None:
         """Store a job's new settings, time and authors. The caller holds the job's lock."""
         jobs.change(conn, job.name, settings=job.settings, next_at=job.next_at, authors=job.authors)
-        self.dispatcher.signal(conn, Topic.DUE, JOBS)
+        self._wake_scheduler(conn)
 
     def sync(self, conn: Connection, configured: Mapping[str, JobSpec], now: float) -> None:
-        """Bring the config's jobs in. One whose schedule is unchanged keeps its next time, even if that has passed."""
-        tallies.take(conn, JOBS)  # As a lock, for replicas that start together.
+        """Make the stored jobs from the config match the config.
+
+        A job whose schedule is unchanged keeps its next time, even if that time has passed.
+        """
+        tallies.take(conn, _SYNC_LOCK)  # Replicas may start together.
         stored = {job.name: job for job in jobs.every(conn) if not job.authors}
         for name in stored.keys() - configured.keys():
             jobs.remove(conn, name)
-        for name, wanted in configured.items():
-            written, known = wanted.model_dump_json(exclude_defaults=True), stored.get(name)
-            kept = known and spec_of(known).timing == wanted.timing
-            next_at = known.next_at if known and kept else wanted.next_after(now)
-            if not (kept or next_at):
-                log.warning("a job's time has passed, so it will not run", job=name)
-            if known:
-                jobs.change(conn, name, settings=written, next_at=next_at)
+        for name, spec in configured.items():
+            existing = stored.get(name)
+            if existing and spec_of(existing).timing == spec.timing:
+                next_at = existing.next_at
             else:
-                self.add(conn, Job(name, written, next_at))
+                next_at = spec.next_after(now)
+                if not next_at:
+                    log.warning("a job's time has passed, so it will not run", job=name)
+            if existing:
+                jobs.change(conn, name, settings=spec.to_stored_json(), next_at=next_at)
+            else:
+                self.add(conn, Job(name=name, settings=spec.to_stored_json(), next_at=next_at))
 
-    def claim(self, conn: Connection, name: str, now: float) -> None:
-        """Make one run for all of a job's times that have come."""
+    def run_if_due(self, conn: Connection, name: str, now: float) -> None:
+        """Create one run for all of the job's times that have come, and set its next time."""
         job = jobs.lock(conn, name)
         if not job or job.paused or job.next_at is None or job.next_at > now:
             return
-        wanted = spec_of(job)
-        hindrance = self.start(conn, job, now)
-        if hindrance and wanted.at:
-            jobs.change(conn, name, next_at=now + wanted.backoff)  # It has no next time to make up for this one.
+        spec = spec_of(job)
+        obstacle = self.try_to_run(conn, job, now)
+        if obstacle and spec.at:
+            # A one-off has no next time that would make up for this one, so it is tried again.
+            jobs.change(conn, name, next_at=now + spec.backoff)
             return
-        jobs.change(conn, name, next_at=wanted.next_after(now, job.next_at))
-        if hindrance and [run.result for run in runs.latest(conn, [origin_of(job)], 1)] != [hindrance]:
-            skipped = {"state": RunState.SKIPPED, "result": hindrance, "ended_at": now, "due_at": None}
-            add_run(conn, self.dispatcher, origin_of(job), now, **skipped)
+        jobs.change(conn, name, next_at=spec.next_after(now, job.next_at))
+        if obstacle:
+            self._record_skip(conn, job, obstacle, now)
 
-    def start(self, conn: Connection, job: Job, now: float) -> str | None:
-        """Add a run, or say why not. The caller holds the job's lock."""
-        wanted, origin = spec_of(job), origin_of(job)
+    def try_to_run(self, conn: Connection, job: Job, now: float) -> str | None:
+        """Create a run of the job, or return why that is not possible. The caller holds the job's lock."""
+        spec = spec_of(job)
+        origin = origin_of(job)
         if runs.count_unfinished(conn, origin):
             return "Its last run has not ended."
-        if wanted.runs_per_day and runs.count_begun(conn, origin, wanted.day_began(now)) >= wanted.runs_per_day:
-            return f"It has reached its cap of {wanted.runs_per_day} a day."
+        if spec.runs_per_day and runs.count_begun(conn, origin, spec.start_of_day(now)) >= spec.runs_per_day:
+            return f"It has reached its cap of {spec.runs_per_day} a day."
         add_run(conn, self.dispatcher, origin, now)
         return None
 
     def resume(self, conn: Connection, job: Job, now: float) -> float | None:
-        """What it missed in the pause is not made up for, but for a one-off. Gives its next time."""
-        wanted = spec_of(job)
-        missed = job.paused and job.next_at is not None and job.next_at <= now and not wanted.at
-        next_at = wanted.next_after(now, job.next_at) if missed else job.next_at
+        """Unpause a job, and return its next time. Only a one-off makes up for a time that it missed in the pause."""
+        spec = spec_of(job)
+        skips_missed_time = job.paused and job.next_at is not None and job.next_at <= now and not spec.at
+        next_at = spec.next_after(now, job.next_at) if skips_missed_time else job.next_at
         jobs.change(conn, job.name, paused=False, next_at=next_at)
-        self.dispatcher.signal(conn, Topic.DUE, JOBS)
+        self._wake_scheduler(conn)
         return next_at
+
+    def _record_skip(self, conn: Connection, job: Job, reason: str, now: float) -> None:
+        """Add a skipped run to the job's history, unless the latest run was skipped for the same reason."""
+        origin = origin_of(job)
+        if [run.result for run in runs.latest(conn, [origin], 1)] != [reason]:
+            add_run(
+                conn, self.dispatcher, origin, now, state=RunState.SKIPPED, result=reason, ended_at=now, due_at=None
+            )
+
+    def _wake_scheduler(self, conn: Connection) -> None:
+        self.dispatcher.signal(conn, Topic.DUE, JOBS_WAKEUP_KEY)

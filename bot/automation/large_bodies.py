@@ -1,4 +1,4 @@
-"""Parses large webhook bodies in a child process.
+"""Parses and renders large webhook bodies in a child process.
 
 The JSON parser holds the interpreter's lock until it ends, so on a thread it would still stall the event loop. The
 parsed body also takes several times its size, and a child process gives that memory back.
@@ -22,86 +22,99 @@ if TYPE_CHECKING:
 
 LARGE_BYTES = 500_000
 """A body over this size is stored as a file, and is never parsed in the bot's own process."""
-PARSE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 _ROUTE_KEYS = {"verify", "filter", "prompt", "post", "workflows", "title", "session_key", "attach_payload"}
+"""The settings of a route that rendering needs. Its secrets are not passed to the child."""
 
 
 @dataclass(frozen=True)
 class PreparedBody:
-    """What a run needs of its delivery's body."""
+    """What a run needs of its delivery's body: the rendered texts, and the attached payload."""
 
-    reading: "Reading"
+    rendered: "Reading"
     files: "tuple[File, ...]"
     input_checked: bool = False
-    """Whether the workflow's schema was checked against the whole input, of which the reading has only the ends."""
+    """Whether the child checked the whole input against the workflow's schema. `rendered` may hold only its ends."""
 
 
-async def check(path: Path, content_type: str) -> str | None:
-    """The body's own id, if it has one. Raises `BadPayload`."""
-    return (await _in_child("check", path=str(path), content_type=content_type)).get("id")
+async def parse_id_in_child(path: Path, content_type: str) -> str | None:
+    """Check that a stored body can be parsed, and return the id that it holds, if any. Raises `BadPayloadError`."""
+    result = await _run_child("parse_id", path=str(path), content_type=content_type)
+    return result.get("id")
 
 
-async def read(
+async def render_in_child(
     name: str,
     route: "RouteSettings",
     headers: Mapping[str, str],
     path: Path,
     input_schema: Mapping[str, Any] | None,
 ) -> "PreparedBody | Ignored":
-    """`routes.read` for a body in the blob store. Raises `BadPayload`, `TemplateError` and `Misfit`."""
+    """Do the work of `render_delivery` for a stored body.
+
+    Raises `BadPayloadError`, `WebhookTemplateError` and `SchemaMismatchError`.
+    """
     from bot.automation import routes, schemas, templates
     from storage.records import File
 
-    keys = route.model_dump(include=_ROUTE_KEYS)
-    match await _in_child("read", name=name, keys=keys, headers=headers, path=str(path), input_schema=input_schema):
+    route_keys = route.model_dump(include=_ROUTE_KEYS)
+    result = await _run_child(
+        "render", name=name, route_keys=route_keys, headers=headers, path=str(path), input_schema=input_schema
+    )
+    match result:
         case {"template_error": cause}:
             raise templates.TemplateError(cause)
-        case {"misfit": cause}:
-            raise schemas.Misfit(cause)
-        case {"ignored": why}:
-            return routes.Ignored(why)
-        case found:
-            files = tuple(File(**each) for each in found["files"])
-            return PreparedBody(routes.Reading(**found["reading"]), files, found["input_checked"])
+        case {"schema_mismatch": cause}:
+            raise schemas.SchemaMismatchError(cause)
+        case {"ignored": reason}:
+            return routes.Ignored(reason)
+    files = tuple(File(**fields) for fields in result["files"])
+    return PreparedBody(routes.Reading(**result["rendered"]), files, result["input_checked"])
 
 
-def attached(blobs: "Blobs", payload: str) -> "tuple[File, ...]":
-    """Stores a payload as a file for the model. It waits for the disk."""
+def store_attachment(blobs: "Blobs", payload: str) -> "tuple[File, ...]":
+    """Store a payload as a file for the model to read, unless it is empty. This blocks on the disk."""
     from storage.records import File
 
     if not payload:
         return ()
-    data, is_json = payload.encode(), payload.startswith(("{", "["))
+    data = payload.encode()
     key = blobs.put(data)
+    is_json = payload.startswith(("{", "["))
     name, media_type = ("payload.json", "application/json") if is_json else ("payload.txt", "text/plain")
-    return (File(name, media_type, len(data), key, transcript=key, chars=len(payload)),)
+    return (File(name=name, media_type=media_type, size=len(data), blob=key, transcript=key, chars=len(payload)),)
 
 
-async def _in_child(task: str, **arguments: Any) -> dict[str, Any]:
+async def _run_child(task: str, **arguments: Any) -> dict[str, Any]:
     given = json.dumps(arguments).encode()
     try:
-        return dict(json.loads(await children.run(__name__, "reading the body", PARSE_SECONDS, task, given=given)))
-    except children.GaveUp as cause:
-        raise payloads.BadPayload(str(cause)) from None
+        output = await children.run(__name__, "reading the body", TIMEOUT_SECONDS, task, given=given)
+    except children.GaveUp as error:
+        raise payloads.BadPayload(str(error)) from None
+    return dict(json.loads(output))
 
 
 def work(given: bytes, task: str) -> bytes | str:
-    """The child's side. It imports only what its task needs, since a sender waits for the check."""
+    """Do a task inside the child process, and return its result as JSON bytes or the cause of its failure as text.
+
+    Each task imports only what it needs, because the sender is waiting while the body is first parsed.
+    """
     arguments = json.loads(given)
     try:
-        return json.dumps(_check(**arguments) if task == "check" else _read(**arguments)).encode()
-    except payloads.BadPayload as cause:
-        return str(cause)
+        result = _parse_id(**arguments) if task == "parse_id" else _render(**arguments)
+        return json.dumps(result).encode()
+    except payloads.BadPayload as error:
+        return str(error)
     except FileNotFoundError:
         return "the file with the body is missing from the data folder"
 
 
-def _check(path: str, content_type: str) -> dict[str, Any]:
+def _parse_id(path: str, content_type: str) -> dict[str, Any]:
     return {"id": senders.id_in(payloads.parse(Path(path).read_bytes(), content_type))}
 
 
-def _read(
-    name: str, keys: dict[str, Any], headers: dict[str, str], path: str, input_schema: dict[str, Any] | None
+def _render(
+    name: str, route_keys: dict[str, Any], headers: dict[str, str], path: str, input_schema: dict[str, Any] | None
 ) -> dict[str, Any]:
     from agent.tools.running import cap
     from bot.automation import routes, schemas, templates
@@ -109,24 +122,22 @@ def _read(
     from storage.blobs import Blobs
 
     try:
-        reading = routes.read(name, RouteSettings.model_construct(**keys), headers, Path(path).read_bytes())
-        if isinstance(reading, routes.Ignored):
-            return {"ignored": reading.why}
+        rendered = routes.read(name, RouteSettings.model_construct(**route_keys), headers, Path(path).read_bytes())
+        if isinstance(rendered, routes.Ignored):
+            return {"ignored": rendered.reason}
         if input_schema is not None:
-            schemas.fitted(reading.text, input_schema)
-    except templates.TemplateError as cause:
-        return {"template_error": str(cause)}
-    except schemas.Misfit as cause:
-        return {"misfit": str(cause)}
-    files = attached(Blobs(Path(path).parent), reading.payload)
+            schemas.extract_valid_json(rendered.text, input_schema)
+    except templates.TemplateError as error:
+        return {"template_error": str(error)}
+    except schemas.SchemaMismatchError as error:
+        return {"schema_mismatch": str(error)}
+    files = store_attachment(Blobs(Path(path).parent), rendered.attachment)
     # A workflow's steps see no more than this of their input. The margin keeps them from cutting it a second time.
-    text = (
-        reading.text
-        if len(reading.text) <= routes.MAX_TEXT_CHARS + 100
-        else cap(reading.text, routes.MAX_TEXT_CHARS - 100)
-    )
+    text = rendered.text
+    if len(text) > routes.MAX_TEXT_CHARS + 100:
+        text = cap(text, routes.MAX_TEXT_CHARS - 100)
     return {
-        "reading": asdict(replace(reading, text=text, payload="")),
-        "files": [asdict(each) for each in files],
+        "rendered": asdict(replace(rendered, text=text, attachment="")),
+        "files": [asdict(file) for file in files],
         "input_checked": input_schema is not None,
     }

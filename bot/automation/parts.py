@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 from agent.projects.registry import Projects
 from agent.tools.contract import Tool
-from bot.automation.callbacks import Callbacks
+from bot.automation.callbacks import CallbackWorker
 from bot.automation.controls import Controls
+from bot.automation.delivery_starter import DeliveryStarter
 from bot.automation.destinations import Destinations
-from bot.automation.driver import Driver
-from bot.automation.errand import ACCOUNT, Errands
+from bot.automation.driver import RunWorker
+from bot.automation.errand import ACCOUNT, RunLocker
+from bot.automation.job_starter import JobStarter
 from bot.automation.jobs import Jobs
-from bot.automation.launching import Launcher
-from bot.automation.reminding import Reminding
+from bot.automation.reminding import remind_tool
 from bot.automation.scheduler import Scheduler
-from bot.automation.scheduling import Scheduling
-from bot.automation.workflows import Workflows
+from bot.automation.scheduling import ScheduleTools
+from bot.automation.workflows import WorkflowEngine
 from bot.bridge.operators import Operators
 from bot.settings import Settings
 from bot.station import Duty
@@ -35,14 +36,14 @@ class Automation:
     @property
     def controls(self) -> Controls:
         dispatcher, directory = self.operators.dispatcher, self.operators.directory
-        workflows = Workflows(self.settings.workflows, directory, self.projects)
-        return Controls(Errands(dispatcher, self.settings.webhooks), workflows, Jobs(dispatcher))
+        workflows = WorkflowEngine(self.settings.workflows, directory, self.projects)
+        return Controls(RunLocker(dispatcher, self.settings.webhooks), workflows, Jobs(dispatcher))
 
     @property
     def tools(self) -> list[Tool]:
         settings = self.settings
-        scheduling = Scheduling(self.controls.jobs, self.operators.directory, settings.automation, settings.timezone)
-        return [Reminding(scheduling).tool(), *scheduling.tools()]
+        scheduling = ScheduleTools(self.controls.jobs, self.operators.directory, settings.automation, settings.timezone)
+        return [remind_tool(scheduling), *scheduling.tools()]
 
     async def duties(
         self, db: Database, blobs: Blobs, channels: Mapping[str, Channel], accounts: Collection[str], readers: Readers
@@ -50,11 +51,35 @@ class Automation:
         """Every process sees its own accounts' workflows through. The rest is the server's."""
         settings, controls, directory = self.settings, self.controls, self.operators.directory
         routes, destinations = settings.webhooks, Destinations(channels, directory, settings.names_places_by_title)
-        launcher = Launcher(
-            db, blobs, directory, destinations, self.operators, controls.workflows, routes, settings.places, readers
+        delivery_starter = DeliveryStarter(
+            db=db,
+            blobs=blobs,
+            directory=directory,
+            destinations=destinations,
+            operators=self.operators,
+            workflows=controls.workflows,
+            routes=routes,
+            places=settings.places,
         )
-        driver = Driver(db, controls.errands, launcher, controls.workflows, accounts)
+        job_starter = JobStarter(
+            db=db,
+            directory=directory,
+            destinations=destinations,
+            operators=self.operators,
+            workflows=controls.workflows,
+            places=settings.places,
+            readers=readers,
+        )
+        driver = RunWorker(
+            db=db,
+            locker=controls.locker,
+            delivery_starter=delivery_starter,
+            job_starter=job_starter,
+            workflows=controls.workflows,
+            operators=self.operators,
+            accounts=accounts,
+        )
         if ACCOUNT not in accounts:
             return [driver.run]
         await db.write(controls.jobs.sync, settings.jobs, time.time())
-        return [driver.run, Scheduler(db, controls.jobs, routes).run, Callbacks(db, self.operators, routes).run]
+        return [driver.run, Scheduler(db, controls.jobs, routes).run, CallbackWorker(db, self.operators, routes).run]

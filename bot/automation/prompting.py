@@ -1,49 +1,54 @@
-"""Sees a run with a single prompt through: waits for its turn, retries it, and posts what a quiet turn has left."""
+"""Starts and advances a run that consists of one prompt: waits for its turn, retries it, and posts its answer.
+
+A quiet turn posts nothing by itself, so the run decides afterwards whether there is anything to post.
+"""
 
 from agent import wording
 from bot.automation import unchecked
-from bot.automation.errand import MAY_BE_SILENT, Errand
+from bot.automation.errand import SILENCE_INSTRUCTION, RunTransaction
 from storage import outbox
 from storage.records import File, RunState, Turn, TurnState
 
 
-def begin(errand: Errand, prompt: str, files: tuple[File, ...], *, quiet: bool) -> None:
-    assert errand.run.session_id
-    text = wording.paragraphs(prompt, MAY_BE_SILENT if errand.run.may_be_silent else "")
-    errand.ask(errand.run.session_id, text, files, quiet=quiet or errand.run.may_be_silent)
+def start(tx: RunTransaction, prompt: str, files: tuple[File, ...], *, quiet: bool) -> None:
+    assert tx.run.session_id
+    text = wording.paragraphs(prompt, SILENCE_INSTRUCTION if tx.run.may_be_silent else "")
+    tx.send_request(tx.run.session_id, text, files, quiet=quiet or tx.run.may_be_silent)
 
 
-def advance(errand: Errand) -> None:
-    if errand.run.state is RunState.WAITING:
-        return errand.go_on()
-    match errand.outcome():
+def advance(tx: RunTransaction) -> None:
+    """Take the run's next step, after its turn has ended or the delay before a retry is over."""
+    if tx.run.state is RunState.WAITING:
+        tx.continue_after_failure()
+        return
+    match tx.request_outcome():
         case TurnState.RUNNING:
-            errand.change(due_at=None)
+            tx.update(due_at=None)
         case Turn(state=TurnState.DONE) as turn:
-            _finish(errand, turn)
+            _finish(tx, turn)
         case Turn(state=TurnState.FAILED) as turn:
             # A turn that is not quiet has a person in it, who has been told and can ask again.
-            if not (turn.quiet and errand.retry(turn.result)):
-                _post(errand, turn, turn.result)
-                errand.end(RunState.FAILED, turn.result)
+            will_retry = turn.quiet and tx.use_retry(turn.result)
+            if not will_retry:
+                _post_once(tx, turn, turn.result)
+                tx.end(RunState.FAILED, turn.result)
         case stopped:
-            errand.end(RunState.STOPPED, stopped.result if isinstance(stopped, Turn) else "Stopped.")
-    return None
+            tx.end(RunState.STOPPED, stopped.result if isinstance(stopped, Turn) else "Stopped.")
 
 
-def _finish(errand: Errand, turn: Turn) -> None:
-    if answer := errand.answer_in(turn.result):
-        _post(errand, turn, answer)
-        errand.end(RunState.DONE, answer)
-    elif notice := unchecked.notice(errand):
-        if not unchecked.is_repeat(errand, notice):
-            _post(errand, turn, notice)
-        errand.end(RunState.FAILED, notice)
+def _finish(tx: RunTransaction, turn: Turn) -> None:
+    if answer := tx.extract_answer(turn.result):
+        _post_once(tx, turn, answer)
+        tx.end(RunState.DONE, answer)
+    elif notice := unchecked.incomplete_check_notice(tx):
+        if unchecked.claim_notice(tx, notice):
+            _post_once(tx, turn, notice)
+        tx.end(RunState.FAILED, notice)
     else:
-        errand.end(RunState.SILENT, "")
+        tx.end(RunState.SILENT, "")
 
 
-def _post(errand: Errand, turn: Turn, text: str) -> None:
-    """Under the turn's own marker, so that of the runs that share a turn only one posts."""
-    if turn.quiet and text and not outbox.get(errand.conn, turn.reply):
-        errand.post_answer(text, turn.reply, turn, turn.cut)
+def _post_once(tx: RunTransaction, turn: Turn, text: str) -> None:
+    """Post a quiet turn's text under the turn's own marker, so that only one of the runs that share the turn posts."""
+    if turn.quiet and text and not outbox.get(tx.conn, turn.reply):
+        tx.post_answer(text, turn.reply, turn, turn.cut)

@@ -1,4 +1,4 @@
-"""Stores a delivery with its run, once, and makes another run of one that is kept."""
+"""`DeliveryReceiver`: stores each webhook delivery once, together with its run, and replays stored deliveries."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,21 +15,25 @@ from storage.blobs import Blobs
 from storage.records import Delivery, File
 
 CONTENT_SECONDS = 300
-"""How long the same body counts as the same delivery, where the sender gives no id."""
+"""How long an identical body counts as the same delivery, if the sender gives no id."""
 
 
 class Overloaded(Exception):
-    pass
+    """A route can take no more deliveries for now, so the sender should try again later."""
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """The run that an accepted delivery has. A duplicate gets the run of the first delivery."""
+
     run_id: int
     duplicate: bool
 
 
 @dataclass(frozen=True)
 class Receiver:
+    """Creates the runs of webhook deliveries, inside the caller's transaction."""
+
     dispatcher: Dispatcher
     routes: Mapping[str, RouteSettings]
     backlog: Backlog | None = None
@@ -43,53 +47,67 @@ class Receiver:
         body: bytes | File,
         now: float,
     ) -> Receipt:
+        """Store a delivery to the route `name` with a new run, unless it is a duplicate. A large body is a file."""
         origin = f"webhook:{name}"
-        tallies.take(conn, origin)  # As a lock, so that twins that arrive together see each other.
-        if twin := _run_of_twin(conn, name, identity, now):
-            return Receipt(twin, duplicate=True)
+        tallies.take(conn, origin)  # A lock, so that duplicates which arrive together see each other.
+        if earlier_run_id := _find_duplicate(conn, name, identity, now):
+            return Receipt(earlier_run_id, duplicate=True)
         if runs.count_unfinished(conn, origin) >= self.routes[name].max_pending:
             raise Overloaded
         if self.backlog and self.backlog.excess(conn, now, origin):
             raise Overloaded
         run = add_run(conn, self.dispatcher, origin, now)
-        raw, file = (b"", body) if isinstance(body, File) else (body, None)
-        deliveries.add(conn, Delivery(run.id, name, identity.key, tuple(headers.items()), raw, now, file))
+        delivery = Delivery(
+            run_id=run.id,
+            route=name,
+            key=identity.key,
+            headers=tuple(headers.items()),
+            body=b"" if isinstance(body, File) else body,
+            received_at=now,
+            file=body if isinstance(body, File) else None,
+        )
+        deliveries.add(conn, delivery)
         if identity.signed and identity.lasting:
-            deliveries.note_signature(conn, name, identity.signed, run.id, now)
+            deliveries.add_signature(conn, name, identity.signed, run.id, now)
         return Receipt(run.id, duplicate=False)
 
     def replay(self, conn: Connection, run_id: int, now: float) -> int:
-        """The new run's id. A `LookupError` says why there is none."""
+        """Create another run for a stored delivery, and return its id. A `LookupError` says why that can't be done."""
         delivery = kept(conn, run_id)
         if delivery.route not in self.routes:
             raise LookupError(f"the route {delivery.route} is no longer in the config")
-        if busy := next((each for each in runs.of_delivery(conn, delivery.run_id) if not each.ended_at), None):
-            raise LookupError(f"run {busy.id} of this delivery has not ended yet")
+        if unfinished := next((run for run in runs.of_delivery(conn, delivery.run_id) if not run.ended_at), None):
+            raise LookupError(f"run {unfinished.id} of this delivery has not ended yet")
         return add_run(conn, self.dispatcher, f"webhook:{delivery.route}", now, replay_of=delivery.run_id).id
 
 
-def _run_of_twin(conn: Connection, route: str, identity: Identity, now: float) -> int | None:
-    """The run of an earlier delivery with the same id, or with the same signed content under any id."""
-    if twin := deliveries.run_of_twin(conn, route, identity.key, 0 if identity.lasting else now - CONTENT_SECONDS):
-        return twin
-    return deliveries.run_of_signature(conn, route, identity.signed, now - HISTORY_SECONDS) if identity.signed else None
+def _find_duplicate(conn: Connection, route: str, identity: Identity, now: float) -> int | None:
+    """Return the run of an earlier delivery with the same id, or with the same signed content under any id."""
+    since = 0 if identity.lasting else now - CONTENT_SECONDS
+    if run_id := deliveries.run_with_key(conn, route, identity.key, since):
+        return run_id
+    if identity.signed:
+        return deliveries.run_with_signature(conn, route, identity.signed, now - HISTORY_SECONDS)
+    return None
 
 
 def kept(conn: Connection, run_id: int) -> Delivery:
+    """Return the delivery behind a run. Raises `LookupError` if there is none, or if its body is no longer kept."""
     run = runs.get(conn, run_id)
     if not (run and run.kind == "webhook"):
         raise LookupError(f"there is no delivery {run_id}; `threadhand hooks list` shows those there are")
-    if not (delivery := deliveries.get(conn, run.replay_of or run.id)) or delivery.body is None:
+    delivery = deliveries.get(conn, run.replay_of or run.id)
+    if not delivery or delivery.body is None:
         raise LookupError(f"delivery {run_id} is older than its route's `keep`, so its body is gone")
     return delivery
 
 
-def body_of(delivery: Delivery, blobs: Blobs, most: int = -1) -> bytes:
-    """A kept delivery's body, or its first bytes."""
+def body_of(delivery: Delivery, blobs: Blobs, max_bytes: int = -1) -> bytes:
+    """Return a stored delivery's body. Of a large body, which is in a file, at most `max_bytes` are read."""
     if not delivery.file:
         return delivery.body or b""
     try:
         with blobs.path(delivery.file.blob).open("rb") as file:
-            return file.read(most)
+            return file.read(max_bytes)
     except FileNotFoundError:
         raise LookupError(f"the file with the body of delivery {delivery.run_id} is missing") from None

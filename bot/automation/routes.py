@@ -1,4 +1,7 @@
-"""What a route makes of a payload. It does no I/O, so `threadhand hooks test` shows the very same."""
+"""Turns a delivery into the text, title and session key of its run, using the route's filter and templates.
+
+It does no I/O, so `threadhand hooks test` shows exactly what the server would do.
+"""
 
 import json
 import re
@@ -19,45 +22,51 @@ _DEFAULT_PROMPT = "Say in a few lines what this payload means for the team, and 
 
 @dataclass(frozen=True)
 class Ignored:
-    why: str
+    """The result for a delivery that is kept but starts no work."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
 class Reading:
+    """What a route's templates have made of a delivery."""
+
     title: str
-    """In Markdown."""
+    """The thread's heading, in Markdown."""
     text: str
     """The prompt, the post, or the workflows' input."""
-    key: str
-    payload: str
-    """All of it as text, if it is to be attached."""
+    session_key: str
+    """Deliveries with the same key share a thread. An empty key means a new thread."""
+    attachment: str
+    """The whole payload as text, if it is to be attached as a file. Otherwise it is empty."""
 
 
 def read(name: str, route: RouteSettings, headers: Mapping[str, str], raw: bytes) -> Reading | Ignored:
-    """Raises `BadPayload` and `TemplateError`."""
-    body, event = payloads.parse(raw, headers.get("content-type", "")), senders.event(headers)
+    """Render a delivery to the route `name`. Raises `BadPayloadError` and `WebhookTemplateError`."""
+    body = payloads.parse(raw, headers.get("content-type", ""))
+    event = senders.event(headers)
     variables = {"body": body, "headers": dict(headers), "event": event, "route": name}
     if route.verify == "github" and event == "ping":
         return Ignored("it is GitHub's ping")
-    if route.filter and not templates.passes(route.filter, variables):
+    if route.filter and not templates.evaluate_filter(route.filter, variables):
         return Ignored("the filter is false")
 
-    whole = _SURROGATE.sub("?", body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))
+    payload_text = _SURROGATE.sub("?", body if isinstance(body, str) else json.dumps(body, ensure_ascii=False))
     if route.post:
         text = templates.render("post", route.post, variables, as_post=True)
     elif route.prompt:
         text = templates.render("prompt", route.prompt, variables)
     else:
-        text = whole if route.workflows else f"{_DEFAULT_PROMPT}\n\n{whole}"
+        text = payload_text if route.workflows else f"{_DEFAULT_PROMPT}\n\n{payload_text}"
     if not text and (route.post or route.prompt):
         return Ignored(f"the {'post' if route.post else 'prompt'} came out empty")
 
     title = templates.render("title", route.title, variables, as_post=True) if route.title else ""
-    key = templates.render("session_key", route.session_key, variables) if route.session_key else ""
-    shown_whole = len(text) <= MAX_TEXT_CHARS and whole in text
+    session_key = templates.render("session_key", route.session_key, variables) if route.session_key else ""
+    text_has_whole_payload = len(text) <= MAX_TEXT_CHARS and payload_text in text
     return Reading(
-        cap(title, MAX_TITLE_CHARS) or f"**{escape(name)}** {escape(one_line(event, 60)) or 'webhook'}",
-        text if route.workflows else cap(text, MAX_TEXT_CHARS),
-        key,
-        whole if route.attach_payload and not shown_whole else "",
+        title=cap(title, MAX_TITLE_CHARS) or f"**{escape(name)}** {escape(one_line(event, 60)) or 'webhook'}",
+        text=text if route.workflows else cap(text, MAX_TEXT_CHARS),
+        session_key=session_key,
+        attachment=payload_text if route.attach_payload and not text_has_whole_payload else "",
     )

@@ -1,4 +1,4 @@
-"""When a job runs. It is told the time."""
+"""`Schedule`: when a job runs. Its calculations are given the current time, and read no clock."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Self
@@ -8,10 +8,10 @@ from cronsim import CronSim
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from agent.duration import Seconds, spoken_exactly
-from bot.automation.cron import checked_cron
+from bot.automation.cron import normalise_cron
 from storage.records import Person
 
-LONGEST_INTERVAL = 3650 * 86400
+MAX_INTERVAL_SECONDS = 3650 * 86400
 
 
 def is_zone(name: str) -> bool:
@@ -21,8 +21,9 @@ def is_zone(name: str) -> bool:
         return False
 
 
-def zone_of(person: Person, otherwise: str) -> ZoneInfo:
-    return ZoneInfo(person.timezone if is_zone(person.timezone) else otherwise)
+def zone_of(person: Person, default: str) -> ZoneInfo:
+    """Return the time zone of a person's profile, or `default` if the profile has no valid one."""
+    return ZoneInfo(person.timezone if is_zone(person.timezone) else default)
 
 
 def _check_zone(name: str) -> str:
@@ -41,46 +42,55 @@ Zone = Annotated[str, AfterValidator(_check_zone)]
 
 
 class Schedule(BaseModel, extra="forbid", frozen=True):
-    cron: Annotated[str, AfterValidator(checked_cron)] | None = None
-    every: Annotated[Seconds, Field(ge=1, le=LONGEST_INTERVAL)] | None = None
+    """The timing of a job in a time zone: a cron expression, a fixed interval, or a single time (a one-off)."""
+
+    cron: Annotated[str, AfterValidator(normalise_cron)] | None = None
+    every: Annotated[Seconds, Field(ge=1, le=MAX_INTERVAL_SECONDS)] | None = None
     at: Annotated[datetime, AfterValidator(_check_moment)] | None = None
     timezone: Zone = "UTC"
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if sum(each is not None for each in (self.cron, self.every, self.at)) != 1:
+    def _check_one_kind_of_timing(self) -> Self:
+        if sum(value is not None for value in (self.cron, self.every, self.at)) != 1:
             raise ValueError("set exactly one of cron, every and at")
         return self
 
     @property
     def timing(self) -> tuple[object, ...]:
+        """The fields that decide when the job runs, for comparing two schedules."""
         return self.cron, self.every, self.at, self.timezone
 
     @property
-    def moment(self) -> float | None:
-        """A one-off's time."""
+    def one_off_time(self) -> float | None:
+        """`at` as a timestamp, or None if the job repeats."""
         return self.at.replace(tzinfo=self.at.tzinfo or ZoneInfo(self.timezone)).timestamp() if self.at else None
 
     def next_after(self, now: float, last: float | None = None) -> float | None:
-        """Its first time after `now`, however many have passed since `last`. An interval keeps to its grid."""
+        """Return the first time after `now`, or None if there is none. Missed times are skipped.
+
+        An interval stays aligned with `last`, the time at which the job was last due.
+        """
         zone = ZoneInfo(self.timezone)
         if self.every:
             return now + self.every - (0 if last is None else (now - last) % self.every)
-        if moment := self.moment:
-            return moment if moment > now else None
-        # In the hour that comes twice, cronsim may offer a time from the first time round.
-        times = (each.timestamp() for each in CronSim(self.cron or "", datetime.fromtimestamp(now, zone)))
-        return next((each for each in times if each > now), None)
+        if one_off_time := self.one_off_time:
+            return one_off_time if one_off_time > now else None
+        # In the hour that is repeated when daylight saving time ends, cronsim may offer a time from its first pass.
+        times = (moment.timestamp() for moment in CronSim(self.cron or "", datetime.fromtimestamp(now, zone)))
+        return next((time for time in times if time > now), None)
 
-    def day_began(self, now: float) -> float:
+    def start_of_day(self, now: float) -> float:
+        """Return the last midnight in the schedule's time zone."""
         local = datetime.fromtimestamp(now, ZoneInfo(self.timezone))
         return local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0).timestamp()
 
-    def local(self, moment: float) -> str:
+    def format_local(self, moment: float) -> str:
+        """Format a timestamp in the schedule's time zone, as in "Mon 4 Jan 2027, 09:00"."""
         local = datetime.fromtimestamp(moment, ZoneInfo(self.timezone))
         return f"{local:%a} {local.day} {local:%b %Y, %H:%M}"
 
     def in_words(self) -> str:
+        """Describe the schedule for people, as in "Every 2 h 30 min (UTC)"."""
         if self.cron:
             words = CronSim(self.cron, datetime.now(UTC)).explain()
         else:

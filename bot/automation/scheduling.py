@@ -1,4 +1,4 @@
-"""The tools with which a person lists, makes and changes jobs from chat."""
+"""`ScheduleTools`: the tools with which the model lists, creates and changes jobs for a person."""
 
 import secrets
 from dataclasses import dataclass, replace
@@ -12,169 +12,207 @@ from agent.permissions.directory import Directory
 from agent.tools.contract import Desk, Preview, Tool, ToolError
 from agent.tools.function import tool
 from agent.wording import escape, fenced, paragraphs
-from bot.automation.chat_jobs import ChatJobs
+from bot.automation.chat_jobs import JobFinder
 from bot.automation.jobs import Jobs, spec_of
-from bot.automation.schedule import LONGEST_INTERVAL, zone_of
+from bot.automation.schedule import MAX_INTERVAL_SECONDS, zone_of
 from bot.automation.settings import AutomationSettings, JobSpec
 from storage import audit, jobs
 from storage.records import Deed, Job, Person
 
-RETRIES = 2
-_DELAY: TypeAdapter[float] = TypeAdapter(Annotated[Seconds, Field(le=LONGEST_INTERVAL)])
+CHAT_JOB_RETRIES = 2
+_DELAY: TypeAdapter[float] = TypeAdapter(Annotated[Seconds, Field(le=MAX_INTERVAL_SECONDS)])
 
-
-Cron = Annotated[str, Field(description="Such as 0 9 * * mon-fri")]
-At = Annotated[str, Field(description="Once, at a local time such as 2030-01-31T09:00")]
-After = Annotated[str, Field(description="Once, after such as 20m or 1h30m")]
-Timezone = Annotated[str, Field(description="Leave it out for the person's own.")]
+CronArgument = Annotated[str, Field(description="Such as 0 9 * * mon-fri")]
+AtArgument = Annotated[str, Field(description="Once, at a local time such as 2030-01-31T09:00")]
+AfterArgument = Annotated[str, Field(description="Once, after such as 20m or 1h30m")]
+TimezoneArgument = Annotated[str, Field(description="Leave it out for the person's own.")]
 
 
 @dataclass(frozen=True)
-class _Plan:
-    """What a call of `schedule` would store."""
+class _JobPlan:
+    """What a call of `schedule` would store. The approval prompt and the call itself are both made from it."""
 
     spec: JobSpec
     next_at: float | None
-    old: Job | None = None
-    """The job that the call changes, if it makes no new job."""
+    existing: Job | None = None
+    """The job that the call changes, or None if it creates a job."""
 
-    @property
-    def next_time(self) -> str:
-        if self.old and self.old.paused:
+    def describe_next_run(self) -> str:
+        if self.existing and self.existing.paused:
             return "but paused until someone resumes it"
-        return f"{'next' if self.old else 'first'} on {self.spec.local(self.next_at)}" if self.next_at else "not again"
+        if not self.next_at:
+            return "not again"
+        return f"{'next' if self.existing else 'first'} on {self.spec.format_local(self.next_at)}"
 
 
 @dataclass(frozen=True)
-class Scheduling:
+class ScheduleTools:
+    """Provides the tools `list_jobs` and `schedule`. The tool `remind` also creates its jobs through this class."""
+
     jobs: Jobs
     directory: Directory
     settings: AutomationSettings
-    timezone: str
-    """For people whose own is unknown."""
+    default_timezone: str
+    """The time zone for people whose own is unknown."""
 
     def tools(self) -> list[Tool]:
         @tool(read_only=True, attended=True)
         def list_jobs(desk: Desk) -> str:
             """List the scheduled jobs and reminders here."""
-            return ChatJobs(self.jobs, self.directory, desk).listing()
+            return self._finder(desk).describe_all()
 
         @tool(read_only=False, attended=True, preview=self._preview)
         def schedule(
             desk: Desk,
             name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}(\.[0-9]+)?$")],
             prompt: Annotated[str, Field(description="The whole task. The job will not know this conversation.")] = "",
-            cron: Cron = "",
+            cron: CronArgument = "",
             every: Annotated[str, Field(description="Such as 30m, 6h or 2d")] = "",
-            at: At = "",
-            after: After = "",
-            timezone: Timezone = "",
+            at: AtArgument = "",
+            after: AfterArgument = "",
+            timezone: TimezoneArgument = "",
         ) -> str:
             """Schedule a job that posts here. Give a prompt, and one of cron, every, at and after.
             To change or move a job or a reminder, give its name from list_jobs and only what changes."""
             plan = self._plan(desk, name, prompt, timezone, cron=cron, every=every, at=at, after=after)
-            if plan.old:
-                self._change(desk, plan.old, plan)
-                return f"Changed {plan.old.name}: {plan.spec.in_words()}, {plan.next_time}."
-            return (
-                f"Scheduled as {self.store(desk, name, plan.spec, plan.next_at, desk.turn.authors)}: "
-                f"{plan.spec.in_words()}, {plan.next_time}. People list, pause and delete jobs with the command !jobs."
-            )
+            when = f"{plan.spec.in_words()}, {plan.describe_next_run()}"
+            if plan.existing:
+                self._update_job(desk, plan.existing, plan)
+                return f"Changed {plan.existing.name}: {when}."
+            full_name = self.create_job(desk, name, plan.spec, first_at=plan.next_at, authors=desk.turn.authors)
+            return f"Scheduled as {full_name}: {when}. People list, pause and delete jobs with the command !jobs."
 
         return [list_jobs, schedule]
 
-    def planned(
+    def plan_new_job(
         self, desk: Desk, owner: Person, work: dict[str, Any], timing: dict[str, str], timezone: str
     ) -> tuple[JobSpec, float]:
-        """A new job, and its first time."""
+        """Return the spec of a new job that posts here, and its first time. `work` holds fields of `JobSpec`."""
         session = desk.outlet.session
         if session.private_to or session.account.startswith("terminal"):
             raise ToolError("I could not post here later. Ask in a DM, in the web chat or in one of my channels.")
-        self._check_room(desk, owner, reminder="post" in work)
+        self._check_quota(desk, owner, is_reminder="post" in work)
         fields = {
-            "timezone": timezone or zone_of(owner, self.timezone).key,
+            "timezone": timezone or zone_of(owner, self.default_timezone).key,
             "deliver_to": session.places[0],
             "runs_per_day": self.settings.chat_runs_per_day,
         }
-        job = _validated(fields | work | _timing_fields(timing, desk.outlet.now))
-        return job, _next_time(job, desk.outlet.now)
+        spec = _validate_spec(fields | work | _timing_fields(timing, desk.outlet.now))
+        return spec, _require_next_time(spec, desk.outlet.now)
 
-    def _plan(self, desk: Desk, name: str, prompt: str, timezone: str, **timing: str) -> _Plan:
-        prompt, now = prompt if prompt.strip() else "", desk.outlet.now
-        if not (old := ChatJobs(self.jobs, self.directory, desk).to_change(name, prompt)):
-            work = {"prompt": prompt, "agent": desk.outlet.session.agent, "retries": RETRIES}
-            return _Plan(*self.planned(desk, desk.turn.requester, work, timing, timezone))
-
-        before = spec_of(old)
-        if before.post and prompt not in ("", before.post):
-            raise ToolError("Only a reminder's time can be changed. For another text, set a new reminder.")
-        changes = {"timezone": timezone or before.timezone, "prompt": before.prompt and (prompt or before.prompt)}
-        if any(timing.values()):
-            changes |= dict.fromkeys(("cron", "every", "at")) | _timing_fields(timing, now)
-        spec = _validated(before.model_dump() | changes)
-        if spec == before:
-            raise ToolError(f"{old.name} is like that already. Give what should change.")
-        if spec.timing == before.timing:
-            return _Plan(spec, old.next_at, old)
-        if old.next_at is None:
-            self._check_room(desk, old.authors[0], reminder=bool(before.post))
-        return _Plan(spec, _next_time(spec, now), old)
-
-    def _preview(self, desk: Desk, **asked: Any) -> Preview:
-        plan = self._plan(desk, **asked)
-        spec, old = plan.spec, plan.old
-        when = f"**{escape(spec.in_words())}**, {plan.next_time}."
-        if not old:
-            rights = f"{escape(desk.turn.requester.name)}'s rights"
-            lead = f"{when} The job {escape(asked['name'])} posts here, with {rights}. Its task:"
-            return Preview(paragraphs(lead, fenced(spec.prompt or "")), tuple(asked))
-
-        before, here = spec_of(old), ChatJobs(self.jobs, self.directory, desk).posts_here(old)
-        was = f" Until now: {escape(before.in_words())}." if spec.timing != before.timing else ""
-        lead = (
-            f"Changes {escape(old.authors[0].name)}'s job `{old.name}`, which posts {'here' if here else 'elsewhere'}:"
-        )
-        parts = [f"{lead} {when}{was} Its task:", fenced(spec.prompt or spec.post or "")]
-        if spec.prompt != before.prompt:
-            parts += ["That replaces this task:", fenced(before.prompt or "")]
-        return Preview(paragraphs(*parts), tuple(asked), basis=f"{old.name} {old.settings}")
-
-    def _change(self, desk: Desk, old: Job, plan: _Plan) -> None:
-        """Whoever rewrites the task becomes one of its authors, so the task never has more rights than they have."""
-        outlet, writers = desk.outlet, desk.turn.authors if plan.spec.prompt != spec_of(old).prompt else ()
-        known = {self.directory.key(each) for each in old.authors}
-        authors = (*old.authors, *(each for each in writers if self.directory.key(each) not in known))
-        written = plan.spec.model_dump_json(exclude_defaults=True)
-        self.jobs.change(outlet.conn, replace(old, settings=written, next_at=plan.next_at, authors=authors))
-        where = (outlet.session.account, outlet.session.place)
-        audit.add(outlet.conn, Deed(outlet.now, "job change", desk.turn.requester, *where, detail=old.name))
-
-    def store(
+    def create_job(
         self,
         desk: Desk,
         name: str,
-        job: JobSpec,
-        first: float | None,
+        spec: JobSpec,
+        *,
+        first_at: float | None,
         authors: tuple[Person, ...],
         session_id: str = "",
     ) -> str:
-        """Gives the name that it has got. The dot keeps that apart from the config's jobs, which rules can name."""
-        while jobs.get(desk.outlet.conn, stored_as := f"{name.lower()}.{1000 + secrets.randbelow(9000)}"):
-            pass
-        written, account = job.model_dump_json(exclude_defaults=True), desk.outlet.session.account
-        self.jobs.add(desk.outlet.conn, Job(stored_as, written, first, False, authors, account, session_id))
-        return stored_as
+        """Store a new job and return its full name, such as "digest.1234". A reminder has a `session_id`.
 
-    def _check_room(self, desk: Desk, owner: Person, *, reminder: bool) -> None:
-        alike = (job for job in jobs.every(desk.outlet.conn) if job.authors and bool(job.session_id) == reminder)
-        key, settings = self.directory.key, self.settings
-        most, kind = (settings.reminders_per_person, "reminders") if reminder else (settings.jobs_per_person, "jobs")
-        if sum(job.next_at is not None and key(job.authors[0]) == key(owner) for job in alike) >= most:
-            raise ToolError(f"{owner.name} may have {most} {kind}, and has no room for another. !jobs deletes one.")
+        The dot keeps the name apart from those of the config's jobs, which rules can name.
+        """
+        conn = desk.outlet.conn
+        while True:
+            full_name = f"{name.lower()}.{1000 + secrets.randbelow(9000)}"
+            if not jobs.get(conn, full_name):
+                break
+        job = Job(
+            name=full_name,
+            settings=spec.to_stored_json(),
+            next_at=first_at,
+            authors=authors,
+            account=desk.outlet.session.account,
+            session_id=session_id,
+        )
+        self.jobs.add(conn, job)
+        return full_name
+
+    def _finder(self, desk: Desk) -> JobFinder:
+        return JobFinder(self.jobs, self.directory, desk)
+
+    def _plan(self, desk: Desk, name: str, prompt: str, timezone: str, **timing: str) -> _JobPlan:
+        prompt = prompt if prompt.strip() else ""
+        if existing := self._finder(desk).lock_job_to_change(name, prompt):
+            return self._plan_change(desk, existing, prompt, timezone, timing)
+        work = {"prompt": prompt, "agent": desk.outlet.session.agent, "retries": CHAT_JOB_RETRIES}
+        return _JobPlan(*self.plan_new_job(desk, desk.turn.requester, work, timing, timezone))
+
+    def _plan_change(self, desk: Desk, job: Job, prompt: str, timezone: str, timing: dict[str, str]) -> _JobPlan:
+        now = desk.outlet.now
+        old_spec = spec_of(job)
+        if old_spec.post and prompt not in ("", old_spec.post):
+            raise ToolError("Only a reminder's time can be changed. For another text, set a new reminder.")
+        changes = {"timezone": timezone or old_spec.timezone, "prompt": old_spec.prompt and (prompt or old_spec.prompt)}
+        if any(timing.values()):
+            changes |= dict.fromkeys(("cron", "every", "at")) | _timing_fields(timing, now)
+        spec = _validate_spec(old_spec.model_dump() | changes)
+        if spec == old_spec:
+            raise ToolError(f"{job.name} is like that already. Give what should change.")
+        if spec.timing == old_spec.timing:
+            return _JobPlan(spec, job.next_at, job)
+        if job.next_at is None:  # The job had ended, and would count again.
+            self._check_quota(desk, job.authors[0], is_reminder=bool(old_spec.post))
+        return _JobPlan(spec, _require_next_time(spec, now), job)
+
+    def _preview(self, desk: Desk, **arguments: Any) -> Preview:
+        """Describe a call of `schedule` for its approval prompt."""
+        plan = self._plan(desk, **arguments)
+        spec = plan.spec
+        job = plan.existing
+        when = f"**{escape(spec.in_words())}**, {plan.describe_next_run()}."
+        if not job:
+            rights = f"{escape(desk.turn.requester.name)}'s rights"
+            lead = f"{when} The job {escape(arguments['name'])} posts here, with {rights}. Its task:"
+            return Preview(paragraphs(lead, fenced(spec.prompt or "")), tuple(arguments))
+
+        old_spec = spec_of(job)
+        where = "here" if self._finder(desk).posts_here(job) else "elsewhere"
+        old_timing = f" Until now: {escape(old_spec.in_words())}." if spec.timing != old_spec.timing else ""
+        lead = f"Changes {escape(job.authors[0].name)}'s job `{job.name}`, which posts {where}:"
+        parts = [f"{lead} {when}{old_timing} Its task:", fenced(spec.prompt or spec.post or "")]
+        if spec.prompt != old_spec.prompt:
+            parts += ["That replaces this task:", fenced(old_spec.prompt or "")]
+        return Preview(paragraphs(*parts), tuple(arguments), basis=f"{job.name} {job.settings}")
+
+    def _update_job(self, desk: Desk, job: Job, plan: _JobPlan) -> None:
+        """Store a change. Whoever rewrites the task joins its authors, so it never has more rights than they have."""
+        outlet = desk.outlet
+        authors = job.authors
+        if plan.spec.prompt != spec_of(job).prompt:
+            known = {self.directory.key(author) for author in job.authors}
+            authors += tuple(author for author in desk.turn.authors if self.directory.key(author) not in known)
+        changed = replace(job, settings=plan.spec.to_stored_json(), next_at=plan.next_at, authors=authors)
+        self.jobs.update(outlet.conn, changed)
+        event = Deed(
+            at=outlet.now,
+            what="job change",
+            person=desk.turn.requester,
+            account=outlet.session.account,
+            place=outlet.session.place,
+            detail=job.name,
+        )
+        audit.add(outlet.conn, event)
+
+    def _check_quota(self, desk: Desk, owner: Person, *, is_reminder: bool) -> None:
+        """Raise `ToolError` if the owner has as many active jobs, or reminders, as a person may have."""
+        limit = self.settings.reminders_per_person if is_reminder else self.settings.jobs_per_person
+        owner_key = self.directory.key(owner)
+        owned = [
+            job
+            for job in jobs.every(desk.outlet.conn)
+            if job.authors and self.directory.key(job.authors[0]) == owner_key
+        ]
+        active_count = sum(job.next_at is not None and bool(job.session_id) == is_reminder for job in owned)
+        if active_count >= limit:
+            kind = "reminders" if is_reminder else "jobs"
+            raise ToolError(f"{owner.name} may have {limit} {kind}, and has no room for another. !jobs deletes one.")
 
 
 def _timing_fields(timing: dict[str, str], now: float) -> dict[str, Any]:
-    """The one kind of timing that a call gives, as a field of `JobSpec`."""
+    """Return the one timing argument that a call gives, as a field of `JobSpec`. `after` becomes `at`."""
     given: dict[str, Any] = {key: value for key, value in timing.items() if value}
     if len(given) != 1:
         *others, last = timing
@@ -187,7 +225,7 @@ def _timing_fields(timing: dict[str, str], now: float) -> dict[str, Any]:
     return given
 
 
-def _validated(fields: dict[str, Any]) -> JobSpec:
+def _validate_spec(fields: dict[str, Any]) -> JobSpec:
     try:
         return JobSpec.model_validate(fields)
     except ValidationError as error:
@@ -195,10 +233,11 @@ def _validated(fields: dict[str, Any]) -> JobSpec:
 
 
 def _as_tool_error(error: ValidationError) -> ToolError:
-    return ToolError("; ".join(each["msg"].removeprefix("Value error, ") for each in error.errors()))
+    return ToolError("; ".join(detail["msg"].removeprefix("Value error, ") for detail in error.errors()))
 
 
-def _next_time(job: JobSpec, now: float) -> float:
-    if (first := job.next_after(now)) is None:
-        raise ToolError(f"That time has passed. It is now {job.local(now)} in {job.timezone}.")
-    return first
+def _require_next_time(spec: JobSpec, now: float) -> float:
+    next_at = spec.next_after(now)
+    if next_at is None:
+        raise ToolError(f"That time has passed. It is now {spec.format_local(now)} in {spec.timezone}.")
+    return next_at

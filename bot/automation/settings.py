@@ -12,6 +12,7 @@ from bot.automation.schemas import JsonSchema
 from channels.webhook.settings import Verification, check_standard_secret
 
 HISTORY_SECONDS = 90 * 86400
+"""How long runs are kept."""
 
 
 def _check_destination(name: str) -> str:
@@ -29,35 +30,39 @@ def _check_owner(person: str) -> str:
 def _check_template(source: str) -> str:
     from bot.automation import templates
 
-    return templates.checked(source)
+    return templates.validate_template(source)
 
 
 def _check_filter(source: str) -> str:
     from bot.automation import templates
 
-    return templates.checked_filter(source)
+    return templates.validate_filter(source)
 
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
-Words = Annotated[str, Field(pattern=r"\S")]
-Template = Annotated[str, Field(min_length=1), AfterValidator(_check_template)]
+NonBlank = Annotated[str, Field(pattern=r"\S")]
+TemplateSource = Annotated[str, Field(min_length=1), AfterValidator(_check_template)]
 PlaceName = Annotated[str, AfterValidator(_check_destination)]
 Retries = Annotated[int, Field(ge=0, le=10)]
 
 
 class AutomationSettings(BaseModel, extra="forbid", frozen=True):
+    """`[automation]`: the limits on jobs and reminders that people make in chat."""
+
     jobs_per_person: int = Field(default=20, ge=0)
     reminders_per_person: int = Field(default=50, ge=0)
     chat_runs_per_day: int = Field(default=100, ge=1)
 
 
 class RouteSettings(Verification, frozen=True):
+    """`[webhooks.NAME]`: one route. It says how senders are verified, what a delivery starts and where results go."""
+
     filter: Annotated[str, AfterValidator(_check_filter)] | None = None
-    prompt: Template | None = None
-    post: Template | None = None
+    prompt: TemplateSource | None = None
+    post: TemplateSource | None = None
     workflows: tuple[str, ...] = ()
-    title: Template | None = None
-    session_key: Template | None = None
+    title: TemplateSource | None = None
+    session_key: TemplateSource | None = None
     new_thread_after: Annotated[Seconds, Field(le=HISTORY_SECONDS)] = 7 * 86400
     agent: str | None = None
     attach_payload: bool = True
@@ -71,7 +76,7 @@ class RouteSettings(Verification, frozen=True):
     keep: Annotated[Seconds, Field(le=HISTORY_SECONDS)] = 7 * 86400
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _check_key_combinations(self) -> Self:
         if self.post and (clash := self.model_fields_set & {"prompt", "workflows", "title", "may_be_silent"}):
             raise ValueError(f"post is sent as it is, with no model, so remove {' and '.join(sorted(clash))}")
         if self.post and not self.deliver_to:
@@ -84,11 +89,11 @@ class RouteSettings(Verification, frozen=True):
 
 
 class JobSpec(Schedule, frozen=True):
-    """As it is stored, be it from the config or from chat."""
+    """A job's schedule and work, as stored in its row. Jobs from the config and from chat both have one."""
 
-    prompt: Words | None = None
+    prompt: NonBlank | None = None
     workflows: tuple[str, ...] = ()
-    post: Words | None = None
+    post: NonBlank | None = None
     input: str = ""
     deliver_to: str | None = None
     owner: Annotated[str, AfterValidator(_check_owner)] | None = None
@@ -99,7 +104,7 @@ class JobSpec(Schedule, frozen=True):
     backoff: Annotated[Seconds, Field(le=86400)] = 60
 
     @model_validator(mode="after")
-    def _one_kind_of_work(self) -> Self:
+    def _check_one_kind_of_work(self) -> Self:
         if sum(map(bool, (self.prompt, self.workflows, self.post))) != 1:
             raise ValueError("set either prompt, workflows or post")
         if self.post and not self.deliver_to:
@@ -108,13 +113,20 @@ class JobSpec(Schedule, frozen=True):
             raise ValueError("input is for workflows; put it in the prompt")
         return self
 
+    def to_stored_json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
 
 class JobSettings(JobSpec, frozen=True):
+    """`[jobs.NAME]`: a job from the config. Unlike a job from chat, it can post only in Slack or Matrix."""
+
     deliver_to: PlaceName | None = None
 
 
 class StepSettings(BaseModel, extra="forbid", frozen=True):
-    prompt: Words
+    """One step of a workflow. Its agent, project and retries default to those of the workflow."""
+
+    prompt: NonBlank
     name: str = Field(default="", max_length=80)
     agent: str | None = None
     project: str | None = None
@@ -122,12 +134,15 @@ class StepSettings(BaseModel, extra="forbid", frozen=True):
     output_schema: JsonSchema | None = None
 
 
-def _as_step(written: Any) -> Any:
+def _expand_short_step(written: Any) -> Any:
+    """A step may be written as its prompt alone."""
     return {"prompt": written} if isinstance(written, str) else written
 
 
 class WorkflowSettings(BaseModel, extra="forbid", frozen=True):
-    steps: tuple[Annotated[StepSettings, BeforeValidator(_as_step)], ...] = Field(min_length=1, max_length=50)
+    """`[workflows.NAME]`: a sequence of prompts, each of which sees the outputs of those before it."""
+
+    steps: tuple[Annotated[StepSettings, BeforeValidator(_expand_short_step)], ...] = Field(min_length=1, max_length=50)
     description: str = ""
     users: tuple[PersonPattern, ...] = ("*",)
     agent: str | None = None
@@ -138,10 +153,10 @@ class WorkflowSettings(BaseModel, extra="forbid", frozen=True):
     output_schema: JsonSchema | None = None
 
     @model_validator(mode="after")
-    def _steps_are_distinct(self) -> Self:
+    def _check_steps(self) -> Self:
         names = [step.name or f"step {number}" for number, step in enumerate(self.steps, 1)]
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"two steps are named {twice!r}; rename one")
+        if duplicate := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two steps are named {duplicate!r}; rename one")
         if self.output_schema is not None and self.steps[-1].output_schema is not None:
             raise ValueError("the workflow's output is its last step's, so give only one of them an output_schema")
         return self

@@ -1,4 +1,7 @@
-"""Operators' Jinja templates, run in a sandbox on payloads that anyone may have written."""
+"""Renders a route's Jinja templates and evaluates its filter.
+
+They run in a sandbox, because anyone may have written the payload.
+"""
 
 import functools
 import json
@@ -17,43 +20,52 @@ from agent.wording import one_line
 VARIABLES = ("body", "headers", "event", "route")
 MAX_CHARS = 2_000_000
 
-_METHODS = ("items", "keys", "values", "get", "copy")
+_DICT_METHODS = ("items", "keys", "values", "get", "copy")
 _URL = re.compile(r"https?://[^\s()\[\]<>`*|\\]+")
 _MARKUP = re.compile(r"[\\`*\[\]~|]|<(?=[\w.+-]+[:@])|(?<![^\W_])_|_(?![^\W_])")
 
 
 class TemplateError(Exception):
-    pass
+    """A template or a filter failed on a payload. The message names the config key, the line and the cause."""
 
 
-class _Missing(jinja2.ChainableUndefined):
-    """It can be tested, compared and given a default, but not shown: a gap in a prompt would go unnoticed."""
+class _MissingField(jinja2.ChainableUndefined):
+    """A field that the payload lacks.
+
+    It can be tested, compared and given a default. Showing it fails, because a gap in a prompt would go unnoticed.
+    """
 
     __slots__ = ()
     __str__ = __iter__ = jinja2.Undefined._fail_with_undefined_error
 
 
-class _Markdown(str):
-    """Text that the template's author vouches for."""
+class _TrustedMarkdown(str):
+    """The result of the `markdown` filter: text that the template's author trusts, so that it is not escaped."""
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    """A Jinja sandbox in which a payload's fields take precedence over the methods of a dict."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, **options)
-        self.filters["markdown"] = _Markdown
+        self.filters["markdown"] = _TrustedMarkdown
         self.filters["tojson"] = _as_json
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`body.items` and `alert.values` are the payload's own fields, and missing ones unless they are called."""
+        """Read `body.items` or `alert.values` as a field of the payload, which may be missing, and not as a method."""
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
         found = super().getattr(obj, attribute)
-        return self.undefined(obj=obj, name=attribute) if isinstance(obj, dict) and attribute in _METHODS else found
+        return (
+            self.undefined(obj=obj, name=attribute) if isinstance(obj, dict) and attribute in _DICT_METHODS else found
+        )
 
     def call(self, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if isinstance(function, jinja2.Undefined) and isinstance(table := function._undefined_obj, dict):
+        """Let `body.items()` call the dict's method after all, if the payload has no field of that name."""
+        if isinstance(function, jinja2.Undefined) and isinstance(function._undefined_obj, dict):
             name = function._undefined_name
-            function = getattr(table, name) if name and name in _METHODS else function
+            if name and name in _DICT_METHODS:
+                function = getattr(function._undefined_obj, name)
         return super().call(context, function, *arguments, **keywords)
 
 
@@ -61,25 +73,29 @@ def _as_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, indent=indent, ensure_ascii=False, default=str)
 
 
-def _plain(value: Any) -> Any:
-    return _as_json(value) if isinstance(value, dict | list | bool) else "" if value is None else value
+def _format_value(value: Any) -> Any:
+    """Show lists, dicts and booleans as JSON and null as nothing, where Jinja would use Python's spelling."""
+    if value is None:
+        return ""
+    return _as_json(value) if isinstance(value, dict | list | bool) else value
 
 
-def _as_text(value: Any) -> str:
-    """In a post, what a payload holds stays text. A bare URL is left whole, so that it still works."""
-    text = str(_plain(value))
-    return text if isinstance(value, _Markdown) or _URL.fullmatch(text) else _MARKUP.sub(r"\\\g<0>", text)
+def _format_and_escape(value: Any) -> str:
+    """Escape the Markdown in a payload's value for a post. A bare URL is left whole, so that it still works."""
+    text = str(_format_value(value))
+    return text if isinstance(value, _TrustedMarkdown) or _URL.fullmatch(text) else _MARKUP.sub(r"\\\g<0>", text)
 
 
-_TEXT = _Sandbox(undefined=_Missing, finalize=_plain)
-_POST = _Sandbox(undefined=_Missing, finalize=_as_text)
-_FILTER = _Sandbox(undefined=jinja2.ChainableUndefined)
+_TEXT_SANDBOX = _Sandbox(undefined=_MissingField, finalize=_format_value)
+_POST_SANDBOX = _Sandbox(undefined=_MissingField, finalize=_format_and_escape)
+_FILTER_SANDBOX = _Sandbox(undefined=jinja2.ChainableUndefined)
 
 
-def checked(source: str) -> str:
+def validate_template(source: str) -> str:
+    """Return the source, or raise `ValueError` if it has a syntax error or uses an unknown variable."""
     try:
-        _template(_TEXT, source)
-        unknown = meta.find_undeclared_variables(_TEXT.parse(source)) - {*VARIABLES, *_TEXT.globals}
+        _compile_template(_TEXT_SANDBOX, source)
+        unknown = meta.find_undeclared_variables(_TEXT_SANDBOX.parse(source)) - {*VARIABLES, *_TEXT_SANDBOX.globals}
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno}: {error.message}") from None
     if unknown:
@@ -87,43 +103,48 @@ def checked(source: str) -> str:
     return source
 
 
-def checked_filter(source: str) -> str:
+def validate_filter(source: str) -> str:
+    """Return a filter's expression without any `{{ }}` around it, or raise `ValueError`."""
     expression = source.strip().removeprefix("{{").removesuffix("}}").strip()
-    checked(f"{{{{ ({expression}) }}}}")
+    validate_template(f"{{{{ ({expression}) }}}}")
     try:
-        _expression(expression)
+        _compile_expression(expression)
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"write one expression, as in body.action == 'opened' ({error.message})") from None
     return expression
 
 
 def render(key: str, source: str, variables: Mapping[str, Any], *, as_post: bool = False) -> str:
-    pieces, size = [], 0
-    with _blaming(key):
-        for piece in _template(_POST if as_post else _TEXT, source).generate(variables):
+    """Render the template of the config key `key`. With `as_post`, the payload's values are escaped."""
+    pieces = []
+    size = 0
+    with _explain_errors(key):
+        for piece in _compile_template(_POST_SANDBOX if as_post else _TEXT_SANDBOX, source).generate(variables):
             pieces.append(piece)
-            if (size := size + len(piece)) > MAX_CHARS:
+            size += len(piece)
+            if size > MAX_CHARS:
                 raise ValueError(f"it makes more than {MAX_CHARS:,} characters")
     return "".join(pieces).strip().encode(errors="replace").decode()
 
 
-def passes(source: str, variables: Mapping[str, Any]) -> bool:
-    with _blaming("filter"):
-        return bool(_expression(source)(variables))
+def evaluate_filter(source: str, variables: Mapping[str, Any]) -> bool:
+    with _explain_errors("filter"):
+        return bool(_compile_expression(source)(variables))
 
 
 @functools.cache
-def _template(sandbox: _Sandbox, source: str) -> jinja2.Template:
+def _compile_template(sandbox: _Sandbox, source: str) -> jinja2.Template:
     return sandbox.from_string(source)
 
 
 @functools.cache
-def _expression(source: str) -> Callable[..., Any]:
-    return _FILTER.compile_expression(source)
+def _compile_expression(source: str) -> Callable[..., Any]:
+    return _FILTER_SANDBOX.compile_expression(source)
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def _explain_errors(key: str) -> Iterator[None]:
+    """Turn any failure into a `WebhookTemplateError` that speaks of the payload, and not of Python's objects."""
     try:
         yield
     except Exception as error:

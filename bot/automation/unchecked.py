@@ -1,75 +1,84 @@
-"""Finds out whether a run that chose silence was able to look. If it was not, its silence would pass for good news."""
+"""Finds out whether a run that chose to stay silent was really able to check.
+
+If a tool failed or was missing, the silence would be mistaken for good news, so the run posts a notice instead.
+"""
 
 from collections.abc import Sequence
 
 from agent.tools.missing import missing_tools
 from agent.wording import escape, one_line
-from bot.automation.errand import Errand
+from bot.automation.errand import RunTransaction
 from storage import calls, sessions, tallies, turns
 from storage.records import Call, CallState, Turn, TurnState
 
-MOST_CAUSES = 5
+MAX_CAUSES = 5
 WEBHOOK_QUIET_SECONDS = 900.0
-"""How long a route says nothing more of the same causes, since its deliveries may come by the hundred."""
-_FAILURES = {
+"""How long a route does not repeat a notice, since its deliveries may come by the hundred."""
+_FAILURE_TEXTS = {
     CallState.FAILED: "failed",
     CallState.DENIED: "was not allowed",
     CallState.UNKNOWN: "was cut off",
 }
 
 
-def notice(errand: Errand) -> str:
-    """Markdown that says why the run's check was not made. Empty if nothing kept it from checking.
+def incomplete_check_notice(tx: RunTransaction) -> str:
+    """Return Markdown that says what kept the run from checking, or an empty text if nothing did.
 
-    It quotes no result, because the place may have readers who must not see one.
+    It quotes no tool result, because the place may have readers who must not see one.
     """
-    by_session = _turns_of(errand)
-    causes = [cause for each in by_session for cause in _causes_in(each[-1])]
-    made = [call for each in by_session for turn in each for call in calls.of_turn(errand.conn, turn.id)]
-    causes += [f"the call of {one_line(call.tool, 64)} {_FAILURES[call.state]}" for call in _failed_for_good(made)]
+    causes: list[str] = []
+    tool_calls: list[Call] = []
+    for session_turns in _turns_by_session(tx):
+        causes += _causes_in(session_turns[-1])
+        tool_calls += [call for turn in session_turns for call in calls.of_turn(tx.conn, turn.id)]
+    for call in _unrecovered_failures(tool_calls):
+        causes.append(f"the call of {one_line(call.tool, 64)} {_FAILURE_TEXTS[call.state]}")
     if not causes:
         return ""
-    listed = "; ".join(list(dict.fromkeys(causes))[:MOST_CAUSES])
-    return f"⚠️ The check could not run, or not in full: {escape(listed)}."
+    distinct_causes = list(dict.fromkeys(causes))[:MAX_CAUSES]
+    return f"⚠️ The check could not run, or not in full: {escape('; '.join(distinct_causes))}."
 
 
-def is_repeat(errand: Errand, text: str) -> bool:
-    """Whether the run's webhook route has posted this notice a short while ago. If not, it counts as posted now."""
-    if errand.run.kind != "webhook":
-        return False
-    name = f"unchecked {errand.run.origin} {text}"
-    if errand.now < tallies.take(errand.conn, name)[1] + WEBHOOK_QUIET_SECONDS:
+def claim_notice(tx: RunTransaction, notice: str) -> bool:
+    """Return whether to post the notice, and if so record that. A webhook route does not repeat a recent notice."""
+    if tx.run.kind != "webhook":
         return True
-    tallies.save(errand.conn, name, 0, errand.now)
-    return False
+    name = f"unchecked {tx.run.origin} {notice}"
+    _, last_posted_at = tallies.take(tx.conn, name)
+    if tx.now < last_posted_at + WEBHOOK_QUIET_SECONDS:
+        return False
+    tallies.save(tx.conn, name, 0, tx.now)
+    return True
 
 
-def _turns_of(errand: Errand) -> list[list[Turn]]:
-    """The run's turns, oldest first, for each session that has some: its own, its steps and its subagents."""
-    run = errand.run
+def _turns_by_session(tx: RunTransaction) -> list[list[Turn]]:
+    """Return the run's turns, oldest first, in its own session and in those of its steps and subagents."""
+    run = tx.run
     assert run.session_id
-    family = [run.session_id, *(each.id for each in sessions.descendants(errand.conn, run.session_id))]
-    return [found for each in family if (found := turns.ended_since(errand.conn, each, run.created_at))]
+    session_ids = [run.session_id, *(child.id for child in sessions.descendants(tx.conn, run.session_id))]
+    found = (turns.ended_since(tx.conn, session_id, run.created_at) for session_id in session_ids)
+    return [session_turns for session_turns in found if session_turns]
 
 
-def _causes_in(last: Turn) -> list[str]:
-    causes = [missing_tools(last)]
-    if last.state is TurnState.FAILED:
+def _causes_in(last_turn: Turn) -> list[str]:
+    causes = [missing_tools(last_turn)]
+    if last_turn.state is TurnState.FAILED:
         causes.append("a subagent failed")
-    elif last.cut:
+    elif last_turn.cut:
         causes.append("the model did not finish")
-    return [each for each in causes if each]
+    return [cause for cause in causes if cause]
 
 
-def _failed_for_good(made: Sequence[Call]) -> list[Call]:
-    """The failed calls that the model did not make up for in a later answer.
+def _unrecovered_failures(tool_calls: Sequence[Call]) -> list[Call]:
+    """Return the failed calls that the model did not make up for in a later answer.
 
-    A success of the same tool makes up for one. So does any success, if the call was not even valid.
+    A later success of the same tool makes up for a failure. If the call was not even valid, any later success does.
     """
-    done = [each for each in made if each.state is CallState.DONE]
+    successes = [call for call in tool_calls if call.state is CallState.DONE]
 
-    def made_up_for(call: Call) -> bool:
-        invalid = call.state is CallState.FAILED and not call.rule
-        return any(each.message_id > call.message_id and (invalid or each.tool == call.tool) for each in done)
+    def is_recovered(failure: Call) -> bool:
+        was_invalid = failure.state is CallState.FAILED and not failure.rule
+        later = (call for call in successes if call.message_id > failure.message_id)
+        return any(was_invalid or call.tool == failure.tool for call in later)
 
-    return [each for each in made if each.state in _FAILURES and not made_up_for(each)]
+    return [call for call in tool_calls if call.state in _FAILURE_TEXTS and not is_recovered(call)]

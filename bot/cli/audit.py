@@ -1,4 +1,4 @@
-"""`threadhand audit`."""
+"""`threadhand audit`: prints the audit trail."""
 
 import json
 from functools import partial
@@ -10,10 +10,10 @@ from agent.wording import one_line
 from bot.cli.launch import ConfigOption, launch_on_database
 from bot.cli.listing import SinceOption, start_of, utc
 from bot.config import Config
-from storage import audit as trail
+from storage import audit as audit_trail
 from storage.database import Database
 
-_PAGE = 1000
+_PAGE_SIZE = 1000
 
 
 def audit(
@@ -22,39 +22,39 @@ def audit(
     config: ConfigOption = None,
 ) -> None:
     """Print every call and decision, oldest first: when, who, what, and under which rule."""
-    launch_on_database(config, partial(_print, start_of(since), as_json))
+    launch_on_database(config, partial(_print_trail, start_of(since), as_json))
 
 
-async def _print(start: float, as_json: bool, config: Config, db: Database) -> None:
-    after = 0
-    while lines := await db.read(trail.page, start, after, _PAGE):
-        for line in lines:
-            print(json.dumps(_fields(line)) if as_json else _plain(line))
-        after = lines[-1].id
+async def _print_trail(start: float, as_json: bool, config: Config, db: Database) -> None:
+    last_id = 0
+    while rows := await db.read(audit_trail.page, start, last_id, _PAGE_SIZE):
+        for row in rows:
+            print(json.dumps(_json_fields(row)) if as_json else _format_row(row))
+        last_id = rows[-1].id
 
 
-def _fields(line: trail.Line) -> dict[str, Any]:
-    deed = line.deed
+def _json_fields(row: audit_trail.Line) -> dict[str, Any]:
+    event = row.deed
     return {
-        "at": utc(deed.at),
-        "what": deed.what,
-        "person": deed.person and deed.person.id,
-        "name": deed.person and deed.person.name,
-        "tool": line.tool,
-        "arguments": line.arguments and json.loads(line.arguments),
-        "rule": deed.rule,
-        "detail": deed.detail,
-        "account": deed.account,
-        "place": deed.place,
-        "session": deed.session_id,
-        "call": deed.call_id,
-        "prompt": deed.prompt_id,
+        "at": utc(event.at),
+        "what": event.what,
+        "person": event.person and event.person.id,
+        "name": event.person and event.person.name,
+        "tool": row.tool,
+        "arguments": row.arguments and json.loads(row.arguments),
+        "rule": event.rule,
+        "detail": event.detail,
+        "account": event.account,
+        "place": event.place,
+        "session": event.session_id,
+        "call": event.call_id,
+        "prompt": event.prompt_id,
     }
 
 
-def _plain(line: trail.Line) -> str:
-    deed = line.deed
-    who = f"{deed.person.name} ({deed.person.id})" if deed.person else "nobody"
-    call = f"{line.tool} {line.arguments}" if line.tool else ""
-    columns = (who, deed.what, call, deed.rule and f"under {deed.rule}", f"in {deed.place}", deed.detail)
-    return "  ".join([utc(deed.at), *(one_line(column, 120) for column in columns if column)])
+def _format_row(row: audit_trail.Line) -> str:
+    event = row.deed
+    who = f"{event.person.name} ({event.person.id})" if event.person else "nobody"
+    call = f"{row.tool} {row.arguments}" if row.tool else ""
+    columns = (who, event.what, call, event.rule and f"under {event.rule}", f"in {event.place}", event.detail)
+    return "  ".join([utc(event.at), *(one_line(column, 120) for column in columns if column)])

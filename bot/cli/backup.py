@@ -1,4 +1,4 @@
-"""`threadhand backup`."""
+"""`threadhand backup`: writes all stored data to one file."""
 
 import sys
 from functools import partial
@@ -32,10 +32,10 @@ async def _back_up(file: Path, config: Config) -> None:
         if not file.parent.is_dir():
             raise StartError(f"there is no folder {file.parent}; make it, or name another file")
         caveats = back_up(config, file)
-    for each in caveats:
-        print(each, file=sys.stderr)
-    size = max(file.stat().st_size / 1e6, 0.1)
-    print(f"Wrote {file} ({size:,.1f} MB). Its conversations and files are not encrypted.")
+    for caveat in caveats:
+        print(caveat, file=sys.stderr)
+    megabytes = max(file.stat().st_size / 1e6, 0.1)
+    print(f"Wrote {file} ({megabytes:,.1f} MB). Its conversations and files are not encrypted.")
     if config.keyring.configured:
         print("Its credentials are sealed. To restore them, you need the config's secret_keys.")
     elif config.keyring.file.exists():

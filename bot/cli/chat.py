@@ -1,4 +1,4 @@
-"""`threadhand chat`."""
+"""`threadhand chat`: runs the bot with the terminal as its only channel."""
 
 import asyncio
 import getpass
@@ -21,29 +21,29 @@ def chat(config: ConfigOption = None) -> None:
 async def _chat(config: Config) -> None:
     from channels.terminal import TerminalChannel
 
-    async def until_done(app: App, terminal: TerminalChannel) -> None:
+    async def stop_at_end_of_input(app: App, terminal: TerminalChannel) -> None:
         await terminal.closed.wait()
         if not terminal.interactive:
-            await app.idle()
+            await app.idle()  # Input from a pipe ends before its answers have been printed.
         stopping.set()
 
     stopping = on_termination()
     with ExitStack() as locks:
         account = lock_terminal(locks, config.data_dir)
         async with running(
-            config, {account: lambda inbox: TerminalChannel(account, _user(), inbox)}, serves=False
+            config, {account: lambda inbox: TerminalChannel(account, _user_name(), inbox)}, serves=False
         ) as app:
             terminal = app.channels[account]
             assert isinstance(terminal, TerminalChannel)
             if terminal.interactive:
                 print(f"Threadhand, with {app.services.model}. !help lists the commands, and Ctrl-D leaves.\n")
             async with asyncio.TaskGroup() as group:
-                watching = group.create_task(until_done(app, terminal))
+                watcher = group.create_task(stop_at_end_of_input(app, terminal))
                 await stopping.wait()
-                watching.cancel()
+                watcher.cancel()
 
 
-def _user() -> str:
+def _user_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.

@@ -1,4 +1,4 @@
-"""`threadhand copy-sqlite`."""
+"""`threadhand copy-sqlite`: moves an installation from SQLite to PostgreSQL."""
 
 from functools import partial
 from typing import Annotated
@@ -25,8 +25,8 @@ async def _copy(replace: bool, config: Config) -> None:
     from bot.keeping import copying
 
     with explained("nothing was copied"):
-        done = copying.copy_sqlite(config, replace=replace)
-    print(f"Copied. Sessions: {done.sessions:,}. Unfinished work goes on at the next start.")
-    print(f"The SQLite database is now {done.old_file}. Delete it once all is well.")
-    if done.set_aside:
-        print(f"What PostgreSQL held before is in its schema {done.set_aside}.")
+        result = copying.copy_sqlite(config, replace=replace)
+    print(f"Copied. Sessions: {result.sessions:,}. Unfinished work goes on at the next start.")
+    print(f"The SQLite database is now {result.old_file}. Delete it once all is well.")
+    if result.set_aside:
+        print(f"What PostgreSQL held before is in its schema {result.set_aside}.")

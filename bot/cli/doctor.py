@@ -1,4 +1,4 @@
-"""`threadhand doctor`."""
+"""`threadhand doctor`: runs the checks, and prints their findings as text or as JSON."""
 
 import asyncio
 import json
@@ -38,27 +38,29 @@ def doctor(
         if sys.stderr.isatty():
             typer.secho("Checking...", dim=True, err=True)
         parts = asyncio.run(examine(loaded))
-    counts = Counter(each.level for findings in parts.values() for each in findings)
+    counts = Counter(finding.level for findings in parts.values() for finding in findings)
     if as_json:
-        items = [{"part": part} | asdict(each) for part, findings in parts.items() for each in findings]
+        items = [{"part": part} | asdict(finding) for part, findings in parts.items() for finding in findings]
         print(json.dumps({"ok": not counts[Level.FAULT], "findings": items}, indent=2))
     else:
         for part, findings in parts.items():
-            _show(part, findings)
+            _print_part(part, findings)
         typer.secho(f"Faults: {counts[Level.FAULT]}. Warnings: {counts[Level.WARNING]}.", bold=True)
     raise typer.Exit(1 if counts[Level.FAULT] else 0)
 
 
-def _show(part: str, findings: list[Finding]) -> None:
+def _print_part(part: str, findings: list[Finding]) -> None:
     if findings:
         typer.secho(part, bold=True)
-        for each in findings:
-            typer.echo(f"  {typer.style(f'{each.level:8}', fg=_COLOURS[each.level])} {_inert(each.message)}")
-            for line in each.mend.splitlines():
-                typer.echo(f"{'':11}{_inert(line)}")
+        for finding in findings:
+            typer.echo(
+                f"  {typer.style(f'{finding.level:8}', fg=_COLOURS[finding.level])} {_printable(finding.message)}"
+            )
+            for line in finding.mend.splitlines():
+                typer.echo(f"{'':11}{_printable(line)}")
         typer.echo()
 
 
-def _inert(text: str) -> str:
-    """A file's name or a server's words must not steer the terminal."""
+def _printable(text: str) -> str:
+    """Replace control characters, so that a file's name or a server's message can't control the terminal."""
     return "".join(char if char.isprintable() else "?" for char in text)

@@ -1,4 +1,4 @@
-"""`threadhand erase`."""
+"""`threadhand erase`: deletes one person's data, after showing what there is and asking for confirmation."""
 
 import re
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ from bot.keeping.faults import explained
 from bot.locks import lock_everything
 from storage import upgrading
 
-_STAYS = (
+_WHAT_STAYS = (
     "The bot's answers and calls in shared sessions stay, and so do other people's words, projects' files, "
     "backups, the log, the config, and what Slack or Matrix holds."
 )
@@ -41,22 +41,23 @@ async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
     from bot.keeping import erasing
     from bot.keeping.backing_up import database_of
 
-    identities = _identities(config, person)
+    identities = _resolve_identities(config, person)
     with ExitStack() as locks, explained("The erasure did not finish, so run it again"):
         if not dry_run:
             lock_everything(locks, config.data_dir)
-        await (await open_storage(config)).close()
+        db = await open_storage(config)  # Opening it brings its schema up to date.
+        await db.close()
         found = erasing.erase(config, identities, for_real=False)
-        names = f" ({one_line(', '.join(sorted(found.names)), 200)})" * bool(found.names)
-        counts = [f"  {what}: {count:,}" for what, count in (+found.counts).items()]
+        names = f" ({one_line(', '.join(sorted(found.names)), 200)})" if found.names else ""
+        counts = [f"  {what}: {count:,}" for what, count in found.counts.items() if count > 0]
         if counts or names:
-            print(f"To erase of {', '.join(identities)}{names}:", *counts, _STAYS, sep="\n")
+            print(f"To erase of {', '.join(identities)}{names}:", *counts, _WHAT_STAYS, sep="\n")
         else:
             print(f"Nothing is stored of {', '.join(identities)}. `threadhand audit` shows people's ids.")
         if dry_run:
             return
         if not (counts or names):
-            upgrading.compact(database_of(config))  # An earlier erasure may have got as far as this.
+            upgrading.compact(database_of(config))  # An earlier erasure may have stopped just before this step.
             return
         if not (yes or confirmed("Erase it for good?")):
             raise StartError("Nothing was erased.")
@@ -64,7 +65,7 @@ async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
     print("Erased.")
 
 
-def _identities(config: Config, person: str) -> tuple[str, ...]:
+def _resolve_identities(config: Config, person: str) -> tuple[str, ...]:
     settings = config.settings
     if linked := settings.people.get(person):
         return tuple(linked)

@@ -1,4 +1,4 @@
-"""`threadhand feedback`."""
+"""`threadhand feedback`: prints people's ratings of answers."""
 
 import json
 from functools import partial
@@ -20,26 +20,27 @@ def feedback(
     config: ConfigOption = None,
 ) -> None:
     """Print each person's 👍 or 👎 on each answer, oldest first."""
-    launch_on_database(config, partial(_print, start_of(since), as_json))
+    launch_on_database(config, partial(_print_ratings, start_of(since), as_json))
 
 
-async def _print(start: float, as_json: bool, config: Config, db: Database) -> None:
-    found = await db.read(verdicts, start)
-    for each in found:
-        print(_json(each) if as_json else _plain(each))
+async def _print_ratings(start: float, as_json: bool, config: Config, db: Database) -> None:
+    ratings = await db.read(verdicts, start)
+    for rating in ratings:
+        print(_format_json(rating) if as_json else _format_line(rating))
     if not as_json:
-        good = sum(each.feedback.value > 0 for each in found)
-        print(f"👍 {good}  👎 {len(found) - good}")
+        good = sum(rating.feedback.value > 0 for rating in ratings)
+        print(f"👍 {good}  👎 {len(ratings) - good}")
 
 
-def _json(verdict: Verdict) -> str:
-    given = verdict.feedback
-    who = {"at": utc(given.at), "value": given.value, "person": given.person.id, "name": given.person.name}
-    where = {"account": verdict.account, "place": verdict.place, "session": verdict.session_id, "turn": given.turn_id}
+def _format_json(rating: Verdict) -> str:
+    vote = rating.feedback
+    who = {"at": utc(vote.at), "value": vote.value, "person": vote.person.id, "name": vote.person.name}
+    where = {"account": rating.account, "place": rating.place, "session": rating.session_id, "turn": vote.turn_id}
     return json.dumps(who | where)
 
 
-def _plain(verdict: Verdict) -> str:
-    given = verdict.feedback
-    thumb, who = "👍" if given.value > 0 else "👎", f"{one_line(given.person.name, 80)} ({given.person.id})"
-    return f"{utc(given.at)}  {thumb}  {who}  in {verdict.place}  session {verdict.session_id}  turn {given.turn_id}"
+def _format_line(rating: Verdict) -> str:
+    vote = rating.feedback
+    thumb = "👍" if vote.value > 0 else "👎"
+    who = f"{one_line(vote.person.name, 80)} ({vote.person.id})"
+    return f"{utc(vote.at)}  {thumb}  {who}  in {rating.place}  session {rating.session_id}  turn {vote.turn_id}"

@@ -1,4 +1,4 @@
-"""`threadhand hooks`."""
+"""`threadhand hooks`: tries a payload on a route, and lists, shows and replays stored deliveries."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -25,10 +25,13 @@ from storage import runs
 from storage.blobs import Blobs
 from storage.database import Database
 
+if TYPE_CHECKING:
+    from bot.automation.routes import Reading
+
 hooks = typer.Typer(name="hooks", no_args_is_help=True, help="Try webhook routes, and look after their deliveries.")
 
-_FORM = "application/x-www-form-urlencoded"
-"""As with `curl -d`, under which JSON and plain text are read too."""
+_DEFAULT_CONTENT_TYPE = "application/x-www-form-urlencoded"
+"""The type that `curl -d` sends. JSON and plain text are recognised under it too."""
 
 RunId = Annotated[int, typer.Argument(metavar="ID", help="As `hooks list` and the 202 give it.")]
 
@@ -41,46 +44,67 @@ def test(
     config: ConfigOption = None,
 ) -> None:
     """Show what a payload would do. Nothing is stored, posted or asked of a model."""
-    if any(":" not in each for each in header or ()):
-        raise typer.BadParameter('write it like "X-GitHub-Event: push".', param_hint="--header")
-    headers = {key.strip().lower(): value.strip() for key, _, value in (h.partition(":") for h in header or ())}
-    headers.setdefault("content-type", "application/json" if file.suffix.lower() == ".json" else _FORM)
+    headers = _parse_headers(header or [])
+    headers.setdefault("content-type", "application/json" if file.suffix.lower() == ".json" else _DEFAULT_CONTENT_TYPE)
     with plain_faults():
-        route = _route(load(config, os.environ), name)
+        route = _require_route(load(config, os.environ), name)
         with about(file):
             raw = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    accepted, text = _trial(name, route, headers, raw)
+    accepted, text = _dry_run(name, route, headers, raw)
+    # A payload must not send control codes to the terminal.
     typer.echo(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text), err=not accepted)
     raise typer.Exit(0 if accepted else 1)
 
 
-def _trial(name: str, route: RouteSettings, headers: dict[str, str], raw: bytes) -> tuple[bool, str]:
+def _parse_headers(lines: list[str]) -> dict[str, str]:
+    headers = {}
+    for line in lines:
+        key, colon, value = line.partition(":")
+        if not colon:
+            raise typer.BadParameter('write it like "X-GitHub-Event: push".', param_hint="--header")
+        headers[key.strip().lower()] = value.strip()
+    return headers
+
+
+def _dry_run(name: str, route: RouteSettings, headers: dict[str, str], raw: bytes) -> tuple[bool, str]:
+    """Return whether the route could handle the payload, and a description of what it would do."""
     from bot.automation import payloads, routes, templates
 
     if len(raw) > route.max_megabytes * 1_000_000:
         return False, f"It would get 413: it is over the route's limit of {route.max_megabytes:g} MB."
     try:
-        reading = routes.read(name, route, headers, raw)
+        rendered = routes.read(name, route, headers, raw)
     except payloads.BadPayload as error:
         return False, f"It would get 400: {error}."
     except templates.TemplateError as error:
         return False, f"It would be kept, and the operators told that a template failed: {error}."
-    if isinstance(reading, routes.Ignored):
-        return True, f"It would be kept and ignored, because {reading.why}."
+    if isinstance(rendered, routes.Ignored):
+        return True, f"It would be kept and ignored, because {rendered.reason}."
+    return True, _describe_run(route, rendered)
+
+
+def _describe_run(route: RouteSettings, rendered: "Reading") -> str:
     destinations = [route.deliver_to] if route.deliver_to else []
-    destinations += [f"the caller, if it comes within {spoken(route.wait)}"] if route.wait else []
-    destinations += [f"the callback at {route.callback_url.host}"] if route.callback_url else []
+    if route.wait:
+        destinations.append(f"the caller, if it comes within {spoken(route.wait)}")
+    if route.callback_url:
+        destinations.append(f"the callback at {route.callback_url.host}")
     facts = {
         "Runs": "no model" if route.post else ", then ".join(route.workflows) or "one turn",
         "Agent": "" if route.post else route.agent or "the place's",
         "Answer goes to": "; ".join(destinations) or "nowhere but `threadhand hooks list`",
-        "Session key": reading.key or "none, so a new thread",
-        "Title": "" if route.post else reading.title,
-        "Attached": f"the payload, {len(reading.payload):,} characters" if reading.payload else "",
+        "Session key": rendered.session_key or "none, so a new thread",
+        "Title": "" if route.post else rendered.title,
+        "Attached": f"the payload, {len(rendered.attachment):,} characters" if rendered.attachment else "",
     }
     lines = [f"{f'{key}:':16}{value}" for key, value in facts.items() if value]
-    lead = "Post" if route.post else "Input" if route.workflows else "Prompt"
-    return True, "\n".join([*lines, "", f"{lead}:", reading.text])
+    if route.post:
+        heading = "Post"
+    elif route.workflows:
+        heading = "Input"
+    else:
+        heading = "Prompt"
+    return "\n".join([*lines, "", f"{heading}:", rendered.text])
 
 
 @hooks.command(name="list")
@@ -93,13 +117,17 @@ def list_(
     launch_on_database(config, partial(_list, name, most))
 
 
-async def _list(name: str | None, most: int, config: Config, db: Database) -> None:
-    names = [name] if name and _route(config, name) else config.settings.webhooks
-    for run in reversed(await db.read(runs.latest, [f"webhook:{each}" for each in names], most)):
-        notes = [f"replay of {run.replay_of}"] * bool(run.replay_of)
-        notes += [f"callback: {run.callback_outcome}"] * bool(run.callback_outcome)
-        at = utc(run.created_at)
-        print("  ".join([str(run.id), at, run.name, run.state, *notes, one_line(run.result, 160)]).rstrip())
+async def _list(name: str | None, limit: int, config: Config, db: Database) -> None:
+    if name:
+        _require_route(config, name)
+    origins = [f"webhook:{route}" for route in ([name] if name else config.settings.webhooks)]
+    for run in reversed(await db.read(runs.latest, origins, limit)):
+        columns = [str(run.id), utc(run.created_at), run.name, run.state]
+        if run.replay_of:
+            columns.append(f"replay of {run.replay_of}")
+        if run.callback_outcome:
+            columns.append(f"callback: {run.callback_outcome}")
+        print("  ".join([*columns, one_line(run.result, 160)]).rstrip())
 
 
 @hooks.command()
@@ -109,7 +137,7 @@ def show(run_id: RunId, config: ConfigOption = None) -> None:
 
 
 async def _show(run_id: int, config: Config, db: Database) -> None:
-    with _kept():
+    with _lookup_errors_as_start_errors():
         delivery = await db.read(receiving.kept, run_id)
         body = receiving.body_of(delivery, Blobs(config.data_dir / "files"))
     for key, value in delivery.headers:
@@ -124,21 +152,22 @@ def replay(run_id: RunId, config: ConfigOption = None) -> None:
 
 
 async def _replay(run_id: int, config: Config, db: Database) -> None:
-    with _kept():
+    with _lookup_errors_as_start_errors():
         receiver = receiving.Receiver(LocalDispatcher(db, ()), config.settings.webhooks)
         new_id = await db.write(receiver.replay, run_id, time.time())
     print(f"It is queued as run {new_id}. A running server takes it up within seconds.")
 
 
-def _route(config: Config, name: str) -> RouteSettings:
-    if name not in (known := config.settings.webhooks):
+def _require_route(config: Config, name: str) -> RouteSettings:
+    known = config.settings.webhooks
+    if name not in known:
         raise StartError(f"there is no [webhooks.{name}] in the config; it has {', '.join(known) or 'no routes'}")
     return known[name]
 
 
 @contextmanager
-def _kept() -> Iterator[None]:
-    """A delivery that is not kept is the operator's slip, and its error says why."""
+def _lookup_errors_as_start_errors() -> Iterator[None]:
+    """Report a missing delivery as the operator's mistake, with the error's own explanation."""
     try:
         yield
     except LookupError as error:

@@ -1,4 +1,4 @@
-"""`threadhand init`."""
+"""`threadhand init`: asks its questions, and writes the config and the .env beside it."""
 
 import os
 import shlex
@@ -33,35 +33,46 @@ def init(
 
     Secrets, typed or from the environment, go to .env.
     """
-    from bot.starter.asking import Interview
-    from bot.starter.writing import config_text
+    from bot.starter.asking import SetupWizard
+    from bot.starter.writing import render_config
 
-    live, dotenv = sys.stdin.isatty() and not no_input, config.parent / ".env"
-    options = {"--model": model, "--base-url": base_url, "--admin": admin, "--users": users, "--public-url": public_url}
-    options |= {"--matrix-homeserver": matrix_homeserver, "--matrix-user": matrix_user}
+    interactive = sys.stdin.isatty() and not no_input
+    dotenv = config.parent / ".env"
+    options = {
+        "--model": model,
+        "--base-url": base_url,
+        "--admin": admin,
+        "--users": users,
+        "--public-url": public_url,
+        "--matrix-homeserver": matrix_homeserver,
+        "--matrix-user": matrix_user,
+    }
     with plain_faults():
-        if os.path.lexists(config) and not (force or (live and typer.confirm(f"{config} exists. Replace it?"))):
-            raise StartError(f"{config} exists, and was left as it is. --force replaces it.")
-        answers = Interview(options, environment(config, os.environ), live).hold(slack)
-        _save(config, config_text(answers), answers.secrets)
+        if os.path.lexists(config) and not force:
+            may_replace = interactive and typer.confirm(f"{config} exists. Replace it?")
+            if not may_replace:
+                raise StartError(f"{config} exists, and was left as it is. --force replaces it.")
+        answers = SetupWizard(options, environment(config, os.environ), interactive).run(slack)
+        _save(config, render_config(answers), answers.secrets)
 
-    also = f", and {dotenv}, which holds secrets and belongs in no repository" if answers.secrets else ""
-    typer.secho(f"\nWrote {config}{also}.", bold=True)
+    dotenv_note = f", and {dotenv}, which holds secrets and belongs in no repository" if answers.secrets else ""
+    typer.secho(f"\nWrote {config}{dotenv_note}.", bold=True)
     if unset := [variable for variable, value in answers.secrets.items() if not value]:
         print(f"Still to fill in there: {', '.join(unset)}.")
-    where = "" if config == DEFAULT_FILE else f" --config {shlex.quote(str(config))}"
+    config_option = "" if config == DEFAULT_FILE else f" --config {shlex.quote(str(config))}"
     # After `make run` the command is in .venv, which is not on PATH.
     program = "threadhand" if shutil.which("threadhand") else shlex.quote(sys.argv[0])
-    print(f"Next: `{program} doctor{where}` checks it all, and `{program} serve{where}` runs the bot.")
+    print(f"Next: `{program} doctor{config_option}` checks it all, and `{program} serve{config_option}` runs the bot.")
 
 
-def _save(config: Path, written: str, secrets: Mapping[str, str]) -> None:
-    # The secrets first: a config that names a variable that is not there would keep the bot from starting.
+def _save(config: Path, config_text: str, secrets: Mapping[str, str]) -> None:
+    # The secrets are written first, because a config that names a missing variable keeps the bot from starting.
     if secrets:
-        with about(dotenv := config.parent / ".env"):
-            mark, text = read_if_there(dotenv)
+        dotenv = config.parent / ".env"
+        with about(dotenv):
+            byte_order_mark, text = read_if_there(dotenv)
             present = variables_set(text)
             added = {name: value for name, value in secrets.items() if value or name not in present}
-            write(dotenv, mark, with_variables(text, added), private=True)
+            write(dotenv, byte_order_mark, with_variables(text, added), private=True)
     with about(config):
-        write(config, b"", written, private=False)
+        write(config, b"", config_text, private=False)

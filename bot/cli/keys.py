@@ -1,4 +1,4 @@
-"""`threadhand keys`."""
+"""`threadhand keys`: rotates the key that encrypts stored credentials."""
 
 import typer
 
@@ -16,13 +16,15 @@ def rotate(config: ConfigOption = None) -> None:
 
 
 async def _rotate(config: Config, db: Database) -> None:
-    from storage import credentials  # It brings in the cipher, which most commands do without.
+    from storage import credentials  # It imports the cipher library, which most commands do not need.
 
     keyring = config.keyring
     if not keyring.configured:
         keyring.renew()
-    counts = (await db.write(credentials.reseal, keyring), config.sealed_variables.reseal())
-    sealed, lost = map(sum, zip(*counts, strict=True))
+    sealed_rows, lost_rows = await db.write(credentials.reseal, keyring)
+    sealed_variables, lost_variables = config.sealed_variables.reseal()
+    sealed = sealed_rows + sealed_variables
+    lost = lost_rows + lost_variables
     key = "the first of secret_keys" if keyring.configured else "a new key"
     print(f"Credentials are now sealed under {key}. Sealed again: {sealed}.")
     if not keyring.configured:

@@ -1,4 +1,7 @@
-"""What every command does first: read the config, set up the log, and turn a start-up fault into plain words."""
+"""Helpers for commands of the CLI, the core's and the features'.
+
+They load the config, set up the log, open the database, report the operator's mistakes, and parse common options.
+"""
 
 import asyncio
 import io
@@ -35,6 +38,10 @@ def launch(
     *,
     needs_data: bool = False,
 ) -> None:
+    """Load the config, set up the log and the data folder, and run `work`.
+
+    With `needs_data`, the command refuses to run where the bot has no database yet.
+    """
     # A busy event loop would otherwise starve the database's thread for 5 ms at each statement.
     sys.setswitchinterval(0.0005)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -43,7 +50,7 @@ def launch(
         config = load(file, os.environ)
         logs.configure(config.secrets, log_level, config.settings.log)
         if needs_data:
-            _check_data(config)
+            _require_database(config)
         try:
             data_folder.make_private(config.data_dir)
             (config.data_dir / "migration.lock").touch(private.FILE_MODE)
@@ -53,10 +60,11 @@ def launch(
 
 
 def launch_on_database(file: Path | None, work: Callable[[Config, Database], Coroutine[Any, Any, None]]) -> None:
-    """For a command that works on what the bot has stored, perhaps while it runs."""
+    """Run a command that works on the stored data, perhaps while the bot is running."""
 
     async def with_database(config: Config) -> None:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # What it prints can be long, and its reader may leave early.
+        # The output can be long, and a reader such as `head` may close the pipe early.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         db = await open_storage(config)
         try:
             await work(config, db)
@@ -66,8 +74,11 @@ def launch_on_database(file: Path | None, work: Callable[[Config, Database], Cor
     launch(file, with_database, needs_data=True)
 
 
-def _check_data(config: Config) -> None:
-    """In the wrong folder, a new and empty database would give a dead link, or say that nothing is stored."""
+def _require_database(config: Config) -> None:
+    """Refuse to create a database.
+
+    In the wrong folder, a new and empty one would give a login link that does not work, or say that nothing is stored.
+    """
     if config.settings.database:
         return
     try:
@@ -85,16 +96,17 @@ def _check_data(config: Config) -> None:
 
 @contextmanager
 def plain_faults() -> Iterator[None]:
-    """What the operator must mend ends the command with its own words and status 2."""
+    """Print an error that the operator must fix without a traceback, and exit with status 2."""
     try:
         yield
     except* (StartError, FileFault) as errors:
-        for each in errors.exceptions:
-            print(each, file=sys.stderr)
+        for error in errors.exceptions:
+            print(error, file=sys.stderr)
         sys.exit(2)
 
 
 def confirmed(question: str) -> bool:
+    """Ask a yes-or-no question from inside a running event loop."""
     # asyncio's own handler would leave the question waiting after Ctrl-C, and then go on to the answer.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -104,14 +116,15 @@ def confirmed(question: str) -> bool:
 
 
 def on_termination() -> asyncio.Event:
-    """An event that SIGTERM or Ctrl-C sets. A second signal ends the process at once, which is safe too."""
-    asked, signals = asyncio.Event(), (signal.SIGTERM, signal.SIGINT)
+    """Return an event that SIGTERM or Ctrl-C sets. A second signal ends the process at once, which is also safe."""
+    event = asyncio.Event()
+    signal_numbers = (signal.SIGTERM, signal.SIGINT)
 
     def handle() -> None:
-        asked.set()
-        for each in signals:
-            signal.signal(each, signal.SIG_DFL)
+        event.set()
+        for number in signal_numbers:
+            signal.signal(number, signal.SIG_DFL)
 
-    for each in signals:
-        asyncio.get_running_loop().add_signal_handler(each, handle)
-    return asked
+    for number in signal_numbers:
+        asyncio.get_running_loop().add_signal_handler(number, handle)
+    return event

@@ -13,6 +13,7 @@ SinceOption = Annotated[str | None, typer.Option(metavar="TIME", help='Only the 
 
 
 def start_of(since: str | None) -> float:
+    """Return the time that a `--since` option such as "24h" means, or 0 if the option was not given."""
     try:
         return time.time() - TypeAdapter(Seconds).validate_python(since) if since else 0
     except ValidationError:

@@ -1,4 +1,4 @@
-"""`threadhand login`."""
+"""`threadhand login`: prints a link that signs the operator in to the console."""
 
 from functools import partial
 from typing import Annotated
@@ -24,5 +24,5 @@ def login(
 async def _login(revoke_all: bool, port: int | None, config: Config, db: Database) -> None:
     http = config.settings.http
     if revoke_all:
-        await db.write(lambda conn: logins.revoke(conn, [each.id for each in logins.listed(conn, 0)]))
+        await db.write(lambda conn: logins.revoke(conn, [stored.id for stored in logins.listed(conn, 0)]))
     print(await new_link(db, http.url(port or http.port)))

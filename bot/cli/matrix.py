@@ -1,4 +1,4 @@
-"""`threadhand matrix`."""
+"""`threadhand matrix`: resets the cross-signing identity of the bot's Matrix account."""
 
 from contextlib import ExitStack
 from functools import partial

@@ -1,4 +1,4 @@
-"""`threadhand restore`."""
+"""`threadhand restore`: puts a backup in place, and reports what could not be restored."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -34,27 +34,27 @@ async def _restore(file: Path, replace: bool, config: Config) -> None:
 
     try:
         with explained(f"{file} was not restored"):
-            done = restoring.restore(config, file, replace=replace)
+            result = restoring.restore(config, file, replace=replace)
     except BadArchive as error:
         raise StartError(f"{file} {error}. Nothing was changed.") from None
-    print(f"Restored the backup of {utc(done.taken_at)}. Open prompts: {done.resumed.open_prompts}.")
+    print(f"Restored the backup of {utc(result.taken_at)}. Open prompts: {result.resumed.open_prompts}.")
     print("Unfinished work asks before each write. Every login and API token has ended.")
-    if paused := done.resumed.paused_jobs:
+    if paused := result.resumed.paused_jobs:
         print(f"Paused, since they may have run: {', '.join(paused)}. `!jobs resume NAME` runs one.")
-    if done.kept_keys:
+    if result.kept_keys:
         print("The Matrix keys that were here stay, since they are the same device's and newer.")
-    if done.set_aside:
-        print(f"What was here before is in {' and in '.join(done.set_aside)}. Delete it once all is well.")
-    if missing := list(_not_restored(done.locked)):
+    if result.set_aside:
+        print(f"What was here before is in {' and in '.join(result.set_aside)}. Delete it once all is well.")
+    if missing := list(_describe_locked_credentials(result.locked)):
         print("These credentials were not restored, because no key here opens them:")
-        print(*(f"- {each}" for each in missing), sep="\n")
+        print(*(f"- {description}" for description in missing), sep="\n")
         print(
             f"If you still have the key, add the lines of the old secret.key to {config.keyring.file}, "
             "or put the key in secret_keys. Then run this again with --replace, before you start the bot."
         )
 
 
-def _not_restored(locked: "Locked") -> Iterator[str]:
+def _describe_locked_credentials(locked: "Locked") -> Iterator[str]:
     if locked.sign_ins:
         yield f"People's sign-ins to MCP servers: {locked.sign_ins}. Each person gets a new link at their next call."
     if locked.variables:

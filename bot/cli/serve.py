@@ -1,4 +1,4 @@
-"""`threadhand serve` and `threadhand worker`."""
+"""`threadhand serve` and `threadhand worker`: run the bot until a signal stops it."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ def serve(
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="In place of http.port.")] = None,
 ) -> None:
     """Run the bot: the web chat, and Slack and Matrix if they are configured."""
-    _launch(config, partial(_serve, port))
+    _run_and_log_crashes(config, partial(_serve, port))
 
 
 def worker(
@@ -41,21 +41,22 @@ def worker(
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="For /healthz, /readyz and /metrics.")] = None,
 ) -> None:
     """Run turns only, beside the servers of a cluster."""
-    _launch(config, partial(_work, port))
+    _run_and_log_crashes(config, partial(_run_worker, port))
 
 
-def _launch(file: Path | None, work: Callable[[Config], Coroutine[Any, Any, None]]) -> None:
+def _run_and_log_crashes(file: Path | None, work: Callable[[Config], Coroutine[Any, Any, None]]) -> None:
     try:
         launch(file, work, logging.INFO)
     except Exception:
-        # Python's own report would skip the file, and show secrets.
+        # Python's own traceback would bypass the log file, and would not redact secrets.
         logging.getLogger("threadhand").exception("the bot has crashed")
         sys.exit(1)
 
 
 async def _serve(port: int | None, config: Config) -> None:
-    config, http = replace(config, port=port), config.settings.http
-    async with _until_stopped(config, holds=True) as (app, stack):
+    config = replace(config, port=port)
+    http = config.settings.http
+    async with _run_until_stopped(config, holds=True) as (app, stack):
         port = await stack.enter_async_context(serving(app, http, port))
         if sys.stdout.isatty():
             link = await new_link(app.db, http.url(port))
@@ -65,37 +66,43 @@ async def _serve(port: int | None, config: Config) -> None:
             print(f"Threadhand is running at {http.url(port)}. `{command}` prints a link to the console.", flush=True)
 
 
-async def _work(port: int | None, config: Config) -> None:
+async def _run_worker(port: int | None, config: Config) -> None:
     if not config.settings.database:
         raise StartError("a worker needs a cluster: set `database` to a PostgreSQL URL, as docs/scaling.md says")
-    async with _until_stopped(config, holds=False) as (app, stack):
+    async with _run_until_stopped(config, holds=False) as (app, stack):
         if port:
             await stack.enter_async_context(reporting(app, config.settings.http, port))
         log.info("the worker is running")
 
 
 @asynccontextmanager
-async def _until_stopped(config: Config, *, holds: bool) -> AsyncIterator[tuple[App, AsyncExitStack]]:
-    """The body starts what else is to run. Its end waits for the signal to stop."""
-    stopping, hangup, replica = on_termination(), on_hangup(), 1
+async def _run_until_stopped(config: Config, *, holds: bool) -> AsyncIterator[tuple[App, AsyncExitStack]]:
+    """Start the bot, and let the `with` block start its HTTP server. Then wait for the signal to stop.
+
+    A worker never `holds` the lease of an account, and so connects to no platform.
+    """
+    stopping = on_termination()
+    hangup = on_hangup()
+    replica = 1
     with ExitStack() as locks:
         if config.settings.database:
             replica = lock_replica(locks, config.data_dir)
         else:
             lock_server(locks, config.data_dir)
         logs.configure_server(config, config.secrets, replica)
-        _point_out_gaps(config)
+        _log_config_gaps(config)
         async with running(config, channels_of(config), holds=holds) as app, AsyncExitStack() as stack:
             yield app, stack
             async with asyncio.TaskGroup() as group:
-                reloading = group.create_task(reload_at(hangup, app, replica))
+                reloader = group.create_task(reload_at(hangup, app, replica))
                 await stopping.wait()
-                reloading.cancel()
-            heir = "another replica, or the next start" if config.settings.database else "the next start"
-            log.info(f"stopping; what does not finish now is taken up by {heir}")
+                reloader.cancel()
+            successor = "another replica, or the next start" if config.settings.database else "the next start"
+            log.info(f"stopping; what does not finish now is taken up by {successor}")
 
 
 def channels_of(config: Config) -> dict[str, ChannelBuilder]:
+    """Return a builder for the channel of each configured account. Only their libraries are imported."""
     builders: dict[str, ChannelBuilder] = {"web": WebChannel, **extensions.load(config.settings.extensions).channels}
     if slack := config.settings.slack:
         from channels.slack.channel import SlackChannel
@@ -109,7 +116,7 @@ def channels_of(config: Config) -> dict[str, ChannelBuilder]:
     return builders
 
 
-def _point_out_gaps(config: Config) -> None:
-    for each in gaps(config.settings):
-        say = log.info if each.level is Level.OK else log.warning
-        say(f"{each.message}. {each.mend}" if each.mend else each.message)
+def _log_config_gaps(config: Config) -> None:
+    for finding in gaps(config.settings):
+        write_log = log.info if finding.level is Level.OK else log.warning
+        write_log(f"{finding.message}. {finding.mend}" if finding.mend else finding.message)

@@ -1,4 +1,4 @@
-"""`threadhand slack manifest`."""
+"""`threadhand slack manifest`: prints the manifest from which the Slack app is created."""
 
 import json
 import re
@@ -28,5 +28,5 @@ def manifest(
     if not 0 < len(name) <= 35:
         raise typer.BadParameter("Slack allows up to 35 characters.", param_hint="--name")
     request_url = url and url.rstrip("/") + manifests.route_of(f"slack.{account}" if account else "slack")
-    written = manifests.manifest(name, command, request_url, agent_pane=agent_pane)
-    print(manifests.creation_link(written) if link else json.dumps(written, indent=2))
+    document = manifests.manifest(name, command, request_url, agent_pane=agent_pane)
+    print(manifests.creation_link(document) if link else json.dumps(document, indent=2))

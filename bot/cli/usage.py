@@ -1,7 +1,8 @@
-"""`threadhand usage`."""
+"""`threadhand usage`: prints the tokens and the cost of model calls, summed or one by one."""
 
 import json
 from collections import defaultdict
+from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import partial
 from typing import Annotated
@@ -16,39 +17,60 @@ from storage import usage as stored
 from storage.columns import values_of
 from storage.database import Database
 
-_PAGE = 5000
+_PAGE_SIZE = 5000
 
 
-class By(StrEnum):
+class UsageGrouping(StrEnum):
+    """The field by which `threadhand usage` sums the calls."""
+
     MODEL = auto()
     PERSON = auto()
     PLACE = auto()
     PURPOSE = auto()
 
 
+@dataclass
+class _Totals:
+    calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    usd: float = 0
+
+
 def usage(
     since: SinceOption = "30d",
-    by: Annotated[By, typer.Option(help="What to sum by.")] = By.MODEL,
+    by: Annotated[UsageGrouping, typer.Option(help="What to sum by.")] = UsageGrouping.MODEL,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object for each call, and no sums.")] = False,
     config: ConfigOption = None,
 ) -> None:
     """Print the tokens and the cost of the model calls."""
-    launch_on_database(config, partial(_print, start_of(since), by, as_json))
+    launch_on_database(config, partial(_print_usage, start_of(since), by, as_json))
 
 
-async def _print(start: float, by: By, as_json: bool, config: Config, db: Database) -> None:
-    after = 0
-    sums: defaultdict[str, list[float]] = defaultdict(lambda: [0] * 5)
-    while rows := await db.read(stored.page, start, after, _PAGE):
+async def _print_usage(start: float, by: UsageGrouping, as_json: bool, config: Config, db: Database) -> None:
+    groups: defaultdict[str, _Totals] = defaultdict(_Totals)
+    last_id = 0
+    while rows := await db.read(stored.page, start, last_id, _PAGE_SIZE):
         for _, payer, call in rows:
             fields = values_of(payer) | values_of(call) | {"at": utc(call.at)}
             if as_json:
                 print(json.dumps(fields))
-            counts = (1, call.input_tokens, call.cached_tokens, call.output_tokens, call.usd or 0)
-            sums[fields[by]] = [total + count for total, count in zip(sums[fields[by]], counts, strict=True)]
-        after = rows[-1][0]
+            totals = groups[fields[by]]
+            totals.calls += 1
+            totals.input_tokens += call.input_tokens
+            totals.cached_tokens += call.cached_tokens
+            totals.output_tokens += call.output_tokens
+            totals.usd += call.usd or 0
+        last_id = rows[-1][0]
     if not as_json:
-        width = max(map(len, [by, *sums]))
-        print(f"{by:{width}}", *(f"{each:>13}" for each in ("calls", "input", "cached", "output", "known cost")))
-        for name, (*counted, usd) in sorted(sums.items(), key=lambda item: (-item[1][4], -item[1][1])):
-            print(f"{name:{width}}", *(f"{each:13,}" for each in counted), f"{dollars(usd):>13}")
+        _print_table(by, groups)
+
+
+def _print_table(by: UsageGrouping, groups: dict[str, _Totals]) -> None:
+    """Print one row for each group, the most expensive first."""
+    width = max(map(len, [by, *groups]))
+    print(f"{by:{width}}", *(f"{heading:>13}" for heading in ("calls", "input", "cached", "output", "known cost")))
+    for name, totals in sorted(groups.items(), key=lambda item: (-item[1].usd, -item[1].input_tokens)):
+        counts = (totals.calls, totals.input_tokens, totals.cached_tokens, totals.output_tokens)
+        print(f"{name:{width}}", *(f"{count:13,}" for count in counts), f"{dollars(totals.usd):>13}")

@@ -32,7 +32,7 @@ def manage(visit: Visit, argument: str) -> None:
         return visit.whisper(f"Only {_who_manages(job)} can {verb.lower()} `{job.name}`.")
     where = (visit.thread.account, visit.thread.place)
     try:
-        done = visit.job_controls.change(visit.conn, job.name, cast(Verb, verb.lower()), where, visit.now)
+        done = visit.job_controls.apply(visit.conn, job.name, cast(Verb, verb.lower()), where, visit.now)
     except Unchanged as cause:
         return visit.whisper(str(cause))
     if verb.lower() == "run":
@@ -56,7 +56,7 @@ def _list(visit: Visit, visible: list[Job]) -> None:
 
 def _line(visit: Visit, job: Job) -> str:
     wanted, last = spec_of(job), runs.latest(visit.conn, [origin_of(job)], 1)
-    when = "paused" if job.paused else f"next on {wanted.local(job.next_at)}" if job.next_at else "not again"
+    when = "paused" if job.paused else f"next on {wanted.format_local(job.next_at)}" if job.next_at else "not again"
     owner = f", for {job.authors[0].name}" if job.authors else ""
     readable = _may_read(visit, job)
     work = f" “{one_line(words, 60)}”" if (words := wanted.prompt or wanted.post) and readable else ""
@@ -72,7 +72,7 @@ def _history(visit: Visit, job: Job) -> str:
         took = f" in {spoken(run.ended_at - run.created_at)}" if run.ended_at and run.asked else ""
         tries = f", after {run.asked} attempts" if run.asked > 1 and not run.workflows else ""
         why = f" {run.result}" if readable and run.state not in (RunState.DONE, RunState.WORKING) else ""
-        return f"- {spec_of(job).local(run.created_at)}: {run.state}{took}{tries}.{why}".rstrip()
+        return f"- {spec_of(job).format_local(run.created_at)}: {run.state}{took}{tries}.{why}".rstrip()
 
     lines = [line(run) for run in runs.latest(visit.conn, [origin_of(job)], MOST_RUNS)]
     return "\n".join([f"The last runs of `{job.name}`:", "", *lines]) if lines else f"`{job.name}` has not run yet."

@@ -51,14 +51,14 @@ def _run(visit: Visit, name: str, text: str) -> None:
         near = get_close_matches(name, _usable(visit), n=1)
         advice = f"Did you mean `{near[0]}`?" if near else "`!workflow` lists them."
         return visit.say(f"There is no workflow {escape(one_line(name, 64))}. {advice}")
-    controls.check(name, text, visit.person)
+    controls.check_workflow(name, text, visit.person)
     if not requests.take_on(visit):
         return None
     if visit.slash and not visit.binding:
         session = visit.create_session(heading=f"**{escape(name)}**", handle=getattr(visit.event, "handle", None))
     else:
         session = visit.own_session()
-    return controls.begin(visit.conn, session, name, replace(visit.said, text=text))
+    return controls.start_workflow(visit.conn, session, name, replace(visit.said, text=text))
 
 
 def _here(visit: Visit, number: str) -> list[Run]:

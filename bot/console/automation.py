@@ -28,7 +28,7 @@ def _read(conn: Connection, visitor: Visitor, sight: Sight) -> dict[str, Any]:
         visitor.viewer,
         visitor.app.services.job_controls(visitor.viewer.person),
     )
-    managed = controls.managed(conn)
+    managed = controls.list_managed(conn)
     latest = {
         "job": runs.latest(conn, [origin_of(each) for each in managed if controls.may_read(each)], MOST_RUNS),
         "workflow": runs.latest(conn, [f"workflow:{name}" for name in settings.workflows], MOST_RUNS),
@@ -53,7 +53,7 @@ async def change_job(visitor: Visitor) -> web.Response:
         raise Refusal("A job can be run, paused, resumed or deleted.")
     asked = (visitor.form.get("job", ""), cast(Verb, verb), (WEB, visitor.viewer.place), visitor.now)
     try:
-        await visitor.app.db.write(visitor.app.services.job_controls(visitor.viewer.person).change, *asked)
+        await visitor.app.db.write(visitor.app.services.job_controls(visitor.viewer.person).apply, *asked)
     except Unchanged as cause:
         raise Refusal(str(cause), 409) from None
     return visitor.go_to("automation")

@@ -1,4 +1,4 @@
-"""Checks the data folder, the database and its backups. It neither creates nor migrates any."""
+"""Checks the data folder, the database and the age of its last backup. It creates and migrates nothing."""
 
 import asyncio
 import os
@@ -11,40 +11,45 @@ from bot.doctor.findings import Check, Finding, fault, ok, warning
 from storage import backups, upgrading
 from storage.database import StorageError
 
-_BACK_UP = "Run `threadhand backup FILE`."
+_HOW_TO_BACK_UP = "Run `threadhand backup FILE`."
 
 
 async def check(config: Config) -> Check:
-    nearest = next(each for each in (config.data_dir, *config.data_dir.parents) if os.path.lexists(each))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+    nearest_existing = next(path for path in (config.data_dir, *config.data_dir.parents) if os.path.lexists(path))
+    if not (nearest_existing.is_dir() and os.access(nearest_existing, os.W_OK | os.X_OK)):
         yield fault(f"can't write to {config.data_dir}", "Run this as the bot's user, or set another data_dir.")
         return
     try:
-        for finding in await asyncio.to_thread(_look, config):
+        for finding in await asyncio.to_thread(_inspect_database, config):
             yield finding
     except (StorageError, ValueError) as error:
         cause = one_line(str(error), 300)
-        mend = "Check `database` in the config, and its server." if config.settings.database else ""
-        yield fault(f"the database can't be used: {cause}", mend)
+        fix = "Check `database` in the config, and its server." if config.settings.database else ""
+        yield fault(f"the database can't be used: {cause}", fix)
 
 
-def _look(config: Config) -> list[Finding]:
+def _inspect_database(config: Config) -> list[Finding]:
     url = config.settings.database.get_secret_value() if config.settings.database else None
     file = config.data_dir / upgrading.SQLITE_FILE
     if not url and not file.exists():
         return [ok(f"the first start will create {file}")]
-    due = upgrading.pending(config.data_dir, url)
+    pending_migrations = upgrading.pending(config.data_dir, url)
     with upgrading.transaction(upgrading.address(config.data_dir, url), snapshot=True) as conn:
         if not upgrading.revision_of(conn):
             return [ok("the database is empty, and the first start will set it up")]
-        if due:
-            return [warning(f"the next start will upgrade the database: {each}") for each in due]
+        if pending_migrations:
+            return [
+                warning(f"the next start will upgrade the database: {migration}") for migration in pending_migrations
+            ]
         last = backups.last(conn)
-    return [ok(f"{'PostgreSQL' if url else file} is up to date"), _backup(last, config.settings.backup.max_age)]
+    return [ok(f"{'PostgreSQL' if url else file} is up to date"), _check_backup(last, config.settings.backup.max_age)]
 
 
-def _backup(last: float | None, max_age: float | None) -> Finding:
+def _check_backup(last: float | None, max_age: float | None) -> Finding:
     if last is None:
-        return warning("no backup has been made", _BACK_UP)
-    told = f"the last backup is {spoken(round(age := max(0, time.time() - last)))} old"
-    return warning(f"{told}, which is over backup.max_age", _BACK_UP) if max_age and age > max_age else ok(told)
+        return warning("no backup has been made", _HOW_TO_BACK_UP)
+    age = max(0, time.time() - last)
+    message = f"the last backup is {spoken(round(age))} old"
+    if max_age and age > max_age:
+        return warning(f"{message}, which is over backup.max_age", _HOW_TO_BACK_UP)
+    return ok(message)

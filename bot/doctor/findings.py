@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""The findings that the checks of `threadhand doctor` report."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from enum import StrEnum, auto
 
 
 class Level(StrEnum):
+    """How serious a finding is. A fault makes `doctor` exit with status 1."""
+
     OK = auto()
     WARNING = auto()
     FAULT = auto()
@@ -13,21 +15,25 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `doctor`'s report. Its fields are the keys of `doctor --json`."""
+
     level: Level
     message: str
     mend: str = ""
+    """How to fix the problem."""
 
 
 Check = AsyncIterator[Finding]
+"""The check of one part of the installation, written as an async generator."""
 
 
 def ok(message: str) -> Finding:
     return Finding(Level.OK, message)
 
 
-def warning(message: str, mend: str = "") -> Finding:
-    return Finding(Level.WARNING, message, mend)
+def warning(message: str, fix: str = "") -> Finding:
+    return Finding(Level.WARNING, message, fix)
 
 
-def fault(message: str, mend: str = "") -> Finding:
-    return Finding(Level.FAULT, message, mend)
+def fault(message: str, fix: str = "") -> Finding:
+    return Finding(Level.FAULT, message, fix)

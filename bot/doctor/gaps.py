@@ -1,4 +1,7 @@
-"""What a config that loads has left undone. A start logs the same findings that `doctor` prints."""
+"""Finds the gaps in a valid config, such as a platform that lets nobody in.
+
+`doctor` prints these findings, and `serve` logs them when it starts.
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +9,7 @@ from agent.permissions.directory import Directory
 from bot.doctor.findings import Finding, fault, ok, warning
 from bot.settings import Settings
 
-_EXAMPLES = {"slack": "slack:*", "matrix": "matrix:*:example.org"}
+_EXAMPLE_USERS = {"slack": "slack:*", "matrix": "matrix:*:example.org"}
 
 
 def destinations(settings: Settings) -> dict[str, str]:
@@ -26,20 +29,20 @@ def gaps(settings: Settings) -> Iterator[Finding]:
             "access.admins is not set, so only a rule's approvers can decide a webhook's or a job's prompts",
             'Set it, as in ["slack:U123"].',
         )
-    yield from _access(settings)
+    yield from _check_access(settings)
 
 
-def _access(settings: Settings) -> Iterator[Finding]:
+def _check_access(settings: Settings) -> Iterator[Finding]:
     directory = Directory(settings.access, settings.people, settings.roles)
     posted_to = {place.partition(":")[0] for place in destinations(settings).values()}
-    by_default = "users" not in settings.access.model_fields_set
+    users_are_default = "users" not in settings.access.model_fields_set
     for platform in sorted(settings.platforms):
-        mend = f"Name people in access.users or THREADHAND_USERS, as in {_EXAMPLES[platform]}."
+        fix = f"Name people in access.users or THREADHAND_USERS, as in {_EXAMPLE_USERS[platform]}."
         if not directory.admits_anyone_on(platform):
             # A platform may be there only for the posts of jobs and webhooks.
             level = warning if platform in posted_to else fault
-            yield level(f"{platform.capitalize()} lets in nobody, so every request and invite is declined", mend)
-        elif by_default and platform == "slack":
+            yield level(f"{platform.capitalize()} lets in nobody, so every request and invite is declined", fix)
+        elif users_are_default and platform == "slack":
             yield ok("access.users is not set, so Slack lets in the workspace's full members")
-        elif by_default:
-            yield warning("access.users is not set, so Matrix lets in nobody but admins", mend)
+        elif users_are_default:
+            yield warning("access.users is not set, so Matrix lets in nobody but admins", fix)

@@ -1,4 +1,4 @@
-"""Checks the Matrix login, the rooms that the bot delivers to, and its pace against Synapse's rate limit."""
+"""Checks the Matrix login, the rooms that the bot delivers to, and its sending rate against Synapse's rate limit."""
 
 from contextlib import AsyncExitStack, ExitStack
 
@@ -17,7 +17,8 @@ from channels.matrix.discovery import open_api
 from channels.matrix.login import Login
 from channels.matrix.settings import MatrixSettings
 
-STOCK_RATE = 0.2
+SYNAPSE_DEFAULT_RATE = 0.2
+"""The events a second that Synapse allows an account as it is shipped."""
 ADMIN_TOKEN = "SYNAPSE_ADMIN_TOKEN"
 
 
@@ -37,12 +38,15 @@ async def check(config: Config, settings: MatrixSettings) -> Check:
         yield ok(f"{settings.user_id} is logged in")
         for key, place in destinations(config.settings).items():
             if place.startswith("matrix:"):
-                yield await _place(api, key, place.removeprefix("matrix:"))
-        yield await _pace(api, settings, config.env.get(ADMIN_TOKEN, "").strip())
+                yield await _check_destination(api, key, place.removeprefix("matrix:"))
+        yield await _check_rate_limit(api, settings, config.env.get(ADMIN_TOKEN, "").strip())
 
 
 async def _log_in(config: Config, settings: MatrixSettings, api: Api) -> Finding | None:
-    """Synapse allows few logins. So the password is the last resort, and the bot goes on with that login."""
+    """Log `api` in, or return the fault that prevents it.
+
+    Synapse allows few logins. So the password is the last resort, and that login is saved for the bot to use.
+    """
     folder = account_folder(config.data_dir / "matrix", settings)
     if await probing.borrow_login(api, settings, folder):
         return None
@@ -63,7 +67,7 @@ async def _log_in(config: Config, settings: MatrixSettings, api: Api) -> Finding
     return None
 
 
-async def _place(api: Api, key: str, name: str) -> Finding:
+async def _check_destination(api: Api, key: str, name: str) -> Finding:
     if name.startswith("@"):
         return ok(f"{key}: {name} gets an invite to a DM at the first post, and was not looked up")
     try:
@@ -75,23 +79,27 @@ async def _place(api: Api, key: str, name: str) -> Finding:
     return fault(f"{key}: the bot is not in {name}", "Have someone in access.users invite it while it runs.")
 
 
-async def _pace(api: Api, settings: MatrixSettings, admin_token: str) -> Finding:
-    """Only an admin can read the limit. Anyone else would have to send events until it is hit."""
-    pace, url = settings.messages_per_second, probing.override_url(api, settings.user_id)
+async def _check_rate_limit(api: Api, settings: MatrixSettings, admin_token: str) -> Finding:
+    """Compare the configured rate with the account's limit.
+
+    Only a server admin can read the limit. Anyone else would have to send events until it is hit.
+    """
+    rate = settings.messages_per_second
+    url = probing.override_url(api, settings.user_id)
     body = '{"messages_per_second": 0, "burst_count": 0}'
-    lift = f"""curl -H "Authorization: Bearer ${ADMIN_TOKEN}" -d '{body}' '{url}'"""
+    lift_command = f"""curl -H "Authorization: Bearer ${ADMIN_TOKEN}" -d '{body}' '{url}'"""
     try:
         limit = await probing.own_limit(api.http, url, admin_token) if admin_token else None
     except (Refused, aiohttp.ClientError, TimeoutError) as error:
         return warning(f"the rate limit can't be read: {error}", f"{ADMIN_TOKEN} must be a server admin's token.")
-    if limit is None and pace <= STOCK_RATE:
-        told = "the bot keeps to Synapse's stock rate limit of one event in 5 s, so streaming is coarse"
-        return warning(told, f"Lift it, and then set matrix.messages_per_second = 5:\n{lift}")
+    if limit is None and rate <= SYNAPSE_DEFAULT_RATE:
+        message = "the bot keeps to Synapse's stock rate limit of one event in 5 s, so streaming is coarse"
+        return warning(message, f"Lift it, and then set matrix.messages_per_second = 5:\n{lift_command}")
     if limit is None and not admin_token:
-        return ok(f"the bot counts on a rate limit of {pace:g} events a second; set {ADMIN_TOKEN} to have that checked")
-    if limit is None or 0 < limit < pace:
-        has = f"its rate limit is {limit:g}" if limit else "has the server's rate limit, which is 0.2 as shipped"
-        return warning(f"the bot sends {pace:g} events a second, and {has}", f"Lift it:\n{lift}")
-    if pace <= STOCK_RATE:
+        return ok(f"the bot counts on a rate limit of {rate:g} events a second; set {ADMIN_TOKEN} to have that checked")
+    if limit is None or 0 < limit < rate:
+        actual = f"its rate limit is {limit:g}" if limit else "has the server's rate limit, which is 0.2 as shipped"
+        return warning(f"the bot sends {rate:g} events a second, and {actual}", f"Lift it:\n{lift_command}")
+    if rate <= SYNAPSE_DEFAULT_RATE:
         return warning("the rate limit is lifted, but the bot still keeps to it", "Set matrix.messages_per_second = 5.")
-    return ok(f"the rate limit allows the bot's {pace:g} events a second")
+    return ok(f"the rate limit allows the bot's {rate:g} events a second")

@@ -1,1 +1,1 @@
-"""The first config, which `threadhand init` writes."""
+"""`threadhand init`: asks the operator a few questions (`wizard.py`), and writes the first config."""

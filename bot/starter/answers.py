@@ -1,4 +1,7 @@
-"""What `init` is told, and the checks of each answer. A check gives the value to keep, or raises `ValueError`."""
+"""The answers that `init` collects, and a validator for each.
+
+A validator returns the value to keep, or raises a `ValueError` that says what to write instead.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -8,8 +11,10 @@ from pydantic import HttpUrl, TypeAdapter, ValidationError
 from agent.permissions.directory import PersonPattern, is_glob
 
 
-@dataclass
-class Answers:
+@dataclass(kw_only=True)
+class SetupAnswers:
+    """What the operator has chosen for the first config. An empty text means that the setting is left out."""
+
     model: str = ""
     base_url: str = ""
     key_variable: str = ""
@@ -20,10 +25,10 @@ class Answers:
     users: str = ""
     public_url: str = ""
     secrets: dict[str, str] = field(default_factory=dict)
-    """By their variables. One that is empty is still to be filled in."""
+    """The secrets for .env, by the names of their variables. An empty value is for the operator to fill in later."""
 
 
-def url(text: str) -> str:
+def validate_url(text: str) -> str:
     try:
         parsed = HttpUrl(text)
     except ValidationError:
@@ -33,46 +38,46 @@ def url(text: str) -> str:
     return str(parsed).rstrip("/")
 
 
-def homeserver(text: str) -> str:
-    """A URL, or a server's name such as example.org."""
-    return url(text if "://" in text else f"https://{text}")
+def validate_homeserver(text: str) -> str:
+    """Accept a URL, or a server's name such as example.org."""
+    return validate_url(text if "://" in text else f"https://{text}")
 
 
-def model(text: str) -> str:
+def validate_model(text: str) -> str:
     if not re.fullmatch(r"[^\s$]+", text):
         raise ValueError("write the model's name as its server lists it, with no spaces")
     return text
 
 
-def matrix_id(text: str) -> str:
+def validate_matrix_id(text: str) -> str:
     if not re.fullmatch(r"@[^\s:]+:\S+", text):
         raise ValueError("write the whole id, as in @hand:example.org")
     return text
 
 
-def admin(text: str) -> str:
+def validate_admin(text: str) -> str:
     person = _with_platform(text)
     if is_glob(person) or not re.fullmatch(r"slack:[UW][A-Z0-9]+|matrix:@[^\s:]+:\S+", person):
         raise ValueError("write a Slack member id such as U0123ABC, or a Matrix id such as @ana:example.org")
     return person
 
 
-def users(text: str) -> str:
-    people = [_with_platform(each) for each in text.replace(",", " ").split()]
+def validate_users(text: str) -> str:
+    people = [_with_platform(word) for word in text.replace(",", " ").split()]
     try:
         TypeAdapter(list[PersonPattern]).validate_python(people)
     except ValidationError:
         pass
     else:
-        if all(each.startswith(("slack:", "matrix:")) for each in people):
+        if all(person.startswith(("slack:", "matrix:")) for person in people):
             return " ".join(people)
     raise ValueError("write a list such as slack:*, matrix:*:example.org, @ana:example.org")
 
 
-def users_for(answers: Answers, text: str) -> str:
-    """The list of users, checked to let in somebody on each platform that was chosen."""
-    listed = users(text)
-    platforms = {each.partition(":")[0] for each in (*listed.split(), answers.admin)}
+def validate_users_for_platforms(answers: SetupAnswers, text: str) -> str:
+    """Validate the list of users, and check that it lets somebody in on each platform that was chosen."""
+    listed = validate_users(text)
+    platforms = {person.partition(":")[0] for person in (*listed.split(), answers.admin)}
     if answers.homeserver and "matrix" not in platforms:
         server = answers.matrix_user.partition(":")[2]
         raise ValueError(
@@ -84,7 +89,7 @@ def users_for(answers: Answers, text: str) -> str:
     return listed
 
 
-def token(prefix: str, text: str) -> str:
+def validate_token(prefix: str, text: str) -> str:
     if not re.fullmatch(rf"{prefix}[!-~]+", text):
         swapped = text.startswith(("xoxb-", "xapp-")) and not text.startswith(prefix)
         raise ValueError(f"this token begins with {prefix}{'; the two are swapped' if swapped else ''}")
@@ -92,6 +97,7 @@ def token(prefix: str, text: str) -> str:
 
 
 def _with_platform(person: str) -> str:
+    """Put "slack:" or "matrix:" before a bare id."""
     if re.fullmatch(r"[UW][A-Z0-9]+", person):
         return f"slack:{person}"
     return f"matrix:{person}" if re.match(r"@[^:]+:", person) else person

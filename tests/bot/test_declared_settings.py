@@ -124,8 +124,8 @@ def test_a_mistake_is_one_line_with_the_key_and_the_mend_and_no_secret(loaded, t
     ],
 )
 def test_a_value_that_is_only_data_to_an_interpreter_is_no_mistake(loaded, words):
-    form = loaded(f"{X}command = {words.split()}").settings.tools["t"].form
-    assert form.filled({"x": "v"}).arguments == words.format(x="v").split()
+    template = loaded(f"{X}command = {words.split()}").settings.tools["t"].template
+    assert template.fill({"x": "v"}).arguments == words.format(x="v").split()
 
 
 @pytest.mark.parametrize(
@@ -137,4 +137,4 @@ def test_a_value_that_is_only_data_to_an_interpreter_is_no_mistake(loaded, words
     ],
 )
 def test_a_url_is_sent_as_it_was_meant(loaded, written, sent):
-    assert str(loaded(f'{X}url = "{written}"').settings.tools["t"].form.filled({"x": "v"}).url) == sent
+    assert str(loaded(f'{X}url = "{written}"').settings.tools["t"].template.fill({"x": "v"}).url) == sent

@@ -105,9 +105,9 @@ def test_the_filter_a_ping_and_an_empty_prompt_drop_a_delivery():
     wanted = "{{ body.run.state == 'failed' and 'main' in body.branches }}"
     assert isinstance(read({"run": {"state": "failed"}, "branches": ["main"]}, filter=wanted), routes.Reading)
     assert read({}, filter=wanted) == read({"run": {"state": "failed"}}, filter=wanted)
-    assert read({}, filter=wanted).why == "the filter is false"
-    assert "ping" in read({}, {"x-github-event": "ping"}).why
-    assert "empty" in read({}, prompt="{% if body.a %}go{% endif %}").why
+    assert read({}, filter=wanted).reason == "the filter is false"
+    assert "ping" in read({}, {"x-github-event": "ping"}).reason
+    assert "empty" in read({}, prompt="{% if body.a %}go{% endif %}").reason
 
 
 @given(st.text("ab1_*`[]()<>~|\\!:/@. ", min_size=1).map(lambda text: f"x {text} y"))

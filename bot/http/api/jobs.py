@@ -75,7 +75,7 @@ def _managed(conn: Connection, controls: JobControls, name: str) -> records.Job:
 async def list_jobs(caller: Caller, query: ByNumber) -> Page[Job]:
     """Your jobs by name, or for an admin everyone's."""
     controls = _controls(caller)
-    return sliced([_shown(job, controls) for job in await caller.app.db.read(controls.managed)], query)
+    return sliced([_shown(job, controls) for job in await caller.app.db.read(controls.list_managed)], query)
 
 
 async def get_job(caller: Caller, name: str) -> Job:
@@ -101,7 +101,7 @@ def _changing(verb: Verb, method: str, path: str, summary: str) -> Operation:
         db, controls = caller.app.db, _controls(caller)
         await db.read(_managed, controls, name)
         try:
-            return Changed(message=await db.write(controls.change, name, verb, (WEB, caller.viewer.place), time.time()))
+            return Changed(message=await db.write(controls.apply, name, verb, (WEB, caller.viewer.place), time.time()))
         except Unchanged as cause:
             raise error(web.HTTPConflict, "unchanged", str(cause)) from None
 
