@@ -1,1 +1,1 @@
-"""The tables, their migrations, and one module of queries for each kind of record."""
+"""Everything that Threadhand stores: records, the schema, the two database engines, queries, deletion and backups."""

@@ -1,4 +1,4 @@
-"""A backup's file: a ZIP of a manifest, the tables, and files of the data folder."""
+"""Reads and writes backup files. A backup is a ZIP of a manifest, the tables, and files from the data folder."""
 
 import os
 import shutil
@@ -21,65 +21,75 @@ if TYPE_CHECKING:
     from storage.keyring import Keyring
 
 FORMAT = 1
-_MANIFEST, _DATA, _SEALED = "threadhand.json", "data/", "sealed/"
+_MANIFEST = "threadhand.json"
+_DATA = "data/"
+_SEALED = "sealed/"
 _UNREADABLE = (BadZipFile, zlib.error, EOFError, OSError, KeyError, ValueError, RuntimeError)
-_ZIP_TIMES = ((1980, 1, 1, 0, 0, 0), (2107, 12, 31, 0, 0, 0))
+_EARLIEST_ZIP_TIME = (1980, 1, 1, 0, 0, 0)
+_LATEST_ZIP_TIME = (2107, 12, 31, 0, 0, 0)
 
 
 class BadArchive(Exception):
-    """The message says what is wrong, and follows the file's name."""
+    """A backup file cannot be used. The message says why, and is worded to follow the file's name."""
 
 
 class Manifest(BaseModel, frozen=True):
+    """Describes a backup: its format, its schema revision, and when it was taken."""
+
     format: int
     revision: str
     taken_at: float
     with_files: bool
     members: int
-    """A damaged directory can hide members, whose checksums are then never looked at."""
+    """The number of ZIP members. A damaged directory can hide members, whose checksums would then never be checked."""
 
 
 @contextmanager
 def writing(file: Path, database: sa.URL, *, with_files: bool) -> Iterator[ZipFile]:
-    """With the tables in it already. The file appears whole or not at all, and only its owner can read it."""
-    with durable.replacing(file) as raw, ZipFile(raw, "w", ZIP_DEFLATED) as into:
+    """Start a backup that already holds the tables.
+
+    The file appears whole or not at all, and only its owner can read it.
+    """
+    with durable.replacing(file) as raw, ZipFile(raw, "w", ZIP_DEFLATED) as archive:
         with upgrading.transaction(database, snapshot=True) as conn:
-            revision, now = upgrading.revision_of(conn) or "", time.time()
-            dumping.dump(conn, into)
-        yield into
-        members = len(into.infolist()) + 1
+            revision = upgrading.revision_of(conn) or ""
+            now = time.time()
+            dumping.dump(conn, archive)
+        yield archive
+        members = len(archive.infolist()) + 1
         manifest = Manifest(format=FORMAT, revision=revision, taken_at=now, with_files=with_files, members=members)
-        into.writestr(_MANIFEST, manifest.model_dump_json())
+        archive.writestr(_MANIFEST, manifest.model_dump_json())
 
 
-def add(into: ZipFile, name: Path, status: os.stat_result, content: IO[bytes]) -> None:
-    """A file, a folder with no content, or a link with its target for content."""
-    changed = min(max(time.localtime(status.st_mtime)[:6], _ZIP_TIMES[0]), _ZIP_TIMES[1])
+def add(archive: ZipFile, name: Path, status: os.stat_result, content: IO[bytes]) -> None:
+    """Add a file, a folder (whose content is empty), or a symbolic link (whose content is its target)."""
+    changed = min(max(time.localtime(status.st_mtime)[:6], _EARLIEST_ZIP_TIME), _LATEST_ZIP_TIME)
     member = ZipInfo(_member(name) + ("/" if stat.S_ISDIR(status.st_mode) else ""), changed)
-    member.external_attr, member.compress_type = status.st_mode << 16, ZIP_DEFLATED
-    with into.open(member, "w", force_zip64=True) as copy:
+    member.external_attr = status.st_mode << 16
+    member.compress_type = ZIP_DEFLATED
+    with archive.open(member, "w", force_zip64=True) as copy:
         shutil.copyfileobj(content, copy)
 
 
-def add_sealed(into: ZipFile, name: Path, content: bytes, keys: "Keyring") -> None:
-    """Adds a file that only a key opens."""
+def add_sealed(archive: ZipFile, name: Path, content: bytes, keys: "Keyring") -> None:
+    """Add a file in encrypted form."""
     member = _member(name, _SEALED)
-    into.writestr(member, keys.seal_bytes(member, zlib.compress(content)), ZIP_STORED)
+    archive.writestr(member, keys.seal_bytes(member, zlib.compress(content)), ZIP_STORED)
 
 
 def content_of(source: ZipFile, name: Path, keys: "Keyring") -> bytes | None:
-    """A file of the backup, sealed or not. None if the backup lacks the file, or no key opens it."""
+    """Return a file from the backup, decrypted if need be. Return None if the backup lacks it, or no key opens it."""
     if (member := _member(name, _SEALED)) in source.namelist():
         return _unsealed(source, member, keys)
     return source.read(_member(name)) if _member(name) in source.namelist() else None
 
 
 def can_unseal(source: ZipFile, keys: "Keyring") -> bool:
-    return all(_unsealed(source, each, keys) is not None for each in source.namelist() if each.startswith(_SEALED))
+    return all(_unsealed(source, entry, keys) is not None for entry in source.namelist() if entry.startswith(_SEALED))
 
 
 def is_backup(file: Path) -> bool:
-    """Whether Threadhand wrote this file, in any release."""
+    """Return whether any release of Threadhand wrote this file as a backup."""
     try:
         with ZipFile(file) as source:
             Manifest.model_validate_json(source.read(_MANIFEST))
@@ -90,7 +100,7 @@ def is_backup(file: Path) -> bool:
 
 @contextmanager
 def reading(file: Path) -> Iterator[tuple[ZipFile, Manifest]]:
-    """Every checksum has been checked. Raises `BadArchive`."""
+    """Open a backup after verifying every checksum in it. Raises `BadArchiveError`."""
     with file.open("rb") as raw:
         try:
             source = ZipFile(raw)
@@ -104,10 +114,14 @@ def reading(file: Path) -> Iterator[tuple[ZipFile, Manifest]]:
         yield source, manifest
 
 
-def extract(source: ZipFile, folder: Path, tops: Collection[str]) -> None:
-    """Into an empty folder. Nothing is written through a link, or outside of `tops`."""
-    for member in (each for each in source.infolist() if each.filename.startswith(_DATA)):
-        path, mode = _destination(member.filename, folder, tops), member.external_attr >> 16
+def extract(source: ZipFile, folder: Path, top_folders: Collection[str]) -> None:
+    """Unpack the unencrypted files into an empty folder.
+
+    Nothing is written through a link, or outside of `top_folders`.
+    """
+    for member in (entry for entry in source.infolist() if entry.filename.startswith(_DATA)):
+        path = _destination(member.filename, folder, top_folders)
+        mode = member.external_attr >> 16
         if stat.S_ISLNK(mode):
             path.symlink_to(os.fsdecode(source.read(member)))
         elif member.is_dir():
@@ -119,19 +133,19 @@ def extract(source: ZipFile, folder: Path, tops: Collection[str]) -> None:
             os.utime(path, (time.time(), time.mktime((*member.date_time, 0, 0, -1))))
 
 
-def extract_sealed(source: ZipFile, folder: Path, tops: Collection[str], keys: "Keyring") -> None:
-    """Adds the sealed files that the keys open to what `extract` has written."""
-    for member in (each for each in source.namelist() if each.startswith(_SEALED)):
-        path = _destination(member, folder, tops)
+def extract_sealed(source: ZipFile, folder: Path, top_folders: Collection[str], keys: "Keyring") -> None:
+    """Unpack the encrypted files that the keys open, beside those that `extract` has written."""
+    for member in (entry for entry in source.namelist() if entry.startswith(_SEALED)):
+        path = _destination(member, folder, top_folders)
         if (content := _unsealed(source, member, keys)) is not None:
             private.create(path)
             path.write_bytes(content)
 
 
-def _destination(member: str, folder: Path, tops: Collection[str]) -> Path:
+def _destination(member: str, folder: Path, top_folders: Collection[str]) -> Path:
     name = PurePosixPath(os.fsdecode(unquote_to_bytes(member.partition("/")[2])))
     path = folder.resolve() / name
-    if not name.parts or name.parts[0] not in tops or "\0" in str(name) or path.resolve() != path:
+    if not name.parts or name.parts[0] not in top_folders or "\0" in str(name) or path.resolve() != path:
         raise BadArchive(f"holds {member!r}, which no backup does")
     return path
 
@@ -142,5 +156,5 @@ def _unsealed(source: ZipFile, member: str, keys: "Keyring") -> bytes | None:
 
 
 def _member(name: Path, area: str = _DATA) -> str:
-    """A file's name is any bytes, and a member's is text."""
+    """Return the ZIP member's name for a path. The path is quoted, because it may hold any bytes and a name is text."""
     return area + quote(os.fsencode(name), safe="/@ ")

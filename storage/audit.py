@@ -1,4 +1,4 @@
-"""The audit trail. Only retention and an erasure take from it."""
+"""Queries on the audit trail. Only retention and erasure delete from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _ALL = (
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """A deed, with the call that it is about."""
+    """An audit event as it is read back, with the tool and the arguments of the call that it is about."""
 
     id: int
     tool: str | None
@@ -28,12 +28,13 @@ class Line:
     deed: Deed
 
 
-def add(conn: Connection, deed: Deed) -> None:
-    conn.execute(_INSERT, values_of(deed))
+def add(conn: Connection, event: Deed) -> None:
+    conn.execute(_INSERT, values_of(event))
 
 
-def page(conn: Connection, since: float, after_id: int, most: int) -> list[Line]:
-    rows = conn.execute(_ALL.where(audit.c.at >= since, audit.c.id > after_id).limit(most))
+def page(conn: Connection, since: float, after_id: int, limit: int) -> list[Line]:
+    """Return the events since a time whose ids are above `after_id`, oldest first."""
+    rows = conn.execute(_ALL.where(audit.c.at >= since, audit.c.id > after_id).limit(limit))
     return [Line(row.id, row.tool, row.arguments, Deed(*row[3:])) for row in rows]
 
 

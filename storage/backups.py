@@ -1,4 +1,4 @@
-"""When the last backup was made."""
+"""Records when the last backup was made."""
 
 from sqlalchemy import Connection
 

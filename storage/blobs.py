@@ -1,4 +1,4 @@
-"""The bytes of files, each under its own hash. No name that a person or a model chose reaches the file system."""
+"""Stores each file under the hash of its bytes, so that no name from a person or a model reaches the file system."""
 
 import hashlib
 import re
@@ -12,7 +12,7 @@ from storage import durable
 
 
 class Upload:
-    """A blob in the making."""
+    """A blob that is being written."""
 
     def __init__(self, file: IO[bytes], folder: Path) -> None:
         self.size = 0
@@ -26,7 +26,7 @@ class Upload:
         self._file.write(data)
 
     def keep(self) -> str:
-        """Make it durable, and give its key. It waits for the disk."""
+        """Store the blob permanently and return its key. This blocks until the data is on disk."""
         key = self._hash.hexdigest()
         durable.keep(self._file, self._folder / key)
         return key
@@ -34,6 +34,8 @@ class Upload:
 
 @dataclass(frozen=True)
 class Blobs:
+    """A folder of files that are named by the SHA-256 of their content."""
+
     folder: Path
 
     def path(self, key: str) -> Path:
@@ -43,36 +45,40 @@ class Blobs:
 
     @contextmanager
     def upload(self) -> Iterator[Upload]:
-        """Whatever is not kept leaves nothing behind."""
+        """Start a new blob. An upload that is not committed leaves nothing behind."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         with durable.partial(self.folder, "partial-") as file:
             yield Upload(file, self.folder)
 
     def sweep(self, before: float) -> None:
-        """Remove what downloads left behind when their process was killed."""
-        self.remove((each.name for each in self.folder.glob("partial-*")), before)
+        """Remove the partial files that were left behind when a process was killed during a download."""
+        self.remove((path.name for path in self.folder.glob("partial-*")), before)
 
     def keys(self) -> set[str]:
-        return {each.name for each in self.folder.glob("[0-9a-f]*")}
+        return {path.name for path in self.folder.glob("[0-9a-f]*")}
 
     def remove(self, names: Iterable[str], before: float) -> None:
-        """But for those written since then, whose rows may be yet to come."""
+        """Remove these blobs, except those written at or after `before`.
+
+        The rows that refer to those may be yet to come.
+        """
         for name in names:
             with suppress(FileNotFoundError):
                 if (self.folder / name).stat().st_mtime < before:
                     (self.folder / name).unlink()
 
     def read_all(self, keys: Iterable[str]) -> dict[str, bytes]:
-        """But for those that are no longer stored."""
+        """Return the content of each blob by its key, leaving out blobs that are no longer stored."""
         return {key: path.read_bytes() for key in keys if (path := self.path(key)).exists()}
 
-    def text(self, key: str, most: int) -> str:
-        """The first bytes of a blob, as text. Empty for a blob that is no longer stored."""
+    def text(self, key: str, max_bytes: int) -> str:
+        """Return the first bytes of a blob as text, or an empty string if the blob is no longer stored."""
         with suppress(FileNotFoundError), self.path(key).open("rb") as file:
-            return file.read(most).decode(errors="replace")
+            return file.read(max_bytes).decode(errors="replace")
         return ""
 
     def put(self, data: bytes) -> str:
+        """Store the data and return its key."""
         with self.upload() as upload:
             upload.write(data)
             return upload.keep()

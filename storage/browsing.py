@@ -1,8 +1,8 @@
-"""Sessions and turns as far as one person may see them. The console and the API read them through this alone.
+"""Reads sessions and turns as far as one person may see them. The console and the API read them only through here.
 
-A person sees all of a session that is for their eyes alone, and the turns that they asked for in a place that they can
-still read. An admin also sees every session that is not personal: whole where they can read its place, and elsewhere
-only its figures. Within all of that, a message or a call is shown only if its origin allows.
+A person sees all of a session that is private to them, and the turns that they requested in a place that they can still
+read. An admin also sees every session that is not personal: in full where they can read its place, and elsewhere only
+its figures. Within all of that, a message or a call is shown only if its origin allows.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -23,66 +23,72 @@ from storage.tables import messages, sessions, turns, usage
 
 @dataclass(frozen=True, slots=True)
 class Sight:
-    """What one person may see. Left at its defaults, that is only what is for them alone."""
+    """What one person may see, expressed as SQL conditions. With the defaults, that is only what is private to them."""
 
     identities: tuple[str, ...]
     admin: bool
     may_see: Callable[[Connection, Origin], bool] = lambda _, origin: not origin
+    """Tells whether the person may see content with a given origin."""
     open_accounts: Collection[str] = ()
     """The accounts whose places have no members to check, such as the web chat's."""
     places: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    """The accounts and places that the person can read on their platform, each with the time from which on."""
+    """The (account, place) pairs that the person can read on their platform, each with the time from which they can."""
 
     @property
     def own(self) -> ColumnElement[bool]:
-        """A condition on `sessions`, as are the next three."""
+        """Matches the rows of `sessions` that are private to the person."""
         return sessions.c.direct_with.in_(self.identities) | sessions.c.private_to.in_(self.identities)
 
     @property
     def managed(self) -> ColumnElement[bool]:
+        """Matches the rows of `sessions` that the person oversees as an admin."""
         return ~sessions.c.personal & sessions.c.private_to.is_(None) if self.admin else sa.false()
 
     @property
     def whole_session(self) -> ColumnElement[bool]:
+        """Matches the rows of `sessions` that the person may read in full."""
         return self.own | (self.managed & self.reads_place(sessions.c.created_at))
 
     @property
     def session(self) -> ColumnElement[bool]:
-        """Whether the person may know of the session, if only of its figures."""
-        asked = sa.exists().where(turns.c.session_id == sessions.c.id, self._asked).correlate(sessions)
+        """Matches the rows of `sessions` that the person may know of, even if only by their figures."""
+        asked = sa.exists().where(turns.c.session_id == sessions.c.id, self._requested).correlate(sessions)
         return self.own | self.managed | asked
 
     @property
     def turn(self) -> ColumnElement[bool]:
-        """Whether the person may read a turn. A condition on `turns` joined with `sessions`."""
-        return self.whole_session | self._asked
+        """Matches the rows of `turns`, joined with `sessions`, that the person may read."""
+        return self.whole_session | self._requested
 
     @property
-    def _asked(self) -> ColumnElement[bool]:
+    def _requested(self) -> ColumnElement[bool]:
         return turns.c.requester.in_(self.identities) & self.reads_place(turns.c.started_at)
 
     def reads_place(self, at: ColumnElement[float]) -> ColumnElement[bool]:
+        """Match the rows of `sessions` in whose place the person can read what was posted at the time `at`."""
         place = sa.tuple_(sessions.c.account, sessions.c.place)
-        always = [each for each, since in self.places.items() if not since]
-        lately = (place.in_([each]) & (at >= since) for each, since in self.places.items() if since)
-        return sa.or_(sessions.c.account.in_(self.open_accounts), place.in_(always), *lately)
+        unlimited = [key for key, since in self.places.items() if not since]
+        limited = (place.in_([key]) & (at >= since) for key, since in self.places.items() if since)
+        return sa.or_(sessions.c.account.in_(self.open_accounts), place.in_(unlimited), *limited)
 
 
 @dataclass(frozen=True, slots=True)
 class Listed:
+    """A session as it is listed for one viewer."""
+
     session: Session
     created_at: float
     title: str
-    """Made only of what may be seen."""
+    """A title that is made only of what the viewer may see."""
     whole: bool
     """False if only the viewer's own turns may be read."""
     private: bool
-    """Whether nothing of it may be read, so that only its figures are shown."""
+    """Whether the viewer may read nothing of the session, so that only its figures are shown."""
 
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    """All of one turn."""
+    """A turn with its messages, tool calls, audit events and spending, as one viewer may see them."""
 
     turn: Turn
     messages: list[Message]
@@ -91,140 +97,170 @@ class Account:
     spent: Spending
 
     def seconds(self, call: Call) -> float | None:
-        """How long it ran, if it has."""
-        own = [each for each in self.deeds if each.call_id == call.id]
-        started = next((each.at for each in own if each.what == "call started"), None)
-        return own[-1].at - started if started and not call.open else None
+        """Return how long a call ran, or None if it has not started or not ended."""
+        events = [event for event in self.deeds if event.call_id == call.id]
+        started = next((event.at for event in events if event.what == "call started"), None)
+        return events[-1].at - started if started and not call.open else None
 
 
 _UNRESTRICTED = sa.type_coerce(messages.c.origin, sa.Text) == "[]"
 
 
 def page(
-    conn: Connection, sight: Sight, most: int, before: tuple[float, str] | None = None, *also: ColumnElement[bool]
+    conn: Connection,
+    scope: Sight,
+    limit: int,
+    before: tuple[float, str] | None = None,
+    *conditions: ColumnElement[bool],
 ) -> list[Listed]:
-    """The newest first. `before` is the `created_at` and the id of the last one so far."""
+    """Return a page of sessions, newest first.
+
+    `before` is the `created_at` and the id of the previous page's last session.
+    """
     first_words = (
         sa.select(sa.func.substr(messages.c.text, 1, 200))
         .join_from(messages, turns)
-        .where(messages.c.session_id == sessions.c.id, messages.c.role == Role.REQUEST, sight.turn, _UNRESTRICTED)
+        .where(messages.c.session_id == sessions.c.id, messages.c.role == Role.REQUEST, scope.turn, _UNRESTRICTED)
         .order_by(messages.c.id)
         .limit(1)
         .correlate(sessions)
         .scalar_subquery()
     )
-    order = (sessions.c.created_at, sessions.c.id)
-    query = sa.select(sessions.c.created_at, first_words, sight.whole_session, *columns_of(Session, sessions))
-    query = query.where(sight.session, *also, *([sa.tuple_(*order) < before] if before else []))
-    rows = conn.execute(query.order_by(*(each.desc() for each in order)).limit(most))
-    found = ((Session(*row[3:]), row[0], row[1], bool(row[2])) for row in rows)
-    return [
-        Listed(each, at, (whole and each.title) or words or "", whole, not whole and words is None)
-        for each, at, words, whole in found
-    ]
+    query = sa.select(sessions.c.created_at, first_words, scope.whole_session, *columns_of(Session, sessions))
+    query = query.where(scope.session, *conditions)
+    if before:
+        query = query.where(sa.tuple_(sessions.c.created_at, sessions.c.id) < before)
+    rows = conn.execute(query.order_by(sessions.c.created_at.desc(), sessions.c.id.desc()).limit(limit))
+    return [_visible_session(row) for row in rows]
 
 
-def session(conn: Connection, sight: Sight, session_id: str) -> Listed | None:
-    return next(iter(page(conn, sight, 1, None, sessions.c.id == session_id)), None)
+def _visible_session(row: sa.Row[*tuple[Any, ...]]) -> Listed:
+    created_at, first_words, whole, *fields = row
+    found = Session(*fields)
+    title = found.title if whole and found.title else first_words or ""
+    return Listed(
+        session=found, created_at=created_at, title=title, whole=bool(whole), private=not whole and first_words is None
+    )
 
 
-def turn(conn: Connection, sight: Sight, turn_id: str) -> Turn | None:
-    row = conn.execute(_turns(sight).where(turns.c.id == turn_id)).first()
-    return _seen_turn(conn, sight, row) if row else None
+def session(conn: Connection, scope: Sight, session_id: str) -> Listed | None:
+    return next(iter(page(conn, scope, 1, None, sessions.c.id == session_id)), None)
+
+
+def turn(conn: Connection, scope: Sight, turn_id: str) -> Turn | None:
+    row = conn.execute(_turn_query(scope).where(turns.c.id == turn_id)).first()
+    return _redacted_turn(conn, scope, row) if row else None
 
 
 def latest_turns(
-    conn: Connection, sight: Sight, session_id: str, most: int, before: tuple[float, str] | None = None
+    conn: Connection, scope: Sight, session_id: str, limit: int, before: tuple[float, str] | None = None
 ) -> list[Turn]:
-    """On whichever branch, the newest first. `before` is the `started_at` and the id of the last one so far."""
-    order = (turns.c.started_at, turns.c.id)
-    query = _turns(sight).where(turns.c.session_id == session_id, *([sa.tuple_(*order) < before] if before else []))
-    return [
-        _seen_turn(conn, sight, row)
-        for row in conn.execute(query.order_by(*(each.desc() for each in order)).limit(most))
-    ]
+    """Return a page of a session's turns from all branches, newest first.
+
+    `before` is the `started_at` and the id of the previous page's last turn.
+    """
+    query = _turn_query(scope).where(turns.c.session_id == session_id)
+    if before:
+        query = query.where(sa.tuple_(turns.c.started_at, turns.c.id) < before)
+    rows = conn.execute(query.order_by(turns.c.started_at.desc(), turns.c.id.desc()).limit(limit))
+    return [_redacted_turn(conn, scope, row) for row in rows]
 
 
-def wholly_seen(conn: Connection, sight: Sight, session_ids: Collection[str]) -> set[str]:
-    return set(conn.scalars(sa.select(sessions.c.id).where(sessions.c.id.in_(session_ids), sight.whole_session)))
+def wholly_seen(conn: Connection, scope: Sight, session_ids: Collection[str]) -> set[str]:
+    """Return the ids of those sessions that the viewer may read in full."""
+    return set(conn.scalars(sa.select(sessions.c.id).where(sessions.c.id.in_(session_ids), scope.whole_session)))
 
 
-def places_to_check(conn: Connection, sight: Sight, session_id: str = "", turn_id: str = "") -> set[tuple[str, str]]:
-    """The places whose members decide what this person may see: of one session or turn, or else of all."""
-    asked_in = sa.select(turns.c.session_id).where(turns.c.requester.in_(sight.identities))
+def places_to_check(conn: Connection, scope: Sight, session_id: str = "", turn_id: str = "") -> set[tuple[str, str]]:
+    """Return the places whose membership decides what the viewer may see of one session or turn, or else of all."""
+    asked_in = sa.select(turns.c.session_id).where(turns.c.requester.in_(scope.identities))
     query = sa.select(sessions.c.account, sessions.c.place).distinct()
-    query = query.where(sessions.c.account.not_in(sight.open_accounts), sight.own.is_not(True))
+    query = query.where(sessions.c.account.not_in(scope.open_accounts), scope.own.is_not(True))
     if session_id or turn_id:
         of_turn = sa.select(turns.c.session_id).where(turns.c.id == turn_id).scalar_subquery()
         query = query.where(sessions.c.id == (session_id or of_turn))
-    return {(row.account, row.place) for row in conn.execute(query.where(sight.managed | sessions.c.id.in_(asked_in)))}
+    return {(row.account, row.place) for row in conn.execute(query.where(scope.managed | sessions.c.id.in_(asked_in)))}
 
 
-def may_read(conn: Connection, sight: Sight, turn_id: str) -> bool:
-    readable = sa.select(turns.c.id).join_from(turns, sessions).where(turns.c.id == turn_id, sight.turn)
+def may_read(conn: Connection, scope: Sight, turn_id: str) -> bool:
+    readable = sa.select(turns.c.id).join_from(turns, sessions).where(turns.c.id == turn_id, scope.turn)
     return conn.scalar(readable) is not None
 
 
-def screened(conn: Connection, sight: Sight, session_id: str, found: list[Message]) -> list[Message]:
-    """Messages of turns that may be read, as their origins allow.
+def screened(conn: Connection, scope: Sight, session_id: str, found: list[Message]) -> list[Message]:
+    """Redact the messages of readable turns according to their origins.
 
-    A subagent's report can join anybody's turn, and no thread shows it. It stays its own requester's.
+    A subagent's report can join anybody's turn, and no thread shows it. So it stays private to its own requester.
     """
-    may_see = cache(partial(sight.may_see, conn))
-    found = [screened_message(each, may_see) for each in found]
-    others = {m.id for m in found if m.role is Role.CONTEXT and m.behalf and m.behalf[0].id not in sight.identities}
-    if not others or wholly_seen(conn, sight, [session_id]):
-        return found
-    return [withheld_message(each) if each.id in others else each for each in found]
+    may_see = cache(partial(scope.may_see, conn))
+    redacted = [screened_message(message, may_see) for message in found]
+    reports = [message for message in redacted if message.role is Role.CONTEXT and message.behalf]
+    for_others = {report.id for report in reports if report.behalf[0].id not in scope.identities}
+    if not for_others or wholly_seen(conn, scope, [session_id]):
+        return redacted
+    return [withheld_message(message) if message.id in for_others else message for message in redacted]
 
 
-def account(conn: Connection, sight: Sight, of: Turn) -> Account:
-    """For a turn that came from here. Of a turn that may not be read it has the figures and the tools' names."""
-    rows = conn.execute(
-        sa.select(*columns_of(Message, messages)).where(messages.c.turn_id == of.id).order_by(messages.c.id)
-    )
-    said, stored = [Message(*row) for row in rows], calls.of_turn(conn, of.id)
-    if may_read(conn, sight, of.id):
-        may_see = cache(partial(sight.may_see, conn))
-        said, made = screened(conn, sight, of.session_id, said), [screened_call(each, may_see) for each in stored]
+def account(conn: Connection, scope: Sight, found: Turn) -> Account:
+    """Return the details of a turn that this module has returned.
+
+    For a turn that the viewer may not read, the details hold only the figures and the tools' names.
+    """
+    query = sa.select(*columns_of(Message, messages)).where(messages.c.turn_id == found.id).order_by(messages.c.id)
+    stored_messages = [Message(*row) for row in conn.execute(query)]
+    stored_calls = calls.of_turn(conn, found.id)
+    if may_read(conn, scope, found.id):
+        may_see = cache(partial(scope.may_see, conn))
+        shown_messages = screened(conn, scope, found.session_id, stored_messages)
+        shown_calls = [screened_call(call, may_see) for call in stored_calls]
     else:
-        said, made = list(map(withheld_message, said)), list(map(withheld_call, stored))
-    # A denial's reason or the answer to a question tells of the call.
-    hidden = {call.id for call, seen in zip(stored, made, strict=True) if call != seen}
-    deeds = [
-        replace(each, detail="") if each.call_id in hidden else each
-        for each in audit.of_calls(conn, [each.id for each in made])
-    ]
-    sums = (usage.c.input_tokens + usage.c.output_tokens, usage.c.cached_tokens, usage.c.usd)
-    counted = sa.select(sa.func.count(), *(sa.func.coalesce(sa.func.sum(each), 0) for each in sums))
-    count, tokens, cached, usd = conn.execute(counted.where(usage.c.turn_id == of.id)).one()
-    return Account(of, said, made, deeds, Spending(count, int(tokens), int(cached), float(usd)))
-
-
-def _turns(sight: Sight) -> sa.Select[*tuple[Any, ...]]:
-    columns = (*columns_of(Turn, turns), sight.turn.label("readable"))
-    return sa.select(*columns).join_from(turns, sessions).where(sight.turn | sight.managed)
-
-
-def _seen_turn(conn: Connection, sight: Sight, row: sa.Row[*tuple[Any, ...]]) -> Turn:
-    """What a quiet turn says on the way is shown in no thread, and neither is a subagent's or a step's result."""
-    turn = Turn(*row[:-1])
-    if row.readable and (not turn.quiet or sight.may_see(conn, message_rows.origin_of_answers(conn, turn.id))):
-        return turn
-    posted = row.readable and (turn.state is not TurnState.DONE or family_of(turn.session_id) == turn.session_id)
-    return replace(turn, reply_text="", caveats=(), result=turn.result if posted else turn.result and WITHHELD)
-
-
-def readable_runs(conn: Connection, sight: Sight, found: Collection[Run]) -> set[int]:
-    """The ids of the runs whose results may be read: a person's own or an admin's, where they can read the place."""
-    own = {run.id for run in found if run.authors and run.authors[0].id in sight.identities}
-    session_ids = [run.session_id or "" for run in found]
-    whole = wholly_seen(conn, sight, session_ids)
-    in_reach = set(
-        conn.scalars(
-            sa.select(sessions.c.id).where(sessions.c.id.in_(session_ids), sight.reads_place(sessions.c.created_at))
-        )
+        shown_messages = [withheld_message(message) for message in stored_messages]
+        shown_calls = [withheld_call(call) for call in stored_calls]
+    # The reason for a denial, or the answer to a question, would reveal something of a hidden call.
+    hidden = {stored.id for stored, shown in zip(stored_calls, shown_calls, strict=True) if stored != shown}
+    events = audit.of_calls(conn, [call.id for call in shown_calls])
+    events = [replace(event, detail="") if event.call_id in hidden else event for event in events]
+    return Account(
+        turn=found, messages=shown_messages, calls=shown_calls, deeds=events, spent=_spending_of(conn, found.id)
     )
+
+
+def _spending_of(conn: Connection, turn_id: str) -> Spending:
+    columns = (usage.c.input_tokens + usage.c.output_tokens, usage.c.cached_tokens, usage.c.usd)
+    query = sa.select(sa.func.count(), *(sa.func.coalesce(sa.func.sum(column), 0) for column in columns))
+    count, tokens, cached, usd = conn.execute(query.where(usage.c.turn_id == turn_id)).one()
+    return Spending(count, int(tokens), int(cached), float(usd))
+
+
+def _turn_query(scope: Sight) -> sa.Select[*tuple[Any, ...]]:
+    columns = (*columns_of(Turn, turns), scope.turn.label("readable"))
+    return sa.select(*columns).join_from(turns, sessions).where(scope.turn | scope.managed)
+
+
+def _redacted_turn(conn: Connection, scope: Sight, row: sa.Row[*tuple[Any, ...]]) -> Turn:
+    """Return a turn without the text that the viewer may not see.
+
+    No thread shows what a quiet turn writes between its calls, or the result of a subagent or a workflow step.
+    """
+    found = Turn(*row[:-1])
+    if row.readable and (not found.quiet or scope.may_see(conn, message_rows.origin_of_answers(conn, found.id))):
+        return found
+    is_child = family_of(found.session_id) != found.session_id
+    result_was_posted = row.readable and not (is_child and found.state is TurnState.DONE)
+    result = WITHHELD if found.result and not result_was_posted else found.result
+    return replace(found, reply_text="", caveats=(), result=result)
+
+
+def readable_runs(conn: Connection, scope: Sight, found: Collection[Run]) -> set[int]:
+    """Return the ids of the runs whose results the viewer may read.
+
+    Those are the viewer's own runs, or any run for an admin, in the places that the viewer can read.
+    """
+    own = {run.id for run in found if run.authors and run.authors[0].id in scope.identities}
+    session_ids = [run.session_id or "" for run in found]
+    whole = wholly_seen(conn, scope, session_ids)
+    readable_place = scope.reads_place(sessions.c.created_at)
+    in_reach = set(conn.scalars(sa.select(sessions.c.id).where(sessions.c.id.in_(session_ids), readable_place)))
     return {
         run.id
         for run in found

@@ -1,4 +1,4 @@
-"""Tool calls. A result lives in its call's row, so no history can hold one without the other."""
+"""Queries on tool calls. A result is stored in its call's row, so no history can have a call without its result."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -48,7 +48,7 @@ _REDONE = undone.delete().where(undone.c.session_id == bindparam("session"), und
 
 
 def add(conn: Connection, call: Call) -> Call:
-    """Store a call, and give it back with its id."""
+    """Store a call, and return it with its id."""
     return replace(call, id=conn.execute(_INSERT, values_of_new(call)).scalar_one())
 
 
@@ -58,12 +58,12 @@ def save(conn: Connection, call: Call, now: float) -> None:
 
 
 def keep_whole(conn: Connection, call_id: int, result: str) -> None:
-    """Apart from the record, so that reading a history does not read it."""
+    """Store the untruncated result. It has a column of its own, so that loading a history does not read it."""
     conn.execute(_UPDATE, {"key": call_id, "whole_result": result})
 
 
 def whole_result(conn: Connection, call_id: int) -> Call | None:
-    """The call, with all of its result and not just the ends."""
+    """Return the call with its untruncated result."""
     row = conn.execute(_ALL.add_columns(calls.c.whole_result).where(calls.c.id == call_id)).first()
     return replace(Call(*row[:-1]), result=row.whole_result or row.result) if row else None
 
@@ -77,29 +77,30 @@ def of_messages(conn: Connection, message_ids: Sequence[int]) -> list[Call]:
 
 
 def effects(conn: Connection, family: str, since: float) -> list[Call]:
-    """The writes of a session and its descendants that have had their effect since then, or may have."""
+    """Return the writes of a session and its descendants that took effect, or may have, since a time."""
     return [Call(*row) for row in conn.execute(_EFFECTS, {"session": family, "since": since})]
 
 
 def restricted_writes(conn: Connection, family: str) -> list[tuple[float, float, Origin]]:
-    """For each write with an origin that has begun: when the model asked for it, when it ended, and the origin."""
+    """Return (requested at, ended at, origin) for each started write of a family that has a restricted origin."""
     rows = conn.execute(_RESTRICTED_WRITES, {"session": family})
     return [(start, end or math.inf, origin) for start, end, origin in rows]
 
 
 def in_doubt(conn: Connection, fingerprint: str, family: str) -> bool:
-    """Whether this very call was cut off when it last ran, be that anywhere or in this family of sessions."""
+    """Return whether an identical call was interrupted the last time it ran, either anywhere or in this family."""
     values = {"key": fingerprint, "session": family}
-    return any(conn.scalar(last, values) is CallState.UNKNOWN for last in (_LAST_RUN, _LAST_RUN_IN))
+    return any(conn.scalar(query, values) is CallState.UNKNOWN for query in (_LAST_RUN, _LAST_RUN_IN))
 
 
 def mark_undone(conn: Connection, session_id: str, fingerprints: Iterable[str]) -> None:
-    """Note writes that had their effect, and that the session is about to be asked for again."""
+    """Record writes that took effect and that the session is about to be asked to do again."""
     for fingerprint in fingerprints:
         conn.execute(_UNDO, {"session": session_id, "key": fingerprint})
 
 
 def undone_in(conn: Connection, session_id: str) -> set[str]:
+    """Return the fingerprints that `mark_undone` recorded for a session."""
     return set(conn.scalars(_UNDONE, {"session": session_id}))
 
 

@@ -1,4 +1,4 @@
-"""The model calls of all replicas that hold a slot or wait for one. Only on PostgreSQL."""
+"""Queries on the slot claims of all replicas: the model calls that hold a slot or wait for a slot. PostgreSQL only."""
 
 from collections.abc import Collection, Sequence
 
@@ -21,14 +21,17 @@ _DROP = claims.delete().where(
 _SET = claims.update().where(_named)
 
 
-def declare(conn: Connection, replica: str, mine: Sequence[Claim]) -> list[Claim]:
-    """Make these the replica's claims, and drop the dead replicas'. Gives everyone's, locked and oldest first."""
+def declare(conn: Connection, replica: str, own: Sequence[Claim]) -> list[Claim]:
+    """Replace a replica's claims with `own`, and drop those of dead replicas.
+
+    Return all claims, locked and oldest first.
+    """
     postgres.lock(conn, "claims")
-    conn.execute(_DROP, {"me": replica, "ids": [each.id for each in mine]})
+    conn.execute(_DROP, {"me": replica, "ids": [claim.id for claim in own]})
     stored = [Claim(*row) for row in conn.execute(_ALL)]
-    known = {each.id for each in stored}
-    if new := [each for each in mine if each.id not in known]:
-        conn.execute(claims.insert(), [values_of(each) for each in new])
+    known = {claim.id for claim in stored}
+    if new := [claim for claim in own if claim.id not in known]:
+        conn.execute(claims.insert(), [values_of(claim) for claim in new])
     return stored + new
 
 

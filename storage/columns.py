@@ -1,4 +1,4 @@
-"""Column types that behave the same on SQLite and PostgreSQL."""
+"""Column types that behave the same on SQLite and PostgreSQL, and helpers that map records to rows."""
 
 import dataclasses
 import functools
@@ -12,13 +12,17 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_MAX_CACHED_CHARS = 200
 
-# SQLite only counts up by itself in a column that is declared INTEGER.
+# SQLite auto-increments a column only if it is declared as INTEGER.
 Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 class Text(sa.TypeDecorator[str]):
-    """Any Python string. NUL and lone surrogates, which the databases refuse, become U+FFFD."""
+    """A text column that accepts any Python string.
+
+    NUL and lone surrogates, which the databases refuse, become U+FFFD.
+    """
 
     impl = sa.Text
     cache_ok = True
@@ -28,11 +32,13 @@ class Text(sa.TypeDecorator[str]):
 
 
 def _storable(value: str | None) -> str | None:
-    return value if not value or (value.isascii() and "\x00" not in value) else _UNSTORABLE.sub("\ufffd", value)
+    if not value or (value.isascii() and "\x00" not in value):
+        return value
+    return _UNSTORABLE.sub("\ufffd", value)
 
 
 class Packed(sa.TypeDecorator[Any]):
-    """A small record, or a tuple, as JSON text."""
+    """A column that stores a small record or a tuple as JSON text. `shape` is the Python type of its values."""
 
     impl = sa.Text
     cache_ok = True
@@ -42,20 +48,25 @@ class Packed(sa.TypeDecorator[Any]):
         self.shape = shape
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else "[]" if value == () else to_json(value)
+        if value is None:
+            return None
+        return "[]" if value == () else to_json(value)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        if value is None or value == "[]":
-            return value and ()
-        return (_unpack_short if len(value) < 200 else _unpack)(self.shape, value)
+        if value is None:
+            return None
+        if value == "[]":
+            return ()
+        parse = _parse_cached if len(value) < _MAX_CACHED_CHARS else _parse
+        return parse(self.shape, value)
 
 
-def _unpack(shape: Any, value: str) -> Any:
+def _parse(shape: Any, value: str) -> Any:
     return _adapter(shape).validate_python(json.loads(value))
 
 
-# A history names the same few people hundreds of times, and records are frozen.
-_unpack_short = functools.lru_cache(maxsize=1024)(_unpack)
+# A history names the same few people hundreds of times. Records are frozen, so they can be shared.
+_parse_cached = functools.lru_cache(maxsize=1024)(_parse)
 
 
 @functools.cache
@@ -64,20 +75,22 @@ def _adapter(shape: Any) -> TypeAdapter[Any]:
 
 
 def one_of(states: type[StrEnum]) -> sa.Enum:
+    """Return a column type that stores the values of an enum as plain text."""
     return sa.Enum(states, native_enum=False, length=16, values_callable=lambda _: [s.value for s in states])
 
 
 def columns_of(record: Any, table: sa.Table) -> list[sa.Column[Any]]:
-    """The table's columns in the order of the record's fields, so that `Record(*row)` works."""
+    """Return the table's columns in the order of the record's fields, so that `Record(*row)` works."""
     return [table.c[field.name] for field in dataclasses.fields(record)]
 
 
 def values_of(record: Any) -> dict[str, Any]:
+    """Return a record's fields by name. Unlike `dataclasses.asdict`, this leaves nested records as they are."""
     return {name: getattr(record, name) for name in _field_names(record.__class__)}
 
 
 def values_of_new(record: Any) -> dict[str, Any]:
-    """Without the id, which the database gives."""
+    """Return a record's fields without `id`, which the database assigns."""
     values = values_of(record)
     del values["id"]
     return values

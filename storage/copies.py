@@ -1,4 +1,4 @@
-"""Which chat messages and files each tool result has copied, so that a deletion can follow them."""
+"""Queries on which chat messages and files each tool result has copied, so that a deletion can reach the copies."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,23 +11,25 @@ from storage.records import Copy, Thread
 from storage.tables import copies, inbox, sessions
 
 UNKNOWN = "?"
-"""The account of a copy from before copies were recorded. Its result has to be searched."""
+"""The account of a copy that was made before copies were recorded. Its result has to be searched."""
 
 
 @dataclass(frozen=True, slots=True)
 class StoredCopy:
+    """A `CopiedContent` record together with the session and the call that hold the copy."""
+
     id: int
     session_id: str
     call_id: int | None
-    """None if the words came as a message, as those of a linked thread do."""
+    """None if the content arrived as a message, as a linked thread does."""
     at: float
     copy: Copy
 
 
-def add(conn: Connection, session_id: str, call_id: int | None, found: Sequence[Copy], now: float) -> None:
-    if found:
+def add(conn: Connection, session_id: str, call_id: int | None, copied: Sequence[Copy], now: float) -> None:
+    if copied:
         holder = {"session_id": session_id, "call_id": call_id, "at": now}
-        conn.execute(copies.insert(), [values_of(each) | holder for each in dict.fromkeys(found)])
+        conn.execute(copies.insert(), [values_of(copy) | holder for copy in dict.fromkeys(copied)])
 
 
 def where(conn: Connection, *conditions: ColumnElement[bool]) -> list[StoredCopy]:
@@ -37,7 +39,7 @@ def where(conn: Connection, *conditions: ColumnElement[bool]) -> list[StoredCopy
 
 
 def of_call(conn: Connection, call_id: int) -> list[Copy]:
-    return [each.copy for each in where(conn, copies.c.call_id == call_id)]
+    return [stored.copy for stored in where(conn, copies.c.call_id == call_id)]
 
 
 def of_message(conn: Connection, account: str, place: str, message: str) -> list[StoredCopy]:
@@ -45,37 +47,40 @@ def of_message(conn: Connection, account: str, place: str, message: str) -> list
 
 
 def of_blobs(conn: Connection, thread: Thread, blobs: Collection[str]) -> list[StoredCopy]:
-    """The copies that a thread's own calls have made of these files."""
-    ours = sa.select(sessions.c.id).where(*(sessions.c[name] == value for name, value in values_of(thread).items()))
-    return where(conn, copies.c.session_id.in_(ours), copies.c.blob.in_(blobs)) if blobs else []
+    """Return the copies of these files that a thread's own calls have made."""
+    session_ids = sa.select(sessions.c.id).where(
+        *(sessions.c[name] == value for name, value in values_of(thread).items())
+    )
+    return where(conn, copies.c.session_id.in_(session_ids), copies.c.blob.in_(blobs)) if blobs else []
 
 
 def of_answers(conn: Connection, thread: Thread, since: float) -> list[StoredCopy]:
-    """The copies that any call has made of the bot's own words in a thread."""
-    here = (copies.c.account == thread.account, copies.c.place == thread.place, copies.c.root == thread.root)
-    return where(conn, *here, copies.c.at >= since, copies.c.author == "", copies.c.mark != "")
+    """Return the copies that any call has made of the bot's own messages in a thread."""
+    in_thread = (copies.c.account == thread.account, copies.c.place == thread.place, copies.c.root == thread.root)
+    return where(conn, *in_thread, copies.c.at >= since, copies.c.author == "", copies.c.mark != "")
 
 
 def unrecorded(conn: Connection, since: float = 0) -> list[StoredCopy]:
+    """Return the results from before copies were recorded, which may contain any message."""
     return where(conn, copies.c.account == UNKNOWN, copies.c.at >= since)
 
 
 def remove(conn: Connection, found: Collection[StoredCopy]) -> None:
-    for each in found:
-        conn.execute(copies.delete().where(copies.c.id == each.id))
+    for stored in found:
+        conn.execute(copies.delete().where(copies.c.id == stored.id))
 
 
-def changed_since(conn: Connection, found: Sequence[Copy], since: float) -> list[Copy]:
-    """Those whose message has been deleted or edited since that time, and so perhaps after it was read."""
+def changed_since(conn: Connection, copied: Sequence[Copy], since: float) -> list[Copy]:
+    """Return the copies whose message was deleted or edited since a time, and so perhaps after it was read."""
     changed = []
-    for account, place in {(each.account, each.place) for each in found if each.message}:
-        here = {each.message: each for each in found if (each.account, each.place) == (account, place)}
+    for account, place in {(copy.account, copy.place) for copy in copied if copy.message}:
+        by_message = {copy.message: copy for copy in copied if (copy.account, copy.place) == (account, place)}
         events = sa.select(inbox.c.message).where(
             inbox.c.account == account,
             inbox.c.place == place,
-            inbox.c.message.in_(here),
+            inbox.c.message.in_(by_message),
             inbox.c.received_at >= since,
             (inbox.c.kind == "deletion") | ((inbox.c.kind == "message") & (inbox.c.revision != "")),
         )
-        changed += [here[message] for message in conn.scalars(events)]
+        changed += [by_message[message] for message in conn.scalars(events)]
     return changed

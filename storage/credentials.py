@@ -1,4 +1,4 @@
-"""Tokens and the like. They are sealed before they reach the database."""
+"""Queries on stored credentials, such as OAuth tokens. Values are encrypted before they reach the database."""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -12,43 +12,49 @@ _ADD = sa.text(
 
 
 def get(conn: Connection, keys: Keyring, name: str, now: float) -> str | None:
-    """One that no key opens counts as absent, so that its owner can sign in again."""
+    """Return a value that has not expired. A value that no key opens counts as absent, so its owner can sign in."""
     row = conn.execute(sa.select(credentials).where(credentials.c.name == name)).first()
-    return keys.open(name, row.sealed) if row and (row.expires_at is None or row.expires_at > now) else None
+    if not row or (row.expires_at is not None and row.expires_at <= now):
+        return None
+    return keys.open(name, row.sealed)
 
 
 def swap(
     conn: Connection, keys: Keyring, name: str, old: str | None, new: str | None, now: float, ttl: float | None = None
 ) -> bool:
-    """Store or delete a value, if it still is `old`."""
+    """Store `new`, or delete the value if `new` is None, provided that the value is still `old`.
+
+    Return whether it was.
+    """
     conn.execute(credentials.delete().where(credentials.c.expires_at <= now))
-    this = credentials.c.name == name
-    sealed = conn.scalar(sa.select(credentials.c.sealed).where(this).with_for_update())
-    if (keys.open(name, sealed) if sealed else None) != old:
+    has_name = credentials.c.name == name
+    sealed = conn.scalar(sa.select(credentials.c.sealed).where(has_name).with_for_update())
+    current = keys.open(name, sealed) if sealed else None
+    if current != old:
         return False
     if new is None:
-        conn.execute(credentials.delete().where(this))
+        conn.execute(credentials.delete().where(has_name))
         return True
     values = {"name": name, "sealed": keys.seal(name, new), "expires_at": now + ttl if ttl else None}
-    return conn.execute(credentials.update().where(this) if sealed else _ADD, values).rowcount == 1
+    return conn.execute(credentials.update().where(has_name) if sealed else _ADD, values).rowcount == 1
 
 
 def put(conn: Connection, keys: Keyring, name: str, value: str | None, now: float, ttl: float | None = None) -> None:
-    """Store or delete a value, whatever it was."""
+    """Store a value, or delete it if `value` is None, whatever it was before."""
     conn.execute(credentials.delete().where(credentials.c.name == name))
     if value is not None:
         swap(conn, keys, name, None, value, now, ttl)
 
 
 def lock_matching(conn: Connection, keys: Keyring, pattern: str, now: float) -> dict[str, str]:
-    """The expiring values whose names match a LIKE pattern, locked until the transaction ends."""
+    """Return the expiring values whose names match a LIKE pattern, locked until the transaction ends."""
     query = sa.select(credentials.c.name, credentials.c.sealed).order_by(credentials.c.name).with_for_update()
     rows = conn.execute(query.where(credentials.c.name.like(pattern), credentials.c.expires_at > now)).all()
     return {name: value for name, sealed in rows if (value := keys.open(name, sealed)) is not None}
 
 
 def count_locked_tokens(conn: Connection, keys: Keyring) -> int:
-    """How many of people's sign-ins to MCP servers no key opens."""
+    """Count people's sign-ins to MCP servers that no key opens."""
     rows = conn.execute(
         sa.select(credentials.c.name, credentials.c.sealed).where(credentials.c.name.like("%/tokens/%"))
     )
@@ -56,7 +62,7 @@ def count_locked_tokens(conn: Connection, keys: Keyring) -> int:
 
 
 def reseal(conn: Connection, keys: Keyring) -> tuple[int, int]:
-    """Put all under the first key. Gives how many that were, and how many no key opens."""
+    """Encrypt every value again with the first key. Return how many were encrypted, and how many no key opens."""
     rows = conn.execute(sa.select(credentials.c.name, credentials.c.sealed).with_for_update()).all()
     opened = {name: value for name, sealed in rows if (value := keys.open(name, sealed)) is not None}
     for name, value in opened.items():

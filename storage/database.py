@@ -1,4 +1,4 @@
-"""The one way to the database: `read(fn)` and `write(fn)`, where `fn` is a plain function over a connection."""
+"""The interface to the database: `read(fn)` and `write(fn)`, where `fn` is a plain function that takes a connection."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -14,35 +14,39 @@ Callback = Callable[[], object]
 
 
 class StorageError(Exception):
-    """The database can't be used for now: it is down, locked or full. Trying again may work."""
+    """The database cannot be used right now: it is down, locked or full. A retry may work."""
 
 
 def after_commit(conn: Connection, callback: Callback) -> None:
-    """Have `callback` run on the event loop once this write is committed, and never if it is rolled back."""
+    """Run `callback` on the event loop once this write is committed. It never runs if the write is rolled back."""
     conn.info["after_commit"].append(callback)
 
 
 def run_collecting(conn: Connection, work: Callable[[Connection], T]) -> tuple[T, list[Callback]]:
+    """Run `work`, and return its result with the callbacks that it passed to `after_commit`."""
     callbacks: list[Callback] = []
     conn.info["after_commit"] = callbacks
     return work(conn), callbacks
 
 
 class Database(ABC):
-    """`fn` runs to its end even if the caller is cancelled meanwhile."""
+    """Runs query functions on SQLite or PostgreSQL. A function runs to its end even if its caller is cancelled."""
 
     failed_writes = 0
     """How many writes have raised `StorageError`."""
 
     async def read(self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """On SQLite `fn` runs on the event loop between its statements, so slow work belongs after the read."""
+        """Run `fn` without changing anything.
+
+        On SQLite, `fn` runs on the event loop between its statements, so do slow work after the read.
+        """
         with _as_storage_error():
             return await self._look(lambda conn: fn(conn, *args, **kwargs))
 
     async def write(self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `fn` on another thread, as one transaction.
 
-        After a `StorageError` from PostgreSQL, it may have committed all the same.
+        After a `StorageError` from PostgreSQL, the transaction may still have been committed.
         """
         with self._counting_failure(), _as_storage_error():
             return await self._commit(lambda conn: fn(conn, *args, **kwargs))
@@ -50,7 +54,10 @@ class Database(ABC):
     async def write_with_priority(
         self, fn: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """A short write that a platform waits on, and that may be made twice. It goes ahead of the others."""
+        """Run a short write that a platform is waiting for, ahead of the other writes.
+
+        `fn` must be safe to run twice.
+        """
         with self._counting_failure(), _as_storage_error():
             return await self._commit_first(lambda conn: fn(conn, *args, **kwargs))
 

@@ -1,6 +1,6 @@
-"""A database's rows as JSON lines, the same from SQLite and from PostgreSQL.
+"""Dumps and loads a database's rows as JSON lines, in the same format for SQLite and PostgreSQL.
 
-The tables are reflected, since the schema may be an earlier release's.
+The tables are read by reflection, because the schema may be that of an earlier release.
 """
 
 import json
@@ -18,11 +18,18 @@ from storage.database import StorageError
 
 _BATCH_BYTES = 1_000_000
 _NOT_DUMPED = ("handle",)
-"""A slash command's response URL lets anyone post for half an hour. Without it, the bot answers in another way."""
+"""Columns that are dumped as null.
+
+A `handle` can be a slash command's response URL, which lets anyone post for half an hour. Without the URL, the bot
+answers in another way.
+"""
 
 
 def dump(conn: Connection, into: ZipFile) -> None:
-    """Of a search index, only which row is filed under which audience. Its terms follow from the row."""
+    """Write every table to the archive.
+
+    Of a search index, only each row's audience is written, since the terms follow from the row.
+    """
     tables = _tables(conn)
     queries: dict[str, sa.Executable] = {table.name: sa.select(table) for table in tables}
     queries |= {name: sa.text(f"SELECT rowid AS key, audience FROM {name}") for name in _indexes(conn, tables)}
@@ -34,35 +41,45 @@ def dump(conn: Connection, into: ZipFile) -> None:
 
 
 def load(conn: Connection, source: ZipFile) -> None:
-    """Into empty tables of the schema that was dumped."""
-    tables, on_postgres = _tables(conn), conn.dialect.name == "postgresql"
-    # Rows come in any order, so their references are checked at the end.
-    references = [each for table in tables for each in table.foreign_key_constraints if on_postgres]
-    for each in references:
-        conn.execute(DropConstraint(each))
+    """Load a dump into empty tables that have the schema of the dump."""
+    tables = _tables(conn)
+    on_postgres = conn.dialect.name == "postgresql"
+    # Rows come in any order, so foreign keys are checked at the end.
+    foreign_keys = [key for table in tables for key in table.foreign_key_constraints] if on_postgres else []
+    for key in foreign_keys:
+        conn.execute(DropConstraint(key))
     for table in tables:
-        conn.execute(table.delete())  # A migration may have put rows there, which the dump has too.
-        binary = [column.name for column in table.c if isinstance(column.type, sa.LargeBinary)]
-        for rows in _batches(source, table.name):
-            decoded = [row | {name: b64decode(row[name]) for name in binary if row[name] is not None} for row in rows]
-            conn.execute(table.insert(), decoded)
-        if on_postgres and (serial := table.autoincrement_column) is not None:
-            sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
-            conn.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
-    for each in references:
-        conn.execute(AddConstraint(each))
+        _load_table(conn, source, table)
+    for key in foreign_keys:
+        conn.execute(AddConstraint(key))
     if not on_postgres and (broken := conn.exec_driver_sql("PRAGMA foreign_key_check").first()):
         raise StorageError(f"a row of {broken[0]} refers to one of {broken[2]} that is missing")
     for name, table in _indexes(conn, tables).items():
-        index = words.Index(table.name)
-        for rows in _batches(source, name):
-            filed = {row["key"]: row["audience"] for row in rows}
-            for key, text in conn.execute(sa.select(table.c.id, table.c.text).where(table.c.id.in_(filed))).all():
-                index.file(conn, key, filed[key], text)
+        _rebuild_index(conn, source, name, table)
+
+
+def _load_table(conn: Connection, source: ZipFile, table: sa.Table) -> None:
+    conn.execute(table.delete())  # A migration may have inserted rows that the dump has too.
+    binary = [column.name for column in table.c if isinstance(column.type, sa.LargeBinary)]
+    for rows in _batches(source, table.name):
+        decoded = [row | {name: b64decode(row[name]) for name in binary if row[name] is not None} for row in rows]
+        conn.execute(table.insert(), decoded)
+    serial = table.autoincrement_column
+    if conn.dialect.name == "postgresql" and serial is not None:
+        sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
+        conn.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
+
+
+def _rebuild_index(conn: Connection, source: ZipFile, name: str, table: sa.Table) -> None:
+    index = words.Index(table.name)
+    for rows in _batches(source, name):
+        audiences = {row["key"]: row["audience"] for row in rows}
+        for key, text in conn.execute(sa.select(table.c.id, table.c.text).where(table.c.id.in_(audiences))).all():
+            index.file(conn, key, audiences[key], text)
 
 
 def set_aside(conn: Connection, schema: str) -> None:
-    """Move our tables into a new schema of PostgreSQL's, with their indexes and sequences."""
+    """Move Threadhand's tables into a new PostgreSQL schema, with their indexes and sequences."""
     quoted = conn.dialect.identifier_preparer.quote
     conn.execute(sa.schema.CreateSchema(schema))
     for name in sa.inspect(conn).get_table_names():
@@ -77,6 +94,7 @@ def _tables(conn: Connection) -> list[sa.Table]:
 
 
 def _indexes(conn: Connection, tables: list[sa.Table]) -> dict[str, sa.Table]:
+    """Return the name of each search index, with the table that it covers."""
     names = sa.inspect(conn).get_table_names()
     return {name: table for table in tables if (name := words.PREFIX + table.name) in names}
 

@@ -1,4 +1,4 @@
-"""Writes files whole or not at all, and waits for the disk."""
+"""Writes files atomically: a file appears whole or not at all, and is on disk when the call returns."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ from typing import IO
 
 
 def sync(path: Path) -> None:
-    """For a folder, this is what makes a new name in it outlast a power cut."""
+    """Flush a file or a folder to disk. Syncing a folder is what makes a new name in it survive a power cut."""
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)
@@ -19,7 +19,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def partial(folder: Path, prefix: str, suffix: str = "") -> Iterator[IO[bytes]]:
-    """A new file that only its owner can read. Unless it is kept, it leaves nothing behind."""
+    """Open a new temporary file that only its owner can read. Unless it is committed, it leaves nothing behind."""
     with tempfile.NamedTemporaryFile(dir=folder, prefix=prefix, suffix=suffix, delete=False) as file:
         try:
             yield file
@@ -28,7 +28,7 @@ def partial(folder: Path, prefix: str, suffix: str = "") -> Iterator[IO[bytes]]:
 
 
 def keep(file: IO[bytes], path: Path) -> None:
-    """Give a partial file its real name, in the same folder."""
+    """Flush a temporary file and give it its final name, which must be in the same folder."""
     file.flush()
     os.fsync(file.fileno())
     Path(file.name).replace(path)
@@ -37,6 +37,7 @@ def keep(file: IO[bytes], path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file whose content replaces `path` when the block ends without an error."""
     with partial(path.parent, f"{path.name}.", ".partial") as file:
         yield file
         keep(file, path)

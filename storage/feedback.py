@@ -1,4 +1,7 @@
-"""People's 👍 and 👎 on answers. A row is one reaction, so that taking back the later of two leaves the earlier."""
+"""Queries on people's 👍 and 👎 on answers.
+
+Each reaction has its own row, so that taking back the later of two reactions leaves the earlier in force.
+"""
 
 from dataclasses import dataclass
 
@@ -12,17 +15,21 @@ from storage.tables import feedback, sessions, turns
 
 @dataclass(frozen=True, slots=True)
 class Feedback:
+    """One person's 👍 or 👎 on the answer of a turn."""
+
     turn_id: str
     person: Person
     person_key: str
-    """The same for all of one person's identities."""
+    """A key that is the same for all of one person's identities."""
     value: int
-    """1 or -1, and 0 once it is taken back."""
+    """1 or -1, and 0 once the reaction is taken back."""
     at: float
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A person's current feedback on a turn, with the session and the place of that turn."""
+
     feedback: Feedback
     session_id: str
     account: str
@@ -42,13 +49,14 @@ _SINCE = (
 )
 
 
-def put(conn: Connection, account: str, place: str, source: str, given: Feedback) -> None:
-    """Events can come in any order, so the latest by the platform's clock stands."""
+def put(conn: Connection, account: str, place: str, source: str, reaction: Feedback) -> None:
+    """Store a reaction. Events can arrive in any order, so the latest by the platform's clock wins."""
     key = _key(account, place, source)
-    if (known := conn.scalar(_TIME, key)) is None:
-        conn.execute(_INSERT, values_of(given) | {"account": account, "place": place, "source": source})
-    elif known < given.at:
-        conn.execute(_UPDATE, values_of(given) | key)
+    stored_at = conn.scalar(_TIME, key)
+    if stored_at is None:
+        conn.execute(_INSERT, values_of(reaction) | {"account": account, "place": place, "source": source})
+    elif stored_at < reaction.at:
+        conn.execute(_UPDATE, values_of(reaction) | key)
 
 
 def remove(conn: Connection, account: str, place: str, source: str) -> None:
@@ -56,10 +64,10 @@ def remove(conn: Connection, account: str, place: str, source: str) -> None:
 
 
 def verdicts(conn: Connection, since: float) -> list[Verdict]:
-    """Each person's latest word on each turn, oldest first."""
-    found = (Verdict(Feedback(*row[3:]), *row[:3]) for row in conn.execute(_SINCE, {"since": since}))
-    latest = {(each.feedback.turn_id, each.feedback.person_key): each for each in found}
-    return sorted(latest.values(), key=lambda each: each.feedback.at)
+    """Return each person's latest feedback on each turn, oldest first."""
+    ratings = (Verdict(Feedback(*row[3:]), *row[:3]) for row in conn.execute(_SINCE, {"since": since}))
+    latest = {(rating.feedback.turn_id, rating.feedback.person_key): rating for rating in ratings}
+    return sorted(latest.values(), key=lambda rating: rating.feedback.at)
 
 
 def _key(account: str, place: str, source: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Events from the platforms, stored before they are acknowledged, and each account's sync cursor."""
+"""Queries on the inbox, where events are stored before they are acknowledged, and on each account's sync cursor."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from storage.tables import cursors, inbox
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    """What makes two deliveries the same event."""
+    """The identity of an event. Two deliveries with the same key are the same event."""
 
     account: str
     place: str
@@ -30,7 +30,7 @@ _UNHANDLED = (
     .where(inbox.c.account == bindparam("account"), inbox.c.payload.is_not(None))
     .order_by(inbox.c.id)
 )
-# The `concat` keeps the planner off the index of keys, which holds every event that the place has had.
+# The `concat` stops the planner from using the index of keys, which holds every event that the place ever had.
 _AHEAD = _UNHANDLED.where(inbox.c.id < bindparam("key"), inbox.c.place.concat("") == bindparam("place"))
 _KNOWN = sa.select(inbox.c.id).where(*(column == bindparam(column.name) for column in columns_of(Key, inbox)))
 _HANDLE = inbox.update().where(inbox.c.id == bindparam("key"), inbox.c.payload.is_not(None)).values(payload=None)
@@ -42,7 +42,7 @@ _MOVE = sa.text(
 
 
 def add(conn: Connection, key: Key, payload: str | None, now: float) -> bool:
-    """Store an event, or with no payload only its key. False if it was seen before."""
+    """Store an event, or only its key if there is no payload. Return False if the event was seen before."""
     return conn.execute(_ADD, values_of(key) | {"payload": payload, "now": now}).rowcount == 1
 
 
@@ -51,22 +51,27 @@ def has(conn: Connection, key: Key) -> bool:
 
 
 def received_at(conn: Connection, key: Key) -> float:
-    """0 for an event that is not known."""
+    """Return when an event was received, or 0 if it is unknown."""
     return conn.scalar(_KNOWN.with_only_columns(inbox.c.received_at), values_of(key)) or 0
+
+
+def accounts(conn: Connection) -> list[str]:
+    """Return every account that has a row in the inbox."""
+    return list(conn.scalars(sa.select(inbox.c.account).distinct()))
 
 
 def unhandled(conn: Connection, account: str) -> list[Arrival]:
     return [Arrival(*row) for row in conn.execute(_UNHANDLED, {"account": account})]
 
 
-def ahead_of(conn: Connection, account: str, place: str, arrival_id: int) -> list[Arrival]:
-    """A place's earlier events that are not handled yet."""
-    return [Arrival(*row) for row in conn.execute(_AHEAD, {"account": account, "place": place, "key": arrival_id})]
+def ahead_of(conn: Connection, account: str, place: str, row_id: int) -> list[Arrival]:
+    """Return the earlier events of a place that have not been handled yet."""
+    return [Arrival(*row) for row in conn.execute(_AHEAD, {"account": account, "place": place, "key": row_id})]
 
 
-def mark_handled(conn: Connection, arrival_id: int) -> bool:
-    """Drop all but the key. False if something else handled it first."""
-    return conn.execute(_HANDLE, {"key": arrival_id}).rowcount == 1
+def mark_handled(conn: Connection, row_id: int) -> bool:
+    """Drop an event's payload and keep its key. Return False if something else handled the event first."""
+    return conn.execute(_HANDLE, {"key": row_id}).rowcount == 1
 
 
 def cursor(conn: Connection, account: str) -> str | None:

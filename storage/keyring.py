@@ -1,4 +1,4 @@
-"""Seals values with AES-256-GCM under the first of some keys, and opens them with any."""
+"""Encrypts ("seals") stored credentials with AES-256-GCM."""
 
 import hashlib
 import secrets
@@ -18,17 +18,22 @@ _NONCE_BYTES = 12
 
 @dataclass(frozen=True)
 class Keyring:
+    """A list of encryption keys. The first key seals new values, and any key may open a sealed value."""
+
     file: Path
-    """Made when it is first needed, and read at each use, so that a rotation needs no restart."""
+    """The key file. It is created when first needed, and is read at each use, so that a rotation needs no restart."""
     configured: Sequence[str] = field(default=(), repr=False)
-    """These come first. The file's then only open what was sealed before."""
+    """The keys from the config. They come first, so the file's keys then only open what was sealed earlier."""
 
     def seal(self, name: str, value: str) -> bytes:
-        """The name is sealed in, so that one person's value can't be moved to another's row."""
+        """Encrypt a value.
+
+        The name is authenticated with it, so that one person's value cannot be moved to another's row.
+        """
         return self.seal_bytes(name, value.encode())
 
     def open(self, name: str, sealed: bytes) -> str | None:
-        """None if no key fits."""
+        """Decrypt a value. Return None if no key fits."""
         value = self.open_bytes(name, sealed)
         return None if value is None else value.decode()
 
@@ -39,18 +44,19 @@ class Keyring:
         return _FORMAT + nonce + _cipher(self._keys()[0]).encrypt(nonce, value, name.encode())
 
     def open_bytes(self, name: str, sealed: bytes) -> bytes | None:
-        nonce, body = sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :]
+        nonce = sealed[1 : 1 + _NONCE_BYTES]
+        body = sealed[1 + _NONCE_BYTES :]
         for key in self._keys():
             with suppress(InvalidTag, ValueError):
                 return _cipher(key).decrypt(nonce, body, name.encode())
         return None
 
     def renew(self) -> None:
-        """Puts a new key first in the file. The earlier keys stay, because backups were sealed with them."""
+        """Put a new key first in the file. The earlier keys stay, because backups were sealed with them."""
         self._rewrite(lambda stored: [_new_key(), *stored])
 
     def add_keys_from(self, file: Path) -> None:
-        """Appends the keys of another key file, if it exists."""
+        """Append the keys of another key file, if it exists."""
         if added := _keys_in(file):
             self._rewrite(lambda stored: list(dict.fromkeys([*stored, *added])))
 

@@ -1,4 +1,4 @@
-"""Which replica holds what, and until when by the database's clock. Only on PostgreSQL."""
+"""Queries on leases, which say which replica holds what and until when, by the database's clock. PostgreSQL only."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam
 from storage.columns import Text
 
 _NOW = "extract(epoch FROM clock_timestamp())"
-# While the server was down nobody could renew, so each has the whole time again from its start.
+# Nobody could renew while the server was down, so every lease gets its full time again from the server's start.
 _EXPIRED = f"greatest(expires_at, extract(epoch FROM pg_postmaster_start_time()) + :seconds) < {_NOW}"
 _RENEW = sa.text(f"UPDATE leases SET expires_at = {_NOW} + :seconds WHERE holder = :holder")
 _REPORT = sa.text("UPDATE leases SET problem = :problem WHERE holder = :holder AND name = :name").bindparams(
@@ -31,14 +31,16 @@ _GIVE_UP = sa.text("DELETE FROM leases WHERE holder = :holder")
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """The state of one lease: which replica holds it, and whether it has expired."""
+
     holder: str
     problem: str | None
-    """What its holder last said is wrong with the account."""
+    """The problem with the account that the holder last reported."""
     expired: bool
 
 
 def renew(conn: Connection, holder: str, seconds: float, problems: Mapping[str, str | None]) -> dict[str, Lease]:
-    """Gives everyone's."""
+    """Extend a holder's leases and store the problems that it reports. Return everyone's leases by name."""
     conn.execute(_RENEW, {"holder": holder, "seconds": seconds})
     found = _all(conn, seconds)
     for name, problem in problems.items():
@@ -48,7 +50,10 @@ def renew(conn: Connection, holder: str, seconds: float, problems: Mapping[str, 
 
 
 def take(conn: Connection, holder: str, seconds: float, names: Collection[str], *, evicts: bool) -> dict[str, Lease]:
-    """Those that are free, once it `evicts` the expired. A frozen holder loses its connections, and so its locks."""
+    """Take those of the named leases that are free, and return everyone's leases by name.
+
+    With `evicts`, expired leases are dropped first. Their frozen holders lose their connections, and so their locks.
+    """
     conn.exec_driver_sql("SET LOCAL lock_timeout = '250ms'")
     if evicts:
         conn.execute(_DISCONNECT, {"seconds": seconds})
@@ -58,7 +63,7 @@ def take(conn: Connection, holder: str, seconds: float, names: Collection[str], 
 
 
 def pin(conn: Connection, name: str, holder: str) -> bool:
-    """Whether it holds the lease, which then can't change hands before this write ends."""
+    """Return whether the holder has the lease. If so, the lease cannot change hands before this write ends."""
     return conn.scalar(_PIN, {"name": name, "holder": holder}) is not None
 
 

@@ -1,4 +1,4 @@
-"""One-time login links, the cookies that they are traded for, and API tokens. Only hashes are stored."""
+"""Queries on one-time login links, the cookies that they are exchanged for, and API tokens. Only hashes are stored."""
 
 import hashlib
 import secrets
@@ -22,8 +22,10 @@ Kind = Literal["link", "cookie", "token"]
 
 @dataclass(frozen=True, slots=True)
 class Login:
+    """A login link, a browser's cookie or an API token, without its secret."""
+
     id: str
-    """It names the login, and opens nothing."""
+    """Names the login in lists. It grants no access."""
     kind: Kind
     person: Person
     label: str
@@ -31,25 +33,27 @@ class Login:
     expires_at: float
 
 
-_live = logins.c.expires_at > bindparam("now")
-_valid = (logins.c.digest == bindparam("digest"), logins.c.kind == bindparam("kind"), _live)
+_unexpired = logins.c.expires_at > bindparam("now")
+_valid = (logins.c.digest == bindparam("digest"), logins.c.kind == bindparam("kind"), _unexpired)
 _ALL = sa.select(*columns_of(Login, logins)).order_by(logins.c.created_at.desc())
 _FIND = _ALL.where(*_valid)
-_SPEND = logins.delete().where(*_valid).returning(logins.c.person)
+_USE_UP = logins.delete().where(*_valid).returning(logins.c.person)
 
 
 def new_link(conn: Connection, person: Person, now: float) -> str:
+    """Create a one-time login link, and return its secret."""
     conn.execute(logins.delete().where(logins.c.expires_at <= now))
     return _issue(conn, Login(new_id(), "link", person, "", now, now + LINK_SECONDS))
 
 
 def new_token(conn: Connection, person: Person, label: str, now: float, seconds: float) -> str:
+    """Create an API token, and return its secret."""
     return _issue(conn, Login(new_id(), "token", person, label, now, now + seconds))
 
 
 def redeem(conn: Connection, link: str, now: float, label: str = "") -> str | None:
-    """Spend a link for a cookie. None if it is unknown, used or too old."""
-    person = conn.scalar(_SPEND, {"digest": _digest(link), "kind": "link", "now": now})
+    """Exchange a link's secret for a cookie's secret. Return None if the link is unknown, used or too old."""
+    person = conn.scalar(_USE_UP, {"digest": _digest(link), "kind": "link", "now": now})
     return _issue(conn, Login(new_id(), "cookie", person, label, now, now + COOKIE_SECONDS)) if person else None
 
 
@@ -59,8 +63,8 @@ def find(conn: Connection, kind: Kind, secret: str, now: float) -> Login | None:
 
 
 def listed(conn: Connection, now: float, people: Collection[str] | None = None) -> list[Login]:
-    """Everyone's, or these people's. The newest come first."""
-    query = _ALL.where(_live) if people is None else _ALL.where(_live, logins.c.person_id.in_(people))
+    """Return the unexpired logins of everyone, or of these people, newest first."""
+    query = _ALL.where(_unexpired) if people is None else _ALL.where(_unexpired, logins.c.person_id.in_(people))
     return [Login(*row) for row in conn.execute(query, {"now": now})]
 
 
@@ -69,7 +73,7 @@ def revoke(conn: Connection, login_ids: Collection[str]) -> int:
 
 
 def _issue(conn: Connection, login: Login) -> str:
-    # Letters and digits alone, which no chat client takes for markup.
+    # Only letters and digits, which no chat client mistakes for markup.
     secret = (TOKEN_PREFIX if login.kind == "token" else "") + secrets.token_hex(24)
     conn.execute(logins.insert(), values_of(login) | {"digest": _digest(secret), "person_id": login.person.id})
     return secret

@@ -1,4 +1,4 @@
-"""What the metrics ask of the database: above all, how much work is waiting."""
+"""The queries behind the metrics, mainly how much work is waiting."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,8 @@ from storage.tables import calls, chores, inbox, inputs, posts, prompts, runs, t
 
 @dataclass(frozen=True, slots=True)
 class Queue:
+    """How many items wait in a queue, and since when the oldest has waited."""
+
     depth: int
     oldest_at: float | None
 
@@ -24,7 +26,7 @@ _QUEUES = {
     "inbox": _measure(inbox, inbox.c.received_at, inbox.c.payload.is_not(None)),
     "inputs": _measure(inputs, inputs.c.created_at, inputs.c.mode != Mode.CONTEXT),
     "turns": _measure(turns, turns.c.started_at, turns.c.ended_at.is_(None)),
-    # A revision has no time of its own, so only a post that has never been shown has an age.
+    # A revision has no timestamp, so only a post that has never been shown has an age.
     "outbox": _measure(posts, sa.case((posts.c.shown == 0, posts.c.created_at)), posts.c.shown < posts.c.revision),
     "runs": _measure(runs, runs.c.created_at, runs.c.ended_at.is_(None)),
     "chores": sa.select(sa.func.count(), sa.null()).select_from(chores),
@@ -34,6 +36,7 @@ _TOOL = sa.select(calls.c.tool).where(calls.c.id == sa.bindparam("key"))
 
 
 def queues(conn: Connection) -> dict[str, Queue]:
+    """Return the state of each queue by its name."""
     return {name: Queue(*conn.execute(query).one()) for name, query in _QUEUES.items()}
 
 

@@ -1,4 +1,4 @@
-"""Opens the configured database, migrated to this release."""
+"""Opens the configured database, after migrating it to this release's schema."""
 
 import asyncio
 from pathlib import Path
@@ -16,11 +16,14 @@ from storage.sqlite import Sqlite
 log = structlog.get_logger()
 
 HALF_RESTORED = "restore.unfinished"
-"""Exists for as long as the database and the files may not belong together."""
+"""A file that exists during a restore, for as long as the database and the files may not belong together."""
 
 
 async def open_database(data_dir: Path, url: str | None = None) -> Database:
-    """SQLite in `data_dir`, or the PostgreSQL that `url` names."""
+    """Open the PostgreSQL that `url` names, or else the SQLite file in `data_dir`.
+
+    An older schema is backed up and migrated.
+    """
     target = upgrading.address(data_dir, url)
     await asyncio.to_thread(_migrate, target, data_dir)
     try:
@@ -34,6 +37,7 @@ def migration_lock(data_dir: Path) -> FileLock:
 
 
 def check_whole(data_dir: Path) -> None:
+    """Raise `StorageError` if a restore was interrupted."""
     if (data_dir / HALF_RESTORED).exists():
         raise StorageError("a restore was cut off: run `threadhand restore FILE --replace` again")
 
@@ -41,7 +45,8 @@ def check_whole(data_dir: Path) -> None:
 def _migrate(target: sa.URL, data_dir: Path) -> None:
     with migration_lock(data_dir):
         check_whole(data_dir)
-        if (revision := upgrading.current(target)) == max(upgrading.revisions()):
+        revision = upgrading.current(target)
+        if revision == max(upgrading.revisions()):
             return
         if revision:
             _back_up(target, data_dir / "backups" / f"schema-{revision}.zip")

@@ -1,4 +1,4 @@
-"""What each thread should show, and how far the platform has caught up."""
+"""Queries on the outbox: what each thread should show, and how much of that the platform shows already."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from storage.records import Content, Part, Post, PostKind, Thread
 from storage.tables import parts, posts
 
 MOST_NEW_DRAFTS = 16
-"""Under load far more drafts wait than a platform can show, and each would be read again and again."""
+"""How many unsent drafts `due` returns.
+
+Under load, far more wait than a platform can show, and each would be read again and again.
+"""
 
 _CONTENT = [column.name for column in columns_of(Content, posts)]
 _INSERT = posts.insert()
@@ -23,18 +26,18 @@ _LOCK = sa.select(posts.c.shown, posts.c.revision).where(posts.c.marker == bindp
 _PART = [column.label(f"part_{column.name}") for column in columns_of(Part, parts)]
 _WITH_PARTS = sa.select(posts, *_PART).outerjoin(parts).order_by(posts.c.id, parts.c.number)
 _GET = _WITH_PARTS.where(posts.c.marker == bindparam("key"))
-_behind = (posts.c.account == bindparam("key"), posts.c.shown < posts.c.revision)
+_is_due = (posts.c.account == bindparam("key"), posts.c.shown < posts.c.revision)
 _first_drafts = (
     sa.select(posts.c.id)
-    .where(*_behind, posts.c.draft)
+    .where(*_is_due, posts.c.draft)
     .order_by(posts.c.automation != "", posts.c.id)
     .limit(MOST_NEW_DRAFTS)
 )
 _DUE = _WITH_PARTS.where(
-    *_behind, ~posts.c.draft | parts.c.marker.is_not(None) | posts.c.id.in_(_first_drafts.correlate(None))
+    *_is_due, ~posts.c.draft | parts.c.marker.is_not(None) | posts.c.id.in_(_first_drafts.correlate(None))
 )
 _latest = sa.select(posts.c.id).where(posts.c.session_id == bindparam("key")).order_by(posts.c.id.desc())
-_OF_SESSION = _WITH_PARTS.where(posts.c.id.in_(_latest.limit(bindparam("most")).correlate(None)))
+_OF_SESSION = _WITH_PARTS.where(posts.c.id.in_(_latest.limit(bindparam("limit")).correlate(None)))
 _REFUSED = sa.select(posts.c.refusal, sa.func.count()).where(posts.c.refusal.is_not(None)).group_by(posts.c.refusal)
 _LAST_IN = sa.select(sa.func.max(posts.c.created_at)).where(
     posts.c.account == bindparam("account"), posts.c.place == bindparam("place")
@@ -54,19 +57,19 @@ _GROUPED_OPENERS = sa.select(posts.c.session_id, posts.c.kind, posts.c.text).whe
     posts.c.id.in_(_first_posts.correlate(None)), posts.c.leader.is_not(None)
 )
 _UNSENT_SINCE = sa.select(posts.c.created_at).where(posts.c.marker == bindparam("key"), posts.c.shown == 0)
-_UNTHREADED = posts.update().where(posts.c.session_id == bindparam("key"), posts.c.opens_thread)
+_THREAD_OPENERS = posts.update().where(posts.c.session_id == bindparam("key"), posts.c.opens_thread)
 _SAVE_PART = sa.text(
     "INSERT INTO parts (post, number, marker, digest, ref) VALUES (:post, :number, :marker, :digest, :ref)"
     " ON CONFLICT (post, number) DO UPDATE SET marker = excluded.marker, digest = excluded.digest, ref = excluded.ref"
 )
 _DROP_PART = parts.delete().where(parts.c.post == bindparam("post"), parts.c.number == bindparam("number"))
-_FATE = (
+_DELIVERY_RESULT = (
     sa.select(parts.c.ref, posts.c.refusal)
     .outerjoin_from(posts, parts)
     .where(posts.c.marker == bindparam("key"), posts.c.shown == posts.c.revision)
     .order_by(parts.c.number)
 )
-_TURN_BEHIND = (
+_TURN_OF_MESSAGE = (
     sa.select(posts.c.turn_id)
     .join(parts)
     .where(parts.c.ref == bindparam("ref"), *(posts.c[name] == bindparam(name) for name in ("account", "place")))
@@ -75,8 +78,10 @@ _TURN_BEHIND = (
 
 @dataclass(frozen=True, slots=True)
 class Fate:
+    """The result of delivering a post: it was shown, or the platform refused it."""
+
     ref: str | None
-    """Its first message, if any was made."""
+    """The platform's id for the post's first message, if any was sent."""
     refusal: str | None
 
 
@@ -87,7 +92,7 @@ def add(conn: Connection, post: Post) -> None:
 
 
 def revise(conn: Connection, marker: str, content: Content, *, draft: bool = False) -> int:
-    """Give a post new content. Returns how many revisions the platform is behind, or 0 for no such post."""
+    """Give a post new content. Return how many revisions the platform is behind, or 0 if there is no such post."""
     return conn.scalar(_REVISE, values_of(content) | {"key": marker, "draft": draft}) or 0
 
 
@@ -95,33 +100,41 @@ def get(conn: Connection, marker: str) -> Post | None:
     return next(iter(_posts(conn.execute(_GET, {"key": marker}))), None)
 
 
+def accounts(conn: Connection) -> list[str]:
+    """Return every account that has a post in the outbox."""
+    return list(conn.scalars(sa.select(posts.c.account).distinct()))
+
+
 def due(conn: Connection, account: str) -> list[Post]:
-    """The posts whose newest revision is not shown yet, oldest first. Of drafts not yet begun, only the first few."""
+    """Return the posts whose newest revision is not shown yet, oldest first.
+
+    Only the first few unsent drafts are included.
+    """
     return _posts(conn.execute(_DUE, {"key": account}))
 
 
-def of_session(conn: Connection, session_id: str, most: int) -> list[Post]:
-    return _posts(conn.execute(_OF_SESSION, {"key": session_id, "most": most}))
+def of_session(conn: Connection, session_id: str, limit: int) -> list[Post]:
+    return _posts(conn.execute(_OF_SESSION, {"key": session_id, "limit": limit}))
 
 
 def unsent_since(conn: Connection, marker: str) -> float | None:
-    """When the post was made, if it has neither been shown nor been refused yet."""
+    """Return when the post was created, if it has been neither shown nor refused yet."""
     return conn.execute(_UNSENT_SINCE, {"key": marker}).scalar_one_or_none()
 
 
 def form_group(conn: Connection, leader: Post, others: Sequence[Post]) -> None:
-    """Record that these posts, none of which has been sent, go in the leader's message."""
-    markers = [each.marker for each in (leader, *others)]
+    """Record that these posts, none of which has been sent, go into the leader's message."""
+    markers = [post.marker for post in (leader, *others)]
     conn.execute(posts.update().where(posts.c.marker.in_(markers)).values(leader=leader.marker))
 
 
 def in_group(conn: Connection, leader_marker: str) -> list[Post]:
-    """Oldest first, and with the leader."""
+    """Return the posts that share the leader's message, including the leader, oldest first."""
     return _posts(conn.execute(_IN_GROUP, {"key": leader_marker}))
 
 
 def refresh_group(conn: Connection, follower: Post) -> None:
-    """Make the leader due for a follower that has changed. If the leader has been removed, nothing can be edited."""
+    """Make the leader due because a follower has changed. If the leader was removed, there is nothing to edit."""
     leader = conn.execute(_LOCK, {"key": follower.leader}).first()
     if not leader:
         mark_shown(conn, follower)
@@ -129,17 +142,17 @@ def refresh_group(conn: Connection, follower: Post) -> None:
         conn.execute(_UPDATE.values(revision=posts.c.revision + 1), {"key": follower.leader})
 
 
-def shared_headings(conn: Connection, of: Sequence[Post]) -> dict[str, str]:
-    """For those of the posts' sessions that share a thread because their first posts were grouped, the heading.
+def shared_headings(conn: Connection, entries: Sequence[Post]) -> dict[str, str]:
+    """Return the heading of each of the posts' sessions that shares its thread because its first post was grouped.
 
-    It is empty where the first post was a whole answer.
+    The heading is empty if the first post was a whole answer.
     """
-    rows = conn.execute(_GROUPED_OPENERS, {"sessions": list({each.session_id for each in of})})
+    rows = conn.execute(_GROUPED_OPENERS, {"sessions": list({post.session_id for post in entries})})
     return {row.session_id: row.text if row.kind is PostKind.NOTICE else "" for row in rows}
 
 
 def prompts_shown_in(conn: Connection, thread: Thread) -> list[str]:
-    """The ids of the open prompts that a thread shows, be they its own or copies."""
+    """Return the ids of the open prompts that a thread shows, whether they are its own or copies."""
     return list(conn.scalars(_PROMPTS_IN, values_of(thread)))
 
 
@@ -148,39 +161,42 @@ def last_posted_at(conn: Connection, account: str, place: str) -> float:
 
 
 def fate(conn: Connection, marker: str) -> Fate | None:
-    """None while it is still due."""
-    row = conn.execute(_FATE, {"key": marker}).first()
+    """Return the result of delivering a post, or None while the post is still due."""
+    row = conn.execute(_DELIVERY_RESULT, {"key": marker}).first()
     return Fate(*row) if row else None
 
 
 def turn_behind(conn: Connection, account: str, place: str, ref: str) -> str:
-    """The turn whose reply this message is part of, if it is."""
-    return conn.scalar(_TURN_BEHIND, {"account": account, "place": place, "ref": ref}) or ""
+    """Return the id of the turn whose reply includes this platform message, or an empty string."""
+    return conn.scalar(_TURN_OF_MESSAGE, {"account": account, "place": place, "ref": ref}) or ""
 
 
 def move(conn: Connection, marker: str, to: Thread, private_to: str | None) -> None:
-    """Readdress a post that has not been sent."""
+    """Change the address of a post that has not been sent."""
     conn.execute(_UPDATE, values_of(to) | {"key": marker, "private_to": private_to})
 
 
 def settle_thread(conn: Connection, session_id: str, **address: str | None) -> None:
-    """Readdress all of a session's posts that were waiting to open its thread."""
-    conn.execute(_UNTHREADED, address | {"key": session_id, "opens_thread": False})
+    """Change the address of all of a session's posts that were waiting to open its thread."""
+    conn.execute(_THREAD_OPENERS, address | {"key": session_id, "opens_thread": False})
 
 
 def mark_shown(conn: Connection, post: Post, refusal: str | None = None) -> None:
-    """Record that this revision needs no further attempt: it is shown, or was refused for good."""
+    """Record that this revision needs no further attempt: it is shown, or was refused permanently."""
     conn.execute(_UPDATE, {"key": post.marker, "shown": post.revision, "refusal": refusal})
 
 
 def settle_refusal(conn: Connection, marker: str, *, again: bool) -> str | None:
-    """Forget that a post was refused, and perhaps make it due again. Gives its account, if it had been."""
+    """Forget that a post was refused, and with `again` make it due again. Return its account if it had been refused."""
     change = _UPDATE.where(posts.c.refusal.is_not(None)).values(refusal=None, revision=posts.c.revision + int(again))
     return conn.execute(change.returning(posts.c.account), {"key": marker}).scalar_one_or_none()
 
 
 def doubt(conn: Connection, marker: str) -> bool:
-    """Make each of its parts a send of unknown fate. False while it is due, since a delivery may be under way."""
+    """Treat every part of a post as a send with an unknown result, so that the publisher looks for it again.
+
+    Return False and change nothing while the post is due, because a delivery may be in progress.
+    """
     state = conn.execute(_LOCK, {"key": marker}).first()
     if state and state.shown < state.revision:
         return False
@@ -190,6 +206,7 @@ def doubt(conn: Connection, marker: str) -> bool:
 
 
 def refusals(conn: Connection) -> dict[str, int]:
+    """Return how many posts were refused for each reason."""
     return {str(reason): count for reason, count in conn.execute(_REFUSED)}
 
 
@@ -202,6 +219,7 @@ def drop_part(conn: Connection, marker: str, number: int) -> None:
 
 
 def _posts(rows: Iterable[Any]) -> list[Post]:
+    """Build posts from rows of `_WITH_PARTS`, which has one row for each part."""
     found = []
     for _, group in groupby(rows, key=lambda row: row.id):
         row, *others = group

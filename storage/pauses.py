@@ -1,4 +1,4 @@
-"""Whether the bot is paused, and by whom."""
+"""Queries on whether the bot is paused, and by whom."""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection

@@ -1,4 +1,4 @@
-"""PostgreSQL through psycopg: each write is a transaction of its own, kept in order by row locks."""
+"""The PostgreSQL engine, through psycopg: each write is its own transaction, and row locks keep writes in order."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -13,24 +13,30 @@ from storage.columns import new_id
 from storage.database import Database, StorageError, T, run_collecting
 from storage.threads import Threads
 
-WRITERS, READERS = 4, 2
+WRITERS = 4
+READERS = 2
 BELLS = "threadhand"
-"""The channel of `notify`."""
+"""The NOTIFY channel on which `notify` sends."""
 FROZEN_SECONDS = 5
-"""How long a process that has frozen in mid-transaction keeps its locks."""
+"""How long a process that froze in the middle of a transaction keeps its locks."""
 DEADLOCK_TRIES = 3
-_DEADLOCK, _IDLE_TOO_LONG, _READ_ONLY = "40P01", "25P03", "25006"
-# So that a server which has vanished is an error, and no wait without end.
-_PATIENCE = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
+# SQLSTATE codes.
+_DEADLOCK = "40P01"
+_IDLE_TOO_LONG = "25P03"
+_READ_ONLY = "25006"
+# With these, a server that has vanished causes an error and not an endless wait.
+_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
 _NOTIFY = "SELECT pg_notify(%s, payload) FROM unnest(CAST(%s AS text[])) payload"
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
 
 
 class Postgres(Database):
+    """A `Database` on a PostgreSQL server, with separate threads for reads, writes and priority writes."""
+
     def __init__(self, url: sa.URL, name: str = "", writers: int = WRITERS, setting: str = "") -> None:
         self.name = name or f"threadhand {new_id()}"
-        """This process, to the server and to the other replicas."""
-        self._url = url.set(query=_PATIENCE | dict(url.query) | {"application_name": self.name})
+        """The name by which the server and the other replicas know this process."""
+        self._url = url.set(query=_TIMEOUTS | dict(url.query) | {"application_name": self.name})
         engine = sa.create_engine(
             self._url,
             poolclass=sa.NullPool,
@@ -40,16 +46,24 @@ class Postgres(Database):
         )
         settings = f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'; {setting}"
         sa.event.listen(engine, "connect", lambda conn, _: conn.execute(settings))
-        self._pile: list[Callable[[sa.Connection], object]] = []
-        self._piling: asyncio.Task[list[object] | None] | None = None
-        self._writers, self._urgent, self._readers = (Threads(engine, count) for count in (writers, 1, READERS))
+        self._batch: list[Callable[[sa.Connection], object]] = []
+        self._batch_task: asyncio.Task[list[object] | None] | None = None
+        self._writers = Threads(engine, writers)
+        self._priority_writer = Threads(engine, 1)
+        self._readers = Threads(engine, READERS)
 
     def aside(self, writers: int, setting: str = "") -> "Postgres":
-        """Further connections, for what must not wait behind the turns. The caller closes them."""
+        """Open more connections to the same database, for work that must not wait behind the turns.
+
+        The caller closes them.
+        """
         return Postgres(self._url, self.name, writers, setting)
 
     async def notifications(self, *channels: str) -> AsyncIterator[tuple[str, str] | None]:
-        """Each one's channel and payload, after a None that says that it listens. Raises `StorageError`."""
+        """Yield None once listening has started, then each notification's channel and payload.
+
+        Raises `StorageError`.
+        """
         import psycopg
 
         _, address = self._url.get_dialect()().create_connect_args(self._url)
@@ -58,55 +72,63 @@ class Postgres(Database):
                 for channel in channels:
                     await conn.execute(psycopg.sql.SQL("LISTEN {}").format(psycopg.sql.Identifier(channel)))
                 yield None
-                async for each in conn.notifies():
-                    yield each.channel, each.payload
+                async for notification in conn.notifies():
+                    yield notification.channel, notification.payload
         except psycopg.Error as error:
             raise StorageError(str(error)) from error
 
     async def close(self) -> None:
-        if self._piling:
-            await self._piling
-        for threads in (self._writers, self._urgent, self._readers):
+        if self._batch_task:
+            await self._batch_task
+        for threads in (self._writers, self._priority_writer, self._readers):
             await threads.close()
 
     async def _look(self, work: Callable[[sa.Connection], T]) -> T:
-        return await self._readers.run(partial(_reconnecting, work=work))
+        return await self._readers.run(partial(_run_with_reconnect, work=work))
 
     async def _commit(self, work: Callable[[sa.Connection], T]) -> T:
-        return await self._writers.run(partial(_transact, work, asyncio.get_running_loop()))
+        return await self._writers.run(partial(_run_transaction, work, asyncio.get_running_loop()))
 
     async def _commit_first(self, work: Callable[[sa.Connection], T]) -> T:
-        """Those that have piled up share a transaction, since a platform gives a whole flood only seconds."""
-        if not (pile := self._pile):
-            self._piling = asyncio.create_task(self._commit_pile(self._piling))
-        pile.append(work)
-        assert self._piling
-        position, results = len(pile) - 1, await asyncio.shield(self._piling)
-        return await self._commit(work) if results is None else cast(T, results[position])
+        """Run the waiting priority writes in one transaction, because a platform allows only seconds for a flood."""
+        if not self._batch:
+            self._batch_task = asyncio.create_task(self._commit_batch(self._batch_task))
+        position = len(self._batch)
+        self._batch.append(work)
+        assert self._batch_task
+        results = await asyncio.shield(self._batch_task)
+        if results is None:
+            return await self._commit(work)
+        return cast(T, results[position])
 
-    async def _commit_pile(self, before: Awaitable[object] | None) -> list[object] | None:
-        """None if it failed. Each then has a try of its own, and its own error."""
-        if before:
-            await before
-        pile, self._pile, loop = self._pile, [], asyncio.get_running_loop()
+    async def _commit_batch(self, previous: Awaitable[object] | None) -> list[object] | None:
+        """Return the batch's results, or None if it failed. Each write is then tried alone, and gets its own error."""
+        if previous:
+            await previous
+        batch = self._batch
+        self._batch = []
+
+        def run_all(conn: sa.Connection) -> list[object]:
+            return [work(conn) for work in batch]
+
         try:
-            return await self._urgent.run(partial(_transact, lambda conn: [work(conn) for work in pile], loop))
+            return await self._priority_writer.run(partial(_run_transaction, run_all, asyncio.get_running_loop()))
         except Exception:
             return None
 
 
 def notify(conn: sa.Connection, payload: str) -> None:
-    """It is sent once this write commits."""
+    """Send a notification to all replicas once this write commits."""
     conn.info[BELLS].add(payload)
 
 
 def lock(conn: sa.Connection, name: str) -> None:
-    """For what has no row to lock. It lasts as long as the transaction."""
+    """Take a lock on a name, for something that has no row to lock. The lock lasts until the transaction ends."""
     conn.execute(_LOCK, {"name": name})
 
 
-def _reconnecting(conn: sa.Connection, work: Callable[[sa.Connection], T]) -> T:
-    """A connection that was lost while it lay idle shows that only at its next use."""
+def _run_with_reconnect(conn: sa.Connection, work: Callable[[sa.Connection], T]) -> T:
+    """Run `work`, and once more if the connection was lost. An idle connection shows its loss only at its next use."""
     try:
         return work(conn)
     except DBAPIError as error:
@@ -116,10 +138,11 @@ def _reconnecting(conn: sa.Connection, work: Callable[[sa.Connection], T]) -> T:
     return work(conn)
 
 
-def _transact(work: Callable[[sa.Connection], T], loop: asyncio.AbstractEventLoop, conn: sa.Connection) -> T:
+def _run_transaction(work: Callable[[sa.Connection], T], loop: asyncio.AbstractEventLoop, conn: sa.Connection) -> T:
+    """Run `work` as one transaction, and retry it after a deadlock."""
     tries = 0
     while True:
-        _reconnecting(conn, lambda conn: conn.exec_driver_sql("BEGIN"))
+        _run_with_reconnect(conn, lambda conn: conn.exec_driver_sql("BEGIN"))
         try:
             payloads = conn.info[BELLS] = set[str]()
             result, callbacks = run_collecting(conn, work)
@@ -136,7 +159,8 @@ def _transact(work: Callable[[sa.Connection], T], loop: asyncio.AbstractEventLoo
             if state == _READ_ONLY:
                 conn.invalidate()  # The next connection may find the new primary.
                 raise StorageError("the database is read-only") from error
-            if state != _DEADLOCK or (tries := tries + 1) == DEADLOCK_TRIES:
+            tries += 1
+            if state != _DEADLOCK or tries == DEADLOCK_TRIES:
                 raise
         else:
             for callback in callbacks:

@@ -1,6 +1,6 @@
-"""Creates files and locks that only their owner can read, and takes other users' access from existing files.
+"""Creates files and locks that only their owner can read, and removes other users' access from existing files.
 
-The process's umask is left alone, because it also decides the modes of what tools write into projects.
+The process's umask is left alone, because it also decides the modes of the files that tools write into projects.
 """
 
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-FILE_MODE, FOLDER_MODE = 0o600, 0o700
+FILE_MODE = 0o600
+FOLDER_MODE = 0o700
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
@@ -19,15 +20,18 @@ def lock(file: Path, timeout: float = -1) -> FileLock:
 
 
 def create(file: Path) -> None:
-    """Creates an empty file, unless it exists. An existing file is not opened, which would drop SQLite's locks."""
+    """Create an empty file unless it exists.
+
+    An existing file is not opened, because closing it would drop SQLite's locks.
+    """
     with suppress(FileExistsError):
         file.touch(FILE_MODE, exist_ok=False)
 
 
 def restrict(path: Path) -> bool:
-    """Removes the access of the group and of others. Returns whether they had any.
+    """Remove the access of the group and of other users. Return whether they had any.
 
-    Links, shared folders such as /tmp, and what belongs to another user are left as they are.
+    Symbolic links, shared (sticky) folders, and files that belong to another user are left as they are.
     """
     with suppress(FileNotFoundError, PermissionError):
         mode = path.lstat().st_mode

@@ -1,4 +1,4 @@
-"""The projects that were made from chat. Those of the config are not stored."""
+"""Queries on the projects that were created from chat. Projects from the config are not stored."""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
@@ -11,11 +11,12 @@ _ADD = sa.text("INSERT INTO projects (name, users) VALUES (:name, :users) ON CON
 
 
 def add(conn: Connection, name: str, users: tuple[str, ...]) -> bool:
-    """False if the name is taken."""
+    """Store a project. Return False if the name is taken."""
     return conn.execute(_ADD, {"name": name, "users": users}).rowcount == 1
 
 
 def users_of(conn: Connection, name: str) -> tuple[str, ...] | None:
+    """Return who may work in a project, or None if there is no such project."""
     users: tuple[str, ...] | None = conn.scalar(sa.select(projects.c.users).where(projects.c.name == name))
     return users
 

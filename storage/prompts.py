@@ -1,4 +1,4 @@
-"""Prompts, and the grants that "for this session" leaves behind."""
+"""Queries on prompts, and on the grants that an approval "for this session" creates."""
 
 import secrets
 
@@ -28,7 +28,10 @@ _GRANTS = sa.select(grants.c.person, grants.c.rule).where(
 
 
 def unused_id(conn: Connection) -> str:
-    """Six characters that are easy to type and hard to misread. The last is a digit, so it is never a word."""
+    """Return a new id of six characters that are easy to type and hard to misread.
+
+    The last is a digit, so it is never a word.
+    """
     while True:
         prompt_id = "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(5))
         prompt_id += secrets.choice("23456789")
@@ -50,7 +53,7 @@ def of_call(conn: Connection, call_id: int) -> list[Prompt]:
 
 
 def open_in(conn: Connection, session_id: str) -> list[Prompt]:
-    return sorted((Prompt(*row) for row in conn.execute(_OPEN, {"key": session_id})), key=lambda p: p.call_id)
+    return sorted((Prompt(*row) for row in conn.execute(_OPEN, {"key": session_id})), key=lambda prompt: prompt.call_id)
 
 
 def all_open(conn: Connection) -> list[Prompt]:
@@ -58,7 +61,7 @@ def all_open(conn: Connection) -> list[Prompt]:
 
 
 def withdraw_unused_approvals(conn: Connection, outcome: str) -> None:
-    """Those of calls that have not begun, which are then asked about again."""
+    """Withdraw the approvals of calls that have not started, so that people are asked about them again."""
     waiting = sa.select(calls.c.id).where(calls.c.state.in_([CallState.PENDING, CallState.WAITING]))
     approved = (prompts.c.kind == PromptKind.APPROVAL, prompts.c.state == PromptState.APPROVED)
     unused = prompts.update().where(*approved, prompts.c.call_id.in_(waiting))
@@ -66,20 +69,23 @@ def withdraw_unused_approvals(conn: Connection, outcome: str) -> None:
 
 
 def save_if_open(conn: Connection, prompt: Prompt) -> bool:
-    """The one update in which decision, expiry and withdrawal compete. False for the loser."""
+    """Save a prompt if it is still open, and return whether it was.
+
+    Decision, expiry and withdrawal race in this one update.
+    """
     changes = {name: getattr(prompt, name) for name in ("state", "votes", "outcome", "answer", "remind_at", "deadline")}
     return conn.execute(_IF_OPEN, changes | {"key": prompt.id}).rowcount == 1
 
 
 def grant(conn: Connection, session_id: str, prompt: Prompt, person: str, expires_at: float) -> None:
-    """Store that the calls in the prompt's scope need no further approval under the prompt's rules."""
+    """Record that the calls in the prompt's scope need no further approval under the prompt's rules."""
     values = {"session": session_id, "tool": prompt.tool, "person": person, "scope": prompt.scope}
     for terms in prompt.terms:
         conn.execute(_GRANT, values | {"rule": terms.rule, "expires_at": expires_at})
 
 
 def granted(conn: Connection, session_id: str, scope: str, now: float) -> set[tuple[str, str]]:
-    """The (person, rule) pairs that need no further prompt for a call in this scope."""
+    """Return the (person, rule) pairs that need no further prompt for a call in this scope."""
     rows = conn.execute(_GRANTS, {"session": session_id, "scope": scope, "now": now})
     return {(row.person, row.rule) for row in rows}
 

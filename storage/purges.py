@@ -1,4 +1,7 @@
-"""The work that deletions have left to be done in the data folder. It is sealed, for it names what was deleted."""
+"""Queries on the work that deletions have left to do in the data folder.
+
+The work is encrypted, since it names what was deleted.
+"""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -15,7 +18,7 @@ def any_waiting(conn: Connection) -> bool:
 
 
 def waiting(conn: Connection) -> dict[int, str]:
-    """By their ids, the oldest first."""
+    """Return the waiting work by its id, oldest first."""
     return {row.id: row.work for row in conn.execute(purges.select().order_by(purges.c.id))}
 
 

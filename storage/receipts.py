@@ -1,4 +1,4 @@
-"""What has become of an event that its sender put into the inbox, for a sender who wants to know."""
+"""Tells the sender of an event, such as an API client, what has become of that event."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,8 @@ from storage.tables import inbox, posts
 
 @dataclass(frozen=True, slots=True)
 class Received:
+    """When an event reached the inbox, and whether it has been handled."""
+
     at: float
     handled: bool
 
@@ -23,6 +25,7 @@ def received(conn: Connection, key: Key) -> Received | None:
 
 
 def first_notice(conn: Connection, thread: Thread, since: float, *, private: bool = False) -> str:
+    """Return the text of the first notice in a thread since a time, or an empty string."""
     query = sa.select(posts.c.text).filter_by(kind=PostKind.NOTICE, **values_of(thread))
     query = query.where(posts.c.created_at >= since)
     if private:

@@ -1,4 +1,4 @@
-"""What a replica asks of the one that is connected to a platform, and the answers."""
+"""Queries on the requests that a replica sends to the replica that is connected to a platform, and on their answers."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from storage.tables import referrals
 
 @dataclass(frozen=True, slots=True)
 class Referral:
+    """A method call that one replica asks of the replica that holds an account, with its answer once there is one."""
+
     id: str
     account: str
     method: str

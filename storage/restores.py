@@ -1,4 +1,6 @@
-"""When a backup was last restored, and which turns may have gone further than that backup knew."""
+"""Records when a backup was last made and restored, and finds the turns that may have got further than the backup
+shows.
+"""
 
 import re
 
@@ -7,41 +9,55 @@ from sqlalchemy import Connection
 
 from storage import removal, runs, tallies
 from storage.records import Role, Session
-from storage.tables import inbox, messages, turns
+from storage.tables import cursors, grants, inbox, leases, logins, messages, turns
 
 TALLY = "restore"
-_FROM_WITHIN = ("agent:", "subagent:")
+_AGENT_PREFIXES = ("agent:", "subagent:")
 
 
 def note(conn: Connection, at: float) -> None:
     tallies.count(conn, TALLY, at)
-    # Else retention could drop an old key as soon as it is handled, and with it the proof that it was in the backup.
+    # Otherwise retention could delete an old inbox key as soon as its event is handled, and with it the proof that the
+    # event was in the backup.
     conn.execute(inbox.update().where(inbox.c.payload.is_not(None)).values(received_at=at))
 
 
+def delete_stale_state(conn: Connection) -> None:
+    """Delete the rows of a restored database that can no longer be trusted.
+
+    Logins and grants may have been revoked since the backup. From an old sync cursor, everything that was answered
+    since would be delivered again. The replicas that held the leases are gone.
+    """
+    for table in (logins, grants, cursors, leases):
+        conn.execute(table.delete())
+
+
 def in_doubt(conn: Connection, session: Session, turn_id: str) -> bool:
-    """Whether the turn works on anything that the backup held, be it by way of subagents."""
-    if (restored_at := tallies.time_of(conn, TALLY)) is None:
+    """Return whether the turn works on a request that the restored backup held, directly or through subagents."""
+    restored_at = tallies.time_of(conn, TALLY)
+    if restored_at is None:
         return False
     family = removal.family(session.family)
-    suspects = [turn_id]
-    for suspect in suspects:
-        read = sa.select(messages.c.role, messages.c.author, messages.c.source, messages.c.created_at)
-        for role, author, source, at in conn.execute(read.where(messages.c.turn_id == suspect)).all():
-            within = author and author.id.startswith(_FROM_WITHIN)
-            asks = within or role in (Role.REQUEST, Role.STEER)
-            if asks and (at <= restored_at or _came_before(conn, session, source, restored_at)):
+    query = sa.select(messages.c.role, messages.c.author, messages.c.source, messages.c.created_at)
+    to_check = [turn_id]
+    for checked in to_check:
+        for role, author, source, at in conn.execute(query.where(messages.c.turn_id == checked)).all():
+            from_agent = author and author.id.startswith(_AGENT_PREFIXES)
+            is_request = from_agent or role in (Role.REQUEST, Role.STEER)
+            if is_request and (at <= restored_at or _came_before(conn, session, source, restored_at)):
                 return True
-            if within:
-                under_way = (turns.c.started_at <= at, sa.func.coalesce(turns.c.ended_at, at) >= at)
-                senders = conn.scalars(sa.select(turns.c.id).where(turns.c.session_id.in_(family), *under_way))
-                suspects += [each for each in senders if each not in suspects]
+            if from_agent:
+                running = (turns.c.started_at <= at, sa.func.coalesce(turns.c.ended_at, at) >= at)
+                senders = conn.scalars(sa.select(turns.c.id).where(turns.c.session_id.in_(family), *running))
+                to_check += [sender for sender in senders if sender not in to_check]
     return False
 
 
 def _came_before(conn: Connection, session: Session, source: str, restored_at: float) -> bool:
-    """Whether the run or the event behind a request did."""
-    if (named := re.fullmatch(r"run:(\d+):\d+", source)) and (run := runs.get(conn, int(named[1]))):
+    """Return whether the run or the inbox event behind a request is older than the restore."""
+    match = re.fullmatch(r"run:(\d+):\d+", source)
+    run = runs.get(conn, int(match[1])) if match else None
+    if run:
         if run.created_at <= restored_at:
             return True
         source = run.source

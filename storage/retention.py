@@ -1,4 +1,4 @@
-"""Finds and deletes what is older than a given time, a little in each call, and nothing that is unfinished."""
+"""Finds and deletes rows that are older than a given time, a few in each call. Unfinished work is never deleted."""
 
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection, Table
 
-from storage import backups, deliveries, removal, restores, tables
+from storage import backups, removal, restores, tables
 from storage import sessions as session_rows
+from storage import tallies as counter_rows
 from storage.records import Mode
 from storage.tables import audit, inbox, inputs, posts, runs, sessions, spending, tallies, turns, usage, warnings
 
@@ -15,29 +16,36 @@ BATCH = 500
 
 
 def old_heads(conn: Connection, before: float) -> list[str]:
-    """Of the families that may be idle. The newest come first, so that a fork goes before its original."""
-    lately = sa.exists().where(turns.c.session_id == sessions.c.id, turns.c.started_at >= before)
-    old = sa.select(sessions.c.id).where(sessions.c.descends_from.is_(None), sessions.c.created_at < before, ~lately)
+    """Return the heads of the families that may be idle.
+
+    The newest come first, so that a fork goes before its original.
+    """
+    recently_used = sa.exists().where(turns.c.session_id == sessions.c.id, turns.c.started_at >= before)
+    old = sa.select(sessions.c.id).where(
+        sessions.c.descends_from.is_(None), sessions.c.created_at < before, ~recently_used
+    )
     return list(conn.scalars(old.order_by(sessions.c.created_at.desc())))
 
 
 def can_go(conn: Connection, head: str, before: float) -> bool:
-    ours, replay = removal.family(head), runs.alias()
+    """Return whether a family has been idle since `before`, and no other session depends on it."""
+    members = removal.family(head)
+    replay = runs.alias()
 
-    def any_of(table: Table, *which: ColumnElement[bool]) -> ColumnElement[bool]:
-        return sa.exists().where(table.c.session_id.in_(ours), *which)
+    def any_of(table: Table, *conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+        return sa.exists().where(table.c.session_id.in_(members), *conditions)
 
-    def not_over(table: Table) -> ColumnElement[bool]:
+    def still_active(table: Table) -> ColumnElement[bool]:
         return sa.func.coalesce(table.c.ended_at, before) >= before
 
     first_run = sa.func.coalesce(runs.c.replay_of, runs.c.id)
     being_replayed = sa.exists().where(replay.c.replay_of == first_run, replay.c.ended_at.is_(None))
     in_use = sa.or_(
-        sa.exists().where(sessions.c.id.in_(ours), sessions.c.wake_at.is_not(None)),
-        any_of(turns, not_over(turns)),
+        sa.exists().where(sessions.c.id.in_(members), sessions.c.wake_at.is_not(None)),
+        any_of(turns, still_active(turns)),
         any_of(inputs, (inputs.c.mode != Mode.CONTEXT) | (inputs.c.created_at >= before)),
         any_of(posts, (posts.c.shown < posts.c.revision) | (posts.c.created_at >= before)),
-        any_of(runs, not_over(runs) | runs.c.callback_at.is_not(None) | being_replayed),
+        any_of(runs, still_active(runs) | runs.c.callback_at.is_not(None) | being_replayed),
         any_of(tables.jobs),
         any_of(tables.chores),
     )
@@ -45,6 +53,7 @@ def can_go(conn: Connection, head: str, before: float) -> bool:
 
 
 def remove_if_idle(conn: Connection, head: str, before: float) -> bool:
+    """Lock a family and delete it if it is still removable. Return whether it was deleted."""
     session_rows.lock(conn, head)
     if idle := can_go(conn, head, before):
         removal.remove(conn, head, keep_arguments=True)
@@ -52,19 +61,20 @@ def remove_if_idle(conn: Connection, head: str, before: float) -> bool:
 
 
 def existing(conn: Connection, session_ids: Collection[str]) -> set[str]:
+    """Return those of the ids that belong to a stored session."""
     return set(conn.scalars(sa.select(sessions.c.id))) & set(session_ids)
 
 
 def worktrees(conn: Connection) -> set[str]:
-    """The names of those that a session has, or would get."""
+    """Return the names of the worktrees that sessions have, or would get."""
     heads = sa.select(sessions.c.worktree, sessions.c.id).where(sessions.c.descends_from.is_(None))
     return {worktree or head for worktree, head in conn.execute(heads)}
 
 
 def old_posts(conn: Connection, before: float) -> int:
-    """Those of no session, such as DMs to approvers."""
-    over = (posts.c.session_id.is_(None), posts.c.shown == posts.c.revision, posts.c.prompt_id.is_(None))
-    found = conn.scalars(sa.select(posts.c.id).where(*over, posts.c.created_at < before).limit(BATCH)).all()
+    """Delete old posts that belong to no session, such as DMs to approvers."""
+    settled = (posts.c.session_id.is_(None), posts.c.shown == posts.c.revision, posts.c.prompt_id.is_(None))
+    found = conn.scalars(sa.select(posts.c.id).where(*settled, posts.c.created_at < before).limit(BATCH)).all()
     return removal.remove_posts(conn, posts.c.id.in_(found))
 
 
@@ -77,7 +87,9 @@ def old_warnings(conn: Connection, before: float) -> int:
 
 
 def old_tallies(conn: Connection, before: float) -> int:
-    kept = tallies.c.name.in_([backups.TALLY, restores.TALLY]) | tallies.c.name.startswith(deliveries.SIGNATURES)
+    kept = tallies.c.name.in_([backups.TALLY, restores.TALLY]) | tallies.c.name.startswith(
+        counter_rows.SIGNATURE_PREFIX
+    )
     return _delete_some(conn, tallies, tallies.c.at < before, ~kept)
 
 
@@ -90,11 +102,12 @@ def old_sums(conn: Connection, before: float) -> int:
 
 
 def old_deeds(conn: Connection, before: float) -> int:
+    """Delete old audit events, except those of sessions that have a running turn."""
     under_way = sa.select(turns.c.session_id).where(turns.c.ended_at.is_(None))
     return _delete_some(conn, audit, audit.c.at < before, sa.func.coalesce(audit.c.session_id, "").not_in(under_way))
 
 
-def _delete_some(conn: Connection, table: Table, *which: ColumnElement[bool]) -> int:
-    some = sa.select(*table.primary_key).where(*which).limit(BATCH).correlate(None)
-    # The conditions again, for a row that another transaction changes meanwhile.
-    return conn.execute(table.delete().where(sa.tuple_(*table.primary_key).in_(some), *which)).rowcount
+def _delete_some(conn: Connection, table: Table, *conditions: ColumnElement[bool]) -> int:
+    batch = sa.select(*table.primary_key).where(*conditions).limit(BATCH).correlate(None)
+    # The conditions are checked again, in case another transaction has changed a row meanwhile.
+    return conn.execute(table.delete().where(sa.tuple_(*table.primary_key).in_(batch), *conditions)).rowcount

@@ -1,4 +1,4 @@
-"""Runs of webhooks, jobs and workflows. Lock a run's session before the run."""
+"""Queries on the runs of webhooks, jobs and workflows. Always lock a run's session before the run."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,30 +17,34 @@ _UPDATE = runs.update().where(runs.c.id == bindparam("run"))
 _ALL = sa.select(*columns_of(Run, runs))
 _GET = _ALL.where(runs.c.id == bindparam("run"))
 _LOCK = _GET.with_for_update(key_share=True)
-_ours = runs.c.account.in_(bindparam("accounts", expanding=True))
+_in_accounts = runs.c.account.in_(bindparam("accounts", expanding=True))
 _of_origin = runs.c.origin == bindparam("origin")
 _unfinished = runs.c.ended_at.is_(None)
 _DUE_TIMES = (
-    sa.select(runs.c.origin, runs.c.due_at).where(_ours, runs.c.due_at.is_not(None)).order_by(runs.c.due_at.desc())
+    sa.select(runs.c.origin, runs.c.due_at)
+    .where(_in_accounts, runs.c.due_at.is_not(None))
+    .order_by(runs.c.due_at.desc())
 )
-_FIRST_DUE = _ALL.where(_ours, _of_origin, _unfinished, runs.c.due_at <= bindparam("now")).order_by(runs.c.id).limit(1)
+_FIRST_DUE = (
+    _ALL.where(_in_accounts, _of_origin, _unfinished, runs.c.due_at <= bindparam("now")).order_by(runs.c.id).limit(1)
+)
 _WAKE = runs.update().where(runs.c.worker_id == bindparam("worker"), _unfinished, runs.c.state == RunState.WORKING)
 _UNFINISHED = sa.select(sa.func.count()).where(_of_origin, _unfinished)
 _BEGUN = sa.select(sa.func.count()).where(
     _of_origin, runs.c.created_at >= bindparam("since"), runs.c.state != RunState.SKIPPED
 )
-_LATEST = _ALL.order_by(runs.c.id.desc()).limit(bindparam("most"))
+_LATEST = _ALL.order_by(runs.c.id.desc()).limit(bindparam("limit"))
 _LAST_WITH_KEY = _LATEST.where(_of_origin, runs.c.key == bindparam("key"), runs.c.session_id.is_not(None))
 _OF_SESSION = _ALL.where(runs.c.session_id == bindparam("session")).order_by(runs.c.id)
 _IN_PLACE = _ALL.join(tables.sessions, tables.sessions.c.id == runs.c.session_id).where(
     tables.sessions.c.account == bindparam("where"), tables.sessions.c.place == bindparam("place")
 )
 _OF_DELIVERY = _ALL.where((runs.c.id == bindparam("run")) | (runs.c.replay_of == bindparam("run")))
-_CALLBACKS = _ALL.where(runs.c.callback_at.is_not(None)).order_by(runs.c.callback_at).limit(bindparam("most"))
+_CALLBACKS = _ALL.where(runs.c.callback_at.is_not(None)).order_by(runs.c.callback_at).limit(bindparam("limit"))
 
 
 def add(conn: Connection, run: Run) -> Run:
-    """Store a run, and give it back with its id."""
+    """Store a run, and return it with its id."""
     return replace(run, id=conn.execute(_INSERT, values_of_new(run)).scalar_one())
 
 
@@ -54,15 +58,15 @@ def get(conn: Connection, run_id: int) -> Run | None:
 
 
 def lock(conn: Connection, run: Run) -> Run:
-    """The run as it now stands, with its session locked too."""
+    """Lock a run and its session, and return the run's current state."""
     if run.session_id:
         sessions.lock(conn, run.session_id)
     return Run(*conn.execute(_LOCK, {"run": run.id}).one())
 
 
 def due_times(conn: Connection, accounts: Collection[str]) -> dict[str, float]:
-    """For each origin, when the first of its runs needs a look."""
-    # The earliest comes last, and stays. For a GROUP BY, SQLite would read every run there is.
+    """Return, for each origin, the time at which its earliest run is due."""
+    # The earliest time comes last, and so stays in the dict. For a GROUP BY, SQLite would read every run.
     return {str(origin): at for origin, at in conn.execute(_DUE_TIMES, {"accounts": list(accounts)})}
 
 
@@ -72,7 +76,7 @@ def first_due(conn: Connection, accounts: Collection[str], origin: str, now: flo
 
 
 def wake_awaiting(conn: Connection, worker_id: str, now: float) -> bool:
-    """Make the runs due that wait for this session. False if there are none."""
+    """Make the runs that wait for this session due. Return False if there are none."""
     return conn.execute(_WAKE, {"worker": worker_id, "due_at": now}).rowcount > 0
 
 
@@ -84,20 +88,20 @@ def count_begun(conn: Connection, origin: str, since: float) -> int:
     return conn.scalar(_BEGUN, {"origin": origin, "since": since}) or 0
 
 
-def latest(conn: Connection, origins: Collection[str], most: int) -> list[Run]:
-    """The newest first."""
-    return [Run(*row) for row in conn.execute(_LATEST.where(runs.c.origin.in_(origins)), {"most": most})]
+def latest(conn: Connection, origins: Collection[str], limit: int) -> list[Run]:
+    """Return the latest runs of these origins, newest first."""
+    return [Run(*row) for row in conn.execute(_LATEST.where(runs.c.origin.in_(origins)), {"limit": limit})]
 
 
 def last_with_key(conn: Connection, origin: str, key: str) -> Run | None:
-    row = conn.execute(_LAST_WITH_KEY, {"origin": origin, "key": key, "most": 1}).first()
+    row = conn.execute(_LAST_WITH_KEY, {"origin": origin, "key": key, "limit": 1}).first()
     return Run(*row) if row else None
 
 
 def has_other_keys(conn: Connection, thread: Thread, run: Run) -> bool:
-    """Whether the thread also holds deliveries of the run's route that have another key, or none."""
-    here = (tables.sessions.c[name] == value for name, value in values_of(thread).items())
-    in_thread = runs.c.session_id.in_(sa.select(tables.sessions.c.id).where(*here))
+    """Return whether the thread also holds deliveries of the run's route that have another key, or no key."""
+    same_thread = (tables.sessions.c[name] == value for name, value in values_of(thread).items())
+    in_thread = runs.c.session_id.in_(sa.select(tables.sessions.c.id).where(*same_thread))
     others = sa.exists().where(in_thread, runs.c.origin == run.origin, runs.c.key.is_distinct_from(run.key))
     return bool(conn.scalar(sa.select(others)))
 
@@ -121,14 +125,15 @@ def from_source(conn: Connection, account: str, place: str, source: str) -> list
 
 
 def of_delivery(conn: Connection, first_run_id: int) -> list[Run]:
-    """Its first run, and every replay."""
+    """Return a delivery's first run and all of its replays."""
     return [Run(*row) for row in conn.execute(_OF_DELIVERY, {"run": first_run_id})]
 
 
-def calling_back(conn: Connection, most: int) -> list[Run]:
-    """Those whose callback is not through yet, the most pressing first."""
-    return [Run(*row) for row in conn.execute(_CALLBACKS, {"most": most})]
+def calling_back(conn: Connection, limit: int) -> list[Run]:
+    """Return the runs whose callback has not been delivered yet, the earliest due first."""
+    return [Run(*row) for row in conn.execute(_CALLBACKS, {"limit": limit})]
 
 
 def prune(conn: Connection, before: float) -> None:
+    """Delete the runs that ended before a time and have no callback pending."""
     conn.execute(runs.delete().where(runs.c.ended_at < before, runs.c.callback_at.is_(None)))

@@ -1,4 +1,4 @@
-"""The platform's messages of which the database holds something, thread by thread."""
+"""Lists the platform messages of which the database holds some content, thread by thread."""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -7,7 +7,7 @@ from storage.records import Thread
 from storage.tables import copies, inputs, messages, sessions
 
 MOST = 2000
-"""So many of a thread's latest messages are listed."""
+"""How many of a thread's latest messages are listed."""
 
 
 def _stored(account: str) -> sa.Subquery:
@@ -22,7 +22,7 @@ def _stored(account: str) -> sa.Subquery:
 
 
 def of_thread(conn: Connection, thread: Thread, before: float) -> dict[str, float]:
-    """Each message's id, with the time at which it was first stored, if that was before this time."""
+    """Return the id of each message that was first stored before a time, with the time at which it was stored."""
     stored = _stored(thread.account)
     first = sa.func.min(stored.c.at)
     query = sa.select(stored.c.message, first).where(stored.c.place == thread.place, stored.c.root == thread.root)
@@ -31,7 +31,7 @@ def of_thread(conn: Connection, thread: Thread, before: float) -> dict[str, floa
 
 
 def threads(conn: Connection, account: str, before: float) -> list[tuple[Thread, float]]:
-    """The threads with messages that were stored before this time, each with its latest, and the latest first."""
+    """Return the threads with messages stored before a time, each with its latest time, the most recent first."""
     stored = _stored(account)
     last = sa.func.max(stored.c.at)
     query = sa.select(stored.c.place, stored.c.root, last).where(stored.c.at < before)

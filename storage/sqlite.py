@@ -1,4 +1,4 @@
-"""SQLite: one thread commits the writes in groups, and the reads go through aiosqlite."""
+"""The SQLite engine: one thread commits the writes in groups, and reads go through aiosqlite."""
 
 import asyncio
 import queue
@@ -19,7 +19,7 @@ from storage.database import Callback, Database, StorageError, T, run_collecting
 
 READERS = 4
 GROUP_SECONDS = 0.03
-"""A group takes on no further write after this long, so that its first is not kept waiting by a flood."""
+"""A group accepts no more writes after this long, so that a flood does not keep the group's first write waiting."""
 _OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "skip_autocommit_rollback": True,
@@ -29,7 +29,7 @@ _OPTIONS: dict[str, Any] = {
 
 
 @dataclass(slots=True)
-class _Write:
+class _QueuedWrite:
     work: Callable[[sa.Connection], Any]
     done: asyncio.Future[Any]
     result: Any = None
@@ -38,7 +38,10 @@ class _Write:
 
 
 class Sqlite(Database):
-    """Writes have a thread of their own, so that they share commits and outlast a cancelled caller."""
+    """A `Database` in a SQLite file.
+
+    Writes run on their own thread, so that they share commits and survive a cancelled caller.
+    """
 
     def __init__(self, path: Path) -> None:
         engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), poolclass=sa.NullPool, **_OPTIONS)
@@ -51,9 +54,9 @@ class Sqlite(Database):
         )
         self._reads: set[asyncio.Task[Any]] = set()
         self._conn = engine.connect()
-        # FULL, because a power cut must not undo a call's `started` mark or an acknowledged message.
-        # `temp_store` is for what a savepoint could undo, which would otherwise spill into a file of its own.
-        # `secure_delete` writes over what is deleted, which not every build of SQLite does by itself.
+        # `synchronous=FULL`: a power cut must not undo a call's `started` mark or an acknowledged message.
+        # `temp_store=MEMORY`: the undo data of a savepoint would otherwise spill into a file of its own.
+        # `secure_delete=ON`: overwrite deleted content, which not every build of SQLite does by default.
         for pragma in (
             "journal_mode=WAL",
             "synchronous=FULL",
@@ -63,85 +66,102 @@ class Sqlite(Database):
         ):
             self._conn.exec_driver_sql(f"PRAGMA {pragma}")
         self._loop = asyncio.get_running_loop()
-        self._urgent: deque[_Write] = deque()
-        self._others: deque[_Write] = deque()
-        self._nudges: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._priority_writes: deque[_QueuedWrite] = deque()
+        self._normal_writes: deque[_QueuedWrite] = deque()
+        self._wakeups: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._closed = False
-        self._thread = threading.Thread(target=self._serve, name="sqlite-writer", daemon=True)
+        self._thread = threading.Thread(target=self._run_writer, name="sqlite-writer", daemon=True)
         self._thread.start()
 
     async def close(self) -> None:
         self._closed = True
-        self._nudges.put(False)
+        self._wakeups.put(False)
         await asyncio.to_thread(self._thread.join)
         await asyncio.gather(*self._reads, return_exceptions=True)
         await self._readers.dispose()
         self._conn.close()
 
     async def _look(self, work: Callable[[sa.Connection], T]) -> T:
-        """In a task of its own, because SQLAlchemy throws away a connection whose statement was cancelled."""
+        """Read in a separate task, because SQLAlchemy discards a connection whose statement was cancelled."""
         if self._closed:
             raise StorageError("the database is closed")
-        self._reads.add(read := asyncio.create_task(self._read(work)))
-        read.add_done_callback(self._forget)
+        read = asyncio.create_task(self._run_read(work))
+        self._reads.add(read)
+        read.add_done_callback(self._on_read_done)
         return await asyncio.shield(read)
 
-    async def _read(self, work: Callable[[sa.Connection], T]) -> T:
+    async def _run_read(self, work: Callable[[sa.Connection], T]) -> T:
         async with self._readers.connect() as conn:
             return await conn.run_sync(work)
 
-    def _forget(self, read: asyncio.Task[Any]) -> None:
+    def _on_read_done(self, read: asyncio.Task[Any]) -> None:
         self._reads.remove(read)
         if not read.cancelled():
-            read.exception()  # Its caller may be gone, and asyncio would then log the failure.
+            # Retrieve the exception: the caller may be gone, and asyncio would then log the failure.
+            read.exception()
 
     async def _commit(self, work: Callable[[sa.Connection], T]) -> T:
-        return await self._enqueue(work, self._others)
+        return await self._enqueue(work, self._normal_writes)
 
     async def _commit_first(self, work: Callable[[sa.Connection], T]) -> T:
-        return await self._enqueue(work, self._urgent)
+        return await self._enqueue(work, self._priority_writes)
 
-    def _enqueue(self, work: Callable[[sa.Connection], T], line: deque[_Write]) -> asyncio.Future[T]:
+    def _enqueue(self, work: Callable[[sa.Connection], T], waiting: deque[_QueuedWrite]) -> asyncio.Future[T]:
         if self._closed:
             raise StorageError("the database is closed")
-        line.append(write := _Write(work, self._loop.create_future()))
-        # Once the loop has done what it has in hand. Woken now, the writer would only wait for the interpreter.
-        self._loop.call_soon(self._nudges.put, True)
+        write = _QueuedWrite(work, self._loop.create_future())
+        waiting.append(write)
+        # Wake the writer after the loop's current callbacks. If it woke now, it would only wait for the GIL.
+        self._loop.call_soon(self._wakeups.put, True)
         return write.done
 
-    def _serve(self) -> None:
-        going_on = True
-        while going_on:
-            going_on = self._nudges.get()
-            while self._urgent or self._others:
-                self._loop.call_soon_threadsafe(self._report, self._commit_group())
+    def _run_writer(self) -> None:
+        running = True
+        while running:
+            running = self._wakeups.get()
+            while self._priority_writes or self._normal_writes:
+                self._loop.call_soon_threadsafe(self._deliver_results, self._commit_group())
 
-    def _commit_group(self) -> list[_Write]:
-        group: list[_Write] = []
+    def _commit_group(self) -> list[_QueuedWrite]:
+        """Run the queued writes in one transaction, and return them with their results or errors."""
+        group: list[_QueuedWrite] = []
         execute = self._conn.exec_driver_sql
         try:
             execute("BEGIN IMMEDIATE")
-            until = time.monotonic() + GROUP_SECONDS
-            while (line := self._urgent or self._others) and not (group and time.monotonic() > until):
-                group.append(write := line.popleft())
-                execute("SAVEPOINT write")
-                try:
-                    write.result, write.callbacks = run_collecting(self._conn, write.work)
-                except Exception as error:
-                    write.error = error
-                    execute("ROLLBACK TO write")
-                execute("RELEASE write")
+            deadline = time.monotonic() + GROUP_SECONDS
+            while waiting := self._priority_writes or self._normal_writes:
+                if group and time.monotonic() > deadline:
+                    break
+                write = waiting.popleft()
+                group.append(write)
+                self._run_in_savepoint(write)
             execute("COMMIT")
         except DBAPIError as error:
             with suppress(DBAPIError):
                 execute("ROLLBACK")
-            # If it could not even begin, then all that wait have waited for the lock in vain.
-            group = group or [line.popleft() for line in (self._urgent, self._others) for _ in range(len(line))]
+            # If the transaction could not even begin, every queued write has waited for the lock in vain.
+            group = group or self._take_all_queued()
             for write in group:
-                write.error, write.callbacks = write.error or StorageError(str(error.orig)), []
+                write.error = write.error or StorageError(str(error.orig))
+                write.callbacks = []
         return group
 
-    def _report(self, group: list[_Write]) -> None:
+    def _run_in_savepoint(self, write: _QueuedWrite) -> None:
+        """Run one write, so that its failure does not undo the others of its group."""
+        execute = self._conn.exec_driver_sql
+        execute("SAVEPOINT write")
+        try:
+            write.result, write.callbacks = run_collecting(self._conn, write.work)
+        except Exception as error:
+            write.error = error
+            execute("ROLLBACK TO write")
+        execute("RELEASE write")
+
+    def _take_all_queued(self) -> list[_QueuedWrite]:
+        queues = (self._priority_writes, self._normal_writes)
+        return [waiting.popleft() for waiting in queues for _ in range(len(waiting))]
+
+    def _deliver_results(self, group: list[_QueuedWrite]) -> None:
         for write in group:
             if write.done.cancelled():
                 pass

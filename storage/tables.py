@@ -1,7 +1,7 @@
-"""The schema. A change here needs a migration; a test compares the two.
+"""The database schema. A change here needs a migration, and a test compares the two.
 
-A table that refers to sessions, turns or calls must also be known to `storage.removal`.
-The full-text indexes differ between the databases, so only the migrations and `storage.words` know them.
+A table that refers to sessions, turns or calls must also be added to `session_removal.remove_family`. The full-text
+indexes differ between the two databases, so they appear only in the migrations and in `storage.search.fulltext`.
 """
 
 import sqlalchemy as sa
@@ -33,7 +33,9 @@ from storage.records import (
 
 metadata = sa.MetaData()
 
-_PEOPLE, _FILES, _TEXTS = Packed(tuple[Person, ...]), Packed(tuple[File, ...]), Packed(tuple[str, ...])
+_PEOPLE = Packed(tuple[Person, ...])
+_FILES = Packed(tuple[File, ...])
+_TEXTS = Packed(tuple[str, ...])
 _ORIGIN = Packed(tuple[Restriction, ...])
 
 
@@ -41,6 +43,7 @@ def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -
     return Index(name, *columns, unique=unique, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
 
+# Events from the platforms. Once an event is handled, only its key stays, to recognise a second delivery.
 inbox = Table(
     "inbox",
     metadata,
@@ -56,6 +59,7 @@ inbox = Table(
     _partial_index("inbox_unhandled", "account", "id", where="payload IS NOT NULL"),
 )
 
+# How far each account has synced with its platform.
 cursors = Table(
     "cursors",
     metadata,
@@ -99,7 +103,8 @@ sessions = Table(
     Column("job", BigInteger),
     Column("created_at", Double, nullable=False),
     Index("sessions_by_age", "created_at", "id"),
-    # With the account first, SQLite would take it for any query that names one, and read all of its sessions.
+    # If the account came first, SQLite would use this index for any query that names an account, and would read all of
+    # that account's sessions.
     Index("sessions_of_thread", "root", "place", "account"),
     _partial_index("sessions_of_family", "descends_from", where="descends_from IS NOT NULL"),
     _partial_index("sessions_aside", "aside_of", where="aside_of IS NOT NULL"),
@@ -222,6 +227,7 @@ calls = Table(
     Index("calls_alike", "fingerprint", "settled_at"),
 )
 
+# Writes that took effect on a branch that the session has left, so that repeating them needs approval.
 undone = Table(
     "undone",
     metadata,
@@ -258,6 +264,7 @@ prompts = Table(
     _partial_index("prompts_one_open", "call_id", where="state = 'open'", unique=True),
 )
 
+# Approvals "for this session".
 grants = Table(
     "grants",
     metadata,
@@ -269,6 +276,7 @@ grants = Table(
     Column("expires_at", Double, nullable=False),
 )
 
+# The chat messages and files that tool results contain, so that a deletion can reach them.
 copies = Table(
     "copies",
     metadata,
@@ -288,6 +296,7 @@ copies = Table(
     Index("copies_of_call", "call_id"),
 )
 
+# The work on files that deletions have left to do.
 purges = Table(
     "purges",
     metadata,
@@ -295,6 +304,7 @@ purges = Table(
     Column("work", Text, nullable=False),
 )
 
+# The outbox. A post is due while `shown` is less than `revision`.
 posts = Table(
     "posts",
     metadata,
@@ -474,6 +484,7 @@ usage = Table(
     Index("usage_by_age", "at"),
 )
 
+# Daily totals of `usage`, from which budgets are read.
 spending = Table(
     "spending",
     metadata,
@@ -503,6 +514,7 @@ pauses = Table(
     Column("person", Packed(Person), nullable=False),
 )
 
+# Named counters, each with a time.
 tallies = Table(
     "tallies",
     metadata,
@@ -551,7 +563,7 @@ memories = Table(
     Column("author", Packed(Person), nullable=False),
     Column("created_at", Double, nullable=False),
     Index("memories_of_audience", "audience", "id"),
-    # People name a memory by its number, so the number of a deleted one is never given again.
+    # People refer to a memory by its number, so the number of a deleted memory is never reused.
     sqlite_autoincrement=True,
 )
 
@@ -563,7 +575,7 @@ credentials = Table(
     Column("expires_at", Double),
 )
 
-# What the replicas of a cluster tell each other. None of it has to outlast them.
+# The next three tables coordinate the replicas of a cluster. Their rows need not outlive the replicas.
 
 leases = Table(
     "leases",
@@ -598,6 +610,7 @@ referrals = Table(
     Column("answer", Text),
 )
 
+# Links a session to the conversation that an external coding agent keeps for it.
 runner_sessions = Table(
     "runner_sessions",
     metadata,

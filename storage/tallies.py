@@ -1,4 +1,4 @@
-"""Named counts with a time, for the limits on how often someone may ask."""
+"""Queries on named counters, each with a time. They serve rate limits, and remember when something last happened."""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
@@ -6,7 +6,10 @@ from sqlalchemy import Connection, bindparam
 from storage.columns import Text
 from storage.tables import tallies
 
-_TAKE = sa.text(
+SIGNATURE_PREFIX = "signed delivery "
+"""Starts the names of the counters that remember a webhook's signature. They expire with their deliveries."""
+
+_LOCK = sa.text(
     "INSERT INTO tallies (name, count, at) VALUES (:name, 0, 0)"
     " ON CONFLICT (name) DO UPDATE SET count = tallies.count RETURNING count, at"
 ).bindparams(bindparam("name", type_=Text))
@@ -17,8 +20,8 @@ _TIME = sa.select(tallies.c.at).where(tallies.c.name == bindparam("name"))
 
 
 def take(conn: Connection, name: str) -> tuple[int, float]:
-    """The count and its time, locked until the transaction ends. A new one is zero."""
-    count, at = conn.execute(_TAKE, {"name": name}).one()
+    """Return a counter's count and time, locked until the transaction ends. A new counter starts at zero."""
+    count, at = conn.execute(_LOCK, {"name": name}).one()
     return count, at
 
 
@@ -27,7 +30,9 @@ def save(conn: Connection, name: str, count: int, at: float) -> None:
 
 
 def count(conn: Connection, name: str, at: float) -> None:
-    save(conn, name, take(conn, name)[0] + 1, at)
+    """Add one to a counter, and set its time."""
+    previous, _ = take(conn, name)
+    save(conn, name, previous + 1, at)
 
 
 def time_of(conn: Connection, name: str) -> float | None:

@@ -1,4 +1,4 @@
-"""A few threads with a connection to PostgreSQL each."""
+"""A small thread pool in which each thread has its own connection to PostgreSQL."""
 
 import asyncio
 import threading
@@ -14,19 +14,25 @@ _SLOW_SECONDS = 2
 
 
 class Threads:
+    """Runs functions on a fixed number of threads, each with its own connection.
+
+    A function survives a cancelled caller.
+    """
+
     def __init__(self, engine: sa.Engine, count: int) -> None:
         self._engine = engine
         self._executor = ThreadPoolExecutor(count, "database")
         self._local = threading.local()
         self._opened: list[sa.Connection] = []
-        self._silent_at = 0.0
+        self._timed_out_at = 0.0
 
     async def run(self, work: Callable[[sa.Connection], T]) -> T:
         try:
             done = asyncio.get_running_loop().run_in_executor(self._executor, self._run, work, time.monotonic())
         except RuntimeError:
             raise StorageError("the database is closed") from None
-        done.add_done_callback(lambda _: done.exception())  # Its caller may be gone, and a failure is then no news.
+        # Retrieve the exception: the caller may be gone, and asyncio would then log the failure.
+        done.add_done_callback(lambda _: done.exception())
         return await asyncio.shield(done)
 
     async def close(self) -> None:
@@ -35,9 +41,11 @@ class Threads:
             conn.close()
 
     def _run(self, work: Callable[[sa.Connection], T], queued_at: float) -> T:
-        if queued_at < self._silent_at:  # Or each in the queue would wait out a timeout of its own.
+        # Fail at once, or each function in the queue would wait for a timeout of its own.
+        if queued_at < self._timed_out_at:
             raise StorageError("the database does not answer")
-        conn, began = getattr(self._local, "conn", None), time.monotonic()
+        conn = getattr(self._local, "conn", None)
+        began = time.monotonic()
         try:
             if not conn:
                 conn = self._local.conn = self._engine.connect()
@@ -45,6 +53,7 @@ class Threads:
             return work(conn)
         finally:
             if (not conn or conn.invalidated) and time.monotonic() > began + _SLOW_SECONDS:
-                self._silent_at = time.monotonic()
+                self._timed_out_at = time.monotonic()
             if conn and conn.invalidated:
-                conn.rollback()  # After which it connects again by itself.
+                # After the rollback, the connection reconnects by itself.
+                conn.rollback()

@@ -1,4 +1,4 @@
-"""What an export reads of many turns at once."""
+"""The queries with which an export reads many turns at once."""
 
 from collections.abc import Collection
 
@@ -21,7 +21,7 @@ def turns_by_id(conn: Connection, turn_ids: Collection[str]) -> dict[str, Turn]:
 
 
 def usage_of(conn: Connection, turn_ids: Collection[str]) -> dict[str, list[Usage]]:
-    found: dict[str, list[Usage]] = {each: [] for each in turn_ids}
+    found: dict[str, list[Usage]] = {turn_id: [] for turn_id in turn_ids}
     query = sa.select(usage.c.turn_id, *columns_of(Usage, usage)).where(usage.c.turn_id.in_(turn_ids))
     for row in conn.execute(query.order_by(usage.c.id)):
         found[row[0]].append(Usage(*row[1:]))
@@ -29,34 +29,37 @@ def usage_of(conn: Connection, turn_ids: Collection[str]) -> dict[str, list[Usag
 
 
 def scores_of(conn: Connection, turn_ids: Collection[str]) -> dict[str, int]:
-    """👍 less 👎, by each person's latest word."""
+    """Return each turn's 👍 minus its 👎, counting only each person's latest reaction."""
     query = sa.select(feedback.c.turn_id, feedback.c.person_key, feedback.c.value).order_by(feedback.c.at)
     rows = conn.execute(query.where(feedback.c.turn_id.in_(turn_ids), feedback.c.value != 0))
     scores = dict.fromkeys(turn_ids, 0)
-    for (turn_id, _), value in {(turn_id, person): value for turn_id, person, value in rows}.items():
+    latest = {(turn_id, person): value for turn_id, person, value in rows}
+    for (turn_id, _), value in latest.items():
         scores[turn_id] += value
     return scores
 
 
-def earlier_tries(conn: Connection, asked: Collection[Message], thread: Thread) -> dict[str, list[int]]:
-    """For these messages' turns, the last message of each earlier turn that read one of them, the latest first.
+def earlier_tries(conn: Connection, requests: Collection[Message], thread: Thread) -> dict[str, list[int]]:
+    """Find the earlier turns that answered the same requests.
 
-    A message that is asked again keeps its source and its time. Its first turn may be that of a fork's original.
+    The result maps each request's turn id to the ids of those turns' last messages, the latest first. A request that is
+    retried keeps its source and its time. Its first turn may belong to the session that a fork came from.
     """
-    again = {(each.source, each.created_at): each for each in asked if each.source}
-    its_turn = messages.alias()
-    last = sa.select(sa.func.max(its_turn.c.id)).where(its_turn.c.turn_id == messages.c.turn_id).scalar_subquery()
+    by_source = {(request.source, request.created_at): request for request in requests if request.source}
+    same_turn = messages.alias()
+    last = sa.select(sa.func.max(same_turn.c.id)).where(same_turn.c.turn_id == messages.c.turn_id).scalar_subquery()
     query = (
         sa.select(messages.c.source, messages.c.created_at, last)
         .join_from(messages, sessions)
         .where(
-            messages.c.source.in_({source for source, _ in again}),
+            messages.c.source.in_({source for source, _ in by_source}),
             messages.c.role != Role.CONTEXT,
             *(sessions.c[name] == value for name, value in values_of(thread).items()),
         )
     )
     found: dict[str, set[int]] = {}
     for source, at, last_id in conn.execute(query):
-        if (message := again.get((source, at))) and last_id < message.id:
+        message = by_source.get((source, at))
+        if message and last_id < message.id:
             found.setdefault(message.turn_id, set()).add(last_id)
-    return {turn_id: sorted(each, reverse=True) for turn_id, each in found.items()}
+    return {turn_id: sorted(last_ids, reverse=True) for turn_id, last_ids in found.items()}

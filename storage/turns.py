@@ -1,4 +1,4 @@
-"""Turns. The database allows a session one that has not ended."""
+"""Queries on turns. A unique index allows each session at most one turn that has not ended."""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
@@ -28,7 +28,8 @@ def add(conn: Connection, turn: Turn) -> None:
 
 def save(conn: Connection, turn: Turn) -> None:
     values = values_of(turn)
-    del values["session_id"], values["started_at"]  # They never change, and each index on them would be written anew.
+    # These never change, and updating them would rewrite every index on them.
+    del values["session_id"], values["started_at"]
     conn.execute(_UPDATE, {"key": values.pop("id")} | values)
 
 
@@ -47,7 +48,7 @@ def last(conn: Connection, session_id: str) -> Turn | None:
 
 
 def ended_since(conn: Connection, session_id: str, since: float) -> list[Turn]:
-    """The session's turns that have ended since then, oldest first."""
+    """Return the session's turns that have ended since a time, oldest first."""
     ended = sa.select(*columns_of(Turn, turns)).where(turns.c.session_id == session_id, turns.c.ended_at >= since)
     return [Turn(*row) for row in conn.execute(ended.order_by(turns.c.started_at))]
 

@@ -1,4 +1,7 @@
-"""Which schema a database has, what opening it would do to it, and the migrations themselves."""
+"""Finds out which schema a database has, and migrates it.
+
+These functions open their own connections, so they also work while no `Database` is open.
+"""
 
 import ast
 import threading
@@ -11,17 +14,17 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from storage import private
+from storage import migrations, private
 from storage.database import StorageError
 
-_ALEMBIC = threading.Lock()
+_ALEMBIC_LOCK = threading.Lock()
 """Alembic keeps the running migration's connection in a global, so two threads would use each other's."""
-MIGRATIONS = Path(__file__).parent / "migrations"
+MIGRATIONS = Path(migrations.__file__).parent
 SQLITE_FILE = "threadhand.db"
 
 
 def address(data_dir: Path, url: str | None) -> sa.URL:
-    """SQLite in `data_dir`, or the PostgreSQL that `url` names."""
+    """Return the URL of the PostgreSQL that `url` names, or else of the SQLite file in `data_dir`."""
     if url is None:
         return sa.URL.create("sqlite", database=str(data_dir / SQLITE_FILE))
     if not (find_spec("psycopg") and find_spec("procrastinate")):
@@ -31,11 +34,12 @@ def address(data_dir: Path, url: str | None) -> sa.URL:
 
 @contextmanager
 def transaction(target: sa.URL, *, snapshot: bool = False) -> Iterator[Connection]:
-    """One that may change the schema too. A `snapshot` sees one moment, and holds up no writer."""
+    """Open a transaction that may also change the schema. A `snapshot` sees one moment, and blocks no writer."""
     on_sqlite = target.drivername == "sqlite"
     level = "REPEATABLE READ" if snapshot and not on_sqlite else None
     if on_sqlite:
-        # SQLite gives its journal files the mode of the database. If this fails, it says why itself.
+        # SQLite gives its journal files the mode of the database file. If creating the file fails, SQLite reports the
+        # reason itself.
         with suppress(OSError):
             private.create(Path(target.database or ""))
     try:
@@ -49,7 +53,7 @@ def transaction(target: sa.URL, *, snapshot: bool = False) -> Iterator[Connectio
 
 
 def compact(target: sa.URL) -> None:
-    """SQLite writes its file anew, without what was deleted. PostgreSQL frees that for reuse."""
+    """Run VACUUM. SQLite rewrites its file without the deleted content, and PostgreSQL frees the space for reuse."""
     try:
         with sa.create_engine(target, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect() as conn:
             conn.exec_driver_sql("VACUUM")
@@ -60,25 +64,31 @@ def compact(target: sa.URL) -> None:
 
 
 def revisions() -> dict[str, Path]:
-    """Oldest first."""
+    """Return the file of each migration by its revision number, oldest first."""
     return {path.name.partition("_")[0]: path for path in sorted((MIGRATIONS / "versions").glob("[0-9]*.py"))}
 
 
 def revision_of(conn: Connection) -> str | None:
-    """None for a database that was never used."""
+    """Return the database's schema revision, or None if the database was never used."""
     if not sa.inspect(conn).has_table("alembic_version"):
         return None
     return conn.execute(sa.text("SELECT version_num FROM alembic_version")).scalar_one_or_none()
 
 
 def mismatch(conn: Connection) -> str | None:
-    """Another process may have migrated the database since this one started."""
-    found, ours = revision_of(conn), max(revisions())
-    return None if found == ours else f"the schema is {found or 'missing'}, and this release needs {ours}"
+    """Return a sentence if the schema is not this release's.
+
+    Another process may have migrated it since this process started.
+    """
+    found, expected = revision_of(conn), max(revisions())
+    return None if found == expected else f"the schema is {found or 'missing'}, and this release needs {expected}"
 
 
 def current(target: sa.URL) -> str | None:
-    """Raises `StorageError` if it is newer than this release."""
+    """Return the schema revision, or None if there is no database.
+
+    Raises `StorageError` if it is newer than this release.
+    """
     if target.drivername == "sqlite" and not Path(target.database or "").exists():
         return None
     with transaction(target, snapshot=True) as conn:
@@ -92,25 +102,26 @@ def current(target: sa.URL) -> str | None:
 
 
 def pending(data_dir: Path, url: str | None) -> list[str]:
-    """A line for each migration that is due. Raises `StorageError` if the database is newer or unreachable.
+    """Return a line for each migration that is due. None is due if there is no database yet.
 
-    None is due where there is no database yet.
+    Raises `StorageError` if the database is unreachable or newer than this release.
     """
     revision = current(address(data_dir, url))
     due = {number: file for number, file in revisions().items() if revision and number > revision}
-    return [f"{number}: {_purpose(file)}" for number, file in due.items()]
+    return [f"{number}: {_summary_of(file)}" for number, file in due.items()]
 
 
 def upgrade(conn: Connection, to: str = "head") -> None:
+    """Run the migrations up to the revision `to`."""
     # Alembic is slow to import, and most starts have nothing to migrate.
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": conn})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    with _ALEMBIC:
+    with _ALEMBIC_LOCK:
         command.upgrade(config, to)
 
 
-def _purpose(migration: Path) -> str:
+def _summary_of(migration: Path) -> str:
     return (ast.get_docstring(ast.parse(migration.read_bytes())) or migration.stem).partition("\n")[0]

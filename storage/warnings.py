@@ -1,4 +1,4 @@
-"""What the operators have been warned of: one row for each subject, with its latest words."""
+"""Queries on the warnings for operators. Each subject has one row, which holds its latest text."""
 
 from dataclasses import dataclass
 
@@ -13,18 +13,20 @@ from storage.tables import warnings
 
 @dataclass(frozen=True, slots=True)
 class Warned:
+    """A warning for the operators, with how often and when it occurred."""
+
     subject: str
     text: str
-    """Markdown."""
+    """The latest text, as Markdown."""
     count: int
     first_at: float
     last_at: float
     told_at: float | None
-    """When it was last sent out, and not only counted."""
+    """When the warning was last sent out, as opposed to only counted."""
 
 
 _ALL = sa.select(*columns_of(Warned, warnings))
-_NOTE = sa.text(
+_RECORD = sa.text(
     "INSERT INTO warnings (subject, text, count, first_at, last_at) VALUES (:subject, :text, 1, :now, :now)"
     " ON CONFLICT (subject) DO UPDATE SET text = excluded.text, count = warnings.count + 1, last_at = excluded.last_at"
     " RETURNING subject, text, count, first_at, last_at, told_at"
@@ -32,8 +34,8 @@ _NOTE = sa.text(
 
 
 def note(conn: Connection, subject: str, text: str, now: float) -> Warned:
-    """Its row stays locked until the transaction ends."""
-    return Warned(*conn.execute(_NOTE, {"subject": subject, "text": text, "now": now}).one())
+    """Count an occurrence of a warning, and return the warning. Its row stays locked until the transaction ends."""
+    return Warned(*conn.execute(_RECORD, {"subject": subject, "text": text, "now": now}).one())
 
 
 def mark_told(conn: Connection, subject: str, now: float) -> None:
@@ -44,22 +46,25 @@ def told_at(conn: Connection, subject: str) -> float | None:
     return conn.execute(sa.select(warnings.c.told_at).where(warnings.c.subject == subject)).scalar_one_or_none()
 
 
-def latest(conn: Connection, most: int) -> list[Warned]:
-    """Newest first."""
-    return [Warned(*row) for row in conn.execute(_ALL.order_by(warnings.c.last_at.desc()).limit(most))]
+def latest(conn: Connection, limit: int) -> list[Warned]:
+    """Return the latest warnings, newest first."""
+    return [Warned(*row) for row in conn.execute(_ALL.order_by(warnings.c.last_at.desc()).limit(limit))]
 
 
 def unrelayed(conn: Connection, to: str, since: float) -> list[Warned]:
-    """Those that were sent out since then and have not gone this way yet, oldest first."""
-    relayed = sa.exists().where(marks.c.name == _mark(to, "") + warnings.c.subject, marks.c.at >= warnings.c.told_at)
+    """Return the warnings that were sent out since a time and have not been forwarded to `to` yet, oldest first."""
+    relayed = sa.exists().where(
+        marks.c.name == _relay_counter(to, "") + warnings.c.subject, marks.c.at >= warnings.c.told_at
+    )
     waiting = _ALL.where(warnings.c.told_at >= since, ~relayed).order_by(warnings.c.told_at)
     return [Warned(*row) for row in conn.execute(waiting)]
 
 
 def mark_relayed(conn: Connection, to: str, warning: Warned) -> None:
-    tallies.take(conn, mark := _mark(to, warning.subject))
+    mark = _relay_counter(to, warning.subject)
+    tallies.take(conn, mark)
     tallies.save(conn, mark, warning.count, warning.told_at or 0)
 
 
-def _mark(to: str, subject: str) -> str:
+def _relay_counter(to: str, subject: str) -> str:
     return f"relayed {to} {subject}"

@@ -1,4 +1,4 @@
-"""Gets deleted rows out of SQLite's write-ahead log, which holds old pages until they are written over."""
+"""Removes deleted rows from SQLite's write-ahead log, which keeps old pages until they are overwritten."""
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
@@ -6,11 +6,11 @@ from sqlalchemy.exc import DBAPIError
 from storage.database import StorageError
 
 WAIT_SECONDS = 0.2
-"""Writers wait while this waits for readers."""
+"""How long to wait for readers. It is short, because writers are blocked meanwhile."""
 
 
 def empty_log(target: sa.URL) -> bool:
-    """False if a reader was in the way."""
+    """Empty the write-ahead log. Return False if a reader prevented that. On PostgreSQL, do nothing."""
     if target.drivername != "sqlite":
         return True
     engine = sa.create_engine(target, poolclass=sa.NullPool, connect_args={"timeout": WAIT_SECONDS})

@@ -1,4 +1,4 @@
-"""`threadhand export`."""
+"""The `threadhand export` command, which writes a session to standard output."""
 
 import sys
 from functools import partial
@@ -25,12 +25,13 @@ def export(
 
 
 async def _write(session_id: str, kind: Format, config: Config, db: Database) -> None:
-    if not (session := await db.read(transcripts.session, session_id)):
+    session = await db.read(transcripts.session, session_id)
+    if not session:
         raise StartError(f"there is no session {session_id!r}; `!status` in a thread shows its id")
     try:
         # Whoever can run this command can read the database itself.
-        made = await db.read(exported, session, kind, lambda _: True, may_read=lambda _: True, bound=UNBOUNDED)
-    except NothingToExport as nothing:
-        raise StartError(str(nothing)) from None
-    sys.stdout.buffer.write(made.data)
+        file = await db.read(exported, session, kind, lambda _: True, may_read=lambda _: True, bound=UNBOUNDED)
+    except NothingToExport as error:
+        raise StartError(str(error)) from None
+    sys.stdout.buffer.write(file.data)
     sys.stdout.buffer.flush()

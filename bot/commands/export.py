@@ -1,4 +1,4 @@
-"""The command that exports a session."""
+"""The `!export` command, which sends the thread's session as a file."""
 
 import math
 from contextlib import suppress
@@ -18,7 +18,8 @@ def export(visit: Visit, argument: str) -> None:
     if not visit.binding:
         visit.say(NO_SESSION)
         return
-    session, directory = visit.session, visit.services.directory
+    session = visit.session
+    directory = visit.services.directory
 
     since = visit.awaited(partial(_readable_since, visit.services.readers, visit.person, session))
 
@@ -26,13 +27,13 @@ def export(visit: Visit, argument: str) -> None:
         return directory.key(turn.requester) == directory.key(visit.person)
 
     def may_see(turn: Turn) -> bool:
-        """A DM can gain members, and what came before is not theirs to read, admins or not."""
+        """A DM can gain members. They may not read what came before, even if they are admins."""
         if not (session.personal or session.private_to):
             return turn.started_at >= since or is_own(turn)
         return is_own(turn) or (turn.requester.automatic and session.direct_with == visit.person.id)
 
     try:
-        made = exported(
+        file = exported(
             visit.conn,
             session,
             Format(argument.casefold() or Format.MARKDOWN),
@@ -40,17 +41,21 @@ def export(visit: Visit, argument: str) -> None:
             may_trace=lambda turn: may_see(turn) and visit.is_or_outranks(turn.requester),
             may_read=visit.may_see,
         )
-    except NothingToExport as nothing:
-        visit.tell(str(nothing))
+    except NothingToExport as error:
+        visit.tell(str(error))
         return
-    visit.hand_file(File(made.name, made.media_type, len(made.data), visit.services.blobs.put(made.data)))
-    elsewhere = visit.channel.allowance.whispers and not visit.direct_with
-    if told := ("I am sending you the file in a DM.", *made.notes) if elsewhere else made.notes:
-        visit.whisper(" ".join(told))
+    visit.hand_file(File(file.name, file.media_type, len(file.data), visit.services.blobs.put(file.data)))
+    goes_by_dm = visit.channel.allowance.whispers and not visit.direct_with
+    notes = ("I am sending you the file in a DM.", *file.notes) if goes_by_dm else file.notes
+    if notes:
+        visit.whisper(" ".join(notes))
 
 
 async def _readable_since(readers: Readers, person: Person, session: Session) -> float:
-    """A room may hide its past from those who join later. If that can't be found out, all of the past is hidden."""
+    """Return the time from which a person may read the session's place.
+
+    A room may hide its past from people who join later. If that cannot be found out, all of the past is hidden.
+    """
     if session.personal or not (place := readers.places.at(session.account, session.place)):
         return 0
     with suppress(ChannelError):

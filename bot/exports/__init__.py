@@ -1,1 +1,1 @@
-"""A session as a file. One loader reads it, and each format is a pure function of what that gives."""
+"""Exports a session as a file. One loader reads the session, and each format is a pure function of the result."""

@@ -1,4 +1,4 @@
-"""Reads a session from its newest message backwards, until all is read or the bound is reached."""
+"""Loads a session's transcript, from its newest message backwards, until all is loaded or a limit is reached."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -17,24 +17,31 @@ T = TypeVar("T")
 PAGE = 20
 CUT_SHORT = "The session is too long for this export, which has its newest part. `threadhand export` gives all of it."
 CLOSINGS = {f"prompt {state}" for state in PromptState}
-"""The deeds that say how a prompt was closed."""
+"""The kinds of audit event that say how a prompt was closed."""
 
 
-def load(conn: Connection, session: Session, bound: Bound) -> Transcript:
-    path, rest = _Reader(conn, bound), _Reader(conn, bound)
-    turns = rest.with_tries(session, path.turns(session.leaf_id))
-    children = rest.children(session, turns)
-    return Transcript(session, turns, children, notes=(CUT_SHORT,) if path.cut_short or rest.cut_short else ())
+def load(conn: Connection, session: Session, limits: Bound) -> Transcript:
+    """Load a session's active branch, the earlier attempts at its requests, and its children."""
+    branch_loader = _TurnLoader(conn, limits)
+    extras_loader = _TurnLoader(conn, limits)
+    turns = extras_loader.with_tries(session, branch_loader.turns(session.leaf_id))
+    children = extras_loader.children(session, turns)
+    cut_short = branch_loader.cut_short or extras_loader.cut_short
+    return Transcript(session, turns, children, notes=(CUT_SHORT,) if cut_short else ())
 
 
-class _Reader:
-    def __init__(self, conn: Connection, bound: Bound) -> None:
+class _TurnLoader:
+    """Loads turns until it has used up its limits. `cut_short` then says that something was left out."""
+
+    def __init__(self, conn: Connection, limits: Bound) -> None:
         self.cut_short = False
         self._conn = conn
-        self._messages, self._chars, self._tries = bound.messages, bound.chars, bound.tries
+        self._messages_left = limits.messages
+        self._chars_left = limits.chars
+        self._tries_left = limits.tries
 
     def turns(self, leaf_id: int | None, *, after: int = 0, only_last: bool = False) -> tuple[TurnRecord, ...]:
-        """Those on the way to a leaf, oldest first."""
+        """Return the turns on the path to a leaf, oldest first."""
         backwards = takewhile(lambda entry: entry.message.id > after, self._backwards(leaf_id))
         found: list[tuple[Entry, ...]] = []
         for _, entries in groupby(backwards, lambda entry: entry.message.turn_id):
@@ -44,15 +51,17 @@ class _Reader:
         return tuple(record for page in _pages(found[::-1]) for record in self._records(page))
 
     def with_tries(self, session: Session, turns: Sequence[TurnRecord]) -> tuple[TurnRecord, ...]:
+        """Add each turn's earlier attempts, starting with the newest turn."""
         found = []
         for page in _pages(turns[::-1]):
-            asked = [e.message for each in page for e in each.entries if e.message.role in (Role.REQUEST, Role.STEER)]
-            tries = transcripts.earlier_tries(self._conn, asked, session.thread)
-            found += [replace(each, earlier=self._earlier(tries.get(each.turn.id, ()))) for each in page]
+            loaded = [entry.message for record in page for entry in record.entries]
+            requests = [message for message in loaded if message.role in (Role.REQUEST, Role.STEER)]
+            tries = transcripts.earlier_tries(self._conn, requests, session.thread)
+            found += [replace(record, earlier=self._earlier(tries.get(record.turn.id, ()))) for record in page]
         return tuple(found[::-1])
 
     def children(self, session: Session, turns: Sequence[TurnRecord]) -> tuple[Transcript, ...]:
-        """Its workflow steps, and the subagents that these turns started, be that before it was forked."""
+        """Load the session's workflow steps, and the subagents that these turns started, even before a fork."""
         starts = {
             (record.turn.session_id, call.result.partition(" has started.")[0]): call
             for record in turns
@@ -74,8 +83,8 @@ class _Reader:
     def _earlier(self, last_ids: Collection[int]) -> tuple[TurnRecord, ...]:
         found: list[TurnRecord] = []
         for last_id in last_ids:
-            self._tries -= 1
-            if self._tries < 0:
+            self._tries_left -= 1
+            if self._tries_left < 0:
                 self.cut_short = True
                 break
             found += self.turns(last_id, only_last=True)
@@ -84,31 +93,42 @@ class _Reader:
     def _backwards(self, leaf_id: int | None) -> Iterator[Entry]:
         while leaf_id and self._has_room():
             page = messages.path(self._conn, leaf_id, PAGE)
-            made = calls.of_messages(self._conn, [each.id for each in page])
+            page_calls = calls.of_messages(self._conn, [message.id for message in page])
             for message in reversed(page):
                 if not self._has_room():
                     return
-                entry = Entry(message, tuple(call for call in made if call.message_id == message.id))
-                self._messages -= 1
-                self._chars -= _size(entry)
+                entry = Entry(message, tuple(call for call in page_calls if call.message_id == message.id))
+                self._messages_left -= 1
+                self._chars_left -= _size(entry)
                 yield entry
             leaf_id = page[0].parent_id if page else None
 
     def _has_room(self) -> bool:
-        """Asked only when there is more to read."""
-        room = self._messages > 0 and self._chars > 0
+        """Return whether the limits allow more.
+
+        Call this only when there is more to load, since False sets `cut_short`.
+        """
+        room = self._messages_left > 0 and self._chars_left > 0
         self.cut_short |= not room
         return room
 
     def _records(self, page: Sequence[tuple[Entry, ...]]) -> Iterator[TurnRecord]:
-        conn, keys = self._conn, [entries[0].message.turn_id for entries in page]
-        turns, scores = transcripts.turns_by_id(conn, keys), transcripts.scores_of(conn, keys)
-        usage = transcripts.usage_of(conn, keys)
-        deeds = audit.of_calls(conn, [call.id for entries in page for entry in entries for call in entry.calls])
-        closed = {deed.call_id: deed.detail for deed in deeds if deed.what in CLOSINGS}
-        for key, entries in zip(keys, page, strict=True):
+        conn = self._conn
+        turn_ids = [entries[0].message.turn_id for entries in page]
+        turns = transcripts.turns_by_id(conn, turn_ids)
+        scores = transcripts.scores_of(conn, turn_ids)
+        usage = transcripts.usage_of(conn, turn_ids)
+        events = audit.of_calls(conn, [call.id for entries in page for entry in entries for call in entry.calls])
+        closed = {event.call_id: event.detail for event in events if event.what in CLOSINGS}
+        for turn_id, entries in zip(turn_ids, page, strict=True):
             decisions = {call.id: closed[call.id] for entry in entries for call in entry.calls if call.id in closed}
-            yield TurnRecord(turns[key], entries, tuple(usage[key]), scores[key], decisions)
+            yield TurnRecord(
+                turn=turns[turn_id],
+                entries=entries,
+                usage=tuple(usage[turn_id]),
+                score=scores[turn_id],
+                decisions=decisions,
+            )
 
 
 def _size(entry: Entry) -> int:

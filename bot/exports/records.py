@@ -1,4 +1,4 @@
-"""A session as the formats get it."""
+"""The transcript of a session: what the loader produces and every export format takes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -6,52 +6,59 @@ from dataclasses import dataclass, field
 from agent.models.contract import Entry
 from storage.records import Session, Turn, Usage
 
-_TASKS = ("summary", "title", "digest", "follow-ups")
+_UTILITY_PURPOSES = ("summary", "title", "digest", "follow-ups")
 
 
 @dataclass(frozen=True, slots=True)
 class TurnRecord:
+    """One turn of a transcript, with its messages, calls, usage and feedback."""
+
     turn: Turn
     entries: tuple[Entry, ...]
     usage: tuple[Usage, ...] = ()
     score: int = 0
-    """👍 less 👎."""
+    """The turn's 👍 minus its 👎."""
     decisions: Mapping[int, str] = field(default_factory=dict)
-    """How the prompts of its calls were closed, by the call's id."""
+    """How the prompt of each call was closed, by the call's id."""
     earlier: tuple["TurnRecord", ...] = ()
-    """The tries that `!retry` took back."""
+    """The earlier attempts at the same request, which `!retry` took back."""
     withheld: bool = False
-    """Whether some of it is replaced by a placeholder."""
+    """Whether some of the turn is replaced by a placeholder."""
 
     def usage_behind(self, entry: Entry) -> Usage | None:
-        """The request that gave this answer, which is the last to have ended before the answer was stored."""
-        answered = (each for each in reversed(self.usage) if each.outcome == "done" and each.purpose not in _TASKS)
-        return next((each for each in answered if each.at <= entry.message.created_at), None)
+        """Return the model request that produced an answer: the last to end before the answer was stored."""
+        answered = (
+            usage
+            for usage in reversed(self.usage)
+            if usage.outcome == "done" and usage.purpose not in _UTILITY_PURPOSES
+        )
+        return next((usage for usage in answered if usage.at <= entry.message.created_at), None)
 
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """A session's active path."""
+    """The turns on a session's active branch, with the transcripts of its children."""
 
     session: Session
     turns: tuple[TurnRecord, ...]
     children: tuple["Transcript", ...] = ()
     """Subagents and workflow steps, each without the history that it shares with this session."""
     started_by: int | None = None
-    """A subagent's call."""
+    """For a subagent, the id of the call that started it."""
     notes: tuple[str, ...] = ()
-    """What is missing from it or from its children, in words for people."""
+    """Sentences that tell the reader what is missing from this transcript or from its children."""
 
     @property
     def follows(self) -> int | None:
-        """The message before its first, if there is one."""
+        """The id of the message before the transcript's first message, if there is such a message."""
         return self.turns[0].entries[0].message.parent_id if self.turns else None
 
     @property
     def usage(self) -> list[Usage]:
-        return [each for record in self.turns for each in record.usage]
+        return [usage for record in self.turns for usage in record.usage]
 
     def family(self) -> Iterator["Transcript"]:
+        """Yield this transcript and all its descendants, each after its parent."""
         yield self
         for child in self.children:
             yield from child.family()
@@ -59,9 +66,12 @@ class Transcript:
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    """It holds for a session's path, and again for its earlier tries and its children together."""
+    """How much an export may load.
+
+    The limits apply to the session's own branch, and again to its earlier attempts and its children together.
+    """
 
     messages: float
     chars: float
     tries: float
-    """A preference pair repeats its history, so each try may add the whole of it to the file."""
+    """The number of earlier attempts. A preference pair repeats its history, so each may add all of it to the file."""

@@ -1,4 +1,4 @@
-"""A transcript in OpenAI's formats for fine-tuning: conversations, and preference pairs from retries."""
+"""Renders a transcript in OpenAI's fine-tuning formats: conversations, and preference pairs made from retries."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -15,44 +15,44 @@ from storage.records import Message, Payer, Role, Session, TurnState
 
 
 def conversations(transcript: Transcript) -> str:
-    return _lines(_conversations(transcript, ()))
+    return _json_lines(_conversations(transcript, ()))
 
 
 def pairs(transcript: Transcript) -> str:
-    return _lines(_pairs(transcript))
+    return _json_lines(_pairs(transcript))
 
 
 def instructions(session: Session) -> str:
-    """The part that neither the config nor the moment decides. The rest is not stored."""
+    """Return the part of the system prompt that depends on neither the config nor the time. The rest is not stored."""
     return wording.paragraphs(wording.GROUND_RULES, wording.DELEGATED if session.parent_id else "")
 
 
-def _lines(examples: Iterable[Json]) -> str:
-    # As ASCII, because some readers take U+2028 and U+0085 for the end of a line.
-    return "".join(json.dumps(each) + "\n" for each in examples)
+def _json_lines(examples: Iterable[Json]) -> str:
+    # Written as ASCII, because some readers treat U+2028 and U+0085 as the end of a line.
+    return "".join(json.dumps(example) + "\n" for example in examples)
 
 
 def _conversations(transcript: Transcript, parents: Sequence[Entry]) -> Iterator[Json]:
-    """One for each stretch between two summaries, as the model never saw across one."""
-    shared = next((end for end, each in enumerate(parents, 1) if each.message.id == transcript.follows), 0)
+    """Yield one conversation for each stretch between two summaries, since the model never saw across a summary."""
+    shared = next((end for end, entry in enumerate(parents, 1) if entry.message.id == transcript.follows), 0)
     path = list(parents[:shared])
     path += (entry for record in transcript.turns for entry in record.entries)
     good = {record.turn.id for record in transcript.turns if _is_exemplary(record) and record.score >= 0}
     for end, entry in enumerate(path, 1):
         if entry.message.summary or end == len(path):
             history = _history(path[: end - 1], entry)
-            written = _written(transcript.session, history)
-            answers = [each for each in written if each["role"] == "assistant"]
+            written = _as_chat_messages(transcript.session, history)
+            answers = [message for message in written if message["role"] == "assistant"]
             for answer, weight in zip(answers, _weights(history.entries, good), strict=True):
                 answer["weight"] = weight
-            if trimmed := list(dropwhile(lambda each: not each.get("weight"), reversed(written))):
+            if trimmed := list(dropwhile(lambda message: not message.get("weight"), reversed(written))):
                 yield {"messages": trimmed[::-1]}
     for child in transcript.children:
         yield from _conversations(child, path)
 
 
 def _weights(entries: Sequence[Entry], good: Collection[str]) -> Iterator[int]:
-    """Two answers in a row are written as one message."""
+    """Yield each answer's training weight. Two answers in a row are written as one message, and get one weight."""
     for entry, following in zip_longest(entries, entries[1:]):
         if _is_answer(entry) and (entry.calls or not (following and _is_answer(following))):
             yield int(entry.message.turn_id in good)
@@ -63,23 +63,29 @@ def _pairs(transcript: Transcript) -> Iterator[Json]:
     for kept in transcript.turns:
         for earlier in kept.earlier:
             better, worse = (earlier, kept) if earlier.score > max(kept.score, 0) else (kept, earlier)
-            usable = _is_exemplary(better) and better.score >= 0 and _is_whole(worse)
-            if usable and (parting := _parting(better, worse)):
-                before = [*path, *better.entries[: better.entries.index(parting[0])]]
-                prompt, preferred = _answered(transcript.session, before, parting[0])
-                _, rejected = _answered(transcript.session, [], parting[1])
-                yield {
-                    "input": {"messages": prompt},
-                    "preferred_output": [preferred],
-                    "non_preferred_output": [rejected],
-                }
+            if pair := _pair(transcript.session, path, better, worse):
+                yield pair
         path += kept.entries
 
 
-def _parting(one: TurnRecord, other: TurnRecord) -> tuple[Entry, Entry] | None:
-    """The first answers in which two tries differ. None if they were told different things before that."""
+def _pair(session: Session, path: Sequence[Entry], better: TurnRecord, worse: TurnRecord) -> Json | None:
+    """Return the preference pair for two attempts at one request, or None if they do not make a usable pair."""
+    if not (_is_exemplary(better) and better.score >= 0 and _is_whole(worse)):
+        return None
+    difference = _first_difference(better, worse)
+    if not difference:
+        return None
+    better_answer, worse_answer = difference
+    before = [*path, *better.entries[: better.entries.index(better_answer)]]
+    prompt, preferred = _prompt_and_answer(session, before, better_answer)
+    _, rejected = _prompt_and_answer(session, [], worse_answer)
+    return {"input": {"messages": prompt}, "preferred_output": [preferred], "non_preferred_output": [rejected]}
+
+
+def _first_difference(one: TurnRecord, other: TurnRecord) -> tuple[Entry, Entry] | None:
+    """Return the first answers in which two attempts differ, or None if their inputs differed before that."""
     for ours, theirs in zip(_from_shared(one, other), _from_shared(other, one), strict=False):
-        if _said(ours) != _said(theirs):
+        if _comparable(ours) != _comparable(theirs):
             return (ours, theirs) if _is_answer(ours) and _is_answer(theirs) else None
         if [call.result for call in ours.calls] != [call.result for call in theirs.calls]:
             break
@@ -87,13 +93,16 @@ def _parting(one: TurnRecord, other: TurnRecord) -> tuple[Entry, Entry] | None:
 
 
 def _from_shared(record: TurnRecord, other: TurnRecord) -> Iterator[Entry]:
-    """Without what was overheard, or the words with which one person asks another's request again."""
-    shared = {_origin(each.message) for each in other.entries}
-    told = (each for each in record.entries if not _is_overheard(each.message))
-    return dropwhile(lambda each: not (each.message.source and _origin(each.message) in shared), told)
+    """Yield an attempt's entries from the first request that both attempts share.
+
+    This leaves out bystanders' messages, and the words with which one person retries another person's request.
+    """
+    shared = {_identity(entry.message) for entry in other.entries}
+    addressed = (entry for entry in record.entries if not _is_overheard(entry.message))
+    return dropwhile(lambda entry: not (entry.message.source and _identity(entry.message) in shared), addressed)
 
 
-def _origin(message: Message) -> tuple[str, float]:
+def _identity(message: Message) -> tuple[str, float]:
     return message.source, message.created_at
 
 
@@ -101,7 +110,7 @@ def _is_overheard(message: Message) -> bool:
     return message.role is Role.CONTEXT and not (message.author and message.author.automatic)
 
 
-def _said(entry: Entry) -> object:
+def _comparable(entry: Entry) -> object:
     return wording.as_heard(entry.message), [call.fingerprint for call in entry.calls]
 
 
@@ -110,11 +119,11 @@ def _is_answer(entry: Entry) -> bool:
 
 
 def _is_whole(record: TurnRecord) -> bool:
-    """Whether it ran to its end, and the file has all that it went by."""
-    said = [each.message for each in record.entries]
-    changed = any(each.text == DELETED or each.text.endswith(EDITED_SINCE) for each in said)
-    lost = changed or any(file.picture for each in said for file in each.files)
-    asked = any(each.role is Role.REQUEST for each in said)
+    """Return whether a turn ran to its end, and the export has everything that the model based it on."""
+    turn_messages = [message.message for message in record.entries]
+    changed = any(message.text == DELETED or message.text.endswith(EDITED_SINCE) for message in turn_messages)
+    lost = changed or any(file.picture for message in turn_messages for file in message.files)
+    asked = any(message.role is Role.REQUEST for message in turn_messages)
     return record.turn.state is TurnState.DONE and asked and not (lost or record.withheld)
 
 
@@ -122,20 +131,21 @@ def _is_exemplary(record: TurnRecord) -> bool:
     return _is_whole(record) and not record.turn.cut
 
 
-def _answered(session: Session, before: Sequence[Entry], answer: Entry) -> tuple[list[Json], Json]:
-    """What led to an answer, and the answer without its calls' results."""
-    written = _written(session, _history(before, answer))
-    *prompt, said = written[: len(written) - len(answer.calls)]
-    return prompt, said
+def _prompt_and_answer(session: Session, before: Sequence[Entry], answer: Entry) -> tuple[list[Json], Json]:
+    """Return the messages that led to an answer, and the answer without the results of its calls."""
+    written = _as_chat_messages(session, _history(before, answer))
+    *prompt, reply = written[: len(written) - len(answer.calls)]
+    return prompt, reply
 
 
 def _history(before: Sequence[Entry], last: Entry) -> History:
     start = next((index for index in range(len(before), 0, -1) if before[index - 1].message.summary), 0)
-    entries, summary = [*before[start:], last], before[start - 1].message.summary if start else ""
+    entries = [*before[start:], last]
+    summary = before[start - 1].message.summary if start else ""
     return History(entries, summary, gap=bool(entries[0].message.parent_id and not summary))
 
 
-def _written(session: Session, history: History) -> list[Json]:
-    """By the code that writes a request, for a server that gets nobody's reasoning back."""
+def _as_chat_messages(session: Session, history: History) -> list[Json]:
+    """Return a history as chat messages. It uses the code that builds model requests, without any stored reasoning."""
     request = Request(instructions(session), history.entries, (), Tab(Payer("", "", session.id)), lead=history.lead)
     return list(chat.body(request, Manner(origin=""))["messages"])

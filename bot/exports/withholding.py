@@ -1,4 +1,4 @@
-"""Takes out of a transcript what one person may not read."""
+"""Removes from a transcript whatever one person may not read."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -11,52 +11,60 @@ from storage.records import Role, Turn
 from storage.screening import MaySee, screened_call, screened_message
 
 May = Callable[[Turn], bool]
+"""Tells whether the reader has some kind of access to a turn."""
 
 WITHHELD = "[Withheld from this export.]"
 PARTLY = "Some of the session is left out or withheld, because you may not read it."
 
 
 def restricted(transcript: Transcript, may_see: May, may_trace: May, may_read: MaySee) -> Transcript:
-    """A turn that may be seen and not traced keeps only what its thread showed."""
-    view = _View(cache(may_see), cache(may_trace), cache(may_read), whole=True)
-    whole = view.of(transcript) == transcript
-    # Nobody knows whose the turns beyond the bound are.
-    seen = replace(view, whole=whole and not transcript.notes).of(transcript)
+    """Return the transcript as its reader may see it.
+
+    A turn that passes `may_see` but not `may_trace` keeps only what its thread showed.
+    """
+    redactor = _Redactor(cache(may_see), cache(may_trace), cache(may_read), whole=True)
+    whole = redactor.apply(transcript) == transcript
+    # If the transcript was cut short, nobody knows whose the remaining turns are.
+    seen = replace(redactor, whole=whole and not transcript.notes).apply(transcript)
     return replace(seen, notes=transcript.notes if whole else (*transcript.notes, PARTLY))
 
 
 @dataclass(frozen=True)
-class _View:
+class _Redactor:
+    """Applies one reader's checks to a transcript."""
+
     may_see: May
     may_trace: May
     may_read: MaySee
     whole: bool
-    """Whether all else may be read, and so too what can't be tied to one turn."""
+    """Whether the reader may read everything else, and therefore also what cannot be tied to one turn."""
 
-    def of(self, transcript: Transcript) -> Transcript:
-        # A thread shows nothing of a child.
+    def apply(self, transcript: Transcript) -> Transcript:
+        # A thread shows nothing of a child, so a child's turn must pass both checks.
         inner = replace(self, may_see=lambda turn: self.may_see(turn) and self.may_trace(turn))
-        children = (inner.of(child) for child in transcript.children)
+        children = (inner.apply(child) for child in transcript.children)
         kept = tuple(child for child in children if child.turns or child.children)
         return replace(transcript, turns=self._turns(transcript.turns), children=kept)
 
     def _turns(self, records: Iterable[TurnRecord]) -> tuple[TurnRecord, ...]:
-        return tuple(self._turn(each) for each in records if self.may_see(each.turn))
+        return tuple(self._turn(record) for record in records if self.may_see(record.turn))
 
     def _turn(self, record: TurnRecord) -> TurnRecord:
         entries = tuple(self._entry(entry, record) for entry in record.entries)
         withheld = entries != record.entries
         if not self.whole:
-            entries = tuple(replace(each, message=replace(each.message, summary="")) for each in entries)
+            entries = tuple(replace(entry, message=replace(entry.message, summary="")) for entry in entries)
         turn = replace(record.turn, result="") if withheld and record.turn.quiet else record.turn
         return replace(record, turn=turn, entries=entries, earlier=self._turns(record.earlier), withheld=withheld)
 
     def _entry(self, entry: Entry, record: TurnRecord) -> Entry:
-        message, turn = screened_message(entry.message, self.may_read), record.turn
+        message = screened_message(entry.message, self.may_read)
+        turn = record.turn
         traced = self.may_trace(turn)
         if message.author == wording.TOOL:
-            # If its call's turn ended first, it is read by the next turn, which may be another person's.
-            own = any(each.calls and each.message.id < message.id for each in record.entries)
+            # If the turn of its call ended first, a tool's message is read by the next turn, which may be another
+            # person's.
+            own = any(other.calls and other.message.id < message.id for other in record.entries)
             shown = traced and (own or self.whole)
         elif message.author and message.author.automatic and not message.author.id.startswith("bot:"):
             # A subagent's report can join anybody's turn too.

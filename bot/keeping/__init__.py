@@ -1,1 +1,1 @@
-"""How long data is kept, and its backups."""
+"""Looks after stored data over time: backup and restore, retention, erasure, and finishing deletions on disk."""

@@ -1,4 +1,4 @@
-"""Writes the database and the data folder to one file, while the bot runs."""
+"""Writes the database and the data folder to one backup file, while the bot runs."""
 
 import os
 import sqlite3
@@ -22,31 +22,40 @@ from storage.database import StorageError
 
 MATRIX = "matrix"
 WORKED_IN = ("projects", "scratch", "worktrees")
+"""The folders in which tools create files."""
 KEPT = (sealed_variables.FILE, MATRIX, "files", *WORKED_IN)
-"""What a backup takes of the data folder. The key is not among it, and the files of Matrix are sealed."""
+"""The entries of the data folder that go into a backup. The key file is left out, and Matrix's files are encrypted."""
 
 
 def database_of(config: Config, data_dir: Path | None = None) -> sa.URL:
+    """Return the URL of the configured database.
+
+    `data_dir` overrides the folder in which a SQLite file is looked for.
+    """
     url = config.settings.database
     return upgrading.address(data_dir or config.data_dir, url.get_secret_value() if url else None)
 
 
 def back_up(config: Config, file: Path) -> list[str]:
-    """Gives a sentence for each fault that was not worth failing for."""
-    data_dir, database, began = config.data_dir.resolve(), database_of(config), time.time()
+    """Write a backup to `file`. Return a sentence for each problem that was not worth failing for."""
+    data_dir = config.data_dir.resolve()
+    database = database_of(config)
+    began = time.time()
     if any(file.resolve().is_relative_to((data_dir / name).resolve()) for name in (*KEPT, KEY_FILE)):
         raise StartError(f"{file} would be part of its own backup; choose a place outside {data_dir}")
     if file.exists() and not (file.is_file() and (archive.is_backup(file) or not file.stat().st_size)):
         raise StartError(f"{file} exists and is no earlier backup; name another file")
     opening.check_whole(data_dir)
-    if not (revision := upgrading.current(database)):
+    revision = upgrading.current(database)
+    if not revision:
         raise StartError(f"there is no database to back up for {data_dir}; is this the bot's folder, or its --config?")
 
     caveats: list[str] = []
-    # The rows come first, so that the files and the keys are at least as new as what names them.
+    # The rows are written first, so that the files and the keys are at least as new as the rows that refer to them.
     with files_lock(data_dir):
         if revision == max(upgrading.revisions()):
-            purge_files(config, database)  # Or a file that was deleted a moment ago would be in the backup.
+            # Finish pending deletions, or a file that was deleted a moment ago would be in the backup.
+            purge_files(config, database)
         with archive.writing(file, database, with_files=True) as into:
             for name in KEPT:
                 if name == MATRIX:
@@ -62,64 +71,76 @@ def back_up(config: Config, file: Path) -> list[str]:
 
 
 def _add_tree(into: ZipFile, data_dir: Path, top: str, caveats: list[str]) -> None:
-    """The top may be a link that the operator made. Below it none is followed, since tools can make them."""
+    """Add a file or a folder tree.
+
+    `top` may be a link that the operator made, but no link below it is followed, since tools can make links.
+    """
     root = (data_dir / top).resolve()
 
-    def failed(error: OSError) -> None:
+    def on_error(error: OSError) -> None:
         if top in WORKED_IN and isinstance(error, PermissionError):
             caveats.append(f"Left out {error.filename!r} in {top}, which this user may not read.")
         elif not isinstance(error, FileNotFoundError):
             raise error
 
     if not root.is_dir():
-        return _add_entry(into, Path(top), str(root), None, failed)
-    for path, folders, files, handle in os.fwalk(root, onerror=failed):
-        here = top / Path(path).relative_to(root)
-        archive.add(into, here, os.fstat(handle), BytesIO())
+        _add_entry(into, Path(top), str(root), None, on_error)
+        return
+    for path, folders, files, handle in os.fwalk(root, onerror=on_error):
+        relative = top / Path(path).relative_to(root)
+        archive.add(into, relative, os.fstat(handle), BytesIO())
         for name in (*folders, *files):
             if top in WORKED_IN or not name.startswith("partial-"):
-                _add_entry(into, here / name, name, handle, failed)
-    return None
+                _add_entry(into, relative / name, name, handle, on_error)
 
 
-def _add_entry(into: ZipFile, as_name: Path, name: str, folder: int | None, failed: Callable[[OSError], None]) -> None:
+def _add_entry(
+    into: ZipFile, as_name: Path, name: str, folder: int | None, on_error: Callable[[OSError], None]
+) -> None:
+    """Add a regular file or a symbolic link, and skip anything else.
+
+    `folder` is the descriptor of its parent folder.
+    """
     try:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISLNK(status.st_mode):
-            return archive.add(into, as_name, status, BytesIO(os.fsencode(os.readlink(name, dir_fd=folder))))
+            target = os.fsencode(os.readlink(name, dir_fd=folder))
+            archive.add(into, as_name, status, BytesIO(target))
+            return
         if not stat.S_ISREG(status.st_mode):
-            return None
+            return
         handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     except OSError as error:
-        return failed(error)
+        on_error(error)
+        return
     with os.fdopen(handle, "rb") as content:
-        return archive.add(into, as_name, status, content)
+        archive.add(into, as_name, status, content)
 
 
 def _add_matrix(into: ZipFile, config: Config) -> None:
-    """Every file is sealed, because they hold the access token, the identity and the room keys."""
+    """Add Matrix's files in encrypted form, because they hold the access token, the identity and the room keys."""
 
-    def failed(error: OSError) -> None:
+    def on_error(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             raise error
 
     root = (config.data_dir / MATRIX).resolve()
-    for path, _, files in os.walk(root, onerror=failed):
-        here = MATRIX / Path(path).relative_to(root)
-        archive.add(into, here, Path(path).stat(), BytesIO())
+    for path, _, files in os.walk(root, onerror=on_error):
+        relative = MATRIX / Path(path).relative_to(root)
+        archive.add(into, relative, Path(path).stat(), BytesIO())
         for file in (Path(path, name) for name in files if not name.endswith(("-journal", "-wal", "-shm"))):
             with suppress(FileNotFoundError):
                 content = _copy_of_database(file) if file.suffix == ".db" else file.read_bytes()
-                archive.add_sealed(into, here / file.name, content, config.keyring)
+                archive.add_sealed(into, relative / file.name, content, config.keyring)
 
 
 def _copy_of_database(file: Path) -> bytes:
-    """It is in use, so SQLite makes the copy."""
+    """Return the bytes of a SQLite file. SQLite itself makes the copy, because the file is in use."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, file.name)
         try:
-            with closing(sqlite3.connect(file)) as live, closing(sqlite3.connect(copy)) as still:
-                live.backup(still)
+            with closing(sqlite3.connect(file)) as live, closing(sqlite3.connect(copy)) as snapshot:
+                live.backup(snapshot)
         except sqlite3.Error as error:
             raise StartError(f"{file} can't be copied: {error}") from None
         return copy.read_bytes()

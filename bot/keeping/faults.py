@@ -1,4 +1,4 @@
-"""Turns what can go wrong with the disk or the database into a command's plain last words."""
+"""Turns failures of the disk or the database into a plain error message for the command line."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from storage.database import StorageError
 
 @contextmanager
 def explained(outcome: str) -> Iterator[None]:
+    """Turn a `StorageError` or an `OSError` into a `StartError` whose message starts with `outcome`."""
     try:
         yield
     except StorageError as error:

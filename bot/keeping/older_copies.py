@@ -1,4 +1,7 @@
-"""The copies of its data that the bot has set aside by itself: before a restore, and before a migration."""
+"""Finds and changes the copies of its data that the bot sets aside before a restore and before a migration.
+
+Deletions and erasures must reach these copies too.
+"""
 
 import json
 import tempfile
@@ -13,12 +16,13 @@ from sqlalchemy import Connection
 from storage import archive, dumping, durable, upgrading
 
 REPLACED = "replaced_"
-_WITH_IDS = ("messages", "inputs", "runs", "calls", "copies")
+"""Starts the name of a folder or a PostgreSQL schema that holds data which was set aside."""
+_TABLES_WITH_MESSAGE_IDS = ("messages", "inputs", "runs", "calls", "copies")
 
 
 @dataclass(frozen=True)
 class Store:
-    """A database, with the folder that has its files."""
+    """A database, together with the folder that holds its files."""
 
     database: sa.URL
     folder: Path
@@ -30,23 +34,28 @@ def has_older_copies(conn: Connection, data_dir: Path) -> bool:
     return any(data_dir.glob(f"{REPLACED}*")) or any(_archives(data_dir)) or any(_schemas(conn))
 
 
-def apply_to_each(live: Store, work: Callable[[Store], object], naming: Collection[str] | None = None) -> None:
-    """Run `work` on each copy, with this release's schema. An archive is skipped if it has none of the ids `naming`."""
-    stores = [(upgrading.address(each, None), each) for each in sorted(live.folder.glob(f"{REPLACED}*"))]
+def apply_to_each(live: Store, work: Callable[[Store], object], mentioning: Collection[str] | None = None) -> None:
+    """Run `work` on each older copy, migrated to this release's schema.
+
+    With `mentioning`, a backup archive is skipped unless it contains one of those ids.
+    """
+    stores = [(upgrading.address(path, None), path) for path in sorted(live.folder.glob(f"{REPLACED}*"))]
     with upgrading.transaction(live.database, snapshot=True) as conn:
         for schema in _schemas(conn):
             options = f"{live.database.query.get('options', '')} -csearch_path={schema}".strip()
             stores.append((live.database.update_query_dict({"options": options}), live.folder / schema))
     for database, folder in stores:
-        if revision := upgrading.current(database):
-            if revision != max(upgrading.revisions()):
-                with upgrading.transaction(database) as conn:
-                    upgrading.upgrade(conn)
-            has_files = any((folder / name).exists() for name in ("files", "scratch"))
-            work(Store(database, folder) if has_files else Store(database, live.folder, owns_folder=False))
+        revision = upgrading.current(database)
+        if not revision:
+            continue
+        if revision != max(upgrading.revisions()):
+            with upgrading.transaction(database) as conn:
+                upgrading.upgrade(conn)
+        has_files = any((folder / name).exists() for name in ("files", "scratch"))
+        work(Store(database, folder) if has_files else Store(database, live.folder, owns_folder=False))
     for file in _archives(live.folder):
         with archive.reading(file) as (source, manifest):
-            if naming is None or _names_any(source, naming):
+            if mentioning is None or _mentions_any(source, mentioning):
                 _rewrite(file, source, manifest.revision, live.folder, work)
 
 
@@ -56,23 +65,28 @@ def _archives(data_dir: Path) -> list[Path]:
 
 def _schemas(conn: Connection) -> Iterator[str]:
     if conn.dialect.name == "postgresql":
-        yield from (each for each in sa.inspect(conn).get_schema_names() if each.startswith(REPLACED))
+        yield from (name for name in sa.inspect(conn).get_schema_names() if name.startswith(REPLACED))
 
 
-def _names_any(source: ZipFile, ids: Collection[str]) -> bool:
-    """Slack's links spell a message's id without its dot."""
-    wanted = {spelling.encode() for each in ids for spelling in (each, each.replace(".", ""), each.lstrip("$"))}
-    for member in {f"tables/{table}.jsonl" for table in _WITH_IDS} & set(source.namelist()):
+def _mentions_any(source: ZipFile, ids: Collection[str]) -> bool:
+    """Return whether an archive contains any of these ids."""
+    # Slack's links spell a message's id without its dot.
+    wanted = {spelling.encode() for key in ids for spelling in (key, key.replace(".", ""), key.lstrip("$"))}
+    for member in {f"tables/{table}.jsonl" for table in _TABLES_WITH_MESSAGE_IDS} & set(source.namelist()):
         with source.open(member) as lines:
-            if any(each in line for line in lines for each in wanted):
+            if any(spelling in line for line in lines for spelling in wanted):
                 return True
     return False
 
 
 def _rewrite(file: Path, source: ZipFile, revision: str, data_dir: Path, work: Callable[[Store], object]) -> None:
-    """The archive keeps its own schema, so that the release that wrote it can still restore it."""
+    """Apply `work` to an archive.
+
+    The archive keeps its schema, so that the release that wrote it can still restore it.
+    """
     with tempfile.TemporaryDirectory(prefix="rewriting-", dir=file.parent) as folder:
-        database, dumped = upgrading.address(Path(folder), None), Path(folder, "tables.zip")
+        database = upgrading.address(Path(folder), None)
+        dumped = Path(folder, "tables.zip")
         with upgrading.transaction(database) as conn:
             upgrading.upgrade(conn, revision)
             dumping.load(conn, source)
@@ -89,7 +103,7 @@ def _rewrite(file: Path, source: ZipFile, revision: str, data_dir: Path, work: C
 
 
 def _copy_rows(name: str, source: ZipFile, changed: ZipFile, into: ZipFile) -> None:
-    """A table's rows as they are now, with the columns that it had before."""
+    """Write a table's changed rows, with only the columns that the original archive had."""
     with source.open(name) as old, changed.open(name) as new, into.open(name, "w", force_zip64=True) as lines:
         if first := old.readline():
             columns = list(json.loads(first))

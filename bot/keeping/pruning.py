@@ -1,4 +1,4 @@
-"""Removes what has outlived its retention."""
+"""Deletes the rows and files that are older than the retention settings allow."""
 
 import asyncio
 import time
@@ -21,14 +21,21 @@ log = structlog.get_logger()
 
 EVERY_SECONDS = 3600
 KEYS_SECONDS = 30 * 86400
-"""The least for inbox keys, warnings and tallies. Slack delivers again for a day, and is caught up with for a week."""
+"""Inbox keys, warnings and counters are kept at least this long.
+
+Slack redelivers for a day, and backfill covers a week.
+"""
 SUMS_SECONDS = 62 * 86400
-"""The least for the daily sums, which a month's budget is read from."""
+"""Daily spending totals are kept at least this long, because a month's budget is read from them."""
 UNNAMED_SECONDS = 86400
-"""A file is stored before the row that names it, and that can have to wait."""
+"""An unreferenced blob is kept this long.
+
+A file is stored before the row that refers to it, and the row can be delayed.
+"""
 
 
 async def run(config: Config, db: Database) -> None:
+    """Prune once an hour, until cancelled."""
     while True:
         try:
             if removed := await prune(config, db, time.time()):
@@ -41,20 +48,22 @@ async def run(config: Config, db: Database) -> None:
 
 
 async def prune(config: Config, db: Database, now: float) -> Counter[str]:
-    """How many of each kind went."""
-    ages, limit, removed = config.settings.retention, config.settings.access.rate_limit, Counter[str]()
+    """Delete everything that has outlived its retention, and return how many of each kind were deleted."""
+    ages = config.settings.retention
+    rate_limit = config.settings.access.rate_limit
+    removed = Counter[str]()
     if ages.sessions:
         before = max(now - ages.sessions, 0)
         for head in await db.read(retention.old_heads, before):
-            # A look first, so that one which stays costs the writer nothing.
+            # Check with a read first, so that a family that stays costs the writer nothing.
             if await db.read(retention.can_go, head, before):
                 removed["sessions"] += await db.write(retention.remove_if_idle, head, before)
-    small = ages.sessions and max(ages.sessions, KEYS_SECONDS, limit.per if limit else 0)
+    key_age = ages.sessions and max(ages.sessions, KEYS_SECONDS, rate_limit.per if rate_limit else 0)
     for name, delete_some, age in (
         ("posts", retention.old_posts, ages.sessions),
-        ("keys", retention.old_keys, small),
-        ("warnings", retention.old_warnings, small),
-        ("tallies", retention.old_tallies, small),
+        ("keys", retention.old_keys, key_age),
+        ("warnings", retention.old_warnings, key_age),
+        ("tallies", retention.old_tallies, key_age),
         ("usage", retention.old_usage, ages.usage),
         ("sums", retention.old_sums, ages.usage and max(ages.usage, SUMS_SECONDS)),
         ("audit", retention.old_deeds, ages.audit),
@@ -68,9 +77,12 @@ async def prune(config: Config, db: Database, now: float) -> Counter[str]:
 
 
 def _prune_files(config: Config, now: float) -> None:
-    """It reads every row that names a file, which is too slow for the event loop."""
+    """Delete orphaned blobs and folders.
+
+    This reads every row that refers to a file, which is too slow for the event loop.
+    """
     snapshot = partial(upgrading.transaction, database_of(config), snapshot=True)
-    # Each folder is listed before the rows are read, so that nothing new can pass for an orphan.
+    # Each folder is listed before the rows are read, so that nothing new is mistaken for an orphan.
     blobs = Blobs(config.data_dir / "files")
     stored = blobs.keys()
     with snapshot() as conn:
@@ -81,6 +93,7 @@ def _prune_files(config: Config, now: float) -> None:
             orphans = folders - retention.existing(conn, folders)
         for folder in scratch.remove(root, orphans):
             log.warning("can't remove an old scratch folder", folder=str(folder))
-    for family in scratch.families(root := config.data_dir / "scratch"):
+    root = config.data_dir / "scratch"
+    for family in scratch.families(root):
         with snapshot() as conn:
             scratch.withdraw(conn, root, [family])

@@ -1,4 +1,4 @@
-"""Finishes deletions in the data folder: blobs, scratch folders, older copies, and the database's own files."""
+"""Finishes deletions on disk: in blobs, scratch folders, older copies, and the database's own files."""
 
 import asyncio
 import base64
@@ -28,35 +28,39 @@ from storage.keyring import Keyring
 log = structlog.get_logger()
 
 PURGES = "purges"
+"""The key under which the worker is woken, and the name under which its work is encrypted."""
 LOOK_SECONDS = 60
 REST = 20
-"""After a purge that was not quick it rests this many times as long, so that a large database is not kept busy."""
-QUICK_SECONDS, LONGEST_REST = 1, 600
+"""After a slow purge, the worker pauses this many times as long, so that a large database is not kept busy."""
+QUICK_SECONDS = 1
+"""A purge that takes no longer than this needs no pause."""
+LONGEST_REST = 600
 MERGED_PAGES = 200
+"""How many pages of a search index one write merges."""
 
-_LEFTOVERS = TypeAdapter(Leftovers)
+_PENDING_PURGE = TypeAdapter(Leftovers)
 
 
 def leave(conn: Connection, dispatcher: Dispatcher, keyring: Keyring, leftovers: Leftovers) -> None:
-    """Store the work, in the transaction of its deletion."""
-    sealed = keyring.seal(PURGES, _LEFTOVERS.dump_json(leftovers).decode())
+    """Store a deletion's remaining work in the deletion's own transaction, and wake the worker."""
+    sealed = keyring.seal(PURGES, _PENDING_PURGE.dump_json(leftovers).decode())
     purges.add(conn, base64.b64encode(sealed).decode())
     dispatcher.signal(conn, Topic.DUE, PURGES)
 
 
 def purge_files(config: Config, database: sa.URL) -> list[int]:
-    """Do the stored work on files, and give the ids of its rows. The caller holds the lock on the files."""
+    """Do the stored work on files, and return the ids of its rows. The caller holds the lock on the files."""
     live = Store(database, config.data_dir)
     with upgrading.transaction(live.database, snapshot=True) as conn:
         waiting = purges.waiting(conn)
-    opened = (config.keyring.open(PURGES, base64.b64decode(each)) for each in waiting.values())
+    opened = (config.keyring.open(PURGES, base64.b64decode(sealed)) for sealed in waiting.values())
     # Work that no key opens is lost, as after a restore elsewhere. Retention still finds its blobs and attachments.
-    work = [_LEFTOVERS.validate_json(each) for each in opened if each]
-    if changes := [change for each in work for change in each.changes]:
-        # The older copies come first, since they may need the words of a file that is about to go.
-        ids = {each for change in changes for each in (change.message, *change.files) if each}
+    work = [_PENDING_PURGE.validate_json(text) for text in opened if text]
+    if changes := [change for pending in work for change in pending.changes]:
+        # The older copies go first, since cleaning them may need the text of a file that is about to be removed.
+        ids = {key for change in changes for key in (change.message, *change.files) if key}
         try:
-            older_copies.apply_to_each(live, partial(_repeat, changes), ids)
+            older_copies.apply_to_each(live, partial(_apply_to_older_copy, changes), ids)
         except (BadArchive, StorageError) as error:
             log.error("a deletion can't reach an older copy in the data folder; delete that copy", cause=str(error))
         clear_folder(live, work)
@@ -64,31 +68,35 @@ def purge_files(config: Config, database: sa.URL) -> list[int]:
 
 
 def clear_folder(store: Store, work: Sequence[Leftovers]) -> None:
-    """Remove from a data folder the files that these deletions have left."""
+    """Remove the files that these deletions have left in a data folder."""
     if not store.owns_folder:
         return
-    blobs, began, gone = Blobs(store.folder / "files"), time.time(), {key for each in work for key in each.blobs}
-    searches = [search for each in work for search in each.folders]
+    blobs = Blobs(store.folder / "files")
+    began = time.time()
+    gone = {key for pending in work for key in pending.blobs}
+    searches = [search for pending in work for search in pending.folders]
     stored = blobs.keys()
     with upgrading.transaction(store.database, snapshot=True) as conn:
-        # While nothing is under way, no row is yet to come for a blob, so every unnamed one can go.
+        # While no work is unfinished, no blob is waiting for its row, so every unreferenced blob can go.
         candidates = stored & gone if removal.anything_under_way(conn) else stored
-        unnamed = candidates - removal.named_blobs(conn) if candidates else set()
-        scratch.withdraw(conn, store.folder / "scratch", {each.family for each in searches})
+        unreferenced = candidates - removal.named_blobs(conn) if candidates else set()
+        scratch.withdraw(conn, store.folder / "scratch", {search.family for search in searches})
     for search in searches:
         for root in scratch.ROOTS:
             scratch.remove_copies(store.folder / root, search, gone)
-    blobs.remove(unnamed, before=began)
+    blobs.remove(unreferenced, before=began)
 
 
-def _repeat(changes: Sequence[Change], store: Store) -> None:
+def _apply_to_older_copy(changes: Sequence[Change], store: Store) -> None:
+    """Apply the deletions to an older copy."""
     with upgrading.transaction(store.database) as conn:
         remover = Remover(conn, Blobs(store.folder / "files"), time.time())
         for change in changes:
             remover.apply(change)
         remover.finish()
-        for index in words.INDEXES if remover.cleaned else ():
-            index.purge(conn)
+        if remover.cleaned:
+            for index in words.INDEXES:
+                index.purge(conn)
     if remover.cleaned:
         clear_folder(store, [remover.leftovers])
         upgrading.compact(store.database)
@@ -96,7 +104,7 @@ def _repeat(changes: Sequence[Change], store: Store) -> None:
 
 @dataclass(frozen=True)
 class Purger:
-    """Does the stored work as soon as there is some."""
+    """The background task that does the stored work of deletions as soon as there is any."""
 
     config: Config
     database: sa.URL
@@ -104,17 +112,18 @@ class Purger:
     dispatcher: Dispatcher
 
     async def run(self) -> None:
-        with self.dispatcher.listen(PURGES, Topic.DUE) as bell:
+        with self.dispatcher.listen(PURGES, Topic.DUE) as wakeup:
             while True:
                 began = time.monotonic()
                 try:
                     while await self.db.read(purges.any_waiting):
                         await self._purge()
-                        await asyncio.sleep(min(REST * max(time.monotonic() - began - QUICK_SECONDS, 0), LONGEST_REST))
+                        overrun = max(time.monotonic() - began - QUICK_SECONDS, 0)
+                        await asyncio.sleep(min(REST * overrun, LONGEST_REST))
                         began = time.monotonic()
                 except (StorageError, OSError) as error:
                     log.warning("removing deleted files has to wait", cause=str(error))
-                await bell.wait(LOOK_SECONDS)
+                await wakeup.wait(LOOK_SECONDS)
 
     async def _purge(self) -> None:
         done = await asyncio.to_thread(self._purge_files)

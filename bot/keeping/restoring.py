@@ -1,4 +1,4 @@
-"""Puts a backup in place. It is unpacked and loaded before anything that exists is moved, and nothing is deleted."""
+"""Restores a backup. It is unpacked and loaded before any existing data is moved, and nothing is deleted."""
 
 import json
 import os
@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZipFile
+
+from sqlalchemy import Connection
 
 from bot import data_folder, sealed_variables
 from bot.config import KEY_FILE, Config, StartError
@@ -19,12 +21,12 @@ from storage import archive, credentials, dumping, opening, upgrading
 from storage.durable import sync
 from storage.keyring import Keyring
 
-_SQLITE = tuple(upgrading.SQLITE_FILE + end for end in ("-wal", "-shm", "-journal", ""))
+_SQLITE_FILES = tuple(upgrading.SQLITE_FILE + end for end in ("-wal", "-shm", "-journal", ""))
 
 
 @dataclass(frozen=True)
 class Locked:
-    """The credentials of a backup that no key opens."""
+    """The credentials in a backup that no key opens."""
 
     matrix: bool
     sign_ins: int
@@ -34,28 +36,31 @@ class Locked:
 
 @dataclass(frozen=True)
 class Restored:
+    """What a restore did, for the command's report."""
+
     taken_at: float
     resumed: resuming.Resumed
     set_aside: list[str]
-    """Where that which was there before is now."""
+    """Where the data that was there before is now."""
     kept_keys: bool
+    """Whether the existing Matrix store was kept, because it belongs to the same device as the backup's."""
     locked: Locked
 
 
 def restore(config: Config, file: Path, *, replace: bool) -> Restored:
-    data_dir, on_sqlite = config.data_dir, config.settings.database is None
-    staging, aside = data_dir / "restoring", name_for_replaced()
+    """Restore a backup. With `replace`, existing data is set aside; without it, existing data is an error."""
+    data_dir = config.data_dir
+    staging = data_dir / "restoring"
+    aside = name_for_replaced()
     with ExitStack() as stack:
         lock_everything(stack, data_dir)
         stack.enter_context(opening.migration_lock(data_dir))
         stack.enter_context(files_lock(data_dir))
         source, manifest = stack.enter_context(archive.reading(file))
         keys = config.keyring
-        kept_keys, matrix_locked = _has_same_device(data_dir, source, keys), not archive.can_unseal(source, keys)
-        left_in_place = (sealed_variables.FILE, MATRIX) if kept_keys or matrix_locked else (sealed_variables.FILE,)
-        names = [name for name in KEPT if manifest.with_files and name not in left_in_place]
-        if on_sqlite:
-            names += _SQLITE
+        kept_keys = _has_same_device(data_dir, source, keys)
+        matrix_locked = not archive.can_unseal(source, keys)
+        names = _names_to_restore(config, manifest, keep_matrix=kept_keys or matrix_locked)
         in_the_way = [name for name in names if os.path.lexists(data_dir / name)]
 
         shutil.rmtree(staging, ignore_errors=True)
@@ -64,57 +69,88 @@ def restore(config: Config, file: Path, *, replace: bool) -> Restored:
         with upgrading.transaction(database_of(config, staging)) as conn:
             in_use = upgrading.revision_of(conn) is not None
             if (in_the_way or in_use) and not replace:
-                there = "the database" if in_use else f"{data_dir} ({', '.join(in_the_way)})"
-                raise StartError(f"there is data in {there}. With --replace it is set aside, and none is deleted")
-            archive.extract(source, staging, (*KEPT, KEY_FILE))  # The first release's backups hold their key.
+                where = "the database" if in_use else f"{data_dir} ({', '.join(in_the_way)})"
+                raise StartError(f"there is data in {where}. With --replace it is set aside, and none is deleted")
+            archive.extract(source, staging, (*KEPT, KEY_FILE))  # The first release's backups contain their key.
             archive.extract_sealed(source, staging, [MATRIX], keys)
             if in_use:
                 dumping.set_aside(conn, aside)
-            upgrading.upgrade(conn, manifest.revision)
-            try:
-                dumping.load(conn, source)
-            except (KeyError, ValueError, TypeError):
-                raise archive.BadArchive("has tables that were changed after it was written") from None
-            upgrading.upgrade(conn)
+            _load_tables(conn, source, manifest.revision)
             resumed = resuming.prepare(conn, manifest.taken_at, time.time())
-            keys.add_keys_from(staging / KEY_FILE)
-            config.sealed_variables.add_missing_from(SealedVariables(staging, keys))
-            variables = [name for name, value in config.sealed_variables.opened().items() if value is None]
-            locked = Locked(matrix_locked, credentials.count_locked_tokens(conn, keys), variables)
+            locked_variables = _merge_secrets(config, staging)
+            locked = Locked(matrix_locked, credentials.count_locked_tokens(conn, keys), locked_variables)
             (data_dir / opening.HALF_RESTORED).touch()
             os.sync()
 
-        for name in in_the_way:
-            (data_dir / aside).mkdir(mode=0o700, exist_ok=True)
-            (data_dir / name).rename(data_dir / aside / name)
-        for name in (name for name in names if os.path.lexists(staging / name)):
-            (staging / name).rename(data_dir / name)
+        _move_entries(in_the_way, data_dir, data_dir / aside)
+        _move_entries([name for name in names if os.path.lexists(staging / name)], staging, data_dir)
         data_folder.make_private(data_dir)
         sync(data_dir)
         (data_dir / opening.HALF_RESTORED).unlink()
     set_aside = [str(data_dir / aside)] if in_the_way else []
     if in_use:
         set_aside.append(f"the database's schema {aside}")
-    return Restored(manifest.taken_at, resumed, set_aside, kept_keys, locked)
+    return Restored(
+        taken_at=manifest.taken_at, resumed=resumed, set_aside=set_aside, kept_keys=kept_keys, locked=locked
+    )
+
+
+def _names_to_restore(config: Config, manifest: archive.Manifest, *, keep_matrix: bool) -> list[str]:
+    """Return the entries of the data folder that the backup replaces."""
+    left_in_place = (sealed_variables.FILE, MATRIX) if keep_matrix else (sealed_variables.FILE,)
+    names = [name for name in KEPT if name not in left_in_place] if manifest.with_files else []
+    if config.settings.database is None:
+        names += _SQLITE_FILES
+    return names
+
+
+def _load_tables(conn: Connection, source: ZipFile, revision: str) -> None:
+    """Load the backup's rows into the schema that it was taken with, and migrate them to this release's."""
+    upgrading.upgrade(conn, revision)
+    try:
+        dumping.load(conn, source)
+    except (KeyError, ValueError, TypeError):
+        raise archive.BadArchive("has tables that were changed after it was written") from None
+    upgrading.upgrade(conn)
+
+
+def _merge_secrets(config: Config, staging: Path) -> list[str]:
+    """Add the backup's keys and sealed variables to the existing ones. Return the variables that no key opens."""
+    config.keyring.add_keys_from(staging / KEY_FILE)
+    config.sealed_variables.add_missing_from(SealedVariables(staging, config.keyring))
+    return [name for name, value in config.sealed_variables.opened().items() if value is None]
+
+
+def _move_entries(names: list[str], source: Path, target: Path) -> None:
+    for name in names:
+        target.mkdir(mode=0o700, exist_ok=True)
+        (source / name).rename(target / name)
 
 
 def name_for_replaced() -> str:
+    """Return a new name for the folder or the schema that takes data which is set aside."""
     return f"replaced_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}"
 
 
 def _has_same_device(data_dir: Path, source: ZipFile, keys: Keyring) -> bool:
-    """Its store then has every key of the backup's, and those that came since."""
+    """Return whether the data folder's Matrix logins are for the same devices as the backup's.
+
+    The existing store then has every key that the backup has, and also the keys that have come since.
+    """
     logins = list(data_dir.glob(f"{MATRIX}/*/credentials.json"))
-    return bool(logins) and all(
-        any(each.parent.glob("*.db"))
-        and (device := _device_of(each.read_bytes()))
-        and device == _device_of(archive.content_of(source, each.relative_to(data_dir), keys))
-        for each in logins
-    )
+    for login in logins:
+        has_store = any(login.parent.glob("*.db"))
+        device = _device_of(login.read_bytes()) if has_store else None
+        if not device or device != _device_of(archive.content_of(source, login.relative_to(data_dir), keys)):
+            return False
+    return bool(logins)
 
 
 def _device_of(login: bytes | None) -> str | None:
-    """The device that a Matrix credentials file names. The file's tokens change with every refresh."""
+    """Return the device that a Matrix credentials file names.
+
+    Its tokens cannot identify it, since each refresh changes them.
+    """
     try:
         return str(json.loads(login or b"")["device_id"])
     except (ValueError, LookupError, TypeError):

@@ -1,10 +1,9 @@
-"""Makes a restored database safe to go on from. Whatever it holds as still to be done may have been done since."""
+"""Makes a restored database safe to continue from. Any work that it lists as pending may have been done since."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from agent.permissions import phrasing
@@ -13,42 +12,47 @@ from bot.automation.jobs import spec_of
 from bot.bridge.addressing import Intent
 from bot.bridge.arrivals import event_of
 from bot.commands import table
-from storage import audit, backups, inbox, jobs, outbox, prompts, restores, tables
+from storage import audit, backups, inbox, jobs, outbox, prompts, restores
 from storage.records import Deed, Part, Prompt, PromptKind
 
 LEAST_TO_DECIDE = 3600.0
-"""The clock runs from the restore, and the bot has yet to be started."""
+"""The least time that an open prompt gets. Its clock runs from the restore, and the bot has yet to be started."""
 
 
 @dataclass(frozen=True)
 class Resumed:
+    """The work in a restored database that needs people's attention."""
+
     open_prompts: int
     paused_jobs: list[str]
 
 
 def prepare(conn: Connection, taken_at: float, now: float) -> Resumed:
+    """Revoke, withdraw or question everything in the restored database that may have changed since the backup."""
     restores.note(conn, now)
     backups.note(conn, taken_at)
-    # Logins and grants may have been revoked since. From an old cursor, all that was answered since would come again.
-    for each in (tables.logins, tables.grants, tables.cursors):
-        conn.execute(each.delete())
-    conn.execute(tables.leases.delete())
+    restores.delete_stale_state(conn)
     prompts.withdraw_unused_approvals(conn, "Withdrawn: a backup was restored.")
-    for account in conn.scalars(sa.select(tables.inbox.c.account).distinct()).all():
-        for arrival in inbox.unhandled(conn, account):
-            if (event := event_of(arrival)) and table.intent(event) is Intent.APPROVE:
-                inbox.mark_handled(conn, arrival.id)
-    waiting = [each for each in prompts.all_open(conn) if not each.live]
+    _drop_unhandled_approvals(conn)
+    waiting = [prompt for prompt in prompts.all_open(conn) if not prompt.live]
     for prompt in waiting:
-        _ask_afresh(conn, prompt, now)
-    _doubt_due_posts(conn)
+        _reopen_prompt(conn, prompt, now)
+    _mark_due_posts_unconfirmed(conn)
     taken = datetime.fromtimestamp(taken_at, UTC).isoformat(timespec="seconds")
     audit.add(conn, Deed(now, "backup restored", None, "", "", detail=f"taken at {taken}"))
-    return Resumed(len(waiting), _pass_over_missed_jobs(conn, now))
+    return Resumed(len(waiting), _skip_missed_jobs(conn, now))
 
 
-def _ask_afresh(conn: Connection, prompt: Prompt, now: float) -> None:
-    """It keeps its id and its messages, and gets its time again."""
+def _drop_unhandled_approvals(conn: Connection) -> None:
+    for account in inbox.accounts(conn):
+        for row in inbox.unhandled(conn, account):
+            event = event_of(row)
+            if event and table.intent(event) is Intent.APPROVE:
+                inbox.mark_handled(conn, row.id)
+
+
+def _reopen_prompt(conn: Connection, prompt: Prompt, now: float) -> None:
+    """Reopen a prompt for a new decision. It keeps its id and its messages, and gets its full time again."""
     posts = [post for marker in prompt.posts if (post := outbox.get(conn, marker))]
     allowed = max([LEAST_TO_DECIDE, *(prompt.deadline - post.created_at for post in posts)])
     prompt = replace(prompt, deadline=now + allowed, remind_at=None, votes=())
@@ -59,16 +63,24 @@ def _ask_afresh(conn: Connection, prompt: Prompt, now: float) -> None:
         outbox.revise(conn, post.marker, replace(post.content, text=text, footer=phrasing.footer(prompt, now)))
 
 
-def _doubt_due_posts(conn: Connection) -> None:
-    """Each becomes a send of unknown fate, under the marker that it would have had, and so is looked for first."""
-    for account in conn.scalars(sa.select(tables.posts.c.account).distinct()).all():
-        for post in outbox.due(conn, account) if account.startswith(("slack", "matrix")) else ():
+def _mark_due_posts_unconfirmed(conn: Connection) -> None:
+    """Turn each due post into a send with an unknown result, so that the publisher looks for it before it sends.
+
+    The part gets the marker that it would have had.
+    """
+    for account in outbox.accounts(conn):
+        if not account.startswith(("slack", "matrix")):
+            continue
+        for post in outbox.due(conn, account):
             if not (post.parts or post.is_follower or post.private_to or post.content.file):
                 outbox.save_part(conn, post.marker, Part(0, f"{post.marker}-0-{post.revision}", digest=""))
 
 
-def _pass_over_missed_jobs(conn: Connection, now: float) -> list[str]:
-    """One with no later time is paused, and a person says whether it still has to run. Gives those."""
+def _skip_missed_jobs(conn: Connection, now: float) -> list[str]:
+    """Move each overdue job to its next time, and return the names of the jobs that have no next time.
+
+    Those jobs are paused, so that a person decides whether they still have to run.
+    """
     paused = []
     for job in jobs.every(conn):
         if not job.paused and job.next_at is not None and job.next_at <= now:

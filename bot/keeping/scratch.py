@@ -1,4 +1,6 @@
-"""Clears out the folders that each family of sessions has: whole, or of what was deleted."""
+"""Cleans the folders that belong to each family of sessions: it removes them whole, or removes deleted content from
+them.
+"""
 
 import hashlib
 import os
@@ -17,18 +19,19 @@ from agent.tools.contract import ToolError
 from storage.deletion.changes import FolderSearch
 
 ROOTS = ("scratch", "runners")
-"""In `data_dir`."""
+"""The folders in `data_dir` that hold one subfolder for each family."""
 MAX_SEARCHED_BYTES = 20_000_000
 
 
 def families(root: Path) -> set[str]:
-    return {each.name.removesuffix(".json") for each in root.glob("[0-9a-f]*")}
+    """Return the ids of the families that have a folder or an index file under `root`."""
+    return {path.name.removesuffix(".json") for path in root.glob("[0-9a-f]*")}
 
 
-def remove(root: Path, gone: Iterable[str]) -> list[Path]:
-    """Gives the folders that would not go."""
+def remove(root: Path, family_ids: Iterable[str]) -> list[Path]:
+    """Remove the folders of these families. Return the folders that could not be removed."""
     left = []
-    for family in gone:
+    for family in family_ids:
         (root / f"{family}.json").unlink(missing_ok=True)
         shutil.rmtree(folder := root / family, ignore_errors=True)
         if folder.exists():
@@ -36,16 +39,20 @@ def remove(root: Path, gone: Iterable[str]) -> list[Path]:
     return left
 
 
-def withdraw(conn: Connection, root: Path, of: Collection[str] | None = None) -> None:
-    """Take the attachments that their messages no longer have out of these families' folders, or out of all."""
-    for family in families(root) if of is None else of:
+def withdraw(conn: Connection, root: Path, family_ids: Collection[str] | None = None) -> None:
+    """Remove the attachments that their messages no longer have, from the folders of these families or of all."""
+    for family in families(root) if family_ids is None else family_ids:
         attachments = Attachments(root, family)
         attachments.withdraw(attachments.deleted(conn))
 
 
 def remove_copies(root: Path, search: FolderSearch, blobs: Collection[str]) -> None:
-    """Clean what commands have written since the content came. A text loses its words, and any other file goes."""
-    folder, attached = Folder(root / search.family), set(Attachments(root, search.family).placed().values())
+    """Clean the files that commands have written since the content arrived.
+
+    A text file is edited, and any other copy is removed.
+    """
+    folder = Folder(root / search.family)
+    attached = set(Attachments(root, search.family).placed().values())
     if not folder.root.is_dir():
         return
     for entry in list(folder.walk(".", skipped=DEPENDENCIES)):
@@ -56,7 +63,8 @@ def remove_copies(root: Path, search: FolderSearch, blobs: Collection[str]) -> N
 
 def _clean(folder: Folder, path: str, search: FolderSearch, blobs: Collection[str]) -> None:
     with folder.opened(path, follow=False) as file:
-        if (found := os.fstat(file.fileno())).st_ctime < search.since:
+        status = os.fstat(file.fileno())
+        if status.st_ctime < search.since:
             return
         digest = hashlib.sha256()
         while blobs and (chunk := file.read(1 << 20)):
@@ -69,5 +77,6 @@ def _clean(folder: Folder, path: str, search: FolderSearch, blobs: Collection[st
         if size > len(data) or text.encode() != data:
             folder.remove(path)
         else:
-            with folder.replacing(path, found.st_mtime) as file:  # The file's origin goes by that time.
+            # Keep the modification time, because the file's origin is derived from it.
+            with folder.replacing(path, status.st_mtime) as file:
                 file.write(search.telltales.removed_from(text).encode())

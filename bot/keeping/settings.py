@@ -1,4 +1,4 @@
-"""The settings of retention and of backups."""
+"""The `[retention]` and `[backup]` sections of the config."""
 
 from typing import Annotated
 
@@ -17,6 +17,8 @@ Age = Annotated[Seconds, AfterValidator(_at_least_a_day)]
 
 
 class RetentionSettings(BaseModel, extra="forbid", frozen=True):
+    """How long each kind of data is kept. None keeps it for ever."""
+
     sessions: Age | None = None
     usage: Age | None = None
     audit: Age | None = None
@@ -24,4 +26,6 @@ class RetentionSettings(BaseModel, extra="forbid", frozen=True):
 
 
 class BackupSettings(BaseModel, extra="forbid", frozen=True):
+    """How old the last backup may get before the operators are warned."""
+
     max_age: Seconds | None = None

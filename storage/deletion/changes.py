@@ -1,4 +1,4 @@
-"""What a deletion is about, and what it has reached so far."""
+"""The data that a deletion works with: what changed, which threads had the content, and what is left to do on disk."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,29 +8,32 @@ from storage.deletion.telltales import Telltales
 from storage.records import File, Thread
 
 GONE = File("file", problem=DELETED_FILE)
-"""What stays of a deleted file. Its name goes too, since a name can tell as much as the content."""
+"""What remains of a deleted file. The name goes too, since a name can reveal as much as the content."""
 
 
 def quoted_in(message: str) -> str:
-    """The source under which a message's forwards and previews are stored, so that its deletion finds them."""
+    """Return the source under which a message's forwards and previews are stored, so that its deletion finds them."""
     return f"{message}/quoted"
 
 
 @dataclass(frozen=True)
 class Change:
-    """What has happened to a message on its platform. With no other field set, the message was deleted."""
+    """A deletion or an edit of a message on its platform. If no optional field is set, the message was deleted."""
 
     account: str
     place: str
     message: str
-    """Empty where the platform names only the deleted files."""
+    """The platform's id for the message. Empty if the platform names only the deleted files."""
     edited_to: str | None = None
     files: tuple[str, ...] = ()
     """The platform's ids of the files that were deleted."""
     files_left: tuple[str, ...] | None = None
-    """The names of the message's other files. A file that was stored with no id is gone if it is not among them."""
+    """The names of the message's remaining files.
+
+    A file that was stored without an id is deleted unless it is listed.
+    """
     quotes_left: tuple[str, ...] | None = None
-    """The texts of the forwards and previews that the message still has. Any other is gone. None if unknown."""
+    """The texts of the forwards and previews that the message still has, or None if unknown. All others are deleted."""
 
     @property
     def deletes_message(self) -> bool:
@@ -39,18 +42,23 @@ class Change:
     def deletes(self, file: File) -> bool:
         if self.deletes_message or file.source in self.files:
             return True
-        return bool(self.files) and not file.source and self.files_left is not None and file.name not in self.files_left
+        if not self.files or file.source or self.files_left is None:
+            return False
+        return file.name not in self.files_left
 
 
 @dataclass
 class Exposure:
-    """What one thread was given of the deleted content, and when."""
+    """What one thread was given of the deleted content, and since when."""
 
     thread: Thread
     since: float
-    telltales: Telltales = field(default_factory=Telltales)
+    matcher: Telltales = field(default_factory=Telltales)
     turns: set[str] = field(default_factory=set)
-    """The turns that worked on a secret or a file in it. Their calls may hold that in any encoding, so all go."""
+    """The turns that worked on a deleted secret or file.
+
+    Their calls may hold it in any encoding, so all are removed.
+    """
     calls: set[int] = field(default_factory=set)
     """The calls whose whole results are copies."""
     blobs: set[str] = field(default_factory=set)
@@ -58,29 +66,31 @@ class Exposure:
 
 @dataclass
 class Exposures:
-    """The threads that are still to be cleaned."""
+    """The threads that have had the deleted content, and are still to be cleaned."""
 
     waiting: dict[Thread, Exposure] = field(default_factory=dict)
 
-    def add(self, thread: Thread, since: float, telltales: Telltales | None = None) -> Exposure:
+    def add(self, thread: Thread, since: float, matcher: Telltales | None = None) -> Exposure:
+        """Queue a thread, or widen what is already queued for it."""
         exposure = self.waiting.setdefault(thread, Exposure(thread, since))
         exposure.since = min(exposure.since, since)
-        exposure.telltales |= telltales or Telltales()
+        exposure.matcher |= matcher or Telltales()
         return exposure
 
 
 @dataclass(frozen=True)
 class FolderSearch:
-    """A family of sessions whose own folders may hold a copy of some deleted content."""
+    """A request to search the folders of one session family for copies of some deleted content."""
 
     family: str
     since: float
     telltales: Telltales
+    """Recognises the content. The field's name is a key in stored purges."""
 
 
 @dataclass
 class Leftovers:
-    """What is still to be removed from the data folder, once the rows have been changed."""
+    """What is still to be removed from the data folder after the rows have been changed. It is stored as JSON."""
 
     changes: list[Change] = field(default_factory=list)
     blobs: set[str] = field(default_factory=set)
@@ -88,4 +98,5 @@ class Leftovers:
 
 
 def blobs_of(files: Iterable[File]) -> set[str]:
+    """Return the keys of all blobs that these files refer to."""
     return {key for file in files for key in (file.blob, file.picture, file.transcript) if key}

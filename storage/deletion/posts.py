@@ -16,51 +16,56 @@ from storage.records import Content, File, Post, PostKind, PromptState
 from storage.tables import parts, posts, prompts, turns
 
 MAX_FILE_BYTES = 5_000_000
-"""So much of a posted file is searched."""
+"""How much of a posted file is searched for the deleted content."""
 _NO_SUCH_PART = 1_000_000
+"""Added to a part's number, this puts the part beyond the end of its post."""
 
 
 @dataclass
 class PostCleaner:
+    """Removes deleted content from the bot's posts, and makes the changed posts due for an edit on the platform."""
+
     conn: Connection
     blobs: Blobs
     on_platform: bool
     """Whether the platform's messages are edited too."""
     accounts: set[str] = field(default_factory=set)
-    """The accounts that have something to publish now."""
+    """The accounts that now have something to publish."""
 
     def clean(self, thread: ThreadCleaner) -> None:
+        """Clean the thread's own posts, and the posts of the prompts for its changed calls."""
         since = thread.exposure.since
         asked = self.conn.execute(prompts.select().where(prompts.c.call_id.in_(list(thread.changed_calls)))).all()
         of_prompt = {marker: row for row in asked for marker in row.posts}
-        # A reply that was begun earlier may have been streamed since.
+        # A reply that was started earlier may have been streamed after the content arrived.
         replies = sa.select(turns.c.id).where(
             turns.c.session_id.in_(thread.ids), sa.func.coalesce(turns.c.ended_at, since) >= since
         )
         later = posts.c.session_id.in_(thread.ids) & ((posts.c.created_at >= since) | posts.c.turn_id.in_(replies))
         found = self.conn.scalars(sa.select(posts.c.marker).where(later | posts.c.marker.in_(of_prompt))).all()
         for post in filter(None, (outbox.get(self.conn, marker) for marker in found)):
-            telltales, content = thread.telltales_at(post.created_at), post.content
+            matcher = thread.telltales_at(post.created_at)
+            content = post.content
             if prompt := of_prompt.get(post.marker):
-                text = (
-                    REMOVED
-                    if prompt.call_id in thread.removed_calls
-                    else telltales.removed_from(content.text, words=True)
-                )
-                content = (
-                    replace(content, text=text) if prompt.state is PromptState.OPEN else Content(text, prompt.outcome)
-                )
+                is_removed = prompt.call_id in thread.removed_calls
+                text = REMOVED if is_removed else matcher.removed_from(content.text, words=True)
+                is_open = prompt.state is PromptState.OPEN
+                content = replace(content, text=text) if is_open else Content(text, prompt.outcome)
             elif content.file and self._is_copy(content.file, post, thread):
                 thread.blobs |= blobs_of([content.file])
                 content = Content(REMOVED)
-            self._revise(post, _cleaned(content, telltales))
+            self._revise(post, _cleaned(content, matcher))
 
     def clean_elsewhere(self, thread: ThreadCleaner, exposures: Exposures) -> None:
-        """What `post_message` has posted for a person is usually their very words, so it loses only secrets."""
-        if not (posting := thread.changed_calls_of("post_message")):
+        """Clean what the thread posted elsewhere with `post_message`.
+
+        Such a post usually has the very words that a person asked for, so it loses only secrets.
+        """
+        posting = thread.changed_calls_of("post_message")
+        if not posting:
             return
         secrets = Telltales(thread.telltales.secrets)
-        meanwhile = sa.or_(*(posts.c.created_at.between(each.asked_at, each.ended_at) for each in posting))
+        meanwhile = sa.or_(*(posts.c.created_at.between(call.asked_at, call.ended_at) for call in posting))
         loose = (posts.c.session_id.is_(None), posts.c.kind == PostKind.REPLY, meanwhile)
         for marker, text in self.conn.execute(sa.select(posts.c.marker, posts.c.text).where(*loose)).all():
             if secrets.has_secret(text) and (post := outbox.get(self.conn, marker)):
@@ -68,7 +73,9 @@ class PostCleaner:
                 exposures.add(post.thread, post.created_at, secrets)
 
     def _is_copy(self, file: File, post: Post, thread: ThreadCleaner) -> bool:
-        """The same file, one that has its words, or one from a turn whose calls had to go, such as a chart."""
+        """Return whether a posted file is the deleted file, quotes the content, or was made by a removed call, as a
+        chart is.
+        """
         in_doubt = turns.c.id.in_(set(thread.removed_calls.values()))
         meanwhile = (
             turns.c.started_at <= post.created_at,
@@ -76,18 +83,18 @@ class PostCleaner:
         )
         if file.blob in thread.exposure.blobs or self.conn.scalar(sa.select(sa.exists().where(in_doubt, *meanwhile))):
             return True
-        # An export holds the thread from its beginning.
+        # Use the thread's first matcher, because an export holds the thread from its beginning.
         return thread.telltales.is_quoted_in(f"{file.name}\n{self.blobs.text(file.blob, MAX_FILE_BYTES)}")
 
     def _revise(self, post: Post, content: Content) -> None:
         if content == post.content:
             return
-        # A private post can't be edited. A withdrawn prompt must lose its buttons in any case.
+        # A private post cannot be edited. A withdrawn prompt must lose its buttons even without `on_platform`.
         if post.private_to or not (self.on_platform or post.content.prompt_id != content.prompt_id):
             self.conn.execute(posts.update().where(posts.c.marker == post.marker).values(values_of(content)))
             return
         if post.content.file:
-            # No edit takes a file out of a message. The publisher deletes a part that a post no longer has.
+            # No edit can take a file out of a message. But the publisher deletes a part that its post no longer has.
             self.conn.execute(
                 parts.update().where(parts.c.post == post.marker).values(number=parts.c.number + _NO_SUCH_PART)
             )
@@ -95,11 +102,11 @@ class PostCleaner:
         self.accounts.add(post.thread.account)
 
 
-def _cleaned(content: Content, telltales: Telltales) -> Content:
+def _cleaned(content: Content, matcher: Telltales) -> Content:
     return replace(
         content,
-        text=telltales.removed_from(content.text),
-        footer=telltales.removed_from(content.footer),
-        options=content.options and tuple(map(telltales.removed_from, content.options)),
-        progress=tuple(replace(each, label=telltales.removed_from(each.label)) for each in content.progress),
+        text=matcher.removed_from(content.text),
+        footer=matcher.removed_from(content.footer),
+        options=content.options and tuple(map(matcher.removed_from, content.options)),
+        progress=tuple(replace(line, label=matcher.removed_from(line.label)) for line in content.progress),
     )

@@ -1,4 +1,4 @@
-"""Takes quoted messages out of tools' results, in which each quoted message has one line."""
+"""Removes quoted chat messages from tool results, in which each quoted message takes one line."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,61 +17,68 @@ from storage.tables import calls, inputs, messages, prompts
 LineTest = Callable[[str], bool]
 
 LINK_SECONDS = 120
-"""A linked thread is read, and its message made, up to this long before its copies are recorded."""
+"""A linked thread is read, and its message is created, up to this long before its copies are recorded."""
 
 
-def without_lines(text: str, goes: LineTest) -> str:
-    return "\n".join(REMOVED if goes(line) else line for line in text.split("\n"))
+def without_lines(text: str, should_remove: LineTest) -> str:
+    """Return the text with a placeholder for each line that the test selects."""
+    return "\n".join(REMOVED if should_remove(line) else line for line in text.split("\n"))
 
 
 def marked(marks: Collection[str]) -> LineTest:
+    """Return a test for the lines that contain any of these marks."""
     return lambda line: any(mark in line for mark in marks)
 
 
 @dataclass(frozen=True)
 class Quotes:
+    """Removes the recorded copies of a message from the tool results that hold them, and queues their threads."""
+
     conn: Connection
     exposures: Exposures
 
     def remove(self, found: Collection[StoredCopy], kept: str = "") -> None:
-        """Remove these copies. `kept` is what an edited message says now."""
-        for each in found:
-            if each.copy.mark:
-                self.remove_lines(each, marked([each.copy.mark]), kept)
-            elif each.call_id:
-                self._remove_reply(each, each.call_id, kept)
+        """Remove these copies. `kept` is the new text of an edited message."""
+        for stored in found:
+            if stored.copy.mark:
+                self.remove_lines(stored, marked([stored.copy.mark]), kept)
+            elif stored.call_id:
+                self._remove_reply(stored, stored.call_id, kept)
         copies.remove(self.conn, found)
 
     def _remove_reply(self, stored: StoredCopy, call_id: int, kept: str) -> None:
-        """The message was the reason for denying a call, or the answer to a running call's question."""
+        """Handle a message that was the reason for denying a call, or the answer to a running call's question."""
         arguments = self.conn.scalar(sa.select(calls.c.arguments).where(calls.c.id == call_id))
         asked = self.conn.execute(prompts.select().where(prompts.c.call_id == call_id)).all()
-        telltales = Telltales.of(*(each.answer for each in asked)).without(kept)
-        if any(each.state is PromptState.ANSWERED for each in asked):
-            self._expose(stored, telltales).add(call_id)
-        else:  # No tool has had the reason, and the arguments came before it.
-            self._expose(stored, telltales.quotes.without(arguments or ""))
+        matcher = Telltales.of(*(prompt.answer for prompt in asked)).without(kept)
+        if any(prompt.state is PromptState.ANSWERED for prompt in asked):
+            self._expose(stored, matcher).add(call_id)
+        else:  # A denial's reason never reached a tool, and the arguments were written before it.
+            self._expose(stored, matcher.quotes.without(arguments or ""))
 
-    def remove_lines(self, stored: StoredCopy, goes: LineTest, kept: str = "") -> None:
-        """Take lines out of the result or the messages that hold a copy, and have their thread cleaned."""
+    def remove_lines(self, stored: StoredCopy, should_remove: LineTest, kept: str = "") -> None:
+        """Remove lines from the result or the messages that hold a copy, and queue their thread for cleaning."""
         removed: list[str] = []
         for table, name, which in _holders(stored):
             for key, text in self.conn.execute(sa.select(table.c.id, table.c[name]).where(which)).all():
-                if lines := list(filter(goes, (text or "").split("\n"))):
+                if lines := list(filter(should_remove, (text or "").split("\n"))):
                     removed += lines
-                    self.conn.execute(table.update().where(table.c.id == key).values({name: without_lines(text, goes)}))
+                    self.conn.execute(
+                        table.update().where(table.c.id == key).values({name: without_lines(text, should_remove)})
+                    )
         if removed:
             self._expose(stored, Telltales.of(*_quoted_words(removed)).quotes.without(kept))
 
-    def _expose(self, stored: StoredCopy, telltales: Telltales) -> set[int]:
-        """Gives the thread's set of calls that are to be removed whole."""
-        # From the answer that made the call on, so that the call itself is looked at too.
+    def _expose(self, stored: StoredCopy, matcher: Telltales) -> set[int]:
+        """Queue the thread that holds a copy. Return its set of calls that are to be removed whole."""
+        # Start at the answer that made the call, so that the call itself is cleaned too.
         made_at = self.conn.scalar(sa.select(messages.c.created_at).join(calls).where(calls.c.id == stored.call_id))
         thread = sessions.get(self.conn, stored.session_id).thread
-        return self.exposures.add(thread, made_at or stored.at - LINK_SECONDS, telltales).calls
+        return self.exposures.add(thread, made_at or stored.at - LINK_SECONDS, matcher).calls
 
 
 def _holders(stored: StoredCopy) -> Iterator[tuple[Table, str, ColumnElement[bool]]]:
+    """Yield the table, the column and the condition for each place in which a copy's text may be stored."""
     if stored.call_id:
         yield from ((calls, name, calls.c.id == stored.call_id) for name in ("result", "whole_result"))
         return
@@ -81,5 +88,5 @@ def _holders(stored: StoredCopy) -> Iterator[tuple[Table, str, ColumnElement[boo
 
 
 def _quoted_words(lines: Iterable[str]) -> Iterator[str]:
-    """On each line, a time, a link and a name come before the message's words, which are a JSON string."""
+    """Yield each line's message text, which is a JSON string that follows a time, a link and a name."""
     return (line.partition(': "')[2] or line for line in lines)

@@ -1,6 +1,7 @@
 """Recognises the words of a deleted text where a model or a tool has repeated them.
 
-Texts are compared as runs of letters and digits, in any letter case, so quoting, escaping and markup hide nothing.
+Texts are compared as sequences of words made of letters and digits, in any letter case, so that quoting, escaping and
+markup hide nothing.
 """
 
 import re
@@ -11,15 +12,17 @@ from functools import cached_property
 from storage.deletion.markers import BLANK
 
 Run = tuple[str, ...]
-"""Words that follow one another."""
+"""Consecutive words, case-folded."""
 
-PHRASE_WORDS, PHRASE_BYTES = 6, 28
-"""A phrase this long is taken for a quote. People and models share shorter ones by chance."""
-WHOLE_WORDS, WHOLE_BYTES = 3, 12
-"""A text that is shorter than a phrase is recognised only as a whole, and only from this length on."""
+PHRASE_WORDS = 6
+PHRASE_BYTES = 28
+"""A phrase with this many words and bytes counts as a quote. People and models share shorter phrases by chance."""
+WHOLE_WORDS = 3
+WHOLE_BYTES = 12
+"""A text that is shorter than a phrase is recognised only as a whole, and only from this many words and bytes on."""
 WORD_CHARS = 6
 MAX_CHARS = 200_000
-"""Phrases are taken from this much of a long text."""
+"""How much of a long text phrases are taken from."""
 
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_IDEOGRAPH}]|[^\W_{_IDEOGRAPH}]+")
@@ -33,27 +36,28 @@ _PASSPHRASE = re.compile(r"[^\W_]{4,}(?:-[^\W_]{4,}){2,}")
 
 @dataclass(frozen=True)
 class Telltales:
-    """What gives a copy of a text away."""
+    """The distinctive parts of a deleted text, with which copies of that text are found and blanked out."""
 
     secrets: frozenset[Run] = frozenset()
-    """What looks like a key, a password or an id."""
+    """Tokens that look like a key, a password or an id."""
     phrases: frozenset[Run] = frozenset()
     words: frozenset[Run] = frozenset()
-    """Longer words. They count only in a call's arguments, where a plain word may be a password."""
+    """Longer plain words. They count only in a call's arguments, where a plain word may be a password."""
     names: frozenset[Run] = frozenset()
-    """Long words with no digit, such as `requirements.txt`. Each is blanked, but makes nothing count as a copy."""
+    """Long words with no digit, such as `requirements.txt`. They are blanked out, but do not make a text a copy."""
 
     @classmethod
     def of(cls, *texts: str) -> "Telltales":
+        """Build a matcher for copies of these texts."""
         tokens = {token for text in texts for token in _tokens_in(text)}
         labelled = {token for text in texts for token in _LABELLED.findall(text)}
         secrets = map(_words, labelled | set(filter(_looks_secret, tokens)))
-        lists = [_words(text[:MAX_CHARS]) for text in texts]
+        sequences = [_words(text[:MAX_CHARS]) for text in texts]
         return cls(
-            frozenset(filter(None, secrets)),
-            frozenset(phrase for words in lists for phrase in _phrases(words)),
-            frozenset((word,) for words in lists for word in words if len(word) >= WORD_CHARS),
-            frozenset(filter(None, map(_words, filter(_is_long_name, tokens)))),
+            secrets=frozenset(filter(None, secrets)),
+            phrases=frozenset(phrase for words in sequences for phrase in _phrases(words)),
+            words=frozenset((word,) for words in sequences for word in words if len(word) >= WORD_CHARS),
+            names=frozenset(filter(None, map(_words, filter(_is_long_name, tokens)))),
         )
 
     def __bool__(self) -> bool:
@@ -69,12 +73,16 @@ class Telltales:
 
     @property
     def quotes(self) -> "Telltales":
-        """Without the plain words, of which a long text or another thread's message has too many."""
+        """This matcher without its plain words, which would match too much in a long text or in another thread."""
         return replace(self, words=frozenset())
 
     def without(self, text: str) -> "Telltales":
-        """Without whatever this other text has too, and so does not tell of the deleted text alone."""
-        if not (shared := {run for run, _, _ in self._all.found_in(text)}):
+        """Return this matcher without whatever another text also contains.
+
+        Such words are not specific to the deleted text.
+        """
+        shared = {sequence for sequence, _, _ in self._all.found_in(text)}
+        if not shared:
             return self
         return Telltales(self.secrets - shared, self.phrases - shared, self.words - shared, self.names - shared)
 
@@ -82,16 +90,19 @@ class Telltales:
         return any(self._secrets.found_in(text))
 
     def is_quoted_in(self, text: str) -> bool:
+        """Return whether a text contains one of the secrets or phrases."""
         return any(self._quotes.found_in(text))
 
     def removed_from(self, text: str, *, words: bool = False) -> str:
-        """The text with a blank for each secret, phrase and name, and perhaps for each longer word."""
-        kept, at = list[str](), 0
-        for _, start, end in (self._all if words else self._blanked).found_in(text):
-            if start > at or not kept:
-                kept += [text[at:start], BLANK]
-            at = max(at, end)
-        return "".join([*kept, text[at:]])
+        """Return the text with a placeholder for each secret, phrase and name, and with `words` for each plain word."""
+        finder = self._all if words else self._blanked
+        pieces: list[str] = []
+        position = 0
+        for _, start, end in finder.found_in(text):
+            if start > position or not pieces:
+                pieces += [text[position:start], BLANK]
+            position = max(position, end)
+        return "".join([*pieces, text[position:]])
 
     @cached_property
     def _secrets(self) -> "_Finder":
@@ -111,34 +122,36 @@ class Telltales:
 
 
 def removes_words(before: str, after: str) -> bool:
+    """Return whether an edit takes any word out of a text."""
     return not set(_words(before)) <= set(_words(after))
 
 
 class _Finder:
-    """Finds any of many runs of words in a text."""
+    """Finds any of many word sequences in a text."""
 
-    def __init__(self, runs: frozenset[Run]) -> None:
-        self._runs = runs
+    def __init__(self, sequences: frozenset[Run]) -> None:
+        self._sequences = sequences
         self._lengths: dict[str, set[int]] = {}
-        for run in runs:
-            self._lengths.setdefault(run[0], set()).add(len(run))
-        self._longest_words = {max(run, key=len) for run in runs}
+        for sequence in sequences:
+            self._lengths.setdefault(sequence[0], set()).add(len(sequence))
+        self._longest_words = {max(sequence, key=len) for sequence in sequences}
 
     def found_in(self, text: str) -> Iterator[tuple[Run, int, int]]:
-        """Each run that the text has, with its start and its end, in the order of the starts."""
-        # Most texts have none, and this look is far quicker than splitting them.
+        """Yield each sequence that the text contains, with its start and end positions, in the order of the starts."""
+        # Most texts contain no sequence, and this check is far quicker than splitting the text into words.
         if len(self._longest_words) <= 100 and not any(map(text.casefold().__contains__, self._longest_words)):
             return
         matches = list(_WORD.finditer(_unescaped(text)))
-        words = tuple(each[0].casefold() for each in matches)
+        words = tuple(match[0].casefold() for match in matches)
         for index, word in enumerate(words):
             for length in self._lengths.get(word, ()):
-                if len(run := words[index : index + length]) == length and run in self._runs:
-                    yield run, matches[index].start(), matches[index + length - 1].end()
+                sequence = words[index : index + length]
+                if len(sequence) == length and sequence in self._sequences:
+                    yield sequence, matches[index].start(), matches[index + length - 1].end()
 
 
 def _unescaped(text: str) -> str:
-    """With spaces for the escapes that would stick to the next word, so that every position stays as it is."""
+    """Replace the escapes that would stick to the next word with as many spaces, so that no position changes."""
     return _ESCAPE.sub(lambda found: " " * len(found[0]), text)
 
 
@@ -155,20 +168,23 @@ def _tokens_in(text: str) -> Iterable[str]:
 def _looks_secret(token: str) -> bool:
     digits = sum(map(str.isdigit, token))
     if len(token) < WORD_CHARS or re.fullmatch(r"\d{4}-\d\d-\d\d|[\d:.]{1,8}(?<=[:.]\d\d)", token):
-        return False  # Dates and times of day are everybody's.
+        return False  # Dates and times of day are too common to be secrets.
     if digits:
         return digits >= WORD_CHARS or digits < len(token) - token.count(".")
-    return bool(_PASSPHRASE.fullmatch(token)) or min(sum(map(str.isupper, token)), sum(map(str.islower, token))) >= 5
+    has_mixed_case = min(sum(map(str.isupper, token)), sum(map(str.islower, token))) >= 5
+    return has_mixed_case or bool(_PASSPHRASE.fullmatch(token))
 
 
 def _is_long_name(token: str) -> bool:
-    odd = len(_WORD.findall(token)) > 1 or not (token.islower() or token.istitle())
-    return len(token) >= (12 if odd else 20)
+    is_unusual = len(_WORD.findall(token)) > 1 or not (token.islower() or token.istitle())
+    return len(token) >= (12 if is_unusual else 20)
 
 
 def _phrases(words: Run) -> Iterator[Run]:
-    def size(run: Run) -> int:
-        return len("".join(run).encode(errors="replace"))
+    """Yield a short text as a whole, and from each word on the shortest sequence that is long enough to be a quote."""
+
+    def size(sequence: Run) -> int:
+        return len("".join(sequence).encode(errors="replace"))
 
     if len(words) >= WHOLE_WORDS and size(words) >= WHOLE_BYTES and len(words) <= 2 * PHRASE_WORDS:
         yield words

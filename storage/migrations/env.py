@@ -1,4 +1,4 @@
-"""Runs the migrations on the connection that `storage.opening` hands over."""
+"""Alembic's entry point. It runs the migrations on the connection that `migrate.upgrade` passes in."""
 
 from alembic import context
 

@@ -1,4 +1,7 @@
-"""What is stored, as the frozen records that queries take and give. Times are Unix seconds."""
+"""The frozen dataclasses that queries take and return.
+
+A record's field names are its column names or JSON keys, so renaming a field needs a migration. Times are Unix seconds.
+"""
 
 from storage.records.messages import Arrival, File, Input, Message, Mode, Replay, Role
 from storage.records.origins import Copy, Origin, Restriction, Rights, combined

@@ -1,4 +1,4 @@
-"""What is said, on its way from the inbox into a history."""
+"""Records of a chat message at each stage: in the inbox, waiting in a session, and in the session's history."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -9,7 +9,7 @@ from storage.records.people import Person
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """An inbox row that is not handled yet."""
+    """An event in the inbox that has not been handled yet."""
 
     id: int
     kind: str
@@ -18,37 +18,52 @@ class Arrival:
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """An attachment. `blob`, `picture` and `transcript` are keys of the blob store, and empty where there is none."""
+    """A file that is attached to a message or a post.
+
+    `blob`, `picture` and `transcript` are keys in the blob store. Each is empty if there is no such blob.
+    """
 
     name: str
     media_type: str = "application/octet-stream"
     size: int = 0
     blob: str = ""
     picture: str = ""
-    """The image as a model takes it."""
+    """The image, converted to a form that models accept."""
     transcript: str = ""
-    """All of its text, as UTF-8."""
+    """The file's whole text, as UTF-8."""
     excerpt: str = ""
+    """The part of the text that the model sees with the message."""
     chars: int = 0
+    """The length of the whole text."""
     problem: str = ""
+    """Why the file could not be read. Empty if it could."""
     source: str = ""
-    """The platform's id for the file, by which a deletion finds the file."""
+    """The platform's id for the file. A deletion finds the file by this id."""
 
 
 class Mode(StrEnum):
+    """How a pending message reaches the model, especially while a turn is running."""
+
     PLAIN = auto()
+    """An ordinary message. It starts a turn, or steers the running turn at its next model call."""
     NOW = auto()
+    """A message that steers the running turn at once."""
     QUEUE = auto()
+    """A message that waits for a turn of its own."""
     CONTEXT = auto()
+    """A message that is not addressed to the bot. It starts no turn."""
     EVENT = auto()
-    """From a webhook, a job or a workflow. It joins a turn that its own author began, and waits behind any other."""
+    """A message from a webhook, a job or a workflow.
+
+    It joins a turn that its author started, and waits behind any other turn.
+    """
     REPORT = auto()
     """A subagent's result. It joins any turn, as data."""
 
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """A message that the model has not read yet."""
+    """A message that waits in a session because the model has not read it yet."""
 
     id: int
     author: Person
@@ -56,33 +71,37 @@ class Input:
     mode: Mode
     created_at: float
     source: str = ""
-    """The platform's id for the message, by which an edit or a deletion finds it."""
+    """The platform's id for the message. An edit or a deletion finds the message by this id."""
     files: tuple[File, ...] = ()
     mentions: tuple[Person, ...] = ()
     plans: bool = False
-    """Whether reading it turns plan mode on."""
+    """Whether reading the message turns plan mode on."""
     behalf: tuple[Person, ...] = ()
-    """Whose rights it brings, if not its author's."""
+    """The people whose rights the message carries. If empty, it carries its author's rights."""
     quiet: bool = False
-    """Whether a turn that it begins is quiet."""
+    """Whether a turn that this message starts is quiet (see `Turn.quiet`)."""
     agent: str = ""
-    """The agent of a turn that it begins, if not the session's."""
+    """The agent for a turn that this message starts. If empty, the session's agent is used."""
     uninvited: bool = False
-    """Whether it was only said in a watched place, and so may go unanswered."""
+    """Whether the message was posted in a watched place without addressing the bot, and so may go unanswered."""
     preface: str = ""
-    """What the reply to it begins with, if there is one."""
+    """Text that goes at the start of the reply to this message."""
     origin: Origin = ()
 
     @property
     def authors(self) -> tuple[Person, ...]:
+        """The people whose rights the message carries."""
         return self.behalf or (self.author,)
 
     @property
     def steers(self) -> bool:
+        """Whether the message changes the course of a running turn."""
         return self.mode in (Mode.PLAIN, Mode.NOW)
 
 
 class Role(StrEnum):
+    """What a message is in a history: the request of a turn, a steer, background, or the model's answer."""
+
     REQUEST = auto()
     STEER = auto()
     CONTEXT = auto()
@@ -91,15 +110,21 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """What a server wants back with one of its answers, such as its reasoning. No other server gets it."""
+    """Data that a model's server wants sent back with one of its answers, such as reasoning.
+
+    No other server gets it.
+    """
 
     origin: str
+    """Identifies the server that produced the data."""
     data: str = ""
-    """JSON, in the shape of that server's API."""
+    """JSON, in the format of that server's API."""
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """A message in a session's history. Messages form a tree through `parent_id`."""
+
     id: int
     role: Role
     author: Person | None
@@ -109,15 +134,18 @@ class Message:
     files: tuple[File, ...] = ()
     mentions: tuple[Person, ...] = ()
     plans: bool = False
-    """Whether it was read in plan mode."""
+    """Whether the message was read in plan mode."""
     behalf: tuple[Person, ...] = ()
     turn_id: str = ""
     parent_id: int | None = None
     replay: Replay | None = None
     summary: str = ""
-    """Of the path up to and with this message. Kept here, it is on every branch that it is true of, and no other."""
+    """A summary of the path up to and including this message.
+
+    Stored on the message, a summary applies to exactly the branches that pass through that message.
+    """
     origin: Origin = ()
-    """For an answer, the combined origin of all that the model had read when it wrote the answer."""
+    """Who may see the message. An answer has the combined origin of everything that the model had read."""
     posted: bool = False
-    """Whether this is an answer that the thread shows, so that its origin does not hide its text."""
+    """Whether this is an answer that the thread shows. Its origin then does not hide its text."""
     summary_origin: Origin = ()

@@ -1,4 +1,4 @@
-"""What people are asked, and the trail of what they decide."""
+"""Records of the approvals and questions that people are asked, and of the audit trail."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -8,14 +8,14 @@ from storage.records.people import Person
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """What one rule asks of an approval."""
+    """What one rule requires of an approval: who may give it, and how many must."""
 
     rule: str
     approvers: tuple[str, ...] = ()
     quorum: int = 1
     self_approve: bool = True
     label: str = field(default="", compare=False)
-    """How people know the rule."""
+    """The name under which people see the rule."""
 
     @property
     def plain(self) -> bool:
@@ -24,12 +24,16 @@ class Terms:
 
 
 class PromptKind(StrEnum):
+    """What a prompt asks for: the approval of a tool call, an answer to a question, or the approval of a plan."""
+
     APPROVAL = auto()
     QUESTION = auto()
     PLAN = auto()
 
 
 class PromptState(StrEnum):
+    """Whether a prompt is still open, and otherwise how it was closed."""
+
     OPEN = auto()
     APPROVED = auto()
     ANSWERED = auto()
@@ -40,6 +44,8 @@ class PromptState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """An approval request, a question or a plan that waits for a person. It belongs to one tool call."""
+
     id: str
     session_id: str
     call_id: int
@@ -47,9 +53,9 @@ class Prompt:
     authors: tuple[Person, ...]
     terms: tuple[Terms, ...]
     grantable: bool
-    """Whether "for this session" is on offer."""
+    """Whether the prompt offers "for this session"."""
     posts: tuple[str, ...]
-    """The markers of its post, and of the copies for approvers who are elsewhere."""
+    """The markers of the prompt's post, and of the copies for approvers who are elsewhere."""
     deadline: float
     remind_at: float | None = None
     kind: PromptKind = PromptKind.APPROVAL
@@ -58,26 +64,28 @@ class Prompt:
     votes: tuple[Person, ...] = ()
     state: PromptState = PromptState.OPEN
     outcome: str = ""
+    """The sentence that tells people how the prompt was closed."""
     live: bool = False
-    """Whether a running call waits for its answer, so that it means nothing once that call is over."""
+    """Whether a running call waits for the answer. Such a prompt means nothing once that call has ended."""
     basis: str = ""
-    """What its preview took for granted. An approval holds only while that is so."""
+    """The state that the prompt's preview assumed. An approval holds only while that state is unchanged."""
     scope: str = ""
     """The key of the calls that "for this session" would cover."""
     covers: str = ""
     """The same scope, in the words that the prompt shows."""
     timeout: float = 0
-    """The time that people get from when it is delivered. With 0, the deadline stands as it is."""
+    """The seconds that people get once the prompt is delivered. With 0, delivery does not move the deadline."""
 
 
 @dataclass(frozen=True, slots=True)
 class Deed:
-    """A line of the audit trail."""
+    """An event in the audit trail."""
 
     at: float
     what: str
+    """The kind of event, such as `call started` or `prompt approved`."""
     person: Person | None
-    """Who decided, or for whom a call was made. None if it was nobody's doing, as with a timeout."""
+    """Who decided, or for whom a call was made. None if nobody caused the event, as with a timeout."""
     account: str
     place: str
     session_id: str | None = None

@@ -1,4 +1,4 @@
-"""Runs, and the deliveries and jobs that set them in motion."""
+"""Records of automation: runs, and the webhook deliveries and jobs that start them."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -8,8 +8,10 @@ from storage.records.people import Person
 
 
 class RunState(StrEnum):
+    """Whether a run is waiting or working, and otherwise how it ended."""
+
     WAITING = auto()
-    """For its beginning, or for another attempt."""
+    """The run waits to start, or waits for another attempt."""
     WORKING = auto()
     DONE = auto()
     SILENT = auto()
@@ -21,6 +23,8 @@ class RunState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class StepOutput:
+    """The result of one finished step of a workflow."""
+
     workflow: str
     step: str
     text: str
@@ -28,52 +32,52 @@ class StepOutput:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """What one delivery, one of a job's times or one `!workflow run` has set in motion."""
+    """The work that is started by one webhook delivery, one firing of a job, or one `!workflow run`."""
 
     id: int
     origin: str
-    """`webhook:NAME`, `job:NAME` or `workflow:NAME`."""
+    """What started the run: `webhook:NAME`, `job:NAME` or `workflow:NAME`."""
     account: str
-    """The account whose process takes it on."""
+    """The account whose process advances the run."""
     created_at: float
     state: RunState = RunState.WAITING
     due_at: float | None = None
     replay_of: int | None = None
     source: str = ""
-    """The message that began it, if a person's did."""
+    """The platform's id for the message that started the run, if a person's message did."""
     key: str = ""
     title: str = ""
     authors: tuple[Person, ...] = ()
     session_id: str | None = None
-    """The session of its thread. None until it has begun."""
+    """The session of the run's thread. None until the run has started."""
     worker_id: str | None = None
-    """The session whose turn it waits for: its own, or a step's."""
+    """The session whose turn the run waits for: its own, or that of a workflow step."""
     asked: int = 0
-    """How many requests it has made of sessions."""
+    """How many requests the run has submitted to sessions."""
     agent: str = ""
-    """Its route's or its job's, whatever people have since made of the session."""
+    """The agent of the run's route or job. It applies even if people have since changed the session's agent."""
     may_be_silent: bool = False
     retries: int = 0
-    """How many it has left."""
+    """How many retries the run has left."""
     backoff: float = 0
     workflows: tuple[str, ...] = ()
     input: str = ""
     files: tuple[File, ...] = ()
     outputs: tuple[StepOutput, ...] = ()
     step: str = ""
-    """The step that its worker is for."""
+    """The workflow step that the worker session is doing."""
     step_failures: int = 0
     repairing: bool = False
     checklist: str = ""
-    """The marker of the post that shows its progress."""
+    """The marker of the post that shows the run's progress."""
     result: str = ""
-    """The answer, or why there is none."""
+    """The answer, or the reason why there is none."""
     ended_at: float | None = None
     callback_at: float | None = None
     callback_tries: int = 0
     callback_outcome: str = ""
     input_checked: bool = False
-    """Whether the input was checked against the first workflow's schema before it was cut."""
+    """Whether the input was checked against the first workflow's schema before it was truncated."""
 
     @property
     def kind(self) -> str:
@@ -86,29 +90,31 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """A webhook's request, under the id of its first run."""
+    """A request that a webhook route accepted. It is stored under the id of its first run."""
 
     run_id: int
     route: str
     key: str
-    """A hash of the sender's id for it, or else of its body."""
+    """A hash of the sender's id for the delivery, or of the body if there is no such id."""
     headers: tuple[tuple[str, str], ...]
     body: bytes | None
-    """None once it is no longer kept, and empty if it is in `file`."""
+    """The request's body. It is None once it is no longer kept, and empty if it is stored in `file`."""
     received_at: float
     file: File | None = None
-    """A large body, which is in the blob store."""
+    """A large body, which is kept in the blob store."""
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A scheduled job or a reminder."""
+
     name: str
     settings: str
-    """As JSON."""
+    """The job's definition, as JSON."""
     next_at: float | None
     paused: bool = False
     authors: tuple[Person, ...] = ()
-    """For a job that was made in chat: its owner, and whoever steered the turn that made it."""
+    """For a job that was made in chat: its owner, then everyone who steered the turn that made it."""
     account: str = ""
     session_id: str = ""
-    """For a reminder: the session in whose thread it was asked for."""
+    """For a reminder: the session in whose thread it was requested."""

@@ -1,4 +1,4 @@
-"""Sessions, and the threads that they are bound to."""
+"""Records of sessions, and of the threads that they are bound to."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 @dataclass(frozen=True, slots=True)
 class Thread:
-    """Where a conversation happens. `root` is empty at the top level of a place, as in a DM."""
+    """The address of a conversation. `root` is empty at the top level of a place, as in a DM."""
 
     account: str
     place: str
@@ -15,7 +15,10 @@ class Thread:
 
 @dataclass(frozen=True, slots=True)
 class Choices:
-    """What people have changed about a session's agent. A switch is `+NAME` or `-NAME`, and the later one wins."""
+    """The changes that people have made to a session's agent.
+
+    Each entry of `tools` and `snippets` is `+NAME` or `-NAME`. A later entry overrides an earlier entry.
+    """
 
     agent: str = ""
     model: str = ""
@@ -24,60 +27,75 @@ class Choices:
 
 
 class Kind(StrEnum):
+    """What a session may do with its project."""
+
     TASK = auto()
     REVIEW = auto()
-    """It can only read."""
+    """The session can only read."""
     CHAT = auto()
-    """It has no tools for a folder."""
+    """The session has no tools that work in a folder."""
 
 
 @dataclass(frozen=True, slots=True)
 class Session:
+    """One conversation with the agent: a tree of messages, and the settings that apply to them.
+
+    A session together with all of its descendants, such as subagents, is called a family.
+    """
+
     id: str
-    """A child's is its parent's, a dot and a number. A session and all that descend from it are a family."""
+    """A child's id is its parent's id, a dot and a number."""
     account: str
     place: str
-    """Empty if it has nowhere to post."""
+    """The platform's id for the channel, room or DM. Empty if the session has nowhere to post."""
     root: str
     leaf_id: int | None
+    """The last message of the active branch."""
     epoch: int
+    """Goes up whenever a process claims the session. A write under an older epoch is rejected."""
     agent: str = "default"
     places: tuple[str, ...] = ()
-    """Every name by which the config may know its place, as in `slack:C123` and `slack:#ops`."""
+    """Every name that the config may use for the place, such as `slack:C123` and `slack:#ops`."""
     planning: bool = False
     aside_of: str | None = None
-    """The session that this one only answers a side question about."""
+    """If this session only answers a side question, the session that the question is about."""
     shown_in: str | None = None
-    """The session whose posts its own count as, where there is no thread to tell them apart."""
+    """The session that this session's posts are filed under, where no thread tells the two apart."""
     private_to: str | None = None
-    """Who alone gets its posts, where the bot can't post in the place itself."""
+    """The only person who gets the posts, if the bot cannot post in the place itself."""
     handle: str | None = None
     heading: str = ""
-    """Set for as long as it has no thread. Its first post opens one, under this line."""
+    """Set while the session has no thread. Its first post opens a thread under this line."""
     name: str = ""
-    """A subagent's."""
+    """The subagent's name, if the session is a subagent."""
     project: str = ""
     wakes: int = 0
-    """How many of its last turns in a row were begun by a subagent's report."""
+    """How many of the latest consecutive turns were started by a subagent's report."""
     choices: Choices = Choices()
     title: str = ""
     bytes_per_token: float | None = None
-    """As its model last reported."""
+    """The ratio that follows from the model's last usage report."""
     trimmed_to: int = 0
-    """The model sees only the ends of the results of the messages up to this id."""
+    """For messages up to this id, the model sees only the start and the end of each tool result."""
     skipped_to: int = 0
-    """The model does not see the messages up to this id, which could not be summarised."""
+    """The model does not see the messages up to this id, because they could not be summarised."""
     direct_with: str = ""
-    """The one person who can see its place, if that is known to be a DM."""
+    """The only person who can see the place, if the place is known to be a DM."""
     personal: bool = False
-    """Whether it began in a DM or for one person's eyes. That stays so, whoever joins later."""
+    """Whether the session started in a DM or for one person only. That does not change if others join later."""
     kind: Kind = Kind.TASK
     worktree: str = ""
-    """Set if its worktree is not named for its family, as for a fork or a review."""
+    """The worktree's name, if it is not named after the family, as for a fork or a review."""
     deletions: int = 0
-    """How often deleted content was removed from it. A step that began before a removal may repeat that content."""
+    """How often deleted content was removed from the session.
+
+    A step that started before a removal may repeat that content.
+    """
     automation: str = ""
-    """The webhook route, job or app that it works for, as in `webhook:ci`. Empty once a person has asked something."""
+    """The webhook route, job or app that the session works for, as in `webhook:ci`.
+
+    Cleared once a person makes a request.
+    """
 
     @property
     def thread(self) -> Thread:
@@ -85,12 +103,12 @@ class Session:
 
     @property
     def platform(self) -> str:
-        """As its places' names begin, such as `slack`."""
+        """The prefix of the place's names, such as `slack`."""
         return self.places[0].partition(":")[0] if self.places else ""
 
     @property
     def shared(self) -> bool:
-        """Whether its answers go to a place that several people may read."""
+        """Whether the answers go to a place that several people may read."""
         return bool(self.place) and not (self.direct_with or self.private_to)
 
     @property
@@ -103,10 +121,12 @@ class Session:
 
     @property
     def parent_id(self) -> str:
+        """The parent session's id. Empty for the head of a family."""
         return self.id.rpartition(".")[0]
 
 
 def family_of(session_id: str) -> str:
+    """Return the id of the session at the head of this session's family."""
     return session_id.partition(".")[0]
 
 
@@ -115,7 +135,12 @@ ANYONE = "*"
 
 @dataclass(frozen=True, slots=True)
 class Binding:
+    """Names the current session of a thread."""
+
     session_id: str
     sole: str | None
-    """The person who has the thread alone with the bot, and so needs no mention. `ANYONE` until one has written."""
+    """The person who is alone with the bot in the thread, and so needs no mention.
+
+    `ANYONE` until someone has written.
+    """
     muted: bool = False

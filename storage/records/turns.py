@@ -1,4 +1,4 @@
-"""Turns, their calls, and the chores that they leave."""
+"""Records of turns, their tool calls, and the background chores that they leave behind."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -8,6 +8,8 @@ from storage.records.people import Person
 
 
 class TurnState(StrEnum):
+    """Whether a turn is running or is parked until something wakes it, and otherwise how it ended."""
+
     RUNNING = auto()
     PARKED = auto()
     DONE = auto()
@@ -17,15 +19,17 @@ class TurnState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Outage:
-    """A time in which a turn gets no answer from its models, and keeps trying."""
+    """A period in which a turn gets no answer from its models and keeps retrying."""
 
     since: float
     broken_answers: int = 0
-    """How many tries failed after the model had begun to write. Each of those may have been paid for."""
+    """How many attempts failed after the model had started to write. Each of those may have been billed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    """The agent's work on one request, from the first model call to the final answer."""
+
     id: str
     session_id: str
     authors: tuple[Person, ...]
@@ -40,23 +44,23 @@ class Turn:
     stopped_by: Person | None = None
     ended_at: float | None = None
     quiet: bool = False
-    """Whether it posts no reply, and leaves its result to whatever began it. Its prompts are still posted."""
+    """Whether the turn posts no reply and leaves its result to whatever started it. Its prompts are still posted."""
     agent: str = ""
-    """Set if it is not the session's, whose choices then do not apply."""
+    """The agent, if it differs from the session's. The session's overrides then do not apply."""
     lingers: bool = False
-    """Whether it has answered, and waits for its subagents' reports to answer again."""
+    """Whether the turn has answered, and waits for its subagents' reports in order to answer again."""
     result: str = ""
-    """Its answer, without what it said on the way. For a turn that failed, the cause."""
+    """The final answer, without the text written between tool calls. For a failed turn, the cause."""
     cut: str = ""
-    """Why its answer is not whole, if it is not."""
+    """Why the answer is incomplete. Empty if it is complete."""
     uninvited: bool = False
-    """Whether nobody has addressed it, so that it shows no drafts and may stay silent."""
+    """Whether nobody addressed the bot. The turn then shows no drafts and may stay silent."""
     caveats: tuple[tuple[str, str], ...] = ()
-    """What its answer must end by admitting, each under a key."""
+    """The (key, text) pairs of the shortcomings that the answer must admit at its end."""
     outage: Outage | None = None
     """Set while the turn waits for a model."""
     told_of_outage: bool = False
-    """Whether the thread has been told of such a wait. It is told once in a turn."""
+    """Whether the thread has been told that the turn waits for a model. It is told once in a turn."""
 
     @property
     def requester(self) -> Person:
@@ -64,6 +68,8 @@ class Turn:
 
 
 class CallState(StrEnum):
+    """Whether a tool call is still open, and otherwise how it ended."""
+
     PENDING = auto()
     STARTED = auto()
     WAITING = auto()
@@ -72,44 +78,54 @@ class CallState(StrEnum):
     DENIED = auto()
     SKIPPED = auto()
     LOOPED = auto()
+    """The call was not run, because the model kept repeating it."""
     UNKNOWN = auto()
+    """The call was interrupted, and may or may not have had its effect."""
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A tool call that the model made, together with its result."""
+
     id: int
     turn_id: str
     message_id: int
     wire_id: str
+    """The id that the model's server gave the call."""
     tool: str
     arguments: str
     fingerprint: str
+    """Identifies the tool and its arguments, so that a repeat of the call can be recognised."""
     read_only: bool
     reply: str
+    """The marker of the post that shows the call's progress."""
     state: CallState
     result: str
     rule: str = ""
-    """The rules under which it ran, or was refused."""
+    """The rules under which the call ran or was refused."""
     origin: Origin = ()
     """Who may see the arguments and the result."""
 
     @property
     def open(self) -> bool:
+        """Whether the call has no outcome yet."""
         return self.state in (CallState.PENDING, CallState.STARTED, CallState.WAITING)
 
 
 class ChoreKind(StrEnum):
+    """What a chore does."""
+
     TITLE = auto()
     FOLLOW_UPS = auto()
     TIDY = auto()
     """Make room in a history that is getting long."""
     COMPACT = auto()
-    """Summarise it now, as a person has asked."""
+    """Summarise the history now, because a person asked for it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Chore:
-    """Work for a model that no answer waits for."""
+    """Background work for a model that no answer waits for, such as writing a session's title."""
 
     session_id: str
     kind: ChoreKind

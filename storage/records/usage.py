@@ -1,4 +1,4 @@
-"""Calls of a model: what they cost, and their claims on an upstream's slots."""
+"""Records of model calls: what they cost, and their claims on an upstream's slots."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -6,10 +6,10 @@ from enum import StrEnum, auto
 
 @dataclass(frozen=True, slots=True)
 class Payer:
-    """Whom a model call counts against."""
+    """The person, place, session and turn that a model call is counted against."""
 
     person: str
-    """The same for all of one person's identities."""
+    """A key that is the same for all of one person's identities."""
     place: str
     session_id: str
     turn_id: str = ""
@@ -17,7 +17,7 @@ class Payer:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """One request to a model's server."""
+    """The tokens, time and cost of one request to a model's server."""
 
     at: float
     purpose: str
@@ -26,34 +26,38 @@ class Usage:
     outcome: str
     seconds: float
     input_tokens: int = 0
-    """With the cached ones."""
+    """Includes the cached tokens."""
     cached_tokens: int = 0
     output_tokens: int = 0
     usd: float | None = None
-    """None if the model has no known price."""
+    """The cost. None if the model has no known price."""
     estimated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Spending:
+    """The total usage of several model calls."""
+
     calls: int = 0
     tokens: int = 0
     cached_tokens: int = 0
     usd: float = 0
     unpriced: int = 0
-    """Calls that used tokens of no known price."""
+    """How many of the calls used tokens that have no known price."""
 
 
 class ClaimState(StrEnum):
+    """Whether a claim waits for a slot, holds a slot, or is being displaced from its slot."""
+
     WAITING = auto()
     HELD = auto()
     DISPLACED = auto()
-    """Held until its call has been cancelled."""
+    """The slot stays held until the claim's call has been cancelled."""
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """On one of an upstream's slots."""
+    """A model call's claim on one of an upstream's concurrency slots, shared among the replicas of a cluster."""
 
     id: str
     upstream: str
