@@ -1,0 +1,105 @@
+"""The lines of `!status` about a session's branch and its pull request."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from agent.projects.benches import Benches
+from agent.tools.contract import ToolError
+from agent.wording import escape, one_line
+from agent.worktrees.github import GitHub
+from agent.worktrees.worktree import Worktree
+from bot.runtime.message_context import MessageContext, PrepareContext
+from storage.records import Person, Session
+
+MAX_NAMED = 5
+"""How many checks or reviewers are named for each outcome."""
+_CHECK_OUTCOMES = {"success": "passed", "neutral": "passed", "skipped": "skipped", "pending": "pending"}
+
+
+@dataclass(frozen=True)
+class BranchStatusSection:
+    """Describes the session's branch and, if the branch has been pushed to GitHub, its pull request."""
+
+    workdirs: Benches
+
+    def branch_lines(self, ctx: MessageContext) -> Iterator[str]:
+        worktree = self._visible_worktree(ctx.conn, ctx.person, ctx.sessions.current()) if ctx.binding else None
+        if worktree:
+            commit = worktree.state.pushed
+            pushed = f"pushed as `{commit[:12]}`" if commit else "not pushed"
+            yield f"**Branch:** `{worktree.branch}`, {pushed}"
+
+    async def fetch_pull_request_lines(self, ctx: PrepareContext) -> list[str]:
+        worktree = await ctx.db.read(self._visible_worktree, ctx.person, ctx.session) if ctx.binding else None
+        if not worktree:
+            return []
+        state = worktree.state
+        github = self.workdirs.projects.configured[ctx.session.project].github
+        if not (github and (state.pushed or state.sending)):
+            return []
+        return await _describe_pull_request(GitHub(github), worktree.branch)
+
+    def _visible_worktree(self, conn: Connection, person: Person, session: Session) -> Worktree | None:
+        """Return the session's worktree, if it has begun one and the person may work in its project."""
+        projects = self.workdirs.projects
+        if not projects.has_worktrees(session) or projects.refusal(conn, session.project, [person]):
+            return None
+        worktree = self.workdirs.worktree(session)
+        return worktree if worktree.begun else None
+
+
+async def _describe_pull_request(github: GitHub, branch: str) -> list[str]:
+    try:
+        listed = await github.pull_of(branch)
+        if not listed:
+            return ["**Pull request:** none"]
+        pull = await github.pull(listed.number)  # Only this second request tells of conflicts.
+    except ToolError as error:
+        return [f"**Pull request:** not known. {escape(str(error))}"]
+    conflicts = ", with conflicts" if pull.mergeable is False and pull.state == "open" else ""
+    checks, reviews = await asyncio.gather(
+        _describe_checks(github, pull.head.sha), _describe_reviews(github, pull.number)
+    )
+    return [
+        f"**Pull request:** {escape(one_line(pull.html_url, 300))} is {escape(pull.standing)}{conflicts}",
+        f"**Checks:** {checks}",
+        f"**Reviews:** {reviews}",
+    ]
+
+
+async def _describe_checks(github: GitHub, commit: str) -> str:
+    try:
+        checks = await github.checks(commit)
+    except ToolError as error:
+        return f"not known. {escape(str(error))}"
+    summary = _group_by_outcome((name, _CHECK_OUTCOMES.get(outcome, "failed")) for name, outcome in checks.outcomes)
+    if not checks.unread:
+        return summary
+    if checks.from_actions and len(checks.unread) == 1:
+        return f"{summary}. The token can't read check runs, so this covers only Actions runs and commit statuses."
+    refusals = escape(" ".join(dict.fromkeys(checks.unread.values())))
+    return f"{summary if checks.outcomes else 'not known'}. I could not read {', '.join(checks.unread)}. {refusals}"
+
+
+async def _describe_reviews(github: GitHub, number: int) -> str:
+    try:
+        verdicts = await github.verdicts(number)
+    except ToolError as error:
+        return f"not known. {escape(str(error))}"
+    return _group_by_outcome((reviewer, verdict.lower().replace("_", " ")) for reviewer, verdict in verdicts.items())
+
+
+def _group_by_outcome(outcomes: Iterable[tuple[str, str]]) -> str:
+    """Count the names for each outcome. Anyone who opens a pull request can name a check, so names go in code spans."""
+    names_by_outcome = defaultdict(list)
+    for name, outcome in outcomes:
+        names_by_outcome[outcome].append(f"`{one_line(name.replace('`', ' '), 60)}`")
+    groups = []
+    for outcome, names in sorted(names_by_outcome.items()):
+        shown = [*names[:MAX_NAMED], "…"] if len(names) > MAX_NAMED else names
+        groups.append(f"{len(names)} {escape(outcome)} ({', '.join(shown)})")
+    return "; ".join(groups) or "none"

@@ -1,0 +1,88 @@
+"""The `!export` command, which sends the thread's session as a file."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+from agent.profile import Roster
+from bot.commands.common import NO_SESSION, sender_may_see
+from bot.exports.exporting import Format, NothingToExport, exported
+from bot.runtime.command_registry import Command, CommandRegistry
+from bot.runtime.message_context import MessageContext, PrepareContext
+from bot.workspace.readers import Readers
+from channels.contract import ChannelError
+from storage.blobs import Blobs
+from storage.records import File, Turn
+
+
+def add_commands(registry: CommandRegistry, *, readers: Readers, agents: Roster, blobs: Blobs) -> None:
+    export = ExportCommand(readers, agents, blobs)
+    registry.add_command(
+        Command(
+            position=160,
+            usage="export [markdown|jsonl|pairs|atif]",
+            summary="sends you this session",
+            run=export.run,
+            prepare=export.prepare,
+            argument_pattern="|".join(Format),
+        )
+    )
+
+
+@dataclass(frozen=True)
+class ExportCommand:
+    """The `!export` command. The file holds only the turns that the sender may see."""
+
+    readers: Readers
+    agents: Roster
+    blobs: Blobs
+
+    async def prepare(self, ctx: PrepareContext, _: str) -> float:
+        """Return the time from which the sender may read the session's place.
+
+        A room may hide its past from people who join later. If that cannot be found out, all of the past is hidden.
+        """
+        if not ctx.binding:
+            return math.inf
+        place = self.readers.places.at(ctx.session.account, ctx.session.place)
+        if ctx.session.personal or not place:
+            return 0
+        with suppress(ChannelError):
+            since = await self.readers.since(ctx.person, place)
+            if since is not None:
+                return since
+        return math.inf
+
+    def run(self, ctx: MessageContext, argument: str) -> None:
+        if not ctx.binding:
+            ctx.reply(NO_SESSION)
+            return
+        session = ctx.sessions.current()
+        readable_since: float = ctx.prepared
+
+        def is_own(turn: Turn) -> bool:
+            return ctx.directory.key(turn.requester) == ctx.directory.key(ctx.person)
+
+        def may_see(turn: Turn) -> bool:
+            """A DM can gain members. They may not read what came before, even if they are admins."""
+            if not (session.personal or session.private_to):
+                return turn.started_at >= readable_since or is_own(turn)
+            return is_own(turn) or (turn.requester.automatic and session.direct_with == ctx.person.id)
+
+        try:
+            export = exported(
+                ctx.conn,
+                session,
+                Format(argument.casefold() or Format.MARKDOWN),
+                may_see,
+                may_trace=lambda turn: may_see(turn) and ctx.may_act_for(turn.requester),
+                may_read=sender_may_see(ctx, self.agents),
+            )
+        except NothingToExport as error:
+            ctx.reply(str(error), visibility="prefer_private")
+            return
+        ctx.send_file(File(export.name, export.media_type, len(export.data), self.blobs.put(export.data)), secret=True)
+        goes_by_dm = ctx.channel.allowance.whispers and not ctx.direct_with
+        notes = ("I am sending you the file in a DM.", *export.notes) if goes_by_dm else export.notes
+        if notes:
+            ctx.reply(" ".join(notes), visibility="private")
