@@ -1,4 +1,4 @@
-"""A turn's dealings with the budgets: whom its steps count against, and what happens when one runs out."""
+"""Applies the budgets to a turn: whom its steps are counted against, and what happens when a budget runs out."""
 
 from dataclasses import replace
 
@@ -8,62 +8,72 @@ from agent import chores
 from agent.budgets import Budgets, Standing, refusal
 from agent.journal import Journal
 from agent.models.contract import Tab
-from agent.profile import Agent, Roster
-from agent.steps import Notes
+from agent.profile import Agent
+from agent.steps import StepRecord
 from agent.tasks import Tasks
+from agent.turn import Setup
 from storage import sessions
 from storage.records import Chore, ChoreKind, Content, PostKind, Session, Turn, TurnState
 
 
-def purpose(session: Session, turn: Turn) -> str:
+def usage_purpose(session: Session, turn: Turn) -> str:
+    """Return the label under which the turn's model calls appear in usage reports."""
     if session.parent_id:
         return "subagent" if session.name else "step"
     if turn.requester.automatic:
         return turn.requester.id.partition(":")[0]
-    return "aside" if session.aside_of else "job" if turn.quiet else "turn"
+    if session.aside_of:
+        return "aside"
+    return "job" if turn.quiet else "turn"
 
 
-def open_notes(journal: Journal, budgets: Budgets) -> Notes:
-    """A subagent's or a job's requester is whoever started it, so it is they who pay."""
-    turn = journal.turn
-    payer = budgets.payer(turn.requester, journal.session, turn.id)
-    return Notes(Tab(payer, background=turn.quiet or turn.requester.automatic))
+def new_record(tx: Journal, budgets: Budgets) -> StepRecord:
+    """Create the record of the next step. The requester pays, and for a subagent or a job that is who started it."""
+    turn = tx.turn
+    payer = budgets.payer(turn.requester, tx.session, turn.id)
+    return StepRecord(Tab(payer, background=turn.quiet or turn.requester.automatic), deletions=tx.session.deletions)
 
 
-def store(conn: Connection, budgets: Budgets, session: Session, notes: Notes, now: float) -> Session:
-    budgets.settle(conn, notes.tab, now)
-    learned = notes.learned | {"trimmed_to": max(notes.learned.get("trimmed_to", 0), session.trimmed_to)}
-    if changes := {name: value for name, value in learned.items() if value != getattr(session, name)}:
+def store_record(conn: Connection, budgets: Budgets, session: Session, record: StepRecord, now: float) -> Session:
+    """Store a step's usage and its updates to the session. Return the updated session."""
+    budgets.settle(conn, record.usage, now)
+    trimmed_to = max(record.session_updates.get("trimmed_to", 0), session.trimmed_to)
+    updates = record.session_updates | {"trimmed_to": trimmed_to}
+    changes = {name: value for name, value in updates.items() if value != getattr(session, name)}
+    if changes:
         sessions.change(conn, session.id, **changes)
     return replace(session, **changes)  # type: ignore[arg-type]
 
 
-def follow_up(journal: Journal, budgets: Budgets, notes: Notes | None) -> None:
-    """What is due once a turn has ended: word of the budgets, and room in the history for the next."""
-    turn, session = journal.turn, journal.session
-    if journal.active or not notes:
-        return
-    news = budgets.news(journal.conn, turn.requester, session.places, journal.outlet.now, aloud=not turn.quiet)
-    if news and not turn.quiet:
-        journal.outlet.post(PostKind.NOTICE, Content("\n\n".join(news)))
-    if notes.crowded and not (session.parent_id or session.aside_of):
-        chores.add(journal.outlet, Chore(session.id, ChoreKind.TIDY, turn.requester, turn.id))
+def after_turn(tx: Journal, budgets: Budgets, last_record: StepRecord) -> None:
+    """Post the budget warnings that are due, and queue a summary if the next turn will need room in the history."""
+    turn = tx.turn
+    session = tx.session
+    warnings = budgets.news(tx.conn, turn.requester, session.places, tx.outlet.now, aloud=not turn.quiet)
+    if warnings and not turn.quiet:
+        tx.outlet.post(PostKind.NOTICE, Content("\n\n".join(warnings)))
+    if last_record.history_is_crowded and not (session.parent_id or session.aside_of):
+        chores.add(tx.outlet, Chore(session.id, ChoreKind.TIDY, turn.requester, turn.id))
 
 
-def affordable(journal: Journal, budgets: Budgets, roster: Roster) -> Agent | None:
-    """The turn's agent, perhaps on a cheaper model. None if a budget is used up, which ends the turn."""
-    over = _used_up(journal, budgets)
-    if agent := roster.despite(journal.agent, over):
-        journal.answered_by = agent.model.label if over else journal.answered_by
-    elif over:
-        journal.end(TurnState.FAILED, "a budget is used up", text=f"⚠️ {refusal(over, journal.outlet.now)}")
+def agent_within_budget(tx: Journal, services: Setup) -> Agent | None:
+    """Return the turn's agent. If a budget is used up, switch to its cheaper model, or else fail the turn."""
+    exhausted = _exhausted_budget(tx, services.budgets)
+    if not exhausted:
+        return tx.agent
+    agent = services.roster.despite(tx.agent, exhausted)
+    if agent:
+        tx.set_model_label(agent.model.label)
+    else:
+        tx.end(TurnState.FAILED, "a budget is used up", text=f"⚠️ {refusal(exhausted, tx.outlet.now)}")
     return agent
 
 
-def affordable_tasks(journal: Journal, budgets: Budgets, roster: Roster, tab: Tab) -> Tasks | None:
-    agent = roster.despite(journal.agent, _used_up(journal, budgets))
-    return roster.tasks(agent, tab) if agent else None
+def utility_model_within_budget(tx: Journal, services: Setup, record: StepRecord) -> Tasks | None:
+    """Return the model that a step's tools may use, or None if the budgets allow none."""
+    agent = services.roster.despite(tx.agent, _exhausted_budget(tx, services.budgets))
+    return services.roster.tasks(agent, record.usage) if agent else None
 
 
-def _used_up(journal: Journal, budgets: Budgets) -> Standing | None:
-    return budgets.used_up(journal.conn, journal.turn.requester, journal.session.places, journal.outlet.now)
+def _exhausted_budget(tx: Journal, budgets: Budgets) -> Standing | None:
+    return budgets.used_up(tx.conn, tx.turn.requester, tx.session.places, tx.outlet.now)

@@ -1,14 +1,16 @@
-"""Audiences: who can see a session's answers, and so what its turns may hear of."""
+"""Audiences: who can see a session's answers, and therefore which memories and past messages its turns may use.
+
+An audience is a stored string: `person:ID`, `place:ACCOUNT:ID` or `project:NAME`.
+"""
 
 from agent.permissions.directory import Directory
 from storage.records import Message, Role, Session, Turn
 
 
 def of_session(session: Session) -> str:
-    """Its one reader, or else its place. Empty if it posts nowhere."""
-    if reader := session.private_to or session.direct_with:
-        return f"person:{reader}"
-    return _of_place(session)
+    """Return the session's one reader if it is private, or else its place. Empty if it posts nowhere."""
+    reader = session.private_to or session.direct_with
+    return f"person:{reader}" if reader else _place_audience(session)
 
 
 def of_project(name: str) -> str:
@@ -16,19 +18,25 @@ def of_project(name: str) -> str:
 
 
 def heard_in(session: Session, directory: Directory) -> list[str]:
-    """Going by who reads the answer, and never by who asked. Linked identities are one reader."""
+    """Return the audiences whose content the session may use.
+
+    This depends on who can read the answer, never on who asked. A person's linked identities count as one reader.
+    """
     reader = session.private_to or session.direct_with
-    people = [f"person:{each}" for each in directory.identities(reader)] if reader else []
-    return list(filter(None, (*people, _of_place(session))))
+    people = [f"person:{identity}" for identity in directory.identities(reader)] if reader else []
+    return list(filter(None, (*people, _place_audience(session))))
 
 
 def of_message(session: Session, turn: Turn, message: Message) -> str:
-    """Empty for one that nobody has seen, or that is to leave no trace."""
+    """Return the audience under which a message can be found later.
+
+    It is empty for a message that nobody has seen, and for a side question, which must leave no trace.
+    """
     if session.aside_of or session.parent_id:
         return ""
     seen = not turn.quiet if message.role is Role.ASSISTANT else message.author and not message.author.automatic
     return of_session(session) if seen else ""
 
 
-def _of_place(session: Session) -> str:
-    return session.place and f"place:{session.account}:{session.place}"
+def _place_audience(session: Session) -> str:
+    return f"place:{session.account}:{session.place}" if session.place else ""

@@ -1,4 +1,4 @@
-"""How many requests wait because every slot is spoken for."""
+"""The limit on how many requests may wait for a free model slot."""
 
 from dataclasses import dataclass
 
@@ -9,16 +9,19 @@ from storage import sessions
 
 @dataclass(frozen=True)
 class Backlog:
-    """People have one backlog, and each webhook route has its own, so that none can fill another's."""
+    """The limit on requests that wait because every model slot is in use.
+
+    People share one backlog, and each webhook route has its own, so that none of them can fill another's.
+    """
 
     slots: int
-    """How many turns can talk to a model at once."""
-    most: int
+    """How many turns can call a model at once."""
+    max_waiting: int
 
     def excess(self, conn: Connection, now: float, automation: str = "") -> int:
-        """How many of people's requests wait, or of this route's, if that has reached the limit. Else 0.
+        """Return how many requests are waiting if the backlog is full, and 0 otherwise.
 
-        It counts the requests of all replicas.
+        It counts people's requests, or those of the webhook route `automation`, across all replicas.
         """
         waiting = sessions.count_due(conn, now, automation) - self.slots
-        return waiting if waiting >= self.most else 0
+        return waiting if waiting >= self.max_waiting else 0

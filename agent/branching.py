@@ -1,4 +1,4 @@
-"""Moves a session's active leaf, or begins a session at another's. No message is lost by it."""
+"""Branches a session's message tree: undoes its last turn, or forks it into a new session. No message is deleted."""
 
 from dataclasses import dataclass
 
@@ -9,59 +9,78 @@ from agent.context.history import MAX_MESSAGES
 from storage import calls, inputs, messages, sessions, turns
 from storage.records import Call, CallState, Input, Message, Mode, Role, Session
 
+_FORKED_FIELDS = ("leaf_id", "agent", "places", "planning", "project", "choices", "trimmed_to", "direct_with")
+
 
 @dataclass(frozen=True)
 class Exchange:
-    """One turn as the history has it."""
+    """The messages and tool calls of one past turn."""
 
     messages: list[Message]
-    """From its request on."""
+    """The turn's request, and every message after it."""
     calls: list[Call]
     effects: list[Call]
-    """Its writes, and those that subagents have made since it began."""
+    """The turn's own writes, and those that subagents have made since it began."""
 
 
 def last_exchange(conn: Connection, session: Session) -> Exchange | None:
+    """Load the last turn on the session's active branch."""
     path = messages.path(conn, session.leaf_id, MAX_MESSAGES)
     start = max((index for index, message in enumerate(path) if message.role is Role.REQUEST), default=None)
     if start is None:
         return None
-    # A fork's last turn may be its original's.
+    # The turn is found through its message, because a fork's last turn may belong to the original session.
     turn = turns.get(conn, path[start].turn_id)
-    own = calls.of_turn(conn, turn.id)
-    writes = [call for call in own if not call.read_only and call.state in (CallState.DONE, CallState.UNKNOWN)]
-    since = calls.effects(conn, session.family, turn.started_at)
-    return Exchange(path[start:], own, [*writes, *(call for call in since if call not in writes)])
+    own_calls = calls.of_turn(conn, turn.id)
+    writes = [call for call in own_calls if not call.read_only and call.state in (CallState.DONE, CallState.UNKNOWN)]
+    other_writes = [call for call in calls.effects(conn, session.family, turn.started_at) if call not in writes]
+    return Exchange(path[start:], own_calls, [*writes, *other_writes])
 
 
-def take_back(conn: Connection, session: Session, exchange: Exchange) -> None:
-    """The model forgets the exchange, but for what it overheard. Its writes stay done, and would be asked about."""
-    sessions.change(conn, session.id, leaf_id=exchange.messages[0].parent_id, skipped_to=0)
-    calls.mark_undone(conn, session.id, (call.fingerprint for call in exchange.effects))
+def take_back(conn: Connection, session: Session, turn: Exchange) -> None:
+    """Move the session back to before the turn, so that the model forgets it.
+
+    Messages that were only context are kept. The turn's writes stay done, and repeating one needs an approval.
+    """
+    sessions.change(conn, session.id, leaf_id=turn.messages[0].parent_id, skipped_to=0)
+    calls.mark_undone(conn, session.id, (call.fingerprint for call in turn.effects))
+    overheard = [
+        as_input(message, Mode.CONTEXT)
+        for message in turn.messages
+        if message.role is Role.CONTEXT and message.author != wording.TOOL
+    ]
+    # The waiting messages are added again, so that they come after the overheard ones.
     waiting = inputs.unread(conn, session.id)
-    for each in waiting:
-        inputs.remove(conn, each.id)
-    context = (each for each in exchange.messages if each.role is Role.CONTEXT and each.author != wording.TOOL)
-    overheard = [as_input(message, Mode.CONTEXT) for message in context]
-    for each in (*overheard, *waiting):
-        inputs.add(conn, session.id, each)
+    for pending in waiting:
+        inputs.remove(conn, pending.id)
+    for pending in (*overheard, *waiting):
+        inputs.add(conn, session.id, pending)
 
 
 def as_input(message: Message, mode: Mode) -> Input:
+    """Turn a message of the history back into one that waits to be read."""
     assert message.author
-    carried = (message.source, message.files, message.mentions, message.plans, message.behalf)
-    return Input(0, message.author, message.text, mode, message.created_at, *carried, origin=message.origin)
+    return Input(
+        id=0,
+        author=message.author,
+        text=message.text,
+        mode=mode,
+        created_at=message.created_at,
+        source=message.source,
+        files=message.files,
+        mentions=message.mentions,
+        plans=message.plans,
+        behalf=message.behalf,
+        origin=message.origin,
+    )
 
 
 def fork(conn: Connection, session: Session, now: float, **changes: object) -> Session:
-    """A session with the same history. What was approved "for this session" does not go along."""
-    kept = {
-        name: getattr(session, name)
-        for name in ("leaf_id", "agent", "places", "planning", "project", "choices", "trimmed_to", "direct_with")
-    }
-    copy = sessions.create(conn, session.thread, now, personal=session.personal, **kept | changes)
+    """Create a session with the same history. Approvals "for this session" are not copied."""
+    inherited = {name: getattr(session, name) for name in _FORKED_FIELDS}
+    copy = sessions.create(conn, session.thread, now, personal=session.personal, **inherited | changes)
     calls.mark_undone(conn, copy.id, calls.undone_in(conn, session.id))
-    for each in inputs.unread(conn, session.id):
-        if each.mode is Mode.CONTEXT:
-            inputs.add(conn, copy.id, each)
+    for pending in inputs.unread(conn, session.id):
+        if pending.mode is Mode.CONTEXT:
+            inputs.add(conn, copy.id, pending)
     return copy

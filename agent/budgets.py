@@ -1,4 +1,4 @@
-"""What people, places and everyone together may spend on models, and how far they are."""
+"""Budgets: how much a person, a place or the whole team may spend on models, and how much they have spent."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,12 +20,20 @@ from storage.records import Payer, Person, Session
 log = structlog.get_logger()
 
 WARNING_SHARE = 0.8
+"""The share of a limit at which people are warned."""
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_LIMITS = ("tokens_per_day", "tokens_per_month", "usd_per_day", "usd_per_month")
+_LIMIT_KEYS = ("tokens_per_day", "tokens_per_month", "usd_per_day", "usd_per_month")
+
+# The levels of warning. The highest one given in a period is stored, so that each is given only once.
+_NO_WARNING = 0
+_RUNNING_OUT = 1
+_ON_CHEAPER_MODEL = 2
 
 
 class Budget(BaseModel, extra="forbid", frozen=True):
+    """One `[[budgets]]` entry: daily or monthly limits, in tokens or dollars, per user, per place or for everyone."""
+
     per: Literal["user", "place", "all"]
     name: str = ""
     users: tuple[PersonPattern, ...] | None = Field(default=None, min_length=1)
@@ -37,9 +45,9 @@ class Budget(BaseModel, extra="forbid", frozen=True):
     cheaper_model: str | None = None
 
     @model_validator(mode="after")
-    def _limits_something(self) -> Self:
-        if all(getattr(self, key) is None for key in _LIMITS):
-            raise ValueError(f"set at least one of {', '.join(_LIMITS)}")
+    def _check_limits_and_owner(self) -> Self:
+        if all(getattr(self, key) is None for key in _LIMIT_KEYS):
+            raise ValueError(f"set at least one of {', '.join(_LIMIT_KEYS)}")
         for key, per in (("users", "user"), ("places", "place")):
             if getattr(self, key) and self.per != per:
                 raise ValueError(f'{key} says whose budget it is, so it needs per = "{per}"')
@@ -47,17 +55,21 @@ class Budget(BaseModel, extra="forbid", frozen=True):
 
     @property
     def in_money(self) -> bool:
+        """Whether the budget has a limit in dollars."""
         return self.usd_per_day is not None or self.usd_per_month is not None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Standing:
-    """One limit of one budget, for one person or place or for all."""
+    """How much of one limit of a budget has been used, by one person, one place or everyone."""
 
     budget: Budget
     key: str
+    """The name of the limit, such as `usd_per_day`."""
     scope: str
+    """The key under which the owner's usage is stored."""
     whose: str
+    """The owner as people read it, such as "Ana's"."""
     used: float
     resets: datetime
 
@@ -67,6 +79,7 @@ class Standing:
 
     @property
     def share(self) -> float:
+        """The used share of the limit. From 1 on, the budget is used up."""
         return self.used / self.limit if self.limit else 1.0
 
     @property
@@ -87,71 +100,106 @@ def dollars(amount: float) -> str:
 
 @dataclass(frozen=True)
 class Budgets:
+    """Records model usage, and compares it with the configured budgets."""
+
     directory: Directory
     budgets: Sequence[Budget] = ()
     zone: tzinfo = UTC
-    _unpriced: set[str] = field(default_factory=set)
+    _warned_unpriced: set[str] = field(default_factory=set)
 
     def payer(self, person: Person, session: Session, turn_id: str = "") -> Payer:
+        """Return the person, place, session and turn that a model call is counted against."""
         return Payer(self.directory.key(person), session.places[0] if session.places else "", session.id, turn_id)
 
     def today(self, now: float) -> date:
         return datetime.fromtimestamp(now, self.zone).date()
 
-    def settle(self, conn: Connection, tab: Tab, now: float) -> None:
-        if not tab.used:
+    def settle(self, conn: Connection, tracker: Tab, now: float) -> None:
+        """Store the usage that a tracker has collected."""
+        if not tracker.used:
             return
-        usage.add(conn, tab.payer, tab.used, self.today(now).isoformat())
-        in_money = any(each.in_money for each in self.budgets)
-        for model in {u.model for u in tab.used if in_money and u.usd is None and u.input_tokens} - self._unpriced:
-            self._unpriced.add(model)
+        usage.add(conn, tracker.payer, tracker.used, self.today(now).isoformat())
+        if not any(budget.in_money for budget in self.budgets):
+            return
+        unpriced = {used.model for used in tracker.used if used.usd is None and used.input_tokens}
+        for model in unpriced - self._warned_unpriced:
+            self._warned_unpriced.add(model)
             log.warning("a model has no prices, so it counts as free in budgets of money", model=model)
 
     def standings(self, conn: Connection, person: Person, places: Sequence[str], now: float) -> Iterator[Standing]:
+        """Yield the status of each limit that applies to this person in this place."""
         today = self.today(now)
         for budget in self.budgets:
-            if not (owner := self._owner(budget, person, places)):
+            owner = self._owner(budget, person, places)
+            if not owner:
                 continue
-            for key in (each for each in _LIMITS if getattr(budget, each) is not None):
-                first = today if key.endswith("day") else today.replace(day=1)
-                after = today + timedelta(1) if key.endswith("day") else (first + timedelta(32)).replace(day=1)
-                spent = usage.spent(conn, owner[0], first.isoformat())
-                used = spent.usd if key.startswith("usd") else spent.tokens
-                yield Standing(budget, key, *owner, used, datetime.combine(after, time(), self.zone))
+            scope, whose = owner
+            for key in _LIMIT_KEYS:
+                if getattr(budget, key) is None:
+                    continue
+                first_day, next_period = _period(key, today)
+                spent = usage.spent(conn, scope, first_day.isoformat())
+                yield Standing(
+                    budget=budget,
+                    key=key,
+                    scope=scope,
+                    whose=whose,
+                    used=spent.usd if key.startswith("usd") else spent.tokens,
+                    resets=datetime.combine(next_period, time(), self.zone),
+                )
 
     def used_up(self, conn: Connection, person: Person, places: Sequence[str], now: float) -> Standing | None:
-        """The one that binds most: one with no cheaper model before any other, and then the last to reset."""
-        over = [each for each in self.standings(conn, person, places, now) if each.share >= 1]
-        return max(over, key=lambda each: (not each.budget.cheaper_model, each.resets), default=None)
+        """Return the strictest limit that is used up: first one with no cheaper model, then the last to reset."""
+        exhausted = [status for status in self.standings(conn, person, places, now) if status.share >= 1]
+        return max(exhausted, key=lambda status: (not status.budget.cheaper_model, status.resets), default=None)
 
     def news(self, conn: Connection, person: Person, places: Sequence[str], now: float, *, aloud: bool) -> list[str]:
-        """What is to be said of the budgets, in Markdown. Each thing is said once in a period, and logged."""
-        said = []
-        for each in self.standings(conn, person, places, now):
-            level = 2 if each.share >= 1 and each.budget.cheaper_model else int(each.share >= WARNING_SHARE)
-            if not level:
+        """Return the warnings that are due, in Markdown. Each is returned once in a period, and is also logged.
+
+        `aloud` says whether the caller will post them. Posted and unposted warnings are counted separately.
+        """
+        warnings = []
+        for status in self.standings(conn, person, places, now):
+            level = _warning_level(status)
+            if level == _NO_WARNING:
                 continue
-            told, period = tallies.take(conn, tally := f"budget {each.scope} {each.key} {each.limit} {aloud}")
-            if period == each.resets.timestamp() and told >= level:
+            counter = f"budget {status.scope} {status.key} {status.limit} {aloud}"
+            warned_level, warned_period = tallies.take(conn, counter)
+            if warned_period == status.resets.timestamp() and warned_level >= level:
                 continue
-            tallies.save(conn, tally, level, each.resets.timestamp())
-            log.warning("a budget is running out", budget=each.title, scope=each.scope, used=f"{each.share:.0%}")
-            state = "is used up" if each.share >= 1 else f"is {int(each.share * 100)}% used"
-            then = f", so I go on with {each.budget.cheaper_model}" if level == 2 else ""
-            said.append(escape(f"{each.title} {state}{then}. {each.reset_words(now)}"))
-        return said
+            tallies.save(conn, counter, level, status.resets.timestamp())
+            log.warning("a budget is running out", budget=status.title, scope=status.scope, used=f"{status.share:.0%}")
+            state = "is used up" if status.share >= 1 else f"is {int(status.share * 100)}% used"
+            consequence = f", so I go on with {status.budget.cheaper_model}" if level == _ON_CHEAPER_MODEL else ""
+            warnings.append(escape(f"{status.title} {state}{consequence}. {status.reset_words(now)}"))
+        return warnings
 
     def _owner(self, budget: Budget, person: Person, places: Sequence[str]) -> tuple[str, str] | None:
-        """The scope and the words for it. None if the budget is not theirs; in doubt it is."""
+        """Return the usage scope and its description, or None if the budget does not apply. In doubt it applies."""
         if budget.per == "all":
             return usage.EVERYONE, "The team's"
         if budget.per == "place":
-            here = places and (budget.places is None or place_fits(places, budget.places))
-            return (usage.scope_of("place", places[0]), "This place's") if here else None
+            applies = places and (budget.places is None or place_fits(places, budget.places))
+            return (usage.scope_of("place", places[0]), "This place's") if applies else None
         if budget.users is None or self.directory.fit(person, budget.users):
             return usage.scope_of("user", self.directory.key(person)), f"{person.name}'s"
         return None
 
 
-def refusal(standing: Standing, now: float) -> str:
-    return escape(f"{standing.title} is used up. {standing.reset_words(now)}")
+def _period(limit_key: str, today: date) -> tuple[date, date]:
+    """Return the first day of a limit's current period, and the first day of the next."""
+    if limit_key.endswith("day"):
+        return today, today + timedelta(1)
+    first_day = today.replace(day=1)
+    return first_day, (first_day + timedelta(32)).replace(day=1)
+
+
+def _warning_level(status: Standing) -> int:
+    if status.share >= 1 and status.budget.cheaper_model:
+        return _ON_CHEAPER_MODEL
+    return _RUNNING_OUT if status.share >= WARNING_SHARE else _NO_WARNING
+
+
+def refusal(status: Standing, now: float) -> str:
+    """Return the Markdown that tells a person that a budget is used up."""
+    return escape(f"{status.title} is used up. {status.reset_words(now)}")

@@ -1,25 +1,19 @@
-"""A reply as it is closed: whether there is one, what it admits, its footer, and whom it mentions."""
+"""Writes a turn's reply in its final form: the text, its caveats, its footer, and the notifications that go with it."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-
-from markdown_it import MarkdownIt
-from sqlalchemy import Connection
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from agent import silence, wording
 from agent.context.history import MAX_MESSAGES
+from agent.ledger import Ledger
 from agent.outlet import Outlet
+from agent.reply_mentions import find_mentions
 from storage import messages, outbox
-from storage.records import Call, CallState, Content, Message, Person, PostKind, Role, Turn, TurnState
+from storage.columns import new_id
+from storage.records import CallState, Content, Person, PostKind, Turn, TurnState
 
 LONG_SECONDS = 60.0
-"""After this long, the requester has probably looked away."""
-MOST_MENTIONS = 10
-_MARKDOWN = MarkdownIt("commonmark", {"html": False})
-_ADDRESS = re.compile(r"(?:://|\bwww\.)\S+|(?<=\w)@[\w-]+\.\w")
-"""The part of a web or an email address in which a name could be found."""
+"""After a turn has taken this long, its requester has probably looked away, and is notified when it ends."""
 _ENDINGS = {
     TurnState.DONE: "I have finished.",
     TurnState.STOPPED: "I was stopped.",
@@ -27,91 +21,93 @@ _ENDINGS = {
 }
 
 
-def content_of(
-    conn: Connection, leaf_id: int | None, calls: Sequence[Call], model: str, text: str, note: str
-) -> Content:
-    """A note goes in the footer, unless it is all that there is to say."""
-    footer = wording.reply_footer(calls, model, "" if note == text else note)
-    path = messages.path(conn, leaf_id, MAX_MESSAGES) if "@" in text else ()
-    return Content(wording.escape(note) if note == text else text, footer, names=named_in(text, path))
+@dataclass(frozen=True, kw_only=True)
+class TurnReply:
+    """The post in which a turn's text appears. It may exist in the outbox already, as a streamed draft.
 
-
-def named_in(text: str, history: Sequence[Message]) -> tuple[Person, ...]:
-    """Those of the conversation whom the text calls `@Name`, each under the name as it is written there.
-
-    A first name or an id does too, in any case. A name that two share means the one who was tagged, or else neither.
+    Most turns have one reply. A turn closes its reply early and begins another when something else is posted in
+    between, such as a prompt, so that the thread reads in order.
     """
-    heard_of = (each for message in history for each in (message.author, *message.mentions, *message.behalf))
-    people = {each.id: each for each in heard_of if each and each.id and not each.automatic}
-    tagged = {each.id for message in history if message.role is not Role.CONTEXT for each in message.mentions}
-    bearers: defaultdict[str, list[Person]] = defaultdict(list)
-    for form in (_bare_id, lambda person: person.name, lambda person: person.name.partition(" ")[0]):
-        taken = set(bearers)
-        for person in people.values():
-            if (name := form(person).lower()) and name not in taken:
-                bearers[name].append(person)
-    if not bearers:
-        return ()
-    named: dict[str, Person] = {}
-    longest_first = "|".join(map(re.escape, sorted(bearers, key=len, reverse=True)))
-    for written in re.findall(rf"(?<![a-z0-9])@({longest_first})(?![\w-]|/\w)", _prose(text), re.IGNORECASE):
-        meant = bearers[written.lower()]
-        meant = [each for each in meant if each.id in tagged] or meant
-        if len(meant) == 1:
-            named.setdefault(written, replace(meant[0], name=written))
-    return tuple(named.values())[:MOST_MENTIONS]
 
+    outlet: Outlet
+    turn: Turn
+    calls: Ledger
+    leaf_id: int | None
+    """The end of the history in which mentioned people are looked up."""
+    model_label: str
 
-def _prose(markdown: str) -> str:
-    """The text without its code, links and addresses."""
-    kept, in_link = [], False
-    for block in _MARKDOWN.parse(markdown):
-        for token in block.children or ():
-            if token.type in ("link_open", "link_close"):
-                in_link = token.nesting > 0
-            is_prose = not in_link and token.tag in ("", "em", "strong")
-            # A name may hold what looks like emphasis.
-            kept.append(token.content or token.markup if is_prose else "\n")
-        kept.append("\n")
-    return _ADDRESS.sub(" ", "".join(kept))
+    def end_early(self, text_if_empty: str, note: str) -> Turn:
+        """Close the reply if there is anything to close. Return the turn, with the marker of its next reply."""
+        turn = self.turn
+        if turn.quiet or not (turn.reply_text or outbox.get(self.outlet.conn, turn.reply)):
+            return turn
+        next_reply = new_id()
+        self.calls.move_open_to(next_reply)
+        self._write(self._content(turn.reply_text or text_if_empty or note, note))
+        return replace(turn, reply=next_reply, reply_text="")
 
+    def stays_silent(self, final_state: TurnState) -> bool:
+        """Whether the turn ends with no post. Only an uninvited turn may, if it has not acted or shown a draft."""
+        turn = self.turn
+        if not turn.uninvited or final_state is TurnState.STOPPED or not silence.is_silent(turn.result):
+            return False
+        acted = any(call.state in (CallState.DONE, CallState.UNKNOWN) and not call.read_only for call in self.calls)
+        return not (acted or outbox.get(self.outlet.conn, turn.reply))
 
-def _bare_id(person: Person) -> str:
-    return person.id.partition(":")[2].removeprefix("@")
+    def finish(self, added_text: str, note: str, *, supports_mentions: bool) -> None:
+        """Write the last reply of a turn that has ended."""
+        text = wording.paragraphs(silence.without_mark(self.turn.reply_text), added_text) or note or wording.NO_ANSWER
+        content = self._content(text, note)
+        if supports_mentions:
+            self._write_and_notify(content)
+        else:
+            self._write(content)
 
+    def _write_and_notify(self, content: Content) -> None:
+        """Write the reply, and notify the people whom it mentions and a requester who has waited long."""
+        turn = self.turn
+        requester = turn.requester
+        stopped_by_requester = turn.stopped_by is not None and turn.stopped_by.id == requester.id
+        took_long = self.outlet.now - turn.started_at > LONG_SECONDS
+        notify_requester = took_long and not (stopped_by_requester or requester.automatic)
+        mentioned = tuple({person.id: person for person in content.names if person.id != requester.id}.values())
+        if not ((notify_requester or mentioned) and self._draft_was_sent()):
+            self._write(replace(content, notify=(requester.id,)) if notify_requester else content)
+            return
 
-def keeps_silent(outlet: Outlet, turn: Turn, state: TurnState, calls: Iterable[Call]) -> bool:
-    """Only a turn that nobody asked for, and not once it has done something or has shown itself."""
-    if not turn.uninvited or state is TurnState.STOPPED or not silence.is_silent(turn.result):
-        return False
-    acted = any(call.state in (CallState.DONE, CallState.UNKNOWN) and not call.read_only for call in calls)
-    return not (acted or outbox.get(outlet.conn, turn.reply))
+        # The reply will be an edit of its draft. An edit notifies nobody, so the mentions go in a new post.
+        self._write(content)
+        lines = []
+        if notify_requester:
+            lines.append(f"{_format_mentions([requester])} {_ENDINGS[turn.state]}")
+        if mentioned:
+            lines.append(f"{_format_mentions(mentioned)} You are mentioned above.")
+        self.outlet.post(PostKind.NOTICE, Content("\n".join(lines), names=(requester, *mentioned)))
+
+    def _draft_was_sent(self) -> bool:
+        draft = outbox.get(self.outlet.conn, self.turn.reply)
+        return bool(draft and draft.parts)
+
+    def _content(self, text: str, note: str) -> Content:
+        """Add the footer and the mentions to a text. A note goes in the footer, unless it is the whole text."""
+        is_only_note = note == text
+        calls = self.calls.shown_in(self.turn.reply)
+        footer = wording.reply_footer(calls, self.model_label, "" if is_only_note else note)
+        history = messages.path(self.outlet.conn, self.leaf_id, MAX_MESSAGES) if "@" in text else ()
+        return Content(wording.escape(note) if is_only_note else text, footer, names=find_mentions(text, history))
+
+    def _write(self, content: Content) -> None:
+        self.outlet.reply(self.turn.reply, content, self.turn)
 
 
 def with_caveats(turn: Turn) -> Turn:
+    """Return the turn with a last line that lists what its answer does not cover."""
     if not turn.caveats or silence.is_silent(turn.result):
         return turn
-    line = f"*Not covered: {wording.escape('; '.join(dict.fromkeys(text for _, text in turn.caveats)))}.*"
+    uncovered = "; ".join(dict.fromkeys(text for _, text in turn.caveats))
+    line = f"*Not covered: {wording.escape(uncovered)}.*"
     return replace(turn, reply_text=f"{turn.reply_text}\n\n{line}", result=f"{turn.result}\n\n{line}")
 
 
-def finish(outlet: Outlet, turn: Turn, content: Content, *, mentions: bool) -> None:
-    """Write a turn's last reply. An edit notifies nobody, so whoever must hear of a streamed one gets a new post."""
-    if not mentions:
-        outlet.reply(turn.reply, content, turn)
-        return
-    requester = turn.requester
-    stopped_it = turn.stopped_by is not None and turn.stopped_by.id == requester.id
-    away = outlet.now - turn.started_at > LONG_SECONDS and not (stopped_it or requester.automatic)
-    named = tuple({person.id: person for person in content.names if person.id != requester.id}.values())
-    if not ((away or named) and (draft := outbox.get(outlet.conn, turn.reply)) and draft.parts):
-        outlet.reply(turn.reply, replace(content, notify=(requester.id,)) if away else content, turn)
-        return
-    outlet.reply(turn.reply, content, turn)
-    lines = [f"{_at([requester])} {_ENDINGS[turn.state]}"] if away else []
-    lines += [f"{_at(named)} You are mentioned above."] if named else []
-    outlet.post(PostKind.NOTICE, Content("\n".join(lines), names=(requester, *named)))
-
-
-def _at(people: Sequence[Person]) -> str:
+def _format_mentions(people: Sequence[Person]) -> str:
     return " ".join(f"@{wording.escape(person.name)}" for person in people)

@@ -1,4 +1,4 @@
-"""A reply in the making: deltas gather here, and become a revision no faster than the channel shows them."""
+"""The draft of a reply, which shows the model's text while it is still being streamed."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,93 +10,123 @@ from agent.unfinished import settled
 from storage.records import Call, Content, Progress, Turn
 
 QUIET_SECONDS = 0.5
-"""A step that ends within this time of its first words shows no draft, so a quick answer is one post."""
+"""A step that ends within this time of its first words shows no draft, so that a quick answer is a single post."""
 SLOW_SECONDS = 40.0
 """After this long with no new words, the draft says that the bot is still waiting for the model."""
 STILL_WAITING = "*Still waiting for the model…*"
 
 
 class Draft:
+    """Collects the text that one step streams, and turns it into revisions no faster than the platform shows them.
+
+    It does no I/O. `StepExecutor` asks it when the next revision is due, and writes that to the outbox.
+    """
+
     def __init__(self, turn: Turn, model: str, calls: Sequence[Call], interval: float | None) -> None:
-        """`interval` is None where nothing streams."""
+        """`interval` is the least time between two revisions, or None if no drafts are shown."""
         self.marker = turn.reply
         self.turn = turn
-        self._so_far = Content(turn.reply_text, f"Working… · {model}", progress=wording.progress(calls))
-        self._taken: Content | None = None
         self._interval = interval
-        self._quiet = min(QUIET_SECONDS, interval or QUIET_SECONDS)
-        self._deltas: list[str] = []
-        self._changed, self._held = bool(calls), False
-        self._not_before = time.monotonic() + self._quiet if calls else None
+        self._initial_delay = min(QUIET_SECONDS, interval or QUIET_SECONDS)
+        self._stored = Content(turn.reply_text, f"Working… · {model}", progress=wording.progress(calls))
+        self._streamed: list[str] = []
+        self._last_revision: Content | None = None
+        self._changed = bool(calls)
+        self._suspended = False
+        self._not_before = time.monotonic() + self._initial_delay if calls else None
         self._last_words_at: float | None = None
-        """Set while the draft should say so when the model is slow."""
+        """When the model last sent text. It is tracked only after `announce_when_slow`."""
         self._says_slow = False
-
-    def tell_when_slow(self) -> None:
-        self._last_words_at = time.monotonic()
 
     @property
     def text(self) -> str:
-        return "".join(self._deltas)
+        """The streamed text that no commit has stored yet."""
+        return "".join(self._streamed)
+
+    # Changing the content
+
+    def add(self, text: str) -> None:
+        self._streamed.append(text)
+        if self._last_words_at:
+            self._last_words_at = time.monotonic()
+        self._says_slow = False
+        self._changed = True
+        self._not_before = self._not_before or time.monotonic() + self._initial_delay
+
+    def clear(self) -> None:
+        """Discard the streamed text, because the model's answer starts again."""
+        self._streamed.clear()
+        if self._last_revision is not None:
+            self._changed = True
+
+    def set_progress(self, progress: Sequence[Progress]) -> None:
+        self._stored = replace(self._stored, progress=tuple(progress))
+        self.add("")
+
+    def announce_when_slow(self) -> None:
+        """From now on, add a line to the draft whenever the model has sent nothing for `SLOW_SECONDS`."""
+        self._last_words_at = time.monotonic()
+
+    # Taking revisions
+
+    def seconds_to_wait(self) -> float | None:
+        """Return how long to wait before the next call of `take_revision`. None if there will never be a revision."""
+        if self._interval is None:
+            return None
+        remaining = (self._not_before or 0) - time.monotonic()
+        if remaining > 0:
+            return remaining
+        return 0 if self._changed and not self._suspended else self._initial_delay
+
+    def take_revision(self) -> Content | None:
+        """Return the next revision, if one is due."""
+        if self._last_words_at and not self._says_slow and time.monotonic() > self._last_words_at + SLOW_SECONDS:
+            self._says_slow = True
+            self._changed = True
+        if self._suspended or not self._changed or time.monotonic() < (self._not_before or 0):
+            return None
+        self._changed = False
+        streamed = settled(self.text).strip("\n")
+        text = wording.paragraphs(self._stored.text, streamed, STILL_WAITING if self._says_slow else "")
+        content = replace(self._stored, text=text or "…")
+        if content == self._last_revision:
+            return None
+        self._last_revision = content
+        self._not_before = time.monotonic() + (self._interval or 0)
+        return content
+
+    def is_latest(self, content: Content) -> bool:
+        """Whether a revision that was taken earlier may still be written."""
+        return content is self._last_revision
+
+    def slow_down(self, revisions_behind: int) -> None:
+        """Write less often while the publisher is behind, because it would skip the revisions anyway."""
+        self._not_before = time.monotonic() + (self._interval or 0) * min(revisions_behind, 4)
+
+    # Commits in the middle of a step
 
     def close(self) -> Content:
-        """What it has so far. It gives no more revisions."""
-        self._changed, self._taken = False, None
-        return Content(self._so_far.text or wording.NEEDS_ANSWER)
+        """Cancel the pending revision, and return the stored text as the reply's final content."""
+        self._changed = False
+        self._last_revision = None
+        return Content(self._stored.text or wording.NEEDS_ANSWER)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """While a commit may finish the reply."""
-        self._held, self._taken = True, None
+    def suspended(self) -> Iterator[None]:
+        """Give no revisions during a commit that may close the reply."""
+        self._suspended = True
+        self._last_revision = None
         try:
             yield
         finally:
-            self._held = False
+            self._suspended = False
 
-    def follow(self, turn: Turn, stored: str) -> None:
-        """Go on from a commit that has stored this much of the text, and may have begun another reply."""
-        self._deltas, moved = [self.text[len(stored) :]], turn.reply != self.marker
-        self._so_far = replace(self._so_far, text=turn.reply_text, progress=() if moved else self._so_far.progress)
-        self.marker, self.turn, self._changed = turn.reply, turn, self._changed and not moved
-
-    def is_latest(self, content: Content) -> bool:
-        return content is self._taken
-
-    def show(self, progress: Sequence[Progress]) -> None:
-        self._so_far = replace(self._so_far, progress=tuple(progress))
-        self.add("")
-
-    def add(self, text: str) -> None:
-        self._deltas.append(text)
-        self._last_words_at, self._says_slow = self._last_words_at and time.monotonic(), False
-        self._changed = True
-        self._not_before = self._not_before or time.monotonic() + self._quiet
-
-    def clear(self) -> None:
-        self._deltas.clear()
-        self._changed = self._taken is not None or self._changed
-
-    def seconds_to_wait(self) -> float | None:
-        if self._interval is None:
-            return None
-        wait = (self._not_before or 0) - time.monotonic()
-        return max(wait, 0) if (self._changed and not self._held) or wait > 0 else self._quiet
-
-    def take(self) -> Content | None:
-        """The next revision, if one is due."""
-        if self._last_words_at and not self._says_slow and time.monotonic() > self._last_words_at + SLOW_SECONDS:
-            self._says_slow = self._changed = True
-        if self._held or not self._changed or time.monotonic() < (self._not_before or 0):
-            return None
-        self._changed = False
-        text = wording.paragraphs(self._so_far.text, settled(self.text).strip("\n"))
-        text = wording.paragraphs(text, STILL_WAITING if self._says_slow else "")
-        content = replace(self._so_far, text=text or "…")
-        if content == self._taken:
-            return None
-        self._taken, self._not_before = content, time.monotonic() + (self._interval or 0)
-        return content
-
-    def fell_behind(self, revisions: int) -> None:
-        """Write less often while the publisher is skipping revisions anyway."""
-        self._not_before = time.monotonic() + (self._interval or 0) * min(revisions, 4)
+    def continue_after_commit(self, turn: Turn, stored_text: str) -> None:
+        """Catch up with a commit that has stored this much of the streamed text, and may have begun a new reply."""
+        self._streamed = [self.text[len(stored_text) :]]
+        self._stored = replace(self._stored, text=turn.reply_text)
+        if turn.reply != self.marker:
+            self._stored = replace(self._stored, progress=())
+            self._changed = False
+        self.marker = turn.reply
+        self.turn = turn

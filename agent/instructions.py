@@ -1,4 +1,4 @@
-"""The variables in an operator's instructions."""
+"""The variables that an operator can use in instructions: `{{date}}`, `{{place}}` and `{{person}}`."""
 
 import re
 from collections.abc import Mapping
@@ -16,15 +16,15 @@ def variables_in(text: str) -> set[str]:
     return set(_VARIABLE.findall(text))
 
 
-def _check(text: str) -> str:
+def _check_variables(text: str) -> str:
     if unknown := variables_in(text) - set(VARIABLES):
         raise ValueError(f"there is no variable {min(unknown)!r}; there are {', '.join(VARIABLES)}")
     return text
 
 
-Instructions = Annotated[str, AfterValidator(_check)]
+Instructions = Annotated[str, AfterValidator(_check_variables)]
 
 
 def filled(text: str, values: Mapping[str, str]) -> str:
-    """People choose their own names, so a value is kept short and to one line."""
+    """Replace the variables in a text. People choose their own names, so each value is cut to one short line."""
     return _VARIABLE.sub(lambda match: one_line(values[match[1]], 40), text)

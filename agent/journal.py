@@ -1,19 +1,24 @@
-"""A session as one transaction sees it, with every change that a turn can make to it."""
+"""A session's turn as one transaction sees it, with every change that can be made to it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from agent import audiences, caveats, closing, silence, wording
+from agent import audiences, caveats, silence, wording
+from agent.closing import TurnReply, with_caveats
 from agent.dispatch.contract import Topic
+from agent.hooks.running import HookVeto
 from agent.ledger import Ledger
 from agent.models.contract import Answer
 from agent.outlet import Outlet
+from agent.pending_inputs import PendingInputs
 from agent.permissions import asking
 from agent.profile import Agent, Roster
 from agent.tools.arguments import CheckedCall
 from agent.tools.contract import Desk, InCommit, Later
-from agent.tools.running import Result, apply_call
-from storage import calls, inputs, messages, outbox, prompts, sessions, turns
+from agent.tools.missing import with_missing_tools
+from agent.tools.running import Result, apply_call, vetoed
+from agent.tools.toolbox import Catalog
+from storage import calls, messages, prompts, sessions, turns
 from storage.columns import new_id
 from storage.records import (
     Call,
@@ -23,6 +28,7 @@ from storage.records import (
     Message,
     Mode,
     Origin,
+    Outage,
     PostKind,
     Prompt,
     PromptKind,
@@ -34,49 +40,62 @@ from storage.records import (
 )
 
 PAUSED_SECONDS = 60.0
-"""How often a paused session looks by itself, in case the end of the pause raced with its beginning."""
+"""How often a paused session wakes by itself, in case the pause ended just as the session was being parked."""
 MAX_WAKES = 3
-"""How many turns in a row subagents' reports may begin. More would let a session keep itself busy for ever."""
+"""How many turns in a row subagents' reports may begin. Without a limit, a session could keep itself busy for ever."""
 
 Listener = Callable[[Outlet, Turn], None]
-"""Is told of a turn's end, in the transaction that ends it."""
+"""Is called when a turn ends, inside the transaction that ends it."""
 
 
 class Journal:
-    """Lives for one transaction, which must hold the session's lock. `flush` comes last."""
+    """The unit of work of one commit: a session's active turn, its tool calls and its unread messages.
 
-    def __init__(self, outlet: Outlet, roster: Roster, on_end: Sequence[Listener], *, mentions: bool) -> None:
-        """`mentions` is whether the session's platform has them."""
+    It lives for one transaction, which must hold the session's lock. Changes to the turn's and the session's own rows
+    are collected in memory, so call `flush` last.
+    """
+
+    def __init__(self, outlet: Outlet, roster: Roster, on_end: Sequence[Listener], *, supports_mentions: bool) -> None:
         self.outlet = outlet
         self.conn = outlet.conn
         self.session = outlet.session
-        self.answered_by = ""
-        """The model's label, where it may not be the agent's first."""
-        self.retry_at: float | None = None
-        """Set if the turn waits for a model, and tries again at this time."""
         self._roster = roster
-        self._agent: Agent | None = None
-        self.planning = self.session.planning
-        self._wakes = self.session.wakes
         self._on_end = on_end
-        self._mentions = mentions
-        self._turn = self._stored = turns.active(self.conn, self.session.id)
+        self._supports_mentions = supports_mentions
+
+        # The fields of the session that a turn changes.
+        self._leaf_id = self.session.leaf_id
+        self._planning = self.session.planning
+        self._wakes = self.session.wakes
+
+        self._turn = turns.active(self.conn, self.session.id)
+        self._stored_turn = self._turn
+        self._agent: Agent | None = None
+        self._answering_model = ""
+        self._retry_at: float | None = None
         self.calls = Ledger(outlet, calls.of_turn(self.conn, self._turn.id) if self._turn else ())
-        self._inputs = inputs.unread(self.conn, self.session.id)
-        self._leaf = self.session.leaf_id
+        self.inputs = PendingInputs(self.conn, self.session.id)
+
+    def flush(self) -> None:
+        """Store the changes to the turn and to the session."""
+        if self._turn and self._turn != self._stored_turn:
+            turns.save(self.conn, self._turn)
+            self._stored_turn = self._turn
+        fields = {"leaf_id": self._leaf_id, "planning": self._planning, "wakes": self._wakes}
+        if any(getattr(self.session, name) != value for name, value in fields.items()):
+            sessions.change(self.conn, self.session.id, **fields)
+
+    # Reading the state
 
     @property
     def active(self) -> bool:
+        """Whether the session has a turn that has not ended."""
         return self._turn is not None and self._turn.ended_at is None
 
     @property
     def turn(self) -> Turn:
         assert self._turn is not None
         return self._turn
-
-    @turn.setter
-    def turn(self, turn: Turn) -> None:
-        self._turn = turn
 
     @property
     def agent(self) -> Agent:
@@ -85,282 +104,363 @@ class Journal:
         return self._agent
 
     @property
-    def model(self) -> str:
-        return self.answered_by or self.agent.model.label
+    def model_label(self) -> str:
+        """The model to name under the reply. It may be a fallback or a cheaper model, and not the agent's first."""
+        return self._answering_model or self.agent.model.label
 
     @property
-    def current(self) -> Session:
-        """The session with what this transaction has changed."""
-        return replace(self.session, leaf_id=self._leaf, planning=self.planning)
+    def planning(self) -> bool:
+        """Whether the session is in plan mode."""
+        return self._planning
 
     @property
-    def instructions(self) -> str:
-        return self._roster.written(self.agent, self.session, self.turn.authors, self.turn.started_at)
+    def retry_at(self) -> float | None:
+        """When to try the model again, if this commit found it unavailable."""
+        return self._retry_at
 
     @property
     def open_prompts(self) -> list[Prompt]:
         return prompts.open_in(self.conn, self.session.id)
 
     @property
-    def steers(self) -> list[Input]:
-        return [each for each in self._inputs if each.steers]
+    def waits_for_subagents(self) -> bool:
+        """Whether the turn has answered, and stays open only until a subagent reports or someone steers it."""
+        return self.turn.lingers and not self._joining_inputs()
 
     @property
-    def joining(self) -> list[Input]:
-        """What the turn reads before its next model call."""
-        return [
-            each
-            for each in self._inputs
-            if each.steers or each.mode is Mode.REPORT or (each.mode, each.author) == (Mode.EVENT, self.turn.requester)
-        ]
-
-    def must_go_on(self, *, answered_before: bool) -> bool:
-        """Whether an answer is not the end, because of what has come in meanwhile.
-
-        Deliveries could come for ever, so they get one further answer. A person waits behind a quiet turn's.
-        """
-        owed = self.turn.quiet and not self.session.parent_id
-        return any(not answered_before if e.mode is Mode.EVENT else not (owed and e.steers) for e in self.joining)
+    def is_looping(self) -> bool:
+        """Whether the model's last answer hit the loop guard, and not for the first time in this turn."""
+        return self.calls.looped_again_in(self._leaf_id)
 
     @property
     def project_refusal(self) -> str | None:
+        """Why the turn's authors may not work in the session's project. None if they may."""
         return self._roster.projects.refusal(self.conn, self.session.project, self.turn.authors)
 
     @property
     def has_internal_project(self) -> bool:
-        """Whether the session works in a project that the config does not give to this very place."""
+        """Whether the session works in a project that the config does not assign to this exact place."""
         return bool(self.session.project) and not self._roster.projects.is_opened_to(self.session)
 
-    @property
-    def desk(self) -> Desk:
-        agent = self.agent
-        outlet = replace(
-            self.outlet,
-            session=replace(self.current, agent=self.turn.agent or self.session.agent, choices=agent.choices),
-        )
-        return Desk(outlet, self.turn, any(each.mode is not Mode.REPORT for each in self.joining))
+    def current_session(self) -> Session:
+        """Return the session with the changes that this transaction has made."""
+        return replace(self.session, leaf_id=self._leaf_id, planning=self._planning)
 
-    @property
-    def looping(self) -> bool:
-        """Whether the model's last call ran into the loop guard, and not for the first time."""
-        return self.calls.looped_again_in(self._leaf)
+    def tool_context(self) -> Desk:
+        """Return the context for a tool's code that runs inside this transaction."""
+        agent_name = self.turn.agent or self.session.agent
+        session = replace(self.current_session(), agent=agent_name, choices=self.agent.choices)
+        interrupted = any(message.mode is not Mode.REPORT for message in self._joining_inputs())
+        return Desk(replace(self.outlet, session=session), self.turn, interrupted)
 
-    def flush(self) -> None:
-        if self._turn and self._turn != self._stored:
-            turns.save(self.conn, self._turn)
-            self._stored = self._turn
-        state = {"leaf_id": self._leaf, "planning": self.planning, "wakes": self._wakes}
-        if any(getattr(self.session, name) != value for name, value in state.items()):
-            sessions.change(self.conn, self.session.id, **state)
+    def needs_another_answer(self, *, answered_before: bool) -> bool:
+        """Whether a message has arrived that needs another model call, so that the latest answer is not the last.
 
-    # The turn
+        Webhook events could arrive for ever, so they extend a turn by only one answer. A quiet top-level turn owes its
+        result to a run, so a person's message waits until that turn has ended.
+        """
+        owes_result = self.turn.quiet and not self.session.parent_id
+
+        def extends_turn(message: Input) -> bool:
+            if message.mode is Mode.EVENT:
+                return not answered_before
+            return not (owes_result and message.steers)
+
+        return any(map(extends_turn, self._joining_inputs()))
+
+    def _joining_inputs(self) -> list[Input]:
+        return self.inputs.joining_turn_of(self.turn.requester)
+
+    # Beginning, parking and ending a turn
 
     def begin(self) -> bool:
-        """Begin a turn for the oldest unread request. False if there is none."""
-        waiting = [each for each in self._inputs if each.mode is not Mode.CONTEXT]
-        request = next((each for each in waiting if each.mode is not Mode.REPORT or self._wakes < MAX_WAKES), None)
+        """Begin a turn for the oldest unread request. Return False if there is none."""
+        waiting = self.inputs.needing_response
+        request = next((new for new in waiting if new.mode is not Mode.REPORT or self._wakes < MAX_WAKES), None)
         if request is None:
-            self._shelve(waiting)
+            if waiting:  # Only reports are waiting, and reports have begun too many turns in a row.
+                self.inputs.keep_reports_as_context()
+                self.outlet.post(PostKind.NOTICE, Content(wording.shelved([report.author for report in waiting])))
             return False
-        self.flush()
+
+        self.flush()  # The previous turn may have ended in this same transaction.
         self._wakes = self._wakes + 1 if request.mode is Mode.REPORT else 0
-        quiet = request.quiet or bool(self.session.parent_id) or not self.session.place
-        turn = Turn(new_id(), self.session.id, request.authors, new_id(), self.outlet.now)
-        self.turn = self._stored = replace(turn, quiet=quiet, agent=request.agent, uninvited=request.uninvited)
-        self.answered_by, self._agent, self.calls, self.retry_at = "", None, Ledger(self.outlet), None
+        self._turn = Turn(
+            id=new_id(),
+            session_id=self.session.id,
+            authors=request.authors,
+            reply=new_id(),
+            started_at=self.outlet.now,
+            quiet=request.quiet or bool(self.session.parent_id) or not self.session.place,
+            agent=request.agent,
+            uninvited=request.uninvited,
+        )
+        self._stored_turn = self._turn
+        self._agent = None
+        self._answering_model = ""
+        self._retry_at = None
+        self.calls = Ledger(self.outlet)
         turns.add(self.conn, self.turn)
-        for each in self._inputs[: self._inputs.index(request) + 1]:
-            self._read(each, Role.REQUEST if each is request else Role.CONTEXT)
+        for earlier in self.inputs.before(request):
+            self._move_to_history(earlier, Role.CONTEXT)
+        self._move_to_history(request, Role.REQUEST)
         return True
 
-    def _shelve(self, reports: Sequence[Input]) -> None:
-        for each in reports:
-            self._set_mode(each, Mode.CONTEXT)
-        if reports:
-            self.outlet.post(PostKind.NOTICE, Content(wording.shelved([each.author for each in reports])))
+    def resume(self) -> None:
+        """Mark a newly claimed turn as running. If it was running already, its last owner crashed: count a recovery."""
+        crashed = self.turn.state is TurnState.RUNNING
+        self._turn = replace(self.turn, state=TurnState.RUNNING, recoveries=self.turn.recoveries + crashed)
+
+    def mark_running(self) -> None:
+        self._turn = replace(self.turn, state=TurnState.RUNNING)
+
+    def mark_parked(self) -> None:
+        """Mark the turn as parked during a step that only waits. Unlike `park`, this keeps hold of the session."""
+        self._turn = replace(self.turn, state=TurnState.PARKED)
+
+    def park(self, *, paused: bool) -> None:
+        """Release the session until someone wakes it, a prompt is due, or it is time to try the model again."""
+        self.outlet.dispatcher.signal(self.conn, Topic.WORK, self.session.account)
+        wake_times = []
+        if self.active:
+            if paused:
+                self.end_reply_early(note="Paused.")
+            elif not self._retry_at:
+                self.end_reply_early(wording.NEEDS_APPROVAL if self.open_prompts else wording.NEEDS_SUBAGENTS)
+            self._turn = replace(self.turn, state=TurnState.PARKED, recoveries=0)
+            wake_times = [prompt.remind_at or prompt.deadline for prompt in self.open_prompts]
+            if self._retry_at:
+                wake_times.append(self._retry_at)
+        if paused and (self.active or self.inputs.needing_response):
+            wake_times.append(self.outlet.now + PAUSED_SECONDS)
+        if wake_times:
+            self.outlet.dispatcher.wake(self.conn, self.session, at=min(wake_times))
+        else:
+            sessions.set_wake(self.conn, self.session.id, None)
 
     def finish(self, note: str) -> None:
-        """End with the answer given. Where that is some run's or parent's result, the subagents are heard first."""
-        owed = self.turn.quiet or self.turn.requester.automatic
-        children = sessions.descendants(self.conn, self.session.id, at_work=True) if owed else ()
-        self.turn = replace(self.turn, cut=note)
-        if any(each.name and each.parent_id == self.session.id for each in children):
-            self.turn = replace(self.turn, lingers=True)
+        """End the turn with the answer that it has. `note` says why that answer was cut short, if it was.
+
+        If the answer is the result of a run or of a subagent, the turn first waits for its own subagents' reports.
+        """
+        owes_result = self.turn.quiet or self.turn.requester.automatic
+        working = sessions.descendants(self.conn, self.session.id, at_work=True) if owes_result else ()
+        self._turn = replace(self.turn, cut=note)
+        if any(child.name and child.parent_id == self.session.id for child in working):
+            self._turn = replace(self.turn, lingers=True)
         else:
             self.end(TurnState.DONE, note=note)
 
     def end(self, state: TurnState, cause: str = "", *, text: str = "", note: str = "") -> None:
+        """End the turn, tell the listeners, and write the last reply.
+
+        Open calls are skipped because of `cause`. `text` is added to the reply, and `note` goes in its footer.
+        """
         for call in self.calls.open:
             self.skip(call, cause)
         self.calls.mark_redone()
-        # A step's or a subagent's result is left as it is, since it may have to fit a schema.
+        # The result of a workflow step or a subagent gets no caveats, because it may have to fit a schema.
         if state is TurnState.DONE and not self.session.parent_id:
-            self.turn = closing.with_caveats(self.turn)
-        result = self.turn.result if state is TurnState.DONE else text or note
-        quiet = self.turn.quiet or closing.keeps_silent(self.outlet, self.turn, state, self.calls)
-        self.turn = replace(self.turn, state=state, ended_at=self.outlet.now, result=result, quiet=quiet, outage=None)
+            self._turn = with_caveats(self.turn)
+        self._turn = replace(
+            self.turn,
+            state=state,
+            ended_at=self.outlet.now,
+            result=self.turn.result if state is TurnState.DONE else text or note,
+            quiet=self.turn.quiet or self._reply().stays_silent(state),
+            outage=None,
+        )
         for listener in self._on_end:
             listener(self.outlet, self.turn)
         if self.turn.quiet:
-            # Its run or its parent takes it from here, so no report may begin a turn that nobody waits for.
-            for report in [each for each in self._inputs if each.mode is Mode.REPORT]:
-                self._set_mode(report, Mode.CONTEXT)
-            return
-        said = wording.paragraphs(silence.without_mark(self.turn.reply_text), text) or note or wording.NO_ANSWER
-        closing.finish(self.outlet, self.turn, self._reply_content(said, note), mentions=self._mentions)
+            # The turn's run or parent takes over from here, so no report may begin a turn that nobody waits for.
+            self.inputs.keep_reports_as_context()
+        else:
+            self._reply().finish(text, note, supports_mentions=self._supports_mentions)
+
+    # Other changes to the turn
 
     def set_caveats(self, changed: Mapping[str, str]) -> None:
-        """Change what the answer must admit at its end. An empty text removes the caveat of that key."""
-        self.turn = replace(self.turn, caveats=caveats.updated(self.turn.caveats, changed))
+        """Change what the answer must admit at its end. An empty text removes the caveat with that key."""
+        self._turn = replace(self.turn, caveats=caveats.updated(self.turn.caveats, changed))
 
-    def rest(self, *, paused: bool) -> None:
-        """Let go of the session, until someone wakes it, a prompt is due, or it is time to try the model again."""
-        self.outlet.dispatcher.signal(self.conn, Topic.WORK, self.session.account)
-        due = []
-        if self.active:
-            if paused:
-                self.end_reply_early(note="Paused.")
-            elif not self.retry_at:
-                self.end_reply_early(wording.NEEDS_APPROVAL if self.open_prompts else wording.NEEDS_SUBAGENTS)
-            self.turn = replace(self.turn, state=TurnState.PARKED, recoveries=0)
-            due = [prompt.remind_at or prompt.deadline for prompt in self.open_prompts]
-            due += [self.retry_at] if self.retry_at else []
-        if paused and (self.active or any(each.mode is not Mode.CONTEXT for each in self._inputs)):
-            due.append(self.outlet.now + PAUSED_SECONDS)
-        if due:
-            self.outlet.dispatcher.wake(self.conn, self.session, at=min(due))
-        else:
-            sessions.set_wake(self.conn, self.session.id, None)
+    def note_missing_tools(self, catalog: Catalog) -> None:
+        """Set or remove the caveat for the tools that the next model call lacks."""
+        self._turn = with_missing_tools(self.turn, catalog)
+
+    def set_model_label(self, label: str) -> None:
+        self._answering_model = label
+
+    def leave_plan_mode(self) -> None:
+        self._planning = False
+
+    def wait_for_model(self, outage: Outage, retry_at: float) -> None:
+        """Record a model outage. The turn takes no further step in this commit, and wakes at `retry_at`."""
+        self._turn = replace(self.turn, outage=outage)
+        self._retry_at = retry_at
+
+    def mark_outage_announced(self) -> None:
+        self._turn = replace(self.turn, told_of_outage=True)
+
+    def clear_outage(self) -> None:
+        self._turn = replace(self.turn, outage=None)
 
     # Messages
 
     def read_inputs(self) -> None:
-        """Move all that need not wait into the history. Whoever steered joins the turn's authors."""
-        joining = self.joining
-        if self.steers and self.turn.uninvited:
-            # Nothing of it has been shown, and it may yet have nothing to say.
-            self.turn = replace(self.turn, reply_text=silence.without_mark(self.turn.reply_text))
-        elif self.steers and self.turn.reply_text:
+        """Move into the history each unread message that need not wait for a turn of its own."""
+        joining = self._joining_inputs()
+        if self.inputs.steers and self.turn.uninvited:
+            # Nothing of this turn has been shown and it may still end silently, so its reply is not closed.
+            self._turn = replace(self.turn, reply_text=silence.without_mark(self.turn.reply_text))
+        elif self.inputs.steers and self.turn.reply_text:
             self.end_reply_early()
-        for each in list(self._inputs):
-            if each.mode is Mode.CONTEXT:
-                self._read(each, Role.CONTEXT)
-            elif each.mode is Mode.REPORT:
-                self._read(each, Role.CONTEXT)
-                self.turn = replace(self.turn, lingers=False, result="")
-            elif each in joining:
-                self._read(each, Role.STEER)
-                self._join(each)
+        for message in self.inputs:
+            if message.mode is Mode.CONTEXT:
+                self._move_to_history(message, Role.CONTEXT)
+            elif message.mode is Mode.REPORT:
+                self._move_to_history(message, Role.CONTEXT)
+                self._turn = replace(self.turn, lingers=False, result="")
+            elif message in joining:
+                self._move_to_history(message, Role.STEER)
+                self._apply_steer(message)
 
-    def _join(self, steer: Input) -> None:
+    def _apply_steer(self, steer: Input) -> None:
+        """Add whoever steered to the turn's authors, which narrows its rights, and reset the turn's limits."""
         authors = {author.id: author for author in (*self.turn.authors, *steer.authors)}
-        rounds = self.turn.rounds if steer.mode is Mode.EVENT else 0
-        self.turn, self._wakes = replace(self.turn, authors=tuple(authors.values()), rounds=rounds, lingers=False), 0
-        self.turn = replace(self.turn, uninvited=self.turn.uninvited and steer.uninvited)
-        if not steer.author.automatic:
-            self.turn = replace(self.turn, outage=None)  # A person's new message gets the whole wait for a model.
-        if self.turn.quiet and not (steer.author.automatic or self.session.parent_id):
-            # A person wants an answer. All that it has said so far was on the way to one.
-            self.turn = replace(self.turn, quiet=False, reply_text=self.turn.result)
-
-    def take_urgent_steers(self) -> list[Input]:
-        """The steers sent with `!now`. Each interrupts once, and is a plain steer from then on."""
-        urgent = [each for each in self._inputs if each.mode is Mode.NOW]
-        for each in urgent:
-            self._set_mode(each, Mode.PLAIN)
-        return urgent
-
-    def _set_mode(self, each: Input, mode: Mode) -> None:
-        inputs.set_mode(self.conn, each.id, mode)
-        self._inputs[self._inputs.index(each)] = replace(each, mode=mode)
-
-    def add_answer(self, answer: Answer, origin: Origin, asked: Sequence[CheckedCall] = ()) -> None:
-        text, self.answered_by = answer.text.strip("\n") if answer.text.strip() else "", answer.model
-        said = wording.paragraphs(self.turn.reply_text, text)
-        result = self.turn.result if asked else wording.paragraphs(self.turn.result, text)
-        self.turn = replace(self.turn, reply_text=said, result=result, rounds=self.turn.rounds + 1, recoveries=0)
-        if text or asked:
-            message_id = self._append_answer(text, origin, answer.replay, last=not asked)
-            self.calls.add_all(self.turn, message_id, asked, origin)
-
-    def add_inner(self, said: str, asked: CheckedCall, origin: Origin) -> Call:
-        """What an agent inside a call has said, and the call that it then wants to make. That is no round of ours."""
-        self.turn = replace(self.turn, reply_text=wording.paragraphs(self.turn.reply_text, said := said.strip()))
-        message_id = self._append_answer(said, origin, None, last=False)
-        state = CallState.FAILED if asked.problem else CallState.WAITING
-        return self.calls.add(self.turn, message_id, asked, state, asked.problem or "", origin)
-
-    def _append_answer(self, text: str, origin: Origin, replay: Replay | None, *, last: bool) -> int:
-        """A thread is sure to get only the last answer of a quiet or uninvited turn, and nothing of a child's turn."""
-        posted = not self.session.parent_id and (last or not (self.turn.quiet or self.turn.uninvited))
-        message = Message(0, Role.ASSISTANT, None, text, self.outlet.now, replay=replay, origin=origin, posted=posted)
-        return self._append(message)
-
-    def _read(self, each: Input, role: Role) -> None:
-        self.planning = self.planning or (each.plans and role is not Role.CONTEXT)
-        carried = (each.source, each.files, each.mentions, self.planning, each.behalf)
-        if each.preface:
-            self.turn = replace(self.turn, reply_text=wording.paragraphs(self.turn.reply_text, each.preface))
-        self._append(Message(0, role, each.author, each.text, each.created_at, *carried, origin=each.origin))
-        inputs.remove(self.conn, each.id)
-        self._inputs.remove(each)
-
-    def _append(self, message: Message) -> int:
-        placed = replace(message, turn_id=self.turn.id, parent_id=self._leaf)
-        self._leaf = messages.add(
-            self.conn, self.session.id, placed, audiences.of_message(self.session, self.turn, placed)
+        self._wakes = 0
+        self._turn = replace(
+            self.turn,
+            authors=tuple(authors.values()),
+            rounds=self.turn.rounds if steer.mode is Mode.EVENT else 0,
+            lingers=False,
+            uninvited=self.turn.uninvited and steer.uninvited,
         )
-        return self._leaf
+        if steer.author.automatic:
+            return
+        self.clear_outage()  # A person's new message gets the full waiting time for a model.
+        if self.turn.quiet and not self.session.parent_id:
+            # A person now wants an answer. What the turn wrote between its tool calls is not part of that answer.
+            self._turn = replace(self.turn, quiet=False, reply_text=self.turn.result)
 
-    # Calls
+    def add_answer(self, answer: Answer, origin: Origin, new_calls: Sequence[CheckedCall] = ()) -> None:
+        """Store one answer of the model, with the tool calls that it makes. This counts as a round."""
+        text = answer.text.strip("\n") if answer.text.strip() else ""
+        self._answering_model = answer.model
+        self._add_to_reply(text)
+        result = self.turn.result if new_calls else wording.paragraphs(self.turn.result, text)
+        self._turn = replace(self.turn, result=result, rounds=self.turn.rounds + 1, recoveries=0)
+        if text or new_calls:
+            message_id = self._append_answer(text, origin, answer.replay, is_last=not new_calls)
+            self.calls.add_all(self.turn, message_id, new_calls, origin)
 
-    def start(self, call: Call, *, read_only: bool) -> Call:
-        return self.calls.start(self.turn, call, read_only=read_only)
+    def add_nested_call(self, text: str, new_call: CheckedCall, origin: Origin) -> Call:
+        """Store what a nested agent has written, and the call that it wants to make next. This counts as no round."""
+        text = text.strip()
+        self._add_to_reply(text)
+        message_id = self._append_answer(text, origin, None, is_last=False)
+        state = CallState.FAILED if new_call.problem else CallState.WAITING
+        return self.calls.add(self.turn, message_id, new_call, state, new_call.problem or "", origin)
 
-    def apply(self, call: Call, run: InCommit, desk: Desk, *, read_only: bool) -> bool:
-        """Make a call whose effect is part of this commit. False if it has no result yet."""
-        result = apply_call(call, run, desk)
+    def _append_answer(self, text: str, origin: Origin, replay: Replay | None, *, is_last: bool) -> int:
+        # A thread is sure to get only the last answer of a quiet or uninvited turn, and nothing of a child's turn.
+        posted = not self.session.parent_id and (is_last or not (self.turn.quiet or self.turn.uninvited))
+        message = Message(0, Role.ASSISTANT, None, text, self.outlet.now, replay=replay, origin=origin, posted=posted)
+        return self._append_message(message)
+
+    def _move_to_history(self, pending: Input, role: Role) -> None:
+        if pending.plans and role is not Role.CONTEXT:
+            self._planning = True
+        if pending.preface:
+            self._add_to_reply(pending.preface)
+        message = Message(
+            id=0,
+            role=role,
+            author=pending.author,
+            text=pending.text,
+            created_at=pending.created_at,
+            source=pending.source,
+            files=pending.files,
+            mentions=pending.mentions,
+            plans=self._planning,
+            behalf=pending.behalf,
+            origin=pending.origin,
+        )
+        self._append_message(message)
+        self.inputs.remove(pending)
+
+    def _append_message(self, message: Message) -> int:
+        """Add a message at the end of the session's active branch, and return its id."""
+        message = replace(message, turn_id=self.turn.id, parent_id=self._leaf_id)
+        audience = audiences.of_message(self.session, self.turn, message)
+        self._leaf_id = messages.add(self.conn, self.session.id, message, audience)
+        return self._leaf_id
+
+    # Tool calls
+
+    def mark_started(self, call: Call, *, read_only: bool) -> Call:
+        return self.calls.mark_started(self.turn, call, read_only=read_only)
+
+    def run_transactional(self, call: Call, tool: InCommit, desk: Desk, *, read_only: bool) -> bool:
+        """Run a call whose effect is part of this commit. Return False if it has no result yet."""
+        result = apply_call(call, tool, desk)
         if not read_only:
-            self.session = sessions.get(self.conn, self.session.id)  # It may have changed the session.
-        if isinstance(result, Result):
-            self.settle(self.start(call, read_only=read_only), result)
-        elif call.state is not CallState.WAITING:
-            self.turn = replace(self.turn, reply_text=wording.paragraphs(self.turn.reply_text, result.note))
-            self.calls.hold(call)
-        return not isinstance(result, Later)
+            self.session = sessions.get(self.conn, self.session.id)  # The tool may have changed the session.
+        if not isinstance(result, Later):
+            self.settle(self.mark_started(call, read_only=read_only), result)
+            return True
+        if call.state is not CallState.WAITING:
+            self._add_to_reply(result.note)
+            self.calls.mark_waiting(call)
+        return False
+
+    def settle(self, call: Call, result: Result, withdrawn_because: str = "", *, rule: str = "") -> None:
+        """Give a call its final result. With `withdrawn_because`, its open prompts are withdrawn for that reason."""
+        self.calls.settle(self.turn, call.id, result, withdrawn_because, rule)
+        self._turn = replace(self.turn, recoveries=0)
+        self.set_caveats(dict(result.caveats))
+        if result.attached:
+            files_message = Input(
+                id=0,
+                author=wording.TOOL,
+                text=f"These files came with the result of {call.tool}.",
+                mode=Mode.CONTEXT,
+                created_at=self.outlet.now,
+                files=result.attached,
+                origin=self.calls[call.id].origin,
+            )
+            self.inputs.add(files_message)
+
+    def settle_vetoed(self, call: Call, veto: HookVeto) -> None:
+        self.settle(call, vetoed(veto.hook, veto.reason), rule=f"hook {veto.hook}")
+
+    def skip(self, call: Call, cause: str) -> None:
+        """Settle a call without running it, and withdraw its open prompts."""
+        self.settle(call, Result(CallState.SKIPPED, f"Not run: {cause}."), cause)
 
     def close_live_prompts(self) -> None:
-        """Between two steps no call runs. If one has asked something, the reply goes on below that."""
-        asked = self.calls.live_prompts
-        for prompt in asked:
+        """Withdraw the prompts that running calls opened, because between two steps no call is running.
+
+        If a call has asked a question, the reply continues in a new post below that question.
+        """
+        live_prompts = self.calls.live_prompts
+        for prompt in live_prompts:
             asking.withdraw(self.outlet, prompt, asking.CALL_OVER)
             if prompt.kind is PromptKind.APPROVAL and self.calls[prompt.call_id].state is CallState.WAITING:
                 self.skip(self.calls[prompt.call_id], asking.CALL_OVER)
-        if any(prompt.kind is PromptKind.QUESTION for prompt in asked):
+        if any(prompt.kind is PromptKind.QUESTION for prompt in live_prompts):
             self.end_reply_early(wording.NEEDS_ANSWER)
-
-    def settle(self, call: Call, result: Result, withdrawn_because: str = "", *, rule: str = "") -> None:
-        self.calls.settle(self.turn, call.id, result, withdrawn_because, rule)
-        self.turn = replace(self.turn, recoveries=0)
-        self.set_caveats(dict(result.caveats))
-        if result.attached:
-            text = f"These files came with the result of {call.tool}."
-            bringing = Input(0, wording.TOOL, text, Mode.CONTEXT, self.outlet.now, files=result.attached)
-            inputs.add(self.conn, self.session.id, replace(bringing, origin=self.calls[call.id].origin))
-            self._inputs = inputs.unread(self.conn, self.session.id)
-
-    def skip(self, call: Call, cause: str) -> None:
-        self.settle(call, Result(CallState.SKIPPED, f"Not run: {cause}."), cause)
 
     # The reply
 
-    def end_reply_early(self, otherwise: str = "", *, note: str = "") -> None:
-        """Finish the reply so far, so that the rest comes below a prompt or a steer and not above it."""
-        if not self.turn.quiet and (self.turn.reply_text or outbox.get(self.conn, self.turn.reply)):
-            self.calls.move_open_to(following := new_id())
-            content = self._reply_content(self.turn.reply_text or otherwise or note, note)
-            self.outlet.reply(self.turn.reply, content, self.turn)
-            self.turn = replace(self.turn, reply=following, reply_text="")
+    def end_reply_early(self, text_if_empty: str = "", *, note: str = "") -> None:
+        """Close the reply so far, so that the rest comes below a prompt or a steer and not above it."""
+        self._turn = self._reply().end_early(text_if_empty, note)
 
-    def _reply_content(self, text: str, note: str) -> Content:
-        return closing.content_of(self.conn, self._leaf, self.calls.shown_in(self.turn.reply), self.model, text, note)
+    def _add_to_reply(self, text: str) -> None:
+        self._turn = replace(self.turn, reply_text=wording.paragraphs(self.turn.reply_text, text))
+
+    def _reply(self) -> TurnReply:
+        return TurnReply(
+            outlet=self.outlet, turn=self.turn, calls=self.calls, leaf_id=self._leaf_id, model_label=self.model_label
+        )

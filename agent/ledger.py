@@ -1,4 +1,4 @@
-"""A turn's calls as one transaction sees them, with their prompts, notices and the audit trail kept in step."""
+"""A turn's tool calls as one transaction sees them, and the guard against a model that repeats its calls."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,15 +7,21 @@ from agent import wording
 from agent.outlet import Outlet
 from agent.permissions import asking
 from agent.tools.arguments import CheckedCall
-from agent.tools.loops import continues_loop
 from agent.tools.running import Result
 from storage import calls, copies, prompts
 from storage.deletion.quotes import marked, without_lines
 from storage.records import Call, CallState, Content, Origin, PostKind, Prompt, Turn, combined
 
+LOOP_REPEATS = 3
+MAX_LOOP_LENGTH = 4
+
 
 class Ledger:
-    """What a call does to its turn is the journal's to record."""
+    """The tool calls of one turn, for the length of one transaction.
+
+    Each change is stored at once, together with its audit event and its notices. What a call's result does to the turn
+    itself is recorded by `TurnTransaction`.
+    """
 
     def __init__(self, outlet: Outlet, stored: Iterable[Call] = ()) -> None:
         self._outlet = outlet
@@ -30,38 +36,41 @@ class Ledger:
 
     @property
     def open(self) -> list[Call]:
+        """The calls that have no final result yet, in the model's order."""
         return [call for call in self if call.open]
 
     @property
     def live_prompts(self) -> list[Prompt]:
-        """Those that open calls have put, be they closed or not."""
+        """The prompts that open calls have created while running, whether those prompts are closed or not."""
         begun = (call for call in self.open if call.state is not CallState.PENDING)
         return [prompt for call in begun for prompt in prompts.of_call(self._conn, call.id) if prompt.live]
 
     def shown_in(self, reply: str) -> list[Call]:
+        """Return the calls that the reply with this marker lists."""
         return [call for call in self if call.reply == reply]
 
     def looped_again_in(self, message_id: int | None) -> bool:
-        """Whether that answer ran into the loop guard, and not as the first."""
+        """Whether this answer of the model hit the loop guard, and an earlier answer did too."""
         looped = [call for call in self if call.state is CallState.LOOPED]
         return len({call.message_id for call in looped}) > 1 and looped[-1].message_id == message_id
 
-    def add_all(self, turn: Turn, message_id: int, asked: Sequence[CheckedCall], origin: Origin) -> None:
-        """The calls of one answer of the model's."""
-        for position, each in enumerate(asked):
-            self.add(turn, message_id, each, *self._first_state(each, asked[:position]), origin)
+    def add_all(self, turn: Turn, message_id: int, new_calls: Sequence[CheckedCall], origin: Origin) -> None:
+        """Store the calls of one answer of the model. A call that is invalid or looping gets its result at once."""
+        for position, new_call in enumerate(new_calls):
+            state, result = self._initial_state(new_call, new_calls[:position])
+            self.add(turn, message_id, new_call, state, result, origin)
 
     def add(
-        self, turn: Turn, message_id: int, asked: CheckedCall, state: CallState, result: str, origin: Origin
+        self, turn: Turn, message_id: int, new_call: CheckedCall, state: CallState, result: str, origin: Origin
     ) -> Call:
         call = Call(
             id=0,
             turn_id=turn.id,
             message_id=message_id,
-            wire_id=asked.wire_id,
-            tool=asked.tool,
-            arguments=asked.arguments,
-            fingerprint=asked.fingerprint,
+            wire_id=new_call.wire_id,
+            tool=new_call.tool,
+            arguments=new_call.arguments,
+            fingerprint=new_call.fingerprint,
             read_only=False,
             reply=turn.reply,
             state=state,
@@ -69,61 +78,90 @@ class Ledger:
             origin=origin,
         )
         call = calls.add(self._conn, call)
-        self._calls[call.id] = call if call.open else self._audit(turn, call)
+        self._calls[call.id] = call
+        if not call.open:
+            self._audit(turn, call)
         return call
 
-    def start(self, turn: Turn, call: Call, *, read_only: bool) -> Call:
-        return self._audit(turn, self._save(replace(call, state=CallState.STARTED, read_only=read_only)))
+    def mark_started(self, turn: Turn, call: Call, *, read_only: bool) -> Call:
+        started = self._save(replace(call, state=CallState.STARTED, read_only=read_only))
+        self._audit(turn, started)
+        return started
 
-    def hold(self, call: Call) -> Call:
+    def mark_waiting(self, call: Call) -> Call:
         return self._save(replace(self[call.id], state=CallState.WAITING))
 
-    def reset(self, call: Call) -> None:
+    def mark_pending(self, call: Call) -> None:
         self._save(replace(call, state=CallState.PENDING))
 
     def settle(self, turn: Turn, call_id: int, result: Result, withdrawn_because: str, rule: str) -> None:
-        call, outlet = self[call_id], self._outlet
-        if result.ran and (changed := copies.changed_since(self._conn, result.copies, result.ran[0])):
-            goes = marked([each.mark for each in changed])
-            result = replace(result, text=without_lines(result.text, goes), whole=without_lines(result.whole, goes))
-        settled = replace(call, state=result.state, result=result.text, rule=rule or call.rule)
-        self._audit(turn, self._save(replace(settled, origin=combined(call.origin, result.origin))))
-        copies.add(self._conn, turn.session_id, call.id, result.copies, outlet.now)
-        if result.whole:
-            calls.keep_whole(self._conn, call.id, result.whole)
+        """Store a call's final result, post what the thread must see of it, and withdraw its prompts if asked to."""
+        call = self[call_id]
+        result = self._without_outdated_quotes(result)
+        origin = combined(call.origin, result.origin)
+        settled = self._save(
+            replace(call, state=result.state, result=result.text, rule=rule or call.rule, origin=origin)
+        )
+        self._audit(turn, settled)
+        copies.add(self._conn, turn.session_id, call.id, result.copies, self._outlet.now)
+        if result.full_text:
+            calls.keep_whole(self._conn, call.id, result.full_text)
         if result.file:
-            outlet.post(PostKind.NOTICE, Content(wording.escape(result.file.name), file=result.file))
+            self._outlet.post(PostKind.NOTICE, Content(wording.escape(result.file.name), file=result.file))
         if result.state is CallState.UNKNOWN:
-            outlet.post(PostKind.NOTICE, Content(wording.unknown_notice(call)))
+            self._outlet.post(PostKind.NOTICE, Content(wording.unknown_notice(call)))
         if withdrawn_because:
             for prompt in prompts.open_in(self._conn, turn.session_id):
                 if prompt.call_id == call.id:
-                    asking.withdraw(outlet, prompt, withdrawn_because)
+                    asking.withdraw(self._outlet, prompt, withdrawn_because)
 
     def move_open_to(self, reply: str) -> None:
+        """List the open calls in the reply with this marker from now on."""
         for call in self.open:
             self._save(replace(call, reply=reply))
 
     def mark_redone(self) -> None:
-        """Only at the turn's end, because the turn that was taken back may have made the same write more than once."""
+        """Record that the approved repeats of undone writes have run, so that such calls no longer count as repeats.
+
+        Call this only at the end of the turn, because the undone turn may have made the same write more than once.
+        """
         for call in self:
             if call.state is CallState.DONE and not call.read_only and asking.was_repeated(self._conn, call):
                 calls.mark_redone(self._conn, self._outlet.session.family, call.fingerprint)
 
-    def _first_state(self, asked: CheckedCall, before: Sequence[CheckedCall]) -> tuple[CallState, str]:
-        if any(each.waits for each in before):
+    def _initial_state(self, new_call: CheckedCall, earlier_in_answer: Sequence[CheckedCall]) -> tuple[CallState, str]:
+        if any(earlier.waits for earlier in earlier_in_answer):
             return CallState.SKIPPED, wording.TOO_EARLY
-        if continues_loop([call.fingerprint for call in self if call.state is not CallState.LOOPED], asked.fingerprint):
+        fingerprints = [call.fingerprint for call in self if call.state is not CallState.LOOPED]
+        if continues_loop(fingerprints, new_call.fingerprint):
             return CallState.LOOPED, wording.LOOPING
-        return (CallState.FAILED, f"Error: not run. {asked.problem}") if asked.problem else (CallState.PENDING, "")
+        if new_call.problem:
+            return CallState.FAILED, f"Error: not run. {new_call.problem}"
+        return CallState.PENDING, ""
 
-    def _audit(self, turn: Turn, call: Call) -> Call:
+    def _without_outdated_quotes(self, result: Result) -> Result:
+        """Remove the lines that quote chat messages which were edited or deleted while the tool was running."""
+        changed = copies.changed_since(self._conn, result.copies, result.timing.began) if result.timing else None
+        if not changed:
+            return result
+        is_outdated = marked([copy.mark for copy in changed])
+        text = without_lines(result.text, is_outdated)
+        return replace(result, text=text, full_text=without_lines(result.full_text, is_outdated))
+
+    def _audit(self, turn: Turn, call: Call) -> None:
         steerers = ", ".join(author.id for author in turn.authors[1:])
         detail = f"steered by {steerers}" if steerers else ""
         self._outlet.audit(f"call {call.state}", turn.requester, call.id, call.rule, detail)
-        return call
 
     def _save(self, call: Call) -> Call:
         calls.save(self._conn, call, self._outlet.now)
         self._calls[call.id] = call
         return call
+
+
+def continues_loop(earlier: Sequence[str], fingerprint: str) -> bool:
+    """Whether the latest calls repeated three times, as in AAA or ABABAB, and the new call is one of them again."""
+    cycles = (list(earlier[-length:]) for length in range(1, MAX_LOOP_LENGTH + 1))
+    return any(
+        fingerprint in cycle and list(earlier[-len(cycle) * LOOP_REPEATS :]) == cycle * LOOP_REPEATS for cycle in cycles
+    )

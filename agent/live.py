@@ -1,4 +1,4 @@
-"""Prompts from inside a running call. They hold the call's task, and so do not outlive it."""
+"""Lets a running tool ask the requester a question, or send them a private message."""
 
 import asyncio
 import time
@@ -10,69 +10,87 @@ from agent.dispatch.contract import SWEEP_SECONDS, Dispatcher, Topic
 from agent.outlet import Outlet
 from agent.permissions import asking, phrasing
 from agent.permissions.asking import Asking
-from agent.steps import RunCalls
+from agent.steps import TurnContext
 from agent.tools.contract import Question, ToolError
 from storage import prompts, sessions
 from storage.database import Database
 from storage.records import Call, Content, PostKind, Prompt, PromptKind, PromptState, Terms
 
 
-@dataclass(frozen=True)
-class Live:
+@dataclass(frozen=True, kw_only=True)
+class InCallPrompter:
+    """Implements `TurnParticipants` for one running call.
+
+    Its prompts are "live": the call's task waits for the answer, and the turn is not parked. So a live prompt does not
+    outlast its call, and does not survive a restart.
+    """
+
     db: Database
     dispatcher: Dispatcher
-    step: RunCalls
+    context: TurnContext
     call: Call
-    floor: asyncio.Lock
-    """Shared by the calls of a step, since a reply could not say which of two questions it answers."""
+    prompt_lock: asyncio.Lock
+    """Shared by the calls of a step, because a reply could not say which of two open questions it answers."""
 
     async def ask(self, question: Question) -> str | None:
-        async with self.floor:
-            with self.dispatcher.listen(self.step.session.id, Topic.SESSION) as bell:
-                prompt = await self.db.write(self._put, question)
+        async with self.prompt_lock:
+            with self.dispatcher.listen(self.context.session.id, Topic.SESSION) as bell:
+                prompt = await self.db.write(self._open_prompt, question)
                 try:
                     while prompt and prompt.state is PromptState.OPEN:
-                        await bell.wait(min(SWEEP_SECONDS, (prompt.remind_at or prompt.deadline) - time.time()))
-                        prompt = await self.db.write(self._look, prompt.id)
+                        due_in = (prompt.remind_at or prompt.deadline) - time.time()
+                        await bell.wait(min(SWEEP_SECONDS, due_in))
+                        prompt = await self.db.write(self._check_prompt, prompt.id)
                 finally:
                     if prompt and prompt.state is PromptState.OPEN:
-                        await self.db.write(self._withdraw, prompt)
+                        await self.db.write(self._withdraw_prompt, prompt)
         return prompt.answer if prompt and prompt.state is PromptState.ANSWERED else None
 
     async def whisper(self, text: str) -> None:
-        def send(conn: Connection) -> None:
-            outlet = self._outlet(conn)
-            if outlet.session.direct_with or outlet.session.private_to:
-                outlet.post(PostKind.NOTICE, Content(text))
-            elif not self.step.pager.mentions_in(outlet.session):
-                raise ToolError("This needs a private message, and there is no way to send one from here. Ask in a DM.")
-            else:
-                outlet.direct(outlet.session.account, self.step.turn.requester.id, PostKind.NOTICE, Content(text))
+        await self.db.write(self._send_privately, text)
 
-        await self.db.write(send)
+    def _send_privately(self, conn: Connection, text: str) -> None:
+        outlet = self._lock_session(conn)
+        if outlet.session.direct_with or outlet.session.private_to:
+            outlet.post(PostKind.NOTICE, Content(text))
+        elif self.context.services.gate.pager.mentions_in(outlet.session):
+            outlet.direct(outlet.session.account, self.context.turn.requester.id, PostKind.NOTICE, Content(text))
+        else:
+            raise ToolError("This needs a private message, and there is no way to send one from here. Ask in a DM.")
 
-    def _put(self, conn: Connection, question: Question) -> Prompt | None:
-        outlet, step = self._outlet(conn), self.step
-        if outlet.session.epoch != step.session.epoch or step.turn.requester.automatic or not outlet.session.place:
+    def _open_prompt(self, conn: Connection, question: Question) -> Prompt | None:
+        """Return None if there is nobody to ask, or if another process has taken over the session."""
+        outlet = self._lock_session(conn)
+        context = self.context
+        turn = context.turn
+        if outlet.session.epoch != context.session.epoch or turn.requester.automatic or not outlet.session.place:
             return None
-        shows_draft = not step.turn.quiet and outlet.session.deletions == step.session.deletions
-        if shows_draft and not any(each.live for each in prompts.of_call(conn, self.call.id)):
-            outlet.reply(step.draft.marker, step.draft.close(), step.turn)  # So that it stands above.
-        terms, timeout = (Terms(self.call.tool, label=self.call.rule),), step.settings.question_timeout
-        put = Asking(
-            PromptKind.QUESTION, phrasing.question(question), terms, timeout, options=question.options, live=True
+        shows_draft = not turn.quiet and outlet.session.deletions == context.session.deletions
+        if shows_draft and not any(prompt.live for prompt in prompts.of_call(conn, self.call.id)):
+            # Close the draft first, so that it stands above the question.
+            outlet.reply(context.draft.marker, context.draft.close(), turn)
+        spec = Asking(
+            kind=PromptKind.QUESTION,
+            text=phrasing.question(question),
+            terms=(Terms(self.call.tool, label=self.call.rule),),
+            timeout=context.agent.settings.question_timeout,
+            options=question.options,
+            live=True,
         )
-        return asking.ask(outlet, step.pager, step.turn, self.call, put)
+        return asking.ask(outlet, context.services.gate.pager, turn, self.call, spec)
 
-    def _look(self, conn: Connection, prompt_id: str) -> Prompt | None:
-        outlet = self._outlet(conn)
+    def _check_prompt(self, conn: Connection, prompt_id: str) -> Prompt | None:
+        """Expire the prompt or send its reminder if either is due, and return its current state."""
+        outlet = self._lock_session(conn)
         prompt = prompts.get(conn, prompt_id)
-        if prompt and (prompt := asking.expire_if_due(outlet, prompt)).state is PromptState.OPEN:
-            asking.remind_if_due(outlet, self.step.pager, prompt)
+        if prompt:
+            prompt = asking.expire_if_due(outlet, prompt)
+            if prompt.state is PromptState.OPEN:
+                asking.remind_if_due(outlet, self.context.services.gate.pager, prompt)
         return prompts.get(conn, prompt_id)
 
-    def _withdraw(self, conn: Connection, prompt: Prompt) -> None:
-        asking.withdraw(self._outlet(conn), prompt, asking.CALL_OVER)
+    def _withdraw_prompt(self, conn: Connection, prompt: Prompt) -> None:
+        asking.withdraw(self._lock_session(conn), prompt, asking.CALL_OVER)
 
-    def _outlet(self, conn: Connection) -> Outlet:
-        return Outlet(conn, self.dispatcher, sessions.lock(conn, self.step.session.id), time.time())
+    def _lock_session(self, conn: Connection) -> Outlet:
+        return Outlet(conn, self.dispatcher, sessions.lock(conn, self.context.session.id), time.time())

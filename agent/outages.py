@@ -9,14 +9,17 @@ from dataclasses import replace
 from agent.duration import spoken
 from agent.journal import Journal
 from agent.models.contract import Fault
-from agent.steps import Delayed
+from agent.steps import ModelUnavailable
 from storage import outbox, sessions, turns
 from storage.records import Content, Outage, PostKind
 
-MOST_BROKEN_ANSWERS = 5
-SHORTEST_PAUSE, LONGEST_PAUSE = 2.0, 30.0
-TELL_PEOPLE_AFTER, TELL_AUTOMATION_AFTER = 3.0, 30.0
-"""A shorter wait than this is not worth a message."""
+MAX_BROKEN_ANSWERS = 5
+SHORTEST_PAUSE = 2.0
+MAX_PAUSE_SECONDS = 30.0
+TELL_PEOPLE_AFTER = 3.0
+"""A wait shorter than this many seconds is not worth a notice."""
+TELL_AUTOMATION_AFTER = 30.0
+"""The same for the turn of a job or a webhook."""
 
 _PROBLEMS = {
     Fault.DOWN: "The model's server is not answering",
@@ -26,64 +29,65 @@ _PROBLEMS = {
 }
 
 
-def wait_or_give_up(journal: Journal, delayed: Delayed) -> str | None:
-    """Set the time of the turn's next try. If the turn must fail instead, returns the cause."""
-    now, settings, for_people = journal.outlet.now, journal.agent.settings, _people_are_waiting(journal)
-    outage = journal.turn.outage or Outage(since=now)
-    outage = replace(outage, broken_answers=outage.broken_answers + delayed.broke_off)
-    timeout = settings.outage_timeout if for_people else settings.automation_outage_timeout
+def wait_or_give_up(tx: Journal, failure: ModelUnavailable) -> str | None:
+    """Set the time of the turn's next try. If the turn must fail instead, return the cause."""
+    now = tx.outlet.now
+    settings = tx.agent.settings
+    people_are_waiting = not (tx.session.automation or tx.turn.requester.automatic)
+    outage = tx.turn.outage or Outage(since=now)
+    outage = replace(outage, broken_answers=outage.broken_answers + failure.broke_off)
+    timeout = settings.outage_timeout if people_are_waiting else settings.automation_outage_timeout
     deadline = outage.since + timeout
     if now >= deadline:
-        return f"I waited {spoken(now - outage.since)} for the model, and have given up. {delayed.cause}"
-    if outage.broken_answers >= MOST_BROKEN_ANSWERS:
-        return f"The model's answer broke off on every try, so I have given up. {delayed.cause}"
+        return f"I waited {spoken(now - outage.since)} for the model, and have given up. {failure.cause}"
+    if outage.broken_answers >= MAX_BROKEN_ANSWERS:
+        return f"The model's answer broke off on every try, so I have given up. {failure.cause}"
 
-    journal.turn = replace(journal.turn, outage=outage)
-    journal.retry_at = min(now + _pause(now - outage.since, delayed.wait), deadline)
-    tell_after = TELL_PEOPLE_AFTER if for_people else TELL_AUTOMATION_AFTER
-    worth_telling = delayed.fault is Fault.STALLED or journal.retry_at - outage.since >= tell_after
-    if worth_telling and _may_tell(journal):
-        text = f"⏳ {_PROBLEMS[delayed.fault]}. I am waiting, and will keep trying for {spoken(timeout)}."
-        # A quiet turn may end with nothing to post.
-        _tell(journal, f"{text} I will say so if I give up." if journal.turn.quiet else text)
-    elif _has_draft(journal):
-        # The draft may show the beginning of an answer that broke off.
-        waiting = Content(journal.turn.reply_text or "…", "Working… · waiting for the model")
-        journal.outlet.reply(journal.turn.reply, waiting, journal.turn, draft=True)
+    retry_at = min(now + _pause_seconds(now - outage.since, failure.retry_after), deadline)
+    tx.wait_for_model(outage, retry_at)
+    notify_after = TELL_PEOPLE_AFTER if people_are_waiting else TELL_AUTOMATION_AFTER
+    is_worth_a_notice = failure.fault is Fault.STALLED or retry_at - outage.since >= notify_after
+    if is_worth_a_notice and _may_announce(tx):
+        text = f"⏳ {_PROBLEMS[failure.fault]}. I am waiting, and will keep trying for {spoken(timeout)}."
+        # A quiet turn may end with nothing to post, so its notice says what silence will mean.
+        _announce(tx, f"{text} I will say so if I give up." if tx.turn.quiet else text)
+    elif _has_draft(tx):
+        # Reset the draft, which may show the beginning of an answer that broke off.
+        waiting = Content(tx.turn.reply_text or "…", "Working… · waiting for the model")
+        tx.outlet.reply(tx.turn.reply, waiting, tx.turn, draft=True)
     return None
 
 
-def _pause(waited: float, asked_for: float | None) -> float:
-    """A tenth of the wait so far. The jitter keeps waiting turns from all trying at the same moment."""
-    if asked_for and asked_for > SHORTEST_PAUSE:
-        return asked_for + random.uniform(0, 1)
-    return min(max(waited / 10, SHORTEST_PAUSE), LONGEST_PAUSE) * random.uniform(0.8, 1.2)
+def _pause_seconds(waited: float, retry_after: float | None) -> float:
+    """Return the pause that the server asked for, or else a tenth of the wait so far.
+
+    The jitter keeps the waiting turns from all trying again at the same moment.
+    """
+    if retry_after and retry_after > SHORTEST_PAUSE:
+        return retry_after + random.uniform(0, 1)
+    return min(max(waited / 10, SHORTEST_PAUSE), MAX_PAUSE_SECONDS) * random.uniform(0.8, 1.2)
 
 
-def _people_are_waiting(journal: Journal) -> bool:
-    return not (journal.session.automation or journal.turn.requester.automatic)
-
-
-def _may_tell(journal: Journal) -> bool:
-    """Not if nobody asked for the turn, or if it or another subagent of the thread has told already."""
-    turn, session = journal.turn, journal.session
-    if turn.told_of_outage or turn.uninvited:
+def _may_announce(tx: Journal) -> bool:
+    """False if nobody asked for the turn, or if this turn or another in the thread has announced the outage."""
+    if tx.turn.told_of_outage or tx.turn.uninvited:
         return False
-    if not session.parent_id:
+    if not tx.session.parent_id:
         return True
-    family = [session.family, *(each.id for each in sessions.descendants(journal.conn, session.family, at_work=True))]
-    running = (turns.active(journal.conn, session_id) for session_id in family)
-    return not any(each and each.told_of_outage for each in running)
+    root_id = tx.session.family
+    session_ids = [root_id, *(child.id for child in sessions.descendants(tx.conn, root_id, at_work=True))]
+    active_turns = (turns.active(tx.conn, session_id) for session_id in session_ids)
+    return not any(turn and turn.told_of_outage for turn in active_turns)
 
 
-def _tell(journal: Journal, text: str) -> None:
-    """Closes the reply so far, so that the answer comes below the notice. An empty draft becomes the notice."""
-    in_the_draft = _has_draft(journal) and not journal.turn.reply_text
-    journal.end_reply_early(text)
-    if not in_the_draft:
-        journal.outlet.post(PostKind.NOTICE, Content(text))
-    journal.turn = replace(journal.turn, told_of_outage=True)
+def _announce(tx: Journal, text: str) -> None:
+    """Post a notice, and close the reply so that the answer comes below it. An empty draft becomes the notice."""
+    has_empty_draft = _has_draft(tx) and not tx.turn.reply_text
+    tx.end_reply_early(text)
+    if not has_empty_draft:
+        tx.outlet.post(PostKind.NOTICE, Content(text))
+    tx.mark_outage_announced()
 
 
-def _has_draft(journal: Journal) -> bool:
-    return outbox.get(journal.conn, journal.turn.reply) is not None
+def _has_draft(tx: Journal) -> bool:
+    return outbox.get(tx.conn, tx.turn.reply) is not None

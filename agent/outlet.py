@@ -1,4 +1,4 @@
-"""Writes a session's posts and its lines of the audit trail, inside a transaction that holds the session."""
+"""Writes a session's posts to the outbox, and its events to the audit log."""
 
 from dataclasses import dataclass, replace
 
@@ -13,36 +13,49 @@ from storage.records import CallState, Content, Deed, Person, Post, PostKind, Se
 
 @dataclass(frozen=True, slots=True)
 class Outlet:
+    """Writes one session's posts and audit events, inside a transaction that holds the session's lock.
+
+    Nothing is sent here. A post goes to the outbox, and the publisher sends it after the commit. The methods that
+    create a post return its marker, which is its id in the outbox.
+    """
+
     conn: Connection
     dispatcher: Dispatcher
     session: Session
     now: float
 
     def post(self, kind: PostKind, content: Content) -> str:
-        return self._add(self._new(new_id(), kind, content))
+        """Add a post to the session's thread."""
+        return self._store_with_heading(self._new_post(new_id(), kind, content))
 
     def headline(self, content: Content, *, loud: bool = False) -> str:
-        """A post that needs no heading if it opens the thread. Unless it is `loud`, it may notify nobody."""
-        return self._store(self._new(new_id(), PostKind.REPLY if loud else PostKind.NOTICE, content))
+        """Add a post that gets no heading if it opens the thread. Unless it is `loud`, it may notify nobody."""
+        kind = PostKind.REPLY if loud else PostKind.NOTICE
+        return self._store(self._new_post(new_id(), kind, content))
 
     def direct(self, account: str, person: str, kind: PostKind, content: Content, unless_in: str = "") -> str:
-        """A DM, unless the person is a member of that place."""
-        to = Thread(account, "")
-        return self._add(Post(new_id(), to, kind, content, self.now, private_to=person, unless_in=unless_in))
+        """Send a direct message. It is dropped if the person is a member of the place `unless_in`."""
+        post = Post(new_id(), Thread(account, ""), kind, content, self.now, private_to=person, unless_in=unless_in)
+        return self._store_with_heading(post)
 
     def revise_on(self, post: Post, content: Content) -> None:
+        """Replace the content of an existing post, which may belong to another account."""
         outbox.revise(self.conn, post.marker, content)
         self.dispatcher.signal(self.conn, Topic.OUTBOX, post.thread.account)
 
     def reply(self, marker: str, content: Content, turn: Turn | None, *, draft: bool = False) -> int:
-        """Revise a reply, or begin it. Returns how many revisions the platform is behind."""
-        if not (behind := outbox.revise(self.conn, marker, content, draft=draft)):
-            new = self._new(marker, PostKind.REPLY, content)
-            self._add(replace(new, draft=draft, requester=turn.requester.id, turn_id=turn.id) if turn else new)
-        # The publisher already knows of a draft that it has not caught up with.
-        elif behind == 1 or not draft:
+        """Create the reply with this marker, or revise it. Return how many revisions the platform is behind."""
+        behind = outbox.revise(self.conn, marker, content, draft=draft)
+        if not behind:
+            post = self._new_post(marker, PostKind.REPLY, content)
+            if turn:
+                post = replace(post, draft=draft, requester=turn.requester.id, turn_id=turn.id)
+            self._store_with_heading(post)
+            return 1
+        # The publisher needs no wake-up for a draft that it has not caught up with yet.
+        if behind == 1 or not draft:
             self.dispatcher.signal(self.conn, Topic.OUTBOX, self.session.account)
-        return behind or 1
+        return behind
 
     def audit(
         self,
@@ -53,6 +66,7 @@ class Outlet:
         detail: str,
         prompt_id: str | None = None,
     ) -> None:
+        """Add an event to the audit log. Events of prompts and of finished calls are also reported as telemetry."""
         where = (self.session.account, self.session.place, self.session.id)
         audit.add(self.conn, Deed(self.now, what, person, *where, call_id, prompt_id, rule, detail))
         kind, _, event = what.partition(" ")
@@ -61,27 +75,31 @@ class Outlet:
         elif kind == "call" and call_id and event != CallState.STARTED:
             self.dispatcher.report(self.conn, CallSettled(measures.tool_of(self.conn, call_id), event))
 
-    def _new(self, marker: str, kind: PostKind, content: Content) -> Post:
+    def _new_post(self, marker: str, kind: PostKind, content: Content) -> Post:
         session = self.session
-        post = Post(
-            marker, session.thread, kind, content, self.now, session.aside_of or session.shown_in or session.family
-        )
-        post = replace(post, automation=session.automation)
+        shown_in = session.aside_of or session.shown_in or session.family
+        post = Post(marker, session.thread, kind, content, self.now, shown_in, automation=session.automation)
         if session.private_to:
             return replace(post, private_to=session.private_to, handle=session.handle)
-        return replace(post, opens_thread=True, handle=session.handle) if session.heading else post
+        if session.heading:
+            return replace(post, opens_thread=True, handle=session.handle)
+        return post
 
-    def _add(self, post: Post) -> str:
-        """A finished answer opens a thread by itself, and anything else comes under the heading."""
+    def _store_with_heading(self, post: Post) -> str:
+        """Store a post, with the session's heading if the post is the first of a new thread.
+
+        A finished answer gets the heading as its first line. Any other post comes below a separate heading post.
+        """
         if post.opens_thread and not outbox.of_session(self.conn, self.session.family, 1):
             if post.kind is PostKind.REPLY and not post.draft:
-                headed = replace(post.content, text=f"{self.session.heading}\n\n{post.content.text}")
-                return self._store(replace(post, content=headed))
+                with_heading = replace(post.content, text=f"{self.session.heading}\n\n{post.content.text}")
+                return self._store(replace(post, content=with_heading))
             self.headline(Content(self.session.heading))
         return self._store(post)
 
     def _store(self, post: Post) -> str:
-        if post.thread.place or post.private_to:
+        has_destination = post.thread.place or post.private_to
+        if has_destination:
             outbox.add(self.conn, post)
             self.dispatcher.signal(self.conn, Topic.OUTBOX, post.thread.account)
         return post.marker

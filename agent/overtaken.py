@@ -1,29 +1,34 @@
-"""Handles a step that a deletion overtook: the step began with content that is gone now, and may repeat it."""
+"""Handles a deletion that happened during a step. The step had read the deleted content, and may repeat it."""
 
 from agent.journal import Journal
-from agent.steps import Answered, Interrupted, Outcome, Ran, Waited
+from agent.steps import ModelAnswered, ModelInterrupted, NothingToStore, StepOutcome, ToolsRan
 from agent.tools.running import Result
 from storage.deletion.markers import REMOVED
 from storage.records import Call
 
 
-def without_deleted(journal: Journal, outcome: Outcome) -> Outcome:
-    """The model is asked again, and a read is made again. A write keeps its outcome, but not a result in doubt."""
+def without_deleted_content(tx: Journal, outcome: StepOutcome) -> StepOutcome:
+    """Return the outcome without any text that may repeat what was deleted.
+
+    The model's answer and the results of reads are dropped, so those calls are made again. A write must not run again,
+    so it keeps its state, and loses its result's text if that is in doubt.
+    """
     match outcome:
-        case Answered():
-            return Waited()
-        case Interrupted():
-            return Interrupted("")
-        case Ran(results):
-            # A started read that gets no result is run again.
-            return Ran(
-                {call: _screened(journal, call, result) for call, result in results.items() if not call.read_only}
+        case ModelAnswered():
+            return NothingToStore()
+        case ModelInterrupted():
+            return ModelInterrupted("")
+        case ToolsRan(results):
+            # A read that is marked as started and gets no result is run again.
+            return ToolsRan(
+                {call: _screen_result(tx, call, result) for call, result in results.items() if not call.read_only}
             )
     return outcome
 
 
-def _screened(journal: Journal, call: Call, result: Result) -> Result:
-    stored = next((each for each in journal.calls if each.id == call.id), call)
+def _screen_result(tx: Journal, call: Call, result: Result) -> Result:
+    """Remove the result's text if the deletion changed the call's stored arguments, or if it copies anything."""
+    stored = next((other for other in tx.calls if other.id == call.id), call)
     if stored.arguments == call.arguments and not result.copies:
         return result
-    return Result(result.state, REMOVED, wait=result.wait, ran=result.ran)
+    return Result(result.state, REMOVED, wait=result.wait, timing=result.timing)

@@ -1,41 +1,41 @@
-"""Performs one step of a turn: shows its drafts as it goes, and cancels it for `!stop` or `!now`."""
+"""Carries out one step of a turn, between two commits."""
 
 import asyncio
 import json
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Bell, Dispatcher
-from agent.draft import Draft
 from agent.hooks.contract import AfterTool, BeforeTool
-from agent.hooks.running import origin_of
 from agent.inner import Inner
-from agent.live import Live
+from agent.live import InCallPrompter
 from agent.outlet import Outlet
-from agent.permissions.resources import Guard
+from agent.permissions.gate import AllowedCall
 from agent.steps import (
-    Answered,
-    AwaitTools,
-    CheckPlace,
-    Interrupted,
-    Outcome,
+    HooksRan,
+    HookStep,
+    ModelAnswered,
+    ModelInterrupted,
+    ModelStep,
+    NothingToStore,
     PlaceChecked,
-    Ran,
-    RunCalls,
+    PlaceCheckStep,
     Step,
-    Think,
-    Vet,
-    Vetted,
-    Waited,
+    StepOutcome,
+    ToolsRan,
+    ToolStep,
+    TurnContext,
+    WaitForToolsStep,
 )
-from agent.thinker import Thinker
-from agent.tools.contract import Caller, Tool
+from agent.thinker import call_model
+from agent.tools.contract import Caller
 from agent.tools.provenance import Provenance
 from agent.tools.running import Result, cut_off, run_call
+from agent.turn import Setup
 from storage import calls, inputs, prompts, sessions, turns
 from storage.blobs import Blobs
 from storage.database import Database, StorageError
@@ -43,104 +43,126 @@ from storage.records import Call, CallState, Content, Mode, Session
 
 T = TypeVar("T")
 FRESH_SECONDS = 2.0
+"""A write starts only if this process has seen, within this time, that it still owns the session."""
 
 
 @dataclass(frozen=True)
-class Performer:
+class StepExecutor:
+    """Carries out a step and returns its outcome. Meanwhile it posts drafts, and cancels for `!stop` or `!now`."""
+
     db: Database
     dispatcher: Dispatcher
     blobs: Blobs
+    current_services: Callable[[], Setup]
 
-    async def perform(self, session: Session, step: Step, bell: Bell) -> Outcome:
+    async def execute(self, context: TurnContext, step: Step, bell: Bell) -> StepOutcome:
+        """`wakeup` tells the executor when to check whether the step has been interrupted."""
         match step:
-            case Think():
-                outcome = await self._watch(session, self._think(session, step), step.draft, bell)
-                return outcome or Interrupted(step.draft.text)
-            case Vet():
-                return await self._watch(session, self._vet(step), step.draft, bell) or Waited()
-            case RunCalls(batch):
-                results = {call: cut_off(call, "a person interrupted it") for call in (each.call for each in batch)}
-                await self._watch(session, self._run(step, results), step.draft, bell)
-                return Ran(results, step.draft.text)
-            case AwaitTools(toolbox):
-                await self._watch(session, toolbox.settled(), step.draft, bell)
-                return Waited()
-            case CheckPlace(look_up):
-                found = await self._watch(session, look_up(session), step.draft, bell)
-                return PlaceChecked(found) if found else Waited()
+            case ModelStep():
+                outcome = await self._supervise(self._call_model(context, step), context, bell)
+                return outcome or ModelInterrupted(context.draft.text)
+            case HookStep():
+                return await self._supervise(_run_hooks(context, step), context, bell) or NothingToStore()
+            case ToolStep(batch):
+                # Each call keeps this result unless it finishes.
+                results = {allowed.call: cut_off(allowed.call, "a person interrupted it") for allowed in batch}
+                await self._supervise(self._run_tools(context, step, results), context, bell)
+                return ToolsRan(results, context.draft.text)
+            case WaitForToolsStep():
+                await self._supervise(context.agent.toolbox.settled(), context, bell)
+                return NothingToStore()
+            case PlaceCheckStep():
+                assert context.services.find_outsiders
+                outsiders = await self._supervise(context.services.find_outsiders(context.session), context, bell)
+                return PlaceChecked(outsiders) if outsiders else NothingToStore()
 
-    async def _think(self, session: Session, step: Think) -> Outcome:
-        if not step.request.tab.background:
-            step.draft.tell_when_slow()
-        outcome = await Thinker(self.db, self.blobs).think(session, step)
-        called = (step.tools.get(call.tool) for call in outcome.calls) if isinstance(outcome, Answered) else ()
-        for prepare in {tool.prepare for tool in called if tool and tool.prepare}:
-            await prepare(session)
+    async def _call_model(self, context: TurnContext, step: ModelStep) -> StepOutcome:
+        if not context.record.usage.background:
+            context.draft.announce_when_slow()
+        outcome = await call_model(self.db, self.blobs, context, step)
+        if isinstance(outcome, ModelAnswered):
+            # The next commit builds the previews of these calls, and cannot do the slow work that they need.
+            called_tools = (step.tools.get(call.tool) for call in outcome.calls)
+            for prepare in {tool.prepare for tool in called_tools if tool and tool.prepare}:
+                await prepare(context.session)
         return outcome
 
-    async def _vet(self, step: Vet) -> Vetted:
-        events = {call.id: BeforeTool(step.origin, call.tool, json.loads(call.arguments)) for call in step.calls}
-        return Vetted({key: await step.hooks.veto(event) for key, event in events.items()})
+    # Running tools
 
-    async def _run(self, step: RunCalls, results: dict[Call, Result]) -> None:
-        floor = asyncio.Lock()
-        digest, complete = (step.tasks.digest, step.tasks.complete) if step.tasks else (None, None)
+    async def _run_tools(self, context: TurnContext, step: ToolStep, results: dict[Call, Result]) -> None:
+        """Run the step's calls at the same time, and put each result in `results` as soon as it is there."""
+        prompt_lock = asyncio.Lock()
+        nested_calls = Inner(
+            db=self.db,
+            dispatcher=self.dispatcher,
+            current_services=self.current_services,
+            context=context,
+            prompt_lock=prompt_lock,
+            results=results,
+        )
 
-        async def run(call: Call, tool: Tool, guard: Guard) -> None:
-            async def revise(state: CallState, text: str) -> str:
-                origin = origin_of(step.session, step.turn)
-                event = AfterTool(origin, call.tool, json.loads(call.arguments), state, text)
-                return await step.hooks.revised(event)
-
-            if not tool.read_only and not await self._still_ours(step):
+        async def run(allowed: AllowedCall) -> None:
+            if not allowed.tool.read_only and not await self._still_owns_session(context.session, step.started_at):
                 return
-            people = Live(self.db, self.dispatcher, step, call, floor)
-            stage = Inner(self.db, self.dispatcher, step, floor, results)
-            provenance = Provenance(lambda conn, origin: step.visibility.may_see(conn, step.turn.authors, origin))
-            caller = Caller(
-                step.session,
-                step.turn.authors,
-                step.max_chars,
-                people,
-                digest,
-                complete,
-                stage,
-                guard=guard,
-                provenance=provenance,
+            prompter = InCallPrompter(
+                db=self.db, dispatcher=self.dispatcher, context=context, call=allowed.call, prompt_lock=prompt_lock
             )
-            results[call] = await run_call(call, tool, caller, step.settings.tool_timeout, step.redact, revise)
+            visibility = context.services.roster.visibility
+            caller = Caller(
+                session=context.session,
+                authors=context.turn.authors,
+                max_chars=context.agent.max_result_chars,
+                people=prompter,
+                digest=step.utility_model.digest if step.utility_model else None,
+                complete=step.utility_model.complete if step.utility_model else None,
+                stage=nested_calls,
+                guard=allowed.guard,
+                provenance=Provenance(lambda conn, origin: visibility.may_see(conn, context.turn.authors, origin)),
+            )
+            results[allowed.call] = await _run_tool(context, allowed, caller)
 
         async with asyncio.TaskGroup() as group:
-            for each in step.batch:
-                group.create_task(run(each.call, each.tool, each.guard))
+            for allowed in step.batch:
+                group.create_task(run(allowed))
 
-    async def _still_ours(self, step: RunCalls) -> bool:
-        """The epoch guards the rows but not the world. A process that stood still must not make a write late."""
-        checked_at = step.cleared_at
+    async def _still_owns_session(self, session: Session, checked_at: float) -> bool:
+        """Check that no other process has taken over the session, unless that was checked a moment ago.
+
+        The epoch blocks stale writes to the database, but not a tool's effects outside it. So a process that was frozen
+        for a while must not start a write late.
+        """
         while time.monotonic() > checked_at + FRESH_SECONDS:
             asked_at = time.monotonic()
             try:
-                if (await self.db.read(sessions.get, step.session.id)).epoch != step.session.epoch:
-                    return False
-                checked_at = asked_at
+                stored = await self.db.read(sessions.get, session.id)
             except StorageError:
                 await asyncio.sleep(0.5)
+                continue
+            if stored.epoch != session.epoch:
+                return False
+            checked_at = asked_at
         return True
 
-    async def _watch(self, session: Session, work: Awaitable[T], draft: Draft, bell: Bell) -> T | None:
-        """The work's result, or None if it was interrupted."""
+    # Drafts and interruptions
+
+    async def _supervise(self, work: Awaitable[T], context: TurnContext, bell: Bell) -> T | None:
+        """Await the work, and post its drafts as they fall due. Cancel it and return None on an interruption."""
+        draft = context.draft
         task = asyncio.ensure_future(work)
         task.add_done_callback(bell.ring)
         try:
             while True:
-                rang = await bell.wait(draft.seconds_to_wait())
+                notified = await bell.wait(draft.seconds_to_wait())
+                if task.done():
+                    break
                 try:
-                    if task.done() or (rang and await self.db.read(_interrupted, session)):
-                        break
-                    if not rang and (content := draft.take()):
-                        draft.fell_behind(await self.db.write(self._show, session, draft, content))
+                    if notified:
+                        if await self.db.read(_is_interrupted, context.session):
+                            break
+                    elif content := draft.take_revision():
+                        draft.slow_down(await self.db.write(self._write_draft, context, content))
                 except StorageError:
-                    # Not worth losing the step for. The rows get another look in a moment.
+                    # A database error is not worth losing the step for. Check the rows again in a moment.
                     await asyncio.wait([task], timeout=0.5)
                     bell.ring()
         finally:
@@ -150,21 +172,48 @@ class Performer:
                 await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
-    def _show(self, conn: Connection, session: Session, draft: Draft, content: Content) -> int:
-        now = sessions.lock(conn, session.id)
-        if (now.epoch, now.deletions) != (session.epoch, session.deletions) or not draft.is_latest(content):
+    def _write_draft(self, conn: Connection, context: TurnContext, content: Content) -> int:
+        """Put a draft in the outbox, unless it is out of date. Return how many revisions the platform is behind."""
+        draft = context.draft
+        # The session is read again, because its thread may have been opened since the step began.
+        session = sessions.lock(conn, context.session.id)
+        is_unchanged = session.epoch == context.session.epoch and session.deletions == context.session.deletions
+        if not (is_unchanged and draft.is_latest(content)):
             return 0
-        # As it is now, because the session's thread may have been opened since the step began.
-        return Outlet(conn, self.dispatcher, now, time.time()).reply(draft.marker, content, draft.turn, draft=True)
+        return Outlet(conn, self.dispatcher, session, time.time()).reply(draft.marker, content, draft.turn, draft=True)
 
 
-def _interrupted(conn: Connection, session: Session) -> bool:
+async def _run_hooks(context: TurnContext, step: HookStep) -> HooksRan:
+    vetoes = {}
+    for call in step.calls:
+        event = BeforeTool(context.hook_origin, call.tool, json.loads(call.arguments))
+        vetoes[call.id] = await context.services.roster.hooks.veto(event)
+    return HooksRan(vetoes)
+
+
+async def _run_tool(context: TurnContext, allowed: AllowedCall, caller: Caller) -> Result:
+    """Run one call. Its result is redacted, and then passed through the `AfterTool` hooks."""
+    call = allowed.call
+
+    async def revise(state: CallState, text: str) -> str:
+        event = AfterTool(context.hook_origin, call.tool, json.loads(call.arguments), state, text)
+        return await context.services.roster.hooks.revised(event)
+
+    timeout = context.agent.settings.tool_timeout
+    return await run_call(call, allowed.tool, caller, timeout, context.services.redact, revise)
+
+
+def _is_interrupted(conn: Connection, session: Session) -> bool:
+    """Whether the running step must be cancelled: by a stop, by another process taking over, or by `!now`."""
     turn = turns.active(conn, session.id)
     if (turn and turn.stopped_by) or sessions.get(conn, session.id).epoch != session.epoch:
         return True
-    urgent = [each.author.id for each in inputs.unread(conn, session.id) if each.mode is Mode.NOW]
-    if not (turn and urgent) or turn.requester.id in urgent:
-        return bool(urgent)
-    # A call that has asked something yields only to its requester, or the answer would be cut off as it is acted on.
-    running = (call for call in calls.of_turn(conn, turn.id) if call.open)
-    return not any(prompt.live for call in running for prompt in prompts.of_call(conn, call.id))
+    urgent_senders = [message.author.id for message in inputs.unread(conn, session.id) if message.mode is Mode.NOW]
+    if not urgent_senders:
+        return False
+    if not turn or turn.requester.id in urgent_senders:
+        return True
+    # Only the requester can interrupt a call that has asked something. Otherwise the call could be cut off just as it
+    # acts on the answer.
+    open_calls = (call for call in calls.of_turn(conn, turn.id) if call.open)
+    return not any(prompt.live for call in open_calls for prompt in prompts.of_call(conn, call.id))

@@ -118,7 +118,7 @@ class Roster:
 
     @property
     def visibility(self) -> Visibility:
-        return Visibility(self.projects)
+        return Visibility(self.projects.directory, self.projects.refusal)
 
     def instructions(
         self, conn: Connection, agent: Agent, session: Session, authors: Sequence[Person], at: float

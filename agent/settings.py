@@ -10,11 +10,18 @@ from agent.models.settings import Parameters
 from agent.runners.settings import RunnerSettings
 from agent.tools.contract import check_pattern
 
-ToolsOrGroup = Annotated[str, AfterValidator(lambda each: each if each.startswith("group:") else check_pattern(each))]
+
+def _check_tools_or_group(entry: str) -> str:
+    return entry if entry.startswith("group:") else check_pattern(entry)
+
+
+ToolsOrGroup = Annotated[str, AfterValidator(_check_tools_or_group)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
 
 class AgentSettings(BaseModel, extra="forbid", frozen=True):
+    """One `[agents.NAME]` section of the config."""
+
     description: str = ""
     model: str | None = None
     runner: RunnerSettings | None = None
@@ -36,14 +43,15 @@ class AgentSettings(BaseModel, extra="forbid", frozen=True):
     max_result_chars: int = Field(default=30_000, ge=200)
 
     @model_validator(mode="after")
-    def _default_snippets_exist(self) -> Self:
+    def _check_default_snippets(self) -> Self:
         if unknown := set(self.default_snippets) - self.snippets.keys():
             raise ValueError(f"default_snippets has {min(unknown)!r}, which is not under snippets")
         return self
 
     @model_validator(mode="after")
-    def _a_runner_brings_its_own(self) -> Self:
-        own = {"models", "tools", "default_tools", "context_tokens", "tool_timeout", "max_listed_tools"}
-        if self.runner and (unused := own & self.model_fields_set):
+    def _check_keys_unused_by_runner(self) -> Self:
+        ignored = {"models", "tools", "default_tools", "context_tokens", "tool_timeout", "max_listed_tools"}
+        unused = ignored & self.model_fields_set
+        if self.runner and unused:
             raise ValueError(f"{min(unused)} would have no effect, since a runner brings its own; remove it")
         return self

@@ -1,175 +1,197 @@
-"""The steps of a turn that take time, and so happen between two commits, and how each can end."""
+"""The steps of a turn, which are the slow work between two commits, and the outcomes with which they end.
+
+A step is only data. The commit before it chooses it, `StepExecutor` carries it out, and the commit after it stores
+its outcome.
+"""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agent.context.history import History
 from agent.context.sizes import Window
 from agent.draft import Draft
 from agent.hooks.contract import TurnOrigin
-from agent.hooks.running import Hooks
-from agent.journal import Journal
+from agent.hooks.running import HookVeto, origin_of
 from agent.models.contract import Answer, Fault, Model, Request, Tab
-from agent.outlet import Outlet
 from agent.permissions.cautions import Outsiders
-from agent.permissions.gate import Gate, Runnable
-from agent.permissions.paging import Pager
-from agent.permissions.visibility import Visibility
-from agent.settings import AgentSettings
-from agent.situation import PlaceDetails
+from agent.permissions.gate import AllowedCall
+from agent.profile import Agent
 from agent.tasks import Tasks
 from agent.tools.arguments import CheckedCall
 from agent.tools.contract import Tool
 from agent.tools.running import Result
-from agent.tools.toolbox import Toolbox
+from agent.turn import Setup
 from storage.records import Call, Origin, Session, Turn
 
 
 @dataclass
-class Notes:
-    """What a step has to have stored however it ends: what it used, and what it learned of its session."""
+class StepRecord:
+    """What a step used, and what it learned about its session. The next commit stores it, however the step ends."""
 
-    tab: Tab
+    usage: Tab
     deletions: int = 0
     """The session's count of deletions when the step began."""
     origin: Origin = ()
-    """The origin of what the step's model or runner writes."""
-    learned: dict[str, float] = field(default_factory=dict)
-    left_out: bool = False
-    """Whether earlier messages were left out for the model, with no summary in their place."""
-    crowded: bool = False
-    """Whether the history is worth a summary before the next turn."""
+    """The origin of whatever the step's model or runner writes."""
+    session_updates: dict[str, float] = field(default_factory=dict)
+    """New values for fields of the session, such as the measured `bytes_per_token`."""
+    omitted_messages: bool = False
+    """Whether earlier messages were left out of the model's request, with no summary in their place."""
+    history_is_crowded: bool = False
+    """Whether the history is worth summarising before the next turn."""
 
-    def learn(self, **fields: float) -> None:
-        self.learned |= fields
+    def update_session(self, **fields: float) -> None:
+        self.session_updates |= fields
 
 
-@dataclass(frozen=True)
-class Think:
+@dataclass(frozen=True, kw_only=True)
+class TurnContext:
+    """The turn that a step belongs to, as the commit before the step left it."""
+
+    services: Setup
+    session: Session
+    turn: Turn
+    agent: Agent
+    draft: Draft
+    record: StepRecord
+
+    @property
+    def hook_origin(self) -> TurnOrigin:
+        return origin_of(self.session, self.turn)
+
+
+# Steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStep:
+    """The step that calls the model."""
+
     model: Model
+    utility_model: Tasks
+    """Summarises the history if it does not fit the window."""
     request: Request
-    """With no history yet."""
+    """The request without its history, which is added once it has been made to fit."""
     history: History
     window: Window
     tools: Mapping[str, Tool]
-    """With those that are not on offer, so that a call to one is denied under its rule."""
-    may_read_on: bool
-    """Whether the tool that reads on is offered even while nothing is cut short."""
-    tasks: Tasks
-    hooks: Hooks
-    origin: TurnOrigin
-    find_place_details: Callable[[Session], Awaitable[PlaceDetails]] | None
-    draft: Draft
-    notes: Notes
+    """All of the agent's tools. Those that are not offered are included, so a call to one is denied under its rule."""
+    always_offer_read_more: bool
+    """Whether `read_attachment` is offered even while nothing in the history is truncated."""
 
 
 @dataclass(frozen=True)
-class Vet:
-    """Puts calls to the hooks, just before they are started."""
+class HookStep:
+    """The step that runs the `BeforeTool` hooks on allowed calls, just before those calls are started."""
 
     calls: Sequence[Call]
-    hooks: Hooks
-    origin: TurnOrigin
-    draft: Draft
-    notes: Notes
 
 
 @dataclass(frozen=True)
-class RunCalls:
-    batch: Sequence[Runnable]
-    session: Session
-    turn: Turn
-    settings: AgentSettings
-    max_chars: int
-    tasks: Tasks | None
-    """None if a budget is used up."""
-    hooks: Hooks
-    pager: Pager
-    draft: Draft
-    notes: Notes
-    reopen: Callable[[Outlet], tuple[Journal, Gate]]
-    """For a commit from inside a call, by the config of that moment."""
-    redact: Callable[[str], str]
-    visibility: Visibility
-    cleared_at: float = field(default_factory=time.monotonic)
+class ToolStep:
+    """The step that runs a batch of tool calls: either several reads at once, or one write."""
+
+    batch: Sequence[AllowedCall]
+    utility_model: Tasks | None
+    """The model that the tools may use. None if a budget is used up."""
+    started_at: float = field(default_factory=time.monotonic)
+    """When the calls were marked as started, by the monotonic clock. This process owned the session at that time."""
 
 
 @dataclass(frozen=True)
-class AwaitTools:
-    toolbox: Toolbox
-    draft: Draft
-    notes: Notes
+class WaitForToolsStep:
+    """The step that waits for the agent's tool sources, such as MCP servers, to finish connecting."""
 
 
 @dataclass(frozen=True)
-class CheckPlace:
-    """Asks the platform whether outsiders can read the session's place, before an internal source is used."""
-
-    look_up: Callable[[Session], Awaitable[Outsiders | None]]
-    draft: Draft
-    notes: Notes
+class PlaceCheckStep:
+    """The step that asks the platform whether outsiders can read the place, before an internal source is used."""
 
 
-Step = Think | Vet | RunCalls | AwaitTools | CheckPlace
+Step = ModelStep | HookStep | ToolStep | WaitForToolsStep | PlaceCheckStep
 
 
-@dataclass(frozen=True)
-class Claimed:
-    """Not the end of a step: the session was just picked up."""
+# Outcomes
 
 
 @dataclass(frozen=True)
-class Answered:
+class SessionClaimed:
+    """Takes the place of an outcome in the first commit, when the session has just been picked up."""
+
+
+@dataclass(frozen=True)
+class ModelAnswered:
+    """The outcome of a model call that succeeded."""
+
     answer: Answer
     calls: Sequence[CheckedCall]
 
 
 @dataclass(frozen=True)
-class Interrupted:
-    """The model's stream was cancelled after this much text."""
+class ModelInterrupted:
+    """The outcome of a model call that was cancelled, as by `!stop` or `!now`."""
 
     text: str
+    """What the model had streamed by then."""
 
 
 @dataclass(frozen=True)
-class Vetted:
-    vetoes: Mapping[int, tuple[str, str] | None]
-    """For each call's id, the hook that vetoes it and why, or None. That holds for the next commit alone."""
-
-
-@dataclass(frozen=True)
-class Ran:
-    results: Mapping[Call, Result]
-    said: str = ""
-    """What the calls have streamed of the answer."""
-
-
-@dataclass(frozen=True)
-class Waited:
-    pass
-
-
-@dataclass(frozen=True)
-class PlaceChecked:
-    outsiders: Outsiders
-
-
-@dataclass(frozen=True)
-class Delayed:
-    """No model answered, but one may answer later."""
+class ModelUnavailable:
+    """The outcome of a model call that no model answered, when one may answer later."""
 
     fault: Fault
     cause: str
-    wait: float | None
+    retry_after: float | None
     """The pause in seconds that the server asked for."""
     broke_off: bool
     """Whether a model had begun to write."""
 
 
 @dataclass(frozen=True)
-class Failed:
+class HooksRan:
+    """The outcome of a `HookStep`. It holds for the next commit only."""
+
+    vetoes: Mapping[int, HookVeto | None]
+    """For the id of each call that the hooks saw, their veto or None."""
+
+
+@dataclass(frozen=True)
+class ToolsRan:
+    """The outcome of a `ToolStep`. Every call has a result, even if the step was interrupted."""
+
+    results: Mapping[Call, Result]
+    streamed_text: str = ""
+    """The part of the turn's answer that a nested agent streamed from inside its call."""
+
+
+@dataclass(frozen=True)
+class PlaceChecked:
+    """The outcome of a `PlaceCheckStep`."""
+
+    outsiders: Outsiders
+
+
+@dataclass(frozen=True)
+class NothingToStore:
+    """The outcome of a step that only waited, or whose work was cancelled or discarded. The turn just continues."""
+
+
+@dataclass(frozen=True)
+class StepFailed:
+    """The outcome of a step that failed for good, which fails the turn."""
+
     cause: str
 
 
-Outcome = Claimed | Answered | Interrupted | Vetted | Ran | Waited | PlaceChecked | Delayed | Failed
+StepOutcome = (
+    SessionClaimed
+    | ModelAnswered
+    | ModelInterrupted
+    | ModelUnavailable
+    | HooksRan
+    | ToolsRan
+    | PlaceChecked
+    | NothingToStore
+    | StepFailed
+)

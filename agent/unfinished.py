@@ -1,16 +1,16 @@
-"""Holds back the end of a streamed text for as long as it is half-written Markdown.
+"""Holds back the end of a streamed text while it is half-written Markdown, such as an unclosed link.
 
-What is let through only ever grows, so it also suits a platform that can only append.
+The text that is let through only ever grows, so it also suits a platform that can only append.
 """
 
 import re
 
 LONGEST_HOLD = 400
-"""A mark that has stayed open for this many characters was probably meant literally."""
+"""A Markdown delimiter that is still open after this many characters was probably meant literally."""
 
 _FENCE = re.compile(r"^[ \t>]*(?:[-*+] +|\d+[.)] +)?(`{3,}(?=[^`\n]*$)|~{3,})(.*)\n", re.MULTILINE)
 _ONLY_MARKS = re.compile(r"[\s>#*+=_`~-]*(\d+[.)]?\s*)?(\[[ xX]?\]?\s*)?|[\s>*+-]*(```|~~~).*")
-_ROW = re.compile(r"\s*\|")
+_TABLE_ROW = re.compile(r"\s*\|")
 _TOKEN = re.compile(
     r"""\\.
     | (?P<code>`+)(?!`).*?(?<!`)(?P=code)(?!`|\Z)
@@ -24,24 +24,26 @@ _TOKEN = re.compile(
 
 
 def settled(text: str) -> str:
-    """The longest beginning of `text` that will look the same however it goes on."""
+    """Return the longest prefix of `text` that will render the same however the text continues."""
     start = text.rfind("\n") + 1
     lines, last = text[:start], text[start:]
-    if _in_code(lines):
+    if _ends_in_code_block(lines):
         return (lines if re.fullmatch(r"[\s>`~]*", last) else text).rstrip("\n")
-    if _ROW.match(last) or _ONLY_MARKS.fullmatch(last):
+    if _TABLE_ROW.match(last) or _ONLY_MARKS.fullmatch(last):
         last = ""
-    elif len(last) - (end := _first_open(last)) <= LONGEST_HOLD:
-        last = "" if _ONLY_MARKS.fullmatch(last[:end]) else last[:end]
+    else:
+        end = _first_open_delimiter(last)
+        if len(last) - end <= LONGEST_HOLD:
+            last = "" if _ONLY_MARKS.fullmatch(last[:end]) else last[:end]
     if not last:
-        # A table's header is only a row of pipes until the line under it has come.
+        # A table's header renders as a plain row of pipes until the line under it has arrived.
         before, header, _ = ["", "", *lines.rsplit("\n", 3)][-3:]
-        if _ROW.match(header) and not _ROW.match(before):
+        if _TABLE_ROW.match(header) and not _TABLE_ROW.match(before):
             lines = lines[: -len(header) - 1]
     return (lines + last).rstrip()
 
 
-def _in_code(lines: str) -> bool:
+def _ends_in_code_block(lines: str) -> bool:
     opened = ""
     for fence in _FENCE.finditer(lines):
         if not opened:
@@ -51,25 +53,28 @@ def _in_code(lines: str) -> bool:
     return bool(opened)
 
 
-def _first_open(line: str) -> int:
-    """Where the first mark stands that nothing has closed yet, or else the line's end."""
+def _first_open_delimiter(line: str) -> int:
+    """Return the position of the first delimiter that is not closed yet, or else the length of the line."""
     opened: list[tuple[str, int]] = []
     end = len(line)
     for token in _TOKEN.finditer(line):
         if token["open"]:
             end = token.start()
             break
-        if not (run := token["run"]):
+        run = token["run"]
+        if not run:
             continue
-        opened = [each for each in opened if token.start() - each[1] <= LONGEST_HOLD]
-        before, after = line[token.start() - 1 : token.start()] or " ", line[token.end() : token.end() + 1]
+        opened = [(mark, position) for mark, position in opened if token.start() - position <= LONGEST_HOLD]
+        before = line[token.start() - 1 : token.start()] or " "
+        after = line[token.end() : token.end() + 1]
         if not after:
-            end = token.start()  # The run may still grow.
+            end = token.start()  # The run of delimiters may still grow.
         elif run == "~" or len(run) > 3 or (run[0] == "_" and before.isalnum() and after.isalnum()):
             continue
         elif not before.isspace() and any(mark == run[0] for mark, _ in opened):
             for _ in run:
-                if same := [each for each in opened if each[0] == run[0]]:
+                same = [(mark, position) for mark, position in opened if mark == run[0]]
+                if same:
                     opened.remove(same[-1])
         elif not after.isspace():
             opened += [(run[0], token.start())] * len(run)

@@ -12,8 +12,7 @@ from sqlalchemy import Connection
 
 from agent.chores import Chores
 from agent.dispatch.facts import Observer
-from agent.performer import Performer
-from agent.turn import TurnMachine
+from agent.turn_machine import TurnMachine
 from bot import data_folder
 from bot.accounts import WEB
 from bot.automation import errand
@@ -202,13 +201,15 @@ async def running(
                 for upstream in app.wiring.setup.roster.models.upstreams.values():
                     await upstream.asked_once.wait()
         drafts = {name: channel.allowance.draft_seconds for name, channel in channels.items()}
-        machine = TurnMachine(db, dispatcher, Performer(db, dispatcher, blobs), lambda: app.wiring.setup, drafts)
+        machine = TurnMachine(
+            db=db, dispatcher=dispatcher, blobs=blobs, current_services=lambda: app.wiring.setup, draft_seconds=drafts
+        )
         with suppress(StorageError):
             if await db.read(prompts.all_open):
                 await db.write(app.wake_prompts)
         start(dispatcher.run(machine.advance))
         stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
-        chores = Chores(db, dispatcher, lambda: app.services.roster, lambda: app.wiring.setup.budgets, accounts)
+        chores = Chores(db, dispatcher, lambda: app.wiring.setup, accounts)
         start(station.hold(errand.ACCOUNT, chores.run))
 
         stack.push_async_callback(app.stop_loops)

@@ -1,4 +1,4 @@
-"""What the agent was asked to keep, each under the audience that may hear of it."""
+"""Queries on memories: the facts that the agent was asked to keep, each stored under the audience that may see it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,46 +14,51 @@ from storage.tables import memories
 
 @dataclass(frozen=True, slots=True)
 class Memory:
+    """A fact that the agent keeps for later conversations."""
+
     id: int
     audience: str
+    """Who may see the memory: a person, a place or a project."""
     text: str
     author: Person
     created_at: float
 
 
-_WORDS = words.Index("memories")
+_FULLTEXT = words.Index("memories")
 _INSERT = memories.insert().returning(memories.c.id)
-_OF = sa.select(*columns_of(Memory, memories)).where(memories.c.audience.in_(bindparam("audiences", expanding=True)))
+_OF_AUDIENCES = sa.select(*columns_of(Memory, memories)).where(
+    memories.c.audience.in_(bindparam("audiences", expanding=True))
+)
 _LATEST = (
     sa.select(*columns_of(Memory, memories))
     .where(memories.c.audience == bindparam("audience"))
     .order_by(memories.c.id.desc())
-    .limit(bindparam("most"))
+    .limit(bindparam("limit"))
 )
 
 
 def add(conn: Connection, memory: Memory) -> Memory:
     memory = replace(memory, id=conn.execute(_INSERT, values_of_new(memory)).scalar_one())
-    _WORDS.add(conn, memory.id, memory.audience, memory.text)
+    _FULLTEXT.add(conn, memory.id, memory.audience, memory.text)
     return memory
 
 
-def get(conn: Connection, audiences: Sequence[str], keys: Sequence[int]) -> list[Memory]:
-    """In the order of the keys."""
-    rows = conn.execute(_OF.where(memories.c.id.in_(keys)), {"audiences": audiences})
-    return sorted((Memory(*row) for row in rows), key=lambda each: keys.index(each.id))
+def get(conn: Connection, audiences: Sequence[str], memory_ids: Sequence[int]) -> list[Memory]:
+    """Return the memories with these ids, in the same order. Those of other audiences are left out."""
+    rows = conn.execute(_OF_AUDIENCES.where(memories.c.id.in_(memory_ids)), {"audiences": audiences})
+    return sorted((Memory(*row) for row in rows), key=lambda memory: memory_ids.index(memory.id))
 
 
-def latest(conn: Connection, audiences: Sequence[str], most: int) -> list[Memory]:
-    """Audience by audience, so that the index has them in order."""
-    rows = (row for each in set(audiences) for row in conn.execute(_LATEST, {"audience": each, "most": most}))
-    return sorted((Memory(*row) for row in rows), key=lambda each: -each.id)[:most]
+def latest(conn: Connection, audiences: Sequence[str], limit: int) -> list[Memory]:
+    """Return the newest memories of these audiences. Each audience gets its own query, so the index gives the order."""
+    rows = (row for audience in set(audiences) for row in conn.execute(_LATEST, {"audience": audience, "limit": limit}))
+    return sorted((Memory(*row) for row in rows), key=lambda memory: -memory.id)[:limit]
 
 
-def search(conn: Connection, audiences: Sequence[str], query: str, most: int) -> list[Memory]:
-    return get(conn, audiences, _WORDS.search(conn, audiences, query, most))
+def search(conn: Connection, audiences: Sequence[str], query: str, limit: int) -> list[Memory]:
+    return get(conn, audiences, _FULLTEXT.search(conn, audiences, query, limit))
 
 
-def remove(conn: Connection, key: int) -> None:
-    conn.execute(memories.delete().where(memories.c.id == key))
-    _WORDS.remove(conn, key)
+def remove(conn: Connection, memory_id: int) -> None:
+    conn.execute(memories.delete().where(memories.c.id == memory_id))
+    _FULLTEXT.remove(conn, memory_id)

@@ -1,1 +1,1 @@
-"""What of a session the model gets to see."""
+"""Context: which part of a session's history the model sees, and how a long history is made to fit its window."""

@@ -1,4 +1,14 @@
-"""Makes a history fit its room, by the cheapest step that will do."""
+"""Makes a history fit into the room that the model's window leaves for it.
+
+These measures are tried in order, until the history fits:
+
+1. Cut old tool results down to their beginning and end.
+2. Replace old messages with a summary.
+3. Skip old messages.
+4. Shorten even the latest messages.
+
+`room` is always a size in bytes. The tail is the latest part of the history, which is kept word for word.
+"""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,24 +21,32 @@ from agent.models.contract import Entry
 from agent.tools.running import cap
 from storage.records import Role
 
-CROWDED, ROOMY, TAIL = 0.7, 0.5, 0.3
-"""Shares of the room: from where it is worth making more, what is enough, and what is kept word for word."""
-CROWDED_MESSAGES, TAIL_MESSAGES = 300, 100
+CROWDED_SHARE = 0.7
+"""When the history fills more than this share of the room, it is worth making room before the next turn."""
+TARGET_SHARE = 0.5
+"""Making room has done enough when the history fills no more than this share."""
+TAIL_SHARE = 0.3
+"""The share of the room that is kept word for word."""
+CROWDED_MESSAGES = 300
+TAIL_MESSAGES = 100
 
 Summarise = Callable[[History, int, int], Awaitable[History]]
-"""Puts a summary of at most so many bytes in place of so many entries, as far as it can."""
+"""Takes a history, a number of entries and a size in bytes. Replaces those entries by a summary, as far as it can."""
 
 
 @dataclass(frozen=True)
 class Fit:
+    """A history in the form in which it is sent to the model, with its size in bytes."""
+
     history: History
     lead: str
+    """The text before the entries: the summary, and a note if messages are left out."""
     entries: Sequence[Entry]
     size: int
 
     @property
     def leaves_out(self) -> bool:
-        """Whether messages are missing that no summary stands for."""
+        """Whether messages are missing that no summary covers."""
         return self.history.gap or len(self.entries) < len(self.history.entries)
 
     def within(self, size: float, messages: int) -> bool:
@@ -36,63 +54,90 @@ class Fit:
 
 
 def as_it_is(history: History, room: int) -> Fit:
+    """Return the history as the model would see it now, without making any room."""
     entries = shown(history, room)
     return Fit(history, history.lead, entries, sizes.of_text(history.lead) + sizes.of_entries(entries))
 
 
 def is_crowded(fit: Fit, room: int) -> bool:
-    return fit.history.skips or fit.history.gap or not fit.within(room * CROWDED, CROWDED_MESSAGES)
+    """Whether the history is worth summarising before the next turn."""
+    return fit.history.skips or fit.history.gap or not fit.within(room * CROWDED_SHARE, CROWDED_MESSAGES)
 
 
 async def fitted(history: History, room: int, summarise: Summarise) -> Fit:
-    """It fits if the room is at least `sizes.LEAST_ROOM`, whatever becomes of the summary."""
-    if history.skips and not is_crowded(fit := as_it_is(replace(history, skipped_to=0), room), room):
-        return fit  # What was left out for a smaller window.
-    if (fit := as_it_is(history, room)).within(room, MAX_MESSAGES - 100):
-        return fit
-    # A summary across a gap would close it for good. The chore after the turn begins further back.
-    fit = await with_room_made(history, room, _as_it_was if history.gap else summarise, enough=CROWDED)
-    if not fit.within(room, MAX_MESSAGES - 100) and (old := _old(fit.history, room)):
-        fit = as_it_is(replace(fit.history, skipped_to=fit.history.entries[old - 1].message.id), room)
-    if fit.size <= room:
-        return fit
-    lead = wording.paragraphs(wording.summarised(_cut(fit.history.summary, room // 8)), wording.LEFT_OUT)
-    entries = squeezed(fit.entries, room - sizes.of_text(lead))
-    return Fit(fit.history, lead, entries, sizes.of_text(lead) + sizes.of_entries(entries))
-
-
-async def with_room_made(history: History, room: int, summarise: Summarise, *, enough: float = ROOMY) -> Fit:
-    """Old results are cut to their ends, and only if that is not enough is there a summary."""
-    if old := _old(history, room):
-        history = replace(history, trimmed_to=max(history.trimmed_to, history.entries[old - 1].message.id))
+    """Make the history fit. This succeeds even if the summary fails, as long as `room` is `MIN_HISTORY_BYTES`."""
+    max_entries = MAX_MESSAGES - 100
+    if history.skips:
+        # Messages that were skipped for a smaller window come back if there is room for them now.
+        fit = as_it_is(replace(history, skipped_to=0), room)
+        if not is_crowded(fit, room):
+            return fit
     fit = as_it_is(history, room)
-    if old and (history.skips or not fit.within(room * enough, CROWDED_MESSAGES)):
+    if fit.within(room, max_entries):
+        return fit
+
+    # A summary across a gap would lose the missing messages for good. The chore after the turn begins further back.
+    fit = await with_room_made(history, room, _no_summary if history.gap else summarise, target_share=CROWDED_SHARE)
+    if not fit.within(room, max_entries):
+        old = _count_before_tail(fit.history, room)
+        if old:
+            fit = as_it_is(replace(fit.history, skipped_to=fit.history.entries[old - 1].message.id), room)
+    return fit if fit.size <= room else _squeeze(fit, room)
+
+
+async def with_room_made(
+    history: History, room: int, summarise: Summarise, *, target_share: float = TARGET_SHARE
+) -> Fit:
+    """Cut the tool results before the tail. If that is not enough, summarise the messages before the tail too."""
+    old = _count_before_tail(history, room)
+    if not old:
+        return as_it_is(history, room)
+    history = replace(history, trimmed_to=max(history.trimmed_to, history.entries[old - 1].message.id))
+    fit = as_it_is(history, room)
+    if history.skips or not fit.within(room * target_share, CROWDED_MESSAGES):
         return as_it_is(await summarise(history, old, summary_bytes(room)), room)
     return fit
 
 
-async def _as_it_was(history: History, *_: int) -> History:
-    return history
-
-
 def summary_bytes(room: int) -> int:
+    """Return how long a summary may be."""
     return min(room // 6, 12_000)
 
 
-def _old(history: History, room: int) -> int:
-    """How many entries come before the tail. The tail begins with what someone said, where it can."""
-    entries, used, start = shown(replace(history, skipped_to=0), room), 0, len(history.entries) - 1
+async def _no_summary(history: History, *_: int) -> History:
+    return history
+
+
+def _squeeze(fit: Fit, room: int) -> Fit:
+    """The last resort: shorten the summary and the tail."""
+    summary = fit.history.summary
+    max_summary_bytes = room // 8
+    if len(summary.encode(errors="replace")) > max_summary_bytes:
+        summary = cap(summary, max_summary_bytes // 4)
+    lead = wording.paragraphs(wording.summarised(summary), wording.LEFT_OUT)
+    entries = squeezed(fit.entries, room - sizes.of_text(lead))
+    return Fit(fit.history, lead, entries, sizes.of_text(lead) + sizes.of_entries(entries))
+
+
+def _count_before_tail(history: History, room: int) -> int:
+    """Return how many entries come before the tail."""
+    entries = shown(replace(history, skipped_to=0), room)
+    start = len(history.entries) - 1
+    tail_size = 0
     for index in reversed(range(max(len(entries) - TAIL_MESSAGES, 0), len(entries))):
-        if (used := used + sizes.of_entry(entries[index])) > room * TAIL:
+        tail_size += sizes.of_entry(entries[index])
+        if tail_size > room * TAIL_SHARE:
             break
         start = index
-    spoken = (
-        index for index in range(max(start, 0), len(entries)) if entries[index].message.role is not Role.ASSISTANT
-    )
-    start = next(spoken, start)
-    # A result that is still to come would be missing from a summary for ever.
-    return max(0, next((i for i, entry in enumerate(entries[:start]) if any(c.open for c in entry.calls)), start))
 
+    # Where possible, the tail begins with a message to the model and not with one of its answers.
+    for index in range(max(start, 0), len(entries)):
+        if entries[index].message.role is not Role.ASSISTANT:
+            start = index
+            break
 
-def _cut(text: str, size: int) -> str:
-    return text if len(text.encode(errors="replace")) <= size else cap(text, size // 4)
+    # An open call stays in the tail, because its result would be missing from a summary for ever.
+    for index, entry in enumerate(entries[:start]):
+        if any(call.open for call in entry.calls):
+            return index
+    return max(0, start)

@@ -1,4 +1,4 @@
-"""A session's active path, from its latest summary on."""
+"""Loads a session's history: the messages on its active branch, from the latest summary on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,24 +12,30 @@ from storage.records import Call, Message, Origin, Role, Session, combined
 from storage.screening import MaySee, screened_call, screened_message
 
 MAX_MESSAGES = 500
+"""How many messages are loaded for a model call."""
 FURTHEST_BACK = 20_000
-"""How many messages can be summarised anew, or named to be read."""
+"""How many messages back a new summary or `read_attachment` can reach."""
 MAX_PICTURES = 8
 
 
 @dataclass(frozen=True)
 class History:
-    """An entry holds its calls and their results, so no cut between entries can part them."""
+    """The part of a session that a model may be shown: a summary, and the messages after it.
+
+    An entry holds a message together with its calls and their results, so a cut between entries never separates them.
+    """
 
     entries: Sequence[Entry]
     summary: str = ""
     gap: bool = False
-    """Whether messages are missing before the entries."""
+    """Whether messages before the entries are missing, and no summary covers them."""
     trimmed_to: int = 0
+    """The id of the last message whose tool results are shown cut short."""
     skipped_to: int = 0
+    """The id of the last message that is not shown at all, for lack of room."""
     summary_origin: Origin = ()
     deletions: int = 0
-    """The session's count of deletions when this was read."""
+    """The session's count of deletions when this history was read."""
 
     @property
     def origin(self) -> Origin:
@@ -42,24 +48,25 @@ class History:
 
     @property
     def lead(self) -> str:
+        """The text that comes before the entries: the summary, and a note if messages are left out."""
         return wording.paragraphs(wording.summarised(self.summary), wording.LEFT_OUT if self.gap or self.skips else "")
 
 
-def load(conn: Connection, session: Session, may_see: MaySee, most: int = MAX_MESSAGES) -> History:
-    """The history as its readers may see it. In place of a summary that is not for them, they get what came before."""
+def load(conn: Connection, session: Session, may_see: MaySee, max_messages: int = MAX_MESSAGES) -> History:
+    """Load the history as its readers may see it. In place of a summary that they may not see, load its messages."""
     path: list[Message] = []
     leaf_id = session.leaf_id
-    while leaf_id and len(path) < most and not (path and path[0].summary):
-        path[:0] = [
-            screened_message(each, may_see) for each in messages.path_from_summary(conn, leaf_id, most - len(path))
-        ]
+    while leaf_id and len(path) < max_messages and not (path and path[0].summary):
+        earlier = messages.path_from_summary(conn, leaf_id, max_messages - len(path))
+        path[:0] = [screened_message(message, may_see) for message in earlier]
         leaf_id = path[0].parent_id if path else None
     summarised = path.pop(0) if path and path[0].summary else None
-    made: dict[int, list[Call]] = {}
-    for call in calls.of_messages(conn, [each.id for each in path if each.role is Role.ASSISTANT]):
-        made.setdefault(call.message_id, []).append(screened_call(call, may_see))
+
+    calls_by_message: dict[int, list[Call]] = {}
+    for call in calls.of_messages(conn, [message.id for message in path if message.role is Role.ASSISTANT]):
+        calls_by_message.setdefault(call.message_id, []).append(screened_call(call, may_see))
     return History(
-        entries=[Entry(message, made.get(message.id, ())) for message in path],
+        entries=[Entry(message, calls_by_message.get(message.id, ())) for message in path],
         summary=summarised.summary if summarised else "",
         gap=bool(path and path[0].parent_id and not summarised),
         trimmed_to=session.trimmed_to,
@@ -70,14 +77,16 @@ def load(conn: Connection, session: Session, may_see: MaySee, most: int = MAX_ME
 
 
 def origin_of(entries: Sequence[Entry], earlier: Origin) -> Origin:
-    of_calls = (call.origin for entry in entries for call in entry.calls)
-    return combined(earlier, *(entry.message.origin for entry in entries), *of_calls)
+    """Combine the restrictions of these entries and their calls with the `earlier` ones."""
+    call_origins = (call.origin for entry in entries for call in entry.calls)
+    return combined(earlier, *(entry.message.origin for entry in entries), *call_origins)
 
 
-def latest_pictures(history: Sequence[Entry]) -> list[str]:
-    return [file.picture for entry in history for file in entry.message.files if file.picture][-MAX_PICTURES:]
+def latest_pictures(entries: Sequence[Entry]) -> list[str]:
+    """Return the blob keys of the pictures to send to the model."""
+    return [file.picture for entry in entries for file in entry.message.files if file.picture][-MAX_PICTURES:]
 
 
 def request_in(entries: Sequence[Entry]) -> Entry | None:
-    """The one that began the last turn."""
+    """Return the entry that began the latest turn."""
     return next((entry for entry in reversed(entries) if entry.message.role is Role.REQUEST), None)

@@ -1,4 +1,4 @@
-"""Shortens what a model is shown. What is stored stays whole, and the model is told how to read it."""
+"""Shortens the entries that a model is shown. The stored text stays whole, and the model is told how to read it."""
 
 import json
 from collections.abc import Sequence
@@ -11,34 +11,44 @@ from agent.tools.running import ends_of, result_id
 from storage.records import Call, Replay, Role
 
 TRIMMED_CHARS = 400
-SHORTEST = 128
+"""The length to which an old tool result is cut."""
+MIN_TEXT_CHARS = 128
+"""A text is cut no shorter than this, as long as there are entries that can be dropped instead."""
 
 
 def message_id(entry: Entry) -> str:
+    """Return the name under which `read_attachment` reads the entry's whole text."""
     return f"message-{entry.message.id}"
 
 
 def shown(history: History, room: int) -> list[Entry]:
-    """The same history and a like room give the same bytes, so that a provider's cache still fits."""
+    """Return the entries that are not skipped, with old results and oversized messages cut.
+
+    The same history and a similar room give the same bytes, so that a provider's prompt cache stays valid.
+    """
     request = request_in(history.entries)
-    kept = (each for each in history.entries if each.message.id > history.skipped_to or each is request)
-    return [_as_shown(each, history, room) for each in kept]
+    kept = (entry for entry in history.entries if entry.message.id > history.skipped_to or entry is request)
+    return [_visible_entry(entry, history, room) for entry in kept]
 
 
-def _as_shown(entry: Entry, history: History, room: int) -> Entry:
+def _visible_entry(entry: Entry, history: History, room: int) -> Entry:
     if entry.calls and entry.message.id <= history.trimmed_to:
-        entry = replace(entry, calls=[_with_result(call, TRIMMED_CHARS) for call in entry.calls])
-    # A byte count is not worth taking for the many that are short.
-    long = entry.message.files or len(entry.message.text) > room // 8
-    if long and not entry.calls and sizes.of_entry(entry) > room * 0.75:
-        return _halved_until([entry], _round_down(room // 3))[0]
+        entry = replace(entry, calls=[_shorten_result(call, TRIMMED_CHARS) for call in entry.calls])
+    # Most entries are short, and this cheap test saves counting their bytes.
+    may_be_long = entry.message.files or len(entry.message.text) > room // 8
+    if may_be_long and not entry.calls and sizes.of_entry(entry) > room * 0.75:
+        return _halve_until_fit([entry], _floor_power_of_two(room // 3))[0]
     return entry
 
 
 def squeezed(entries: Sequence[Entry], room: int) -> list[Entry]:
-    """The last resort, when even the tail is too long. The turn's request and its latest step go last."""
-    entries = _halved_until(entries, room)
-    request, excess = request_in(entries), sizes.of_entries(entries) - room
+    """Force the entries into the room, when even the tail is too long.
+
+    Texts are shortened first, and then entries are dropped. The turn's request and its latest step are always kept.
+    """
+    entries = _halve_until_fit(entries, room)
+    request = request_in(entries)
+    excess = sizes.of_entries(entries) - room
     kept = []
     for entry in entries:
         if excess > 0 and entry is not request and entry is not entries[-1]:
@@ -46,41 +56,47 @@ def squeezed(entries: Sequence[Entry], room: int) -> list[Entry]:
         else:
             kept.append(entry)
     if excess > 0:
-        kept = [_bare(each) for each in kept]
+        kept = [_without_files_and_provider_state(entry) for entry in kept]
     while sizes.of_entries(kept) > room and len(kept[-1].calls) > 1:
         kept[-1] = replace(kept[-1], calls=kept[-1].calls[:-1])
-    return _halved_until(kept, room, shortest=8)
+    return _halve_until_fit(kept, room, min_chars=8)
 
 
-def _halved_until(entries: Sequence[Entry], room: int, shortest: int = SHORTEST) -> list[Entry]:
-    most, short = _round_down(room), list(entries)
-    while sizes.of_entries(short) > room and most >= shortest:
-        short, most = [shortened(each, most) for each in entries], most // 2
-    return short
+def _halve_until_fit(entries: Sequence[Entry], room: int, min_chars: int = MIN_TEXT_CHARS) -> list[Entry]:
+    """Halve the limit on the length of each text until the entries fit, or until the limit is below `min_chars`."""
+    max_chars = _floor_power_of_two(room)
+    result = list(entries)
+    while sizes.of_entries(result) > room and max_chars >= min_chars:
+        result = [shortened(entry, max_chars) for entry in entries]
+        max_chars //= 2
+    return result
 
 
-def shortened(entry: Entry, most: int) -> Entry:
-    files = tuple(replace(file, excerpt=file.excerpt[:most]) for file in entry.message.files)
-    message = replace(entry.message, text=ends_of(entry.message.text, most, message_id(entry)), files=files)
-    return Entry(message, [_with_arguments(_with_result(call, most), most) for call in entry.calls])
+def shortened(entry: Entry, max_chars: int) -> Entry:
+    """Cut each of the entry's texts: its message, its files' excerpts, and its calls' arguments and results."""
+    files = tuple(replace(file, excerpt=file.excerpt[:max_chars]) for file in entry.message.files)
+    message = replace(entry.message, text=ends_of(entry.message.text, max_chars, message_id(entry)), files=files)
+    return Entry(message, [_shorten_arguments(_shorten_result(call, max_chars), max_chars) for call in entry.calls])
 
 
-def _with_result(call: Call, most: int) -> Call:
-    return replace(call, result=ends_of(call.result, most, result_id(call))) if len(call.result) > most else call
-
-
-def _with_arguments(call: Call, most: int) -> Call:
-    if len(call.arguments) <= 2 * most:
+def _shorten_result(call: Call, max_chars: int) -> Call:
+    if len(call.result) <= max_chars:
         return call
-    return replace(call, arguments=json.dumps({"cut_short": call.arguments[:most]}, ensure_ascii=False))
+    return replace(call, result=ends_of(call.result, max_chars, result_id(call)))
 
 
-def _bare(entry: Entry) -> Entry:
+def _shorten_arguments(call: Call, max_chars: int) -> Call:
+    if len(call.arguments) <= 2 * max_chars:
+        return call
+    return replace(call, arguments=json.dumps({"cut_short": call.arguments[:max_chars]}, ensure_ascii=False))
+
+
+def _without_files_and_provider_state(entry: Entry) -> Entry:
     message = entry.message
     replay = message.replay and Replay(message.replay.origin)
     text = message.text or ("(files, too many to show)" if message.role is not Role.ASSISTANT else "")
     return replace(entry, message=replace(message, text=text, files=(), replay=replay))
 
 
-def _round_down(size: int) -> int:
+def _floor_power_of_two(size: int) -> int:
     return 1 << max(size.bit_length() - 1, 0)

@@ -1,1 +1,1 @@
-"""Gets sessions with work to do advanced, and rings the doorbells between the parts."""
+"""Dispatch: runs the sessions that have work to do, and wakes the background loops when their rows change."""

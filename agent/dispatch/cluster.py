@@ -1,4 +1,4 @@
-"""Dispatch across the replicas of one PostgreSQL: a job for each running session, and NOTIFY for the doorbells."""
+"""Dispatch across the replicas that share one PostgreSQL: a queue job for each running session, NOTIFY for wake-ups."""
 
 import asyncio
 import time
@@ -8,12 +8,12 @@ from functools import partial
 import structlog
 from sqlalchemy import Connection
 
-from agent.dispatch import worker
 from agent.dispatch.contact import Contact
 from agent.dispatch.contract import SWEEP_SECONDS, Advance, Bell, Topic
 from agent.dispatch.facts import Observer
 from agent.dispatch.hall import Hall
 from agent.dispatch.settings import ClusterSettings
+from agent.dispatch.worker import Worker, install
 from storage import postgres, queue, sessions
 from storage.database import StorageError, after_commit
 from storage.postgres import Postgres
@@ -26,7 +26,10 @@ _BATCH = 500
 
 
 class ClusterDispatcher(Hall):
-    """Runs its share of the sessions of `accounts`. `install` comes before any wake."""
+    """The `Dispatcher` of one replica. It runs this replica's share of the sessions of `accounts`.
+
+    Call `install` before any session is woken.
+    """
 
     def __init__(
         self, db: Postgres, accounts: Collection[str], settings: ClusterSettings, observers: Sequence[Observer] = ()
@@ -36,13 +39,15 @@ class ClusterDispatcher(Hall):
         self._db = db
         self._accounts = accounts
         self._settings = settings
-        self._timer, self._contact = Bell(), Contact(settings.dead_after)
-        # With a plan that was cached while the queue was empty, each fetch in a burst would take half a second.
-        self._aside = db.aside(2, "SET plan_cache_mode = force_custom_plan")
-        self._worker = worker.Worker(self._aside, settings.turns, settings.beat)
+        self._timer = Bell()
+        self._connectivity = Contact(settings.dead_after)
+        # With a query plan that was cached while the queue was empty, each fetch in a burst would take half a second.
+        self._queue_db = db.aside(2, "SET plan_cache_mode = force_custom_plan")
+        self._worker = Worker(self._queue_db, settings.turns, settings.beat)
 
     async def install(self) -> None:
-        await self._db.write(worker.install)
+        """Create the queue's tables if they do not exist yet."""
+        await self._db.write(install)
 
     def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
         if at or session.account not in self._accounts:
@@ -59,24 +64,26 @@ class ClusterDispatcher(Hall):
     async def run(self, advance: Advance) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._hear())
-                group.create_task(self._worker.run(partial(self._drive, advance)))
+                group.create_task(self._listen_for_notifications())
+                group.create_task(self._worker.run(partial(self._run_session, advance)))
                 while True:
                     await self._timer.wait(await self._sweep())
         finally:
-            await self._aside.close()
+            await self._queue_db.close()
 
     async def drain(self, seconds: float) -> None:
-        self.draining, self._worker.jobs.taking, deadline = True, False, time.monotonic() + seconds
-        while self._worker.jobs.in_hand and time.monotonic() < deadline:
+        self.draining = True
+        self._worker.jobs.accepting = False
+        deadline = time.monotonic() + seconds
+        while self._worker.jobs.running and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
-    async def _drive(self, advance: Advance, session_id: str, job: int) -> None:
-        """If it ends any other way than by a release, the sweep gives the session a new job."""
+    async def _run_session(self, advance: Advance, session_id: str, queue_job: int) -> None:
+        """Advance a session until its queue job can be released. After any other end, a sweep gives it a new job."""
         try:
-            await advance(session_id, job)
-            while not (await self._db.write(_release, session_id, job) or self.draining):
-                await advance(session_id, job)
+            await advance(session_id, queue_job)
+            while not (await self._db.write(_release, session_id, queue_job) or self.draining):
+                await advance(session_id, queue_job)
         except StorageError as error:
             log.warning("a turn waits for the database", session=session_id, cause=str(error))
         except Exception:
@@ -84,42 +91,54 @@ class ClusterDispatcher(Hall):
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _sweep(self) -> float:
-        """Says how long to sleep."""
+        """Queue the sessions that are due and have no job. Return the seconds until the next sweep."""
         try:
-            next_at = await self._aside.write(self._find_work)
-            self._contact.note()
+            next_at = await self._queue_db.write(self._queue_due_sessions)
+            self._connectivity.note()
         except StorageError as error:
             log.warning("can't look for waiting sessions", cause=str(error))
             next_at = None
         return min(self._settings.beat, next_at - time.time()) if next_at else self._settings.beat
 
-    def _find_work(self, conn: Connection) -> float | None:
+    def _queue_due_sessions(self, conn: Connection) -> float | None:
+        """Replace the jobs of dead replicas too. Return the time at which the next session is due."""
         now = time.time()
-        if self._contact.steady and (stalled := queue.drop_stalled(conn, self._settings.dead_after)):
-            after_commit(conn, lambda: log.warning("a replica has fallen silent, and its turns move", turns=stalled))
-        found = queue.replace_lost(conn, self._accounts, now, _BATCH)
-        for session_id in found:
+        if self._connectivity.steady:
+            stalled = queue.drop_stalled(conn, self._settings.dead_after)
+            if stalled:
+                after_commit(
+                    conn, lambda: log.warning("a replica has fallen silent, and its turns move", turns=stalled)
+                )
+        queued = queue.replace_lost(conn, self._accounts, now, _BATCH)
+        for session_id in queued:
             self.signal(conn, Topic.SESSION, session_id)
-        return now if len(found) == _BATCH else sessions.next_wake(conn, self._accounts, now)
+        return now if len(queued) == _BATCH else sessions.next_wake(conn, self._accounts, now)
 
-    async def _hear(self) -> None:
+    async def _listen_for_notifications(self) -> None:
         while True:
             try:
-                async for heard in self._db.notifications(postgres.BELLS, queue.CHANNEL):
-                    self._pass_on(heard)
+                async for notification in self._db.notifications(postgres.BELLS, queue.CHANNEL):
+                    self._on_notification(notification)
             except StorageError:
                 await asyncio.sleep(RECONNECT_SECONDS)
 
-    def _pass_on(self, heard: tuple[str, str] | None) -> None:
-        if heard is None:  # Anything may have rung while nobody listened.
-            for bell in list(self._bells):
-                self._ring(*bell)
-        if heard is None or heard[0] == queue.CHANNEL:
-            self._worker.jobs.ring()
-        elif len(parts := heard[1].split("/", 2)) == 3 and parts[0] != self._db.name:
-            self._ring(parts[1], parts[2])
+    def _on_notification(self, notification: tuple[str, str] | None) -> None:
+        if notification is None:
+            # The connection is new. Any signal may have been sent while nobody listened, so wake every listener.
+            for topic, key in list(self._listeners):
+                self._notify(topic, key)
+            self._worker.jobs.notify_new_job()
+            return
+        channel, payload = notification
+        if channel == queue.CHANNEL:
+            self._worker.jobs.notify_new_job()
+            return
+        match payload.split("/", 2):
+            case [sender, topic, key] if sender != self._db.name:
+                self._notify(topic, key)
 
 
-def _release(conn: Connection, session_id: str, job: int) -> bool:
-    sessions.lock(conn, session_id)  # Before the time is read, or a wake that got in first would seem not due.
-    return queue.release(conn, session_id, job, time.time())
+def _release(conn: Connection, session_id: str, queue_job: int) -> bool:
+    # Lock before reading the clock. Otherwise a wake that got in first would seem not to be due yet.
+    sessions.lock(conn, session_id)
+    return queue.release(conn, session_id, queue_job, time.time())

@@ -1,23 +1,32 @@
-"""Tells whether a replica has been in touch with the database for long enough to take another's silence for death."""
+"""Tracks how long the database has been reachable, so that an outage is not mistaken for the death of a replica."""
 
 import time
 
 
 class Contact:
-    """An outage silences every replica, so after one each has the whole time again."""
+    """Tracks how long this replica's heartbeats have reached the database without a break.
+
+    A database outage silences every replica. After an outage, each replica therefore gets the whole of `dead_after`
+    again before another may declare it dead.
+    """
 
     def __init__(self, dead_after: float) -> None:
         self._dead_after = dead_after
-        self._written_at: float | None = None
-        self._back_at = float("-inf")
+        self._last_heartbeat_at: float | None = None
+        self._reconnected_at = float("-inf")
 
     @property
     def steady(self) -> bool:
+        """Whether the connection has been good for long enough to treat another replica's silence as its death."""
         now = time.monotonic()
-        return now - (self._written_at or now) < self._dead_after / 2 and now - self._back_at > self._dead_after
+        return not self._is_in_outage(now) and now - self._reconnected_at > self._dead_after
 
     def note(self) -> None:
-        """After each beat's write."""
+        """Record that a heartbeat has just been written."""
         now = time.monotonic()
-        self._back_at = now if now - (self._written_at or now) >= self._dead_after / 2 else self._back_at
-        self._written_at = now
+        if self._is_in_outage(now):
+            self._reconnected_at = now
+        self._last_heartbeat_at = now
+
+    def _is_in_outage(self, now: float) -> bool:
+        return now - (self._last_heartbeat_at or now) >= self._dead_after / 2

@@ -1,4 +1,4 @@
-"""What has happened and is committed, for metrics and traces. Nothing in the bot depends on who hears of it."""
+"""Telemetry events: records of committed changes, for metrics and traces. The bot's behaviour never depends on them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,12 +8,16 @@ from storage.records import Call, CallState, Payer, Session, Turn, Usage
 
 @dataclass(frozen=True, slots=True)
 class ModelsUsed:
+    """The token usage of one step or chore was stored."""
+
     payer: Payer
     used: Sequence[Usage]
 
 
 @dataclass(frozen=True, slots=True)
 class ToolRan:
+    """A tool finished running."""
+
     session_id: str
     call: Call
     state: CallState
@@ -23,26 +27,31 @@ class ToolRan:
 
 @dataclass(frozen=True, slots=True)
 class CallSettled:
-    """It has its result, whether it ran or not. The tool's name is as the model wrote it."""
+    """A tool call got its result, whether or not the tool ran."""
 
     tool: str
+    """The name as the model wrote it, which may not be the name of any tool."""
     state: str
 
 
 @dataclass(frozen=True, slots=True)
 class PromptMoved:
+    """A prompt for an approval or an answer was opened, voted on or closed."""
+
     event: str
 
 
 @dataclass(frozen=True, slots=True)
 class TurnEnded:
+    """A turn finished, failed or was stopped."""
+
     session: Session
     turn: Turn
 
 
 @dataclass(frozen=True, slots=True)
 class PostShown:
-    """For the first time."""
+    """A post appeared on its platform for the first time."""
 
     account: str
     lag: float
@@ -50,14 +59,18 @@ class PostShown:
 
 @dataclass(frozen=True, slots=True)
 class PostRefused:
+    """A platform refused a post."""
+
     account: str
 
 
 @dataclass(frozen=True, slots=True)
 class Warned:
+    """A warning for the admins was raised."""
+
     subject: str
 
 
 Fact = ModelsUsed | ToolRan | CallSettled | PromptMoved | TurnEnded | PostShown | PostRefused | Warned
 Observer = Callable[[Fact], None]
-"""Runs on the event loop, so it must not wait."""
+"""Receives each telemetry event. It runs on the event loop, so it must not block."""

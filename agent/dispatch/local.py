@@ -1,4 +1,4 @@
-"""Dispatch inside one process: a task for each running session, and one timer for all that are parked."""
+"""Dispatch inside one process: a task for each running session, and one timer for all parked sessions."""
 
 import asyncio
 import time
@@ -18,7 +18,10 @@ log = structlog.get_logger()
 
 
 class LocalDispatcher(Hall):
-    """Runs the sessions of `accounts`. The caller holds the lock that keeps other processes off them."""
+    """The `Dispatcher` of a single process. It runs the sessions of `accounts` as asyncio tasks.
+
+    The caller must hold the lock that keeps other processes away from those accounts.
+    """
 
     def __init__(self, db: Database, accounts: Collection[str], observers: Sequence[Observer] = ()) -> None:
         super().__init__(observers)
@@ -27,14 +30,18 @@ class LocalDispatcher(Hall):
         self._accounts = accounts
         self._timer = Bell()
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._woken: set[str] = set()
+        self._woken_while_running: set[str] = set()
         self._advance: Advance | None = None
 
     def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
         sessions.set_wake(conn, session.id, at or time.time())
         self.signal(conn, Topic.WORK, session.account)
-        if session.account in self._accounts:
-            after_commit(conn, self._timer.ring if at else lambda: self._start(session.id))
+        if session.account not in self._accounts:
+            return
+        if at:
+            after_commit(conn, self._timer.ring)
+        else:
+            after_commit(conn, lambda: self._start_session(session.id))
 
     async def run(self, advance: Advance) -> None:
         self._advance = advance
@@ -48,12 +55,13 @@ class LocalDispatcher(Hall):
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     async def drain(self, seconds: float) -> None:
-        self.draining, self._advance = True, None
+        self.draining = True
+        self._advance = None
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=seconds)
 
     async def _sweep(self) -> float:
-        """Start what is due, and say how long to sleep."""
+        """Start the sessions that are due. Return the seconds until the next sweep."""
         try:
             due, next_at = await self._db.read(sessions.due, self._accounts, time.time())
         except StorageError as error:
@@ -61,26 +69,26 @@ class LocalDispatcher(Hall):
             return SWEEP_SECONDS
         for session_id in due:
             if session_id not in self._tasks:
-                self._start(session_id)
+                self._start_session(session_id)
         return min(SWEEP_SECONDS, next_at - time.time()) if next_at else SWEEP_SECONDS
 
-    def _start(self, session_id: str) -> None:
+    def _start_session(self, session_id: str) -> None:
         if session_id in self._tasks:
-            # Its task may have made its last commit already, so it goes round once more.
-            self._woken.add(session_id)
+            # The task may have made its last commit already, so it must advance the session once more.
+            self._woken_while_running.add(session_id)
         elif self._advance:
-            self._tasks[session_id] = asyncio.create_task(self._drive(session_id, self._advance))
+            self._tasks[session_id] = asyncio.create_task(self._run_session(session_id, self._advance))
 
-    async def _drive(self, session_id: str, advance: Advance) -> None:
+    async def _run_session(self, session_id: str, advance: Advance) -> None:
         try:
             await advance(session_id, None)
-            while session_id in self._woken and self._advance:
-                self._woken.remove(session_id)
+            while session_id in self._woken_while_running and self._advance:
+                self._woken_while_running.remove(session_id)
                 await advance(session_id, None)
         except StorageError as error:
             log.warning("a turn waits for the database", session=session_id, cause=str(error))
         except Exception:
             log.exception("a session could not be advanced", session=session_id)
         finally:
-            self._woken.discard(session_id)
+            self._woken_while_running.discard(session_id)
             del self._tasks[session_id]

@@ -1,4 +1,4 @@
-"""A Procrastinate worker on our own connections, which outlasts an outage of the database and misses no new job."""
+"""The Procrastinate worker that takes sessions from the cluster's job queue."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -19,90 +19,103 @@ from storage.database import Database, StorageError
 
 log = structlog.get_logger()
 
-_NEVER = 86400.0
+_NEVER_SECONDS = 86400.0
 
 
 def install(conn: Connection) -> None:
+    """Create Procrastinate's tables and functions, if they do not exist yet."""
     queue.install(conn, SchemaManager.get_schema())
 
 
 class Worker:
-    def __init__(self, db: Database, at_once: int, beat_seconds: float) -> None:
-        self._app = App(connector=_Connector(db))
-        self._app.job_manager = self.jobs = _Jobs(self._app.connector, db)
-        self._at_once = at_once
-        self._beat_seconds = beat_seconds
+    """Runs queue jobs, each of which advances one session.
 
-    async def run(self, drive: Callable[[str, int], Awaitable[None]]) -> None:
+    It is a Procrastinate worker on the bot's own connections, adapted to survive a database outage and to miss no
+    new job.
+    """
+
+    def __init__(self, db: Database, concurrency: int, heartbeat_seconds: float) -> None:
+        self._app = App(connector=_Connector(db))
+        self._app.job_manager = self.jobs = _JobManager(self._app.connector, db)
+        self._concurrency = concurrency
+        self._heartbeat_seconds = heartbeat_seconds
+
+    async def run(self, run_session: Callable[[str, int], Awaitable[None]]) -> None:
         @self._app.task(name=queue.TASK, queue=queue.QUEUE, pass_context=True)
         async def advance(context: JobContext, session_id: str) -> None:
             assert context.job.id
-            await drive(session_id, context.job.id)
+            await run_session(session_id, context.job.id)
 
         while True:
             try:
                 await self._app.run_worker_async(
                     queues=[queue.QUEUE],
-                    concurrency=self._at_once,
-                    fetch_job_polling_interval=self._beat_seconds,
-                    update_heartbeat_interval=self._beat_seconds,
-                    abort_job_polling_interval=_NEVER,
-                    stalled_worker_timeout=_NEVER,
-                    # Its heart stops as it shuts down, so draining is done before that.
+                    concurrency=self._concurrency,
+                    fetch_job_polling_interval=self._heartbeat_seconds,
+                    update_heartbeat_interval=self._heartbeat_seconds,
+                    abort_job_polling_interval=_NEVER_SECONDS,
+                    stalled_worker_timeout=_NEVER_SECONDS,
+                    # Heartbeats stop as soon as the worker shuts down, so the dispatcher drains before that.
                     shutdown_graceful_timeout=0,
                     install_signal_handlers=False,
                 )
             except Exception as error:
-                if (task := asyncio.current_task()) and task.cancelling():
-                    return  # It could not sign off.
+                task = asyncio.current_task()
+                if task and task.cancelling():
+                    return  # The worker was shutting down, and could not unregister itself.
                 log.warning("the worker starts again", cause=str(error), exc_info=not isinstance(error, StorageError))
-            await asyncio.sleep(self._beat_seconds)
+            await asyncio.sleep(self._heartbeat_seconds)
 
 
-class _Jobs(JobManager):
+class _JobManager(JobManager):
+    """Procrastinate's job manager, changed to take wake-ups from the dispatcher and to tolerate database errors."""
+
     def __init__(self, connector: Any, db: Database) -> None:
         super().__init__(connector)
-        self.taking = True
-        self.in_hand: set[int] = set()
+        self.accepting = True
+        self.running: set[int] = set()
         self._db = db
-        self._bell = Bell()
-        self._rung = self._unsure = False
+        self._wakeup = Bell()
+        self._notified = False
+        self._may_have_lost_jobs = False
 
-    def ring(self) -> None:
-        self._rung = True
-        self._bell.ring()
+    def notify_new_job(self) -> None:
+        self._notified = True
+        self._wakeup.ring()
 
     async def listen_for_jobs(
         self, *, on_notification: NotificationCallback, queues: Iterable[str] | None = None
     ) -> None:
-        while await self._bell.wait(None):
+        while await self._wakeup.wait(None):
             await on_notification(channel=queue.CHANNEL, notification={"type": "job_inserted", "job_id": 0})
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
-        """The worker forgets a ring that comes during a fetch, so this looks again."""
-        self._rung = True
+        """Take the next job. Procrastinate forgets a notification that arrives during a fetch, so fetch again then."""
+        self._notified = True
         try:
-            while self._rung and self.taking:
-                self._rung = False
-                if self._unsure:
-                    # A job whose fetch or end went unheard would pass for running as long as our heart beats.
-                    self._unsure = False
-                    await self._db.write(queue.drop_all_but, worker_id, set(self.in_hand))
-                if (job := await super().fetch_job(queues, worker_id)) and job.id:
-                    self.in_hand.add(job.id)
+            while self._notified and self.accepting:
+                self._notified = False
+                if self._may_have_lost_jobs:
+                    # After a database error, a job may be assigned to this worker without running here. It would
+                    # count as running for as long as this worker sends heartbeats.
+                    self._may_have_lost_jobs = False
+                    await self._db.write(queue.drop_all_but, worker_id, set(self.running))
+                job = await super().fetch_job(queues, worker_id)
+                if job and job.id:
+                    self.running.add(job.id)
                     return job
         except StorageError:
-            self._unsure = True
+            self._may_have_lost_jobs = True
         return None
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
-        """It may be gone already, if it was taken for stalled."""
+        """Delete the job. It may be gone already, if another replica decided that it had stalled."""
         assert job.id
         try:
             await self._db.write(queue.drop, job.id)
         except StorageError:
-            self._unsure = True
-        self.in_hand.remove(job.id)
+            self._may_have_lost_jobs = True
+        self.running.remove(job.id)
 
     async def update_heartbeat(self, worker_id: int) -> None:
         with suppress(StorageError):
@@ -110,6 +123,8 @@ class _Jobs(JobManager):
 
 
 class _Connector(BaseAsyncConnector):
+    """Runs Procrastinate's queries on the bot's own database connections."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -120,4 +135,7 @@ class _Connector(BaseAsyncConnector):
         return (await self.execute_query_all_async(query, **arguments))[0]
 
     async def execute_query_all_async(self, query: str, **arguments: Any) -> list[dict[str, Any]]:
-        return await self._db.write(lambda conn: [dict(r) for r in conn.exec_driver_sql(query, arguments).mappings()])
+        def execute(conn: Connection) -> list[dict[str, Any]]:
+            return [dict(row) for row in conn.exec_driver_sql(query, arguments).mappings()]
+
+        return await self._db.write(execute)

@@ -1,1 +1,1 @@
-"""Code of the operator's that is told of each stage of a turn, and may have a say in some."""
+"""Hooks: the operator's own functions, which run at each stage of a turn and can change or veto some stages."""

@@ -1,4 +1,4 @@
-"""What a hook is told at each stage, and how a function becomes one."""
+"""The events that hooks receive, one for each stage of a turn, and the `hook` decorator."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,7 +10,7 @@ from storage.records import Person
 
 @dataclass(frozen=True)
 class MessageIn:
-    """A person's message, before a session stores it. A hook may return text to take its place."""
+    """A person's message, before a session stores it. A hook may return text to replace it."""
 
     person: Person
     places: tuple[str, ...]
@@ -19,7 +19,7 @@ class MessageIn:
 
 @dataclass(frozen=True)
 class TurnOrigin:
-    """The turn that an event is part of."""
+    """Identifies the turn that a hook event belongs to: its session, its requester, its place and its project."""
 
     session: str
     person: Person
@@ -29,7 +29,7 @@ class TurnOrigin:
 
 @dataclass(frozen=True)
 class BeforeModel:
-    """A hook may return instructions to take the place of these, for this call."""
+    """The instructions of a model call, before it is made. A hook may return text to replace them for this call."""
 
     origin: TurnOrigin
     text: str
@@ -37,15 +37,17 @@ class BeforeModel:
 
 @dataclass(frozen=True)
 class AfterModel:
+    """The model's answer, before the turn stores it."""
+
     origin: TurnOrigin
     text: str
     tools: tuple[str, ...]
-    """Those that the model has called."""
+    """The names of the tools that the model called."""
 
 
 @dataclass(frozen=True)
 class BeforeTool:
-    """A call that the rules, and any approvers, have let through. A hook may return a `Veto`."""
+    """A tool call that the rules and any approvers have allowed, just before it starts. A hook may return a `Veto`."""
 
     origin: TurnOrigin
     tool: str
@@ -54,12 +56,14 @@ class BeforeTool:
 
 @dataclass(frozen=True)
 class Veto:
+    """What a `BeforeTool` hook returns to stop the call. The model reads the reason."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class AfterTool:
-    """A hook may return text to take the result's place."""
+    """The result of a tool call, before it is stored. A hook may return text to replace it."""
 
     origin: TurnOrigin
     tool: str
@@ -70,7 +74,7 @@ class AfterTool:
 
 @dataclass(frozen=True)
 class Compaction:
-    """A summary, before it is stored. A hook may return text to take its place."""
+    """A summary of old messages, before it is stored. A hook may return text to replace it."""
 
     session: str
     text: str
@@ -78,30 +82,37 @@ class Compaction:
 
 @dataclass(frozen=True)
 class TurnEnd:
+    """A turn that has ended, with its final state and its result."""
+
     origin: TurnOrigin
     outcome: str
     text: str
 
 
 Revisable = MessageIn | BeforeModel | AfterTool | Compaction
+"""The events whose text a hook may replace."""
 Event = Revisable | AfterModel | BeforeTool | TurnEnd
 
 
 @dataclass(frozen=True)
 class Hook:
+    """An operator's function, with the stage at which it runs and its time limit."""
+
     name: str
     stage: type
+    """The class of the event that the function takes."""
     run: Callable[[Any], Awaitable[object]]
     timeout: float
 
 
 def hook(*, timeout: float = 5) -> Callable[[Callable[[Any], Awaitable[object]]], Hook]:
-    """The type of the function's one parameter says at which stage it runs."""
+    """Make a hook of an async function. The type of its one parameter says at which stage it runs."""
 
     def build(function: Callable[[Any], Awaitable[object]]) -> Hook:
-        stages = [each.annotation for each in inspect.signature(function, eval_str=True).parameters.values()]
+        parameters = inspect.signature(function, eval_str=True).parameters.values()
+        stages = [parameter.annotation for parameter in parameters]
         if not (inspect.iscoroutinefunction(function) and len(stages) == 1 and stages[0] in get_args(Event)):
-            known = ", ".join(each.__name__ for each in get_args(Event))
+            known = ", ".join(stage.__name__ for stage in get_args(Event))
             raise TypeError(f"{function.__name__} must be async, and take one parameter of one of these types: {known}")
         return Hook(function.__name__, stages[0], function, timeout)
 

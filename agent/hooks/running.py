@@ -1,8 +1,9 @@
-"""Runs the hooks of a stage in order, each within its time."""
+"""Runs the hooks of a stage in order, each within its time limit."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import structlog
 
@@ -16,71 +17,87 @@ from storage.records import Session, Turn
 log = structlog.get_logger()
 
 
+class HookVeto(NamedTuple):
+    """The name of the hook that stopped a tool call, and its reason."""
+
+    hook: str
+    reason: str
+
+
 @dataclass(frozen=True)
-class _Fault:
+class _HookFailure:
+    """Stands for the return value of a hook that crashed or timed out."""
+
     cause: str
 
 
 @dataclass(frozen=True)
 class Hooks:
+    """Runs the configured hooks in the config's order. A hook that fails is logged, and never crashes the turn."""
+
     hooks: Sequence[Hook] = ()
 
     def at(self, stage: type) -> list[Hook]:
-        return [each for each in self.hooks if each.stage is stage]
+        return [hook for hook in self.hooks if hook.stage is stage]
 
     async def tell(self, event: AfterModel | TurnEnd) -> None:
+        """Run the hooks of a stage at which return values are ignored."""
         for hook in self.at(type(event)):
-            await _run(hook, event)
+            await _run_hook(hook, event)
 
     async def revised(self, event: Revisable) -> str:
-        """Each hook gets the text that the one before it left."""
+        """Return the event's text as the hooks leave it. Each hook gets the text that the one before it returned."""
         for hook in self.at(type(event)):
-            if isinstance(text := await _run(hook, event), str):
-                event = replace(event, text=text)
+            returned = await _run_hook(hook, event)
+            if isinstance(returned, str):
+                event = replace(event, text=returned)
         return event.text
 
-    async def veto(self, event: BeforeTool) -> tuple[str, str] | None:
-        """The hook's name and its reason. Anything but a plain None is a veto, so a broken guard lets nothing by."""
+    async def veto(self, event: BeforeTool) -> HookVeto | None:
+        """Return the first veto of a call. Anything but None counts as a veto, so a broken hook lets nothing pass."""
         for hook in self.at(BeforeTool):
-            match await _run(hook, event):
+            match await _run_hook(hook, event):
                 case None:
                     continue
                 case Veto(reason):
-                    return hook.name, one_line(str(reason), 500)
-                case _Fault(cause):
-                    return hook.name, f"it {cause}"
+                    return HookVeto(hook.name, one_line(str(reason), 500))
+                case _HookFailure(cause):
+                    return HookVeto(hook.name, f"it {cause}")
                 case _:
-                    return hook.name, "it returned neither None nor a Veto"
+                    return HookVeto(hook.name, "it returned neither None nor a Veto")
         return None
 
     def turn_ended(self, group: asyncio.TaskGroup, outlet: Outlet, turn: Turn) -> None:
-        """The answer does not wait for these hooks, and a crash may keep them from running."""
+        """Start the `TurnEnd` hooks after the commit. The answer does not wait for them, and a crash may skip them."""
         event = TurnEnd(origin_of(outlet.session, turn), turn.state, turn.result)
         if self.at(TurnEnd):
-            after_commit(outlet.conn, lambda: _start(group, self, event))
+            after_commit(outlet.conn, lambda: self._notify_in_background(group, event))
+
+    def _notify_in_background(self, group: asyncio.TaskGroup, event: TurnEnd) -> None:
+        coroutine = self.tell(event)
+        try:
+            group.create_task(coroutine)
+        except RuntimeError:  # The bot is shutting down.
+            coroutine.close()
 
 
 def origin_of(session: Session, turn: Turn) -> TurnOrigin:
     return TurnOrigin(session.id, turn.requester, session.places, session.project)
 
 
-def _start(group: asyncio.TaskGroup, hooks: Hooks, event: TurnEnd) -> None:
-    telling = hooks.tell(event)
-    try:
-        group.create_task(telling)
-    except RuntimeError:  # The bot is going down.
-        telling.close()
-
-
-async def _run(hook: Hook, event: Event) -> object:
+async def _run_hook(hook: Hook, event: Event) -> object:
+    """Return what the hook returns, or a `_HookFailure`."""
+    detail = ""
     try:
         async with asyncio.timeout(hook.timeout):
             return await hook.run(event)
     except TimeoutError:
-        fault, detail = _Fault(f"timed out after {spoken(hook.timeout)}"), ""
+        failure = _HookFailure(f"timed out after {spoken(hook.timeout)}")
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if (task := asyncio.current_task()) and task.cancelling():
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise
-        fault, detail = _Fault(f"crashed with {type(error).__name__}"), str(error)
-    log.warning(f"a hook {fault.cause}", hook=hook.name, stage=hook.stage.__name__, detail=detail)
-    return fault
+        failure = _HookFailure(f"crashed with {type(error).__name__}")
+        detail = str(error)
+    log.warning(f"a hook {failure.cause}", hook=hook.name, stage=hook.stage.__name__, detail=detail)
+    return failure

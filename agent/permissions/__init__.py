@@ -1,1 +1,1 @@
-"""Who may do what, and who is asked first. No policy is decided anywhere else."""
+"""Permissions: who may do what, who may see what, and who must approve first. No policy is decided anywhere else."""

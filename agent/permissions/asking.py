@@ -1,4 +1,7 @@
-"""The life of a prompt, with its posts and the audit trail kept in step: asked, recalled, voted on, closed."""
+"""The life of a prompt for an approval or an answer: opened, reminded of, updated, expired or closed.
+
+Each function keeps the stored prompt, its posts and the audit log in step, inside the caller's transaction.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -14,52 +17,56 @@ from storage.records import Call, Content, Person, PostKind, Prompt, PromptKind,
 
 CALL_OVER = "the call that asked is over"
 LONGEST_NOTICE = 3600.0
-"""The reminder comes when a third of the time is left, and at most this long before the end."""
+"""The reminder is sent when a third of a prompt's time is left, but at most this long before the deadline."""
 DELIVERY_SECONDS = 3600.0
-"""How long a prompt waits to be delivered, unless its own timeout is longer."""
+"""How long a prompt may wait in the outbox before it expires, unless its own timeout is longer."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Asking:
-    """What to put to people."""
+    """Describes a prompt that is about to be opened: what it says, who must decide, and how long they have."""
 
     kind: PromptKind
     text: str
     terms: tuple[Terms, ...]
     timeout: float
     scope: Scope | None = None
-    """What "for this session" would cover. None if that is not on offer."""
+    """What an approval "for this session" would cover. None if the prompt does not offer that choice."""
     options: tuple[str, ...] = ()
     live: bool = False
+    """Whether a running call waits for the response, in which case the prompt ends with that call."""
     basis: str = ""
-    for_outsiders: str = ""
-    """The text for approvers who are not in the place, if the whole would tell them more than the call."""
+    """A fingerprint of the state that the text assumes. An approval holds only while it stays the same."""
+    text_outside_place: str = ""
+    """The text for approvers who are not in the place, if the full text would tell them more than the call does."""
 
 
-def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) -> Prompt:
+def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, spec: Asking) -> Prompt:
+    """Store a new prompt for a call, and post it to the people who can decide it."""
     prompt = Prompt(
         id=prompts.unused_id(outlet.conn),
         session_id=turn.session_id,
         call_id=call.id,
         tool=call.tool,
         authors=turn.authors,
-        terms=asking.terms,
-        grantable=asking.scope is not None,
+        terms=spec.terms,
+        grantable=spec.scope is not None,
         posts=(),
         deadline=0,
-        timeout=asking.timeout,
-        kind=asking.kind,
-        options=asking.options,
-        live=asking.live,
-        basis=asking.basis,
-        scope=(asking.scope and asking.scope.key) or "",
-        covers=asking.scope.covers if asking.scope else "",
+        timeout=spec.timeout,
+        kind=spec.kind,
+        options=spec.options,
+        live=spec.live,
+        basis=spec.basis,
+        scope=(spec.scope and spec.scope.key) or "",
+        covers=spec.scope.covers if spec.scope else "",
     )
-    prompt = _timed_from(prompt, outlet.now)
-    options = asking.options if asking.kind is PromptKind.QUESTION else None
-    content = Content(asking.text, phrasing.footer(prompt, outlet.now), prompt.id, prompt.grantable, options)
-    kind = PostKind.PROMPT if asking.kind is PromptKind.APPROVAL else PostKind.QUESTION
-    prompt = replace(prompt, posts=pager.page(outlet, prompt, kind, content, asking.for_outsiders))
+    prompt = _with_deadline_from(prompt, outlet.now)
+    options = spec.options if spec.kind is PromptKind.QUESTION else None
+    content = Content(spec.text, phrasing.footer(prompt, outlet.now), prompt.id, prompt.grantable, options)
+    post_kind = PostKind.PROMPT if spec.kind is PromptKind.APPROVAL else PostKind.QUESTION
+    markers = pager.page(outlet, prompt, post_kind, content, spec.text_outside_place)
+    prompt = replace(prompt, posts=markers)
     prompts.add(outlet.conn, prompt)
     audit(outlet, prompt, "asked", turn.requester)
     return prompt
@@ -67,15 +74,17 @@ def ask(outlet: Outlet, pager: Pager, turn: Turn, call: Call, asking: Asking) ->
 
 def start_timeout(conn: Connection, prompt_id: str, now: float) -> None:
     """Give a prompt its whole time from now, because one of its posts has just been delivered."""
-    if not (prompt := prompts.get(conn, prompt_id)):
+    prompt = prompts.get(conn, prompt_id)
+    if not prompt:
         return
     sessions.lock(conn, prompt.session_id)
-    # The session wakes at the earlier time that it knew of, and then waits for the new one.
-    if (prompt := prompts.get(conn, prompt_id)) and prompt.timeout:
-        prompts.save_if_open(conn, _timed_from(prompt, now))
+    prompt = prompts.get(conn, prompt_id)  # Read again, now under the lock.
+    if prompt and prompt.timeout:
+        # The session still wakes at the old, earlier time, and then parks again until the new one.
+        prompts.save_if_open(conn, _with_deadline_from(prompt, now))
 
 
-def _timed_from(prompt: Prompt, now: float) -> Prompt:
+def _with_deadline_from(prompt: Prompt, now: float) -> Prompt:
     deadline = now + prompt.timeout
     return replace(prompt, deadline=deadline, remind_at=deadline - min(prompt.timeout / 3, LONGEST_NOTICE))
 
@@ -87,17 +96,22 @@ def remind_if_due(outlet: Outlet, pager: Pager, prompt: Prompt) -> None:
 
 
 def save(outlet: Outlet, prompt: Prompt, footer: str) -> bool:
-    """Store a change to an open prompt, and show it. False if the prompt was closed already."""
+    """Store a change to an open prompt, and give its posts this footer. Return False if it was already closed."""
     if not prompts.save_if_open(outlet.conn, prompt):
         return False
-    for post in filter(None, (outbox.get(outlet.conn, marker) for marker in prompt.posts)):
-        content = replace(post.content, footer=footer)
-        outlet.revise_on(post, content if prompt.state is PromptState.OPEN else Content(content.text, footer))
+    for marker in prompt.posts:
+        post = outbox.get(outlet.conn, marker)
+        if not post:
+            continue
+        if prompt.state is PromptState.OPEN:
+            outlet.revise_on(post, replace(post.content, footer=footer))
+        else:
+            outlet.revise_on(post, Content(post.content.text, footer))  # Without its buttons.
     return True
 
 
 def close(outlet: Outlet, prompt: Prompt, state: PromptState, outcome: str, by: Person | None = None) -> Prompt:
-    """Returns the prompt as it now stands."""
+    """Close a prompt, unless it is closed already. Return the prompt as it is now stored."""
     closed = replace(prompt, state=state, outcome=outcome)
     if not save(outlet, closed, outcome):
         return prompts.get(outlet.conn, prompt.id) or prompt
@@ -106,35 +120,43 @@ def close(outlet: Outlet, prompt: Prompt, state: PromptState, outcome: str, by: 
 
 
 def withdraw(outlet: Outlet, prompt: Prompt, cause: str) -> Prompt:
+    """Close a prompt that no longer needs a response."""
     return close(outlet, prompt, PromptState.WITHDRAWN, f"Withdrawn: {cause}.")
 
 
 def expire_if_due(outlet: Outlet, prompt: Prompt) -> Prompt:
-    """The prompt as it now stands. Its time does not run while its post waits in the outbox."""
-    if prompt.state is not PromptState.OPEN or min(prompt.remind_at or prompt.deadline, prompt.deadline) > outlet.now:
+    """Close a prompt whose time is up, and return its current state.
+
+    A prompt's time does not run while its post is still waiting in the outbox.
+    """
+    next_due = min(prompt.remind_at or prompt.deadline, prompt.deadline)
+    if prompt.state is not PromptState.OPEN or next_due > outlet.now:
         return prompt
-    asked = prompt.kind is PromptKind.QUESTION
-    if prompt.timeout and (since := outbox.unsent_since(outlet.conn, prompt.posts[0])) is not None:
-        if outlet.now < since + max(DELIVERY_SECONDS, prompt.timeout):
-            prompts.save_if_open(outlet.conn, postponed := _timed_from(prompt, outlet.now))
+    is_question = prompt.kind is PromptKind.QUESTION
+    unsent_since = outbox.unsent_since(outlet.conn, prompt.posts[0]) if prompt.timeout else None
+    if unsent_since is not None:
+        if outlet.now < unsent_since + max(DELIVERY_SECONDS, prompt.timeout):
+            postponed = _with_deadline_from(prompt, outlet.now)
+            prompts.save_if_open(outlet.conn, postponed)
             return postponed
-        outcome = "It could not be delivered in time." if asked else "Denied: it could not be delivered in time."
+        outcome = "It could not be delivered in time." if is_question else "Denied: it could not be delivered in time."
         return close(outlet, prompt, PromptState.EXPIRED, outcome)
     if prompt.deadline > outlet.now:
         return prompt
-    outcome = "It timed out with no answer." if asked else "Denied: it timed out with no decision."
+    outcome = "It timed out with no answer." if is_question else "Denied: it timed out with no decision."
     return close(outlet, prompt, PromptState.EXPIRED, outcome)
 
 
 def was_repeated(conn: Connection, call: Call) -> bool:
-    """Whether someone approved this call as a repetition."""
-    approved = (each for each in prompts.of_call(conn, call.id) if each.state is PromptState.APPROVED)
-    return any(terms.rule.endswith(AGAIN) for prompt in approved for terms in prompt.terms)
+    """Whether someone approved this call knowing that it repeats an earlier write."""
+    approved = (prompt for prompt in prompts.of_call(conn, call.id) if prompt.state is PromptState.APPROVED)
+    return any(requirement.rule.endswith(AGAIN) for prompt in approved for requirement in prompt.terms)
 
 
-def rules_of(terms: tuple[Terms, ...]) -> str:
-    return ", ".join(dict.fromkeys(each.label for each in terms))
+def rules_of(requirements: tuple[Terms, ...]) -> str:
+    """Return the names of the rules behind these requirements, for the audit log."""
+    return ", ".join(dict.fromkeys(requirement.label for requirement in requirements))
 
 
-def audit(outlet: Outlet, prompt: Prompt, what: str, person: Person | None, detail: str = "") -> None:
-    outlet.audit(f"prompt {what}", person, prompt.call_id, rules_of(prompt.terms), detail, prompt.id)
+def audit(outlet: Outlet, prompt: Prompt, event: str, person: Person | None, detail: str = "") -> None:
+    outlet.audit(f"prompt {event}", person, prompt.call_id, rules_of(prompt.terms), detail, prompt.id)

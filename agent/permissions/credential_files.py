@@ -13,9 +13,9 @@ NAMES = (
     *("*.tfstate", "*.tfstate.backup", "*.tfvars"),
 )
 FOLDERS = frozenset((".aws", ".azure", ".docker", ".gnupg", ".kube", ".ssh"))
-"""Every file in these is taken for a credential."""
+"""Every file in these folders counts as a credential file."""
 DEPENDENCIES = frozenset((".venv", "node_modules", "site-packages"))
-"""Installed packages hold certificates and test keys that are public, and that programs need."""
+"""No file in these folders counts. Installed packages hold public certificates and test keys that programs need."""
 
 _NAME = re.compile("|".join(map(translate, NAMES)), re.IGNORECASE)
 _PUBLIC = re.compile(r"[._-](example|sample|template|dist)(\.\w+)?$|\.pub$", re.IGNORECASE)

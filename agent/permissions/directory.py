@@ -1,4 +1,4 @@
-"""Who is let in and where, who is an admin, who has which role, and which identities are one person."""
+"""The user directory: who may use the bot and where, who is an admin, who has which role, and linked identities."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,14 +32,19 @@ def _check_pattern(pattern: str) -> str:
 
 PersonPattern = Annotated[str, AfterValidator(_check_pattern)]
 Lists = Mapping[str, Sequence[PersonPattern]]
+"""Named lists of people, as in the config's `[people]` and `[roles]`."""
 
 
 class RateLimit(BaseModel, extra="forbid", frozen=True):
+    """How many requests one person may make in a period."""
+
     requests: int = Field(ge=1)
     per: Seconds = 3600
 
 
 class AccessSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[access]` section of the config: who may use the bot, where, and how often."""
+
     users: tuple[PersonPattern, ...] = ("slack:*",)
     admins: tuple[PersonPattern, ...] = ()
     blocked: tuple[PersonPattern, ...] = ()
@@ -47,15 +52,23 @@ class AccessSettings(BaseModel, extra="forbid", frozen=True):
     rate_limit: RateLimit | None = None
 
 
-OPERATOR, API = Person("web:admin", "Operator"), Person("web:api", "API")
-# Whoever has the server's login link, its token or its shell runs the installation.
+OPERATOR = Person("web:admin", "Operator")
+"""Whoever signed in with the server's own login link."""
+API = Person("web:api", "API")
+"""Whoever calls the API with the operator's token."""
+# Anyone with the server's login link, its token or its shell runs the installation, and so is always an admin.
 _OPERATORS = (OPERATOR.id, API.id, "terminal:*")
 NOWHERE = "nowhere:"
 """The place of a webhook's or a job's session that has no `deliver_to`."""
-_OWN_PLACES = (*_OPERATORS, NOWHERE)
+_ALWAYS_ALLOWED_PLACES = (*_OPERATORS, NOWHERE)
 
 
 class Directory:
+    """Answers questions about people from the config: their access, their roles and their linked identities.
+
+    A pattern is an id, a glob, a role (`role:NAME`) or a platform's user group (`slack:@sre`).
+    """
+
     def __init__(self, access: AccessSettings, people: Lists, roles: Lists, groups: Groups | None = None) -> None:
         self.access = access
         self.groups = groups or Groups()
@@ -64,74 +77,84 @@ class Directory:
         self._linked = {identity: tuple(identities) for identities in people.values() for identity in identities}
 
     def identities(self, person_id: str) -> tuple[str, ...]:
+        """Return all the ids that the config links to this one, itself included."""
         return self._linked.get(person_id, (person_id,))
 
     def key(self, person: Person) -> str:
-        """The same for all of one person's identities."""
+        """Return an id that is the same for all of one person's identities."""
         return self.identities(person.id)[0]
 
     def fit(self, person: Person, patterns: Iterable[str]) -> Fit:
-        """It is in doubt for a guest who is not named, and for a group that can't be read."""
-        return max((self._fit(person, pattern) for pattern in self._without_roles(patterns)), default=Fit.NO)
+        """Match a person against patterns. The result is MAYBE for an unnamed guest and for an unreadable group."""
+        return max((self._match_pattern(person, pattern) for pattern in self._expand_roles(patterns)), default=Fit.NO)
 
     def matches(self, person: Person, patterns: Iterable[str]) -> bool:
         """Whether the person has a right that is given to these patterns. A blocked person has no right."""
         return self.fit(person, patterns) is Fit.YES and not self.blocks(person)
 
     def blocks(self, person: Person) -> bool:
-        """Whether `access.blocked` covers the person. Doubt blocks, and so does an id written in the wrong case."""
+        """Whether `access.blocked` covers the person. An uncertain match blocks, as does an id in the wrong case."""
         if not self.access.blocked:
             return False
-        # A bot that a place lists is both `bot:slack:B123` and `slack:B123`.
+        # A bot that a place lists is known as both `bot:slack:B123` and `slack:B123`.
         forms = {person, replace(person, id=person.id.removeprefix("bot:"))}
-        if any(self.fit(each, self.access.blocked) is not Fit.NO for each in forms):
+        if any(self.fit(form, self.access.blocked) is not Fit.NO for form in forms):
             return True
-        identities = [identity.casefold() for each in forms for identity in self.identities(each.id)]
-        patterns = self._without_roles(self.access.blocked)
+        identities = [identity.casefold() for form in forms for identity in self.identities(form.id)]
+        patterns = self._expand_roles(self.access.blocked)
         return any(fnmatchcase(identity, pattern.casefold()) for pattern in patterns for identity in identities)
 
     def named(self, patterns: Iterable[str]) -> Iterator[str]:
-        """The ids of the people whom these patterns list, without blocked people. A glob lists nobody."""
-        for pattern in self._without_roles(patterns):
-            listed = self.groups.members(pattern) if is_group(pattern) else () if is_glob(pattern) else (pattern,)
-            yield from (each for each in listed if not self.blocks(Person(each, "")))
+        """Yield the ids of the people whom these patterns list, without blocked people. A glob lists nobody."""
+        for pattern in self._expand_roles(patterns):
+            if is_glob(pattern):
+                continue
+            listed = self.groups.members(pattern) if is_group(pattern) else [pattern]
+            yield from (person_id for person_id in listed if not self.blocks(Person(person_id, "")))
 
     def most_people(self, patterns: Iterable[str]) -> int | None:
-        """None if a glob or a group leaves it open."""
-        listed = list(self._without_roles(patterns))
-        open_ended = any(is_glob(each) or is_group(each) for each in listed)
-        return None if open_ended else len({self.identities(each)[0] for each in listed})
+        """Count the distinct people whom the patterns name. None if a glob or a group leaves the number open."""
+        listed = list(self._expand_roles(patterns))
+        open_ended = any(is_glob(pattern) or is_group(pattern) for pattern in listed)
+        return None if open_ended else len({self.identities(pattern)[0] for pattern in listed})
 
     def is_admin(self, person: Person) -> bool:
         return self.matches(person, self._admins)
 
     def admits(self, person: Person) -> bool:
+        """Whether the person may use the bot. A webhook, a job or a bot may, unless it is blocked."""
         if person.automatic:
             return not self.blocks(person)
         return self.matches(person, self.access.users) or self.is_admin(person)
 
     def admits_anyone_on(self, platform: str) -> bool:
         """Whether `access` lets in at least one person on that platform. Groups are assumed to have members."""
-        patterns = self._without_roles((*self.access.users, *self.access.admins))
-        identities = (each for pattern in patterns for each in self.identities(pattern))
-        candidates = (f"{platform}:*" if each == "*" else each for each in identities)
-        return any(each.startswith(f"{platform}:") and not self.blocks(Person(each, "")) for each in candidates)
+        patterns = self._expand_roles((*self.access.users, *self.access.admins))
+        identities = (identity for pattern in patterns for identity in self.identities(pattern))
+        candidates = (f"{platform}:*" if identity == "*" else identity for identity in identities)
+        return any(
+            identity.startswith(f"{platform}:") and not self.blocks(Person(identity, "")) for identity in candidates
+        )
 
     def allows_place(self, names: Sequence[str]) -> bool:
-        return self.access.places is None or place_fits(names, (*self.access.places, *_OWN_PLACES))
+        return self.access.places is None or place_fits(names, (*self.access.places, *_ALWAYS_ALLOWED_PLACES))
 
-    def _without_roles(self, patterns: Iterable[str]) -> Iterator[str]:
+    def _expand_roles(self, patterns: Iterable[str]) -> Iterator[str]:
         for pattern in patterns:
-            yield from self._roles.get(pattern.removeprefix("role:"), ()) if pattern.startswith("role:") else (pattern,)
+            if pattern.startswith("role:"):
+                yield from self._roles.get(pattern.removeprefix("role:"), ())
+            else:
+                yield pattern
 
-    def _fit(self, person: Person, pattern: str) -> Fit:
+    def _match_pattern(self, person: Person, pattern: str) -> Fit:
         identities = self.identities(person.id)
         if pattern in identities:
             return Fit.YES
         if is_group(pattern):
             covered = any(member in identities for member in self.groups.members(pattern))
-            if not (covered or self.groups.complete) and any(each.startswith("slack:") for each in identities):
+            is_on_slack = any(identity.startswith("slack:") for identity in identities)
+            if is_on_slack and not (covered or self.groups.complete):
                 return Fit.MAYBE
         else:
-            covered = any(fnmatchcase(each, pattern) for each in identities)
+            covered = any(fnmatchcase(identity, pattern) for identity in identities)
         return Fit.MAYBE if covered and person.guest else Fit.of(covered)

@@ -1,7 +1,12 @@
-"""Judges a turn's open calls: each is refused, put to a person, or may run."""
+"""Judges a turn's open tool calls: each is refused, put to people for approval, or allowed to run.
+
+An approval never runs a tool directly. `DecisionService` only closes the prompt and wakes the session. The turn's
+next commit calls `judge_calls`, which applies the rules again and counts the approval only if it still covers the
+call. The turn then starts the calls that `judge_calls` returns.
+"""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,268 +16,378 @@ from agent.permissions import asking, cautions, phrasing, scopes, votes
 from agent.permissions.asking import Asking
 from agent.permissions.cautions import Outsiders
 from agent.permissions.paging import Pager
+from agent.permissions.phrasing import ApprovalRequest
 from agent.permissions.resources import ARGUMENTS, Guard, Hold, Resource, Use
 from agent.permissions.rules import Allow, Ask, Deny, Policy, Repeat, Scene, Verdict
-from agent.tools.contract import Caution, Desk, InCommit, Preview, Proposal, Question, Tool, ToolError, Wait
+from agent.tools.contract import Caution, Desk, Preview, Proposal, Question, Tool, ToolError, Wait
 from agent.tools.running import Result
 from agent.tools.toolbox import Catalog
 from storage import calls, prompts, restores
-from storage.records import (
-    Call,
-    CallState,
-    Prompt,
-    PromptKind,
-    PromptState,
-    Terms,
-    combined,
-)
+from storage.records import Call, CallState, Prompt, PromptKind, PromptState, Terms, combined
 
 APPROVAL_SECONDS = 3600
-"""How long after its prompt's deadline an approval can still be used, as when the bot was down."""
+"""How long after its prompt's deadline an approval can still be used, for example because the bot was down."""
 
 
 @dataclass(frozen=True)
-class Runnable:
-    """A call that may run. The call has the rule that allows it, and the origin of its result."""
+class AllowedCall:
+    """A tool call that may run now."""
 
     call: Call
+    """The call, with the name of the rule that allows it and the origin that its result will have."""
     tool: Tool
     guard: Guard
 
 
+@dataclass(frozen=True, kw_only=True)
+class _CallFacts:
+    """Everything that the policy needs to know about one call."""
+
+    call: Call
+    tool: Tool
+    arguments: dict[str, Any]
+    scene: Scene
+    tool_context: Desk
+    resources: Sequence[Resource]
+    """The files and URLs that the call names."""
+    holds: Sequence[tuple[Resource, Hold]]
+    repeat: Repeat | None
+    caution: Caution | None
+
+
+@dataclass(frozen=True)
+class _Permission:
+    """Why a call may run: the names of the rules, and the requirements that an approval has met."""
+
+    rule: str
+    approved: tuple[Terms, ...] = ()
+
+
 @dataclass(frozen=True)
 class Gate:
+    """Applies the rules to a turn's open calls, and opens the prompts that they need. It runs no tool itself."""
+
     policy: Policy
     pager: Pager
     live: bool = False
-    """Whether it judges a call from inside a running one."""
+    """Whether this gate judges the call of a nested agent, whose prompt lasts only as long as the outer call."""
     outsiders: Outsiders = Outsiders.NONE
-    """What was found out about the place of the turn that it judges."""
+    """What the platform said about the place of the turn that this gate judges."""
 
-    def offered(self, journal: Journal, tools: Mapping[str, Tool]) -> list[Tool]:
-        return self.policy.offered(tools.values(), _scene(journal))
+    def judge_calls(self, tx: Journal, catalog: Catalog) -> list[AllowedCall]:
+        """Judge every open call, and return the batch that may run next: adjacent reads, or one write.
 
-    def uses_internal_source(self, journal: Journal, catalog: Catalog) -> bool:
-        """Whether the verdict on an open call depends on whether outsiders can read the place."""
-        return any(
-            (tool := _tool_of(call, catalog.tools)) and _is_internal(journal, tool, json.loads(call.arguments))
-            for call in journal.calls.open
-        )
-
-    def runnable(self, journal: Journal, catalog: Catalog, cleared: Callable[[Call], bool]) -> list[Runnable]:
-        """What may be started, once all of it is `cleared`. Calls that only touch our database are then made here."""
-        while True:
-            batch = self._next_batch(journal, catalog)
-            if not all(cleared(each.call) for each in batch):
-                return batch
-            made = False
-            for each in batch:
-                if isinstance(each.tool.run, InCommit):
-                    desk = replace(
-                        journal.desk, offered=lambda: self.offered(journal, catalog.tools), origin=each.call.origin
-                    )
-                    made |= journal.apply(each.call, each.tool.run, desk, read_only=each.tool.read_only)
-            if not made:
-                return [each for each in batch if not isinstance(each.tool.run, InCommit)]
-
-    def _next_batch(self, journal: Journal, catalog: Catalog) -> list[Runnable]:
-        """Neighbouring reads together, or one write, in the model's order.
-
-        Every open call is judged anew each time, so nothing starts on an old verdict.
+        Calls run in the model's order. A refused call is settled here, and a call that needs approval gets its prompt.
+        Every call is judged anew each time, so nothing starts on an old verdict.
         """
-        allowed = {call.id: self._judge(journal, call, catalog) for call in journal.calls.open}
-        batch: list[Runnable] = []
-        for position, call in enumerate(journal.calls.open):
-            tool = _tool_of(call, catalog.tools)
+        allowed_by_id = {call.id: self._judge(tx, call, catalog) for call in tx.calls.open}
+        batch: list[AllowedCall] = []
+        for position, call in enumerate(tx.calls.open):
+            tool = _find_tool(call, catalog)
             writes = not (tool and tool.read_only)
-            if (runnable := allowed[call.id]) and (position == 0 or not writes):
-                batch.append(runnable)
+            allowed = allowed_by_id[call.id]
+            if allowed and (position == 0 or not writes):
+                batch.append(allowed)
             if writes:
                 break
         return batch
 
-    def judge_inner(self, journal: Journal, call: Call, tool: Tool) -> Call | None:
-        """The call as it may be started. With None it has been refused, or waits for a live prompt."""
-        runnable = replace(self, live=True)._judge(journal, call, Catalog({tool.name: tool}))
-        self.keep_time(journal)
-        return runnable.call if runnable else None
+    def judge_nested_call(self, tx: Journal, call: Call, tool: Tool) -> Call | None:
+        """Judge a nested agent's call. Return it if it may start, or None if it is refused or waits for approval."""
+        allowed = replace(self, live=True)._judge(tx, call, Catalog({tool.name: tool}))
+        self.process_deadlines(tx)
+        return allowed.call if allowed else None
 
-    def hold(self, journal: Journal, call: Call, wait: Wait, timeout: float) -> None:
-        """Put to people what a call asks of them."""
+    def wait_for_person(self, tx: Journal, call: Call, wait: Wait) -> None:
+        """Open the prompt for a question or a plan that a call has returned. The response will be the call's result."""
         terms = (Terms(call.tool, label=call.rule),)
+        timeout = tx.agent.settings.question_timeout
         match wait:
-            case Question():
-                put = Asking(PromptKind.QUESTION, phrasing.question(wait), terms, timeout, options=wait.options)
+            case Question(options=options):
+                text = phrasing.question(wait)
+                spec = Asking(kind=PromptKind.QUESTION, text=text, terms=terms, timeout=timeout, options=options)
             case Proposal(plan):
-                put = Asking(PromptKind.PLAN, phrasing.plan(plan, journal.turn.requester), terms, timeout)
-        self._ask(journal, journal.calls.hold(call), put)
+                text = phrasing.plan(plan, tx.turn.requester)
+                spec = Asking(kind=PromptKind.PLAN, text=text, terms=terms, timeout=timeout)
+        self._open_prompt(tx, tx.calls.mark_waiting(call), spec)
 
-    def keep_time(self, journal: Journal) -> None:
-        """Reminders and deadlines hold even while the bot is paused."""
-        for prompt in journal.open_prompts if journal.active else ():
-            if (current := asking.expire_if_due(journal.outlet, prompt)).state is PromptState.OPEN:
-                asking.remind_if_due(journal.outlet, self.pager, current)
+    def process_deadlines(self, tx: Journal) -> None:
+        """Send the reminders that are due, and expire the prompts whose time is up, even while the bot is paused."""
+        if not tx.active:
+            return
+        for prompt in tx.open_prompts:
+            current = asking.expire_if_due(tx.outlet, prompt)
+            if current.state is PromptState.OPEN:
+                asking.remind_if_due(tx.outlet, self.pager, current)
 
-    def steered_by_requester(self, journal: Journal) -> bool:
-        return votes.steered_by(self.policy.directory, journal.turn.requester, journal.steers)
+    def offered_tools(self, tx: Journal, catalog: Catalog) -> list[Tool]:
+        """Return the tools that the rules could allow in this turn."""
+        return self.policy.offered(catalog.tools.values(), _policy_context(tx))
 
-    def _judge(self, journal: Journal, call: Call, catalog: Catalog) -> Runnable | None:
-        ours = (each for each in prompts.of_call(journal.conn, call.id) if each.live == self.live)
-        asked = [asking.expire_if_due(journal.outlet, each) for each in ours]
-        waiting = next((p for p in asked if p.state is PromptState.OPEN), None)
-        if refused := next((p for p in asked if p.state in (PromptState.DENIED, PromptState.EXPIRED)), None):
-            told = f"Not run. {refused.outcome}" if refused.kind is PromptKind.APPROVAL else refused.outcome
-            journal.settle(call, Result(CallState.DENIED, told), rule=asking.rules_of(refused.terms))
-        elif waiting and self.steered_by_requester(journal):
-            journal.skip(call, wording.new_message_from(journal.turn.requester))
-        elif put := next((p for p in asked if p.kind is not PromptKind.APPROVAL), None):
-            if not waiting:
-                _end_wait(journal, call, put)
-        elif tool := _tool_of(call, catalog.tools):
-            try:
-                early = not self.live and _is_early(journal, call, catalog.tools)
-                return self._follow_verdict(journal, call, tool, asked, waiting, early=early)
-            except ToolError as error:
-                journal.settle(call, Result(CallState.FAILED, f"Error: {error}"), "the call can't be made")
-        elif not (waiting and catalog.is_away(call.tool)):
-            if waiting:
-                asking.withdraw(journal.outlet, waiting, "the tool is no longer there")
-            journal.settle(call, Result(CallState.FAILED, "Not run: the tool is not available at the moment."))
-        return None
-
-    def _follow_verdict(
-        self, journal: Journal, call: Call, tool: Tool, asked: list[Prompt], waiting: Prompt | None, *, early: bool
-    ) -> Runnable | None:
-        arguments, scene = json.loads(call.arguments), _scene(journal)
-        guard = self.policy.guard(tool, arguments, scene)
-        desk, offered = replace(journal.desk, guard=guard), self.policy.offers(tool, scene)
-        named = tool.opens(arguments, desk) if tool.opens and offered else ()
-        holds = [(resource, hold) for resource in named for hold in guard.holds(resource)]
-        repeat = None if tool.read_only else _repeat(journal, call)
-        caution = self._caution(journal, tool, arguments, desk, holds) if offered else None
-
-        def verdict(grants: Collection[tuple[str, str]] = ()) -> Verdict:
-            return self.policy.verdict(tool, arguments, scene, grants, repeat, caution, holds)
-
-        def runnable(rule: str, approved: tuple[Terms, ...] = ()) -> Runnable:
-            if waiting:
-                asking.withdraw(journal.outlet, waiting, "the call is allowed now")
-            origin = combined(call.origin, self.policy.origin(tool, scene))
-            return Runnable(
-                replace(call, rule=rule, origin=origin), tool, guard.allowing(named, self.policy.met_by(approved))
-            )
-
-        match verdict():
-            case Deny(rule, cause):
-                journal.settle(call, Result(CallState.DENIED, f"Not run: {cause}."), cause, rule=rule)
-            case Allow(rule):
-                return runnable(rule)
-            case Ask() as ask if not early:
-                # While a prompt is open its preview is not made again, unless a grant could close the prompt.
-                if waiting and not prompts.granted(
-                    journal.conn, journal.session.family, waiting.scope, desk.outlet.now
-                ):
-                    return None
-                held = list(dict.fromkeys(resource for resource, _ in holds))
-                preview = tool.preview(arguments, desk) if tool.preview else Preview("")
-                scope = scopes.scope_of(call, tool, desk, preview, held)
-                grants = prompts.granted(journal.conn, journal.session.family, scope.key or "", desk.outlet.now)
-                if ask.grantable and isinstance(granted := verdict(grants), Allow):
-                    return runnable(granted.rule, ask.terms)
-                request = phrasing.ApprovalRequest(call, tool, ask, preview, scope, held)
-                if not waiting and self._is_approved(journal, request, asked):
-                    return runnable(asking.rules_of(ask.terms), ask.terms)
-        return None
-
-    def _caution(
-        self,
-        journal: Journal,
-        tool: Tool,
-        arguments: dict[str, Any],
-        desk: Desk,
-        holds: Sequence[tuple[Resource, Hold]],
-    ) -> Caution | None:
-        exposes = (
-            self.outsiders is not Outsiders.NONE
-            and _is_internal(journal, tool, arguments)
-            and not self.policy.opens_to_outsiders(tool, arguments, _scene(journal))
-        )
-        return cautions.combined(
-            tool.caution(arguments, desk) if tool.caution else None,
-            cautions.for_credentials(holds),
-            cautions.for_outsiders(self.outsiders) if exposes else None,
-        )
-
-    def _is_approved(self, journal: Journal, request: phrasing.ApprovalRequest, asked: list[Prompt]) -> bool:
-        """Whether people have approved just this call. If not, they are asked."""
-        ask, requester = request.ask, journal.turn.requester
-        approvals = [each for each in asked if each.state is PromptState.APPROVED]
-        approvals = [each for each in approvals if not votes.is_void(self.policy.directory, each)]
-        fresh = [each for each in approvals if journal.outlet.now < each.deadline + APPROVAL_SECONDS]
-        if {terms for each in fresh if each.basis == request.basis for terms in each.terms}.issuperset(ask.terms):
-            return True
-        if self.steered_by_requester(journal):
-            journal.skip(request.call, wording.new_message_from(requester))
-            return False
-        if any(each.basis != request.basis for each in approvals):
-            request = replace(request, again_because=phrasing.CHANGED)
-        elif fresh != approvals or any(each.state is PromptState.WITHDRAWN and each.votes for each in asked):
-            request = replace(request, again_because=phrasing.LAPSED)
-        put = Asking(
-            PromptKind.APPROVAL,
-            phrasing.approval(request, requester, journal.session.name),
-            ask.terms,
-            ask.timeout,
-            scope=request.scope if ask.grantable else None,
-            basis=request.basis,
-            for_outsiders=phrasing.approval(replace(request, preview=Preview("")), requester, journal.session.name),
-        )
-        self._ask(journal, request.call, put)
+    def uses_internal_source(self, tx: Journal, catalog: Catalog) -> bool:
+        """Whether the verdict on an open call depends on whether outsiders can read the place."""
+        for call in tx.calls.open:
+            tool = _find_tool(call, catalog)
+            if tool and _is_internal(tx, tool, json.loads(call.arguments)):
+                return True
         return False
 
-    def _ask(self, journal: Journal, call: Call, put: Asking) -> None:
-        journal.end_reply_early(wording.NEEDS_ANSWER if put.kind is PromptKind.QUESTION else wording.NEEDS_APPROVAL)
-        asking.ask(journal.outlet, self.pager, journal.turn, call, replace(put, live=self.live))
+    def is_steered_by_requester(self, tx: Journal) -> bool:
+        """Whether the turn's requester has sent a message that the turn has not read yet."""
+        return votes.steered_by(self.policy.directory, tx.turn.requester, tx.inputs.steers)
+
+    # Judging one call
+
+    def _judge(self, tx: Journal, call: Call, catalog: Catalog) -> AllowedCall | None:
+        """Return the call if it may run. Otherwise it has been settled, or it waits for a person."""
+        call_prompts = [
+            asking.expire_if_due(tx.outlet, prompt)
+            for prompt in prompts.of_call(tx.conn, call.id)
+            if prompt.live == self.live
+        ]
+        open_prompt = _first_in_state(call_prompts, PromptState.OPEN)
+
+        if refused := _first_in_state(call_prompts, PromptState.DENIED, PromptState.EXPIRED):
+            text = f"Not run. {refused.outcome}" if refused.kind is PromptKind.APPROVAL else refused.outcome
+            tx.settle(call, Result(CallState.DENIED, text), rule=asking.rules_of(refused.terms))
+            return None
+        if open_prompt and self.is_steered_by_requester(tx):
+            tx.skip(call, wording.new_message_from(tx.turn.requester))
+            return None
+        # A call with a question or a plan has run already, and only waits for the response.
+        if question_or_plan := next(
+            (prompt for prompt in call_prompts if prompt.kind is not PromptKind.APPROVAL), None
+        ):
+            if not open_prompt:
+                _settle_with_response(tx, call, question_or_plan)
+            return None
+
+        tool = _find_tool(call, catalog)
+        if not tool:
+            if open_prompt and catalog.is_expected_back(call.tool):
+                return None
+            if open_prompt:
+                asking.withdraw(tx.outlet, open_prompt, "the tool is no longer there")
+            tx.settle(call, Result(CallState.FAILED, "Not run: the tool is not available at the moment."))
+            return None
+        try:
+            may_ask = self.live or not _must_wait_to_ask(tx, call, catalog)
+            return self._apply_rules(tx, self._gather_facts(tx, call, tool), call_prompts, may_ask=may_ask)
+        except ToolError as error:
+            tx.settle(call, Result(CallState.FAILED, f"Error: {error}"), "the call can't be made")
+            return None
+
+    def _apply_rules(
+        self, tx: Journal, facts: _CallFacts, call_prompts: list[Prompt], *, may_ask: bool
+    ) -> AllowedCall | None:
+        permission = None
+        match self._verdict(facts):
+            case Deny(rule, cause):
+                tx.settle(facts.call, Result(CallState.DENIED, f"Not run: {cause}."), cause, rule=rule)
+            case Allow(rule):
+                permission = _Permission(rule)
+            case Ask() as verdict if may_ask:
+                permission = self._find_or_request_approval(tx, facts, verdict, call_prompts)
+        if not permission:
+            return None
+
+        if open_prompt := _first_in_state(call_prompts, PromptState.OPEN):
+            asking.withdraw(tx.outlet, open_prompt, "the call is allowed now")
+        origin = combined(facts.call.origin, self.policy.origin(facts.tool, facts.scene))
+        guard = facts.tool_context.guard.allowing(facts.resources, self.policy.met_by(permission.approved))
+        return AllowedCall(replace(facts.call, rule=permission.rule, origin=origin), facts.tool, guard)
+
+    def _gather_facts(self, tx: Journal, call: Call, tool: Tool) -> _CallFacts:
+        """This runs the tool's own `opens` and `caution` callbacks, so it may raise `ToolError`."""
+        arguments = json.loads(call.arguments)
+        scene = _policy_context(tx)
+        guard = self.policy.guard(tool, arguments, scene)
+        tool_context = replace(tx.tool_context(), guard=guard)
+        is_offered = self.policy.offers(tool, scene)
+        resources = tool.opens(arguments, tool_context) if tool.opens and is_offered else ()
+        holds = [(resource, hold) for resource in resources for hold in guard.holds(resource)]
+        return _CallFacts(
+            call=call,
+            tool=tool,
+            arguments=arguments,
+            scene=scene,
+            tool_context=tool_context,
+            resources=resources,
+            holds=holds,
+            repeat=None if tool.read_only else _repeat_reason(tx, call),
+            caution=self._extra_reason_to_ask(tx, tool, arguments, tool_context, holds) if is_offered else None,
+        )
+
+    def _extra_reason_to_ask(
+        self,
+        tx: Journal,
+        tool: Tool,
+        arguments: dict[str, Any],
+        tool_context: Desk,
+        holds: Sequence[tuple[Resource, Hold]],
+    ) -> Caution | None:
+        exposes_internal_data = (
+            self.outsiders is not Outsiders.NONE
+            and _is_internal(tx, tool, arguments)
+            and not self.policy.opens_to_outsiders(tool, arguments, _policy_context(tx))
+        )
+        return cautions.combined(
+            tool.caution(arguments, tool_context) if tool.caution else None,
+            cautions.for_credentials(holds),
+            cautions.for_outsiders(self.outsiders) if exposes_internal_data else None,
+        )
+
+    def _verdict(self, facts: _CallFacts, grants: Collection[tuple[str, str]] = ()) -> Verdict:
+        return self.policy.verdict(
+            facts.tool, facts.arguments, facts.scene, grants, facts.repeat, facts.caution, facts.holds
+        )
+
+    # Approvals
+
+    def _find_or_request_approval(
+        self, tx: Journal, facts: _CallFacts, verdict: Ask, call_prompts: list[Prompt]
+    ) -> _Permission | None:
+        """Look for an approval for the session, and then for an approval of this call. With neither, ask for one."""
+        open_prompt = _first_in_state(call_prompts, PromptState.OPEN)
+        # While a prompt is open its preview is not built again, unless an approval for the session could close it.
+        if open_prompt and not prompts.granted(tx.conn, tx.session.family, open_prompt.scope, tx.outlet.now):
+            return None
+
+        request = _approval_request(facts, verdict)
+        grants = prompts.granted(tx.conn, tx.session.family, request.scope.key or "", tx.outlet.now)
+        if verdict.grantable:
+            with_grants = self._verdict(facts, grants)
+            if isinstance(with_grants, Allow):
+                return _Permission(with_grants.rule, verdict.requirements)
+        if open_prompt:
+            return None
+
+        approvals = [
+            prompt
+            for prompt in call_prompts
+            if prompt.state is PromptState.APPROVED and not votes.is_void(self.policy.directory, prompt)
+        ]
+        if _is_approved(request, approvals, tx.outlet.now):
+            return _Permission(asking.rules_of(verdict.requirements), verdict.requirements)
+        if self.is_steered_by_requester(tx):
+            tx.skip(facts.call, wording.new_message_from(tx.turn.requester))
+            return None
+        again_because = _reason_to_ask_again(request, approvals, call_prompts, tx.outlet.now)
+        self._request_approval(tx, replace(request, again_because=again_because))
+        return None
+
+    def _request_approval(self, tx: Journal, request: ApprovalRequest) -> None:
+        requester = tx.turn.requester
+        without_preview = replace(request, preview=Preview(""))
+        spec = Asking(
+            kind=PromptKind.APPROVAL,
+            text=phrasing.approval(request, requester, tx.session.name),
+            terms=request.verdict.requirements,
+            timeout=request.verdict.timeout,
+            scope=request.scope if request.verdict.grantable else None,
+            basis=request.basis,
+            text_outside_place=phrasing.approval(without_preview, requester, tx.session.name),
+        )
+        self._open_prompt(tx, request.call, spec)
+
+    def _open_prompt(self, tx: Journal, call: Call, spec: Asking) -> None:
+        tx.end_reply_early(wording.NEEDS_ANSWER if spec.kind is PromptKind.QUESTION else wording.NEEDS_APPROVAL)
+        asking.ask(tx.outlet, self.pager, tx.turn, call, replace(spec, live=self.live))
 
 
-def _tool_of(call: Call, tools: Mapping[str, Tool]) -> Tool | None:
-    tool = tools.get(call.tool)
-    return tool.actions.get(json.loads(call.arguments).get("action")) if tool and tool.actions else tool
+def _approval_request(facts: _CallFacts, verdict: Ask) -> ApprovalRequest:
+    """Describe the call as a prompt would show it now."""
+    tool = facts.tool
+    held = list(dict.fromkeys(resource for resource, _ in facts.holds))
+    preview = tool.preview(facts.arguments, facts.tool_context) if tool.preview else Preview("")
+    scope = scopes.scope_of(facts.call, tool, facts.tool_context, preview, held)
+    return ApprovalRequest(call=facts.call, tool=tool, verdict=verdict, preview=preview, scope=scope, held=held)
 
 
-def _is_internal(journal: Journal, tool: Tool, arguments: Mapping[str, Any]) -> bool:
-    """A scratch folder holds only what its thread has given, and a place's own project is the operator's choice."""
-    names_files = tool.opens and any(arguments.get(each) for each in ARGUMENTS[Use.READ])
-    return journal.has_internal_project if tool.in_project or names_files else tool.internal
+def _is_approved(request: ApprovalRequest, approvals: Sequence[Prompt], now: float) -> bool:
+    """Whether recent approvals, given while the call looked exactly as it does now, meet every requirement."""
+    valid = (prompt for prompt in approvals if _is_recent(prompt, now) and prompt.basis == request.basis)
+    met = {requirement for prompt in valid for requirement in prompt.terms}
+    return met.issuperset(request.verdict.requirements)
 
 
-def _scene(journal: Journal) -> Scene:
-    session = journal.session
-    where = (journal.turn.authors, session.places, journal.agent.name)
+def _is_recent(approval: Prompt, now: float) -> bool:
+    return now < approval.deadline + APPROVAL_SECONDS
+
+
+def _reason_to_ask_again(
+    request: ApprovalRequest, approvals: Sequence[Prompt], call_prompts: Sequence[Prompt], now: float
+) -> str:
+    """Return the warning for people who have approved this call before. Empty if nobody has."""
+    if any(prompt.basis != request.basis for prompt in approvals):
+        return phrasing.CHANGED
+    is_too_old = not all(_is_recent(prompt, now) for prompt in approvals)
+    lost_votes = any(prompt.state is PromptState.WITHDRAWN and prompt.votes for prompt in call_prompts)
+    return phrasing.LAPSED if is_too_old or lost_votes else ""
+
+
+def _first_in_state(call_prompts: Sequence[Prompt], *states: PromptState) -> Prompt | None:
+    return next((prompt for prompt in call_prompts if prompt.state in states), None)
+
+
+def _find_tool(call: Call, catalog: Catalog) -> Tool | None:
+    """Return the call's tool. For a tool with several actions, return the action that the call names."""
+    tool = catalog.tools.get(call.tool)
+    if tool and tool.actions:
+        return tool.actions.get(json.loads(call.arguments).get("action"))
+    return tool
+
+
+def _is_internal(tx: Journal, tool: Tool, arguments: Mapping[str, Any]) -> bool:
+    """Whether a call reaches data that outsiders should not see.
+
+    For a tool that uses the working folder, this depends on the folder. A scratch folder holds only what its own
+    thread has supplied, and a project that the config assigns to the place is the operator's choice.
+    """
+    names_files = tool.opens and any(arguments.get(key) for key in ARGUMENTS[Use.READ])
+    return tx.has_internal_project if tool.in_project or names_files else tool.internal
+
+
+def _policy_context(tx: Journal) -> Scene:
     return Scene(
-        *where, journal.planning, bool(session.parent_id), journal.project_refusal, session.project, session.kind
+        authors=tx.turn.authors,
+        places=tx.session.places,
+        agent=tx.agent.name,
+        planning=tx.planning,
+        delegated=bool(tx.session.parent_id),
+        project_refusal=tx.project_refusal,
+        project=tx.session.project,
+        kind=tx.session.kind,
     )
 
 
-def _is_early(journal: Journal, call: Call, tools: Mapping[str, Tool]) -> bool:
-    """A preview waits until its call is next, since the calls before may change it. Later prompts keep their order."""
-    up_to_it = (_tool_of(each, tools) for each in journal.calls.open[1:] if each.id <= call.id)
-    return any(tool and tool.preview for tool in up_to_it)
+def _must_wait_to_ask(tx: Journal, call: Call, catalog: Catalog) -> bool:
+    """Whether it is too early to open this call's prompt.
+
+    A prompt with a preview waits until its call is the next to run, because the calls before it may change the preview.
+    The prompts of later calls wait too, so that all prompts appear in order.
+    """
+    queued_up_to_call = (_find_tool(other, catalog) for other in tx.calls.open[1:] if other.id <= call.id)
+    return any(tool and tool.preview for tool in queued_up_to_call)
 
 
-def _repeat(journal: Journal, call: Call) -> Repeat | None:
-    if calls.in_doubt(journal.conn, call.fingerprint, journal.session.family):
+def _repeat_reason(tx: Journal, call: Call) -> Repeat | None:
+    """Return why this write may have run before, or None."""
+    if calls.in_doubt(tx.conn, call.fingerprint, tx.session.family):
         return Repeat.CUT_OFF
-    if call.fingerprint in calls.undone_in(journal.conn, journal.session.family):
+    if call.fingerprint in calls.undone_in(tx.conn, tx.session.family):
         return Repeat.UNDONE
-    return Repeat.RESTORED if restores.in_doubt(journal.conn, journal.session, call.turn_id) else None
+    if restores.in_doubt(tx.conn, tx.session, call.turn_id):
+        return Repeat.RESTORED
+    return None
 
 
-def _end_wait(journal: Journal, call: Call, prompt: Prompt) -> None:
+def _settle_with_response(tx: Journal, call: Call, prompt: Prompt) -> None:
+    """Make the response to a closed question or plan the result of its call."""
     if prompt.state is PromptState.ANSWERED:
-        journal.settle(call, Result(CallState.DONE, prompt.answer))
+        tx.settle(call, Result(CallState.DONE, prompt.answer))
     elif prompt.state is PromptState.APPROVED:
-        journal.planning = False
-        journal.settle(call, Result(CallState.DONE, f"{prompt.outcome} Plan mode is over. Carry the plan out."))
+        tx.leave_plan_mode()
+        tx.settle(call, Result(CallState.DONE, f"{prompt.outcome} Plan mode is over. Carry the plan out."))
     else:
-        journal.settle(call, Result(CallState.SKIPPED, prompt.outcome))
+        tx.settle(call, Result(CallState.SKIPPED, prompt.outcome))

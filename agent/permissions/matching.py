@@ -1,6 +1,6 @@
-"""Whether a person, a place or a call's arguments fit what a rule names.
+"""Matches places, call arguments, file paths and URLs against the globs of a rule.
 
-The answer may be in doubt. A rule that only may fit gives no right, but it does hold a call back.
+A match can be uncertain. A rule that only may match grants no right, but it can still deny a call or ask about it.
 """
 
 import json
@@ -16,15 +16,15 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 
 class Fit(IntEnum):
-    """`min` is "and", and `max` is "or"."""
+    """Whether something matches a pattern: no, maybe or yes. Combine values with `min` for "and", `max` for "or"."""
 
     NO = 0
     MAYBE = 1
     YES = 2
 
     @classmethod
-    def of(cls, fits: bool) -> "Fit":
-        return cls.YES if fits else cls.NO
+    def of(cls, matches: bool) -> "Fit":
+        return cls.YES if matches else cls.NO
 
 
 def _check_place(pattern: str) -> str:
@@ -37,6 +37,7 @@ PlacePattern = Annotated[str, AfterValidator(_check_place)]
 
 
 def place_fits(names: Iterable[str], patterns: Iterable[str]) -> bool:
+    """Whether any of a place's names, such as its id or its `#name`, matches any of the patterns."""
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
@@ -46,68 +47,76 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _globs(written: Any) -> list[str]:
-    values = written if isinstance(written, list | tuple) else [written]
+def _parse_globs(configured: Any) -> list[str]:
+    values = configured if isinstance(configured, list | tuple) else [configured]
     if not all(isinstance(value, str | int | float) for value in values):
         raise ValueError('must be a glob, a number, true, false or a list of them; quote a nested key, as in "a.b"')
     return [_as_text(value) for value in values]
 
 
-Globs = Annotated[tuple[str, ...], BeforeValidator(_globs), Field(min_length=1)]
+Globs = Annotated[tuple[str, ...], BeforeValidator(_parse_globs), Field(min_length=1)]
 
-_CLIMBS = re.compile(r"(^|[/\\])(\.|%2e){2}([/\\]|%2f|$)|(^|/)\./|(?<![:/])//|^//", re.IGNORECASE)
+_PATH_TRAVERSAL = re.compile(r"(^|[/\\])(\.|%2e){2}([/\\]|%2f|$)|(^|/)\./|(?<![:/])//|^//", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Compound:
-    """A value that does several things, such as a shell's command line. A glob must fit each part."""
+    """An argument that does several things, such as a shell command line. To match it, globs must match every part."""
 
     whole: str
     parts: Sequence[str]
     cores: Sequence[str]
-    """The parts without what only leads up to them. One that fits casts doubt, but gives no right."""
+    """The parts without the prefixes that only lead up to the command. A match on one of these is only a MAYBE."""
 
 
 def arguments_fit(arguments: Mapping[str, Any], schema: Mapping[str, Any], wanted: Mapping[str, Sequence[str]]) -> Fit:
-    """An argument that is left out has its schema's default. With none, it fits nothing."""
+    """Match a call's arguments against the globs that a rule has for each key.
+
+    An omitted argument has its default from the schema. If it has no default, it matches nothing.
+    """
     properties = schema.get("properties")
     described = properties.items() if isinstance(properties, dict) else ()
-    defaults = {name: each["default"] for name, each in described if isinstance(each, dict) and "default" in each}
+    defaults = {name: spec["default"] for name, spec in described if isinstance(spec, dict) and "default" in spec}
     given = defaults | dict(arguments)
-    return min((_fit(given, key, globs) for key, globs in wanted.items()), default=Fit.YES)
+    return min((_match_value(given, key, globs) for key, globs in wanted.items()), default=Fit.YES)
 
 
-def _compound_fit(value: Compound, globs: Sequence[str]) -> Fit:
-    def fits(part: str) -> bool:
-        climbs = re.search(r"""(^|[\s/='"])\.\.($|[\s/'"])""", part)
-        return part in globs or any(fnmatchcase(part, glob) and not (climbs and "/" in glob) for glob in globs)
+def _match_compound(value: Compound, globs: Sequence[str]) -> Fit:
+    def part_matches(part: str) -> bool:
+        has_parent_dir = re.search(r"""(^|[\s/='"])\.\.($|[\s/'"])""", part)
+        return part in globs or any(fnmatchcase(part, glob) and not (has_parent_dir and "/" in glob) for glob in globs)
 
-    if value.whole in globs or (value.parts and all(map(fits, value.parts))):
+    if value.whole in globs or (value.parts and all(map(part_matches, value.parts))):
         return Fit.YES
     texts = (value.whole, *value.parts, *value.cores)
-    return Fit.MAYBE if any(fnmatchcase(text.casefold(), g.casefold()) for text in texts for g in globs) else Fit.NO
+    may_match = any(fnmatchcase(text.casefold(), glob.casefold()) for text in texts for glob in globs)
+    return Fit.MAYBE if may_match else Fit.NO
 
 
-def _fit(value: Any, key: str, globs: Sequence[str]) -> Fit:
+def _match_value(value: Any, key: str, globs: Sequence[str]) -> Fit:
+    """Match the part of a JSON value that the dotted `key` leads to. An empty key means the value itself."""
     match value:
         case Compound():
-            return _compound_fit(value, globs)
+            return _match_compound(value, globs)
         case list():
-            fits = {_fit(item, key, globs) for item in value} or {Fit.NO}
-            return fits.pop() if len(fits) == 1 else Fit.MAYBE
+            matches = {_match_value(item, key, globs) for item in value} or {Fit.NO}
+            return matches.pop() if len(matches) == 1 else Fit.MAYBE
         case dict() if key:
-            step, _, rest = (key, "", "") if key in value else key.partition(".")
-            return _fit(value[step], rest, globs) if step in value else Fit.NO
+            first, _, rest = (key, "", "") if key in value else key.partition(".")
+            return _match_value(value[first], rest, globs) if first in value else Fit.NO
         case str() if key:
-            # Some servers take an object that was sent as a string of JSON.
+            # Some servers accept an object that was sent as a string of JSON.
             return Fit.MAYBE if value.lstrip().startswith(("{", "[")) else Fit.NO
         case _ if key:
             return Fit.NO
-    text = _as_text(value)
+    return _match_text(_as_text(value), globs)
+
+
+def _match_text(text: str, globs: Sequence[str]) -> Fit:
     if text in globs:
         return Fit.YES
-    if _CLIMBS.search(text) and any("/" in glob or "\\" in glob for glob in globs):
-        return Fit.MAYBE  # "/srv/../etc" is not what it begins with.
+    if _PATH_TRAVERSAL.search(text) and any("/" in glob or "\\" in glob for glob in globs):
+        return Fit.MAYBE  # "/srv/../etc" begins with "/srv/", but is not inside that folder.
     if any(fnmatchcase(text, glob) for glob in globs):
         return Fit.YES
     return Fit.MAYBE if any(fnmatchcase(text.strip().casefold(), glob.casefold()) for glob in globs) else Fit.NO
@@ -115,44 +124,54 @@ def _fit(value: Any, key: str, globs: Sequence[str]) -> Fit:
 
 @dataclass(frozen=True)
 class Clause:
-    """One rule, reduced to what it says about a file's path or a URL. It is plain data, so it can go to a process."""
+    """One rule, reduced to what it says about a file's path or a URL.
+
+    It is plain data, so that it can be sent to a child process.
+    """
 
     rule: int
     """The rule's position in the config."""
     allows: bool
     globs: tuple[str, ...] | None
-    """None if the rule names no path or URL, and so catches whatever the rules before it left."""
+    """None if the rule names no path or URL, and so catches whatever the rules before it did not."""
     certain: bool = True
-    """False if the rule's other conditions only may fit."""
+    """False if the rule's other conditions only may match."""
 
 
-def holding_back(clauses: Sequence[Clause], fit: Callable[[Sequence[str]], Fit]) -> Iterator[Clause]:
-    """The clauses that ask or deny, up to the first that certainly fits."""
+def holding_back(clauses: Sequence[Clause], match: Callable[[Sequence[str]], Fit]) -> Iterator[Clause]:
+    """Yield the matching clauses that ask or deny. The first clause that certainly matches ends the search."""
     for clause in clauses:
-        found = min(Fit.YES if clause.globs is None else fit(clause.globs), Fit.YES if clause.certain else Fit.MAYBE)
-        if found and not clause.allows:
+        matched = Fit.YES if clause.globs is None else match(clause.globs)
+        if not clause.certain:
+            matched = min(matched, Fit.MAYBE)
+        if matched and not clause.allows:
             yield clause
-        if found is Fit.YES:
+        if matched is Fit.YES:
             return
 
 
 def path_fit(path: str, globs: Sequence[str]) -> Fit:
-    """For a real path within a folder. A glob for a folder covers its content, and may fit in another letter case."""
+    """Match a real path, relative to the working folder.
+
+    A glob for a folder covers the folder's content. A match in another letter case is a MAYBE.
+    """
     globs = [re.sub(r"^(\./|/work/)+|(?<=.)/+$", "", glob) for glob in globs]
     names = path.split("/")
-    parents = ["/".join(names[:count]) for count in range(1, len(names) + 1)]
-    if any(each == glob or fnmatchcase(each, glob) for each in parents for glob in globs):
+    prefixes = ["/".join(names[:count]) for count in range(1, len(names) + 1)]
+    if any(prefix == glob or fnmatchcase(prefix, glob) for prefix in prefixes for glob in globs):
         return Fit.YES
-    # People write "**/secrets" for a folder at any depth, the top included.
-    loose = {each for glob in globs for each in (glob.casefold(), re.sub(r"^\*+/", "", glob.casefold()))}
-    return Fit.MAYBE if any(fnmatchcase(each.casefold(), glob) for each in parents for glob in loose) else Fit.NO
+    # People write "**/secrets" for a folder at any depth, the top level included.
+    loose = {form for glob in globs for form in (glob.casefold(), re.sub(r"^\*+/", "", glob.casefold()))}
+    return Fit.MAYBE if any(fnmatchcase(prefix.casefold(), glob) for prefix in prefixes for glob in loose) else Fit.NO
 
 
 def url_fit(url: str, globs: Sequence[str]) -> Fit:
-    """A glob may fit any spelling that a server would probably take for the same address."""
-    if (exact := _fit(url, "", globs)) is not Fit.NO:
+    """Match a URL. A match on another spelling that a server would probably treat as the same address is a MAYBE."""
+    exact = _match_text(url, globs)
+    if exact is not Fit.NO:
         return exact
-    rest = re.sub(r"^([^/:?]*)\.(?=[/:?]|$)", r"\1", url.partition("://")[2].partition("#")[0])
-    bare = unquote(rest.partition("?")[0]).rstrip("/")
-    spellings = [scheme + each for scheme in ("http://", "https://") for each in (rest, bare, f"{bare}/")]
-    return Fit.MAYBE if any(_fit(each, "", globs) for each in spellings) else Fit.NO
+    address = url.partition("://")[2].partition("#")[0]
+    address = re.sub(r"^([^/:?]*)\.(?=[/:?]|$)", r"\1", address)  # Without a dot at the end of the host.
+    bare = unquote(address.partition("?")[0]).rstrip("/")
+    spellings = [scheme + form for scheme in ("http://", "https://") for form in (address, bare, f"{bare}/")]
+    return Fit.MAYBE if any(_match_text(spelling, globs) for spelling in spellings) else Fit.NO

@@ -1,4 +1,4 @@
-"""Gets a prompt to the people who can decide it: by a mention in its thread, and by DM if they are not there."""
+"""Delivers a prompt to the people who can decide it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,39 +13,42 @@ MOST_PEOPLE = 20
 
 @dataclass(frozen=True)
 class Pager:
+    """Posts a prompt in its thread with a mention of its approvers, and sends a DM to approvers who are not there."""
+
     directory: Directory
     accounts: Mapping[str, str]
-    """For each platform that has mentions and DMs, an account on it."""
+    """For each platform that has mentions and DMs, the name of one of the bot's accounts on it."""
 
     def mentions_in(self, session: Session) -> bool:
+        """Whether the session's platform has mentions and DMs."""
         return session.platform in self.accounts
 
     def page(
-        self, outlet: Outlet, prompt: Prompt, kind: PostKind, content: Content, for_outsiders: str = ""
+        self, outlet: Outlet, prompt: Prompt, kind: PostKind, content: Content, text_outside_place: str = ""
     ) -> tuple[str, ...]:
-        """Returns the posts' markers."""
-        session, platform = outlet.session, outlet.session.platform
-        people = [each for one in votes.awaited(self.directory, prompt) if (each := self._reachable(one, platform))]
-        people = people[:MOST_PEOPLE]
-        here = tuple(person for person in people if person.startswith(f"{platform}:"))
+        """Post a prompt or its reminder. Return the markers of the posts, beginning with the thread's."""
+        session = outlet.session
+        identities = (self._best_identity(person, session.platform) for person in votes.awaited(self.directory, prompt))
+        approvers = [identity for identity in identities if identity][:MOST_PEOPLE]
+        on_platform = tuple(person for person in approvers if person.startswith(f"{session.platform}:"))
         if session.private_to:
-            # A private post can't be changed, and a prompt must be.
+            # A private post cannot be edited, and a prompt must be edited when it closes. So it goes by DM.
             markers = [outlet.direct(session.account, session.private_to, kind, content)]
         else:
-            markers = [outlet.post(kind, replace(content, notify=here))]
+            markers = [outlet.post(kind, replace(content, notify=on_platform))]
 
-        present = {identity for author in prompt.authors for identity in self.directory.identities(author.id)}
-        for person in people:
-            if person in present:
+        in_thread = {identity for author in prompt.authors for identity in self.directory.identities(author.id)}
+        for person in approvers:
+            if person in in_thread:
                 continue
-            account = session.account if person in here else self.accounts[person.partition(":")[0]]
-            unless_in = session.place if person in here and not session.private_to else ""
-            copy = replace(content, text=for_outsiders or content.text, notify=(person,))
+            account = session.account if person in on_platform else self.accounts[person.partition(":")[0]]
+            unless_in = session.place if person in on_platform and not session.private_to else ""
+            copy = replace(content, text=text_outside_place or content.text, notify=(person,))
             markers.append(outlet.direct(account, person, kind, copy, unless_in))
         return tuple(markers)
 
-    def _reachable(self, person: str, platform: str) -> str | None:
-        """Of a person's identities, the one on the thread's platform comes first."""
+    def _best_identity(self, person: str, platform: str) -> str | None:
+        """Return an identity under which the person can be reached, preferably on the thread's platform."""
         identities = (person, *self.directory.identities(person))
-        usable = [each for each in identities if each.partition(":")[0] in self.accounts]
-        return min(usable, key=lambda each: not each.startswith(f"{platform}:"), default=None)
+        reachable = [identity for identity in identities if identity.partition(":")[0] in self.accounts]
+        return min(reachable, key=lambda identity: not identity.startswith(f"{platform}:"), default=None)

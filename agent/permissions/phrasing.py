@@ -1,9 +1,9 @@
-"""What a prompt says. Footers are plain text, the rest Markdown."""
+"""The texts of prompts for approvals, questions and plans. Footers are plain text, and the rest is Markdown."""
 
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from agent.duration import spoken
@@ -18,7 +18,7 @@ from agent.wording import escape, one_line, paragraphs
 from storage.records import Call, Person, Prompt, PromptKind, Terms
 
 RESTORED = "⚠️ I was restored from a backup. This call may have run after that backup was taken."
-_WARNINGS = {
+_REPEAT_WARNINGS = {
     None: "",
     Repeat.CUT_OFF: "⚠️ This same call was cut off earlier, and may already have taken effect.",
     Repeat.UNDONE: "⚠️ This same call has already run once, in an earlier attempt at this. This would repeat it.",
@@ -26,76 +26,96 @@ _WARNINGS = {
 }
 CHANGED = "⚠️ What this would change is no longer as it was when I last asked, so I ask again."
 LAPSED = "⚠️ This was approved before, but I could not run it then, so I ask again."
-_LEADING_ARGUMENTS, _NAME_CHARS, _VALUE_CHARS = 3, 24, 48
-_WORD = re.compile(r"(?!(true|false|null)$)[A-Za-z][\w./-]*", re.ASCII)
+
+# How much of a call's arguments the first line of its prompt shows.
+_LEADING_ARGUMENTS = 3
+_NAME_CHARS = 24
+_VALUE_CHARS = 48
+
+_PLAIN_WORD = re.compile(r"(?!(true|false|null)$)[A-Za-z][\w./-]*", re.ASCII)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ApprovalRequest:
-    """All that a prompt for an approval shows."""
+    """Everything that the prompt for one call's approval shows."""
 
     call: Call
     tool: Tool
-    ask: Ask
+    verdict: Ask
     preview: Preview
     scope: Scope
     held: Sequence[Resource]
     """The call's files and URLs that need an approval of their own."""
     again_because: str = ""
+    """The warning to show if people are asked about this call a second time."""
 
     @property
     def basis(self) -> str:
-        """What the prompt takes for granted. An approval holds only while that is so."""
-        caution = self.ask.caution.text if self.ask.caution else ""
-        return self.preview.basis + caution + "".join(each.name for each in self.held)
+        """A fingerprint of the state that the prompt assumes. An approval holds only while it stays the same."""
+        caution = self.verdict.caution.text if self.verdict.caution else ""
+        return self.preview.basis + caution + "".join(resource.name for resource in self.held)
 
 
 def approval(request: ApprovalRequest, requester: Person, subagent: str) -> str:
-    """The first line is what a phone's notification shows, so it alone says who wants what."""
-    call, tool, ask, preview = request.call, request.tool, request.ask, request.preview
-    arguments = json.loads(call.arguments)
-    purpose = one_line(re.split(r"(?<=[.!?])\s|\n", tool.description.strip(), maxsplit=1)[0].rstrip("."), 100)
-    gist = [
+    """Return the text of an approval prompt. `subagent` is the name of the subagent that made the call, if any."""
+    verdict = request.verdict
+    arguments = json.loads(request.call.arguments)
+    first_line_shows_all = len(arguments) <= _LEADING_ARGUMENTS and all(
+        _is_shown_unambiguously(name, value) for name, value in arguments.items()
+    )
+    unshown = {
+        name: value
+        for name, value in arguments.items()
+        if not first_line_shows_all and name not in request.preview.shows
+    }
+    indirect = [resource for resource in request.held if resource.name not in arguments.values()]
+    covers = f"Approving for this session covers {escape(request.scope.covers)}, for {spoken(GRANT_SECONDS)}."
+    return paragraphs(
+        _first_line(request, arguments, requester, subagent),
+        _REPEAT_WARNINGS[verdict.repeat],
+        request.again_because,
+        f"It reaches {names_of(indirect)}." if indirect else "",
+        f"⚠️ {verdict.caution.text}" if verdict.caution else "",
+        _reveal_hidden(request.preview.text),
+        f"```json\n{_reveal_hidden(json.dumps(unshown, indent=2, ensure_ascii=False))}\n```" if unshown else "",
+        covers if verdict.grantable else "",
+    )
+
+
+def _first_line(request: ApprovalRequest, arguments: Mapping[str, object], requester: Person, subagent: str) -> str:
+    """Say who wants to run what. A phone's notification shows only this line, so it must be clear by itself."""
+    first_sentence = re.split(r"(?<=[.!?])\s|\n", request.tool.description.strip(), maxsplit=1)[0]
+    purpose = one_line(first_sentence.rstrip("."), 100)
+    leading = [
         f"{one_line(name, _NAME_CHARS)} = {one_line(_as_text(value), _VALUE_CHARS)}"
         for name, value in list(arguments.items())[:_LEADING_ARGUMENTS]
     ]
     if len(arguments) > _LEADING_ARGUMENTS:
-        gist.append("and more below")
-    # In a code span, the model's values can't become links or emphasis.
-    values = f" with `{', '.join(gist).replace('`', chr(39))}`" if gist else ""
+        leading.append("and more below")
+    # Inside a code span, the model's values cannot become links or emphasis.
+    values = ", ".join(leading).replace("`", "'")
     asker = f"{requester.name}'s subagent {subagent}" if subagent else requester.name
-    lead = f"{escape(asker)} wants to run `{call.tool}`{values}"
-
-    said = len(arguments) <= _LEADING_ARGUMENTS and all(_is_plain(*each) for each in arguments.items())
-    rest = {name: value for name, value in arguments.items() if not said and name not in preview.shows}
-    indirect = [each for each in request.held if each.name not in arguments.values()]
-    covers = f"Approving for this session covers {escape(request.scope.covers)}, for {spoken(GRANT_SECONDS)}."
-    return paragraphs(
-        f"{lead}. {escape(purpose)}." if purpose else f"{lead}.",
-        _WARNINGS[ask.repeat],
-        request.again_because,
-        f"It reaches {names_of(indirect)}." if indirect else "",
-        f"⚠️ {ask.caution.text}" if ask.caution else "",
-        _visible(preview.text),
-        f"```json\n{_visible(json.dumps(rest, indent=2, ensure_ascii=False))}\n```" if rest else "",
-        covers if ask.grantable else "",
-    )
+    line = f"{escape(asker)} wants to run `{request.call.tool}`"
+    if leading:
+        line += f" with `{values}`"
+    return f"{line}. {escape(purpose)}." if purpose else f"{line}."
 
 
 def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _is_plain(name: str, value: object) -> bool:
-    """Whether the first line shows it whole, and in a way that can be read as nothing else."""
-    clear = _WORD.fullmatch(value) if isinstance(value, str) else isinstance(value, int | float)
-    return bool(clear and _WORD.fullmatch(name)) and len(name) <= _NAME_CHARS and len(str(value)) <= _VALUE_CHARS
+def _is_shown_unambiguously(name: str, value: object) -> bool:
+    """Whether the first line shows this argument in full, and in a way that cannot be read as anything else."""
+    clear = _PLAIN_WORD.fullmatch(value) if isinstance(value, str) else isinstance(value, int | float)
+    return bool(clear and _PLAIN_WORD.fullmatch(name)) and len(name) <= _NAME_CHARS and len(str(value)) <= _VALUE_CHARS
 
 
-def _visible(text: str) -> str:
-    """The approver must see all that will run, so characters that hide or reorder text are spelled out."""
-    hiding = {c for c in set(text) - {"\n", "\t"} if unicodedata.category(c) in ("Cc", "Cf", "Zl", "Zp")}
-    return text.translate({ord(c): f"\\u{ord(c):04x}" if c == "\x7f" else json.dumps(c)[1:-1] for c in hiding})
+def _reveal_hidden(text: str) -> str:
+    """Spell out the characters that hide or reorder text, because the approver must see everything that will run."""
+    hidden = {char for char in set(text) - {"\n", "\t"} if unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp")}
+    escapes = {ord(char): f"\\u{ord(char):04x}" if char == "\x7f" else json.dumps(char)[1:-1] for char in hidden}
+    return text.translate(escapes)
 
 
 def question(asked: Question) -> str:
@@ -108,6 +128,7 @@ def plan(text: str, requester: Person) -> str:
 
 
 def footer(prompt: Prompt, now: float) -> str:
+    """Return the line under an open prompt, which says who can respond, how, and by when."""
     left = spoken(prompt.deadline - now)
     if prompt.kind is PromptKind.QUESTION:
         how = "reply with a number, or in your own words" if prompt.options else "just reply"
@@ -116,7 +137,8 @@ def footer(prompt: Prompt, now: float) -> str:
 
 
 def reminder(prompt: Prompt, now: float) -> str:
-    left, whose = spoken(prompt.deadline - now), f"{escape(prompt.authors[0].name)}'s"
+    left = spoken(prompt.deadline - now)
+    whose = f"{escape(prompt.authors[0].name)}'s"
     if prompt.kind is PromptKind.QUESTION:
         return f"My question is still open. In {left} I go on without an answer."
     what = f"The plan for {whose} request" if prompt.kind is PromptKind.PLAN else f"{whose} call of `{prompt.tool}`"
@@ -124,20 +146,22 @@ def reminder(prompt: Prompt, now: float) -> str:
 
 
 def deciders(prompt: Prompt) -> str:
-    def of(terms: Terms) -> str:
+    """Describe who can decide a prompt, such as "Ana or an admin"."""
+
+    def describe(requirement: Terms) -> str:
         requester = prompt.authors[0]
-        default = f"{requester.name} or an admin" if terms.self_approve and can_decide(requester) else "an admin"
-        limits = [f"{terms.quorum} must approve"] if terms.quorum > 1 else []
-        if not terms.self_approve:
+        default = f"{requester.name} or an admin" if requirement.self_approve and can_decide(requester) else "an admin"
+        limits = [f"{requirement.quorum} must approve"] if requirement.quorum > 1 else []
+        if not requirement.self_approve:
             limits.append("not whoever asked")
-        who = _approvers(terms.approvers) or default
+        who = _describe_approvers(requirement.approvers) or default
         return f"{who} ({', '.join(limits)})" if limits else who
 
-    return ", and ".join(dict.fromkeys(map(of, prompt.terms)))
+    return ", and ".join(dict.fromkeys(map(describe, prompt.terms)))
 
 
-def _approvers(patterns: Sequence[str]) -> str:
-    """An id means nothing to a reader. The people behind them are mentioned instead."""
+def _describe_approvers(patterns: Sequence[str]) -> str:
+    """Name the roles and groups. A raw id means nothing to a reader, so such people get a mention instead."""
     names = (
         pattern.partition(":")[2] if pattern.startswith("role:") or is_group(pattern) else "a named approver"
         for pattern in patterns

@@ -1,4 +1,7 @@
-"""The rules, and the verdict that they give on a call."""
+"""The `[[rules]]` of the config, and the policy that turns them into a verdict on a tool call: allow, deny or ask.
+
+Everything here is pure. `agent.turn.approval_gate` acts on the verdicts.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,11 +16,13 @@ from agent.duration import Seconds
 from agent.permissions.directory import NOWHERE, Directory, PersonPattern, is_glob
 from agent.permissions.matching import Clause, Fit, Globs, PlacePattern, arguments_fit, place_fits
 from agent.permissions.resources import ARGUMENTS, CREDENTIALS, JUDGED_AS, Guard, Hold, Resource, Use
-from agent.tools.contract import Caution, Tool, ToolPattern
+from agent.tools.contract import Caution, Tool, ToolPattern, ToolRole
 from storage.records import Kind, Origin, Person, Restriction, Rights, Terms
 
 
 class Rule(BaseModel, extra="forbid", frozen=True):
+    """One `[[rules]]` entry: which calls it matches, and whether they are allowed, denied or need approval."""
+
     action: Literal["allow", "ask", "deny"]
     name: str = ""
     tools: tuple[ToolPattern, ...] = Field(default=("*",), min_length=1)
@@ -31,68 +36,77 @@ class Rule(BaseModel, extra="forbid", frozen=True):
     timeout: Seconds = 900
 
     @model_validator(mode="after")
-    def _only_asking_has_approvers(self) -> Self:
+    def _check_approval_keys_need_ask(self) -> Self:
         unused = self.model_fields_set & {"approvers", "quorum", "self_approve", "timeout"}
         if unused and self.action != "ask":
             raise ValueError(f'{", ".join(sorted(unused))} would have no effect; remove that, or set action = "ask"')
         return self
 
     @property
-    def terms(self) -> Terms:
-        # Named by its content, so that a grant or an approval does not outlive a change to its rule.
+    def requirement(self) -> Terms:
+        """What an approval under this rule needs."""
+        # The key is a hash of the rule's content, so that a grant or an approval does not outlive a change to the rule.
         digest = hashlib.sha256(self.model_dump_json(exclude={"name", "timeout"}, exclude_defaults=True).encode())
         return Terms(digest.hexdigest()[:12], self.approvers, self.quorum, self.self_approve, self.name)
 
     @property
     def excludes(self) -> bool:
-        """Whether it keeps people from a call that they could otherwise make, or approve for themselves."""
-        return self.action == "deny" or (self.action == "ask" and not self.terms.plain)
+        """Whether the rule keeps people from a call that they could otherwise make, or approve for themselves."""
+        return self.action == "deny" or (self.action == "ask" and not self.requirement.plain)
 
 
 @dataclass(frozen=True)
 class Scene:
-    """For whom, where and by which agent a call would be made."""
+    """The circumstances of a call that the rules depend on: for whom, where and by which agent it would be made."""
 
     authors: Sequence[Person]
     places: Sequence[str] = ()
     agent: str = "default"
     planning: bool = False
     delegated: bool = False
-    """Whether it is a subagent's or a workflow step's."""
+    """Whether the session belongs to a subagent or a workflow step."""
     project_refusal: str | None = None
-    """Why they may not work in the session's project, if so."""
+    """Why the authors may not work in the session's project. None if they may."""
     project: str = ""
     kind: Kind = Kind.TASK
 
     @property
     def placed(self) -> bool:
-        """Whether there is anywhere to ask."""
+        """Whether the session has a place in which a prompt could be posted."""
         return NOWHERE not in self.places
 
 
 class Repeat(Enum):
-    """What became of the same write before, if that makes running it a repetition."""
+    """Why running a write might repeat an earlier one. A possible repeat always needs an approval."""
 
     CUT_OFF = auto()
+    """The same call was interrupted, and its outcome is unknown."""
     UNDONE = auto()
+    """The same call ran in a turn that was later retried or undone."""
     RESTORED = auto()
-    """It was yet to be made when a backup was taken, and what became of it since is lost."""
+    """The call had not run yet when a backup was taken, and what happened after that backup is lost."""
 
 
 @dataclass(frozen=True)
 class Allow:
+    """The verdict that a call may run, with the names of the rules that allow it."""
+
     rule: str
 
 
 @dataclass(frozen=True)
 class Deny:
+    """The verdict that a call must not run, with the name of the rule and the cause for the model."""
+
     rule: str
     cause: str
 
 
 @dataclass(frozen=True)
 class Ask:
-    terms: tuple[Terms, ...]
+    """The verdict that a call may run only after people have approved it."""
+
+    requirements: tuple[Terms, ...]
     """All of them must be met."""
     timeout: float
     repeat: Repeat | None
@@ -100,234 +114,292 @@ class Ask:
 
     @property
     def grantable(self) -> bool:
-        once = self.repeat or (self.caution and not self.caution.grantable)
-        return not once and all(terms.plain for terms in self.terms)
+        """Whether the prompt may offer an approval "for this session"."""
+        only_once = self.repeat or (self.caution and not self.caution.grantable)
+        return not only_once and all(requirement.plain for requirement in self.requirements)
 
 
 Verdict = Allow | Deny | Ask
 
 AGAIN = "-again"
-"""Ends the name of the terms under which a repetition is asked about."""
+"""The suffix of a requirement's key when the approval is for a repeat. It is stored, so it must never change."""
 
-_ALLOW, _ASK = Rule(action="allow", name="default"), Rule(action="ask", name="default")
-_AGAIN = Rule(action="ask", name="never twice")
-_CAUTION = Terms("caution", label="caution")
+_DEFAULT_ALLOW = Rule(action="allow", name="default")
+_DEFAULT_ASK = Rule(action="ask", name="default")
+_REPEAT_RULE = Rule(action="ask", name="never twice")
+_CAUTION_REQUIREMENT = Terms("caution", label="caution")
 
 
 class Policy:
+    """Applies the configured rules to tools and calls.
+
+    The first rule that matches decides. If none does, a read is allowed and a write needs approval. A turn with
+    several authors gets the strictest of their verdicts.
+    """
+
     def __init__(self, rules: Sequence[Rule], directory: Directory) -> None:
         self.directory = directory
-        self._rules = [rule.model_copy(update={"name": rule.name or f"rules[{n}]"}) for n, rule in enumerate(rules, 1)]
+        self._rules = [
+            rule.model_copy(update={"name": rule.name or f"rules[{number}]"}) for number, rule in enumerate(rules, 1)
+        ]
 
-    def offered(self, tools: Iterable[Tool], scene: Scene) -> list[Tool]:
-        """Without those that would be denied whatever their arguments."""
-        if self._shut_out(scene):
+    def offered(self, tools: Iterable[Tool], context: Scene) -> list[Tool]:
+        """Return the tools to show to the model: all but those that would be denied whatever their arguments."""
+        if self._check_access(context):
             return []
-        fitting = (tool for tool in tools if not self._barred(tool, scene))
-        return [tool for tool in fitting if all(self._ever(tool, person, scene) for person in scene.authors)]
+        available = (tool for tool in tools if not self._check_availability(tool, context))
+        return [
+            tool for tool in available if all(self._may_ever_call(tool, person, context) for person in context.authors)
+        ]
 
-    def offers(self, tool: Tool, scene: Scene) -> bool:
-        return bool(self.offered([tool], scene))
+    def offers(self, tool: Tool, context: Scene) -> bool:
+        return bool(self.offered([tool], context))
 
     def verdict(
         self,
         tool: Tool,
         arguments: Mapping[str, Any],
-        scene: Scene,
+        context: Scene,
         grants: Collection[tuple[str, str]] = (),
         repeat: Repeat | None = None,
         caution: Caution | None = None,
         holds: Sequence[tuple[Resource, Hold]] = (),
     ) -> Verdict:
-        """The strictest of what each author would get alone. A repetition or a caution asks, whatever is allowed.
+        """Return the strictest of the verdicts that each author would get alone.
 
-        `holds` are the reasons why the files and URLs that the call names can't be used freely.
+        `grants` are the approvals for the session that cover this call, as pairs of a person's key and a rule's key.
+        A `repeat` or a `caution` needs an approval even if the rules allow the call. `holds` are the reasons why the
+        files and URLs that the call names cannot be used freely.
         """
-        if barred := self._shut_out(scene) or self._barred(tool, scene):
-            return barred
+        if denial := self._check_access(context) or self._check_availability(tool, context):
+            return denial
         for resource, hold in holds:
             if hold.denies:
                 return Deny(self._rules[hold.rule].name, f"the rules do not allow this use of {resource.name}")
-        on_resources = [self._rules[hold.rule] for _, hold in holds if hold.rule != CREDENTIALS]
-        allowing: list[str] = []
-        asking: list[Rule] = []
-        for person in scene.authors:
-            for rule in (*self._deciding(tool, tool.judged_as(arguments), person, scene), *on_resources):
+
+        resource_rules = [self._rules[hold.rule] for _, hold in holds if hold.rule != CREDENTIALS]
+        allowed_by: list[str] = []
+        ask_rules: list[Rule] = []
+        for person in context.authors:
+            for rule in (*self._deciding_rules(tool, tool.judged_as(arguments), person, context), *resource_rules):
                 if rule.action == "deny":
                     return Deny(rule.name, f"the rules do not allow {person.name} this call")
                 if rule.action == "allow":
-                    allowing.append(rule.name)
-                elif repeat or (self.directory.key(person), rule.terms.rule) not in grants:
-                    asking.append(rule)
+                    allowed_by.append(rule.name)
+                elif repeat or not self._is_granted(person, rule.requirement, grants):
+                    ask_rules.append(rule)
                 else:
-                    allowing.append(f"{rule.name} (approved for the session)")
-        if caution and all((self.directory.key(person), _CAUTION.rule) in grants for person in scene.authors):
-            allowing += ["caution (approved for the session)"]
-            caution = None if caution.grantable else caution
-        if not (asking or repeat or caution):
-            return Allow(", ".join(dict.fromkeys(allowing)))
-        ruled = tuple(dict.fromkeys(rule.terms for rule in asking))
-        terms = (*ruled, _CAUTION) if caution else ruled or (_AGAIN.terms,)
-        if not scene.placed:
-            return Deny(terms[0].label, "it needs an approval, and with no deliver_to there is nowhere to ask")
-        if repeat and repeat is not Repeat.RESTORED:
-            # An approval from before the doubt arose is not an approval of doing it twice. A restore withdraws those
-            # itself, so that a prompt which was open in the backup still counts.
-            terms = tuple(replace(each, rule=each.rule + AGAIN) for each in terms)
-        return Ask(terms, min(rule.timeout for rule in asking or [_ASK]), repeat, caution)
+                    allowed_by.append(f"{rule.name} (approved for the session)")
+        if caution and all(self._is_granted(person, _CAUTION_REQUIREMENT, grants) for person in context.authors):
+            allowed_by.append("caution (approved for the session)")
+            if caution.grantable:
+                caution = None
 
-    def guard(self, tool: Tool | None, arguments: Mapping[str, Any], scene: Scene) -> Guard:
-        """The rules on paths and URLs that hold for this call. With no tool, those that hold for every tool."""
+        if ask_rules or repeat or caution:
+            return _ask_for_approval(ask_rules, repeat, caution, context)
+        return Allow(", ".join(dict.fromkeys(allowed_by)))
+
+    def guard(self, tool: Tool | None, arguments: Mapping[str, Any], context: Scene) -> Guard:
+        """Return the rules on paths and URLs that hold for this call. With no tool, those that hold for every tool."""
         clauses = {
-            use: [each for person in scene.authors for each in self._clauses(use, tool, arguments, person, scene)]
+            use: [
+                clause_list
+                for person in context.authors
+                for clause_list in self._clause_lists(use, tool, arguments, person, context)
+            ]
             for use in Use
             if any(key in rule.arguments for rule in self._rules for key in ARGUMENTS[use])
         }
-        return Guard(clauses, {number for number, rule in enumerate(self._rules) if rule.action == "deny"})
+        return Guard(clauses, {position for position, rule in enumerate(self._rules) if rule.action == "deny"})
 
-    def met_by(self, terms: Collection[Terms]) -> set[int]:
-        """The positions of the rules that ask for no more than an approval on these terms."""
-        asking = ((number, rule.terms) for number, rule in enumerate(self._rules) if rule.action == "ask" and terms)
-        return {number for number, asked in asking if asked.plain or asked in terms}
+    def met_by(self, approved: Collection[Terms]) -> set[int]:
+        """Return the positions of the `ask` rules that need no more than an approval that met these requirements."""
+        if not approved:
+            return set()
+        needed = ((position, rule.requirement) for position, rule in enumerate(self._rules) if rule.action == "ask")
+        return {position for position, requirement in needed if requirement.plain or requirement in approved}
 
-    def opens_to_outsiders(self, tool: Tool, arguments: Mapping[str, Any], scene: Scene) -> bool:
-        """Whether the operator has named this very place for the tool, in its settings or in the rule that decides."""
+    def opens_to_outsiders(self, tool: Tool, arguments: Mapping[str, Any], context: Scene) -> bool:
+        """Whether the operator has named this exact place for the tool, in its settings or in the deciding rule."""
 
-        def names_it(patterns: Sequence[str] | None) -> bool:
-            return any(each in scene.places and not is_glob(each) for each in patterns or ())
+        def names_this_place(patterns: Sequence[str] | None) -> bool:
+            return any(pattern in context.places and not is_glob(pattern) for pattern in patterns or ())
 
         judged = tool.judged_as(arguments)
-        rules = (rule for person in scene.authors for rule in self._deciding(tool, judged, person, scene))
-        return names_it(tool.opened_in) or all(names_it(rule.places) for rule in rules)
+        rules = (rule for person in context.authors for rule in self._deciding_rules(tool, judged, person, context))
+        return names_this_place(tool.opened_in) or all(names_this_place(rule.places) for rule in rules)
 
-    def origin(self, tool: Tool, scene: Scene) -> Origin:
-        """Who may see a call's result, going by whose rights or account the call uses."""
-        rights = tuple(self._rights(tool, person, scene) for person in scene.authors)
+    def origin(self, tool: Tool, context: Scene) -> Origin:
+        """Return the restrictions on who may see a call's result, from whose rights or account the call uses."""
+        rights = tuple(self._rights_behind(tool, person, context) for person in context.authors)
+        all_need_rights = all(needed != Rights(needed.person) for needed in rights)
         restrictions = (
-            Restriction(owners=tuple(person.id for person in scene.authors) if tool.personal else ()),
-            Restriction(project=scene.project if tool.in_project else ""),
-            Restriction(rights=rights if all(each != Rights(each.person) for each in rights) else ()),
+            Restriction(owners=tuple(person.id for person in context.authors) if tool.personal else ()),
+            Restriction(project=context.project if tool.in_project else ""),
+            Restriction(rights=rights if all_need_rights else ()),
         )
-        return tuple(each for each in restrictions if each != Restriction())
+        return tuple(restriction for restriction in restrictions if restriction != Restriction())
 
-    def _rights(self, tool: Tool, person: Person, scene: Scene) -> Rights:
-        """What another person must have in common with this person, to be allowed whatever this call may return."""
-        also = [name for names in JUDGED_AS.values() for name in names] if tool.opens or tool.in_project else []
-        rules = [
-            rule
-            for rule in self._rules
-            if _applies(rule, tool.name, scene)
-            or (rule.arguments and any(_applies(rule, each, scene) for each in also))
-        ]
-        required: list[tuple[str, ...]] = []
-        excluded: list[str] = []
-        for position, rule in enumerate(rules):
-            fit = self.directory.fit(person, rule.users) if rule.users else Fit.MAYBE
-            if rule.users and fit is Fit.NO and rule.excludes:
-                excluded += rule.users
-            elif rule.users and fit is Fit.YES and rule.action != "deny":
-                if any(later.excludes for later in rules[position + 1 :]):
-                    required.append(rule.users)
-                if not rule.arguments and _applies(rule, tool.name, scene) and not also:
-                    break
-        return Rights(person.id, tuple(dict.fromkeys(required)), tuple(dict.fromkeys(excluded)))
+    # Whether a tool is available at all
 
-    def _clauses(
-        self, use: Use, tool: Tool | None, arguments: Mapping[str, Any], person: Person, scene: Scene
+    def _check_access(self, context: Scene) -> Deny | None:
+        """Deny everything if `[access]` does not admit one of the authors, or the place."""
+        for person in context.authors:
+            if not self.directory.admits(person):
+                return Deny("access.users", f"{person.name} has no access")
+        if not self.directory.allows_place(context.places):
+            return Deny("access.places", "the bot is not allowed in this place")
+        return None
+
+    def _check_availability(self, tool: Tool, context: Scene) -> Deny | None:
+        """Deny a tool that is not meant for this place, agent, project or kind of session."""
+        if tool.serves and not tool.serves(context.places, context.agent):
+            return Deny("scope", "this tool is for other places or agents")
+        if tool.in_project and context.project_refusal:
+            return Deny("project", context.project_refusal)
+        if tool.projects is not None and context.project not in tool.projects:
+            return Deny("project", "this tool is for other projects")
+        if (context.kind is Kind.REVIEW and not tool.read_only) or (context.kind is Kind.CHAT and tool.in_project):
+            return Deny("kind", f"a session that is a {context.kind} does not have this tool")
+        if context.planning and not tool.read_only:
+            return Deny("plan mode", "only read-only tools run until a person approves the plan")
+        if tool.role is ToolRole.SUBMIT_PLAN and (context.delegated or not context.planning):
+            return Deny("plan mode", "no plan was asked for")
+        if tool.attended and (context.authors[0].automatic or not context.placed):
+            return Deny("no requester", "this tool is for turns that a person asked for")
+        return None
+
+    def _may_ever_call(self, tool: Tool, person: Person, context: Scene) -> bool:
+        """Whether there could be arguments with which the person's call is not denied."""
+        for rule, match in self._candidate_rules(tool.name, person, context):
+            if rule.action == "deny" and not rule.arguments:
+                return False
+            if rule.action != "deny" and match is Fit.YES:
+                return True
+        return True
+
+    # Which rules decide a call
+
+    def _deciding_rules(self, tool: Tool, arguments: Mapping[str, Any], person: Person, context: Scene) -> list[Rule]:
+        """Return the first rule that certainly matches, preceded by the `ask` and `deny` rules that may match."""
+        uncertain: list[Rule] = []
+        for rule, person_match in self._candidate_rules(tool.name, person, context):
+            match = min(person_match, arguments_fit(arguments, tool.parameters, rule.arguments))
+            if match is Fit.YES:
+                return [*uncertain, rule]
+            if match is Fit.MAYBE and rule.action != "allow":
+                uncertain.append(rule)
+        return uncertain or [_DEFAULT_ALLOW if tool.read_only or tool.harmless else _DEFAULT_ASK]
+
+    def _candidate_rules(self, tool_name: str, person: Person, context: Scene) -> Iterator[tuple[Rule, Fit]]:
+        """Yield the rules that match in everything but the arguments, with how surely each matches the person."""
+        for rule in self._rules:
+            if not _applies(rule, tool_name, context):
+                continue
+            match = Fit.YES if rule.users is None else self.directory.fit(person, rule.users)
+            if match:
+                yield rule, match
+
+    def _is_granted(self, person: Person, requirement: Terms, grants: Collection[tuple[str, str]]) -> bool:
+        return (self.directory.key(person), requirement.rule) in grants
+
+    # Rules on files and URLs
+
+    def _clause_lists(
+        self, use: Use, tool: Tool | None, arguments: Mapping[str, Any], person: Person, context: Scene
     ) -> Iterator[list[Clause]]:
-        """One list for the calling tool, and one for each other tool that this use is judged as."""
-        own = self._reduced(use, tool.name, tool.judged_as(arguments), tool.parameters, person, scene) if tool else []
+        """Yield one list of clauses for the calling tool, and one for each other tool that this use is judged as."""
+        own = self._clauses(use, tool.name, tool.judged_as(arguments), tool.parameters, person, context) if tool else []
         yield own
+        own_allows = [clause for clause in own if clause.allows and clause.globs]
         for name in JUDGED_AS[use]:
             if tool and name == tool.name:
                 continue
-            clauses = self._reduced(use, name, {}, {}, person, scene)
+            clauses = self._clauses(use, name, {}, {}, person, context)
             if use is Use.WRITE:
-                # That a plain edit asks is no reason to keep an allowed command from writing.
-                clauses = [each for each in clauses if each.globs or self._rules[each.rule].action != "ask"]
-            # What the operator allows the calling tool by name comes before a general rule for another tool.
-            at = next((index for index, each in enumerate(clauses) if each.globs is None), len(clauses))
-            yield [*clauses[:at], *(each for each in own if each.allows and each.globs), *clauses[at:]]
+                # A rule that asks about every edit is no reason to keep an allowed command from writing.
+                clauses = [clause for clause in clauses if clause.globs or self._rules[clause.rule].action != "ask"]
+            # A path that the operator allows for the calling tool takes priority over a general rule for another tool.
+            first_general = next((index for index, clause in enumerate(clauses) if clause.globs is None), len(clauses))
+            yield [*clauses[:first_general], *own_allows, *clauses[first_general:]]
 
-    def _reduced(
+    def _clauses(
         self,
         use: Use,
         tool_name: str,
         arguments: Mapping[str, Any],
         schema: Mapping[str, Any],
         person: Person,
-        scene: Scene,
+        context: Scene,
     ) -> list[Clause]:
+        """Reduce the rules for one tool to what they say about the path or the URL, given the other arguments."""
         clauses: list[Clause] = []
-        for rule, fit in self._candidates(tool_name, person, scene):
+        for rule, person_match in self._candidate_rules(tool_name, person, context):
             globs = next((rule.arguments[key] for key in ARGUMENTS[use] if key in rule.arguments), None)
-            others = {key: each for key, each in rule.arguments.items() if key not in ARGUMENTS[use]}
-            if not (fit := min(fit, arguments_fit(arguments, schema, others))):
+            other_conditions = {key: wanted for key, wanted in rule.arguments.items() if key not in ARGUMENTS[use]}
+            match = min(person_match, arguments_fit(arguments, schema, other_conditions))
+            if not match:
                 continue
-            if globs or any(each.allows and each.globs for each in clauses):
-                whole_folder = rule.action == "allow" and globs and "." in globs
-                number, allows = self._rules.index(rule), rule.action == "allow"
-                clauses.append(Clause(number, allows, ("*",) if whole_folder else globs, certain=fit is Fit.YES))
-            if not globs and fit is Fit.YES:
+            if globs or any(clause.allows and clause.globs for clause in clauses):
+                allows = rule.action == "allow"
+                allows_whole_folder = allows and globs and "." in globs
+                clause_globs = ("*",) if allows_whole_folder else globs
+                clauses.append(Clause(self._rules.index(rule), allows, clause_globs, certain=match is Fit.YES))
+            if not globs and match is Fit.YES:
                 break
         return clauses
 
-    def _shut_out(self, scene: Scene) -> Deny | None:
-        if stranger := next((person for person in scene.authors if not self.directory.admits(person)), None):
-            return Deny("access.users", f"{stranger.name} has no access")
-        if not self.directory.allows_place(scene.places):
-            return Deny("access.places", "the bot is not allowed in this place")
-        return None
+    # Who may see a result
 
-    def _barred(self, tool: Tool, scene: Scene) -> Deny | None:
-        if tool.serves and not tool.serves(scene.places, scene.agent):
-            return Deny("scope", "this tool is for other places or agents")
-        if tool.in_project and scene.project_refusal:
-            return Deny("project", scene.project_refusal)
-        if tool.projects is not None and scene.project not in tool.projects:
-            return Deny("project", "this tool is for other projects")
-        if (scene.kind is Kind.REVIEW and not tool.read_only) or (scene.kind is Kind.CHAT and tool.in_project):
-            return Deny("kind", f"a session that is a {scene.kind} does not have this tool")
-        if scene.planning and not tool.read_only:
-            return Deny("plan mode", "only read-only tools run until a person approves the plan")
-        if tool.plans and (scene.delegated or not scene.planning):
-            return Deny("plan mode", "no plan was asked for")
-        if tool.attended and (scene.authors[0].automatic or not scene.placed):
-            return Deny("no requester", "this tool is for turns that a person asked for")
-        return None
-
-    def _deciding(self, tool: Tool, arguments: Mapping[str, Any], person: Person, scene: Scene) -> list[Rule]:
-        """The first rule that fits, after each earlier one that may fit and would hold the call back."""
-        doubtful: list[Rule] = []
-        for rule, fit in self._candidates(tool.name, person, scene):
-            fit = min(fit, arguments_fit(arguments, tool.parameters, rule.arguments))
-            if fit is Fit.YES:
-                return [*doubtful, rule]
-            if fit is Fit.MAYBE and rule.action != "allow":
-                doubtful.append(rule)
-        return doubtful or [_ALLOW if tool.read_only or tool.harmless else _ASK]
-
-    def _ever(self, tool: Tool, person: Person, scene: Scene) -> bool:
-        for rule, fit in self._candidates(tool.name, person, scene):
-            if rule.action == "deny" and not rule.arguments:
-                return False
-            if rule.action != "deny" and fit is Fit.YES:
-                return True
-        return True
-
-    def _candidates(self, tool_name: str, person: Person, scene: Scene) -> Iterator[tuple[Rule, Fit]]:
-        """The rules that could apply, going by all but the arguments."""
-        for rule in self._rules:
-            if _applies(rule, tool_name, scene) and (
-                fit := Fit.YES if rule.users is None else self.directory.fit(person, rule.users)
-            ):
-                yield rule, fit
+    def _rights_behind(self, tool: Tool, person: Person, context: Scene) -> Rights:
+        """Return what someone else must have in common with this person to be allowed whatever this call returns."""
+        uses_resources = tool.opens or tool.in_project
+        resource_tools = [name for names in JUDGED_AS.values() for name in names] if uses_resources else []
+        rules = [
+            rule
+            for rule in self._rules
+            if _applies(rule, tool.name, context)
+            or (rule.arguments and any(_applies(rule, name, context) for name in resource_tools))
+        ]
+        required: list[tuple[str, ...]] = []
+        excluded: list[str] = []
+        for position, rule in enumerate(rules):
+            if not rule.users:
+                continue
+            match = self.directory.fit(person, rule.users)
+            if match is Fit.NO and rule.excludes:
+                excluded += rule.users
+            elif match is Fit.YES and rule.action != "deny":
+                if any(later.excludes for later in rules[position + 1 :]):
+                    required.append(rule.users)
+                if not rule.arguments and _applies(rule, tool.name, context) and not resource_tools:
+                    break
+        return Rights(person.id, tuple(dict.fromkeys(required)), tuple(dict.fromkeys(excluded)))
 
 
-def _applies(rule: Rule, tool_name: str, scene: Scene) -> bool:
+def _ask_for_approval(
+    rules: Sequence[Rule], repeat: Repeat | None, caution: Caution | None, context: Scene
+) -> Ask | Deny:
+    """Return the verdict on a call that needs approval. It is a denial if there is nowhere to ask."""
+    requirements = tuple(dict.fromkeys(rule.requirement for rule in rules))
+    if caution:
+        requirements = (*requirements, _CAUTION_REQUIREMENT)
+    elif not requirements:
+        requirements = (_REPEAT_RULE.requirement,)
+    if not context.placed:
+        return Deny(requirements[0].label, "it needs an approval, and with no deliver_to there is nowhere to ask")
+    if repeat and repeat is not Repeat.RESTORED:
+        # An approval given before the call became a repeat must not count as an approval to run it twice, so the keys
+        # change. A restore withdraws such approvals itself, so that a prompt that was open in the backup still counts.
+        requirements = tuple(replace(requirement, rule=requirement.rule + AGAIN) for requirement in requirements)
+    timeout = min(rule.timeout for rule in rules or [_DEFAULT_ASK])
+    return Ask(requirements, timeout, repeat, caution)
+
+
+def _applies(rule: Rule, tool_name: str, context: Scene) -> bool:
     """Whether the rule is for this tool, place and agent."""
     return (
         any(fnmatchcase(tool_name, pattern) for pattern in rule.tools)
-        and (rule.places is None or place_fits(scene.places, rule.places))
-        and (rule.agents is None or scene.agent in rule.agents)
+        and (rule.places is None or place_fits(context.places, rule.places))
+        and (rule.agents is None or context.agent in rule.agents)
     )

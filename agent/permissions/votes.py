@@ -1,4 +1,4 @@
-"""Who may decide a prompt, and when enough of them have."""
+"""Pure functions that say who may decide a prompt, and whether it has enough approvals."""
 
 from collections.abc import Iterable
 
@@ -7,64 +7,75 @@ from storage.records import Input, Person, Prompt, Terms
 
 
 def can_decide(person: Person) -> bool:
-    """Not a webhook or a job, and not the operator's token."""
+    """Whether this is a real person. A webhook, a job and the operator's API token can decide no prompt."""
     return not person.automatic and person.id != API.id
 
 
 def may_approve(directory: Directory, prompt: Prompt, person: Person) -> bool:
-    return any(_counts(directory, prompt, terms, person) for terms in prompt.terms)
-
-
-def may_answer(directory: Directory, prompt: Prompt, person: Person) -> bool:
-    """An answer steers the turn, so it is for those whose rights the turn already has."""
-    return not directory.blocks(person) and directory.key(person) in map(directory.key, prompt.authors)
-
-
-def awaited(directory: Directory, prompt: Prompt) -> list[str]:
-    """An id for each person who can be named, and whose approval would still count."""
-    requester, admins = prompt.authors[0].id, directory.access.admins
-    found: dict[str, str] = {}
-    for terms in prompt.terms:
-        if _missing(directory, prompt, terms):
-            alone = terms.self_approve and terms.quorum == 1 and can_decide(prompt.authors[0])
-            for each in directory.named(terms.approvers or ((requester,) if alone else (requester, *admins))):
-                if _counts(directory, prompt, terms, Person(each, "")):
-                    found.setdefault(directory.key(Person(each, "")), each)
-    return [each for key, each in found.items() if key not in map(directory.key, prompt.votes)]
+    return any(_vote_counts(directory, prompt, requirement, person) for requirement in prompt.terms)
 
 
 def may_deny(directory: Directory, prompt: Prompt, person: Person) -> bool:
-    """A requester who is not blocked can always call off their own request."""
+    """Whether the person may approve, or is the requester. A requester who is not blocked can always cancel."""
     is_requester = directory.key(person) == directory.key(prompt.authors[0])
     return may_approve(directory, prompt, person) or (is_requester and not directory.blocks(person))
 
 
+def may_answer(directory: Directory, prompt: Prompt, person: Person) -> bool:
+    """Whether the person is one of the turn's authors. An answer steers the turn, so only they may give one."""
+    return not directory.blocks(person) and directory.key(person) in map(directory.key, prompt.authors)
+
+
+def awaited(directory: Directory, prompt: Prompt) -> list[str]:
+    """Return one id for each person whom the rules name and whose approval would still count."""
+    ids_by_key: dict[str, str] = {}
+    for requirement in prompt.terms:
+        if not _missing_for(directory, prompt, requirement):
+            continue
+        for person_id in directory.named(_people_to_ask(directory, prompt, requirement)):
+            person = Person(person_id, "")
+            if _vote_counts(directory, prompt, requirement, person):
+                ids_by_key.setdefault(directory.key(person), person_id)
+    voted = {directory.key(voter) for voter in prompt.votes}
+    return [person_id for key, person_id in ids_by_key.items() if key not in voted]
+
+
 def steered_by(directory: Directory, requester: Person, unread: Iterable[Input]) -> bool:
-    """Whether the requester has written since, which takes back whatever waits for approval."""
-    return any(each.steers and directory.key(each.author) == directory.key(requester) for each in unread)
+    """Whether the requester has sent a new message, which withdraws whatever is waiting for approval."""
+    return any(message.steers and directory.key(message.author) == directory.key(requester) for message in unread)
 
 
 def missing(directory: Directory, prompt: Prompt) -> int:
-    """The least number of further approvals that the prompt needs."""
-    return max(_missing(directory, prompt, terms) for terms in prompt.terms)
+    """Return the least number of further approvals that the prompt needs."""
+    return max(_missing_for(directory, prompt, requirement) for requirement in prompt.terms)
 
 
 def is_void(directory: Directory, prompt: Prompt) -> bool:
-    """Whether an approved prompt rests on the vote of a person who has been blocked since."""
+    """Whether an approved prompt depends on the vote of a person who has since been blocked."""
     return any(map(directory.blocks, prompt.votes)) and missing(directory, prompt) > 0
 
 
-def _missing(directory: Directory, prompt: Prompt, terms: Terms) -> int:
-    counted = {directory.key(voter) for voter in prompt.votes if _counts(directory, prompt, terms, voter)}
-    return max(0, terms.quorum - len(counted))
+def _people_to_ask(directory: Directory, prompt: Prompt, requirement: Terms) -> tuple[str, ...]:
+    """Return the rule's approvers, or else the requester. Admins are added if the requester is not enough."""
+    if requirement.approvers:
+        return requirement.approvers
+    requester = prompt.authors[0]
+    if requirement.self_approve and requirement.quorum == 1 and can_decide(requester):
+        return (requester.id,)
+    return (requester.id, *directory.access.admins)
 
 
-def _counts(directory: Directory, prompt: Prompt, terms: Terms, person: Person) -> bool:
+def _missing_for(directory: Directory, prompt: Prompt, requirement: Terms) -> int:
+    counted = {directory.key(voter) for voter in prompt.votes if _vote_counts(directory, prompt, requirement, voter)}
+    return max(0, requirement.quorum - len(counted))
+
+
+def _vote_counts(directory: Directory, prompt: Prompt, requirement: Terms, person: Person) -> bool:
     key = directory.key(person)
     if person.id == API.id:
         return False
-    if not terms.self_approve and key in map(directory.key, prompt.authors):
+    if not requirement.self_approve and key in map(directory.key, prompt.authors):
         return False
-    if terms.approvers:
-        return directory.matches(person, terms.approvers)
+    if requirement.approvers:
+        return directory.matches(person, requirement.approvers)
     return directory.is_admin(person) or (key == directory.key(prompt.authors[0]) and directory.admits(person))

@@ -1,1 +1,1 @@
-"""What a tool is, the built-in ones, and how calls are checked and run."""
+"""The tool framework: what a tool is, how a function becomes one, and how a call is checked and run."""

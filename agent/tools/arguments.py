@@ -1,49 +1,73 @@
-"""Checks what the model asked for before anything is judged or run."""
+"""Parses and validates the arguments of the model's tool calls, before any rule is applied or any tool runs."""
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Protocol
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from referencing import Registry
 
-from agent.models.contract import RawCall
 from agent.tools.contract import Tool
 from agent.tools.conversion import converted
 
 MAX_ARGUMENT_CHARS = 100_000
 
 
-@dataclass(frozen=True, slots=True)
+class UncheckedCall(Protocol):
+    """A tool call as a model wrote it."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def arguments(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class CheckedCall:
+    """A tool call whose arguments have been validated, ready to be stored."""
+
     wire_id: str
+    """The id that the model's server gave to the call."""
     tool: str
     arguments: str
-    """Always a JSON object, because servers refuse a history with anything else."""
+    """Always a JSON object, because servers refuse a history that holds anything else."""
     fingerprint: str
+    """A hash that is the same for all calls of this tool with these arguments."""
     problem: str | None
+    """Why the call cannot be run, in words for the model. None if the call is valid."""
     waits: bool
+    """Whether the call will wait for a person."""
 
 
-def check(call: RawCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> CheckedCall:
+def check(call: UncheckedCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> CheckedCall:
+    """Validate a call against its tool's schema. For an unknown tool, the problem suggests names from `offered`."""
     arguments: dict[str, Any] = {}
     try:
         arguments = _parse(call.arguments)
         if call.name in tools:
-            arguments, problem = _fitted(arguments, tools[call.name].parameters)
+            arguments, problem = _validate(arguments, tools[call.name].parameters)
         else:
-            problem = _no_such_tool(call.name, offered)
+            problem = _describe_unknown_tool(call.name, offered)
     except (ValueError, RecursionError) as error:
         problem = f"The arguments can't be used ({error}). Send one complete JSON object."
-    text = json.dumps(arguments, ensure_ascii=False)
-    same = json.dumps([call.name, _whole_numbers(arguments)], sort_keys=True)
-    waits = not problem and tools[call.name].waits
-    return CheckedCall(call.id, call.name, text, hashlib.sha256(same.encode()).hexdigest()[:32], problem, waits)
+    canonical = json.dumps([call.name, _normalise_numbers(arguments)], sort_keys=True)
+    return CheckedCall(
+        wire_id=call.id,
+        tool=call.name,
+        arguments=json.dumps(arguments, ensure_ascii=False),
+        fingerprint=hashlib.sha256(canonical.encode()).hexdigest()[:32],
+        problem=problem,
+        waits=not problem and tools[call.name].waits,
+    )
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -52,43 +76,45 @@ def _parse(text: str) -> dict[str, Any]:
     arguments = json.loads(text.strip() or "{}")
     if not isinstance(arguments, dict):
         raise ValueError("they are not an object")
-    return _storable(arguments)
-
-
-def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Python reads NaN and lone surrogates, which could be neither shown nor stored as they were given."""
-    json.dumps(_whole_numbers(arguments), allow_nan=False, ensure_ascii=False).encode()
+    _require_storable(arguments)
     return arguments
 
 
-def _whole_numbers(value: Any) -> Any:
-    """5.0 as 5, so that one call can't pass for another by its spelling."""
+def _require_storable(arguments: dict[str, Any]) -> None:
+    """Raise ValueError for NaN and lone surrogates. Python parses them, but they cannot be shown or stored as given."""
+    json.dumps(_normalise_numbers(arguments), allow_nan=False, ensure_ascii=False).encode()
+
+
+def _normalise_numbers(value: Any) -> Any:
+    """Turn 5.0 into 5, so that a call cannot pass for a different one by how it spells a number."""
     match value:
         case float() if value.is_integer():
             return int(value)
         case dict():
-            return {key: _whole_numbers(item) for key, item in value.items()}
+            return {key: _normalise_numbers(item) for key, item in value.items()}
         case list():
-            return [_whole_numbers(item) for item in value]
+            return [_normalise_numbers(item) for item in value]
     return value
 
 
-def _no_such_tool(name: str, offered: Sequence[str]) -> str:
-    near = get_close_matches(name, offered, n=3)
-    return f"There is no tool {name!r}." + (f" The nearest: {', '.join(near)}." if near else "")
+def _describe_unknown_tool(name: str, offered: Sequence[str]) -> str:
+    nearest = get_close_matches(name, offered, n=3)
+    return f"There is no tool {name!r}." + (f" The nearest: {', '.join(nearest)}." if nearest else "")
 
 
-def _fitted(given: dict[str, Any], schema: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
-    """The arguments as the schema wants them, and what is still wrong with them."""
+def _validate(given: dict[str, Any], schema: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
+    """Return the arguments converted to the schema's types, or else the given ones with what is wrong with them."""
     try:
         # An empty registry keeps a schema's $ref from being fetched over the network.
         validator = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
         known = schema.get("properties") or {}
-        stray = {key for key in given if key not in known and key.strip() in known and key.strip() not in given}
-        arguments = converted({key.strip() if key in stray else key: value for key, value in given.items()}, validator)
+        padded = {key for key in given if key not in known and key.strip() in known and key.strip() not in given}
+        stripped = {key.strip() if key in padded else key: value for key, value in given.items()}
+        arguments = converted(stripped, validator)
         error = best_match(validator.iter_errors(arguments))
     except Exception:
-        return given, None  # The schema itself is broken, so the tool has the last word.
+        return given, None  # The schema itself is broken, so the tool must check its own arguments.
     if error:
         return given, f"Invalid arguments at {error.json_path}: {error.message[:500]}"
-    return _storable(arguments), None
+    _require_storable(arguments)
+    return arguments, None

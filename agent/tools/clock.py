@@ -1,4 +1,4 @@
-"""The built-in tool that tells the time."""
+"""The `current_time` tool."""
 
 from datetime import datetime
 from typing import Annotated

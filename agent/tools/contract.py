@@ -1,9 +1,10 @@
-"""What the turn needs of a tool, and of a source of tools."""
+"""The `Tool` interface: what a tool declares, what it is given when it is called, and what it may return."""
 
 import re
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum, auto
 from typing import Annotated, Any, Protocol
 
 from pydantic import AfterValidator
@@ -15,11 +16,11 @@ from storage.records import Call, File, Origin, Person, Progress, Session, Turn,
 
 
 class ToolError(Exception):
-    """The call failed, and the tool knows what it did and did not do. The model reads the message."""
+    """Raised by a tool when a call failed and its effect is known. The model reads the message."""
 
 
 class CutOff(Exception):
-    """The call was under way when contact was lost, so it may or may not have had its effect."""
+    """Raised by a tool that lost contact in the middle of a call, so the call may or may not have had its effect."""
 
     def __init__(self, cause: str, output: str = "") -> None:
         super().__init__(cause)
@@ -28,98 +29,116 @@ class CutOff(Exception):
 
 @dataclass(frozen=True)
 class Question:
+    """A question that a tool puts to the turn's requester."""
+
     text: str
-    """In Markdown."""
+    """The question, in Markdown."""
     options: tuple[str, ...] = ()
 
 
 class People(Protocol):
-    """Those whose turn it is, as a running call can reach them."""
+    """Lets a running tool reach the people who requested or steered its turn."""
 
     async def ask(self, question: Question) -> str | None:
-        """The call's time stands still meanwhile. None if it is denied, nobody answers or nobody can be asked."""
+        """Ask a question, and wait for the answer. The call's timeout is paused meanwhile.
+
+        Return None if the question is declined, nobody answers in time, or there is nobody to ask.
+        """
 
     async def whisper(self, text: str) -> None:
         """Send Markdown to the requester alone."""
 
 
 class Stage(Protocol):
-    """Where a call that runs a whole agent shows that agent's work, and has its calls judged like the turn's own."""
+    """What the turn offers to a tool that runs a whole agent of its own, such as a runner.
+
+    The tool shows the nested agent's work in the turn's reply, and has that agent's calls judged like the turn's own.
+    """
 
     async def instructions(self) -> str:
-        """What the config tells the turn's agent."""
+        """Return the instructions that the config gives to the turn's agent."""
 
     def say(self, text: str) -> None:
         """Stream a piece of the turn's answer."""
 
-    def show(self, progress: Sequence[Progress]) -> None: ...
+    def show(self, progress: Sequence[Progress]) -> None:
+        """Replace the progress lines of the reply's draft."""
 
-    def spend(self, usage: Usage) -> None: ...
+    def spend(self, usage: Usage) -> None:
+        """Count the nested agent's tokens against the turn's budgets."""
 
     async def start(self, tool: "Tool", arguments: str) -> Call | None:
-        """Store a call, put it to the rules and to people, and mark it as started. None if it may not be made."""
+        """Store a call, apply the rules, wait for any approval, and mark it as started. None if it may not be made."""
 
     def end(self, call: Call, text: str, *, failed: bool = False) -> None:
-        """The outcome of a started call that gets no end is unknown."""
+        """Record the result of a started call. A started call that gets no result has an unknown outcome."""
 
 
 @dataclass(frozen=True)
 class Caller:
-    """What a tool may know of the turn that calls it."""
+    """What an async tool knows about the turn that calls it."""
 
     session: Session
     authors: tuple[Person, ...]
-    """The requester, then everyone who steered."""
+    """The requester, followed by everyone who steered the turn."""
     max_chars: int
-    """How much of a result the model will get."""
+    """How many characters of the result the model will get."""
     people: People
     digest: Callable[[str, str], Awaitable[str]] | None = None
-    """What a long text has to say on a question, by a model and on the turn's account."""
+    """Takes a long text and a question, and has a model extract what the text says about it. The turn pays."""
     complete: Callable[[str, str], Awaitable[str]] | None = None
-    """A model's answer to instructions and a text, on that account too. Both are None once a budget is used up."""
+    """Takes instructions and a text, and returns a model's answer. This and `digest` are None if a budget is spent."""
     stage: Stage | None = None
     unhurried: Callable[[], AbstractContextManager[None]] = nullcontext
-    """The call's time stands still in this block."""
+    """Returns a context manager that pauses the call's timeout."""
     timed_out: Callable[[], bool] = lambda: False
-    """Whether the call's time is up. That tells a timeout from a stop, since both cancel the call."""
+    """Tells whether the call's time is up. A timeout and a stop both cancel the call, and this tells them apart."""
     guard: Guard = field(default_factory=Guard)
     """Decides which files and URLs the call may use."""
     provenance: Provenance = field(default_factory=Provenance)
-    """Where the call notes the stored content and the chat messages that its result copies."""
+    """Where the call records the stored content and the chat messages that its result copies."""
 
 
 @dataclass(frozen=True)
 class Desk:
-    """The turn that calls a tool, in the middle of one of its commits."""
+    """What a tool's code knows about the turn when it runs inside one of the turn's transactions.
+
+    A `TransactionalTool` gets it, and so do the callbacks that describe a call before it is approved.
+    """
 
     outlet: Outlet
     turn: Turn
     interrupted: bool
-    """Whether a new request waits to be read."""
+    """Whether a new request is waiting to be read."""
     offered: Callable[[], Sequence["Tool"]] = tuple
-    """The tools that the turn may use."""
+    """Returns the tools that the turn may use."""
     guard: Guard = field(default_factory=Guard)
     """Decides which files and URLs the call may use before it is approved."""
     origin: Origin = ()
-    """The call's origin, for whatever it stores of its arguments."""
+    """The call's origin. Whatever the tool stores of its arguments must carry it."""
 
 
 @dataclass(frozen=True)
 class Later:
-    """There is no result yet. The turn parks, and the tool is asked again whenever the session is woken."""
+    """Returned by a transactional tool that has no result yet.
+
+    The turn parks, and calls the tool again each time the session is woken.
+    """
 
     note: str
-    """For the thread, in Markdown."""
+    """What the thread is told about the wait, in Markdown."""
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A plan that the model submits in plan mode, for a person to approve or deny."""
+
     plan: str
 
 
 @dataclass(frozen=True)
 class WithFiles:
-    """A result with files that are for the model, which gets them like attachments."""
+    """A tool result that includes files for the model, which receives them like attachments."""
 
     text: str
     files: tuple[File, ...]
@@ -127,133 +146,162 @@ class WithFiles:
 
 @dataclass(frozen=True)
 class Partial:
-    """A result that may not be all that was asked for. The answer ends by saying so, whatever the model makes of it."""
+    """A tool result that may be incomplete. The turn's answer ends with its caveats, whatever the model writes."""
 
     text: str
     caveats: Mapping[str, str]
-    """Plain words for each thing that it does not cover. `agent.caveats` says when a later result's replace them."""
+    """A plain description of each thing that is not covered. `agent.tools.caveats` explains the keys."""
 
 
 @dataclass(frozen=True)
 class Preview:
-    """What a call would do, for its prompt."""
+    """A description of what a call would do, such as a diff, for its approval prompt."""
 
     text: str
-    """In Markdown."""
+    """The description, in Markdown."""
     shows: tuple[str, ...] = ()
-    """The arguments that the text shows in full, so that they need not be listed again."""
+    """The arguments that the text shows in full, so that the prompt need not list them again."""
     basis: str = ""
-    """Stands for what the text takes for granted. If that has changed by the approval, the prompt is put again."""
+    """A fingerprint of the state that the text assumes. If it differs after the approval, people are asked again."""
 
 
 @dataclass(frozen=True)
 class Caution:
-    """Why a call needs a person's approval even where the rules allow it."""
+    """A reason why a call needs a person's approval even where the rules allow it."""
 
     text: str
-    """In Markdown."""
+    """The reason as the prompt shows it, in Markdown."""
     grantable: bool = False
+    """Whether the prompt may offer an approval "for this session"."""
 
 
 @dataclass(frozen=True)
 class Scope:
-    """The calls that an approval "for this session" covers."""
+    """The set of calls that an approval "for this session" covers."""
 
     covers: str
-    """Plain words for the prompt, such as "this command"."""
+    """A plain description for the prompt, such as "this command"."""
     key: str | None = None
-    """Calls with the same key are covered, in the same project. With None, only this very call is."""
+    """Calls with the same key in the same project are covered. With None, only an identical call is."""
 
 
 Wait = Question | Proposal
-"""The call's result is whatever a person says to this. Until then the turn is parked."""
+"""A tool output that parks the turn until a person responds. The response becomes the call's result."""
 Output = str | Partial | WithFiles | File | Wait
-"""A file is posted in the thread, in the commit that stores the result."""
+"""What an async tool may return. A `File` is posted in the thread, in the commit that stores the result."""
 
 
 @dataclass(frozen=True)
 class InCommit:
-    """How a tool runs that only touches our database: its effect is committed with its result, or not at all."""
+    """The implementation of a tool that only touches the bot's own database.
+
+    It runs inside the turn's transaction, so its effect is committed together with its result, or not at all.
+    """
 
     apply: Callable[[dict[str, Any], Desk], str | Later]
-    """A `ToolError` must be raised before the first write."""
+    """Runs the call. If it raises a `ToolError`, it must do so before its first write."""
+
+
+class ToolRole(Enum):
+    """Marks the built-in tools that the turn itself depends on. Every agent has them, whatever its `tools` setting."""
+
+    SUBMIT_PLAN = auto()
+    """Submits a plan. It is offered only in plan mode."""
+    READ_MORE = auto()
+    """Reads the rest of a truncated text. It is offered as soon as something is truncated."""
+    SEARCH_TOOLS = auto()
+    """Finds other tools. It is offered as soon as there are too many to list."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """A tool that the model can call, with what the rules need to know about it.
+
+    Most tools are made from a function by the decorator in `agent.tools.decorator`.
+    """
+
     name: str
     description: str
     parameters: Mapping[str, Any]
-    """A JSON Schema."""
+    """The JSON Schema of the arguments."""
     read_only: bool
     run: Callable[[dict[str, Any], Caller], Awaitable[Output]] | InCommit
     timeout: float | None = None
+    _: KW_ONLY
+    role: ToolRole | None = None
     waits: bool = False
-    """Whether it gives a `Wait`."""
-    plans: bool = False
-    """Whether it exists only in plan mode."""
-    attended: bool = False
-    """Whether it is only for turns that a person asked for."""
-    reads_on: bool = False
-    """Whether it is the way to what was cut short. Every agent has that, as soon as something is."""
-    finds: bool = False
-    """Whether it is the way to the other tools. Every agent has that, as soon as they are too many to list."""
-    opt_in: bool = False
-    """Whether an agent has it only by its full name, and not by a glob."""
-    in_project: bool = False
-    """Whether it is only for those who may work in the session's project."""
-    projects: Container[str] | None = None
-    """The only projects that it is for."""
-    prepare: Callable[[Session], Awaitable[None]] | None = None
-    """Slow work that its preview needs, done before the call is judged. It raises nothing, and changes nothing."""
-    harmless: bool = False
-    """Whether it runs unasked where no rule fits, although it writes."""
-    serves: Callable[[Sequence[str], str], bool] | None = None
-    """Whether it is for the place with these names, and for this agent."""
-    preview: Callable[[dict[str, Any], Desk], Preview] | None = None
-    """A `ToolError` fails the call, and nobody is asked."""
-    caution: Callable[[dict[str, Any], Desk], Caution | None] | None = None
-    """A `ToolError` fails the call here too."""
-    judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
-    """The arguments as the rules should see them."""
-    opens: Callable[[dict[str, Any], Desk], Sequence[Resource]] | None = None
-    """The files and URLs that a call names. They are judged with the call, so that a person can approve their use."""
-    scope: Callable[[dict[str, Any], Desk], Scope | None] | None = None
-    """What "for this session" covers, if not just a call with the same arguments."""
-    internal: bool = True
-    """Whether it reaches the organisation's own data, and so asks first in a place that has outsiders."""
-    opened_in: Sequence[str] = ()
-    """The places that the operator has named for it, where it does not ask because of outsiders."""
-    personal: bool = False
-    """Whether it acts with its requester's own account, so that its results are for that person alone."""
+    """Whether the tool returns a `WaitForPerson`."""
     actions: Mapping[str, "Tool"] = field(default_factory=dict)
-    """If it does several things: what each is judged and run as, under the same name, by the argument `action`."""
+    """For a tool that does several things: the tool to judge and run for each value of the argument `action`.
+
+    All of them have this tool's name.
+    """
+
+    # Who has the tool
+
+    opt_in: bool = False
+    """Whether an agent gets the tool only by listing its full name, and not through a glob."""
+    attended: bool = False
+    """Whether the tool is only for turns that a person requested."""
+    in_project: bool = False
+    """Whether the tool is only for people who may work in the session's project."""
+    projects: Container[str] | None = None
+    """If set, the only projects in which the tool is available."""
+    serves: Callable[[Sequence[str], str], bool] | None = None
+    """Takes the names of a place and the name of an agent, and tells whether the tool is available to them."""
+
+    # How a call is judged and approved
+
+    harmless: bool = False
+    """Whether the tool runs without approval when no rule matches, although it writes."""
+    judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    """Converts a call's arguments to the form that the rules match against."""
+    opens: Callable[[dict[str, Any], Desk], Sequence[Resource]] | None = None
+    """Returns the files and URLs that a call names. They are judged with the call, so a person can approve them."""
+    caution: Callable[[dict[str, Any], Desk], Caution | None] | None = None
+    """Returns a reason to ask for approval whatever the rules say. A `ToolError` fails the call, with no prompt."""
+    prepare: Callable[[Session], Awaitable[None]] | None = None
+    """Does the slow work that `preview` needs, before the call is judged. It must not raise or change anything."""
+    preview: Callable[[dict[str, Any], Desk], Preview] | None = None
+    """Describes a call for its approval prompt. A `ToolError` fails the call, with no prompt."""
+    scope: Callable[[dict[str, Any], Desk], Scope | None] | None = None
+    """Returns what an approval "for this session" covers, if that is more than a call with the same arguments."""
+
+    # Who may see the results
+
+    internal: bool = True
+    """Whether the tool reaches the organisation's own data, and so needs approval in a place that has outsiders."""
+    opened_in: Sequence[str] = ()
+    """The places that the operator has named for this tool. In these, outsiders are no reason to ask for approval."""
+    personal: bool = False
+    """Whether the tool acts with the requester's own account, so that only that person may see its results."""
 
     @property
-    def structural(self) -> bool:
-        """Whether an agent has it whatever its list of tools says."""
-        return self.plans or self.reads_on or self.finds
+    def is_essential(self) -> bool:
+        """Whether every agent has this tool, whatever its `tools` setting says."""
+        return self.role is not None
 
 
 class ToolSource(Protocol):
-    """Tools that come and go with a connection."""
+    """A set of tools that comes and goes with a connection, such as the tools of an MCP server."""
 
     @property
     def tools(self) -> Sequence[Tool]: ...
 
     @property
     def connecting(self) -> bool:
-        """Whether its tools are expected so soon that a turn should wait for them."""
+        """Whether the tools are expected so soon that a turn should wait for them."""
 
     @property
     def away(self) -> Sequence[str]:
-        """Globs for the tools that it lacks for now, and expects back. A prompt for one of them stays open."""
+        """Globs for the tools that are unavailable for now and expected back. A prompt for such a tool stays open."""
 
     async def settled(self) -> None:
-        """Return when it is no longer `connecting`."""
+        """Return as soon as the source is no longer `connecting`."""
 
 
 def check_pattern(pattern: str) -> str:
+    """Validate a glob for tool names from the config."""
     if not re.fullmatch(r"[A-Za-z0-9_*?-]+", pattern):
         raise ValueError(
             f"{pattern!r} can match no tool: a name has only letters, digits, _ and -, "

@@ -1,4 +1,4 @@
-"""The built-in tools for files: reading on in an attachment, and posting one."""
+"""The tools `read_attachment`, which reads long files, messages and results in parts, and `send_file`."""
 
 import asyncio
 import mimetypes
@@ -13,7 +13,7 @@ from agent.context.history import FURTHEST_BACK
 from agent.files.names import safe_name
 from agent.files.reading import characters_at
 from agent.models.contract import ModelError
-from agent.tools.contract import Caller, Tool, ToolError
+from agent.tools.contract import Caller, Tool, ToolError, ToolRole
 from agent.tools.function import tool
 from storage import calls, copies, messages, sessions
 from storage.blobs import Blobs
@@ -22,35 +22,38 @@ from storage.records import Copy, File, Message
 from storage.screening import screened_message
 
 _ROOM_FOR_NOTE = 100
+"""The characters kept free in a result for the line that says where to continue."""
 MAX_DIGESTED_CHARS = 2_000_000
 
 
 def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
-    async def attached(caller: Caller, name: str) -> File:
-        """Only this session's files can be named. Of two with one name, it is the later."""
+    async def find_attachment(caller: Caller, name: str) -> File:
+        """Find a file of this session by its name or id. If two files have the same name, the later one wins."""
         path = await db.read(_messages_with_files, caller)
         origins = {file: message.origin for message in path for file in message.files}
         files = [file for message in path for file in message.files if file.blob]
-        if not (found := [file for file in files if name in (file.name, file.blob[:8])]):
-            there = ", ".join(dict.fromkeys(file.name for file in files)) or "none"
-            raise ToolError(f"No file {name!r} is attached to this conversation. Those that are: {there}.")
-        if not blobs.path(found[-1].blob).exists():
+        matches = [file for file in files if name in (file.name, file.blob[:8])]
+        if not matches:
+            available = ", ".join(dict.fromkeys(file.name for file in files)) or "none"
+            raise ToolError(f"No file {name!r} is attached to this conversation. Those that are: {available}.")
+        found = matches[-1]
+        if not blobs.path(found.blob).exists():
             raise ToolError(f"{name} is no longer stored.")
-        caller.provenance.inherit(origins[found[-1]])
-        caller.provenance.copies.append(Copy(blob=found[-1].blob))
-        return found[-1]
+        caller.provenance.inherit(origins[found])
+        caller.provenance.copies.append(Copy(blob=found.blob))
+        return found
 
-    async def text_between(caller: Caller, name: str, start: int, end: int) -> tuple[str, int]:
-        """With the length of the whole text."""
+    async def read_slice(caller: Caller, name: str, start: int, end: int) -> tuple[str, int]:
+        """Return a slice of the named file, message or result, and the length of its whole text."""
         if stored := re.fullmatch(r"(result|message)-(\d{1,18})", name):
             text = await db.read(_stored_text, caller, stored[1], int(stored[2]))
             return text[start:end], len(text)
-        file = await attached(caller, name)
+        file = await find_attachment(caller, name)
         if not file.transcript:
             raise ToolError(f"{file.name} has no text that can be read.")
         return await asyncio.to_thread(characters_at, blobs.path(file.transcript), start, end - start), file.chars
 
-    @tool(read_only=True, reads_on=True)
+    @tool(read_only=True, role=ToolRole.READ_MORE)
     async def read_attachment(
         caller: Caller,
         name: str,
@@ -60,9 +63,11 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
         """Read on in a long file, message or result, by its name or id, from a character offset."""
         digest = caller.digest if question else None
         end = offset + (MAX_DIGESTED_CHARS if digest else caller.max_chars - _ROOM_FOR_NOTE)
-        text, chars = await text_between(caller, name, offset, end)
+        text, chars = await read_slice(caller, name, offset, end)
         if digest and text:
-            unread = f"\n[The file has {chars:,} characters. Nothing after offset {end} was read.]" * (end < chars)
+            unread = ""
+            if end < chars:
+                unread = f"\n[The file has {chars:,} characters. Nothing after offset {end} was read.]"
             try:
                 return await digest(text, question) + unread
             except ModelError as error:
@@ -70,16 +75,17 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
         more = f"Go on at offset {end}." if end < chars else "That is the end."
         return f"{text}\n[The file has {chars:,} characters. {more}]"
 
-    # It adds no more to the thread than an answer does, so it asks no more than an answer does.
+    # This counts as read-only: it only adds to the thread, as an answer does, and an answer needs no approval.
     @tool(read_only=True)
     async def send_file(caller: Caller, name: str, text: str | None = None) -> File:
         """Post a file in the thread: a new one with this name and text, or with no text, one that was attached."""
         if text is None:
-            file = await attached(caller, name)
+            file = await find_attachment(caller, name)
             return File(file.name, file.media_type, file.size, file.blob)
         if not text:
             raise ToolError("An empty file can't be sent.")
-        data, name = text.encode(), safe_name(name)
+        data = text.encode()
+        name = safe_name(name)
         media_type = mimetypes.guess_type(name)[0] or "text/plain"
         return File(name, media_type, len(data), await asyncio.to_thread(blobs.put, data))
 
@@ -87,14 +93,15 @@ def file_tools(db: Database, blobs: Blobs) -> list[Tool]:
 
 
 def _messages_with_files(conn: Connection, caller: Caller) -> list[Message]:
-    """Those on the session's path, as the turn's authors may see them."""
+    """Return the messages with files on the session's active branch, as the turn's authors may see them."""
     found = messages.with_files_on_path(conn, sessions.get(conn, caller.session.id).leaf_id, FURTHEST_BACK)
-    return [screened_message(each, partial(caller.provenance.may_see, conn)) for each in found]
+    return [screened_message(message, partial(caller.provenance.may_see, conn)) for message in found]
 
 
 def _stored_text(conn: Connection, caller: Caller, kind: str, key: int) -> str:
-    """Only what is on this session's own path, and what the turn's authors may see."""
-    provenance, leaf_id = caller.provenance, sessions.get(conn, caller.session.id).leaf_id
+    """Return the whole text of a message or a result, if it is on this session's branch and visible to the turn."""
+    provenance = caller.provenance
+    leaf_id = sessions.get(conn, caller.session.id).leaf_id
     on_path = partial(messages.on_path, conn, leaf_id, FURTHEST_BACK)
     if kind == "message" and (message := on_path(key)):
         message = screened_message(message, partial(provenance.may_see, conn))

@@ -1,4 +1,7 @@
-"""Where servers have too many tools to list, the model searches them, and is then offered what it found."""
+"""The `search_tools` tool, for agents that have too many tools to list in a request.
+
+The model searches the unlisted tools by keyword, and those that it finds are listed in its next requests.
+"""
 
 import math
 import re
@@ -8,7 +11,7 @@ from collections.abc import Sequence
 import structlog
 
 from agent.models.contract import Entry
-from agent.tools.contract import Desk, Tool
+from agent.tools.contract import Desk, Tool, ToolRole
 from agent.tools.function import tool
 from agent.wording import one_line
 from storage import terms
@@ -16,74 +19,81 @@ from storage import terms
 log = structlog.get_logger()
 
 MOST_FOUND = 8
+"""How many tools one search returns."""
 MOST_KEPT = 24
+"""How many found or used tools stay listed."""
 MOST_LISTED = 128
-"""OpenAI, Azure, Groq and others refuse a request with more tools."""
-_STEM = 5
+"""How many tools a request may list. OpenAI, Azure, Groq and others refuse a request with more."""
+_STEM_CHARS = 5
 
 
-@tool(read_only=True, finds=True)
+@tool(read_only=True, role=ToolRole.SEARCH_TOOLS)
 def search_tools(desk: Desk, query: str) -> str:
     """Find further tools by keywords. You have many that are not listed; those that this finds can then be called."""
-    served = _searchable(desk.offered())
-    if found := ranked(served, query)[:MOST_FOUND]:
-        return "\n".join(f"- {each.name}: {one_line(each.description, 200)}" for each in found)
-    servers = Counter(each.name.partition("__")[0] if _served(each) else "the bot's own" for each in served)
+    searchable = _searchable(desk.offered())
+    found = ranked(searchable, query)[:MOST_FOUND]
+    if found:
+        return "\n".join(f"- {tool.name}: {one_line(tool.description, 200)}" for tool in found)
+    servers = Counter(tool.name.partition("__")[0] if _is_from_server(tool) else "the bot's own" for tool in searchable)
     return "No tool matches. The servers: " + ", ".join(f"{name} ({count} tools)" for name, count in servers.items())
 
 
-def listed(offered: Sequence[Tool], history: Sequence[Entry], most: int) -> list[Tool]:
-    """Those whose schemas go into the request."""
-    every = [each for each in offered if not each.finds]
-    if sum(map(_served, every)) <= most and len(every) <= MOST_LISTED:
-        return every
+def listed(offered: Sequence[Tool], history: Sequence[Entry], max_server_tools: int) -> list[Tool]:
+    """Return the tools whose schemas go into the model's request. The model must search for the others."""
+    without_search = [tool for tool in offered if tool.role is not ToolRole.SEARCH_TOOLS]
+    if sum(map(_is_from_server, without_search)) <= max_server_tools and len(without_search) <= MOST_LISTED:
+        return without_search
     if search_tools not in offered:
-        if len(every) > MOST_LISTED:
-            log.warning("tools are left out, because search_tools is denied", count=len(every) - MOST_LISTED)
-        return every[:MOST_LISTED]
-    unlisted = {each.name for each in _searchable(offered)}
-    calls = [call for entry in history for call in entry.calls]
-    named = (
-        re.findall(r"^- ([\w-]+):", c.result, re.M)[::-1] if c.tool == search_tools.name else [c.tool] for c in calls
-    )
-    latest_first = dict.fromkeys([name for names in named for name in names if name in unlisted][::-1])
+        if len(without_search) > MOST_LISTED:
+            log.warning("tools are left out, because search_tools is denied", count=len(without_search) - MOST_LISTED)
+        return without_search[:MOST_LISTED]
+    unlisted = {tool.name for tool in _searchable(offered)}
+    latest_first = dict.fromkeys(name for name in reversed(_found_or_called(history)) if name in unlisted)
     kept = list(latest_first)[:MOST_KEPT]
-    return [each for each in offered if each.name not in unlisted or each.name in kept]
+    return [tool for tool in offered if tool.name not in unlisted or tool.name in kept]
+
+
+def _found_or_called(history: Sequence[Entry]) -> list[str]:
+    """Return the names of the tools that the model has found or called, oldest first. A search's best hit is last."""
+    names: list[str] = []
+    for entry in history:
+        for call in entry.calls:
+            if call.tool == search_tools.name:
+                names += reversed(re.findall(r"^- ([\w-]+):", call.result, re.M))
+            else:
+                names.append(call.tool)
+    return names
 
 
 def ranked(tools: Sequence[Tool], query: str) -> list[Tool]:
-    """A rare word counts for more, and one in the name counts three times."""
-    wanted = _stems(terms.of_query(_spaced(query)))
-    hits = {
-        each: (
-            wanted & _stems(terms.of_text(_spaced(each.name))),
-            wanted & _stems(terms.of_text(each.description[:500])),
+    """Return the matching tools, best first. A rare word counts for more, and a word in the name counts triple."""
+    wanted = _stems(terms.of_query(_split_camel_case(query)))
+    in_name = {tool: wanted & _stems(terms.of_text(_split_camel_case(tool.name))) for tool in tools}
+    matched = {tool: in_name[tool] | (wanted & _stems(terms.of_text(tool.description[:500]))) for tool in tools}
+    counts = Counter(stem for stems in matched.values() for stem in stems)
+
+    def score(tool: Tool) -> float:
+        return sum(
+            math.log(1 + len(tools) / counts[stem]) * (3 if stem in in_name[tool] else 1) for stem in matched[tool]
         )
-        for each in tools
-    }
-    counts = Counter(stem for in_name, in_text in hits.values() for stem in in_name | in_text)
 
-    def score(each: Tool) -> float:
-        in_name, in_text = hits[each]
-        return sum(math.log(1 + len(tools) / counts[s]) * (3 if s in in_name else 1) for s in in_name | in_text)
-
-    return sorted(filter(score, tools), key=lambda each: (not each.name.endswith(query), -score(each), len(each.name)))
+    return sorted(filter(score, tools), key=lambda tool: (not tool.name.endswith(query), -score(tool), len(tool.name)))
 
 
 def _searchable(offered: Sequence[Tool]) -> list[Tool]:
-    """The servers' tools, and the last of the others if those would leave no room for what a search finds."""
-    others = [each for each in offered if not (_served(each) or each.structural)]
-    room = MOST_LISTED - MOST_KEPT - sum(each.structural for each in offered)
-    return [*others[room:], *filter(_served, offered)]
+    """Return the servers' tools, and also the last built-in tools if they would leave no room for search results."""
+    built_in = [tool for tool in offered if not (_is_from_server(tool) or tool.is_essential)]
+    room = MOST_LISTED - MOST_KEPT - sum(tool.is_essential for tool in offered)
+    return [*built_in[room:], *filter(_is_from_server, offered)]
 
 
-def _served(tool: Tool) -> bool:
+def _is_from_server(tool: Tool) -> bool:
     return "__" in tool.name
 
 
-def _spaced(name: str) -> str:
+def _split_camel_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
 
 
 def _stems(words: Sequence[str]) -> set[str]:
-    return {word.removesuffix("s")[:_STEM] if word.isalpha() else word for word in words}
+    return {word.removesuffix("s")[:_STEM_CHARS] if word.isalpha() else word for word in words}

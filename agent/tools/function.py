@@ -1,4 +1,4 @@
-"""Makes a tool of a typed function: its name, docstring and signature are what the model sees."""
+"""The `tool` decorator, which makes a `Tool` of a typed function."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
@@ -7,17 +7,15 @@ from typing import Any, TypedDict, Unpack, get_args
 from pydantic import ConfigDict, ValidationError, create_model
 
 from agent.permissions.resources import Resource
-from agent.tools.contract import Caller, Caution, Desk, InCommit, Preview, Scope, Tool, ToolError, Wait
+from agent.tools.contract import Caller, Caution, Desk, InCommit, Preview, Scope, Tool, ToolError, ToolRole, Wait
 from storage.records import Session
 
 
 class Traits(TypedDict, total=False):
-    """As in `Tool`."""
+    """The keyword arguments of `tool` that are passed on unchanged. `Tool` documents each of them."""
 
     timeout: float
-    plans: bool
-    reads_on: bool
-    finds: bool
+    role: ToolRole
     opt_in: bool
     in_project: bool
     projects: Container[str]
@@ -41,50 +39,55 @@ def tool(
     internal: bool = False,
     **traits: Unpack[Traits],
 ) -> Callable[[Callable[..., Any]], Tool]:
-    """A parameter of the type `Caller` is filled in by the turn, and not shown to the model.
+    """Make a tool of a function. The model sees the function's name, docstring and parameters.
 
-    A function that is not async, and takes a `Desk` in the same way, runs inside the turn's commit.
-    `preview`, `caution`, `opens` and `scope` get the same arguments as the function, with a `Desk` as the first.
+    An async function may take a parameter of the type `Caller`, which the turn fills in and the model does not see.
+    A plain function must take a `TransactionContext` in the same way, and runs inside the turn's transaction.
+    `preview`, `caution`, `opens` and `scope` get a `TransactionContext`, followed by the call's arguments.
     """
 
     def build(function: Callable[..., Any]) -> Tool:
-        declared = inspect.signature(function, eval_str=True)
-        parameters, waits = declared.parameters, declared.return_annotation in get_args(Wait)
-        ours = [name for name, parameter in parameters.items() if parameter.annotation in (Caller, Desk)]
+        signature = inspect.signature(function, eval_str=True)
+        parameters = signature.parameters
+        injected = [name for name, parameter in parameters.items() if parameter.annotation in (Caller, Desk)]
         fields: dict[str, Any] = {
             name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
             for name, parameter in parameters.items()
-            if name not in ours
+            if name not in injected
         }
-        signature = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+        arguments_model = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
 
-        def checked(arguments: dict[str, Any]) -> dict[str, Any]:
+        def validate(arguments: dict[str, Any]) -> dict[str, Any]:
             try:
-                return dict(signature.model_validate(arguments))
+                return dict(arguments_model.model_validate(arguments))
             except ValidationError as error:
-                raise ToolError("; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())) from error
+                problems = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+                raise ToolError("; ".join(problems)) from error
 
         def call(arguments: dict[str, Any], context: Caller | Desk) -> Any:
-            return function(**checked(arguments), **dict.fromkeys(ours, context))
+            return function(**validate(arguments), **dict.fromkeys(injected, context))
 
-        def with_checked(describe: Callable[..., Any] | None) -> Callable[[dict[str, Any], Desk], Any] | None:
-            return (lambda arguments, desk: describe(desk, **checked(arguments))) if describe else None
+        def with_validation(callback: Callable[..., Any] | None) -> Callable[[dict[str, Any], Desk], Any] | None:
+            if callback is None:
+                return None
+            return lambda arguments, desk: callback(desk, **validate(arguments))
 
-        in_commit = any(parameters[each].annotation is Desk for each in ours)
-        if in_commit == inspect.iscoroutinefunction(function):
+        is_transactional = any(parameters[name].annotation is Desk for name in injected)
+        if is_transactional == inspect.iscoroutinefunction(function):
             raise TypeError(f"{function.__name__} must be written with `async def`, unless it takes a Desk")
+        waits = signature.return_annotation in get_args(Wait)
         return Tool(
-            name or function.__name__,
-            inspect.getdoc(function) or "",
-            _untitled(signature.model_json_schema()),
-            read_only,
-            InCommit(call) if in_commit else call,
+            name=name or function.__name__,
+            description=inspect.getdoc(function) or "",
+            parameters=_without_titles(arguments_model.model_json_schema()),
+            read_only=read_only,
+            run=InCommit(call) if is_transactional else call,
             waits=waits,
             attended=attended or waits,
-            preview=with_checked(preview),
-            caution=with_checked(caution),
-            opens=with_checked(opens),
-            scope=with_checked(scope),
+            preview=with_validation(preview),
+            caution=with_validation(caution),
+            opens=with_validation(opens),
+            scope=with_validation(scope),
             internal=internal,
             **traits,
         )
@@ -92,8 +95,8 @@ def tool(
     return build
 
 
-def _untitled(schema: dict[str, Any]) -> dict[str, Any]:
-    """The titles only repeat the names, and would be paid for in every call."""
-    for each in (schema, *schema["properties"].values()):
-        each.pop("title", None)
+def _without_titles(schema: dict[str, Any]) -> dict[str, Any]:
+    """Remove pydantic's titles. They only repeat the names, and would cost tokens in every model call."""
+    for part in (schema, *schema["properties"].values()):
+        part.pop("title", None)
     return schema

@@ -1,14 +1,18 @@
-"""Tells the model of the tools that a turn should have and lacks, and records them on a turn that nobody watches."""
+"""Reports the tools that a turn should have but lacks, for example because an MCP server is down.
+
+The model is always told. A quiet turn, which nobody watches, also gets a caveat.
+"""
 
 from dataclasses import replace
 
 from agent.tools.toolbox import Catalog
 from storage.records import Turn
 
-_KEY = "missing tools"
+_CAVEAT_KEY = "missing tools"
 
 
 def note_for_model(catalog: Catalog) -> str:
+    """Return the paragraph of the system prompt that names the servers that are down. Empty if there are none."""
     if not catalog.servers_down:
         return ""
     return (
@@ -18,13 +22,15 @@ def note_for_model(catalog: Catalog) -> str:
 
 
 def with_missing_tools(turn: Turn, catalog: Catalog) -> Turn:
-    """The turn with a caveat for what its next model call lacks. That replaces the caveat of the call before."""
+    """Return the turn with a caveat for the tools that its next model call lacks, in place of the previous call's."""
     gaps = [f"the MCP server {name} was not connected" for name in catalog.servers_down]
     gaps += [f"the tool {name} was missing" for name in catalog.absent]
-    others = tuple(each for each in turn.caveats if each[0] != _KEY)
-    return replace(turn, caveats=(*others, (_KEY, "; ".join(gaps))) if gaps and turn.quiet else others)
+    caveats = tuple((key, text) for key, text in turn.caveats if key != _CAVEAT_KEY)
+    if gaps and turn.quiet:
+        caveats = (*caveats, (_CAVEAT_KEY, "; ".join(gaps)))
+    return replace(turn, caveats=caveats)
 
 
 def missing_tools(turn: Turn) -> str:
-    """What the turn's last model call lacked, in plain words. Empty if it had all its tools."""
-    return dict(turn.caveats).get(_KEY, "")
+    """Describe the tools that the turn's last model call lacked. Empty if it had all its tools."""
+    return dict(turn.caveats).get(_CAVEAT_KEY, "")

@@ -1,10 +1,10 @@
-"""The built-in tools that wait for a person."""
+"""The tools `ask_user` and `submit_plan`, which park the turn until a person responds."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from agent.tools.contract import Proposal, Question
+from agent.tools.contract import Proposal, Question, ToolRole
 from agent.tools.function import tool
 from agent.wording import one_line
 
@@ -20,7 +20,7 @@ async def ask_user(
     return Question(question, tuple(dict.fromkeys(one_line(choice, 300) for choice in choices)))
 
 
-@tool(read_only=True, plans=True)
+@tool(read_only=True, role=ToolRole.SUBMIT_PLAN)
 async def submit_plan(plan: Annotated[Text, Field(description="The steps, in Markdown.")]) -> Proposal:
     """Hand in your plan, and wait until a person approves or denies it."""
     return Proposal(plan)

@@ -10,11 +10,16 @@ from storage.records import Copy, Origin, combined
 
 @dataclass
 class Provenance:
+    """Collects the stored content and chat messages that one running call copies into its result.
+
+    The result is stored with this record, which later decides who may see it and when it is deleted.
+    """
+
     may_see: Callable[[Connection, Origin], bool] = lambda _, origin: not origin
-    """Whether all of the turn's authors may see stored content of that origin."""
+    """Tells whether all of the turn's authors may see stored content of an origin."""
     origin: Origin = ()
     copies: list[Copy] = field(default_factory=list)
 
     def inherit(self, origin: Origin) -> None:
-        """Note that the result holds content of this origin."""
+        """Record that the result holds content of this origin, and so has the same restrictions."""
         self.origin = combined(self.origin, origin)

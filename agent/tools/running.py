@@ -1,11 +1,12 @@
-"""Runs one call within its time and size caps, and says what became of it."""
+"""Runs one tool call within its time and size limits, and turns however it ends into a `ToolResult`."""
 
 import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import NamedTuple
 
 import structlog
 
@@ -31,54 +32,68 @@ from storage.records import Call, CallState, Copy, File, Origin
 log = structlog.get_logger()
 
 MAX_STORED_CHARS = 2_000_000
-_MARGIN_CHARS = 20_000
+_REDACTION_MARGIN_CHARS = 20_000
 READ_ON = "; read_attachment gives them under the name "
 
 Reviser = Callable[[CallState, str], Awaitable[str]]
-"""Has the last word on a result's text, before that is cut to size."""
+"""Takes a result's state and text, and returns the text to store. It runs before the text is cut for the model."""
+
+
+class CallTiming(NamedTuple):
+    """When a tool started, and for how long it ran."""
+
+    began: float
+    seconds: float
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """How a tool call ended, with everything that must be stored about it."""
+
     state: CallState
     text: str
+    """What the model reads."""
+    _: KW_ONLY
+    full_text: str = ""
+    """The whole text, if `text` is only its beginning and its end."""
     file: File | None = None
-    wait: Wait | None = None
-    whole: str = ""
-    """Set if the text is only its ends."""
+    """A file to post in the thread."""
     attached: tuple[File, ...] = ()
+    """Files for the model."""
+    wait: Wait | None = None
+    """A question or a plan to put to a person, whose response will be the real result."""
     caveats: tuple[tuple[str, str], ...] = ()
-    ran: tuple[float, float] | None = None
-    """When the tool began, and for how many seconds it ran."""
+    timing: CallTiming | None = None
+    """Set only if `run_call` ran the tool."""
     origin: Origin = ()
-    """The restrictions that the call took on while it ran."""
+    """The restrictions that the result inherited from the content that the call read."""
     copies: tuple[Copy, ...] = ()
 
 
 @dataclass
-class _Unhurried:
-    """Stops a call's clock while people think."""
+class _TimeoutPauser:
+    """Wraps a call's `TurnParticipants`, and pauses the call's timeout while it waits for a person."""
 
     people: People
     deadline: asyncio.Timeout
-    waiting: int = 0
-    left: float = 0
+    active_pauses: int = 0
+    seconds_left: float = 0
 
     @contextmanager
     def pause(self) -> Iterator[None]:
         now = asyncio.get_running_loop().time
-        if not self.waiting:
-            self.left = (self.deadline.when() or 0) - now()
-            with suppress(RuntimeError):  # The call may be over.
+        if not self.active_pauses:
+            self.seconds_left = (self.deadline.when() or 0) - now()
+            with suppress(RuntimeError):  # The call may already be over.
                 self.deadline.reschedule(None)
-        self.waiting += 1
+        self.active_pauses += 1
         try:
             yield
         finally:
-            self.waiting -= 1
-            if not self.waiting:
+            self.active_pauses -= 1
+            if not self.active_pauses:
                 with suppress(RuntimeError):
-                    self.deadline.reschedule(now() + self.left)
+                    self.deadline.reschedule(now() + self.seconds_left)
 
     async def ask(self, question: Question) -> str | None:
         with self.pause():
@@ -89,38 +104,54 @@ class _Unhurried:
 
 
 async def run_call(
-    call: Call, tool: Tool, caller: Caller, seconds: float, redact: Callable[[str], str], revise: Reviser
+    call: Call, tool: Tool, caller: Caller, default_timeout: float, redact: Callable[[str], str], revise: Reviser
 ) -> Result:
+    """Run an async tool, and return its result redacted and cut to size. A tool's exception becomes a result too."""
+    began = time.time()
+    clock = time.monotonic()
+    result = await _run_with_timeout(call, tool, caller, tool.timeout or default_timeout)
+    timing = CallTiming(began, time.monotonic() - clock)
+
+    # Redact before the final cut, which could leave half a credential that is no longer recognised.
+    redacted = redact(cap(result.text, MAX_STORED_CHARS + _REDACTION_MARGIN_CHARS))
+    full_text = cap(redacted, MAX_STORED_CHARS)
+    if not result.wait:
+        full_text = await revise(result.state, full_text)
+    text = ends_of(full_text, caller.max_chars, result_id(call))
+    return replace(
+        result,
+        text=text,
+        full_text=full_text if text != full_text else "",
+        timing=timing,
+        origin=caller.provenance.origin,
+        copies=tuple(caller.provenance.copies),
+    )
+
+
+async def _run_with_timeout(call: Call, tool: Tool, caller: Caller, seconds: float) -> Result:
     assert not isinstance(tool.run, InCommit)
-    seconds, began, clock = tool.timeout or seconds, time.time(), time.monotonic()
     try:
         async with asyncio.timeout(seconds) as deadline:
-            people = _Unhurried(caller.people, deadline)
-            timed = replace(caller, people=people, unhurried=people.pause, timed_out=deadline.expired)
-            output = await tool.run(json.loads(call.arguments), timed)
+            pauser = _TimeoutPauser(caller.people, deadline)
+            timed_caller = replace(caller, people=pauser, unhurried=pauser.pause, timed_out=deadline.expired)
+            output = await tool.run(json.loads(call.arguments), timed_caller)
         if not isinstance(output, Output):
             raise TypeError(f"a tool must return text, not {type(output).__name__}")
-        result = _result(output)
+        return _result_of(output)
     except ToolError as error:
-        result = Result(CallState.FAILED, f"Error: {error}")
+        return Result(CallState.FAILED, f"Error: {error}")
     except TimeoutError:
-        result = cut_off(call, f"it timed out after {spoken(seconds)}")
+        return cut_off(call, f"it timed out after {spoken(seconds)}")
     except CutOff as error:
         result = cut_off(call, str(error))
-        result = replace(result, text=wording.paragraphs(result.text, error.output))
+        return replace(result, text=wording.paragraphs(result.text, error.output))
     except (Exception, SystemExit) as error:
         log.exception("a tool crashed", tool=call.tool, turn=call.turn_id)
-        result = cut_off(call, f"it crashed with {type(error).__name__}")
-    ran = (began, time.monotonic() - clock)
-    # Redacted before the last cut, which would leave half a credential unrecognised.
-    whole = cap(redact(cap(result.text, MAX_STORED_CHARS + _MARGIN_CHARS)), MAX_STORED_CHARS)
-    whole = whole if result.wait else await revise(result.state, whole)
-    text = ends_of(whole, caller.max_chars, result_id(call))
-    result = replace(result, origin=caller.provenance.origin, copies=tuple(caller.provenance.copies))
-    return replace(result, text=text, whole=whole if text != whole else "", ran=ran)
+        return cut_off(call, f"it crashed with {type(error).__name__}")
 
 
 def apply_call(call: Call, run: InCommit, desk: Desk) -> Result | Later:
+    """Run a transactional tool inside the turn's transaction."""
     try:
         output = run.apply(json.loads(call.arguments), desk)
     except ToolError as error:
@@ -128,7 +159,7 @@ def apply_call(call: Call, run: InCommit, desk: Desk) -> Result | Later:
     return output if isinstance(output, Later) else Result(CallState.DONE, output)
 
 
-def _result(output: Output) -> Result:
+def _result_of(output: Output) -> Result:
     match output:
         case str():
             return Result(CallState.DONE, output)
@@ -142,7 +173,7 @@ def _result(output: Output) -> Result:
 
 
 def cut_off(call: Call, cause: str) -> Result:
-    """A read that was cut off has merely failed. A write may have happened."""
+    """Return the result of an interrupted call. A read has simply failed, but a write has an unknown outcome."""
     if call.read_only:
         return Result(CallState.FAILED, f"Error: the call did not finish: {cause}.")
     return Result(CallState.UNKNOWN, wording.unknown_result(cause))
@@ -153,17 +184,18 @@ def vetoed(hook: str, cause: str) -> Result:
 
 
 def result_id(call: Call) -> str:
+    """Return the name under which `read_attachment` reads the call's whole result."""
     return f"result-{call.id}"
 
 
-def ends_of(text: str, most: int, name: str) -> str:
-    """For a model, which can read the rest by that name."""
-    return cap(text, most, f"{READ_ON}{name}, from offset {most // 2}")
+def ends_of(text: str, max_chars: int, name: str) -> str:
+    """Cut out the middle of a long text, and tell the model that it can read the rest under this name."""
+    return cap(text, max_chars, f"{READ_ON}{name}, from offset {max_chars // 2}")
 
 
-def cap(text: str, most: int, hint: str = "") -> str:
-    """Keep both ends, where the headings and the errors are."""
-    if len(text) <= most:
+def cap(text: str, max_chars: int, hint: str = "") -> str:
+    """Cut out the middle of a long text. Both ends are kept, because headings and errors are there."""
+    if len(text) <= max_chars:
         return text
-    half = most // 2
+    half = max_chars // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out{hint} …]\n{text[len(text) - half :]}"

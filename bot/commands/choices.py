@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from agent.profile import Agent
 from agent.projects.settings import NONE
+from agent.tools.contract import ToolRole
 from agent.wording import escape, one_line
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
@@ -77,7 +78,7 @@ def tools(visit: Visit, argument: str) -> None:
     names = [
         name
         for name, tool in toolbox.catalog().tools.items()
-        if toolbox.allows(name) and not (tool.plans or tool.finds)
+        if toolbox.allows(name) and tool.role not in (ToolRole.SUBMIT_PLAN, ToolRole.SEARCH_TOOLS)
     ]
     groups = {group: its for group in toolbox.groups if (its := [n for n in names if toolbox.is_meant(n, group)])}
     if switches := _switches(argument):

@@ -4,6 +4,7 @@ from agent import chores
 from agent.context import fitting, history, sizes
 from agent.outlet import Outlet
 from agent.permissions.rules import Scene
+from agent.tools.contract import ToolRole
 from agent.tools.finding import listed
 from agent.wording import escape
 from bot.bridge import requests
@@ -23,7 +24,7 @@ def context(visit: Visit, _: str) -> None:
     scene = Scene((visit.person,), session.places, agent.name, project=session.project, kind=session.kind)
     instructions = setup.roster.instructions(visit.conn, agent, session, (visit.person,), visit.now)
     on = agent.toolbox.switched(agent.toolbox.catalog(), agent.choices.tools).tools.values()
-    usable = (t for t in on if t.finds or agent.toolbox.is_on(t.name, agent.choices.tools))
+    usable = (t for t in on if t.role is ToolRole.SEARCH_TOOLS or agent.toolbox.is_on(t.name, agent.choices.tools))
     past = history.load(visit.conn, session, visit.may_see)
     offered = listed(
         [t for t in usable if setup.gate.policy.offers(t, scene)], past.entries, agent.settings.max_listed_tools

@@ -7,7 +7,7 @@ from agent.context import fitting, history, sizes
 from agent.outlet import Outlet
 from agent.permissions.rules import Scene
 from agent.profile import Agent
-from agent.tools.contract import Tool
+from agent.tools.contract import Tool, ToolRole
 from agent.tools.finding import listed
 from agent.turn import Setup
 from agent.wording import escape
@@ -70,5 +70,7 @@ class ContextWindowCommands:
         policy = self.turn_services.gate.policy
         policy_context = Scene((ctx.person,), session.places, agent.name, project=session.project, kind=session.kind)
         candidates = toolbox.switched(toolbox.catalog(), switches).tools.values()
-        switched_on = (tool for tool in candidates if tool.finds or toolbox.is_on(tool.name, switches))
+        switched_on = (
+            tool for tool in candidates if tool.role is ToolRole.SEARCH_TOOLS or toolbox.is_on(tool.name, switches)
+        )
         return [tool for tool in switched_on if policy.offers(tool, policy_context)]

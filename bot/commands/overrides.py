@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from agent.profile import Agent, Roster
 from agent.projects.settings import NONE
+from agent.tools.contract import ToolRole
 from agent.wording import escape, one_line
 from bot.commands.common import change_session, current_agent, lock_session_for_change
 from bot.runtime.message_context import MessageContext
@@ -146,7 +147,11 @@ def _describe_projects(current: str, allowed: Sequence[str]) -> str:
 def _switchable_tools(agent: Agent) -> list[str]:
     """Return the names of the agent's tools, except those that the turn itself offers when they are needed."""
     tools = agent.toolbox.catalog().tools
-    return [name for name, tool in tools.items() if agent.toolbox.allows(name) and not (tool.plans or tool.finds)]
+    return [
+        name
+        for name, tool in tools.items()
+        if agent.toolbox.allows(name) and tool.role not in (ToolRole.SUBMIT_PLAN, ToolRole.SEARCH_TOOLS)
+    ]
 
 
 def _tool_groups(agent: Agent, names: Sequence[str]) -> dict[str, list[str]]:

@@ -13,7 +13,6 @@ from agent.models.retrying import Retrying
 from agent.models.served import ServedModel
 from agent.models.settings import UpstreamSettings
 from agent.models.upstream import Upstream
-from agent.performer import Performer
 from agent.permissions.deciding import Choice, Decisions
 from agent.permissions.directory import AccessSettings, Directory
 from agent.permissions.gate import Gate
@@ -25,7 +24,8 @@ from agent.steering import Steering
 from agent.tools.contract import Caller
 from agent.tools.function import tool
 from agent.tools.toolbox import Toolbox
-from agent.turn import Setup, TurnMachine
+from agent.turn import Setup
+from agent.turn_machine import TurnMachine
 from storage import outbox, prompts, sessions
 from storage.postgres import Postgres
 from storage.records import Input, Mode, Person, PostKind, Session, Thread
@@ -90,13 +90,16 @@ class Rig:
         await self.crash()
         self.dispatcher, settings = await self._new_dispatcher(), AgentSettings(**agent)
         toolbox = Toolbox(self._tools(), sources, settings.tools)
-        performer, agents = (
-            Performer(self.db, self.dispatcher, None),
-            {"default": Agent("default", settings, self.model, toolbox)},
-        )
+        agents = {"default": Agent("default", settings, self.model, toolbox)}
         gate = Gate(Policy([Rule(**rule) for rule in rules], DIRECTORY), Pager(DIRECTORY, {}))
-        setup = Setup(gate, Roster(agents), Budgets(DIRECTORY))
-        self.machine = TurnMachine(self.db, self.dispatcher, performer, lambda: setup, {"test": 0.01})
+        services = Setup(gate, Roster(agents), Budgets(DIRECTORY))
+        self.machine = TurnMachine(
+            db=self.db,
+            dispatcher=self.dispatcher,
+            blobs=None,
+            current_services=lambda: services,
+            draft_seconds={"test": 0.01},
+        )
         self._running = asyncio.create_task(self.dispatcher.run(self.machine.advance))
         self.session = self.session or await self.new_session()
 

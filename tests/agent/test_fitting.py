@@ -12,14 +12,15 @@ from hypothesis import strategies as st
 from agent.context import history
 from agent.context.sizes import Window
 from agent.draft import Draft
-from agent.hooks.running import Hooks
 from agent.models import chat, responses
 from agent.models.contract import Answer, ModelError, Request, Tab
 from agent.models.wire import Manner
-from agent.steps import Answered, Notes, Think
+from agent.profile import Roster
+from agent.steps import ModelAnswered, ModelStep, StepRecord, TurnContext
 from agent.tasks import Tasks
-from agent.thinker import Thinker
+from agent.thinker import call_model
 from agent.tools.contract import Tool
+from agent.turn import Setup
 from storage import calls, messages, sessions, turns
 from storage.records import Call, CallState, File, Message, Payer, Replay, Role, Thread, Turn
 from storage.tables import metadata
@@ -28,6 +29,7 @@ from tests.fakes import responses as fake_responses
 from tests.fakes.model import Heard, chat_violations, violations
 
 TOOLS = [Tool(f"tool{n}", "Does a thing. " * 20, {"type": "object"}, True, None) for n in range(12)]
+SERVICES = Setup(gate=None, roster=Roster({}), budgets=None)
 
 
 class InMemory:
@@ -105,13 +107,21 @@ async def converse(rng, window, failure_rate):
                 if role is Role.ASSISTANT and not called:
                     leaf, _ = add(db.conn, rng, session, turn, leaf, Role.STEER)
 
-        past, notes = history.load(db.conn, replace(session, leaf_id=leaf), lambda _: True), Notes(tab)
-        tasks, draft = Tasks(model, window.tokens, 60, tab), Draft(turn, "", (), None)
-        step = Think(
-            model, Request("Help.", (), TOOLS, tab), past, window, {}, True, tasks, Hooks(), None, None, draft, notes
+        record = StepRecord(tab)
+        context = TurnContext(
+            services=SERVICES, session=session, turn=turn, agent=None, draft=Draft(turn, "", (), None), record=record
         )
-        assert isinstance(await Thinker(db, None).think(session, step), Answered)
-        session = replace(session, **notes.learned)
+        step = ModelStep(
+            model=model,
+            utility_model=Tasks(model, window.tokens, 60, tab),
+            request=Request("Help.", (), TOOLS, tab),
+            history=history.load(db.conn, replace(session, leaf_id=leaf), lambda _: True),
+            window=window,
+            tools={},
+            always_offer_read_more=True,
+        )
+        assert isinstance(await call_model(db, None, context, step), ModelAnswered)
+        session = replace(session, **record.session_updates)
 
         request, path = model.requests[-1], {each.id for each in messages.path(db.conn, leaf, 10_000)}
         stateless = responses.body(request, Manner("main")) | {"model": "m"}

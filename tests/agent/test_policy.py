@@ -120,14 +120,16 @@ def test_a_turn_never_has_a_right_that_one_of_its_authors_lacks(
     rules, tool, arguments, authors, where, granted, repeat
 ):
     judge = policy(rules, WITH_GUEST)
-    grants = {(person.id, Rule(**rule).terms.rule) for person in granted[1:] for rule in [*rules, {"action": "ask"}]}
+    grants = {
+        (person.id, Rule(**rule).requirement.rule) for person in granted[1:] for rule in [*rules, {"action": "ask"}]
+    }
     together = judge.verdict(tool, arguments, Scene(authors, *where), grants, repeat)
     for author in authors:
         alone = judge.verdict(tool, arguments, Scene([author], *where), grants, repeat)
         if isinstance(alone, Deny):
             assert isinstance(together, Deny)
         elif isinstance(alone, Ask) and not isinstance(together, Deny):
-            assert {each for each in alone.terms if each.label != "never twice"} <= set(together.terms)
+            assert {each for each in alone.requirements if each.label != "never twice"} <= set(together.requirements)
         assert judge.offers(tool, Scene([author], *where)) or not judge.offers(tool, Scene(authors, *where))
 
 

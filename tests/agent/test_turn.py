@@ -129,7 +129,7 @@ async def test_a_failed_turn_says_so_and_the_session_goes_on(rig, model):
 
 
 async def test_a_bug_fails_the_turn_visibly(rig, model, monkeypatch):
-    monkeypatch.setattr("agent.turn.history.load", lambda *_: 1 / 0)
+    monkeypatch.setattr("agent.context.history.load", lambda *_: 1 / 0)
     await rig.start()
     await rig.ask()
     [reply] = await rig.replies()

@@ -75,7 +75,7 @@ async def test_a_job_that_was_replaced_can_neither_claim_nor_release(rig, db, sq
 
 async def test_a_job_whose_fetch_went_unheard_is_not_left_for_running(rig, monkeypatch):
     await rig.start()
-    aside, lost = rig.dispatcher._aside, []
+    aside, lost = rig.dispatcher._queue_db, []
     write = aside.write
 
     async def losing(fn, *arguments):
