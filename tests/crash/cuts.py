@@ -37,7 +37,7 @@ class Point:
     def is_periodic(self):
         """Whether a replica's clock brings it about. Its first look at the queue and the slots is not of these."""
         irregular = self.number > 1 and self.what.endswith((".execute()", "._declare()"))
-        return irregular or self.what.endswith((" renew()", " take()", " prune()", "._find_work()"))
+        return irregular or self.what.endswith((" renew()", " take()", " prune()", "._queue_due_sessions()"))
 
     def __str__(self):
         return f"{self.what} #{self.number} of {self.stage!r}"

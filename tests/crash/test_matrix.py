@@ -69,7 +69,8 @@ class Scenario:
     def is_drafting(self, text):
         trail = self.world.trail
         if any(
-            fault in LOSSES and point.stage == trail.stage and "_show" in point.what for fault, point in trail.struck
+            fault in LOSSES and point.stage == trail.stage and "_write_draft" in point.what
+            for fault, point in trail.struck
         ):
             return True  # A draft that could not be stored waits for the model's next words.
         return any(post.draft and text in post.text for post in self.world.slack.posts())
