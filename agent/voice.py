@@ -1,4 +1,4 @@
-"""Turns speech into text, through an OpenAI-compatible endpoint."""
+"""Turns speech into text, through an upstream's `/audio/transcriptions`."""
 
 import asyncio
 import re
@@ -9,19 +9,19 @@ import structlog
 from pydantic import BaseModel, Field
 
 from agent.duration import Seconds, spoken
-from agent.models.complaints import StatusError, Unreachable
+from agent.models.complaints import HttpStatusError, Unreachable
 from agent.models.upstream import Upstream
 
 log = structlog.get_logger()
 
 MAX_BYTES = 25_000_000
-"""As at OpenAI."""
+"""The same limit as OpenAI's."""
 PAUSES = (0.5, 2.0)
-_TAKES_LANGUAGES = "gpt-transcribe"
-"""These models take a list where the others take one `language`."""
+_MULTI_LANGUAGE_MODEL_PREFIX = "gpt-transcribe"
+"""These models take a list of `languages`, where the others take one `language`."""
 
-# Servers go by the name's ending, and a voice note's name may have a wrong one, or none.
-_FORMATS = {
+# Servers tell the format by the file's extension, but a voice note's name may have a wrong one, or none.
+_MAGIC_BYTES_BY_EXTENSION = {
     "ogg": rb"OggS",
     "wav": rb"RIFF....WAVE",
     "flac": rb"fLaC",
@@ -32,55 +32,71 @@ _FORMATS = {
 
 
 class VoiceSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[voice]` section of the config."""
+
     model: str | None = None
     language: str | None = Field(default=None, min_length=2, max_length=8)
     timeout: Seconds = 120
 
 
 class Unheard(Exception):
-    """The message is for people, and follows "I could not read FILE:"."""
+    """An audio file gave no transcript. The message is a clause for people, which follows "I could not read FILE:"."""
 
 
 @dataclass(frozen=True)
 class Ears:
+    """Transcribes audio files with one speech model."""
+
     upstream: Upstream
     model: str
     settings: VoiceSettings
 
     async def transcribe(self, path: Path, speaker: str) -> str:
+        """Return the words in the file. The call takes a slot in the name of `speaker`. Raises `TranscriptionError`."""
         if path.stat().st_size > MAX_BYTES:
             raise Unheard(f"I can only listen to {MAX_BYTES // 1_000_000} MB of audio")
         audio = await asyncio.to_thread(path.read_bytes)
-        ending = next((name for name, start in _FORMATS.items() if re.match(start, audio, re.DOTALL)), None)
-        if not ending:
-            raise Unheard(f"it is none of the audio formats that I know: {', '.join(_FORMATS)}")
+        file_name = f"audio.{_detect_extension(audio)}"
+        timeout = self.settings.timeout
         try:
-            async with asyncio.timeout(self.settings.timeout), self.upstream.slots.hold(speaker, background=False):
-                text = await self._ask(f"audio.{ending}", audio)
+            async with asyncio.timeout(timeout), self.upstream.slots.hold(speaker, background=False):
+                text = await self._request_with_retries(file_name, audio)
         except TimeoutError:
-            raise Unheard(f"it was not transcribed within {spoken(self.settings.timeout)}") from None
+            raise Unheard(f"it was not transcribed within {spoken(timeout)}") from None
         if not text.strip():
             raise Unheard("I heard no words in it")
         return text.strip().encode(errors="replace").decode()
 
-    async def _ask(self, name: str, audio: bytes) -> str:
-        client, fields = await self.upstream.client(), {"model": self.model}
+    async def _request_with_retries(self, file_name: str, audio: bytes) -> str:
+        client = await self.upstream.client()
+        fields = {"model": self.model}
         if language := self.settings.language:
-            fields["languages[]" if self.model.startswith(_TAKES_LANGUAGES) else "language"] = language
+            key = "languages[]" if self.model.startswith(_MULTI_LANGUAGE_MODEL_PREFIX) else "language"
+            fields[key] = language
         for pause in (*PAUSES, None):
+            cause = "gave no transcript"
+            retryable = False
             try:
-                match await client.transcription(fields, name, audio):
+                match await client.transcription(fields, file_name, audio):
                     case {"text": str(text)}:
                         return text
-                status, cause = 200, "gave no transcript"
-            except StatusError as error:
-                status, cause = error.status, f"answered HTTP {error.status}"  # Its message may quote the key.
+            except HttpStatusError as error:
+                cause = f"answered HTTP {error.status}"  # The server's own message may quote the key.
+                retryable = error.status >= 429
             except Unreachable:
-                status, cause = 0, "can't be reached"
+                cause = "can't be reached"
+                retryable = True
             except ValueError:
-                status, cause = 200, "gave no transcript"
-            if pause is None or 0 < status < 429:
+                pass  # The answer is not JSON.
+            if pause is None or not retryable:
                 break
             await asyncio.sleep(pause)
         log.warning("audio was not transcribed", upstream=self.upstream.name, model=self.model, cause=cause)
         raise Unheard(f"the transcription server {cause}")
+
+
+def _detect_extension(audio: bytes) -> str:
+    for extension, magic_bytes in _MAGIC_BYTES_BY_EXTENSION.items():
+        if re.match(magic_bytes, audio, re.DOTALL):
+            return extension
+    raise Unheard(f"it is none of the audio formats that I know: {', '.join(_MAGIC_BYTES_BY_EXTENSION)}")

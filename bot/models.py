@@ -1,4 +1,4 @@
-"""Says which model each agent has: the one in the config, or else one that can be found."""
+"""Decides which model each agent uses: the one in the config, or else one that is discovered, or else the demo."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import structlog
 from pydantic import ValidationError
 
-from agent.models.discovery import Found, discover
+from agent.models.discovery import DiscoveredModel, discover
 from agent.models.registry import DEMO, Registry
 from agent.models.settings import UpstreamSettings
 from agent.settings import AgentSettings
@@ -15,53 +15,68 @@ from bot.config import Config, StartError
 
 log = structlog.get_logger()
 
-FOUND = "found"
+DISCOVERED_UPSTREAM = "found"
+"""The name of the upstream that a discovered model is on."""
 
 
 @dataclass(frozen=True)
 class Models:
+    """The config's upstreams and agents, completed so that every agent has a model."""
+
     upstreams: Mapping[str, UpstreamSettings]
     agents: Mapping[str, AgentSettings]
-    """Each with a model. One that names none has the default agent's, and its fallbacks."""
-    found: Found | None
+    """An agent that names no model has the default agent's model and fallbacks."""
+    found: DiscoveredModel | None
 
 
-async def choose_models(config: Config, found_before: Found | None) -> Models:
-    """A reload does not fall back to the demo because a local server happens to be down."""
-    upstreams, agents, found = dict(config.settings.upstreams), config.settings.agents, None
-    if any(each.auth == "entra" for each in upstreams.values()):
+async def choose_models(config: Config, found_before: DiscoveredModel | None) -> Models:
+    """Give every agent a model. Raises `StartError`.
+
+    `found_before` is what was discovered before a reload. It is used again if nothing is found now, so that a reload
+    does not fall back to the demo because a local server happens to be down.
+    """
+    upstreams = dict(config.settings.upstreams)
+    if any(upstream.auth == "entra" for upstream in upstreams.values()):
         extras.require("azure", "azure.identity", 'auth = "entra"')
-    if not agents["default"].model:
+
+    default_agent = config.settings.agents["default"]
+    default_model = default_agent.model or DEMO
+    found = None
+    if not default_agent.model:
         try:
             found = await discover(config.env) or found_before
         except ValidationError as error:
-            raise StartError(f"environment: {_mistake(error)}") from None
-        upstreams |= {FOUND: found.upstream} if found else {}
-    model = agents["default"].model or (f"{FOUND}/{found.model}" if found else DEMO)
-    default = {"model": model, "fallbacks": agents["default"].fallbacks}
-    return Models(
-        upstreams, {name: a if a.model else a.model_copy(update=default) for name, a in agents.items()}, found
-    )
+            raise StartError(f"environment: {_describe_bad_variable(error)}") from None
+    if found:
+        upstreams[DISCOVERED_UPSTREAM] = found.upstream
+        default_model = f"{DISCOVERED_UPSTREAM}/{found.model}"
+
+    defaults = {"model": default_model, "fallbacks": default_agent.fallbacks}
+    agents = {
+        name: agent if agent.model else agent.model_copy(update=defaults)
+        for name, agent in config.settings.agents.items()
+    }
+    return Models(upstreams, agents, found)
 
 
-def _mistake(error: ValidationError) -> str:
-    first = error.errors()[0]
-    if first["loc"]:
-        return "OPENAI_BASE_URL: must be a URL that begins with http:// or https://"
-    return f"OPENAI_BASE_URL or OPENAI_API_KEY: {first['msg'].removeprefix('Value error, ')}"
-
-
-def announce(models: Models, registry: Registry, others: list[str]) -> None:
-    """Tell each upstream which of its models the config counts on, and the log which each agent has."""
-    named = [name for each in models.agents.values() for name in (each.model or DEMO, *each.fallbacks)]
-    served = [registry.served(name) for name in (*named, *others) if name != DEMO]
+def announce(selection: Models, registry: Registry, other_models: list[str]) -> None:
+    """Tell each upstream which of its models the config relies on, and log the model of each agent."""
+    agent_models = [name for agent in selection.agents.values() for name in (agent.model or DEMO, *agent.fallbacks)]
+    models = [registry.served(name) for name in (*agent_models, *other_models) if name != DEMO]
     for upstream in registry.upstreams.values():
-        upstream.in_use = list(dict.fromkeys(each.label for each in served if each.upstream is upstream))
+        upstream.in_use = list(dict.fromkeys(model.label for model in models if model.upstream is upstream))
         if upstream.asked_once.is_set():
             upstream.check_soon()
-    for name, agent in models.agents.items():
+    for name, agent in selection.agents.items():
         if agent.model and agent.model != DEMO:
             model = registry.served(agent.model)
             log.info("using a model", model=model.label, host=model.upstream.settings.base_url.host, agent=name)
         elif name == "default":
             log.info("using the demo, a scripted model; docs/models.md says how to connect a real one")
+
+
+def _describe_bad_variable(error: ValidationError) -> str:
+    first = error.errors()[0]
+    if first["loc"]:
+        return "OPENAI_BASE_URL: must be a URL that begins with http:// or https://"
+    return f"OPENAI_BASE_URL or OPENAI_API_KEY: {first['msg'].removeprefix('Value error, ')}"

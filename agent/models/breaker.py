@@ -1,39 +1,47 @@
-"""A circuit breaker: a model that keeps failing is passed over for a while. Callers pass the time in."""
+"""A circuit breaker, which makes callers skip a model that keeps failing."""
 
 from agent.models.contract import Fault
 
-FAILURES = 5
+FAILURES_TO_TRIP = 5
 REST_SECONDS = 30.0
 
 
 class Breaker:
+    """Counts one model's failures in a row, and trips when there are too many. Callers pass the time in."""
+
     def __init__(self) -> None:
-        self.told_to_wait_until = 0.0
-        self.told_to_wait_for = Fault.RATE_LIMITED
+        self.retry_at = 0.0
+        """The monotonic time until which the server has asked for a pause, as with `Retry-After`."""
+        self.retry_reason = Fault.RATE_LIMITED
+        """The fault with which the server asked for that pause."""
         self._failures = 0
-        self._resting_until = 0.0
+        self._cool_down_until = 0.0
 
     @property
     def tripped(self) -> bool:
-        return self._failures >= FAILURES
+        return self._failures >= FAILURES_TO_TRIP
 
     def admits(self, now: float) -> bool:
-        """After each rest, one call goes through to see."""
-        if now < self._resting_until:
+        """Whether the model may be called now. A tripped breaker lets one trial call through after each cool-down."""
+        if now < self._cool_down_until:
             return False
         if self.tripped:
-            self._resting_until = now + REST_SECONDS
+            self._cool_down_until = now + REST_SECONDS
         return True
 
     def succeeded(self) -> None:
-        self._failures, self._resting_until = 0, 0.0
+        self._failures = 0
+        self._cool_down_until = 0.0
 
     def failed(self, now: float) -> None:
         self._failures += 1
         if self.tripped:
-            self._resting_until = now + REST_SECONDS
+            self._cool_down_until = now + REST_SECONDS
 
     def forgive(self, now: float) -> None:
-        """The server shows signs of life. After its rest it counts as well, until the next failure."""
-        if self.tripped and now >= self._resting_until:
-            self._failures = FAILURES - 1
+        """Note that the server answered a health check.
+
+        If the cool-down is over, this closes the breaker. One more failure trips it again.
+        """
+        if self.tripped and now >= self._cool_down_until:
+            self._failures = FAILURES_TO_TRIP - 1

@@ -1,4 +1,4 @@
-"""Puts streamed pieces together into tool calls, so that a call counts once however it arrives.
+"""Assembles tool calls from streamed pieces, so that each call counts once however it arrives.
 
 Servers leave out ids and indexes, use one id or one index for all calls, change the id in mid-call, or send a call
 twice.
@@ -12,16 +12,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from agent.models import call_arguments
+from agent.models.call_arguments import is_either_a_subset, parse_argument_pieces, parse_object
 from agent.models.contract import RawCall
 
-_NAME = re.compile(r"\s*(?:(?:functions?|default_api|tools?)[./])?(.*?)(?::\d+|<\|.*)?\s*", re.DOTALL)
-"""A tool's name, without the namespace, the number and the tokens that chat templates put around it."""
+_BARE_NAME = re.compile(r"\s*(?:(?:functions?|default_api|tools?)[./])?(.*?)(?::\d+|<\|.*)?\s*", re.DOTALL)
+"""Captures a tool's name without the namespace, the number and the tokens that chat templates put around it."""
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
-    """What one frame says of one call. Any part may be missing."""
+class ToolCallPiece:
+    """What one frame says about one tool call. Any part may be missing."""
 
     index: int | None = None
     id: str = ""
@@ -32,125 +32,158 @@ class Piece:
     def opens_arguments(self) -> bool:
         return self.arguments.lstrip().startswith("{")
 
+    @property
+    def continues_arguments(self) -> bool:
+        return bool(self.arguments) and not self.opens_arguments
 
-@dataclass
-class OpenCall:
+
+@dataclass(kw_only=True)
+class PartialToolCall:
+    """A tool call whose pieces are still arriving."""
+
     index: int | None
     id: str
     late: bool
-    """Whether it began after the server had said that the answer was finished."""
+    """True if the call began after the server had said that the answer was finished."""
     name: str = ""
-    pieces: list[str] = field(default_factory=list)
-    extra: dict[str, Any] = field(default_factory=dict)
-    """What the server wants back with the call."""
+    argument_pieces: list[str] = field(default_factory=list)
+    provider_state: dict[str, Any] = field(default_factory=dict)
+    """Data that the server wants back with this call in later requests."""
 
     @property
-    def so_far(self) -> dict[str, Any] | None:
-        """Its arguments, if the pieces that have come are a whole object."""
-        last = next((piece for piece in reversed(self.pieces) if piece.strip()), "")
-        return call_arguments.object_in("".join(self.pieces)) if last.rstrip().endswith("}") else None
+    def arguments_text(self) -> str:
+        return "".join(self.argument_pieces).strip()
+
+    @property
+    def arguments_so_far(self) -> dict[str, Any] | None:
+        """The arguments, if the pieces so far form a complete object."""
+        last_piece = next((piece for piece in reversed(self.argument_pieces) if piece.strip()), "")
+        return parse_object("".join(self.argument_pieces)) if last_piece.rstrip().endswith("}") else None
 
     @cached_property
     def arguments(self) -> dict[str, Any] | None:
-        """For when all pieces have come. None if they are not an object."""
-        return call_arguments.parsed(self.pieces)
+        """The final arguments, or None if they are not an object. Read this only after the last piece."""
+        return parse_argument_pieces(self.argument_pieces)
 
 
-class CallPieces:
-    def __init__(self, tools: Collection[str]) -> None:
-        self.calls: list[OpenCall] = []
-        self._tools = tools
-        self._latest: list[OpenCall] = []
-        """The last call that got a piece."""
+class ToolCallAssembler:
+    """Decides which tool call each piece belongs to, and removes duplicate calls at the end."""
 
-    def add(self, piece: Piece, *, late: bool = False) -> OpenCall:
-        call = self._nearest(piece)
-        begins_again = late and piece.name and piece.opens_arguments and call and call.pieces and not call.late
-        if call is None or begins_again or not self._continues(call, piece):
-            self.calls.append(call := OpenCall(piece.index, piece.id, late))
-        self._latest = [call]
+    def __init__(self, tool_names: Collection[str]) -> None:
+        self.calls: list[PartialToolCall] = []
+        self._tool_names = tool_names
+        self._last_extended: PartialToolCall | None = None
+
+    def add(self, piece: ToolCallPiece, *, late: bool = False) -> PartialToolCall:
+        """Add the piece to its call, and return that call. A `late` piece comes after the answer's end."""
+        call = self._closest_call(piece)
+        if call is None or (late and _restarts(call, piece)) or not self._continues(call, piece):
+            call = PartialToolCall(index=piece.index, id=piece.id, late=late)
+            self.calls.append(call)
+        self._last_extended = call
         call.id = call.id or piece.id
-        call.name = piece.name if piece.name.startswith(call.name) else call.name + piece.name
+        call.name = _extend_name(call.name, piece.name)
         if piece.arguments:
-            call.pieces.append(piece.arguments)
+            call.argument_pieces.append(piece.arguments)
         return call
 
     def finish(self, *, cut: bool) -> list[RawCall]:
-        """Each call once, with an id of its own. `cut` is whether the answer ended early."""
+        """Return each call once, with a unique id. `cut` is True if the answer ended early."""
         for call in self.calls:
-            call.name = self._tool_named(call.name)
-        if cut and self.calls and self.calls[-1].so_far is None:
-            # No arguments at all would pass for `{}`, and a part could pass for the whole.
-            self.calls[-1].pieces = ["{"]
-        kept: list[OpenCall] = []
+            call.name = self._resolve_name(call.name)
+        if cut and self.calls and self.calls[-1].arguments_so_far is None:
+            # Make the arguments invalid: none at all would be read as `{}`, and a part could be read as the whole.
+            self.calls[-1].argument_pieces = ["{"]
+        self.calls = _merge_duplicates(self.calls)
+        used_ids: set[str] = set()
         for call in self.calls:
-            if original := next((each for each in kept if _is_same_call(each, call)), None):
-                original.extra = call.extra | original.extra
-                if len(call.arguments or ()) > len(original.arguments or ()) or original.arguments is None:
-                    original.pieces, original.arguments = call.pieces, call.arguments
-            elif call.name or call.arguments:
-                kept.append(call)
-        for number, call in enumerate(kept):
-            if not call.id or any(call.id == earlier.id for earlier in kept[:number]):
+            if not call.id or call.id in used_ids:
                 call.id = secrets.token_hex(5)[:9]
-        self.calls = kept
-        return [RawCall(call.id, call.name, _as_json(call)) for call in kept]
+            used_ids.add(call.id)
+        return [RawCall(call.id, call.name, _arguments_as_json(call)) for call in self.calls]
 
-    def _nearest(self, piece: Piece) -> OpenCall | None:
-        """The latest call with the piece's index and id, or else with one of those, or else the latest of all."""
+    def _closest_call(self, piece: ToolCallPiece) -> PartialToolCall | None:
+        """Return the latest call with the piece's index and id, or else with one of the two, or else the latest."""
+        if not self._last_extended:
+            return None
 
-        def likeness(call: OpenCall) -> tuple[bool, bool]:
+        def similarity(call: PartialToolCall) -> tuple[bool, bool]:
             return piece.index is not None and call.index == piece.index, bool(piece.id) and call.id == piece.id
 
-        return max([*self._latest, *reversed(self.calls)], key=likeness, default=None)
+        return max([self._last_extended, *reversed(self.calls)], key=similarity)
 
-    def _continues(self, call: OpenCall, piece: Piece) -> bool:
+    def _continues(self, call: PartialToolCall, piece: ToolCallPiece) -> bool:
         """Whether the piece is more of this call. A wrong "no" is harmless where `finish` can see the duplicate."""
         same_index = piece.index in (None, call.index)
-        matches = same_index and (not piece.id or call.id in ("", piece.id))
+        same_identity = same_index and (not piece.id or call.id in ("", piece.id))
         if not piece.name:  # More arguments, perhaps under a new id or index.
-            return matches or call.so_far is None or bool(piece.arguments and not piece.opens_arguments)
+            return same_identity or call.arguments_so_far is None or piece.continues_arguments
         if not call.name:  # The name comes after the arguments.
-            return matches
+            return same_identity
         if piece.name != call.name:  # Another tool, or more of the name.
-            longer = piece.name if piece.name.startswith(call.name) else call.name + piece.name
-            goes_on = call.name not in self._tools and any(tool.startswith(longer) for tool in self._tools)
-            return matches and not call.pieces and goes_on
+            return same_identity and not call.argument_pieces and self._is_more_of_name(call.name, piece.name)
         if not same_index:  # The name is repeated in each piece, and the index counts the pieces.
-            return bool(piece.arguments) and not piece.opens_arguments
-        return not call.so_far if matches else call.so_far is None
+            return piece.continues_arguments
+        if same_identity:
+            return not call.arguments_so_far
+        return call.arguments_so_far is None
 
-    def _tool_named(self, written: str) -> str:
-        if written in self._tools or not (found := _NAME.fullmatch(written)):
-            return written
-        spellings = [tool for tool in self._tools if found[1].lower() in (tool.lower(), tool.lower() * 2)]
-        return spellings[0] if len(spellings) == 1 else found[1]
+    def _is_more_of_name(self, name: str, addition: str) -> bool:
+        extended = _extend_name(name, addition)
+        return name not in self._tool_names and any(tool.startswith(extended) for tool in self._tool_names)
+
+    def _resolve_name(self, name: str) -> str:
+        """Return the tool that the model meant by a name with template tokens, in another case, or written twice."""
+        match = _BARE_NAME.fullmatch(name)
+        if name in self._tool_names or not match:
+            return name
+        bare_name = match[1]
+        candidates = [tool for tool in self._tool_names if bare_name.lower() in (tool.lower(), tool.lower() * 2)]
+        return candidates[0] if len(candidates) == 1 else bare_name
 
 
-def _is_same_call(first: OpenCall, second: OpenCall) -> bool:
-    """Whether the second call is the first one, sent again.
+def _restarts(call: PartialToolCall, late_piece: ToolCallPiece) -> bool:
+    """Whether a piece that comes after the answer's end begins a call anew, instead of continuing this one."""
+    return bool(late_piece.name and late_piece.opens_arguments and call.argument_pieces and not call.late)
 
-    With one id, it is if its arguments are equal, a placeholder or unfinished, or have grown at the same index.
-    Otherwise it is if they are equal, unless each has its own id and its own index, as when a model rolls a die twice.
-    """
+
+def _extend_name(name: str, addition: str) -> str:
+    """Add a piece to a name. The piece is either the whole name so far or only its next part."""
+    return addition if addition.startswith(name) else name + addition
+
+
+def _merge_duplicates(calls: list[PartialToolCall]) -> list[PartialToolCall]:
+    """Return the calls without copies and empty calls. Of two copies, the one with more arguments provides those."""
+    unique: list[PartialToolCall] = []
+    for call in calls:
+        original = next((earlier for earlier in unique if _is_duplicate(earlier, call)), None)
+        if original:
+            original.provider_state = call.provider_state | original.provider_state
+            if original.arguments is None or len(call.arguments or ()) > len(original.arguments):
+                original.argument_pieces = call.argument_pieces
+                original.arguments = call.arguments
+        elif call.name or call.arguments:
+            unique.append(call)
+    return unique
+
+
+def _is_duplicate(first: PartialToolCall, second: PartialToolCall) -> bool:
+    """Whether the second call is the first one, sent again."""
     if second.name not in ("", first.name):
         return False
-    one, other = first.arguments, second.arguments
-    own_indexes = None not in (first.index, second.index) and first.index != second.index
+    distinct_indexes = None not in (first.index, second.index) and first.index != second.index
     if first.id and first.id == second.id:
-        if one is None or other is None:
-            return not own_indexes or _text_of(second).startswith(_text_of(first))
-        grown = call_arguments.is_part_of(one, other) or call_arguments.is_part_of(other, one)
-        return one == other or not (one and other) or (grown and not own_indexes)
-    if first.id and second.id and own_indexes and second.late == first.late:
-        return False
-    return (one is not None and one == other) or not (second.id or second.pieces)
+        if first.arguments is None or second.arguments is None:  # One of them is unfinished.
+            return not distinct_indexes or second.arguments_text.startswith(first.arguments_text)
+        has_placeholder = not (first.arguments and second.arguments)
+        has_grown = not distinct_indexes and is_either_a_subset(first.arguments, second.arguments)
+        return first.arguments == second.arguments or has_placeholder or has_grown
+    if first.id and second.id and distinct_indexes and second.late == first.late:
+        return False  # Two calls, even if their arguments are equal, as when a model rolls a die twice.
+    is_empty = not (second.id or second.argument_pieces)
+    return is_empty or (first.arguments is not None and first.arguments == second.arguments)
 
 
-def _text_of(call: OpenCall) -> str:
-    return "".join(call.pieces).strip()
-
-
-def _as_json(call: OpenCall) -> str:
-    """Arguments that can't be read are passed on as they are, so that the model is told what is wrong."""
-    return _text_of(call) if call.arguments is None else json.dumps(call.arguments, ensure_ascii=False)
+def _arguments_as_json(call: PartialToolCall) -> str:
+    """Return the arguments as clean JSON. Invalid ones are passed on unchanged, so the model is told what is wrong."""
+    return call.arguments_text if call.arguments is None else json.dumps(call.arguments, ensure_ascii=False)

@@ -1,186 +1,215 @@
-"""The chat completions API."""
+"""The chat completions API: writes its requests, and reads its streams."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from agent import wording
-from agent.models import wire
-from agent.models.complaints import ErrorFrame
-from agent.models.contract import Entry, Fault, ModelError, Request
+from agent.models.complaints import ErrorFrameError
+from agent.models.contract import Entry, ModelError, Request, Fault
 from agent.models.gathering import BROKE_OFF, FILTERED, TOO_LONG, Gathering
-from agent.models.schemas import declared
-from agent.models.wire import Api, Json, Manner
+from agent.models.schemas import tool_declaration
+from agent.models.wire import FILLER_MESSAGE, Json, ModelApi, Manner, picture_data_urls, safe_tool_name, result_of
 from storage.records import Role
 
-_REASONING = ("reasoning_content", "reasoning")
-_CUTS = {"length": TOO_LONG, "model_length": TOO_LONG, "max_tokens": TOO_LONG, "content_filter": FILTERED}
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
-# What these servers take in place of what they never sent. DeepSeek refuses an empty string.
-_NO_REASONING = {"reasoning_content": " "}
-_NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+_REASONING_KEYS = ("reasoning_content", "reasoning")
+_CUT_BY_FINISH_REASON = {
+    "length": TOO_LONG,
+    "model_length": TOO_LONG,
+    "max_tokens": TOO_LONG,
+    "content_filter": FILTERED,
+}
+_FAILED_FINISH_REASONS = ("error", "abort", "network_error", "insufficient_system_resource")
+_TEXT_KEY_BY_DETAIL_TYPE = {"reasoning.text": "text", "reasoning.summary": "summary"}
+# Placeholders that servers accept for reasoning or a signature that they never sent. DeepSeek refuses an empty string.
+_PLACEHOLDER_REASONING = {"reasoning_content": " "}
+_PLACEHOLDER_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-def body(request: Request, manner: Manner) -> Json:
-    written: list[Json] = [{"role": "user", "content": request.lead}] if request.lead else []
-    written += (message for entry in request.history for message in _messages(entry, request, manner))
+def body(request: Request, quirks: Manner) -> Json:
+    """Return the required keys of the request's body, except for the model's name."""
+    conversation: list[Json] = [{"role": "user", "content": request.lead}] if request.lead else []
+    for entry in request.history:
+        conversation += _entry_to_messages(entry, request, quirks)
     if request.closing_note:
-        written.append({"role": "user", "content": request.closing_note})
+        conversation.append({"role": "user", "content": request.closing_note})
 
     messages: list[Json] = [{"role": "system", "content": request.instructions}]
-    for message in written:
-        last = messages[-1]
-        # Many chat templates refuse two messages of one role in a row.
-        if message["role"] == last["role"] == "user":
-            last["content"] = _joined(last["content"], message["content"])
-        elif message["role"] == last["role"] == "assistant":
-            messages[-1] = message | {"content": wording.paragraphs(last["content"], message["content"])}
-        elif manner.bridges and (last["role"], message["role"]) == ("tool", "user"):
-            messages += [{"role": "assistant", "content": wire.BRIDGE}, message]
-        else:
-            messages.append(message)
+    for message in conversation:
+        _append_message(messages, message, quirks)
 
-    if manner.needs_reasoning:
+    if quirks.needs_reasoning:
         for message in messages:
             if message["role"] == "assistant" and not message.get("reasoning_content"):
-                message |= _NO_REASONING
+                message |= _PLACEHOLDER_REASONING
 
-    whole: Json = {"messages": messages, "stream": True}
+    body: Json = {"messages": messages, "stream": True}
     if request.tools:
-        whole["tools"] = [{"type": "function", "function": declared(tool)} for tool in request.tools]
+        body["tools"] = [{"type": "function", "function": tool_declaration(tool)} for tool in request.tools]
         if request.must_answer:
-            whole["tool_choice"] = "none"
-    return whole
+            body["tool_choice"] = "none"
+    return body
 
 
-def options(request: Request, manner: Manner) -> Json:
+def _build_options(request: Request, quirks: Manner) -> Json:
     return {
         "stream_options": {"include_usage": True},
-        manner.max_tokens_key: request.parameters.max_tokens,
-        "reasoning_effort": request.parameters.reasoning_effort if manner.reasons else None,
+        quirks.max_tokens_key: request.parameters.max_tokens,
+        "reasoning_effort": request.parameters.reasoning_effort if quirks.supports_reasoning else None,
     }
 
 
-def _joined(first: str | list[Json], second: str | list[Json]) -> str | list[Json]:
+def _append_message(messages: list[Json], message: Json, quirks: Manner) -> None:
+    """Append a message, or merge it into the last one. Many chat templates refuse two of one role in a row."""
+    last = messages[-1]
+    if message["role"] == last["role"] == "user":
+        last["content"] = _join_contents(last["content"], message["content"])
+    elif message["role"] == last["role"] == "assistant":
+        messages[-1] = message | {"content": wording.paragraphs(last["content"], message["content"])}
+    elif quirks.needs_filler_after_tools and (last["role"], message["role"]) == ("tool", "user"):
+        messages += [{"role": "assistant", "content": FILLER_MESSAGE}, message]
+    else:
+        messages.append(message)
+
+
+def _join_contents(first: str | list[Json], second: str | list[Json]) -> str | list[Json]:
     if isinstance(first, str) and isinstance(second, str):
         return f"{first}\n\n{second}"
-    return [*_parts(first), *_parts(second)]
+    return [*_as_parts(first), *_as_parts(second)]
 
 
-def _parts(content: str | list[Json]) -> list[Json]:
+def _as_parts(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _messages(entry: Entry, request: Request, manner: Manner) -> Iterator[Json]:
+def _entry_to_messages(entry: Entry, request: Request, quirks: Manner) -> Iterator[Json]:
     if entry.message.role is not Role.ASSISTANT:
         text = wording.as_heard(entry.message, request.pictures)
-        urls = wire.pictures_of(entry, request.pictures) if entry.message.files else ()
-        shown = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        yield {"role": "user", "content": _joined(text, shown) if shown else text}
-    elif not entry.calls:
-        yield {"role": "assistant", "content": entry.message.text}
+        urls = picture_data_urls(entry, request.pictures) if entry.message.files else ()
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        yield {"role": "user", "content": _join_contents(text, images) if images else text}
+    elif entry.calls:
+        yield from _tool_call_messages(entry, quirks)
     else:
-        replay = manner.replay_of(entry)
-        calls = [
-            {
-                "id": manner.id_of(entry, call),
-                "type": "function",
-                "function": {"name": wire.name_of(call), "arguments": call.arguments},
-                **replay.get("calls", {}).get(call.wire_id, {}),
-            }
-            for call in entry.calls
-        ]
-        if manner.needs_signatures:
-            calls[0] = _NO_SIGNATURE | calls[0]
-        said = {"role": "assistant", "content": entry.message.text or None, "tool_calls": calls}
-        yield said | replay.get("message", {})
-        for call, written in zip(entry.calls, calls, strict=True):
-            yield {"role": "tool", "tool_call_id": written["id"], "content": wire.result_of(call)}
+        yield {"role": "assistant", "content": entry.message.text}
 
 
-class Chunks:
-    """Reads the stream."""
+def _tool_call_messages(entry: Entry, quirks: Manner) -> Iterator[Json]:
+    """Yield the assistant's message with its tool calls, and then one message for each result."""
+    state = quirks.state_to_send(entry)
+    tool_calls = [
+        {
+            "id": quirks.call_id(entry, call),
+            "type": "function",
+            "function": {"name": safe_tool_name(call), "arguments": call.arguments},
+            **state.get("calls", {}).get(call.wire_id, {}),
+        }
+        for call in entry.calls
+    ]
+    if quirks.needs_signatures:
+        tool_calls[0] = _PLACEHOLDER_SIGNATURE | tool_calls[0]
+    message = {"role": "assistant", "content": entry.message.text or None, "tool_calls": tool_calls}
+    yield message | state.get("message", {})
+    for call, tool_call in zip(entry.calls, tool_calls, strict=True):
+        yield {"role": "tool", "tool_call_id": tool_call["id"], "content": result_of(call)}
 
-    def __init__(self, gathering: Gathering) -> None:
-        self._gathering = gathering
+
+class ChatFrameReader:
+    """The `FrameReader` for a chat completions stream."""
+
+    def __init__(self, accumulator: Gathering) -> None:
+        self._accumulator = accumulator
         self._reasoning: dict[str, list[str]] = {}
-        self._details: list[Json] = []
-        self._extra: Json = {}
-        self._ending: Json | None = None
-        """The last frame, if that was the first with a finish reason."""
+        """The pieces of reasoning, under the key that the server used for them."""
+        self._reasoning_details: list[Json] = []
+        self._extra_content: Json = {}
+        self._finishing_frame: Json | None = None
+        """The previous frame, if it was the first with a finish reason. A copy of that frame is skipped."""
 
     def add(self, frame: Any) -> None:
-        gathering = self._gathering
+        accumulator = self._accumulator
         if frame.get("error") or frame.get("object") == "error":
-            raise ErrorFrame(frame)
-        if frame == self._ending:
+            raise ErrorFrameError(frame)
+        if frame == self._finishing_frame:
             return
         if usage := frame.get("usage"):
-            gathering.note_usage(usage, "prompt_tokens", "completion_tokens")
-        was_finished = gathering.finished
+            accumulator.record_usage(usage, "prompt_tokens", "completion_tokens")
+        was_finished = accumulator.finished
         for choice in frame.get("choices") or ():
             self._add_choice(choice or {})
-        self._ending = frame if gathering.finished and not was_finished else None
+        self._finishing_frame = frame if accumulator.finished and not was_finished else None
+
+    def provider_state(self) -> Json:
+        if not self._accumulator.calls:
+            return {}  # Servers want their reasoning back only with the tool calls that it led to.
+        message: Json = {key: "".join(pieces) for key, pieces in self._reasoning.items()}
+        message |= self._extra_content
+        if self._reasoning_details:
+            message["reasoning_details"] = self._reasoning_details
+        calls = {call.id: call.provider_state for call in self._accumulator.calls if call.provider_state}
+        return {"message": message, "calls": calls} if message or calls else {}
 
     def _add_choice(self, choice: Json) -> None:
-        finish = str(choice.get("finish_reason") or "").lower()
-        if choice.get("error") or finish == "malformed_function_call":
-            raise ErrorFrame({"error": choice.get("error") or finish})
-        if finish in _FAILURES:
+        finish_reason = str(choice.get("finish_reason") or "").lower()
+        if choice.get("error") or finish_reason == "malformed_function_call":
+            raise ErrorFrameError({"error": choice.get("error") or finish_reason})
+        if finish_reason in _FAILED_FINISH_REASONS:
             raise ModelError(BROKE_OFF, fault=Fault.DOWN)
-        # The whole message comes from a server that ignores `stream`, or at the end as a copy.
         delta = choice.get("delta") or {}
+        # A whole message comes from a server that ignores `stream`, or as a copy at the end of the stream.
         whole = bool(choice.get("message")) and not any(value for key, value in delta.items() if key != "role")
-        delta = choice["message"] if whole else delta
-        if content := delta.get("content") or delta.get("refusal"):
-            self._gathering.add_text(self._text_in(content), whole=whole, last=bool(finish))
-        if len(delta) > 1 or not content:
+        if whole:
+            delta = choice["message"]
+        content = delta.get("content") or delta.get("refusal")
+        if content:
+            self._accumulator.add_text(self._extract_text(content), whole=whole, last=bool(finish_reason))
+        if len(delta) > 1 or not content:  # Most deltas hold nothing but text.
             self._add_reasoning(delta)
-            older_form = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
-            for position, piece in enumerate(delta.get("tool_calls") or older_form):
-                self._add_call(({"index": position} if whole else {}) | (piece or {}), whole=whole)
-        if finish not in ("", "null"):
-            self._gathering.finish(_CUTS.get(finish, ""))
+            self._add_tool_calls(delta, whole=whole)
+        if finish_reason not in ("", "null"):
+            self._accumulator.finish(_CUT_BY_FINISH_REASON.get(finish_reason, ""))
 
-    def _text_in(self, content: Any) -> str:
-        """Mistral and some proxies send a list of parts, with thoughts among them."""
+    def _extract_text(self, content: Any) -> str:
+        """Return the text of a delta. Mistral and some proxies send a list of parts, with thoughts among them."""
         if not isinstance(content, list):
             return str(content)
         thoughts = [part for part in content if part.get("type") in ("thinking", "reasoning")]
-        self._gathering.note("".join(map(str, thoughts)))
+        self._accumulator.count_output("".join(map(str, thoughts)))
         return "".join(part.get("text") or "" for part in content if part not in thoughts)
 
-    def replay(self) -> Json:
-        """Servers want their reasoning back only with the calls that it led to."""
-        message = {key: "".join(pieces) for key, pieces in self._reasoning.items()} | self._extra
-        message |= {"reasoning_details": self._details} if self._details else {}
-        calls = {call.id: call.extra for call in self._gathering.calls if call.extra}
-        return {"message": message, "calls": calls} if self._gathering.calls and (message or calls) else {}
-
     def _add_reasoning(self, delta: Json) -> None:
-        for key in _REASONING:
-            if isinstance(thought := delta.get(key), str):
-                self._reasoning.setdefault(key, []).append(thought)
-        if isinstance(thought := delta.get("reasoning_content") or delta.get("reasoning"), str):
-            self._gathering.note(thought)
-        for piece in delta.get("reasoning_details") or ():
-            self._add_detail(piece)
-        if extra := delta.get("extra_content"):
-            self._extra = {"extra_content": extra}
+        for key in _REASONING_KEYS:
+            if isinstance(delta.get(key), str):
+                self._reasoning.setdefault(key, []).append(delta[key])
+        thought = delta.get("reasoning_content") or delta.get("reasoning")
+        if isinstance(thought, str):
+            self._accumulator.count_output(thought)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_reasoning_detail(detail)
+        if extra_content := delta.get("extra_content"):
+            self._extra_content = {"extra_content": extra_content}
 
-    def _add_detail(self, piece: Json) -> None:
-        """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
-        last = self._details[-1] if self._details else {}
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
-        if key and all(last.get(each) == piece.get(each) for each in ("type", "index")):
-            last |= {k: v for k, v in piece.items() if v} | {key: (last.get(key) or "") + (piece.get(key) or "")}
+    def _add_reasoning_detail(self, detail: Json) -> None:
+        """Add a piece of a reasoning block. OpenRouter streams each block in pieces, and wants it back whole."""
+        block = self._reasoning_details[-1] if self._reasoning_details else {}
+        text_key = _TEXT_KEY_BY_DETAIL_TYPE.get(detail.get("type", ""))
+        continues_block = all(block.get(key) == detail.get(key) for key in ("type", "index"))
+        if text_key and continues_block:
+            text = (block.get(text_key) or "") + (detail.get(text_key) or "")
+            block.update({key: value for key, value in detail.items() if value})
+            block[text_key] = text
         else:
-            self._details.append(dict(piece))
+            self._reasoning_details.append(dict(detail))
 
-    def _add_call(self, piece: Json, *, whole: bool) -> None:
-        function = piece.get("function") or {}
-        name, arguments = function.get("name"), function.get("arguments")
-        call = self._gathering.add_call(piece.get("index"), piece.get("id"), name, arguments, whole=whole)
-        call.extra |= {key: piece[key] for key in ("extra_content", "reasoning_content") if piece.get(key)}
+    def _add_tool_calls(self, delta: Json, *, whole: bool) -> None:
+        legacy_calls = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
+        for position, sent in enumerate(delta.get("tool_calls") or legacy_calls):
+            piece: Json = {"index": position} if whole else {}
+            piece = piece | (sent or {})
+            function = piece.get("function") or {}
+            call = self._accumulator.add_call(
+                piece.get("index"), piece.get("id"), function.get("name"), function.get("arguments"), whole=whole
+            )
+            call.provider_state |= {key: piece[key] for key in ("extra_content", "reasoning_content") if piece.get(key)}
 
 
-CHAT = Api("/chat/completions", body, options, Chunks)
+CHAT = ModelApi("/chat/completions", body, _build_options, ChatFrameReader)

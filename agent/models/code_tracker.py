@@ -1,39 +1,43 @@
-"""Tracks whether a streamed Markdown text has reached a point inside code."""
+"""Tracks whether streamed Markdown has reached a point inside code."""
 
 import re
 
 _FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,})(.*)")
-_KEPT_CHARS = 80
+_LINE_START_CHARS = 80
 
 
 class CodeTracker:
-    """Inline code ends with its line at the latest, so that one stray backtick does not make all the rest code."""
+    """Follows the code fences and backticks of a Markdown text, piece by piece.
+
+    Inline code ends with its line at the latest, so that one stray backtick does not turn all the rest into code.
+    """
 
     def __init__(self) -> None:
-        self._fence = ""
-        self._line = ""
-        """The beginning of the current line."""
-        self._backticks = 0
+        self._open_fence = ""
+        self._line_start = ""
+        self._backticks_in_line = 0
 
     @property
     def in_code(self) -> bool:
-        return bool(self._fence) or self._backticks % 2 == 1
+        return bool(self._open_fence) or self._backticks_in_line % 2 == 1
 
     @property
     def at_line_start(self) -> bool:
-        return not self._line.strip()
+        return not self._line_start.strip()
 
     def add(self, text: str) -> None:
         for number, part in enumerate(text.split("\n")):
             if number:
                 self._end_line()
-            self._line = (self._line + part[:_KEPT_CHARS])[:_KEPT_CHARS]
-            self._backticks += part.count("`")
+            self._line_start = (self._line_start + part[:_LINE_START_CHARS])[:_LINE_START_CHARS]
+            self._backticks_in_line += part.count("`")
 
     def _end_line(self) -> None:
-        if fence := _FENCE.match(self._line):
-            if not self._fence and "`" not in fence[2]:
-                self._fence = fence[1]
-            elif fence[1].startswith(self._fence) and not fence[2].strip():
-                self._fence = ""
-        self._line, self._backticks = "", 0
+        if match := _FENCE.match(self._line_start):
+            fence, rest = match.groups()
+            if not self._open_fence and "`" not in rest:
+                self._open_fence = fence
+            elif fence.startswith(self._open_fence) and not rest.strip():
+                self._open_fence = ""
+        self._line_start = ""
+        self._backticks_in_line = 0

@@ -1,4 +1,4 @@
-"""What is asked of a model, and what comes back."""
+"""The `Model` interface, with its request, its answer and its errors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from storage.records import Call, Message, Payer, Replay, Usage
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A message of the history, with the calls that it made and their results."""
+    """A message in a session's history, with the tool calls that it made and their results."""
 
     message: Message
     calls: Sequence[Call] = ()
@@ -21,51 +21,62 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Tab:
-    """Whose calls these are, and what they have used. Whoever opens it stores it, however the calls end."""
+    """Collects the token usage of model calls for one payer. Its creator must save it, even if a call fails."""
 
     payer: Payer
     background: bool = False
-    """Whether no person is waiting for them."""
+    """True if no person is waiting for these calls."""
     yields: bool = False
-    """Whether a call gives up its slot to a person who would have to wait, and begins again later."""
+    """True if a call gives up its slot to a person who would otherwise wait. The call starts again later."""
     used: list[Usage] = field(default_factory=list)
+    """One record for each attempt, whether it succeeded or not."""
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """Everything that a model needs to write its next answer, in a form that is independent of the API."""
+
     instructions: str
     history: Sequence[Entry]
     tools: Sequence[Tool]
     tab: Tab
     purpose: str = "turn"
+    """What the call is for, such as "turn" or "summary". It is stored with the usage."""
     lead: str = ""
-    """What stands for the messages before the history. It is user text, as some servers take one system message."""
+    """Text that replaces the messages before `history`, such as their summary.
+
+    It is sent as a user message, because some servers accept only one system message.
+    """
     parameters: Parameters = field(default_factory=Parameters)
     must_answer: bool = False
+    """True if the model may not call any more tools."""
     pictures: Mapping[str, bytes] = field(default_factory=dict)
-    """The history's images that are to be shown, by their keys."""
+    """The images in the history that the model is to see, by blob key."""
     tokens: int = 0
-    """An estimate of its size."""
+    """The estimated size of the request."""
     reminder: str = ""
-    """A note after the history, for a model whose last answer could not be used."""
+    """A note that follows the history, for a model whose last answer could not be used."""
     can_wait: bool = False
-    """Whether the caller tries again later by itself, so that no long pause should be spent in memory."""
+    """True if the caller retries later by itself, so that `FallbackModel` should not sleep for long."""
     has_waited: bool = False
-    """Whether this is such a later try. Each model is then asked only once."""
+    """True if this request is such a later retry. Each model is then asked only once."""
 
     @property
     def tool_names(self) -> set[str]:
         """The tools that the model may try to call: those on offer, and those that it sees in the history."""
-        return {tool.name for tool in self.tools} | {call.tool for entry in self.history for call in entry.calls}
+        offered = {tool.name for tool in self.tools}
+        return offered | {call.tool for entry in self.history for call in entry.calls}
 
     @property
     def closing_note(self) -> str:
-        """What the model is told after the history."""
+        """The text that is sent after the history, if there is any."""
         return wording.paragraphs(self.reminder, wording.ANSWER_NOW if self.must_answer else "")
 
 
 @dataclass(frozen=True, slots=True)
 class RawCall:
+    """A tool call as the model wrote it. Neither its name nor its arguments have been checked."""
+
     id: str
     name: str
     arguments: str
@@ -73,32 +84,38 @@ class RawCall:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """The result of one successful model call: text, tool calls, or both."""
+
     model: str
     text: str
     calls: Sequence[RawCall] = ()
     cut: str = ""
-    """Why it ended early, in words for people."""
+    """A sentence for people that says why the answer ended early. It is empty if the answer is complete."""
     replay: Replay | None = None
+    """Data that the server wants back in later requests, such as the model's reasoning."""
     input_tokens: int | None = None
-    """As the server counted them."""
+    """The size of the request, as the server counted it."""
     had_call_in_text: bool = False
-    """Whether a tool call was found in the text, and removed from it."""
+    """True if the model wrote a tool call into its text. That call has been removed from `text`."""
 
 
 class Fault(StrEnum):
-    """Why a model gave no answer, where another try may succeed."""
+    """The reason why a model call failed, for failures that a retry may fix."""
 
     DOWN = auto()
     STALLED = auto()
     RATE_LIMITED = auto()
     CROWDED = auto()
-    """A rate limit that was met while other calls were running. Fewer calls at once may be enough."""
+    """A rate limit that was hit while other calls were running. Making fewer calls at once may be enough."""
     BAD_OUTPUT = auto()
-    """The server answered, but with nothing of use. A quick retry may help, and waiting does not."""
+    """The server answered, but with nothing usable. A quick retry may help, but waiting does not."""
 
 
 class ModelError(Exception):
-    """A model gave no answer. The message is shown in the thread, so it holds none of the server's words."""
+    """A model call failed.
+
+    The message is shown in the thread, so it never quotes the server. The server's own words are in `detail`.
+    """
 
     def __init__(
         self, message: str, *, detail: str = "", fault: Fault | None = None, wait: float | None = None
@@ -116,7 +133,7 @@ class ModelError(Exception):
 
 
 class Overflow(ModelError):
-    """The request is larger than the model's window."""
+    """The request is larger than the model's context window. `window` is that window in tokens, if it is known."""
 
     def __init__(self, window: int | None, detail: str = "") -> None:
         super().__init__("This is too long for the model, even shortened. `!new` starts afresh.", detail=detail)
@@ -124,15 +141,17 @@ class Overflow(ModelError):
 
 
 class Deltas(Protocol):
-    """Takes an answer's text as it streams."""
+    """Receives the text of an answer while it streams."""
 
-    def add(self, text: str) -> None: ...
+    def add(self, text: str) -> None:
+        """Append the next piece of text."""
 
-    def clear(self) -> None: ...
+    def clear(self) -> None:
+        """Discard the text so far, because the answer starts again."""
 
 
 class Unshown:
-    """For an answer that nobody watches."""
+    """A `TextSink` that discards the text, for an answer that nobody watches."""
 
     def add(self, text: str) -> None:
         pass
@@ -142,11 +161,15 @@ class Unshown:
 
 
 class Model(Protocol):
+    """Anything that answers a `ModelRequest`: a real model with its fallbacks, the demo, or an adapter."""
+
     @property
-    def label(self) -> str: ...
+    def label(self) -> str:
+        """The model's name, as people see it."""
 
     @property
     def window(self) -> int | None:
-        """In tokens, if it is known."""
+        """The size of the context window in tokens, if it is known."""
 
-    async def answer(self, request: Request, deltas: Deltas) -> Answer: ...
+    async def answer(self, request: Request, sink: Deltas) -> Answer:
+        """Return the next answer, and stream its text to `sink`. Raises `ModelError`."""

@@ -1,47 +1,60 @@
-"""The time limits on one streamed call, with one timer however many chunks come."""
+"""The time limits of one streamed model call: for its first token, for a silence, and for the whole call."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from agent.duration import spoken
-from agent.models.contract import Fault, ModelError
+from agent.models.contract import ModelError, Fault
 from agent.models.settings import UpstreamSettings
 
 
 @asynccontextmanager
-async def deadlines(settings: UpstreamSettings, idle_timeout: float) -> AsyncIterator[Callable[[], None]]:
-    """Yields what to call whenever the model has written something. A keep-alive does not count."""
+async def stream_timeouts(settings: UpstreamSettings, idle_timeout: float) -> AsyncIterator[Callable[[], None]]:
+    """Interrupt the block with a `ModelError` when a time limit is over.
+
+    Yields a function to call whenever the model has written something; a keep-alive does not count. That function only
+    notes the time, so a call needs just one timer however many chunks arrive.
+    """
     loop = asyncio.get_running_loop()
-    began, last = loop.time(), 0.0
+    started_at = loop.time()
+    total_deadline = started_at + settings.total_timeout
+    last_output_at = 0.0
     timer: asyncio.TimerHandle
 
-    def progress() -> None:
-        nonlocal last
-        first, last = not last, loop.time()
-        if first:
-            look()
+    def report_progress() -> None:
+        nonlocal last_output_at
+        is_first = not last_output_at
+        last_output_at = loop.time()
+        if is_first:
+            check_deadlines()  # The idle timeout may be shorter than the one that the timer was set for.
 
-    def look() -> None:
+    def check_deadlines() -> None:
         nonlocal timer
         timer.cancel()
-        quiet_until = last + idle_timeout if last else began + settings.first_token_timeout
-        if (due := min(quiet_until, began + settings.total_timeout)) > loop.time():
-            timer = loop.call_at(due, look)
-        elif not limit.expired():
-            limit.reschedule(due)
+        if last_output_at:
+            silence_deadline = last_output_at + idle_timeout
+        else:
+            silence_deadline = started_at + settings.first_token_timeout
+        deadline = min(silence_deadline, total_deadline)
+        if deadline > loop.time():
+            timer = loop.call_at(deadline, check_deadlines)
+        elif not timeout.expired():
+            timeout.reschedule(deadline)
 
-    timer = loop.call_later(min(settings.first_token_timeout, settings.total_timeout), look)
+    timer = loop.call_later(min(settings.first_token_timeout, settings.total_timeout), check_deadlines)
     try:
-        async with asyncio.timeout(None) as limit:
-            yield progress
+        async with asyncio.timeout(None) as timeout:
+            yield report_progress
     except TimeoutError:
-        if not limit.expired():
+        if not timeout.expired():
             raise
-        if loop.time() >= began + settings.total_timeout:
+        if loop.time() >= total_deadline:
             raise ModelError(f"The model had not finished after {spoken(settings.total_timeout)}.") from None
-        what = "went silent for" if last else "did not begin to answer within"
-        seconds = idle_timeout if last else settings.first_token_timeout
-        raise ModelError(f"The model {what} {spoken(seconds)}. Try again in a moment.", fault=Fault.STALLED) from None
+        if last_output_at:
+            problem = f"went silent for {spoken(idle_timeout)}"
+        else:
+            problem = f"did not begin to answer within {spoken(settings.first_token_timeout)}"
+        raise ModelError(f"The model {problem}. Try again in a moment.", fault=Fault.STALLED) from None
     finally:
         timer.cancel()

@@ -1,4 +1,4 @@
-"""A scripted stand-in for a model. It walks a newcomer through streaming, a tool, an approval and a steer."""
+"""A scripted stand-in for a model, which lets the bot run with no model server."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from agent.tools.contract import Tool
 from agent.tools.function import tool
 from storage.records import CallState, Role
 
-_CITIES = ("Europe/Lisbon", "Africa/Nairobi", "Asia/Kolkata", "Pacific/Auckland", "America/Lima")
+_TOUR_ZONES = ("Europe/Lisbon", "Africa/Nairobi", "Asia/Kolkata", "Pacific/Auckland", "America/Lima")
 
 _HELLO = """\
 Hello! I am the **demo**: a script, not a real model. Everything around me is real, though, so let me show you.
@@ -42,7 +42,7 @@ Add `OPENAI_BASE_URL` for any compatible server. A local Ollama, llama.cpp or LM
 
 
 def note_tool(file: Path) -> Tool:
-    """The demo's one tool that writes, so that it has something real to ask about."""
+    """Return the tool `save_note`. It writes, so that the demo has something real to ask approval for."""
 
     @tool(read_only=False)
     async def save_note(text: str) -> str:
@@ -57,62 +57,71 @@ def note_tool(file: Path) -> Tool:
 
 @dataclass(frozen=True)
 class DemoModel:
+    """A `Model` that gives a newcomer a tour of streaming, a tool, an approval and steering."""
+
     word_seconds: float = 0.03
     label: str = "demo (a script, not a real model)"
     window: int | None = None
 
-    async def answer(self, request: Request, deltas: Deltas) -> Answer:
+    async def answer(self, request: Request, sink: Deltas) -> Answer:
         if not request.history[-1].message.turn_id:
             raise ModelError("The demo is only a script, and can't do that.")
         line = _next_line(request.history)
         for word in re.findall(r"\S+\s*", line.text):
-            deltas.add(word)
+            sink.add(word)
             await asyncio.sleep(self.word_seconds * line.slowness)
         return Answer(self.label, line.text, [line.call] if line.call else [])
 
 
 @dataclass(frozen=True)
-class _Line:
+class _ScriptLine:
+    """One answer of the script. `slowness` multiplies the pause after each word."""
+
     text: str
     call: RawCall | None = None
     slowness: int = 1
 
 
-def _next_line(history: Sequence[Entry]) -> _Line:
-    """The script keeps no state: the calls made so far say where the tour stands."""
+def _next_line(history: Sequence[Entry]) -> _ScriptLine:
+    """Return the next answer. The script keeps no state: the tool calls so far show where the tour stands."""
     calls = [call for entry in history for call in entry.calls]
     last = history[-1].message
     if not calls:
-        return _Line(_HELLO, _call("current_time", timezone="UTC"))
+        return _ScriptLine(_HELLO, _tool_call("current_time", timezone="UTC"))
     if len(calls) == 1:
-        return _Line(_ASK.format(time=calls[0].result), _call("save_note", text="Threadhand asked me first."))
+        return _ScriptLine(_ASK.format(time=calls[0].result), _tool_call("save_note", text="Threadhand asked me first."))
     if last.role is Role.STEER:
-        if zone := _zone_in(last.text):
-            return _Line(f"You steered me, so {_city(zone)} it is.", _call("current_time", timezone=zone))
-        return _Line(f"You steered me: your message reached me in mid-turn, and I changed course.\n\n{_CONNECT}")
+        if zone := _find_time_zone(last.text):
+            return _ScriptLine(f"You steered me, so {_city_of(zone)} it is.", _tool_call("current_time", timezone=zone))
+        return _ScriptLine(f"You steered me: your message reached me in mid-turn, and I changed course.\n\n{_CONNECT}")
     if last.role is not Role.ASSISTANT:
-        return _Line(f"I am only a script, so I can't answer that.\n\n{_CONNECT}")
+        return _ScriptLine(f"I am only a script, so I can't answer that.\n\n{_CONNECT}")
     if len(calls) == 2:
         saved = calls[1].state is CallState.DONE
         outcome = f"Approved, and done once. {calls[1].result}" if saved else "Not approved, so nothing was saved."
-        return _Line(_STEER.format(outcome=outcome), _call("current_time", timezone=_CITIES[0]))
+        return _ScriptLine(_STEER.format(outcome=outcome), _tool_call("current_time", timezone=_TOUR_ZONES[0]))
 
-    report = f"In {_city(json.loads(calls[-1].arguments).get('timezone', 'UTC'))} it is {calls[-1].result}."
+    last_zone = json.loads(calls[-1].arguments).get("timezone", "UTC")
+    report = f"In {_city_of(last_zone)} it is {calls[-1].result}."
     visited = len(calls) - 2
-    if visited >= len(_CITIES) or any(entry.message.role is Role.STEER for entry in history):
-        return _Line(f"{report}\n\nThat was the tour. {_CONNECT}")
-    zone = _CITIES[visited]
-    return _Line(f"{report} On to {_city(zone)}…", _call("current_time", timezone=zone), slowness=10)
+    if visited >= len(_TOUR_ZONES) or any(entry.message.role is Role.STEER for entry in history):
+        return _ScriptLine(f"{report}\n\nThat was the tour. {_CONNECT}")
+    zone = _TOUR_ZONES[visited]
+    return _ScriptLine(f"{report} On to {_city_of(zone)}…", _tool_call("current_time", timezone=zone), slowness=10)
 
 
-def _call(name: str, **arguments: str) -> RawCall:
+def _tool_call(name: str, **arguments: str) -> RawCall:
     return RawCall(secrets.token_hex(5), name, json.dumps(arguments))
 
 
-def _city(zone: str) -> str:
+def _city_of(zone: str) -> str:
     return zone.rpartition("/")[2].replace("_", " ")
 
 
-def _zone_in(text: str) -> str | None:
-    places = (z for z in sorted(available_timezones()) if re.match("A|Europe|Indian|Pacific", z) and "/" in z)
-    return next((z for z in places if re.search(rf"\b{re.escape(_city(z))}\b", text, re.IGNORECASE)), None)
+def _find_time_zone(text: str) -> str | None:
+    """Return the time zone of a city that the text names."""
+    for zone in sorted(available_timezones()):
+        is_city = "/" in zone and re.match("A|Europe|Indian|Pacific", zone)
+        if is_city and re.search(rf"\b{re.escape(_city_of(zone))}\b", text, re.IGNORECASE):
+            return zone
+    return None

@@ -1,4 +1,4 @@
-"""Finds a model when the config names none."""
+"""Finds a model when the config names none: from environment variables, or on a local server."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -20,27 +20,42 @@ LOCAL_SERVERS = (
 
 
 @dataclass(frozen=True)
-class Found:
+class DiscoveredModel:
+    """A model that is not in the config, with the settings to reach its server."""
+
     upstream: UpstreamSettings
     model: str
 
 
-async def discover(env: Mapping[str, str], local: Sequence[str] = LOCAL_SERVERS) -> Found | None:
-    """The model that the environment names, else the first on a local server, else None."""
-    name, url, key = (env.get(var, "").strip() for var in ("THREADHAND_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"))
+async def discover(env: Mapping[str, str], local: Sequence[str] = LOCAL_SERVERS) -> DiscoveredModel | None:
+    """Return the model that the environment names, or else the first one that a server lists, or else None.
+
+    The server in OPENAI_BASE_URL is asked if that is set, and otherwise the `local` ones. Raises `ValidationError` for
+    a malformed variable.
+    """
+    name = env.get("THREADHAND_MODEL", "").strip()
+    url = env.get("OPENAI_BASE_URL", "").strip()
+    key = env.get("OPENAI_API_KEY", "").strip()
     if name == "demo":
         return None
-    named = UpstreamSettings.model_validate({k: v for k, v in (("base_url", url), ("api_key", key)) if v})
+    fields = {"base_url": url, "api_key": key}
+    from_environment = UpstreamSettings.model_validate({field: value for field, value in fields.items() if value})
     if name and (url or key):
-        return Found(named, name)
+        return DiscoveredModel(from_environment, name)
 
-    upstreams = [named] if url else [UpstreamSettings.model_validate({"base_url": each}) for each in local]
-    timeout = aiohttp.ClientTimeout(total=5 if url else 1)
-    async with http_session(url, timeout=timeout) if url else aiohttp.ClientSession(timeout=timeout) as http:
-        lists = await asyncio.gather(*(_chat_models(http, upstream) for upstream in upstreams))
-    found = [Found(upstream, model) for upstream, models in zip(upstreams, lists, strict=True) for model in models]
-    if match := next((each for each in found if not name or each.model in (name, f"{name}:latest")), None):
-        return match
+    if url:
+        upstreams = [from_environment]
+        session = http_session(url, timeout=aiohttp.ClientTimeout(total=5))
+    else:
+        upstreams = [UpstreamSettings.model_validate({"base_url": base_url}) for base_url in local]
+        session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=1))
+    async with session:
+        model_lists = await asyncio.gather(*(_list_chat_models(session, upstream) for upstream in upstreams))
+    for upstream, models in zip(upstreams, model_lists, strict=True):
+        for model in models:
+            if not name or model in (name, f"{name}:latest"):
+                return DiscoveredModel(upstream, model)
+
     if name:
         log.warning(f"no local server has the model {name!r}: set OPENAI_BASE_URL or OPENAI_API_KEY too")
     elif url or key:
@@ -48,10 +63,11 @@ async def discover(env: Mapping[str, str], local: Sequence[str] = LOCAL_SERVERS)
     return None
 
 
-async def _chat_models(http: aiohttp.ClientSession, upstream: UpstreamSettings) -> list[str]:
+async def _list_chat_models(session: aiohttp.ClientSession, upstream: UpstreamSettings) -> list[str]:
     headers = {"Authorization": f"Bearer {upstream.api_key.get_secret_value()}"} if upstream.api_key else {}
     try:
-        async with http.get(f"{str(upstream.base_url).rstrip('/')}/models", headers=headers) as response:
-            return [str(m["id"]) for m in (await response.json())["data"] if "embed" not in m["id"]]
+        async with session.get(f"{str(upstream.base_url).rstrip('/')}/models", headers=headers) as response:
+            body = await response.json()
+            return [str(model["id"]) for model in body["data"] if "embed" not in model["id"]]
     except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
         return []

@@ -1,4 +1,4 @@
-"""Tokens for Azure OpenAI from Microsoft Entra ID, by whichever credential the machine has."""
+"""Access tokens for Azure OpenAI from Microsoft Entra ID. This module needs the `azure` extra."""
 
 from azure.core.exceptions import AzureError
 from azure.identity.aio import DefaultAzureCredential, get_bearer_token_provider
@@ -8,15 +8,17 @@ from agent.models.contract import ModelError
 SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
-class Entra:
+class EntraTokenProvider:
+    """Gets bearer tokens with whichever Azure credential this machine has."""
+
     def __init__(self) -> None:
         self._credential = DefaultAzureCredential()
-        self._provider = get_bearer_token_provider(self._credential, SCOPE)
+        self._get_token = get_bearer_token_provider(self._credential, SCOPE)
 
     async def token(self) -> str:
-        """It is kept until shortly before it expires."""
+        """Return a token, which is cached until shortly before it expires. Raises `ModelError`."""
         try:
-            return await self._provider()
+            return await self._get_token()
         except AzureError as error:
             message = (
                 "I could not get a token for the model's server from Entra ID. An operator will find why in the log."

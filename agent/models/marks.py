@@ -1,6 +1,6 @@
-"""The marks that model families write around thoughts and tool calls. A server should remove them, and may not.
+"""The markers that model families write around their thoughts and tool calls.
 
-All are in lower case, and are matched in any case.
+A server should remove these markers, but not every server does. All are in lower case here, and match in any case.
 """
 
 import re
@@ -21,12 +21,12 @@ THOUGHTS = {
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|inner_prefix|>": "<|inner_suffix|>",  # Apertus
 }
-"""Each opening with its closing. A chat template may have written the opening already."""
+"""The opening and closing markers of a thought. The chat template may have written the opening one into the prompt."""
 
 LEADING_THOUGHTS = {
     f"<{word}>": f"</{word}>" for word in ("thought", "thoughts", "reasoning", "reflection", "scratchpad")
 }
-"""These could be ordinary XML, so they count only at the start of an answer."""
+"""Markers of a thought that could be ordinary XML, and so count only at the start of an answer."""
 
 WRAPPERS = {
     "<|start|>assistant": "<|return|>",
@@ -35,58 +35,69 @@ WRAPPERS = {
     "<|begin_of_box|>": "<|end_of_box|>",
     "<|channel|>commentary<|message|>": "<|end|>",
 }
-"""Tokens around the answer itself."""
+"""Markers around the answer itself."""
 
 WRAPPERS_AFTER_THOUGHTS = {"<answer>": "</answer>", "<response>": "</response>"}
+"""Markers around the answer that could be ordinary XML, and so count only right after a thought."""
 
-ENDS = ("<|im_end|>", "<|eot_id|>", "<|endoftext|>", "<end_of_turn>", "<turn|>", *WRAPPERS.values())
+END_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|endoftext|>", "<end_of_turn>", "<turn|>", *WRAPPERS.values())
+"""Markers that are removed from the end of an answer."""
 
-CALLS = (
-    *(
-        "<tool_call>",
-        "<tool_calls>",
-        "<toolcall>",
-        "<tool_use>",
-        "<tool_code>",
-        "<minimax:tool_call>",
-        "<seed:tool_call>",
-    ),
-    *("<function=", "<function_call>", "<function_calls>", "<invoke name=", "<start_function_call>"),
-    *(
-        "[tool_calls]",
-        "[tool_call]",
-        "[tool_request]",
-        "<|python_tag|>",
-        "<|start_action|>",
-        "```tool_code",
-        "```tool_call",
-    ),
-    *("<|tool_call>", "<|tool_call|>", "<|tool_call_start|>", "<|tool_call_begin|>", "<|tool_calls_section_begin|>"),
-    *("<\uff5ctool\u2581call", "<\uff5cdsml", "<|channel|>commentary to=", "<|channel|>analysis to="),
+TOOL_CALLS = (
+    "<tool_call>",
+    "<tool_calls>",
+    "<toolcall>",
+    "<tool_use>",
+    "<tool_code>",
+    "<minimax:tool_call>",
+    "<seed:tool_call>",
+    "<function=",
+    "<function_call>",
+    "<function_calls>",
+    "<invoke name=",
+    "<start_function_call>",
+    "[tool_calls]",
+    "[tool_call]",
+    "[tool_request]",
+    "<|python_tag|>",
+    "<|start_action|>",
+    "```tool_code",
+    "```tool_call",
+    "<|tool_call>",
+    "<|tool_call|>",
+    "<|tool_call_start|>",
+    "<|tool_call_begin|>",
+    "<|tool_calls_section_begin|>",
+    "<\uff5ctool\u2581call",
+    "<\uff5cdsml",
+    "<|channel|>commentary to=",
+    "<|channel|>analysis to=",
 )
+"""Markers with which a tool call begins."""
 
-UNMARKED_CALLS = ("{", "[", "```json", "```\n{")
-"""How a call begins that is plain JSON or Python. Only the name of a tool tells such a call from an answer."""
+UNMARKED_TOOL_CALLS = ("{", "[", "```json", "```\n{")
+"""How a tool call in plain JSON or Python begins. Only the name of a tool tells such a call from an answer."""
 
-CALL_HEAD_CHARS = 200
-"""So much of the text is enough to tell whether it is a call."""
+LOOKAHEAD_CHARS = 200
+"""This much text, from a marker on, is enough to tell whether it is a tool call."""
 
 _CALL_BODY = re.compile(r"""\s*([{\[]|<[^/])|["']?\w|\r?\n\s*\S|[\uff5c\u2581]""")
-"""What follows the mark of a call: JSON, a tag, a name, a further line, or the rest of a DeepSeek token."""
-_WORD = re.compile(r" +([\w-]+)")
+"""What follows the marker of a real call: JSON, a tag, a name, a further line, or the rest of a DeepSeek token."""
+_NEXT_WORD = re.compile(r" +([\w-]+)")
 _JSON_NAME = re.compile(r'"(?:name|tool|tool_name|function|action)"\s*:\s*"(?:functions\.)?([\w-]+)"')
 _JSON_ARGUMENTS = re.compile(r'"(arguments|parameters|args|input|action_input)"\s*:')
 _ARGUMENTS_FIRST = re.compile(r'\{\s*"arguments"\s*:\s*\{')
 _PYTHON_NAME = re.compile(r"\[([\w-]+)\(")
 
 
-def is_call(mark: str, head: str, tools: Collection[str]) -> bool:
-    """Whether the text that begins with the mark is a call, and not prose about that mark or an answer in JSON."""
-    if mark in CALLS:
-        word = _WORD.match(head, len(mark))
-        return bool(_CALL_BODY.match(head, len(mark)) or (word and word[1] in tools))
-    if len(head) == CALL_HEAD_CHARS and _ARGUMENTS_FIRST.match(head) and not _JSON_NAME.search(head):
+def is_tool_call(marker: str, lookahead: str, tool_names: Collection[str]) -> bool:
+    """Whether text that begins with the marker is a tool call, and not prose about that marker or an answer in JSON."""
+    if marker in TOOL_CALLS:
+        word = _NEXT_WORD.match(lookahead, len(marker))
+        return bool(_CALL_BODY.match(lookahead, len(marker)) or (word and word[1] in tool_names))
+    names = _JSON_NAME.findall(lookahead)
+    if len(lookahead) == LOOKAHEAD_CHARS and _ARGUMENTS_FIRST.match(lookahead) and not names:
         return True  # The name comes after long arguments.
-    if python := _PYTHON_NAME.match(head):
-        return python[1] in tools
-    return any(name in tools for name in _JSON_NAME.findall(head)) and bool(_JSON_ARGUMENTS.search(head))
+    if python_call := _PYTHON_NAME.match(lookahead):
+        return python_call[1] in tool_names
+    return any(name in tool_names for name in names) and bool(_JSON_ARGUMENTS.search(lookahead))

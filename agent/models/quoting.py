@@ -1,32 +1,45 @@
-"""Takes the conversation out of a server's complaint, which may quote the request, so that it can be logged."""
+"""Removes quotations of the conversation from a server's error message, so that the message can be logged."""
 
 import re
 
 from agent.models.contract import Request
 
-_RUN = 3
-"""This many words in a row are a quotation."""
-_WORD = re.compile(r"\\[nrt]|\\u[0-9a-f]{4}|(\w+)")
+_QUOTATION_WORDS = 3
+"""This many words in a row from the conversation are a quotation. So is a whole text with fewer words."""
+_WORD_OR_ESCAPE = re.compile(r"\\[nrt]|\\u[0-9a-f]{4}|(\w+)")
 
 
-def unquoted(complaint: str, request: Request) -> str:
-    words = [found for found in _WORD.finditer(complaint) if found[1]]
+def redact_conversation(message: str, request: Request) -> str:
+    """Return the message with `[…]` in place of each stretch that quotes the request's conversation."""
+    words = [match for match in _WORD_OR_ESCAPE.finditer(message) if match[1]]
     if not words:
-        return complaint
+        return message
+    quoted = _find_quoted_positions([word[1] for word in words], _conversation_texts(request))
+    for position in sorted(quoted, reverse=True):
+        rest = message[words[position].end() :]
+        if position - 1 in quoted:
+            message = message[: words[position - 1].end()] + rest
+        else:
+            message = message[: words[position].start()] + "[…]" + rest
+    return message
+
+
+def _conversation_texts(request: Request) -> list[str]:
     texts = [request.lead, *(entry.message.text for entry in request.history)]
     texts += [file.excerpt for entry in request.history for file in entry.message.files]
     texts += [text for entry in request.history for call in entry.calls for text in (call.arguments, call.result)]
-    said = [re.findall(r"\w+", text) for text in texts]
-    whole = f" {' '.join(word for each in said for word in each)} "
-    short = {tuple(each) for each in said if len(each) < _RUN}
+    return texts
+
+
+def _find_quoted_positions(words: list[str], texts: list[str]) -> set[int]:
+    """Return the positions in `words` that belong to a quotation of any of the texts."""
+    words_by_text = [re.findall(r"\w+", text) for text in texts]
+    conversation = f" {' '.join(word for text_words in words_by_text for word in text_words)} "
+    short_texts = {tuple(text_words) for text_words in words_by_text if len(text_words) < _QUOTATION_WORDS}
     quoted: set[int] = set()
     for start in range(len(words)):
-        for size in range(1, _RUN + 1):
-            run = tuple(word[1] for word in words[start : start + size])
-            if run in short or (len(run) == _RUN and f" {' '.join(run)} " in whole):
+        for size in range(1, _QUOTATION_WORDS + 1):
+            run = tuple(words[start : start + size])
+            if run in short_texts or (len(run) == _QUOTATION_WORDS and f" {' '.join(run)} " in conversation):
                 quoted.update(range(start, start + len(run)))
-    for index in sorted(quoted, reverse=True):
-        first = index - 1 not in quoted
-        start = words[index].start() if first else words[index - 1].end()
-        complaint = complaint[:start] + ("[…]" if first else "") + complaint[words[index].end() :]
-    return complaint
+    return quoted

@@ -1,4 +1,4 @@
-"""The models that there are, by the names that the config and people give them."""
+"""Looks up models by the names that the config and people use: `UPSTREAM/MODEL`, or an alias."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,44 +11,59 @@ from agent.models.settings import UpstreamSettings
 from agent.models.upstream import Upstream
 
 DEMO = "demo"
+"""The name of `DemoModel`, which needs no upstream."""
 
 
 def aliases_in(upstreams: Mapping[str, UpstreamSettings]) -> list[tuple[str, str]]:
-    """Each alias, with its `UPSTREAM/MODEL`."""
+    """Return each alias with the `UPSTREAM/MODEL` that it stands for. An alias defined twice is listed twice."""
     return [
         (alias, f"{upstream}/{model}")
         for upstream, settings in upstreams.items()
-        for model, about in settings.models.items()
-        for alias in about.aliases
+        for model, configured in settings.models.items()
+        for alias in configured.aliases
     ]
 
 
 @dataclass(frozen=True)
 class Registry:
+    """Holds the upstreams, and makes the model object for a name.
+
+    Each `ProviderModel` is made once, so that what it learns about its server benefits every agent.
+    """
+
     upstreams: Mapping[str, Upstream] = field(default_factory=dict)
-    _served: dict[str, ServedModel] = field(default_factory=dict)
+    _models: dict[str, ServedModel] = field(default_factory=dict)
 
     @property
     def aliases(self) -> dict[str, str]:
-        return dict(aliases_in({name: each.settings for name, each in self.upstreams.items()}))
+        """The `UPSTREAM/MODEL` of each alias."""
+        return dict(aliases_in({name: upstream.settings for name, upstream in self.upstreams.items()}))
 
     @property
     def known(self) -> list[str]:
-        """All that are listed or configured and can talk, as `UPSTREAM/MODEL`."""
-        named = ((at, (*each.settings.models, *each.in_use, *each.listed)) for at, each in self.upstreams.items())
-        return list(dict.fromkeys(f"{at}/{model}" for at, models in named for model in models if "embed" not in model))
+        """The `UPSTREAM/MODEL` of every chat model that is configured or that a server lists."""
+        names = (
+            f"{upstream_name}/{model}"
+            for upstream_name, upstream in self.upstreams.items()
+            for model in (*upstream.settings.models, *upstream.in_use, *upstream.listed)
+            if "embed" not in model
+        )
+        return list(dict.fromkeys(names))
 
     def full_name(self, name: str) -> str:
+        """Resolve an alias to `UPSTREAM/MODEL`. Any other name is returned as it is."""
         return name if "/" in name else self.aliases.get(name, name)
 
     def served(self, name: str) -> ServedModel:
-        if (name := self.full_name(name)) not in self._served:
+        """Return the single model of this name, without retries or fallbacks."""
+        name = self.full_name(name)
+        if name not in self._models:
             upstream, _, model = name.partition("/")
-            self._served[name] = ServedModel(self.upstreams[upstream], model)
-        return self._served[name]
+            self._models[name] = ServedModel(self.upstreams[upstream], model)
+        return self._models[name]
 
     def chain(self, names: Sequence[str]) -> Model:
-        """The first, with the rest as its fallbacks."""
+        """Return a model that asks the first of these models, and falls back to the others in order."""
         if names[0] == DEMO:
             return DemoModel()
         return Retrying(list(dict.fromkeys(map(self.served, names))))

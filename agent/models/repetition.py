@@ -1,48 +1,56 @@
-"""Sees when a model has got stuck, and writes the same thing over and over."""
+"""Detects that a model is stuck in a loop, and writes the same text over and over."""
 
 from collections import deque
 
-LONGEST_LAP = 2000
-ENOUGH_CHARS, ENOUGH_PIECES = 8000, 400
-"""A run must have both. Honest text, such as a table of zeros, hardly gets this far."""
-ENOUGH_CHARS_ALONE = 64_000
-_LOOK_EVERY = 1000
+MAX_PERIOD_CHARS = 2000
+"""The longest text whose repetition is detected."""
+MIN_LOOP_CHARS = 8000
+MIN_LOOP_PIECES = 400
+"""A loop must reach both minimums. Legitimate text, such as a table of zeros, hardly ever gets this far."""
+CERTAIN_LOOP_CHARS = 64_000
+"""A repetition of this length is a loop, however few pieces it came in."""
+_CHECK_EVERY_CHARS = 1000
 
 
-class Repetition:
+class RepetitionDetector:
+    """Keeps the latest output of a model, and checks now and then whether all of that is one text repeated."""
+
     def __init__(self) -> None:
-        self.lap = ""
-        """What is being repeated, once that has gone on for too long."""
+        self.repeated_text = ""
+        """The text that is being repeated, once the repetition has gone on for too long."""
         self._recent: deque[str] = deque()
-        self._chars = self._unseen = 0
+        self._recent_chars = 0
+        self._unchecked_chars = 0
 
     def add(self, piece: str) -> None:
         self._recent.append(piece)
-        self._chars += len(piece)
-        self._unseen += len(piece)
-        if self._unseen < _LOOK_EVERY:
+        self._recent_chars += len(piece)
+        self._unchecked_chars += len(piece)
+        if self._unchecked_chars < _CHECK_EVERY_CHARS:
             return
-        self._unseen = 0
-        while self._is_enough(self._chars - len(self._recent[0]), len(self._recent) - 1):
-            self._chars -= len(self._recent.popleft())
-        if self._is_enough(self._chars, len(self._recent)):
-            self.lap = _lap("".join(self._recent))
+        self._unchecked_chars = 0
+        while _is_long_enough(self._recent_chars - len(self._recent[0]), len(self._recent) - 1):
+            self._recent_chars -= len(self._recent.popleft())
+        if _is_long_enough(self._recent_chars, len(self._recent)):
+            self.repeated_text = _find_period("".join(self._recent))
 
-    def without_the_run(self, text: str) -> str:
-        """Two laps are left, to show what happened."""
-        size, end = len(self.lap), text.rfind(self.lap)
-        if not size or end < 0:
+    def trim(self, text: str) -> str:
+        """Cut the loop off the end of the text. Two repetitions are left, to show what happened."""
+        period = len(self.repeated_text)
+        last_start = text.rfind(self.repeated_text)
+        if not period or last_start < 0:
             return text
-        start = end
-        while start >= size and text.startswith(self.lap, start - size):
-            start -= size
-        return text[: min(start + 2 * size, end + size)]
-
-    @staticmethod
-    def _is_enough(chars: int, pieces: int) -> bool:
-        return chars >= ENOUGH_CHARS_ALONE or (chars >= ENOUGH_CHARS and pieces >= ENOUGH_PIECES)
+        first_start = last_start
+        while first_start >= period and text.startswith(self.repeated_text, first_start - period):
+            first_start -= period
+        return text[: min(first_start + 2 * period, last_start + period)]
 
 
-def _lap(text: str) -> str:
-    size = text.find(text[:LONGEST_LAP], 1, 2 * LONGEST_LAP)
+def _is_long_enough(chars: int, pieces: int) -> bool:
+    return chars >= CERTAIN_LOOP_CHARS or (chars >= MIN_LOOP_CHARS and pieces >= MIN_LOOP_PIECES)
+
+
+def _find_period(text: str) -> str:
+    """Return the stretch of which the whole text is a repetition, or an empty string if there is none."""
+    size = text.find(text[:MAX_PERIOD_CHARS], 1, 2 * MAX_PERIOD_CHARS)
     return text[-size:] if size > 0 and text[size:] == text[:-size] else ""

@@ -1,157 +1,202 @@
-"""The Responses API, with nothing stored on the server: each request carries the history and its reasoning."""
+"""The Responses API: writes its requests, and reads its streams.
 
-from collections.abc import Iterator
+Nothing is stored on the server, so each request carries the whole history with its reasoning.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agent import wording
-from agent.models import wire
-from agent.models.complaints import ErrorFrame
+from agent.models.complaints import ErrorFrameError
 from agent.models.contract import Entry, Request
 from agent.models.gathering import FILTERED, TOO_LONG, Gathering
-from agent.models.schemas import declared
-from agent.models.wire import Api, Json, Manner
+from agent.models.schemas import tool_declaration
+from agent.models.wire import FILLER_MESSAGE, Json, ModelApi, Manner, picture_data_urls, safe_tool_name, result_of
 from storage.records import Role
 
 
-def body(request: Request, manner: Manner) -> Json:
-    written = [_said(request.lead)] if request.lead else []
-    written += (item for entry in request.history for item in _items(entry, request, manner))
+def body(request: Request, quirks: Manner) -> Json:
+    """Return the required keys of the request's body, except for the model's name."""
+    conversation = [_user_item(request.lead)] if request.lead else []
+    for entry in request.history:
+        conversation += _entry_to_items(entry, request, quirks)
     if request.closing_note:
-        written.append(_said(request.closing_note))
+        conversation.append(_user_item(request.closing_note))
 
     items: list[Json] = []
-    for item in written:
-        last = items[-1] if items else {}
-        # Servers that turn this into a chat template have that template's dislikes.
-        if item.get("role") == last.get("role") == "user":
-            last["content"] += item["content"]
-        elif manner.bridges and (last.get("type"), item.get("role")) == ("function_call_output", "user"):
-            items += [_answered(wire.BRIDGE), item]
-        else:
-            items.append(item)
+    for item in conversation:
+        _append_item(items, item, quirks)
 
-    whole: Json = {"instructions": request.instructions, "input": items, "stream": True, "store": False}
+    body: Json = {"instructions": request.instructions, "input": items, "stream": True, "store": False}
     if request.tools:
-        # Left out, `strict` would be on, and would make every optional argument a required one.
-        whole["tools"] = [{"type": "function", **declared(tool), "strict": False} for tool in request.tools]
+        # `strict` is on by default, and would make every optional argument a required one.
+        body["tools"] = [{"type": "function", **tool_declaration(tool), "strict": False} for tool in request.tools]
         if request.must_answer:
-            whole["tool_choice"] = "none"
-    return whole
+            body["tool_choice"] = "none"
+    return body
 
 
-def options(request: Request, manner: Manner) -> Json:
+def _build_options(request: Request, quirks: Manner) -> Json:
     effort = request.parameters.reasoning_effort
     return {
         "max_output_tokens": request.parameters.max_tokens,
-        "include": ["reasoning.encrypted_content"] if manner.reasons else None,
-        "reasoning": {"effort": effort} if effort and manner.reasons else None,
+        "include": ["reasoning.encrypted_content"] if quirks.supports_reasoning else None,
+        "reasoning": {"effort": effort} if effort and quirks.supports_reasoning else None,
     }
 
 
-def _said(text: str, urls: list[str] | None = None) -> Json:
-    pictures = ({"type": "input_image", "image_url": url, "detail": "auto"} for url in urls or ())
+def _append_item(items: list[Json], item: Json, quirks: Manner) -> None:
+    """Append an item, or merge it into the last one.
+
+    Some servers turn the items into a chat template, and so have that template's rules for the order of roles.
+    """
+    last = items[-1] if items else {}
+    if item.get("role") == last.get("role") == "user":
+        last["content"] += item["content"]
+    elif quirks.needs_filler_after_tools and (last.get("type"), item.get("role")) == ("function_call_output", "user"):
+        items += [_assistant_item(FILLER_MESSAGE), item]
+    else:
+        items.append(item)
+
+
+def _user_item(text: str, picture_urls: Sequence[str] = ()) -> Json:
+    pictures = ({"type": "input_image", "image_url": url, "detail": "auto"} for url in picture_urls)
     return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}, *pictures]}
 
 
-def _answered(text: str) -> Json:
+def _assistant_item(text: str) -> Json:
     return {"type": "message", "role": "assistant", "content": text}
 
 
-def _items(entry: Entry, request: Request, manner: Manner) -> Iterator[Json]:
+def _entry_to_items(entry: Entry, request: Request, quirks: Manner) -> Iterator[Json]:
     if entry.message.role is not Role.ASSISTANT:
-        yield _said(wording.as_heard(entry.message, request.pictures), wire.pictures_of(entry, request.pictures))
+        text = wording.as_heard(entry.message, request.pictures)
+        yield _user_item(text, picture_data_urls(entry, request.pictures))
         return
-    replay = manner.replay_of(entry)
-    yield from replay.get("reasoning", ())
+    state = quirks.state_to_send(entry)
+    yield from state.get("reasoning", ())
     if entry.message.text:
-        yield _answered(entry.message.text) | replay.get("message", {})
-    ids = [manner.id_of(entry, call) for call in entry.calls]
-    for call_id, call in zip(ids, entry.calls, strict=True):
-        yield {"type": "function_call", "call_id": call_id, "name": wire.name_of(call), "arguments": call.arguments}
-    for call_id, call in zip(ids, entry.calls, strict=True):
-        yield {"type": "function_call_output", "call_id": call_id, "output": wire.result_of(call)}
+        yield _assistant_item(entry.message.text) | state.get("message", {})
+    calls = [(quirks.call_id(entry, call), call) for call in entry.calls]
+    for call_id, call in calls:
+        yield {"type": "function_call", "call_id": call_id, "name": safe_tool_name(call), "arguments": call.arguments}
+    for call_id, call in calls:
+        yield {"type": "function_call_output", "call_id": call_id, "output": result_of(call)}
 
 
-class Events:
-    """Reads the stream. An item counts as it is when it is done, and the deltas are only for showing and guarding."""
+class ResponsesFrameReader:
+    """The `FrameReader` for a Responses API stream.
 
-    def __init__(self, gathering: Gathering) -> None:
-        self._gathering = gathering
-        self._done: list[Json] = []
-        self._begun: list[Json] = []
-        self._arguments: dict[object, str] = {}
-        """For each call's item, the arguments that have streamed. Some servers leave them out of the finished item."""
-        self._seen: dict[object, object] = {}
-        """The frames by their sequence numbers."""
-        self._streamed = False
+    Tool calls and reasoning are taken from the finished items. Their deltas only count towards the limits on an answer.
+    """
+
+    def __init__(self, accumulator: Gathering) -> None:
+        self._accumulator = accumulator
+        self._started_items: list[Json] = []
+        self._finished_items: list[Json] = []
+        self._streamed_arguments: dict[object, str] = {}
+        """The arguments of each tool call, by item id. Some servers leave them out of the finished item."""
+        self._frames_by_number: dict[object, object] = {}
+        self._text_has_streamed = False
         self._message_has_ended = False
+        """True between two message items, whose texts are joined as paragraphs."""
 
     def add(self, frame: Any) -> None:
-        kind, number = frame.get("type") or "", frame.get("sequence_number")
-        # A server that gives every frame the same number does not mean that they are copies.
-        if len(self._seen) > 1 and number is not None and self._seen.get(number) == frame:
+        kind = frame.get("type") or ""
+        if self._is_duplicate(frame):
             return
-        if number is not None:
-            self._seen[number] = frame
         match kind:
             case "response.output_text.delta" | "response.refusal.delta":
                 self._add_text(frame.get("delta") or "")
-                self._streamed = True
+                self._text_has_streamed = True
             case "response.function_call_arguments.delta":
-                self._gathering.note(piece := frame.get("delta") or "")
-                self._arguments[frame.get("item_id")] = self._arguments.get(frame.get("item_id"), "") + piece
+                self._add_arguments(frame.get("item_id"), frame.get("delta") or "")
             case "response.function_call_arguments.done" if frame.get("arguments"):
-                self._arguments[frame.get("item_id")] = frame["arguments"]
+                self._streamed_arguments[frame.get("item_id")] = frame["arguments"]
             case _ if kind.endswith(".delta"):
-                self._gathering.note(frame.get("delta") or "")
-            case "response.output_item.added" if frame["item"] not in self._begun:
-                self._begun.append(frame["item"])
-            case "response.output_item.done" if frame["item"] not in self._done:
-                self._done.append(frame["item"])
-                self._message_has_ended = self._streamed and (
-                    self._message_has_ended or frame["item"].get("type") == "message"
-                )
+                self._accumulator.count_output(frame.get("delta") or "")
+            case "response.output_item.added" if frame["item"] not in self._started_items:
+                self._started_items.append(frame["item"])
+            case "response.output_item.done" if frame["item"] not in self._finished_items:
+                self._finished_items.append(frame["item"])
+                if self._text_has_streamed and frame["item"].get("type") == "message":
+                    self._message_has_ended = True
             case "response.completed" | "response.incomplete" | "response.failed":
-                self._end(frame["response"], failed=kind == "response.failed")
+                self._finish(frame["response"], failed=kind == "response.failed")
             case _ if kind == "error" or frame.get("error"):
-                raise ErrorFrame(frame)
+                raise ErrorFrameError(frame)
             case _ if frame.get("object") == "response":  # From a server that ignores `stream`.
-                self._end(frame, failed=False)
+                self._finish(frame, failed=False)
 
-    def replay(self) -> Json:
-        # Without its content, an item is only a reference to what the server was told not to store.
-        thoughts = [each for each in self._of_kind("reasoning") if each.get("encrypted_content") or each.get("content")]
-        phase = next((each["phase"] for each in reversed(self._of_kind("message")) if each.get("phase")), None)
-        return ({"reasoning": thoughts} if thoughts else {}) | ({"message": {"phase": phase}} if phase else {})
+    def provider_state(self) -> Json:
+        state: Json = {}
+        # An item without its content is only a reference to something that the server was told not to store.
+        thoughts = [item for item in self._items_of("reasoning") if item.get("encrypted_content") or item.get("content")]
+        if thoughts:
+            state["reasoning"] = thoughts
+        phases = [item["phase"] for item in self._items_of("message") if item.get("phase")]
+        if phases:
+            state["message"] = {"phase": phases[-1]}
+        return state
 
-    def _of_kind(self, kind: str) -> list[Json]:
-        return [item for item in self._done if item.get("type") == kind]
+    def _is_duplicate(self, frame: Any) -> bool:
+        """Remember the frame by its sequence number, and return True if it has come before."""
+        number = frame.get("sequence_number")
+        if number is None:
+            return False
+        # A server that gives every frame the same number does not mean that they are copies.
+        if len(self._frames_by_number) > 1 and self._frames_by_number.get(number) == frame:
+            return True
+        self._frames_by_number[number] = frame
+        return False
+
+    def _items_of(self, kind: str) -> list[Json]:
+        return [item for item in self._finished_items if item.get("type") == kind]
 
     def _add_text(self, text: str) -> None:
-        self._gathering.add_text(f"\n\n{text}" if self._message_has_ended else text)
+        self._accumulator.add_text(f"\n\n{text}" if self._message_has_ended else text)
         self._message_has_ended = False
 
-    def _end(self, response: Json, *, failed: bool) -> None:
-        gathering = self._gathering
-        gathering.note_usage(response.get("usage"), "input_tokens", "output_tokens")
+    def _add_arguments(self, item_id: object, piece: str) -> None:
+        self._accumulator.count_output(piece)
+        self._streamed_arguments[item_id] = self._streamed_arguments.get(item_id, "") + piece
+
+    def _finish(self, response: Json, *, failed: bool) -> None:
+        self._accumulator.record_usage(response.get("usage"), "input_tokens", "output_tokens")
         if failed or response.get("error") or response.get("status") == "failed":
-            raise ErrorFrame({"error": response.get("error")})
-        if len(listed := response.get("output") or []) > len(self._done):
-            self._done = listed
-        if not self._streamed:
-            for message in self._of_kind("message"):
-                self._add_text("".join(p.get("text") or p.get("refusal") or "" for p in message.get("content") or ()))
-                self._message_has_ended = True
-        calls = self._of_kind("function_call")
-        unfinished = [each for each in self._begun if each.get("type") == "function_call"][len(calls) :]
-        for index, item in enumerate((*calls, *({**each, "arguments": "{"} for each in unfinished))):
+            raise ErrorFrameError({"error": response.get("error")})
+        output = response.get("output") or []
+        if len(output) > len(self._finished_items):
+            self._finished_items = output
+        if not self._text_has_streamed:
+            self._add_finished_messages()
+        self._add_tool_calls()
+        self._accumulator.finish(_cut_reason(response))
+        self._accumulator.stream_ended = True
+
+    def _add_finished_messages(self) -> None:
+        for message in self._items_of("message"):
+            parts = message.get("content") or ()
+            self._add_text("".join(part.get("text") or part.get("refusal") or "" for part in parts))
+            self._message_has_ended = True
+
+    def _add_tool_calls(self) -> None:
+        """Add the finished calls. A call that never finished gets invalid arguments, so that it can't run."""
+        finished = self._items_of("function_call")
+        started = [item for item in self._started_items if item.get("type") == "function_call"]
+        unfinished = [{**item, "arguments": "{"} for item in started[len(finished) :]]
+        for index, item in enumerate(finished + unfinished):
             arguments = item.get("arguments")
             if arguments in (None, "", "{}") and item.get("id"):
-                arguments = self._arguments.get(item["id"])
-            gathering.add_call(index, item.get("call_id"), item.get("name"), arguments)
-        filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
-        gathering.finish("" if response.get("status") != "incomplete" else FILTERED if filtered else TOO_LONG)
-        gathering.over = True
+                arguments = self._streamed_arguments.get(item["id"])
+            self._accumulator.add_call(index, item.get("call_id"), item.get("name"), arguments)
 
 
-RESPONSES = Api("/responses", body, options, Events)
+def _cut_reason(response: Json) -> str:
+    if response.get("status") != "incomplete":
+        return ""
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    return FILTERED if reason == "content_filter" else TOO_LONG
+
+
+RESPONSES = ModelApi("/responses", body, _build_options, ResponsesFrameReader)

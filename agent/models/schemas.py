@@ -1,4 +1,7 @@
-"""Tools as model servers take them. A single schema that a server refuses would fail every request."""
+"""Rewrites a tool's JSON schema into a form that every model server accepts.
+
+A single schema that a server refuses would fail every request that offers the tool.
+"""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -6,79 +9,91 @@ from weakref import WeakKeyDictionary
 from agent.models.wire import Json
 from agent.tools.contract import Tool
 
-_TABLES = ("properties", "patternProperties", "$defs", "definitions")
-_BRANCHES = ("anyOf", "oneOf", "allOf")
-_NOT_AT_THE_TOP = (*_BRANCHES, "enum", "const", "not")
-_NOT_BLANK = r"\S"
-_BOUNDS = {
+_SCHEMA_TABLE_KEYS = ("properties", "patternProperties", "$defs", "definitions")
+_SUBSCHEMA_KEYS = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
+_BRANCH_KEYS = ("anyOf", "oneOf", "allOf")
+_REFUSED_AT_TOP_LEVEL = (*_BRANCH_KEYS, "enum", "const", "not")
+_NOT_BLANK_PATTERN = r"\S"
+_BOUND_SENTENCES = {
     "minLength": "At least {} characters.",
     "maxLength": "At most {} characters.",
     "minItems": "At least {} items.",
     "maxItems": "At most {} items.",
 }
-_LARGEST_BOUND = 500
+_MAX_BOUND = 500
 
-_DECLARED: WeakKeyDictionary[Tool, Json] = WeakKeyDictionary()
-
-
-def declared(tool: Tool) -> Json:
-    """With a copy of its schema. Arguments are still checked against the original."""
-    if (known := _DECLARED.get(tool)) is None:
-        schema = _flat(_repaired(dict(tool.parameters)))
-        known = _DECLARED[tool] = {"name": tool.name, "description": tool.description, "parameters": schema}
-    return known
+_DECLARATIONS: WeakKeyDictionary[Tool, Json] = WeakKeyDictionary()
 
 
-def _flat(schema: Json) -> Json:
-    """MCP allows alternatives at the top, and OpenAI does not. What they name is offered as optional."""
-    properties = dict(schema.get("properties", {}))
-    for branch in (each for key in _BRANCHES for each in schema.get(key, ())):
-        for name, shape in _flat(_followed(branch, schema))["properties"].items():
-            if name not in schema.get("properties", {}):
-                known = properties.get(name, shape)
-                properties[name] = shape if known == shape else {"anyOf": [known, shape]}
-    kept = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP}
-    return kept | {"type": "object", "properties": properties}
+def tool_declaration(tool: Tool) -> Json:
+    """Return the tool's name, description and rewritten schema. Arguments are still checked against the original."""
+    declaration = _DECLARATIONS.get(tool)
+    if declaration is None:
+        schema = _flatten_top_level(_repair(dict(tool.parameters)))
+        declaration = {"name": tool.name, "description": tool.description, "parameters": schema}
+        _DECLARATIONS[tool] = declaration
+    return declaration
 
 
-def _followed(branch: Json | bool, root: Json) -> Json:
+def _flatten_top_level(schema: Json) -> Json:
+    """Replace top-level alternatives by optional properties. MCP allows such alternatives, and OpenAI does not."""
+    own_properties = schema.get("properties", {})
+    properties = dict(own_properties)
+    branches = [branch for key in _BRANCH_KEYS for branch in schema.get(key, ())]
+    for branch in branches:
+        for name, shape in _flatten_top_level(_resolve_reference(branch, schema))["properties"].items():
+            if name not in own_properties:
+                earlier_shape = properties.get(name, shape)
+                properties[name] = shape if earlier_shape == shape else {"anyOf": [earlier_shape, shape]}
+    accepted = {key: value for key, value in schema.items() if key not in _REFUSED_AT_TOP_LEVEL}
+    return accepted | {"type": "object", "properties": properties}
+
+
+def _resolve_reference(branch: Json | bool, root: Json) -> Json:
+    """Return the schema that the branch's `$ref` points to, or else the branch itself."""
     if not isinstance(branch, dict):
         return {}
     table, _, name = str(branch.get("$ref", "")).removeprefix("#/").partition("/")
-    target = root.get(table, {}).get(name) if table in _TABLES else None
+    target = root.get(table, {}).get(name) if table in _SCHEMA_TABLE_KEYS else None
     return target if isinstance(target, dict) else branch
 
 
-def _repaired(schema: Any) -> Any:
+def _repair(schema: Any) -> Any:
+    """Return a copy of the schema without its malformed parts, and with `items` for every array."""
     if not isinstance(schema, dict):
         return schema if isinstance(schema, bool) else {}
-    copy: Json = {}
+    repaired: Json = {}
     for key, value in schema.items():
-        if key in _TABLES:
+        if key in _SCHEMA_TABLE_KEYS:
             if isinstance(value, dict):
-                copy[key] = {name: _repaired(each) for name, each in value.items()}
-        elif key in (*_BRANCHES, "prefixItems"):
+                repaired[key] = {name: _repair(subschema) for name, subschema in value.items()}
+        elif key in (*_BRANCH_KEYS, "prefixItems"):
             if isinstance(value, list) and value:
-                copy[key] = [_repaired(each) for each in value]
-        elif key in ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"):
-            # A list of items is how older drafts wrote a tuple.
-            copy[key] = _repaired({"anyOf": value} if isinstance(value, list) else value)
+                repaired[key] = [_repair(subschema) for subschema in value]
+        elif key in _SUBSCHEMA_KEYS:
+            # Older drafts of JSON Schema write a tuple as a list of items.
+            repaired[key] = _repair({"anyOf": value} if isinstance(value, list) else value)
         elif key != "required" or isinstance(value, list):
-            copy[key] = value
-    kinds = copy.get("type")
-    if "array" in (kinds if isinstance(kinds, list) else [kinds]):
-        copy.setdefault("items", {})
-    return _with_limits_in_words(copy)
+            repaired[key] = value
+    types = repaired.get("type")
+    if "array" in (types if isinstance(types, list) else [types]):
+        repaired.setdefault("items", {})
+    _move_limits_to_description(repaired)
+    return repaired
 
 
-def _with_limits_in_words(schema: Json) -> Json:
-    """llama.cpp and LM Studio make a grammar of the schema, and fail on many patterns and on large bounds."""
-    notes = []
-    if (pattern := schema.pop("pattern", None)) and pattern != _NOT_BLANK:
-        notes.append(f"Must match the regular expression {pattern}")
-    for key, words in _BOUNDS.items():
-        if isinstance(bound := schema.get(key), int | float) and bound > _LARGEST_BOUND:
-            notes.append(words.format(schema.pop(key)))
-    if notes:
-        schema["description"] = " ".join([str(schema.get("description", "")), *notes]).strip()
-    return schema
+def _move_limits_to_description(schema: Json) -> None:
+    """Replace patterns and large bounds by sentences.
+
+    llama.cpp and LM Studio compile the schema into a grammar, and fail on many patterns and on large bounds.
+    """
+    sentences = []
+    pattern = schema.pop("pattern", None)
+    if pattern and pattern != _NOT_BLANK_PATTERN:
+        sentences.append(f"Must match the regular expression {pattern}")
+    for key, sentence in _BOUND_SENTENCES.items():
+        bound = schema.get(key)
+        if isinstance(bound, int | float) and bound > _MAX_BOUND:
+            sentences.append(sentence.format(schema.pop(key)))
+    if sentences:
+        schema["description"] = " ".join([str(schema.get("description", "")), *sentences]).strip()

@@ -1,4 +1,4 @@
-"""One model on its server: a call with its slot, its time limits and its usage, and what the server has taught us."""
+"""The layer of a model call that talks to one model on one server."""
 
 import asyncio
 import json
@@ -13,10 +13,11 @@ import structlog
 from agent.models import refusals
 from agent.models.breaker import Breaker
 from agent.models.chat import CHAT
-from agent.models.complaints import ErrorFrame, StatusError, Unreachable, Untrusted
-from agent.models.contract import Answer, Deltas, Fault, ModelError, Overflow, Request
-from agent.models.deadlines import deadlines
-from agent.models.gathering import Count, Gathering
+from agent.models.complaints import ErrorFrameError, HttpStatusError, Unreachable, UntrustedCertificateError
+from agent.models.contract import Overflow, Answer, ModelError, Request, Fault, Deltas
+from agent.models.deadlines import stream_timeouts
+from agent.models.gathering import Gathering, TokenCount
+from agent.models.quirk_detection import adjust_quirks
 from agent.models.responses import RESPONSES
 from agent.models.slots import Displaced
 from agent.models.upstream import Upstream
@@ -24,31 +25,48 @@ from agent.models.wire import Json, Manner
 from storage.records import Replay, Usage
 
 if TYPE_CHECKING:
-    from agent.models.client import Client, Stream
+    from agent.models.client import Client, ResponseStream
 
 log = structlog.get_logger()
 
-_CHARS_PER_TOKEN = 3.5
-_SHARE_FOR_REQUEST = 0.8
 STALL_SECONDS = 45.0
-"""A silence in mid-answer after which the call is made again, unless the config sets `idle_timeout`."""
-PATIENT_SECONDS = 3600.0
-"""For this long after a stall, the model gets the whole `idle_timeout`, because some models do pause for minutes."""
+"""How long a model may be silent in mid-answer before the call fails, unless the config sets `idle_timeout`."""
+LENIENCE_SECONDS = 3600.0
+"""For this long after a stall the model gets the whole `idle_timeout`, because some models do pause for minutes."""
+_CHARS_PER_TOKEN = 3.5
+_MAX_REQUEST_SHARE_OF_WINDOW = 0.8
 
 
 class ServedModel:
+    """A `Model` that is one model on one upstream. It leaves retries after a temporary fault to `FallbackModel`.
+
+    A call goes through these methods in order:
+
+        answer                      checks the window, and starts again if the call is preempted
+        _answer_in_slot             waits for one of the upstream's slots
+        _answer_with_pictures       leaves the images out if the model can't see them
+        _answer_adapting_to_quirks  rewrites the request if the server refuses its form
+        _send                       makes one HTTP request within the time limits, and records its usage
+
+    What the server's answers reveal, such as its window and its quirks, is kept for later calls.
+    """
+
     def __init__(self, upstream: Upstream, name: str) -> None:
         settings = upstream.settings
         self.upstream = upstream
         self.label = name
-        self._api = RESPONSES if settings.api == "responses" or (not settings.api and settings.on_openai) else CHAT
-        key = "max_completion_tokens" if settings.on_openai else "max_tokens"
-        self._manner = Manner(f"{upstream.name}/{name}{self._api.path}", max_tokens_key=key)
-        self._window: int | None = None
+        uses_responses = settings.api == "responses" or (not settings.api and settings.on_openai)
+        self._api = RESPONSES if uses_responses else CHAT
+        self._quirks = Manner(
+            origin=f"{upstream.name}/{name}{self._api.path}",
+            max_tokens_key="max_completion_tokens" if settings.on_openai else "max_tokens",
+        )
+        self._window_from_error: int | None = None
         self._begins_in_thought = False
+        """True if the last answer had a thought with no opening marker. The chat template writes that marker."""
         self._refused_pictures: set[str] = set()
-        self._warned_of_dropping = False
-        self._patient_until = 0.0
+        self._warned_of_truncation = False
+        self._lenient_until = 0.0
 
     @property
     def breaker(self) -> Breaker:
@@ -60,22 +78,27 @@ class ServedModel:
 
     @property
     def window(self) -> int | None:
-        upstream = self.upstream
-        known = (self._window, upstream.about(self.label).context_tokens, upstream.local_windows.of(self.label))
-        return min(filter(None, known), default=None)
+        """The smallest context window that the config or the server has named."""
+        candidates = (
+            self._window_from_error,
+            self.upstream.about(self.label).context_tokens,
+            self.upstream.local_windows.window_of(self.label),
+        )
+        return min(filter(None, candidates), default=None)
 
-    async def answer(self, request: Request, deltas: Deltas) -> Answer:
-        if (window := self.window) and request.tokens > window:
-            raise Overflow(window)  # It was measured for another model.
+    async def answer(self, request: Request, sink: Deltas) -> Answer:
+        window = self.window
+        if window and request.tokens > window:
+            raise Overflow(window)  # The history was fitted to another model's window.
         try:
             while True:
                 with suppress(Displaced):
-                    return await self._in_a_slot(request, deltas)
+                    return await self._answer_in_slot(request, sink)
         except Overflow as overflow:
             if overflow.window and overflow.window != self.window:
-                self._window = overflow.window
+                self._window_from_error = overflow.window
             raise
-        except Untrusted as error:
+        except UntrustedCertificateError as error:
             message = "The certificate of the model's server is not trusted. An operator should set SSL_CERT_FILE."
             raise ModelError(message, detail=str(error)) from None
         except Unreachable as error:
@@ -83,155 +106,218 @@ class ServedModel:
             message = "The model's server can't be reached, or stopped answering. Try again in a moment."
             raise ModelError(message, detail=str(error), fault=Fault.DOWN) from None
 
-    async def _in_a_slot(self, request: Request, deltas: Deltas) -> Answer:
-        slots, tab = self.upstream.slots, request.tab
-        async with slots.hold(tab.payer.person, background=tab.background, yields=tab.yields):
+    async def _answer_in_slot(self, request: Request, sink: Deltas) -> Answer:
+        slots = self.upstream.slots
+        tracker = request.tab
+        async with slots.hold(tracker.payer.person, background=tracker.background, yields=tracker.yields):
             try:
-                return await self._with_pictures_if_taken(request, deltas)
-            except StatusError as refused:
-                error = await self._explained(refused, request)
-            except ModelError as failed:
-                error = failed
+                return await self._answer_with_pictures(request, sink)
+            except HttpStatusError as status_error:
+                error = await self._to_model_error(status_error, request)
+            except ModelError as model_error:
+                error = model_error
             if error.fault is Fault.RATE_LIMITED and slots.lower():
                 error.fault = Fault.CROWDED
             elif error.fault is Fault.STALLED:
-                self._patient_until = time.monotonic() + PATIENT_SECONDS
+                self._lenient_until = time.monotonic() + LENIENCE_SECONDS
             raise error
 
-    @property
-    def _idle_timeout(self) -> float:
-        settings = self.upstream.settings
-        patient = "idle_timeout" in settings.model_fields_set or time.monotonic() < self._patient_until
-        return settings.idle_timeout if patient else STALL_SECONDS
-
-    async def _explained(self, error: StatusError, request: Request) -> ModelError:
-        if error.status == 401:
-            self.upstream.key_taken = False
-        if refusals.lacks_model(error):
-            await self.upstream.refresh()
-            if lacks := self.upstream.lacks(self.label):
-                return ModelError(f"{lacks} An operator can mend that in the config.", detail=error.message)
-        return refusals.refusal(error, request.tokens)
-
-    async def _with_pictures_if_taken(self, request: Request, deltas: Deltas) -> Answer:
-        """A model that turns out not to see is only told of the images."""
+    async def _answer_with_pictures(self, request: Request, sink: Deltas) -> Answer:
+        """Send the request with its images. A model that turns out not to see them is only told that they exist."""
         pictures = {key: data for key, data in request.pictures.items() if key not in self._refused_pictures}
-        sees = self.upstream.about(self.label).vision if pictures else False
-        if not (self.upstream.settings.vision if sees is None else sees):
-            return await self._as_the_server_likes(replace(request, pictures={}), deltas)
+        text_only = replace(request, pictures={})
+        if not (pictures and self._may_have_vision):
+            return await self._answer_adapting_to_quirks(text_only, sink)
         try:
-            return await self._as_the_server_likes(replace(request, pictures=pictures), deltas)
-        except StatusError as error:
+            return await self._answer_adapting_to_quirks(replace(request, pictures=pictures), sink)
+        except HttpStatusError as error:
             if not refusals.may_be_about_pictures(error):
                 raise
-        except refusals.PictureRefused:
-            deltas.clear()
-        answer = await self._as_the_server_likes(replace(request, pictures={}), deltas)
+        except refusals.PictureRefusedError:
+            sink.clear()
+        answer = await self._answer_adapting_to_quirks(text_only, sink)
         self._refused_pictures.update(pictures)
         return answer
 
-    async def _as_the_server_likes(self, request: Request, deltas: Deltas) -> Answer:
-        """A change of manner is remembered only once it has worked."""
-        tried = [replace(self._manner, reasons=self.upstream.about(self.label).reasoning is not False)]
+    async def _answer_adapting_to_quirks(self, request: Request, sink: Deltas) -> Answer:
+        """Send the request, and send it again in another form for as long as the server's refusals suggest one."""
+        may_reason = self.upstream.about(self.label).reasoning is not False
+        quirks = replace(self._quirks, supports_reasoning=may_reason)
+        refused: list[Manner] = []
         while True:
-            options = self._options(request, tried[-1])
+            options = self._build_options(request, quirks)
             try:
-                answer = await self._call(request, tried[-1], options, deltas)
+                answer = await self._send(request, quirks, options, sink)
                 break
-            except StatusError as error:
-                manner = refusals.mended(tried[-1], error, options.keys() - request.parameters.extra.keys())
-                if manner is None or manner in tried:
+            except HttpStatusError as error:
+                refused.append(quirks)
+                adjusted = adjust_quirks(quirks, error, options.keys() - request.parameters.extra.keys())
+                if adjusted is None or adjusted in refused:
                     raise
-                tried.append(manner)
-        if len(tried) > 1:
-            if dropped := sorted(tried[-1].unwanted - self._manner.unwanted):
-                log.warning("a model refuses these parameters, so they are left out", model=self.label, keys=dropped)
-            # Reasoning that one session can't replay, as after a change of key, says nothing of the others.
-            self._manner = replace(tried[-1], replays=tried[-1].replays or self._api is RESPONSES)
+                quirks = adjusted
+        if refused:
+            self._remember_quirks(quirks)
         return answer
 
-    def _options(self, request: Request, manner: Manner) -> Json:
-        given = request.parameters
-        options = self._api.options(request, manner) | {"temperature": given.temperature, "top_p": given.top_p}
-        if self.upstream.settings.on_openai:
-            options["prompt_cache_key"] = request.tab.payer.session_id
-        return {k: v for k, v in options.items() if v is not None and k not in manner.unwanted} | given.extra
-
-    async def _call(self, request: Request, manner: Manner, options: Json, deltas: Deltas) -> Answer:
-        gathering = Gathering(deltas, request.tool_names, begins_in_thought=self._begins_in_thought)
+    async def _send(self, request: Request, quirks: Manner, options: Json, sink: Deltas) -> Answer:
+        accumulator = Gathering(sink, request.tool_names, begins_in_thought=self._begins_in_thought)
         client = await self.upstream.client()
-        began, outcome, taken = time.monotonic(), "failed", False
+        started_at = time.monotonic()
+        outcome = "failed"
+        accepted = False
         try:
-            async with deadlines(self.upstream.settings, self._idle_timeout) as progress:
-                body = {"model": self.label} | self._api.body(request, manner) | options
+            async with stream_timeouts(self.upstream.settings, self._idle_timeout) as report_progress:
+                body = {"model": self.label} | self._api.build_body(request, quirks) | options
                 async with client.stream(self._api.path, body) as stream:
-                    taken = self.upstream.reachable = self.upstream.key_taken = True
+                    accepted = True
+                    self.upstream.reachable = True
+                    self.upstream.key_taken = True
                     await self._check_local_window(client, request)
-                    answer = await self._read(stream, gathering, progress)
+                    answer = await self._read_stream(stream, accumulator, report_progress)
             outcome = "done"
-        except ErrorFrame as reported:
-            error = refusals.error_frame(reported.frame, request.tokens)
+        except ErrorFrameError as frame_error:
+            error = refusals.classify_error_frame(frame_error.frame, request.tokens)
             error.detail = client.redact(error.detail)
             raise error from None
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
         finally:
-            request.tab.used.append(self._usage(request, gathering, outcome, time.monotonic() - began, taken=taken))
-        self._begins_in_thought = gathering.text.met_stray_closing
-        self._check_count(request, answer)
+            seconds = time.monotonic() - started_at
+            usage = self._build_usage(request, accumulator, outcome, seconds, accepted=accepted)
+            request.tab.used.append(usage)
+        self._begins_in_thought = accumulator.text.found_unopened_thought
+        self._warn_if_truncated(request, answer)
         return answer
 
-    async def _check_local_window(self, client: "Client", request: Request) -> None:
-        """A local server loads a model for a request, so the window is known only once the answer has begun."""
-        if self.upstream.local_windows.found:
-            before = self.window
-            await self.upstream.local_windows.read(client)
-            if (window := self.window) and window != before and request.tokens > window * _SHARE_FOR_REQUEST:
-                raise Overflow(window)
+    async def _read_stream(
+        self, stream: "ResponseStream", accumulator: Gathering, report_progress: Callable[[], None]
+    ) -> Answer:
+        reader = self._api.reader(accumulator)
 
-    async def _read(self, stream: "Stream", gathering: Gathering, progress: Callable[[], None]) -> Answer:
-        reader = self._api.reader(gathering)
-
-        def take(frame: object) -> bool:
-            before = gathering.size
+        def on_frame(frame: object) -> bool:
+            size_before = accumulator.size
             reader.add(frame)
-            if gathering.size > before:
-                progress()
-            return not (gathering.over or gathering.runaway)
+            if accumulator.size > size_before:
+                report_progress()
+            return not (accumulator.stream_ended or accumulator.runaway_reason)
 
         try:
-            saw_done = await stream.read(take)
+            saw_done = await stream.read(on_frame)
         except (ValueError, RecursionError, AttributeError, TypeError, KeyError) as error:
-            raise ModelError(
-                "The model's server sent something unreadable.", detail=repr(error), fault=Fault.DOWN
-            ) from None
-        if stream.is_web_page and not (gathering.size or gathering.finished):
+            message = "The model's server sent something unreadable."
+            raise ModelError(message, detail=repr(error), fault=Fault.DOWN) from None
+        if stream.is_web_page and not (accumulator.size or accumulator.finished):
             message = "The model's server answered with a web page. An operator should check its URL."
             raise ModelError(message, fault=Fault.BAD_OUTPUT)
-        gathering.finished |= saw_done and self._api is CHAT
-        text, calls, cut = gathering.result()
-        data = reader.replay()
-        replay = Replay(self._manner.origin, json.dumps(data) if data else "") if data or calls else None
-        tokens = gathering.count.input_tokens if gathering.count else None
-        return Answer(self.label, text, calls, cut, replay, tokens, had_call_in_text=gathering.text.met_call)
+        if saw_done and self._api is CHAT:
+            accumulator.finished = True
+        text, calls, cut = accumulator.result()
+        state = reader.provider_state()
+        # Even an empty state is stored with tool calls, because its origin says whose ids the calls have.
+        replay = Replay(self._quirks.origin, json.dumps(state) if state else "")
+        return Answer(
+            model=self.label,
+            text=text,
+            calls=calls,
+            cut=cut,
+            replay=replay if state or calls else None,
+            input_tokens=accumulator.token_count.input_tokens if accumulator.token_count else None,
+            had_call_in_text=accumulator.text.met_call,
+        )
 
-    def _usage(self, request: Request, gathering: Gathering, outcome: str, seconds: float, *, taken: bool) -> Usage:
-        """A request that the server took is paid for even if its end never came, unless it failed before a word."""
-        taken = taken and (outcome != "failed" or gathering.size > 0)
-        guess = Count(request.tokens if taken else 0, 0, round(gathering.size / _CHARS_PER_TOKEN), None)
-        count, prices = gathering.count or guess, self.upstream.about(self.label).prices
-        tokens = (count.input_tokens, count.cached_tokens, count.output_tokens)
-        written = self.label in self.upstream.settings.models and self.upstream.settings.models[self.label].prices
-        usd = prices.of(*tokens) if prices and (written or count.usd is None) else count.usd
-        estimated = taken and not gathering.count
-        where = (request.purpose, self.upstream.name, self.label)
-        return Usage(time.time(), *where, outcome, seconds, *tokens, usd=usd, estimated=estimated)
+    @property
+    def _may_have_vision(self) -> bool:
+        vision = self.upstream.about(self.label).vision
+        return self.upstream.settings.vision if vision is None else vision
 
-    def _check_count(self, request: Request, answer: Answer) -> None:
+    @property
+    def _idle_timeout(self) -> float:
+        settings = self.upstream.settings
+        lenient = "idle_timeout" in settings.model_fields_set or time.monotonic() < self._lenient_until
+        return settings.idle_timeout if lenient else STALL_SECONDS
+
+    def _build_options(self, request: Request, quirks: Manner) -> Json:
+        """Return the optional keys of the request's body, without those that the server has refused."""
+        parameters = request.parameters
+        options = self._api.build_options(request, quirks)
+        options |= {"temperature": parameters.temperature, "top_p": parameters.top_p}
+        if self.upstream.settings.on_openai:
+            options["prompt_cache_key"] = request.tab.payer.session_id
+        wanted = {key: value for key, value in options.items() if value is not None and key not in quirks.refused_keys}
+        return wanted | parameters.extra
+
+    def _remember_quirks(self, quirks: Manner) -> None:
+        """Use these quirks for later calls. Only quirks that have led to an answer are remembered."""
+        if dropped := sorted(quirks.refused_keys - self._quirks.refused_keys):
+            log.warning("a model refuses these parameters, so they are left out", model=self.label, keys=dropped)
+        # If one session's reasoning can't be sent back, as after a change of key, that says nothing of other sessions.
+        self._quirks = replace(quirks, takes_state_back=quirks.takes_state_back or self._api is RESPONSES)
+
+    async def _to_model_error(self, error: HttpStatusError, request: Request) -> ModelError:
+        if error.status == 401:
+            self.upstream.key_taken = False
+        if refusals.is_unknown_model(error):
+            await self.upstream.refresh()
+            if missing := self.upstream.lacks(self.label):
+                return ModelError(f"{missing} An operator can mend that in the config.", detail=error.message)
+        return refusals.classify_status_error(error, request.tokens)
+
+    async def _check_local_window(self, client: "Client", request: Request) -> None:
+        """Raise `ContextOverflowError` if a local server has just loaded the model with too small a window.
+
+        Such a server loads a model for a request, so the window is known only once the answer has begun.
+        """
+        if not self.upstream.local_windows.is_supported:
+            return
+        window_before = self.window
+        await self.upstream.local_windows.refresh(client)
+        window = self.window
+        if window and window != window_before and request.tokens > window * _MAX_REQUEST_SHARE_OF_WINDOW:
+            raise Overflow(window)
+
+    def _build_usage(
+        self, request: Request, accumulator: Gathering, outcome: str, seconds: float, *, accepted: bool
+    ) -> Usage:
+        """Return the usage of one attempt, from the server's token count or else from an estimate.
+
+        A request that the server accepted is paid for even if it never ended, unless it failed before any output.
+        """
+        billed = accepted and (outcome != "failed" or accumulator.size > 0)
+        count = accumulator.token_count or TokenCount(
+            input_tokens=request.tokens if billed else 0,
+            cached_tokens=0,
+            output_tokens=round(accumulator.size / _CHARS_PER_TOKEN),
+            usd=None,
+        )
+        return Usage(
+            at=time.time(),
+            purpose=request.purpose,
+            upstream=self.upstream.name,
+            model=self.label,
+            outcome=outcome,
+            seconds=seconds,
+            input_tokens=count.input_tokens,
+            cached_tokens=count.cached_tokens,
+            output_tokens=count.output_tokens,
+            usd=self._cost_in_usd(count),
+            estimated=billed and not accumulator.token_count,
+        )
+
+    def _cost_in_usd(self, count: TokenCount) -> float | None:
+        """Prices in the config come first, then the cost that the server reports, and then its listed prices."""
+        prices = self.upstream.about(self.label).prices
+        configured = self.upstream.settings.models.get(self.label)
+        has_configured_prices = bool(configured and configured.prices)
+        if prices and (has_configured_prices or count.usd is None):
+            return prices.of(count.input_tokens, count.cached_tokens, count.output_tokens)
+        return count.usd
+
+    def _warn_if_truncated(self, request: Request, answer: Answer) -> None:
+        """Warn once if the server counted far fewer tokens than were sent, since it may be dropping history."""
         counted = answer.input_tokens
-        if counted and counted >= 1000 and request.tokens > 2.5 * counted and not self._warned_of_dropping:
-            self._warned_of_dropping = True
+        if counted and counted >= 1000 and request.tokens > 2.5 * counted and not self._warned_of_truncation:
+            self._warned_of_truncation = True
             log.warning(
                 "a server read far less than it was sent, so it may be dropping history; raise its window "
                 "(OLLAMA_CONTEXT_LENGTH on Ollama), or set the model's context_tokens to it",

@@ -1,4 +1,4 @@
-"""The settings of a model server, of its models, and of a call."""
+"""The settings of a model server (an "upstream"), of its models, and of a single call."""
 
 from typing import Annotated, Literal, Self
 
@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field, HttpUrl, JsonValue, SecretStr, model_vali
 from agent.duration import Seconds
 
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_AZURE = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com", ".openai.azure.us")
-_OURS = {"model", "messages", "input", "instructions", "tools", "tool_choice", "stream", "store", "n"}
+_AZURE_DOMAINS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com", ".openai.azure.us")
+_RESERVED_BODY_KEYS = {"model", "messages", "input", "instructions", "tools", "tool_choice", "stream", "store", "n"}
 
 
 class Prices(BaseModel, extra="forbid", frozen=True):
@@ -19,14 +19,14 @@ class Prices(BaseModel, extra="forbid", frozen=True):
     cached_input: Price | None = None
 
     def of(self, input_tokens: int, cached_tokens: int, output_tokens: int) -> float:
-        cached = self.input if self.cached_input is None else self.cached_input
-        return (
-            (input_tokens - cached_tokens) * self.input + cached_tokens * cached + output_tokens * self.output
-        ) / 1e6
+        """Return the cost of a call in US dollars. `cached_tokens` are a part of `input_tokens`."""
+        cached_price = self.input if self.cached_input is None else self.cached_input
+        input_cost = (input_tokens - cached_tokens) * self.input + cached_tokens * cached_price
+        return (input_cost + output_tokens * self.output) / 1e6
 
 
 class ModelSettings(BaseModel, extra="forbid", frozen=True):
-    """None is for what nobody has said."""
+    """What the config or the server says about one model. A field is None if neither says anything."""
 
     aliases: tuple[Annotated[str, Field(pattern=r"^[\w.-]+$")], ...] = ()
     context_tokens: int | None = Field(default=None, ge=1000)
@@ -36,6 +36,8 @@ class ModelSettings(BaseModel, extra="forbid", frozen=True):
 
 
 class UpstreamSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[upstreams.NAME]` section of the config: one OpenAI-compatible server."""
+
     base_url: HttpUrl = HttpUrl("https://api.openai.com/v1")
     api_key: SecretStr | None = None
     auth: Literal["bearer", "azure-key", "entra"] | None = None
@@ -52,34 +54,38 @@ class UpstreamSettings(BaseModel, extra="forbid", frozen=True):
     refresh: Seconds = 600
 
     @model_validator(mode="after")
-    def _one_credential(self) -> Self:
+    def _check_credentials(self) -> Self:
         if self.auth == "entra" and self.api_key:
             raise ValueError('auth = "entra" gets its own tokens, so remove api_key')
         if self.base_url.username or self.base_url.password:
             raise ValueError("base_url can't hold a user or a password; put an Authorization in headers")
-        secrets = [self.api_key or SecretStr(""), *self.headers.values()]
-        if not all((text := each.get_secret_value()).isascii() and text.isprintable() for each in secrets):
+        values = [secret.get_secret_value() for secret in (self.api_key or SecretStr(""), *self.headers.values())]
+        if not all(value.isascii() and value.isprintable() for value in values):
             raise ValueError("api_key or a header holds a line break or a character outside ASCII; copy it again")
         return self
 
     @property
     def on_azure(self) -> bool:
-        return self.auth in ("azure-key", "entra") or (
-            self.auth is None and (self.base_url.host or "").endswith(_AZURE)
-        )
+        """Whether the server is Azure OpenAI."""
+        if self.auth is None:
+            return (self.base_url.host or "").endswith(_AZURE_DOMAINS)
+        return self.auth in ("azure-key", "entra")
 
     @property
     def on_openai(self) -> bool:
+        """Whether the server is OpenAI's own or Azure OpenAI, and not merely compatible."""
         return self.on_azure or (self.base_url.host or "").endswith("api.openai.com")
 
     @property
     def url(self) -> str:
-        """Azure's portal shows a resource's address without the API's path."""
+        """The base URL of the API. Azure's portal shows an address without the API's path, so that path is added."""
         url = str(self.base_url).rstrip("/")
         return f"{url}/openai/v1" if self.on_azure and self.base_url.path in (None, "/") else url
 
 
 class Parameters(BaseModel, extra="forbid", frozen=True):
+    """The sampling parameters of a model call. `extra` is added to the request's body as it is."""
+
     temperature: float | None = Field(default=None, ge=0, le=2)
     top_p: float | None = Field(default=None, gt=0, le=1)
     max_tokens: int | None = Field(default=None, ge=16)
@@ -87,7 +93,7 @@ class Parameters(BaseModel, extra="forbid", frozen=True):
     extra: dict[str, JsonValue] = {}
 
     @model_validator(mode="after")
-    def _leaves_the_request_alone(self) -> Self:
-        if clash := self.extra.keys() & _OURS:
-            raise ValueError(f"extra can't set {min(clash)}, which the bot sets itself")
+    def _refuse_reserved_keys(self) -> Self:
+        if reserved := self.extra.keys() & _RESERVED_BODY_KEYS:
+            raise ValueError(f"extra can't set {min(reserved)}, which the bot sets itself")
         return self

@@ -1,4 +1,7 @@
-"""Hands out the upstreams' slots across a cluster, by the rules of `agent.models.slots`."""
+"""Shares each upstream's slots among the replicas of a cluster, by the same rules as `ConcurrencyLimiter`.
+
+Every call that wants a slot has a claim in the database. Whichever replica writes its claims also grants free slots.
+"""
 
 import asyncio
 import time
@@ -10,90 +13,109 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Bell, Dispatcher, Topic
-from agent.models.slots import Displaced, Slots
+from agent.models.slots import Slots, Displaced, max_background_calls
 from storage import claims
 from storage.columns import new_id
 from storage.database import Database, StorageError
 from storage.records import Claim, ClaimState
 
-SLOTS = "slots"
-LOOK_SECONDS = 1.0
-"""How often a replica with claims looks unasked, since a dead one rings no bell."""
+WAKEUP_KEY = "slots"
+POLL_SECONDS = 1.0
+"""How often a replica with claims checks them without a wake-up. A replica that dies frees its slots silently."""
 
 
 @dataclass
-class _Call:
+class _LocalCall:
+    """A call on this replica that holds a slot or waits for one."""
+
     claim: Claim
     granted: asyncio.Event = field(default_factory=asyncio.Event)
-    tenure: asyncio.Timeout | None = None
+    preemption: asyncio.Timeout | None = None
+    """A timeout around the call. Making it expire interrupts the call."""
 
 
 class SlotKeeper:
-    """Declares all of this replica's claims at once, so a write that fails is mended by the next."""
+    """Writes this replica's slot claims to the database, and tells its calls when they are granted or preempted.
+
+    Each write states all of the replica's claims, so the next write repairs one that failed.
+    """
 
     def __init__(self, db: Database, dispatcher: Dispatcher, replica: str) -> None:
         self.replica = replica
-        self.counts: dict[str, int] = {}
-        self.calls: dict[str, _Call] = {}
-        self.bell = Bell()
+        self.slot_counts: dict[str, int] = {}
+        """The number of slots, by upstream."""
+        self.calls: dict[str, _LocalCall] = {}
+        """This replica's calls, by the id of their claims."""
+        self.wakeup = Bell()
         self._db = db
         self._dispatcher = dispatcher
 
     async def run(self) -> None:
-        with self._dispatcher.listen(SLOTS, Topic.DUE) as self.bell:
-            declared = False
+        """Keep the database in step with `calls` until cancelled."""
+        with self._dispatcher.listen(WAKEUP_KEY, Topic.DUE) as self.wakeup:
+            may_have_rows = False
             while True:
-                if (mine := [each.claim for each in self.calls.values()]) or declared:
-                    declared = True
+                own_claims = [call.claim for call in self.calls.values()]
+                if own_claims or may_have_rows:
+                    may_have_rows = True
                     with suppress(StorageError):
-                        self._adopt(await self._db.write(self._declare, mine, dict(self.counts)))
-                        declared = bool(mine)
-                await self.bell.wait(LOOK_SECONDS if declared else None)
+                        stored = await self._db.write(self._write_and_allocate, own_claims, dict(self.slot_counts))
+                        self._apply_to_calls(stored)
+                        may_have_rows = bool(own_claims)
+                await self.wakeup.wait(POLL_SECONDS if may_have_rows else None)
 
-    def _declare(self, conn: Connection, mine: Sequence[Claim], counts: Mapping[str, int]) -> list[Claim]:
-        every = claims.declare(conn, self.replica, mine)
-        changed = [
-            c for name, count in counts.items() for c in hand_out([c for c in every if c.upstream == name], count)
-        ]
+    def _write_and_allocate(
+        self, conn: Connection, own_claims: Sequence[Claim], slot_counts: Mapping[str, int]
+    ) -> list[Claim]:
+        """Store this replica's claims, and allocate slots. Returns all claims, followed by those that changed."""
+        all_claims = claims.declare(conn, self.replica, own_claims)
+        changed: list[Claim] = []
+        for upstream, count in slot_counts.items():
+            changed += _allocate_slots([claim for claim in all_claims if claim.upstream == upstream], count)
         for state in (ClaimState.HELD, ClaimState.DISPLACED):
-            claims.set_state(conn, [each.id for each in changed if each.state is state], state)
-        if any(each.replica != self.replica for each in changed):
-            self._dispatcher.signal(conn, Topic.DUE, SLOTS)
-        return [*every, *changed]
+            claims.set_state(conn, [claim.id for claim in changed if claim.state is state], state)
+        if any(claim.replica != self.replica for claim in changed):
+            self._dispatcher.signal(conn, Topic.DUE, WAKEUP_KEY)
+        return [*all_claims, *changed]
 
-    def _adopt(self, stored: Sequence[Claim]) -> None:
+    def _apply_to_calls(self, stored: Sequence[Claim]) -> None:
         for claim in stored:
-            if (call := self.calls.get(claim.id)) and claim.state is not ClaimState.WAITING:
-                call.claim = claim
-                call.granted.set()
-                if claim.state is ClaimState.DISPLACED and call.tenure and not call.tenure.expired():
-                    call.tenure.reschedule(0)
+            call = self.calls.get(claim.id)
+            if not call or claim.state is ClaimState.WAITING:
+                continue
+            call.claim = claim
+            call.granted.set()
+            if claim.state is ClaimState.DISPLACED and call.preemption and not call.preemption.expired():
+                call.preemption.reschedule(0)
 
 
 class SharedSlots(Slots):
-    """`count` is the whole cluster's. `limit`, `in_use` and `waiting` are this replica's."""
+    """A `ConcurrencyLimiter` whose slots are shared by all replicas.
 
-    def __init__(self, keeper: SlotKeeper, upstream: str, count: int) -> None:
+    `count` is for the whole cluster. `limit`, `in_use` and `waiting` are for this replica.
+    """
+
+    def __init__(self, synchroniser: SlotKeeper, upstream: str, count: int) -> None:
         super().__init__(count)
-        keeper.counts[upstream] = count
-        self._keeper = keeper
+        synchroniser.slot_counts[upstream] = count
+        self._synchroniser = synchroniser
         self._upstream = upstream
-
-    def resize(self, count: int) -> None:
-        super().resize(count)
-        self._keeper.counts[self._upstream] = count
 
     @property
     def in_use(self) -> int:
-        return self._calls(granted=True)
+        return self._count_calls(granted=True)
 
     @property
     def waiting(self) -> int:
-        return super().waiting + self._calls(granted=False)
+        return super().waiting + self._count_calls(granted=False)
+
+    def resize(self, count: int) -> None:
+        super().resize(count)
+        self._synchroniser.slot_counts[self._upstream] = count
 
     @asynccontextmanager
     async def hold(self, owner: str, *, background: bool, yields: bool = False) -> AsyncIterator[None]:
-        """A call needs one of this replica's slots first, so that a lowered limit holds."""
+        """Hold a slot of this replica and then one of the cluster. The first makes a lowered limit take effect."""
         async with (
             super().hold(owner, background=background, yields=yields),
             self._hold_in_cluster(owner, background=background, yields=yields),
@@ -101,45 +123,56 @@ class SharedSlots(Slots):
             yield
 
     def _has_room(self, background: bool) -> bool:
-        """With the limit at its full size, calls wait in the cluster's queue alone, which is fair across replicas."""
+        # Unless the limit is lowered, calls wait only in the cluster's queue, which is fair across replicas.
         return self.limit == self.count or super()._has_room(background)
 
     @asynccontextmanager
     async def _hold_in_cluster(self, owner: str, *, background: bool, yields: bool) -> AsyncIterator[None]:
-        keeper, key, tenure = self._keeper, new_id(), asyncio.timeout(None)
-        claim = Claim(key, self._upstream, keeper.replica, owner, background, yields, time.time())
-        call = keeper.calls[key] = _Call(claim)
-        keeper.bell.ring()
+        synchroniser = self._synchroniser
+        claim = Claim(new_id(), self._upstream, synchroniser.replica, owner, background, yields, time.time())
+        call = _LocalCall(claim)
+        synchroniser.calls[claim.id] = call
+        synchroniser.wakeup.ring()
+        preemption = asyncio.timeout(None)
         try:
-            async with tenure as call.tenure:
+            async with preemption as call.preemption:
                 await call.granted.wait()
                 yield
         except TimeoutError:
-            if tenure.expired():
+            if preemption.expired():
                 raise Displaced from None
             raise
         finally:
-            del keeper.calls[key]
-            keeper.bell.ring()
+            del synchroniser.calls[claim.id]
+            synchroniser.wakeup.ring()
 
-    def _calls(self, *, granted: bool) -> int:
-        calls = list(self._keeper.calls.values())
-        return sum(each.claim.upstream == self._upstream and each.granted.is_set() == granted for each in calls)
+    def _count_calls(self, *, granted: bool) -> int:
+        calls = list(self._synchroniser.calls.values())
+        return sum(call.claim.upstream == self._upstream and call.granted.is_set() == granted for call in calls)
 
 
-def hand_out(every: Sequence[Claim], count: int) -> list[Claim]:
-    """Takes one upstream's claims, oldest first, and gives those that change."""
-    waiting = [each for each in every if each.state is ClaimState.WAITING]
-    held = [each for each in every if each.state is not ClaimState.WAITING]
-    owners, changed = Counter(each.owner for each in held), []
-    room_in_background = count - count // 4 - sum(each.background for each in held)
+def _allocate_slots(upstream_claims: Sequence[Claim], count: int) -> list[Claim]:
+    """Take one upstream's claims, oldest first, and return those that are now granted or preempted."""
+    waiting = [claim for claim in upstream_claims if claim.state is ClaimState.WAITING]
+    held = [claim for claim in upstream_claims if claim.state is not ClaimState.WAITING]
+    held_by_owner = Counter(claim.owner for claim in held)
+    background_room = max_background_calls(count) - sum(claim.background for claim in held)
+    granted = []
     for _ in range(min(count - len(held), len(waiting))):
-        claim = min(waiting, key=lambda each: (each.background, owners[each.owner]))
-        if claim.background and (room_in_background := room_in_background - 1) < 0:
-            break
-        waiting.remove(claim)
-        owners[claim.owner] += 1
-        changed.append(replace(claim, state=ClaimState.HELD))
-    short = sum(not each.background for each in waiting) - sum(each.state is ClaimState.DISPLACED for each in held)
-    yielding = [each for each in reversed(held) if each.yields and each.state is ClaimState.HELD]
-    return changed + [replace(each, state=ClaimState.DISPLACED) for each in yielding[: max(short, 0)]]
+        chosen = min(waiting, key=lambda claim: (claim.background, held_by_owner[claim.owner]))
+        if chosen.background:
+            if background_room <= 0:
+                break
+            background_room -= 1
+        waiting.remove(chosen)
+        held_by_owner[chosen.owner] += 1
+        granted.append(replace(chosen, state=ClaimState.HELD))
+    return granted + _preempt_for_people(waiting, held)
+
+
+def _preempt_for_people(waiting: Sequence[Claim], held: Sequence[Claim]) -> list[Claim]:
+    """Preempt the newest calls that allow it, until a slot is being freed for each waiting person."""
+    waiting_people = sum(not claim.background for claim in waiting)
+    being_freed = sum(claim.state is ClaimState.DISPLACED for claim in held)
+    candidates = [claim for claim in reversed(held) if claim.yields and claim.state is ClaimState.HELD]
+    return [replace(claim, state=ClaimState.DISPLACED) for claim in candidates[: max(waiting_people - being_freed, 0)]]

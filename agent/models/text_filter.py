@@ -1,4 +1,4 @@
-"""Keeps thoughts, template tokens and tool calls out of an answer's text, wherever the chunks happen to end."""
+"""Keeps thoughts, chat template tokens and tool calls out of an answer's text, wherever its chunks happen to end."""
 
 import re
 from collections.abc import Collection
@@ -7,130 +7,170 @@ from agent.models import marks
 from agent.models.code_tracker import CodeTracker
 from agent.models.contract import Deltas
 
-_OPENINGS = marks.THOUGHTS | marks.LEADING_THOUGHTS
-_ALL = sorted(
+_CLOSING_BY_OPENING = marks.THOUGHTS | marks.LEADING_THOUGHTS
+_MARKERS_LONGEST_FIRST = sorted(
     {
-        *_OPENINGS,
-        *_OPENINGS.values(),
+        *_CLOSING_BY_OPENING,
+        *_CLOSING_BY_OPENING.values(),
         *marks.WRAPPERS,
         *marks.WRAPPERS_AFTER_THOUGHTS,
-        *marks.CALLS,
-        *marks.UNMARKED_CALLS,
+        *marks.TOOL_CALLS,
+        *marks.UNMARKED_TOOL_CALLS,
     },
     key=len,
     reverse=True,
 )
-_MARK = re.compile("|".join(map(re.escape, _ALL)), re.IGNORECASE | re.ASCII)
-_FIRST_CHARACTER = re.compile(f"[{re.escape(''.join({mark[0] for mark in _ALL}))}]")
-_BEGINNINGS = {mark[:size] for mark in _ALL for size in range(1, len(mark))}
-_BEFORE_A_WORD, _AFTER_A_WORD = " \"'“(*", " \"'”)*,.;:?"
-_CHANNELS_WITHOUT_TOKENS = re.compile(r"\Aanalysis.*?assistantfinal", re.DOTALL)
-"""What is left of gpt-oss's marks where a server removes only the special tokens."""
+_MARKER = re.compile("|".join(map(re.escape, _MARKERS_LONGEST_FIRST)), re.IGNORECASE | re.ASCII)
+_MARKER_FIRST_CHARACTER = re.compile(f"[{re.escape(''.join({marker[0] for marker in _MARKERS_LONGEST_FIRST}))}]")
+_MARKER_PREFIXES = {marker[:size] for marker in _MARKERS_LONGEST_FIRST for size in range(1, len(marker))}
+_CHARACTERS_BEFORE_A_WORD = " \"'“(*"
+_CHARACTERS_AFTER_A_WORD = " \"'”)*,.;:?"
+_GPT_OSS_THOUGHT_WITHOUT_TOKENS = re.compile(r"\Aanalysis.*?assistantfinal", re.DOTALL)
+"""What is left of a thought of gpt-oss when a server removes only the special tokens."""
 
 
 class TextFilter:
-    """Passes the rest of the text on to `deltas`. A mark inside code is ordinary text."""
+    """Removes the markers of `agent.models.marks`, and the thoughts and tool calls that they mark, from streamed text.
 
-    def __init__(self, deltas: Deltas, tools: Collection[str], *, begins_in_thought: bool) -> None:
-        """With `begins_in_thought`, nothing is passed on before the closing mark of a thought."""
-        self.met_stray_closing = False
-        """Whether a thought had only its closing mark."""
+    The rest of the text goes to a `TextSink`. Text that may be the start of a marker is held back until more has come.
+    A marker inside Markdown code is ordinary text.
+    """
+
+    def __init__(self, sink: Deltas, tool_names: Collection[str], *, begins_in_thought: bool) -> None:
+        """With `begins_in_thought`, nothing goes to the sink before the closing marker of a thought."""
+        self.found_unopened_thought = False
+        """True if a thought had only its closing marker."""
         self.met_call = False
-        self._deltas = deltas
-        self._tools = tools
-        self._streams = not begins_in_thought
-        self._said: list[str] = []
-        self._position = CodeTracker()
+        """True if the text had a tool call. Everything from that call on is dropped."""
+        self._sink = sink
+        self._tool_names = tool_names
+        self._may_stream = not begins_in_thought
+        self._answer: list[str] = []
+        self._code = CodeTracker()
         self._at_start = True
-        self._has_thought = False
-        self._unread = ""
-        self._closing = ""
-        """The mark that ends the thought that is being skipped."""
+        """True while the answer has nothing but white space."""
+        self._had_thought = False
+        self._held_back = ""
+        self._awaited_closing = ""
+        """The marker that ends the current thought. It is empty outside a thought."""
         self._thought: list[str] = []
-        self._ends = list(marks.ENDS)
+        self._end_tokens = list(marks.END_TOKENS)
 
     def add(self, text: str) -> None:
-        self._read(text, final=False)
+        self._scan(text, final=False)
 
     def finish(self) -> str:
-        """The whole answer. A thought that never ends is no answer, unless it began in mid-answer."""
-        self._read("", final=True)
-        text = "".join(self._said + (self._thought if self._closing and not self._at_start else []))
-        while end := next((each for each in self._ends if text.rstrip().lower().endswith(each)), None):
-            text = text.rstrip()[: -len(end)].rstrip()
-        return _CHANNELS_WITHOUT_TOKENS.sub("", text)
+        """Return the whole answer. A thought that never ends is dropped, unless it began in mid-answer."""
+        self._scan("", final=True)
+        text = "".join(self._answer)
+        if self._awaited_closing and not self._at_start:
+            text += "".join(self._thought)
+        while token := self._end_token_of(text):
+            text = text.rstrip()[: -len(token)].rstrip()
+        return _GPT_OSS_THOUGHT_WITHOUT_TOKENS.sub("", text)
 
-    def _read(self, text: str, *, final: bool) -> None:
-        text, self._unread, position = self._unread + text, "", 0
+    def _end_token_of(self, text: str) -> str | None:
+        text = text.rstrip().lower()
+        return next((token for token in self._end_tokens if text.endswith(token)), None)
+
+    def _scan(self, text: str, *, final: bool) -> None:
+        text = self._held_back + text
+        self._held_back = ""
+        position = 0
         while position < len(text) and not self.met_call:
-            found = _FIRST_CHARACTER.search(text, position)
-            start = found.start() if found else len(text)
-            self._take(text[position:start])
-            if not found:
+            candidate = _MARKER_FIRST_CHARACTER.search(text, position)
+            start = candidate.start() if candidate else len(text)
+            self._emit(text[position:start])
+            if not candidate:
                 return
-            ahead = text[start : start + marks.CALL_HEAD_CHARS]
-            mark = match[0].lower() if (match := _MARK.match(ahead)) else ""
-            undecided = self._may_be_call(mark) and len(ahead) < marks.CALL_HEAD_CHARS
-            undecided |= mark in marks.THOUGHTS.values() and len(ahead) == len(mark)
-            if not final and (undecided or ahead.lower() in _BEGINNINGS):
-                self._unread = text[start:]
+            lookahead = text[start : start + marks.LOOKAHEAD_CHARS]
+            match = _MARKER.match(lookahead)
+            marker = match[0].lower() if match else ""
+            if not final and self._needs_more_text(marker, lookahead):
+                self._held_back = text[start:]
                 return
-            if mark and self._act_on(mark, ahead):
-                position = start + len(mark)
+            if marker and self._handle_marker(marker, lookahead):
+                position = start + len(marker)
             else:
-                self._take(text[start])
+                self._emit(text[start])
                 position = start + 1
 
-    def _may_be_call(self, mark: str) -> bool:
-        if not self._tools or self._position.in_code or self._closing:
-            return False
-        unmarked = self._position.at_line_start if mark == "{" else self._at_start and mark in marks.UNMARKED_CALLS
-        return unmarked or mark in marks.CALLS
+    def _needs_more_text(self, marker: str, lookahead: str) -> bool:
+        """Whether it is too early to tell what the text at this point means."""
+        if self._may_begin_tool_call(marker) and len(lookahead) < marks.LOOKAHEAD_CHARS:
+            return True
+        if marker in marks.THOUGHTS.values() and len(lookahead) == len(marker):
+            return True  # The next character shows whether the closing marker is only mentioned in a sentence.
+        return lookahead.lower() in _MARKER_PREFIXES
 
-    def _act_on(self, mark: str, ahead: str) -> bool:
-        """False if the mark is ordinary text at this point."""
-        if self._closing:
-            if mark != self._closing:
+    def _may_begin_tool_call(self, marker: str) -> bool:
+        if not self._tool_names or self._code.in_code or self._awaited_closing:
+            return False
+        if marker == "{":
+            return self._code.at_line_start
+        return marker in marks.TOOL_CALLS or (self._at_start and marker in marks.UNMARKED_TOOL_CALLS)
+
+    def _handle_marker(self, marker: str, lookahead: str) -> bool:
+        """Act on a marker. Returns False if the marker is ordinary text at this point."""
+        if self._awaited_closing:
+            if marker != self._awaited_closing:
                 return False
             self._end_thought()
-        elif self._position.in_code:
+        elif self._code.in_code:
             return False
-        elif self._may_be_call(mark) and marks.is_call(mark, ahead, self._tools):
+        elif self._may_begin_tool_call(marker) and marks.is_tool_call(marker, lookahead, self._tool_names):
             self.met_call = True
-        elif (self._at_start and mark in _OPENINGS) or (self._position.at_line_start and mark in marks.THOUGHTS):
-            self._closing, self._thought = _OPENINGS[mark], [ahead[: len(mark)]]
-        elif self._at_start and self._has_thought and mark in marks.WRAPPERS_AFTER_THOUGHTS:
-            self._ends.append(marks.WRAPPERS_AFTER_THOUGHTS[mark])
-        elif self._closes_unopened_thought(mark, ahead[len(mark) : len(mark) + 1]):
-            self.met_stray_closing |= not self._at_start
-            self._at_start, self._position = True, CodeTracker()
+        elif self._opens_thought(marker):
+            self._awaited_closing = _CLOSING_BY_OPENING[marker]
+            self._thought = [lookahead[: len(marker)]]
+        elif self._at_start and self._had_thought and marker in marks.WRAPPERS_AFTER_THOUGHTS:
+            self._end_tokens.append(marks.WRAPPERS_AFTER_THOUGHTS[marker])
+        elif self._closes_unopened_thought(marker, lookahead[len(marker) : len(marker) + 1]):
+            self.found_unopened_thought |= not self._at_start
+            self._at_start = True
+            self._code = CodeTracker()
             self._end_thought()
         else:
-            return self._at_start and mark in marks.WRAPPERS
+            return self._at_start and marker in marks.WRAPPERS
         return True
 
-    def _closes_unopened_thought(self, mark: str, following: str) -> bool:
-        """Not if the mark is only being talked about: in a sentence, or after its opening mark in the text."""
-        opening = next((opening for opening, closing in marks.THOUGHTS.items() if closing == mark), None)
-        if not opening or self._at_start:
-            return bool(opening)
-        in_sentence = self._said[-1][-1] in _BEFORE_A_WORD and following in _AFTER_A_WORD
-        return not (self._has_thought or in_sentence) and opening not in "".join(self._said).lower()
+    def _opens_thought(self, marker: str) -> bool:
+        if self._at_start and marker in _CLOSING_BY_OPENING:
+            return True
+        return self._code.at_line_start and marker in marks.THOUGHTS
+
+    def _closes_unopened_thought(self, marker: str, next_character: str) -> bool:
+        """Whether the marker shows that all the text so far was a thought.
+
+        It does not if the model only talks about the marker: within a sentence, or after the matching opening marker.
+        """
+        opening = next((opening for opening, closing in marks.THOUGHTS.items() if closing == marker), None)
+        if not opening:
+            return False
+        if self._at_start:
+            return True
+        in_sentence = self._answer[-1][-1] in _CHARACTERS_BEFORE_A_WORD and next_character in _CHARACTERS_AFTER_A_WORD
+        return not (self._had_thought or in_sentence) and opening not in "".join(self._answer).lower()
 
     def _end_thought(self) -> None:
-        if self._at_start and self._said:
-            self._said.clear()
-            self._deltas.clear()
-        self._closing, self._has_thought, self._streams = "", True, True
+        if self._at_start and self._answer:
+            self._answer.clear()
+            self._sink.clear()
+        self._awaited_closing = ""
+        self._had_thought = True
+        self._may_stream = True
 
-    def _take(self, text: str) -> None:
-        if self._closing:
+    def _emit(self, text: str) -> None:
+        """Add ordinary text to the current thought, or else to the answer."""
+        if self._awaited_closing:
             self._thought.append(text)
             return
-        if not (text := text.lstrip() if self._at_start and self._has_thought else text):
+        if self._at_start and self._had_thought:
+            text = text.lstrip()
+        if not text:
             return
-        self._said.append(text)
-        self._position.add(text)
+        self._answer.append(text)
+        self._code.add(text)
         self._at_start &= text.isspace()
-        if self._streams and not self._at_start:
-            self._deltas.add(text)
+        if self._may_stream and not self._at_start:
+            self._sink.add(text)

@@ -1,4 +1,4 @@
-"""One model server: its connections, its slots, the models that it lists, and how it is doing."""
+"""The state of one model server: its client, its slots, its list of models, and its health."""
 
 import asyncio
 import time
@@ -11,10 +11,10 @@ import structlog
 
 from agent.dispatch.contract import Bell
 from agent.importing import preload
-from agent.models import listing
 from agent.models.breaker import Breaker
-from agent.models.complaints import StatusError, Unreachable
+from agent.models.complaints import HttpStatusError, Unreachable
 from agent.models.contract import ModelError
+from agent.models.listing import is_local_server, listed
 from agent.models.local_windows import LocalWindows
 from agent.models.settings import ModelSettings, UpstreamSettings
 from agent.models.slots import Slots
@@ -24,32 +24,48 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-LIST_SECONDS = 15
+LIST_TIMEOUT_SECONDS = 15
 RECHECK_SECONDS = 10.0
-"""How often a server with a problem is asked for its list."""
+"""How often a server that has a problem is asked for its list of models."""
+_MAX_REFRESH_SECONDS = 86400
+_NOTHING_KNOWN = ModelSettings()
 
 
 class Upstream:
+    """One OpenAI-compatible server from the config. All calls to its models share this object.
+
+    `run` fetches the server's list of models regularly, which also serves as its health check.
+    """
+
     def __init__(
-        self, name: str, settings: UpstreamSettings, slots: Slots | None = None, client: "Client | None" = None
+        self,
+        name: str,
+        settings: UpstreamSettings,
+        slots: Slots | None = None,
+        client: "Client | None" = None,
     ) -> None:
         self.name = name
         self.settings = settings
         self.slots = slots or Slots(settings.slots)
         self.breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
+        """The circuit breaker of each model."""
         self.listed: dict[str, ModelSettings] = {}
+        """The models that the server lists, with what it says about them."""
+        self.in_use: Collection[str] = ()
+        """The models that the config relies on. The log warns about any that the server does not list."""
         self.local_windows = LocalWindows()
         self.asked_once = asyncio.Event()
-        self.in_use: Collection[str] = ()
-        """The models that the config names."""
         self.reachable = True
         self.key_taken = True
-        self._missed: set[str] = set()
-        self._look_again = Bell()
+        self._logged_missing: set[str] = set()
+        self._check_wakeup = Bell()
         self._client = client
 
     async def client(self) -> "Client":
-        """The SDK is loaded here, so a bot with no upstream, or a command that needs no model, never loads it."""
+        """Return the client, and import the openai SDK at the first call.
+
+        So a bot with no upstream, or a command that needs no model, never loads the SDK.
+        """
         if not self._client:
             await preload("agent.models.client")
             from agent.models.client import Client
@@ -59,78 +75,91 @@ class Upstream:
 
     @property
     def problem(self) -> str | None:
+        """A clause for people that says what is wrong with the server, or None if it is healthy."""
         if not self.reachable:
             return "it can't be reached"
         if not self.key_taken:
             return "it refuses the key"
-        failing = [name for name, breaker in list(self.breakers.items()) if breaker.tripped]
+        failing = [model for model, breaker in list(self.breakers.items()) if breaker.tripped]
         return f"calls to {', '.join(failing)} keep failing" if failing else None
 
     @property
     def busy(self) -> bool:
-        return bool(self.slots.in_use) or any(
-            each.told_to_wait_until > time.monotonic() for each in self.breakers.values()
-        )
+        """Whether a call is running, or may be sleeping through a pause that the server has asked for."""
+        now = time.monotonic()
+        return bool(self.slots.in_use) or any(breaker.retry_at > now for breaker in self.breakers.values())
 
     def about(self, model: str) -> ModelSettings:
-        """What the config says of a model, and else what the server does."""
-        said, written = self._listed(model) or _NOTHING_KNOWN, self.settings.models.get(model)
-        return (
-            said.model_copy(update={key: getattr(written, key) for key in written.model_fields_set})
-            if written
-            else said
-        )
+        """Return what is known about a model. The config takes precedence over the server's list."""
+        listed = self._find_listed(model) or _NOTHING_KNOWN
+        configured = self.settings.models.get(model)
+        if not configured:
+            return listed
+        return listed.model_copy(update={key: getattr(configured, key) for key in configured.model_fields_set})
 
     def lacks(self, model: str) -> str | None:
-        """Words for a model that is not in the list. Azure lists what could be deployed, and not what is."""
-        if not self.listed or self.settings.on_azure or self._listed(model):
+        """Return a message for people if the server's list lacks the model, or else None.
+
+        Azure's list proves nothing, because it has the models that could be deployed and not those that are.
+        """
+        if not self.listed or self.settings.on_azure or self._find_listed(model):
             return None
-        near = get_close_matches(model, self.listed, n=3, cutoff=0.4) or list(self.listed)[:3]
-        return f"The upstream {self.name} has no model `{model}`. The nearest: {', '.join(f'`{n}`' for n in near)}."
+        similar = get_close_matches(model, self.listed, n=3, cutoff=0.4) or list(self.listed)[:3]
+        suggestions = ", ".join(f"`{name}`" for name in similar)
+        return f"The upstream {self.name} has no model `{model}`. The nearest: {suggestions}."
 
     def check_soon(self) -> None:
-        self._look_again.ring()
+        """Make `run` check the server now."""
+        self._check_wakeup.ring()
 
     async def run(self) -> None:
-        """Keep the list fresh until cancelled."""
+        """Keep the list of models and the health up to date until cancelled, and then close the client."""
         try:
             while True:
                 await self.refresh()
-                await self._look_again.wait(min(self.settings.refresh, RECHECK_SECONDS if self.problem else 86400))
+                longest_pause = RECHECK_SECONDS if self.problem else _MAX_REFRESH_SECONDS
+                await self._check_wakeup.wait(min(self.settings.refresh, longest_pause))
         finally:
             await self.close()
 
     async def refresh(self) -> None:
+        """Fetch the list of models once, and update the server's health from the result."""
+        await self._fetch_model_list()
+        if self.reachable:
+            for breaker in self.breakers.values():
+                breaker.forgive(time.monotonic())
+        self._log_missing_models()
+        self.asked_once.set()
+
+    async def close(self) -> None:
+        client = self._client
+        self._client = None
+        if client:
+            await client.close()
+
+    async def _fetch_model_list(self) -> None:
         client = await self.client()
         try:
-            async with asyncio.timeout(LIST_SECONDS):
+            async with asyncio.timeout(LIST_TIMEOUT_SECONDS):
                 body = await client.models()
-            self.listed = listing.listed(body) or self.listed
-        except (StatusError, ValueError, ModelError):
-            self.reachable = True  # It is there, and keeps its list to itself.
+            self.listed = listed(body) or self.listed
+        except (HttpStatusError, ValueError, ModelError):
+            self.reachable = True  # The server is there, but gives no list.
         except (Unreachable, TimeoutError) as error:
             if self.reachable:
                 log.warning("a model server can't be reached", upstream=self.name, cause=str(error) or "it timed out")
             self.reachable = False
         else:
-            self.reachable = self.key_taken = True
-            if self.settings.base_url.scheme == "http" or listing.is_local(body):
-                await self.local_windows.read(client)
-        for breaker in self.breakers.values() if self.reachable else ():
-            breaker.forgive(time.monotonic())
-        missed = {words for model in self.in_use if (words := self.lacks(model))}
-        for words in missed - self._missed:
-            log.warning(words)
-        self._missed = missed
-        self.asked_once.set()
+            self.reachable = True
+            self.key_taken = True
+            if self.settings.base_url.scheme == "http" or is_local_server(body):
+                await self.local_windows.refresh(client)
 
-    async def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.close()
+    def _log_missing_models(self) -> None:
+        missing = set(filter(None, map(self.lacks, self.in_use)))
+        for message in missing - self._logged_missing:
+            log.warning(message)
+        self._logged_missing = missing
 
-    def _listed(self, model: str) -> ModelSettings | None:
+    def _find_listed(self, model: str) -> ModelSettings | None:
         return self.listed.get(model.removeprefix("models/")) or self.listed.get(f"{model}:latest")
-
-
-_NOTHING_KNOWN = ModelSettings()

@@ -1,63 +1,84 @@
-"""Looks each model up in its server's list, and asks it for one word, since only a call proves the key."""
+"""The doctor's checks of the models.
+
+Each model is looked up in its server's list. A chat model is also asked for one word, since only a call proves the key.
+"""
 
 import asyncio
 import time
 from contextlib import AsyncExitStack
 
-from agent.models.contract import Entry, ModelError, Request, Tab, Unshown
+from agent.models.contract import Entry, ModelError, Request, Unshown, Tab
 from agent.models.registry import DEMO, Registry
+from agent.models.served import ServedModel
 from agent.models.upstream import Upstream
 from agent.tools.clock import current_time
 from agent.wording import one_line
 from bot.config import Config
 from bot.doctor.findings import Check, Finding, fault, ok, warning
-from bot.models import FOUND, choose_models
+from bot.models import DISCOVERED_UPSTREAM, choose_models
 from storage.records import Message, Payer, Role
 
 ANSWER_SECONDS = 60
-LEAST_WINDOW = 16_000
-"""Instructions and the default tools alone take about 4,000 tokens."""
+MIN_WINDOW = 16_000
+"""The smallest context window that gets no warning. The instructions and the default tools take about 4,000 tokens."""
 
 
 async def check(config: Config) -> Check:
-    settings, chosen = config.settings, await choose_models(config, None)
-    if chosen.agents["default"].model == DEMO:
-        wanted = config.env.get("THREADHAND_MODEL", "").strip()
-        if wanted not in ("", DEMO) and not settings.agents["default"].model:
-            yield fault(f"no local server has the model {wanted!r}", "Mend THREADHAND_MODEL, or set OPENAI_BASE_URL.")
-        else:
-            # The variable has no say once the config names a model.
-            key = "agents.default.model" if settings.agents["default"].model else "THREADHAND_MODEL"
-            yield warning("the scripted demo answers", f"Set {key} to a real model, as docs/models.md says.")
-    talking = [name for each in chosen.agents.values() for name in (each.model, *each.fallbacks)]
-    talking += settings.other_models
-    others = [settings.voice.model, *(each.embedding_model for each in settings.knowledge.values())]
+    """Yield one finding for each model that the config uses."""
+    settings = config.settings
+    selection = await choose_models(config, None)
+    if selection.agents["default"].model == DEMO:
+        yield _explain_demo(config)
+    chat_models = [name for agent in selection.agents.values() for name in (agent.model, *agent.fallbacks)]
+    chat_models += settings.other_models
+    other_models = [settings.voice.model, *(folder.embedding_model for folder in settings.knowledge.values())]
     async with AsyncExitStack() as stack:
-        registry = Registry({name: Upstream(name, each) for name, each in chosen.upstreams.items()})
+        registry = Registry({name: Upstream(name, section) for name, section in selection.upstreams.items()})
         for upstream in registry.upstreams.values():
             stack.push_async_callback(upstream.close)
-        await asyncio.gather(*(each.refresh() for each in registry.upstreams.values()))
-        talks = {registry.full_name(name): name in talking for name in (*talking, *others) if name and name != DEMO}
-        for finding in await asyncio.gather(*(_try(registry, name, talks=talks[name]) for name in talks)):
+        await asyncio.gather(*(upstream.refresh() for upstream in registry.upstreams.values()))
+        names = [name for name in (*chat_models, *other_models) if name and name != DEMO]
+        is_chat_model = {registry.full_name(name): name in chat_models for name in names}
+        checks = (_check_model(registry, name, call=call) for name, call in is_chat_model.items())
+        for finding in await asyncio.gather(*checks):
             yield finding
 
 
-async def _try(registry: Registry, name: str, *, talks: bool) -> Finding:
-    model = registry.served(name)
-    upstream, name = model.upstream, name.removeprefix(f"{FOUND}/")
-    key, found = f"upstreams.{upstream.name}", upstream.name == FOUND
+def _explain_demo(config: Config) -> Finding:
+    in_config = bool(config.settings.agents["default"].model)
+    wanted = config.env.get("THREADHAND_MODEL", "").strip()
+    if wanted not in ("", DEMO) and not in_config:
+        return fault(f"no local server has the model {wanted!r}", "Mend THREADHAND_MODEL, or set OPENAI_BASE_URL.")
+    # The variable is ignored once the config names a model.
+    key = "agents.default.model" if in_config else "THREADHAND_MODEL"
+    return warning("the scripted demo answers", f"Set {key} to a real model, as docs/models.md says.")
+
+
+async def _check_model(registry: Registry, full_name: str, *, call: bool) -> Finding:
+    model = registry.served(full_name)
+    upstream = model.upstream
+    name = full_name.removeprefix(f"{DISCOVERED_UPSTREAM}/")
     if not upstream.reachable:
-        mend = f"Start the server, or mend {'OPENAI_BASE_URL' if found else f'{key}.base_url'}."
-        return fault(f"{name}: {upstream.settings.base_url} can't be reached", mend)
-    if (lacks := upstream.lacks(model.label)) and model.label not in upstream.settings.models:
-        unlisted = f'Mend the name. If the server has it unlisted, add [{key}.models."{model.label}"].'
-        return fault(lacks, "Mend THREADHAND_MODEL." if found else unlisted)
-    if not talks:
+        advice = f"Start the server, or mend {_setting_name(upstream, 'base_url', 'OPENAI_BASE_URL')}."
+        return fault(f"{name}: {upstream.settings.base_url} can't be reached", advice)
+    missing = upstream.lacks(model.label)
+    if missing and model.label not in upstream.settings.models:
+        if upstream.name == DISCOVERED_UPSTREAM:
+            return fault(missing, "Mend THREADHAND_MODEL.")
+        section = f'upstreams.{upstream.name}.models."{model.label}"'
+        return fault(missing, f"Mend the name. If the server has it unlisted, add [{section}].")
+    if not call:
         return ok(f"{name}: its server is there; it was not called")
-    asking = Message(1, Role.REQUEST, None, "Answer with the one word: ready", time.time())
-    # With a tool, because every turn has some, and some models take none.
+    return await _call_model(model, name)
+
+
+async def _call_model(model: ServedModel, name: str) -> Finding:
+    question = Message(1, Role.REQUEST, None, "Answer with the one word: ready", time.time())
     request = Request(
-        "This is a test of the connection.", [Entry(asking)], [current_time], Tab(Payer("", "", "doctor"))
+        "This is a test of the connection.",
+        [Entry(question)],
+        [current_time],  # Every turn offers tools, and some models accept none.
+        Tab(Payer("", "", "doctor")),
     )
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
@@ -65,14 +86,20 @@ async def _try(registry: Registry, name: str, *, talks: bool) -> Finding:
     except TimeoutError:
         return warning(f"{name} did not answer within {ANSWER_SECONDS} s", "If it was being loaded, try again.")
     except ModelError as error:
-        if not upstream.key_taken:
-            return fault(f"{name}: the key is refused", f"Mend {'OPENAI_API_KEY' if found else f'{key}.api_key'}.")
+        if not model.upstream.key_taken:
+            setting = _setting_name(model.upstream, "api_key", "OPENAI_API_KEY")
+            return fault(f"{name}: the key is refused", f"Mend {setting}.")
         cause = one_line(error.detail, 300)
         return fault(f"{name}: {error}", cause and f"The cause: {cause}")
-    if model.window and model.window < LEAST_WINDOW:
+    if model.window and model.window < MIN_WINDOW:
         return warning(
             f"{name} has a window of only {model.window:,} tokens, so tools are left out and threads are cut short",
             "Give it 32,000 tokens or more: OLLAMA_CONTEXT_LENGTH on Ollama, -c on llama.cpp, or Context Length "
             "in LM Studio. Raise its context_tokens too, if the config sets that.",
         )
     return ok(f"{name} answers")
+
+
+def _setting_name(upstream: Upstream, key: str, variable: str) -> str:
+    """Return where the operator set something: a key of the config, or a variable for a discovered upstream."""
+    return variable if upstream.name == DISCOVERED_UPSTREAM else f"upstreams.{upstream.name}.{key}"
