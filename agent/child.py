@@ -1,4 +1,7 @@
-"""The program that `agent.children` starts: it caps its own time and memory, and then does one module's work."""
+"""The entry point of the child processes that `agent.children` starts.
+
+It limits its own CPU time and memory, and then calls the function `work` of the module that it is given.
+"""
 
 import importlib
 import logging
@@ -7,27 +10,28 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-MAX_MEMORY = 2**30 * 2
-MAX_OUTPUT = 20_000_000
-REFUSED = 3
-"""The exit status which means that the output is why there is none."""
+IMPORT_ROOT = next(folder.parent for folder in Path(__file__).parents if folder.name == "agent")
+"""The folder that holds this project's packages. A child imports from there, so it runs the same code as the bot."""
+MAX_MEMORY_BYTES = 2 * 2**30
+MAX_OUTPUT_BYTES = 20_000_000
+REFUSED_STATUS = 3
+"""The exit status which means that the output is not a result, but the reason why there is none."""
 
 
 def main(module: str, seconds: str, *arguments: str) -> int:
     logging.disable()
-    sys.path.append(str(Path(__file__).parents[1]))
+    sys.path.append(str(IMPORT_ROOT))
     with suppress(ValueError, OSError):
-        # The bot ends it in time too, unless the bot itself was killed.
+        # The bot also ends this process in time, but not if the bot itself has been killed.
         resource.setrlimit(resource.RLIMIT_CPU, (int(seconds), int(seconds)))
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-    match importlib.import_module(module).work(sys.stdin.buffer.read(), *arguments):
-        case bytes(output) if len(output) <= MAX_OUTPUT:
-            sys.stdout.buffer.write(output)
-            return 0
-        case refusal:
-            cause = refusal if isinstance(refusal, str) else f"what it gave is over {MAX_OUTPUT:,} bytes"
-            sys.stdout.buffer.write(cause.encode(errors="replace"))
-            return REFUSED
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    result = importlib.import_module(module).work(sys.stdin.buffer.read(), *arguments)
+    if isinstance(result, bytes) and len(result) <= MAX_OUTPUT_BYTES:
+        sys.stdout.buffer.write(result)
+        return 0
+    reason = result if isinstance(result, str) else f"what it gave is over {MAX_OUTPUT_BYTES:,} bytes"
+    sys.stdout.buffer.write(reason.encode(errors="replace"))
+    return REFUSED_STATUS
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs one of our own modules as a child process, for work that a stranger's input could make endless."""
+"""Runs one of our own modules in a child process, for work that untrusted input could make endless or huge."""
 
 import asyncio
 import sys
@@ -8,19 +8,24 @@ from agent.sandbox import trees
 
 
 class GaveUp(Exception):
-    """The message says why, and can be shown."""
+    """A child process refused its input, failed or ran out of time. The message is a clause that people may see."""
 
 
 async def run(module: str, task: str, seconds: float, *arguments: str, given: bytes = b"") -> bytes:
-    """The bytes that the module's `work(given, *arguments)` returns. If that returns text, it is why there are none.
+    """Call the module's `work(given, *arguments)` in a child process with no environment, and return its bytes.
 
-    `task` names the work in an error, as in "reading the PDF".
+    `work` refuses its input by returning a `str`, which becomes the message of a `SubprocessError`. `task` names the
+    work in other errors, as in "reading the PDF".
     """
-    # -P keeps the launcher's own folder off the import path.
+    # -P keeps the folder of the entry point off the import path.
     command = (sys.executable, "-P", child.__file__, module, str(int(seconds) + 1), *arguments)
-    pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL, env={}, start_new_session=True
+        *command,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        env={},
+        start_new_session=True,
     )
     try:
         async with asyncio.timeout(seconds):
@@ -30,6 +35,8 @@ async def run(module: str, task: str, seconds: float, *arguments: str, given: by
     finally:
         trees.end(process.pid)
         await process.wait()
+    if process.returncode == child.REFUSED_STATUS:
+        raise GaveUp(output.decode())
     if process.returncode:
-        raise GaveUp(output.decode() if process.returncode == child.REFUSED else f"{task} is too complex")
+        raise GaveUp(f"{task} is too complex")
     return output

@@ -1,21 +1,23 @@
-"""Reads a child's output by lines, and holds no line of any length in memory."""
+"""Reads a child process's output line by line, with a limit on the memory that one line can take."""
 
 import asyncio
 from collections.abc import AsyncIterator
 
-_END_BYTES = 200
+_KEPT_END_BYTES = 200
 
 
-async def lines(stream: asyncio.StreamReader, most: int) -> AsyncIterator[tuple[bytes, bool]]:
-    """Each with whether it is whole. Of one that is too long there are only the two ends."""
-    line, whole = bytearray(), True
+async def lines(stream: asyncio.StreamReader, max_bytes: int) -> AsyncIterator[tuple[bytes, bool]]:
+    """Yield each line with whether it is complete. Of a line over `max_bytes`, only the two ends are kept."""
+    line = bytearray()
+    is_complete = True
     while chunk := await stream.read(1 << 16):
-        *ends, rest = chunk.split(b"\n")
-        for piece, last in (*((each, True) for each in ends), (rest, False)):
+        pieces = chunk.split(b"\n")
+        for number, piece in enumerate(pieces, 1):
             line += piece
-            if len(line) > most or not whole:
-                whole = False
-                del line[_END_BYTES:-_END_BYTES]
-            if last:
-                yield bytes(line), whole
-                line, whole = bytearray(), True
+            if len(line) > max_bytes or not is_complete:
+                is_complete = False
+                del line[_KEPT_END_BYTES:-_KEPT_END_BYTES]
+            if number < len(pieces):  # A line break follows this piece.
+                yield bytes(line), is_complete
+                line = bytearray()
+                is_complete = True

@@ -12,8 +12,8 @@ from bot.suppliers import Offer
 from storage.database import Database
 
 if TYPE_CHECKING:
-    from agent.browser.orders import Start
-    from agent.browser.pool import Pool
+    from agent.browser.orders import StartBrowser
+    from agent.browser.pool import BrowserPool
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 
@@ -21,7 +21,7 @@ _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 class Browsers:
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self._group = group
-        self._pool: Pool | None = None
+        self._pool: BrowserPool | None = None
 
     def check(self, config: Config) -> None:
         if is_wanted(config):
@@ -29,21 +29,21 @@ class Browsers:
 
     def offer(self, config: Config, db: Database, reader: Reader) -> Offer:
         settings, start = config.settings, start_of(config) if is_wanted(config) else None
-        if self._pool and (self._pool.settings, self._pool.start) != (settings.browser, start):
-            self._pool.end("the browser's settings have changed")
+        if self._pool and (self._pool.settings, self._pool.start_command) != (settings.browser, start):
+            self._pool.close("the browser's settings have changed")
             self._pool = None
         if not start:
             return Offer()
-        from agent.browser.pool import Pool
+        from agent.browser.pool import BrowserPool
         from agent.browser.tool import browser_tool
 
-        self._pool = self._pool or Pool(self._group, settings.browser, start)
+        self._pool = self._pool or BrowserPool(self._group, settings.browser, start)
         return Offer([browser_tool(self._pool, settings.web.domains, reader.blobs)])
 
     async def close(self) -> None:
         if self._pool:
-            self._pool.end("the bot stopped")
-            await self._pool.ended()
+            self._pool.close("the bot stopped")
+            await self._pool.wait_closed()
 
 
 def is_wanted(config: Config) -> bool:
@@ -52,9 +52,9 @@ def is_wanted(config: Config) -> bool:
     return any(names.intersection(each.tools) for each in settings.agents.values())
 
 
-def start_of(config: Config) -> "Start":
+def start_of(config: Config) -> "StartBrowser":
     """Raises `StartError`."""
-    from agent.browser.orders import Start
+    from agent.browser.orders import StartBrowser
 
     settings = config.settings.browser
     extras.require("browser", "playwright", "the tool browser")
@@ -68,4 +68,6 @@ def start_of(config: Config) -> "Start":
         cause = f"browser.program: {named} is no program that can be run"
     if not program:
         raise StartError(cause)
-    return Start(str(Path(program).absolute()), settings.sandbox, config.settings.web.private)
+    return StartBrowser(
+        program=str(Path(program).absolute()), sandbox=settings.sandbox, private=config.settings.web.private
+    )

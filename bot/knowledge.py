@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from agent.knowledge.library import Library, Source
 from agent.knowledge.searching import search_tool
-from agent.knowledge.tagging import tag_tool
+from agent.knowledge.tagging import tag_experts_tool
 from agent.models.registry import Registry
 from agent.permissions.directory import Directory
 from agent.tools.contract import Tool
@@ -40,7 +40,7 @@ class Knowledge:
         searches = [
             search_tool(self.libraries[name], each, config.real(each.path), projects) for name, each in folders.items()
         ]
-        return searches + [tag_tool(name, each, directory) for name, each in folders.items() if each.experts]
+        return searches + [tag_experts_tool(name, each, directory) for name, each in folders.items() if each.experts]
 
     async def close(self) -> None:
         await self._running.close()

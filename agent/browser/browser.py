@@ -1,4 +1,4 @@
-"""One session's browser, as the bot holds it: a process that gets none of its environment, and is kept to limits."""
+"""The bot's side of one session's browser: starts the driver process, sends it commands, and enforces its limits."""
 
 import asyncio
 import json
@@ -9,13 +9,21 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import psutil
 from pydantic import TypeAdapter
 
-from agent.browser.orders import Broken, Look, Order, Refused, Reply, Start, View
+from agent.browser.orders import (
+    BrowserBrokenError,
+    BrowserCommand,
+    BrowserRefusedError,
+    DriverReply,
+    PageSnapshot,
+    StartBrowser,
+    TakeSnapshot,
+)
 from agent.browser.settings import BrowserSettings
+from agent.child import IMPORT_ROOT
 from agent.duration import spoken
 from agent.sandbox import trees
 from agent.web.proxies import Proxies
@@ -24,127 +32,148 @@ START_SECONDS = 60
 WATCH_SECONDS = 1.0
 GRACE_SECONDS = 10
 MAX_REPLY_BYTES = 50_000_000
-_REPLIES = TypeAdapter(Reply)
+_REPLY_ADAPTER = TypeAdapter(DriverReply)
 
 
-class Browser:
-    def __init__(self, settings: BrowserSettings, start: Start) -> None:
-        self.view: View | None = None
-        """What the model was last shown."""
-        self.floor = asyncio.Lock()
-        self.calls = 0
-        """How many have the floor, or wait for it."""
+class BrowserProcess:
+    """A driver process with its Chromium. The process gets none of the bot's environment.
+
+    `run` must be running as a task while the other methods are used.
+    """
+
+    def __init__(self, settings: BrowserSettings, start_command: StartBrowser) -> None:
+        self.snapshot: PageSnapshot | None = None
+        """The page as the model last saw it."""
+        self.lock = asyncio.Lock()
+        """Held by the tool call that is using the browser."""
+        self.pending_calls = 0
+        """How many tool calls hold the lock or wait for it."""
         self.used_at = time.monotonic()
         self.started = False
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        """Done once the browser must close. Its result is a clause that says why."""
         self._settings = settings
-        self._start = start
+        self._start_command = start_command
         self._process: asyncio.subprocess.Process | None = None
-        self._spawned = asyncio.Event()
-        self._tree: list[psutil.Process] = []
+        self._spawn_attempted = asyncio.Event()
+        self._process_tree: list[psutil.Process] = []
 
     def end(self, cause: str) -> None:
+        """Make `run` close the browser. Only the first cause counts."""
         if not self.ended.done():
             self.ended.set_result(cause)
 
     async def run(self) -> None:
-        """Until it has been ended, and nothing is left of it."""
+        """Start the process, and watch it until it is ended. Returns when its processes and its folder are gone."""
         folder = None
         try:
             folder = tempfile.mkdtemp(prefix="threadhand-browser-")
-            self._process = await _spawn(folder)
-            self._spawned.set()
-            await self._watch(self._process)
+            self._process = await _spawn_driver(folder)
+            self._spawn_attempted.set()
+            await self._enforce_limits(self._process)
         except OSError as error:
             self.end(f"it can't be started: {error.strerror}")
         finally:
             self.end("the bot stopped")
-            self._spawned.set()
+            self._spawn_attempted.set()
             if self._process:
-                await _stop(self._process, self._tree)
+                await _stop_driver(self._process, self._process_tree)
             if folder:
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def start(self) -> None:
-        await self.ask(replace(self._start, proxies=Proxies.from_environment()))
-        await self._measure()
+        """Have the driver start Chromium. Raises `BrowserBrokenError`."""
+        await self.send(replace(self._start_command, proxies=Proxies.from_environment()))
+        await self._measure_memory()
         self.started = True
 
-    async def look(self) -> View:
-        self.view = None
-        self.view = (await self.ask(Look())).view
-        assert self.view
-        return self.view
+    async def take_snapshot(self) -> PageSnapshot:
+        """Read the open page, and remember it as what the model has seen."""
+        self.snapshot = None
+        self.snapshot = (await self.send(TakeSnapshot())).snapshot
+        assert self.snapshot
+        return self.snapshot
 
-    async def ask(self, order: Order) -> Reply:
-        """Raises `Refused` or `Broken`. An order that is left unfinished ends the browser, and so can't go on later."""
-        seconds = START_SECONDS if isinstance(order, Start) else self._settings.timeout
+    async def send(self, command: BrowserCommand) -> DriverReply:
+        """Have the driver carry out a command. Raises `BrowserRefusedError` or `BrowserBrokenError`.
+
+        A command that times out or is cancelled ends the browser, so that the command can't take effect later.
+        """
+        seconds = START_SECONDS if isinstance(command, StartBrowser) else self._settings.timeout
         try:
             async with asyncio.timeout(seconds):
-                reply = await self._exchange(order)
+                reply = await self._exchange(command)
         except TimeoutError:
-            reply = Reply(broken=f"{'the page' if self.started else 'it'} did not respond within {spoken(seconds)}")
+            subject = "the page" if self.started else "it"
+            reply = DriverReply(broken=f"{subject} did not respond within {spoken(seconds)}")
         except (OSError, ValueError):
-            reply = Reply(broken="its process ended")
+            reply = DriverReply(broken="its process ended")
         except asyncio.CancelledError:
             self.end("a call was interrupted")
             raise
         if reply.broken:
             self.end(reply.broken)
-            raise Broken(self.ended.result())
+            raise BrowserBrokenError(self.ended.result())
         if reply.refused:
-            raise Refused(reply.refused)
+            raise BrowserRefusedError(reply.refused)
         return reply
 
-    async def _exchange(self, order: Order) -> Reply:
-        await self._spawned.wait()
+    async def _exchange(self, command: BrowserCommand) -> DriverReply:
+        await self._spawn_attempted.wait()
         if self.ended.done():
-            return Reply(broken=self.ended.result())
+            return DriverReply(broken=self.ended.result())
         assert self._process and self._process.stdin and self._process.stdout
-        self._process.stdin.write(json.dumps(asdict(order)).encode() + b"\n")
-        return _REPLIES.validate_json(await self._process.stdout.readline())
+        self._process.stdin.write(json.dumps(asdict(command)).encode() + b"\n")
+        return _REPLY_ADAPTER.validate_json(await self._process.stdout.readline())
 
-    async def _watch(self, process: asyncio.subprocess.Process) -> None:
-        most = self._settings.max_megabytes
-        while not (await asyncio.wait([self.ended], timeout=WATCH_SECONDS))[0]:
+    async def _enforce_limits(self, process: asyncio.subprocess.Process) -> None:
+        max_megabytes = self._settings.max_megabytes
+        while True:
+            await asyncio.wait([self.ended], timeout=WATCH_SECONDS)
+            if self.ended.done():
+                return
             if process.returncode is not None:
                 self.end("its process ended")
-            elif not self.calls and time.monotonic() > self.used_at + self._settings.idle:
+            elif not self.pending_calls and time.monotonic() > self.used_at + self._settings.idle:
                 self.end("it was idle")
-            elif await self._measure() > most * 2**20:
-                self.end(f"it used over {most:,} MB of memory")
+            elif await self._measure_memory() > max_megabytes * 2**20:
+                self.end(f"it used over {max_megabytes:,} MB of memory")
 
-    async def _measure(self) -> int:
-        """Its memory in bytes. The processes are noted, since they can't be found once their root has been killed."""
+    async def _measure_memory(self) -> int:
+        """Return the bytes that the process tree uses, and remember the tree.
+
+        The processes can't be found once their root has been killed, and `run` must wait for them.
+        """
         assert self._process
-        if len(tree := await asyncio.to_thread(trees.of, self._process.pid)) > 1:
-            self._tree = tree
+        tree = await asyncio.to_thread(trees.of, self._process.pid)
+        if len(tree) > 1:
+            self._process_tree = tree
         return await asyncio.to_thread(trees.memory, tree)
 
 
-async def _spawn(folder: str) -> asyncio.subprocess.Process:
+async def _spawn_driver(folder: str) -> asyncio.subprocess.Process:
     return await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "agent.browser.driver", folder),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,
         env={"PATH": os.environ.get("PATH", os.defpath), "HOME": folder, "TMPDIR": folder},
-        cwd=Path(__file__).parents[2],  # So that it imports this very code.
+        cwd=IMPORT_ROOT,
         limit=MAX_REPLY_BYTES,
         start_new_session=True,
     )
 
 
-async def _stop(process: asyncio.subprocess.Process, tree: list[psutil.Process]) -> None:
+async def _stop_driver(process: asyncio.subprocess.Process, tree: list[psutil.Process]) -> None:
     assert process.stdin
     process.stdin.close()
     with suppress(TimeoutError):
         async with asyncio.timeout(GRACE_SECONDS):
             await process.wait()
-    # If it could not clear up, this ends Playwright, and Chromium does not outlast that.
+    # If the driver could not clean up, this ends Playwright, and Chromium exits when Playwright does.
     trees.end(process.pid)
     await process.wait()
-    # On its way out Chromium writes to its folder.
+    # Chromium writes to its folder as it exits, so the folder can be removed only afterwards.
     deadline = time.monotonic() + GRACE_SECONDS
     while any(map(trees.is_alive, tree)) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)

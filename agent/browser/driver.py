@@ -1,4 +1,8 @@
-"""The program that holds one browser. It takes orders until its input ends, as that does however the bot dies."""
+"""The entry point of the driver: the program that runs one browser for the bot.
+
+It reads commands from its standard input until that ends, which happens however the bot dies. It then kills Chromium
+and removes its folder.
+"""
 
 import asyncio
 import ctypes
@@ -11,66 +15,80 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter
 
-from agent.browser.orders import Act, Aim, Broken, Look, Open, Order, Refused, Reply, Shoot, Start
-from agent.browser.tabs import Tabs
+from agent.browser.orders import (
+    BrowserBrokenError,
+    BrowserCommand,
+    BrowserRefusedError,
+    ClickOrType,
+    DriverReply,
+    LocateElement,
+    OpenPage,
+    StartBrowser,
+    TakeScreenshot,
+    TakeSnapshot,
+)
+from agent.browser.tabs import PageController
 from agent.sandbox import trees
 from agent.wording import one_line
 
 _PR_SET_CHILD_SUBREAPER = 36
-_ORDERS, _REPLIES = TypeAdapter[Order](Order), TypeAdapter(Reply)
+_COMMAND_ADAPTER = TypeAdapter[BrowserCommand](BrowserCommand)
+_REPLY_ADAPTER = TypeAdapter(DriverReply)
 
 
 def main(folder: str) -> None:
     os.nice(10)
-    with suppress(AttributeError):  # On Linux, what Chromium orphans stays in this tree.
+    with suppress(AttributeError):  # On Linux, the processes that Chromium orphans then stay in this process tree.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    # This thread only reads, so that nothing that a page does can keep it from seeing the end.
-    tabs, loop = Tabs(), asyncio.new_event_loop()
+    controller = PageController()
+    # Commands run on another thread, so that nothing a page does can keep this one from seeing the end of the input.
+    loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     try:
         for line in sys.stdin.buffer:
-            asyncio.run_coroutine_threadsafe(_answer(tabs, line), loop)
+            asyncio.run_coroutine_threadsafe(_handle_line(controller, line), loop)
     finally:
-        _end_descendants()
+        _kill_descendants()
         shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
 
-async def _answer(tabs: Tabs, line: bytes) -> None:
+async def _handle_line(controller: PageController, line: bytes) -> None:
     try:
-        reply = _REPLIES.dump_json(await _carry_out(tabs, _ORDERS.validate_json(line)))
-    except Refused as error:
-        reply = _REPLIES.dump_json(Reply(refused=str(error)))
+        reply = _REPLY_ADAPTER.dump_json(await _execute(controller, _COMMAND_ADAPTER.validate_json(line)))
+    except BrowserRefusedError as error:
+        reply = _REPLY_ADAPTER.dump_json(DriverReply(refused=str(error)))
     except Exception as error:
-        cause = str(error) if isinstance(error, Broken) else f"it failed: {str(error).partition(chr(10))[0]}"
-        reply = _REPLIES.dump_json(Reply(broken=one_line(cause, 400)))
+        first_line = str(error).partition("\n")[0]
+        cause = str(error) if isinstance(error, BrowserBrokenError) else f"it failed: {first_line}"
+        reply = _REPLY_ADAPTER.dump_json(DriverReply(broken=one_line(cause, 400)))
     sys.stdout.buffer.write(reply + b"\n")
     sys.stdout.buffer.flush()
 
 
-async def _carry_out(tabs: Tabs, order: Order) -> Reply:
-    match order:
-        case Start():
-            await tabs.start(order)
-        case Open():
-            await tabs.open(order)
-        case Aim():
-            await tabs.aim(order)
-        case Act():
-            await tabs.act(order)
-        case Look():
-            return Reply(view=await tabs.look())
-        case Shoot():
-            return Reply(picture=await tabs.shoot())
-    return Reply()
+async def _execute(controller: PageController, command: BrowserCommand) -> DriverReply:
+    match command:
+        case StartBrowser():
+            await controller.start(command)
+        case OpenPage():
+            await controller.open(command)
+        case LocateElement():
+            await controller.locate(command)
+        case ClickOrType():
+            await controller.click_or_type(command)
+        case TakeSnapshot():
+            return DriverReply(snapshot=await controller.take_snapshot())
+        case TakeScreenshot():
+            return DriverReply(screenshot=await controller.take_screenshot())
+    return DriverReply()
 
 
-def _end_descendants() -> None:
+def _kill_descendants() -> None:
     while descendants := trees.of(os.getpid())[1:]:
-        for each in descendants:
+        for process in descendants:
             with suppress(ProcessLookupError, PermissionError):
-                os.kill(each.pid, signal.SIGKILL)
+                os.kill(process.pid, signal.SIGKILL)
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

@@ -1,90 +1,115 @@
-"""What the bot and a browser's process say to each other, as one line of JSON each."""
+"""The commands that the bot sends to a browser's driver, and the driver's replies. Each is one line of JSON."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from agent.browser.outline import Element, Outline
+from agent.browser.outline import PageElement, PageOutline
 from agent.permissions.matching import Clause
 from agent.web.proxies import Proxies
 
 UrlRules = tuple[tuple[Clause, ...], ...]
-"""The rules on URLs, which hold for every request of a page until the next `Open` or `Act`."""
+"""The rules on URLs. They apply to every request of a page until the next `OpenPage` or `ClickOrType`."""
 
 
-class Refused(Exception):
-    """Nothing was done, and the browser can go on. The message is for the model."""
+class BrowserRefusedError(Exception):
+    """A command had no effect, and the browser can still be used. The message is for the model."""
 
 
-class Broken(Exception):
-    """The browser is of no more use, and the order may have been carried out. The message is a clause."""
+class BrowserBrokenError(Exception):
+    """The browser can't be used any more, and the command may have taken effect. The message is a clause."""
 
 
-@dataclass(frozen=True)
-class Start:
+@dataclass(frozen=True, kw_only=True)
+class StartBrowser:
+    """The command to start Chromium and its proxy. It must come first."""
+
     program: str
     sandbox: bool
     private: tuple[str, ...]
+    """The private names and networks that pages may reach."""
     proxies: Proxies = field(default_factory=Proxies)
-    """They are sent in the order, so that Chromium's environment holds no password."""
+    """The operator's proxies. They come in this command so that Chromium's environment holds no password."""
     kind: Literal["start"] = "start"
 
 
 @dataclass(frozen=True)
-class Open:
+class OpenPage:
+    """The command to close all pages and open a URL."""
+
     url: str
-    within: tuple[str, ...]
-    """The only domains that a page or a frame may come from, until the next `Open` or `Act`."""
+    allowed_domains: tuple[str, ...]
+    """The only domains that a page or a frame may come from, until the next `OpenPage` or `ClickOrType`."""
     rules: UrlRules = ()
     kind: Literal["open"] = "open"
 
 
 @dataclass(frozen=True)
-class Look:
-    kind: Literal["look"] = "look"
+class TakeSnapshot:
+    """The command to return a `PageSnapshot` of the open page."""
+
+    kind: Literal["snapshot"] = "snapshot"
 
 
 @dataclass(frozen=True)
-class Shoot:
-    kind: Literal["shoot"] = "shoot"
+class TakeScreenshot:
+    """The command to return a picture of the open page."""
+
+    kind: Literal["screenshot"] = "screenshot"
 
 
 @dataclass(frozen=True)
-class Aim:
-    """All of a click or of typing that can fail with no effect."""
+class LocateElement:
+    """The command to check that an element is unchanged and usable.
+
+    This is the part of clicking or typing that can fail with no effect, so it is sent before `ClickOrType`.
+    """
 
     address: str
-    element: Element
+    element: PageElement
     text: str | None
-    """None for a click."""
-    kind: Literal["aim"] = "aim"
+    """The text to type, or None for a click."""
+    kind: Literal["locate"] = "locate"
 
 
-@dataclass(frozen=True)
-class Act:
-    aim: Aim
+@dataclass(frozen=True, kw_only=True)
+class ClickOrType:
+    """The command to click or type in an element that has just been located."""
+
+    target: LocateElement
     submit: bool
+    """True to press Enter afterwards."""
     confirm: bool
+    """True to answer a dialog with OK."""
     rules: UrlRules = ()
     kind: Literal["act"] = "act"
 
 
-Order = Annotated[Start | Open | Look | Shoot | Aim | Act, Field(discriminator="kind")]
+BrowserCommand = Annotated[
+    StartBrowser | OpenPage | TakeSnapshot | TakeScreenshot | LocateElement | ClickOrType, Field(discriminator="kind")
+]
 
 
 @dataclass(frozen=True)
-class View:
+class PageSnapshot:
+    """The open page in the form that the model reads."""
+
     address: str
     title: str
     notes: tuple[str, ...]
-    outline: Outline
+    """What has happened since the last snapshot, such as a dialog or a blocked request."""
+    outline: PageOutline
 
 
 @dataclass(frozen=True)
-class Reply:
+class DriverReply:
+    """The driver's answer to one command. At most one field is set."""
+
     refused: str = ""
+    """The message of a `BrowserRefusedError`."""
     broken: str = ""
-    view: View | None = None
-    picture: str = ""
+    """The message of a `BrowserBrokenError`."""
+    snapshot: PageSnapshot | None = None
+    screenshot: str = ""
     """A PNG, in Base64."""

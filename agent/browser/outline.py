@@ -1,6 +1,7 @@
-"""Turns a page's accessibility tree into the outline that the model reads, with a label for each thing to act on.
+"""Turns a page's accessibility tree into the outline that the model reads, with a label for each control.
 
-A label is in plain words, so a call's arguments say what it does: to an approver, to a rule, and after a restart.
+A label is in plain words, such as `button "Save"`. So a tool call's arguments say what the call does: to an approver,
+to a rule, and after a restart.
 """
 
 import json
@@ -14,76 +15,102 @@ from urllib.parse import urljoin
 from agent.wording import one_line
 
 MAX_CHARS = 500_000
-MOST_ELEMENTS = 5000
+MAX_ELEMENTS = 5000
 NAME_CHARS = 80
 LINK_CHARS = 500
-_NEIGHBOURS = 8
-FIELDS = {"textbox", "searchbox", "combobox", "listbox", "spinbutton", "slider"}
-"""Their text is a value, and no name."""
-_CONTROLS = FIELDS | {"button", "link", "checkbox", "radio", "switch", "tab", "option", "treeitem"}
+FIELD_ROLES = {"textbox", "searchbox", "combobox", "listbox", "spinbutton", "slider"}
+"""The roles of controls whose text is a value, and not a name."""
+_CONTROL_ROLES = FIELD_ROLES | {"button", "link", "checkbox", "radio", "switch", "tab", "option", "treeitem"}
 _STATES = ("checked", "disabled", "expanded", "invalid", "pressed", "required", "selected")
+_NEIGHBOURING_PHRASES = 8
+_MAX_PHRASES_IN_NAME = 9
 
-Node = Mapping[str, Any] | str
+AriaNode = Mapping[str, Any] | str
+"""A node of Playwright's accessibility tree. A string is plain text."""
 
 
-@dataclass(frozen=True)
-class Element:
+@dataclass(frozen=True, kw_only=True)
+class PageElement:
+    """A control on a page that the model can click or type in."""
+
     ref: str
-    """Playwright's. No other element gets it, on this page or a later one."""
+    """Playwright's reference. No other element gets it, on this page or a later one."""
     role: str
     name: str
     link: str = ""
     framed: bool = False
     around: str = ""
-    """The words on both sides of it, if its name does not tell it from others."""
+    """The words on both sides of the element, if its name does not tell it from others."""
     unique: bool = True
+    """False if the element has no name, or shares its role and name with another."""
 
     @property
-    def called(self) -> str:
-        return _called(self.role, self.name)
+    def role_and_name(self) -> str:
+        return _format_role_and_name(self.role, self.name)
+
+    @property
+    def label_with_ref(self) -> str:
+        return f"{self.role_and_name} #{self.ref}"
 
     @property
     def label(self) -> str:
-        return self.called if self.unique else f"{self.called} #{self.ref}"
+        """How the outline and the model refer to the element."""
+        return self.role_and_name if self.unique else self.label_with_ref
 
 
 @dataclass(frozen=True)
-class Outline:
+class PageOutline:
+    """A page as indented text, and the controls that this text names."""
+
     text: str
-    elements: tuple[Element, ...]
+    elements: tuple[PageElement, ...]
 
-    def find(self, label: str) -> Element | None:
-        # One that has lost its twins is still known by its longer label.
-        return next((each for each in self.elements if label in (each.label, f"{each.called} #{each.ref}")), None)
+    def find(self, label: str) -> PageElement | None:
+        """Return the element with this label. The label with a ref still works after the element has become unique."""
+        return next((element for element in self.elements if label in (element.label, element.label_with_ref)), None)
 
 
-def outline(tree: Sequence[Node], base: str) -> Outline:
-    """`base` is what the page's links are relative to."""
-    walk = _Walk()
-    walk.add(tree, None, base, framed=False)
-    counts = Counter((line.role, walk.name(line)) for line in walk.lines if line.is_control)
-    texts, elements, size = [], list[Element](), 0
-    for line in walk.lines:
-        name = walk.name(line)
-        head = _called(line.role, name)
+def outline(tree: Sequence[AriaNode], base_url: str) -> PageOutline:
+    """Return the outline of an accessibility tree. `base_url` is what the page's links are relative to."""
+    page = _FlattenedTree()
+    page.add(tree, None, base_url, framed=False)
+    name_counts = Counter((line.role, page.name_of(line)) for line in page.lines if line.is_control)
+    texts: list[str] = []
+    elements: list[PageElement] = []
+    size = 0
+    for line in page.lines:
+        name = page.name_of(line)
+        label = _format_role_and_name(line.role, name)
         if line.is_control:
-            unique = bool(name) and counts[line.role, name] == 1
-            around = "" if unique else walk.around(line)
-            elements.append(Element(line.node["ref"], line.role, name, line.link, line.framed, around, unique))
-            head = elements[-1].label
-        texts.append(line.written(head, name))
-        if (size := size + len(texts[-1])) > MAX_CHARS or len(elements) > MOST_ELEMENTS:
-            cut = f"[The rest is left out. An outline has {MAX_CHARS:,} characters and {MOST_ELEMENTS:,} elements.]"
-            return Outline(f"{chr(10).join(texts)[:MAX_CHARS]}\n{cut}", tuple(elements))
-    return Outline("\n".join(texts), tuple(elements))
+            unique = bool(name) and name_counts[line.role, name] == 1
+            element = PageElement(
+                ref=line.node["ref"],
+                role=line.role,
+                name=name,
+                link=line.link,
+                framed=line.framed,
+                around="" if unique else page.words_around(line),
+                unique=unique,
+            )
+            elements.append(element)
+            label = element.label
+        texts.append(line.format(label, name))
+        size += len(texts[-1])
+        if size > MAX_CHARS or len(elements) > MAX_ELEMENTS:
+            kept = "\n".join(texts)[:MAX_CHARS]
+            notice = f"[The rest is left out. An outline has {MAX_CHARS:,} characters and {MAX_ELEMENTS:,} elements.]"
+            return PageOutline(f"{kept}\n{notice}", tuple(elements))
+    return PageOutline("\n".join(texts), tuple(elements))
 
 
-def _called(role: str, name: str) -> str:
+def _format_role_and_name(role: str, name: str) -> str:
     return f"{role} {json.dumps(name, ensure_ascii=False)}" if name else role
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Line:
+    """One node of the tree. Its phrases and those of its children are `phrases[start:end]` of the whole page."""
+
     node: Mapping[str, Any]
     parent: "_Line | None"
     depth: int
@@ -91,7 +118,6 @@ class _Line:
     framed: bool
     start: int
     end: int = 0
-    """Its phrases and its children's are those of the page from `start` up to here."""
 
     @property
     def role(self) -> str:
@@ -103,54 +129,73 @@ class _Line:
 
     @property
     def is_control(self) -> bool:
-        # A script can make a control of any short text, and so do `summary` and `contenteditable`.
-        maybe = self.role == "generic" and 0 < len(self.node.get("name") or self.text) <= NAME_CHARS
-        certain = self.role in _CONTROLS or self.role.startswith("menuitem") or "cursor" in self.node
-        return "ref" in self.node and (certain or maybe)
+        if "ref" not in self.node:
+            return False
+        if self.role in _CONTROL_ROLES or self.role.startswith("menuitem") or "cursor" in self.node:
+            return True
+        # A script can turn any short text into a control, and so can `summary` and `contenteditable`.
+        return self.role == "generic" and 0 < len(self.node.get("name") or self.text) <= NAME_CHARS
 
-    def written(self, head: str, name: str) -> str:
-        states = (
-            f" [{each}=mixed]" if on == "mixed" else f" [{each}]" for each in _STATES if (on := self.node.get(each))
-        )
-        text = self.text if self.text != name or self.role in FIELDS else ""
-        link, text = f" -> {self.link}" if self.link else "", f": {text}" if text else ""
-        return f"{'  ' * self.depth}- {head}{''.join(states)}{link}{text}"
+    @property
+    def is_mere_wrapper(self) -> bool:
+        return self.role in ("generic", "document") and not self.node.keys() & {"name", "text", "cursor"}
+
+    def format(self, label: str, name: str) -> str:
+        line = f"{'  ' * self.depth}- {label}"
+        for state in _STATES:
+            if value := self.node.get(state):
+                line += f" [{state}=mixed]" if value == "mixed" else f" [{state}]"
+        if self.link:
+            line += f" -> {self.link}"
+        text = self.text
+        if text and (text != name or self.role in FIELD_ROLES):
+            line += f": {text}"
+        return line
 
 
 @dataclass
-class _Walk:
+class _FlattenedTree:
+    """The lines of the outline, and all the names and texts of the page, both in reading order."""
+
     lines: list[_Line] = field(default_factory=list)
     phrases: list[str] = field(default_factory=list)
 
-    def add(self, nodes: Sequence[Node], parent: _Line | None, base: str, *, framed: bool, depth: int = 0) -> None:
-        for each in nodes:
-            node = {"role": "text", "text": each} if isinstance(each, str) else each
-            line = _Line(node, parent, depth, _absolute(node.get("url"), base), framed, len(self.phrases))
-            # What only wraps others costs tokens, and says nothing.
-            if shown := line.role not in ("generic", "document") or bool(node.keys() & {"name", "text", "cursor"}):
+    def add(
+        self, nodes: Sequence[AriaNode], parent: _Line | None, base_url: str, *, framed: bool, depth: int = 0
+    ) -> None:
+        for item in nodes:
+            node = {"role": "text", "text": item} if isinstance(item, str) else item
+            link = _absolute_link(node.get("url"), base_url)
+            line = _Line(node=node, parent=parent, depth=depth, link=link, framed=framed, start=len(self.phrases))
+            child_depth = depth
+            if not line.is_mere_wrapper:  # A wrapper would cost tokens and say nothing.
                 self.lines.append(line)
+                child_depth += 1
             self.phrases += (one_line(node[key], NAME_CHARS) for key in ("name", "text") if node.get(key))
-            inner = framed or line.role == "iframe"
-            self.add(node.get("children", ()), line, node.get("baseURI", base), framed=inner, depth=depth + shown)
+            in_frame = framed or line.role == "iframe"
+            self.add(node.get("children", ()), line, node.get("baseURI", base_url), framed=in_frame, depth=child_depth)
             line.end = len(self.phrases)
 
-    def name(self, line: _Line) -> str:
+    def name_of(self, line: _Line) -> str:
+        """Return the node's name. A button or link with no name is named by the text inside it."""
         if not line.is_control:
             return one_line(line.node.get("name", ""), MAX_CHARS)
-        inner = "" if line.role in FIELDS else " ".join(self.phrases[line.start : min(line.end, line.start + 9)])
-        return one_line(line.node.get("name") or inner, NAME_CHARS)
+        name = line.node.get("name") or ""
+        if not name and line.role not in FIELD_ROLES:
+            name = " ".join(self.phrases[line.start : min(line.end, line.start + _MAX_PHRASES_IN_NAME)])
+        return one_line(name, NAME_CHARS)
 
-    def around(self, line: _Line) -> str:
-        """From the nearest row, form or the like that has any other words."""
-        outer = line
-        while outer.parent and (outer.start, outer.end) == (line.start, line.end):
-            outer = outer.parent
-        before = " ".join(self.phrases[max(outer.start, line.start - _NEIGHBOURS) : line.start])
-        after = " ".join(self.phrases[line.end : min(outer.end, line.end + _NEIGHBOURS)])
+    def words_around(self, line: _Line) -> str:
+        """Return the words before and after the node, from the nearest row, form or other ancestor that has any."""
+        ancestor = line
+        while ancestor.parent and (ancestor.start, ancestor.end) == (line.start, line.end):
+            ancestor = ancestor.parent
+        before = " ".join(self.phrases[max(ancestor.start, line.start - _NEIGHBOURING_PHRASES) : line.start])
+        after = " ".join(self.phrases[line.end : min(ancestor.end, line.end + _NEIGHBOURING_PHRASES)])
         return f"{before[-120:]} [this] {after[:120]}".strip() if before or after else ""
 
 
-def _absolute(link: str | None, base: str) -> str:
+def _absolute_link(link: str | None, base_url: str) -> str:
     with suppress(ValueError):
-        link = link and urljoin(base, link)
+        link = link and urljoin(base_url, link)
     return one_line(link or "", LINK_CHARS)

@@ -1,4 +1,4 @@
-"""A page's only way out: a SOCKS5 proxy that resolves each name itself, and connects where the guard allows."""
+"""A SOCKS5 proxy that applies the address guard. It is the only way for a page to reach the network."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -12,69 +12,80 @@ from agent.web.proxies import Proxies, ProxyError, is_socks
 from agent.web.relaying import Forbidden, NotConnected, Stream, connect, relay
 from agent.web.tunnels import forward_request, open_tunnel
 
-_NO_LOGIN = b"\5\0"
+_NO_AUTHENTICATION = b"\5\0"
 _CONNECT_TO_NAME = b"\5\1\0\3"
-"""Chromium sends an address as a name too."""
-_CONNECTED, _FAILED = (b"\5" + status + b"\0\1" + bytes(6) for status in (b"\0", b"\1"))
+"""The only request that is served. Chromium sends an IP address as a name too."""
+_CONNECTED = b"\5\0\0\1" + bytes(6)
+_FAILED = b"\5\1\0\1" + bytes(6)
 _TLS_HANDSHAKE = b"\x16"
 
 
 @dataclass(frozen=True)
 class Proxy:
+    """Resolves each name itself, and connects only to an address that the guard allows."""
+
     private: Sequence[str]
-    note: Callable[[str], None]
-    """Hears why a connection was not made."""
+    """The private names and networks that the operator allows."""
+    report_failure: Callable[[str], None]
+    """Receives the reason whenever a connection is not made."""
     outbound: Proxies = field(default_factory=Proxies)
-    """The operator's proxies, through which allowed connections are made."""
+    """The operator's proxies, through which the allowed connections are made."""
 
     async def listen(self) -> asyncio.Server:
+        """Start serving on a free port of the loopback interface."""
         return await asyncio.start_server(self._serve, "127.0.0.1", 0)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
-            await reader.readexactly((await reader.readexactly(2))[1])
-            writer.write(_NO_LOGIN)
+            _version, method_count = await reader.readexactly(2)
+            await reader.readexactly(method_count)
+            writer.write(_NO_AUTHENTICATION)
             if await reader.readexactly(4) != _CONNECT_TO_NAME:
                 return
-            host = (await reader.readexactly((await reader.readexactly(1))[0])).decode("ascii")
+            [host_length] = await reader.readexactly(1)
+            host = (await reader.readexactly(host_length)).decode("ascii")
             port = int.from_bytes(await reader.readexactly(2))
             if self.outbound.http or self.outbound.https:
-                # SOCKS does not name the scheme, on which the proxy depends. The request's first byte shows it.
+                # The choice of proxy depends on the scheme, which SOCKS does not name. The first byte sent shows it.
                 writer.write(_CONNECTED)
-                far = await self._connect_by_scheme(host, port, reader)
+                server = await self._connect_by_scheme(host, port, reader)
             else:
-                far = await self._connect(host, port)
-                writer.write(_CONNECTED if far else _FAILED)
-            if far:
-                await relay((reader, writer), far)
+                server = await self._connect_directly(host, port)
+                writer.write(_CONNECTED if server else _FAILED)
+            if server:
+                await relay((reader, writer), server)
 
-    async def _connect(self, host: str, port: int) -> Stream | None:
+    async def _connect_directly(self, host: str, port: int) -> Stream | None:
         try:
             return await connect(host, port, lambda address: guard.may_connect(host, address, self.private))
+        except Forbidden:
+            self.report_failure(guard.refusal(host))
         except NotConnected as error:
-            self.note(guard.refusal(host) if isinstance(error, Forbidden) else str(error))
-            return None
+            self.report_failure(str(error))
+        return None
 
     async def _connect_by_scheme(self, host: str, port: int, request: asyncio.StreamReader) -> Stream | None:
-        """Connect through the proxy for the request's scheme, and send on what was read of the request."""
-        start = await request.readexactly(1)
-        target = URL.build(scheme="https" if start == _TLS_HANDSHAKE else "http", host=host, port=port)
+        """Connect through the operator's proxy for the request's scheme, and pass on what was read of the request."""
+        head = await request.readexactly(1)
+        target = URL.build(scheme="https" if head == _TLS_HANDSHAKE else "http", host=host, port=port)
         if target.scheme == "http":
-            start += await request.readuntil(b"\r\n\r\n")
-        is_plain_request = target.scheme == "http" and b"\r\nupgrade:" not in start.lower()
+            head += await request.readuntil(b"\r\n\r\n")
+        is_plain_request = target.scheme == "http" and b"\r\nupgrade:" not in head.lower()
         try:
-            if not (proxy := self.outbound.for_url(target)):
-                far = await self._connect(host, port)
+            proxy = self.outbound.for_url(target)
+            if not proxy:
+                server = await self._connect_directly(host, port)
             elif refusal := await guard.refusal_behind_proxy(host, self.private):
-                self.note(refusal)
+                self.report_failure(refusal)
                 return None
             elif is_plain_request and not is_socks(proxy):
-                return await forward_request(proxy, target, start)
+                return await forward_request(proxy, target, head)
             else:
-                far = await open_tunnel(proxy, target)
+                server = await open_tunnel(proxy, target)
         except ProxyError as error:
-            self.note(f"{host} was not reached: {error}.")
+            self.report_failure(f"{host} was not reached: {error}.")
             return None
-        if far:
-            far[1].write(start)
-        return far
+        if server:
+            _, server_writer = server
+            server_writer.write(head)
+        return server

@@ -8,10 +8,12 @@ from agent.duration import Seconds
 
 
 class BrowserSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[browser]` section of the config."""
+
     program: Path | None = None
     sandbox: bool = True
     max_open: int = Field(default=4, ge=1)
     max_megabytes: int = Field(default=1500, ge=1)
     timeout: Seconds = 30
     idle: Seconds = 1200
-    """Longer than a prompt waits by default, so that an approved click still finds its page."""
+    """When an unused browser closes. That is later than an approval expires, so an approved click finds its page."""

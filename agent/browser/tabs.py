@@ -1,257 +1,304 @@
-"""Carries out orders on a browser's pages, and deals with what those do by themselves."""
+"""Carries out the bot's commands on a browser's pages, and handles what those pages do by themselves."""
 
 import asyncio
 import re
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from playwright.async_api import Dialog, Error, Page, Request
-from playwright.async_api import TimeoutError as TimedOut
+from playwright.async_api import Dialog, Error, Locator, Page, Request
+from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from agent.browser import chromium
-from agent.browser.orders import Act, Aim, Broken, Open, Refused, Start, UrlRules, View
-from agent.browser.outline import FIELDS, Outline, outline
+from agent.browser.orders import (
+    BrowserBrokenError,
+    BrowserRefusedError,
+    ClickOrType,
+    LocateElement,
+    OpenPage,
+    PageSnapshot,
+    StartBrowser,
+    UrlRules,
+)
+from agent.browser.outline import FIELD_ROLES, PageOutline, outline
 from agent.browser.proxy import Proxy
 from agent.permissions.matching import holding_back, url_fit
 from agent.web import guard
 from agent.wording import one_line
 
 ADDRESS_CHARS = 1000
-MOST_LEVELS = 100
-"""Chromium can't hand over a tree that is much deeper."""
-MOST_NOTES = 10
-MOST_PAGES = 4
-MOST_PIXELS_DOWN = 4000
+MAX_TREE_DEPTH = 100
+"""Chromium can't hand over an accessibility tree that is much deeper."""
+MAX_NOTES = 10
+MAX_PAGES = 4
+MAX_SCREENSHOT_HEIGHT = 4000
 QUIET_SECONDS = 0.3
-PATIENCE_SECONDS = 5
-"""For a page's requests to end, and for an element to come within reach."""
+"""A page has settled when it has made no request for this long."""
+WAIT_SECONDS = 5
+"""How long to wait for a page's requests to end, and for an element to become usable."""
+_WAIT_MILLISECONDS = WAIT_SECONDS * 1000
 _NO_DOWNLOADS = "The browser downloads no files."
-_VEIL = "each => each.animate({visibility: 'hidden'}, {fill: 'forwards'})"
-_OPTIONS = "each => each.tagName == 'SELECT' ? [...each.options].map(option => option.label) : null"
+_HIDE_SCRIPT = "each => each.animate({visibility: 'hidden'}, {fill: 'forwards'})"
+_UNHIDE_SCRIPT = "each => each.cancel()"
+_SELECT_OPTIONS_SCRIPT = "each => each.tagName == 'SELECT' ? [...each.options].map(option => option.label) : null"
 
 
-class Tabs:
-    """The last page is the one in use. Those before it have opened it."""
+class PageController:
+    """Controls the pages of one Chromium through Playwright. `start` must be called first."""
 
     def __init__(self) -> None:
         self._pages: list[Page] = []
+        """The last page is the one in use. Each page was opened by the one before it."""
         self._notes: dict[str, None] = {}
-        self._within: tuple[str, ...] = ("*",)
+        """The notes for the next snapshot, as an ordered set."""
+        self._allowed_domains: tuple[str, ...] = ("*",)
         self._rules: UrlRules = ()
-        self._confirming = self._expecting_page = self._crashed = False
-        self._loading: set[Request] = set()
-        self._stirred_at = 0.0
+        self._accepts_dialogs = False
+        self._accepts_new_page = False
+        self._crashed = False
+        self._open_requests: set[Request] = set()
+        self._last_activity_at = 0.0
 
-    async def start(self, order: Start) -> None:
-        self._proxy = await Proxy(order.private, self._note, order.proxies).listen()
-        browser = await chromium.launch(order)
-        self._context = await chromium.new_profile(browser, self._proxy.sockets[0].getsockname()[1])
-        self._context.on("page", self._on_page)
-        self._context.on("dialog", self._on_dialog)
-        self._context.on("request", lambda request: self._loading.add(request))
-        self._context.on("requestfinished", self._on_loaded)
-        self._context.on("requestfailed", self._on_loaded)
-        # Playwright's own routes do not see redirects.
+    async def start(self, command: StartBrowser) -> None:
+        self._proxy = await Proxy(command.private, self._add_note, command.proxies).listen()
+        browser = await chromium.launch(command)
+        _, proxy_port = self._proxy.sockets[0].getsockname()
+        self._profile = await chromium.new_profile(browser, proxy_port)
+        self._profile.on("page", self._on_page)
+        self._profile.on("dialog", self._on_dialog)
+        self._profile.on("request", lambda request: self._open_requests.add(request))
+        self._profile.on("requestfinished", self._on_request_ended)
+        self._profile.on("requestfailed", self._on_request_ended)
+        # Requests are intercepted through DevTools, because Playwright's own routes do not see redirects.
         self._devtools = await browser.new_browser_cdp_session()
-        self._devtools.on("Fetch.requestPaused", self._on_request)
+        self._devtools.on("Fetch.requestPaused", self._on_request_paused)
 
-    async def _apply(self, rules: UrlRules) -> None:
-        """With no rule on URLs, only pages and frames need to be looked at."""
-        self._rules = rules
-        pattern = {"urlPattern": "*"} if any(rules) else {"resourceType": "Document"}
-        await self._devtools.send("Fetch.enable", {"patterns": [pattern]})
-
-    async def open(self, order: Open) -> None:
-        self._expecting_page = False
-        for page in list(self._pages):
-            await page.close()
-        self._notes.clear()
-        self._loading.clear()
-        self._within, self._expecting_page, self._crashed = order.within, True, False
-        await self._apply(order.rules)
-        page = await self._context.new_page()
+    async def open(self, command: OpenPage) -> None:
+        await self._close_all_pages()
+        self._allowed_domains = command.allowed_domains
+        self._accepts_new_page = True
+        await self._apply_rules(command.rules)
+        page = await self._profile.new_page()
         try:
-            response = await page.goto(order.url, wait_until="commit")
+            response = await page.goto(command.url, wait_until="commit")
         except Error as error:
             await page.close()
             cause = re.search(r"net::\w+|Download is starting", error.message)
             if not cause:
                 raise
-            told = " ".join(self._notes) or (cause[0] if "::" in cause[0] else _NO_DOWNLOADS)
-            raise Refused(f"It was not opened. {told}") from None
+            reason = cause[0] if "::" in cause[0] else _NO_DOWNLOADS
+            raise BrowserRefusedError(f"It was not opened. {' '.join(self._notes) or reason}") from None
         if response and response.status >= 400:
-            self._note(f"The server answered with status {response.status}.")
+            self._add_note(f"The server answered with status {response.status}.")
         if response and response.headers.get("content-type", "").startswith("application/pdf"):
-            self._note("It is a PDF, which web_fetch can read.")
-        began = time.monotonic()
+            self._add_note("It is a PDF, which web_fetch can read.")
+        deadline = time.monotonic() + WAIT_SECONDS
         with suppress(Error):
-            await page.wait_for_load_state(timeout=PATIENCE_SECONDS * 1000)
-        await self._settle(began)
+            await page.wait_for_load_state(timeout=_WAIT_MILLISECONDS)
+        await self._wait_until_settled(deadline)
 
-    async def look(self) -> View:
+    async def take_snapshot(self) -> PageSnapshot:
+        """Read the page in use, and start again if it navigates or closes meanwhile."""
         while True:
             page = self._page
-            address = _address(page)
+            address = _address_of(page)
             try:
-                title, seen = await page.title(), await _outline(page)
+                title = await page.title()
+                page_outline = await _read_outline(page)
             except Error as error:
                 if not (page.is_closed() or "navigat" in error.message):
                     raise
                 continue
-            if address == _address(page):
-                notes, self._notes = tuple(self._notes), {}
-                return View(address, one_line(title, 200), notes, seen)
+            if address == _address_of(page):
+                notes = tuple(self._notes)
+                self._notes.clear()
+                return PageSnapshot(address, one_line(title, 200), notes, page_outline)
 
-    async def shoot(self) -> str:
-        """Playwright's own screenshot would wait for a font that never comes."""
-        devtools = await self._context.new_cdp_session(self._page)
+    async def take_screenshot(self) -> str:
+        """Return a PNG in Base64. This uses DevTools, since Playwright would wait for a font that never loads."""
+        devtools = await self._profile.new_cdp_session(self._page)
         height = (await devtools.send("Page.getLayoutMetrics"))["cssContentSize"]["height"]
-        clip = {"x": 0, "y": 0, "width": chromium.WIDTH, "height": min(height, MOST_PIXELS_DOWN), "scale": 1}
+        clip = {"x": 0, "y": 0, "width": chromium.WIDTH, "height": min(height, MAX_SCREENSHOT_HEIGHT), "scale": 1}
         picture = await devtools.send("Page.captureScreenshot", {"clip": clip, "captureBeyondViewport": True})
         await devtools.detach()
         return str(picture["data"])
 
-    async def aim(self, order: Aim) -> None:
-        page, wanted, patience = self._page, order.element, PATIENCE_SECONDS * 1000
-        now = (await _outline(page)).find(wanted.label)
-        # One that had twins is told by its ref alone, once they are gone.
-        if now and now.unique and not wanted.unique:
-            now = replace(now, unique=False, around=wanted.around)
-        if _address(page) != order.address or now != wanted:
-            raise Refused("The page has changed since its last outline. Take a snapshot.")
-        target = page.locator(f"aria-ref={wanted.ref}")
+    async def locate(self, command: LocateElement) -> None:
+        """Raise `BrowserRefusedError` unless the element is still what the model saw, and can be used as it asks."""
+        page = self._page
+        expected = command.element
+        current = (await _read_outline(page)).find(expected.label)
+        # If the others of the same name have gone, the element is recognised by its ref, without the words around it.
+        if current and current.unique and not expected.unique:
+            current = replace(current, unique=False, around=expected.around)
+        if _address_of(page) != command.address or current != expected:
+            raise BrowserRefusedError("The page has changed since its last outline. Take a snapshot.")
+        locator = page.locator(f"aria-ref={expected.ref}")
         try:
-            await target.hover(timeout=patience)
-        except TimedOut:
-            raise Refused("It is covered by something else, or hidden, or does not stand still.") from None
-        if not await target.is_enabled(timeout=patience):
-            raise Refused("It is disabled.")
-        if order.text is None:
-            return
-        if (options := await target.evaluate(_OPTIONS)) is not None:
-            if order.text not in options:
-                raise Refused("It has no such option.")
-            return
-        with suppress(Error):  # It is no field at all.
-            if wanted.role in {*FIELDS, "generic"} and await target.is_editable(timeout=patience):
-                return
-        raise Refused("It takes no text.")
+            await locator.hover(timeout=_WAIT_MILLISECONDS)
+        except PlaywrightTimeoutError:
+            raise BrowserRefusedError("It is covered by something else, or hidden, or does not stand still.") from None
+        if not await locator.is_enabled(timeout=_WAIT_MILLISECONDS):
+            raise BrowserRefusedError("It is disabled.")
+        if command.text is not None:
+            await _check_accepts_text(locator, expected.role, command.text)
 
-    async def act(self, order: Act) -> None:
-        page, text = self._page, order.aim.text
-        target = page.locator(f"aria-ref={order.aim.element.ref}")
-        self._within, self._confirming, self._expecting_page = ("*",), order.confirm, True
-        await self._apply(order.rules)
-        self._loading.clear()
+    async def click_or_type(self, command: ClickOrType) -> None:
+        page = self._page
+        text = command.target.text
+        locator = page.locator(f"aria-ref={command.target.element.ref}")
+        self._allowed_domains = ("*",)
+        self._accepts_dialogs = command.confirm
+        self._accepts_new_page = True
+        await self._apply_rules(command.rules)
+        self._open_requests.clear()
         try:
             if text is None:
-                await target.click()
-            elif await target.evaluate(_OPTIONS) is None:
-                await target.fill(text)
+                await locator.click()
+            elif await locator.evaluate(_SELECT_OPTIONS_SCRIPT) is None:
+                await locator.fill(text)
             else:
-                await target.select_option(label=text)
-            if order.submit:
-                await target.press("Enter")
+                await locator.select_option(label=text)
+            if command.submit:
+                await locator.press("Enter")
         except Error as error:
             if re.search(r"Cannot type text into input|Malformed value", error.message.partition("\n")[0]):
-                raise Refused("The field takes only a number, or a date or a time as in 2030-01-31.") from None
-            if not page.is_closed():  # A pop-up's button may close it.
+                message = "The field takes only a number, or a date or a time as in 2030-01-31."
+                raise BrowserRefusedError(message) from None
+            if not page.is_closed():  # A pop-up's button may close the pop-up.
                 raise
         else:
-            await self._settle(time.monotonic())
+            await self._wait_until_settled(time.monotonic() + WAIT_SECONDS)
         finally:
-            self._confirming = False
+            self._accepts_dialogs = False
 
     @property
     def _page(self) -> Page:
         if self._crashed:
-            raise Broken("the page crashed")
+            raise BrowserBrokenError("the page crashed")
         if not self._pages:
-            raise Refused("The page has closed itself.")
+            raise BrowserRefusedError("The page has closed itself.")
         return self._pages[-1]
 
-    def _note(self, text: str) -> None:
-        if len(self._notes) < MOST_NOTES:
+    async def _close_all_pages(self) -> None:
+        self._accepts_new_page = False
+        for page in list(self._pages):
+            await page.close()
+        self._notes.clear()
+        self._open_requests.clear()
+        self._crashed = False
+
+    async def _apply_rules(self, rules: UrlRules) -> None:
+        """Intercept requests from now on. With no rule on URLs, only pages and frames need to be checked."""
+        self._rules = rules
+        pattern = {"urlPattern": "*"} if any(rules) else {"resourceType": "Document"}
+        await self._devtools.send("Fetch.enable", {"patterns": [pattern]})
+
+    def _add_note(self, text: str) -> None:
+        if len(self._notes) < MAX_NOTES:
             self._notes[one_line(text, 600)] = None
 
-    async def _settle(self, began: float) -> None:
-        self._stirred_at = time.monotonic()
-        while self._loading or time.monotonic() < self._stirred_at + QUIET_SECONDS:
-            if time.monotonic() > began + PATIENCE_SECONDS:
-                self._note("The page is still loading. A later snapshot may show more.")
+    async def _wait_until_settled(self, deadline: float) -> None:
+        self._last_activity_at = time.monotonic()
+        while self._open_requests or time.monotonic() < self._last_activity_at + QUIET_SECONDS:
+            if time.monotonic() > deadline:
+                self._add_note("The page is still loading. A later snapshot may show more.")
                 return
             await asyncio.sleep(0.05)
 
-    def _on_loaded(self, request: Request) -> None:
-        if request in self._loading:
-            self._loading.remove(request)
-            self._stirred_at = time.monotonic()
+    def _on_request_ended(self, request: Request) -> None:
+        if request in self._open_requests:
+            self._open_requests.remove(request)
+            self._last_activity_at = time.monotonic()
 
-    async def _on_request(self, event: dict[str, Any]) -> None:
-        url, key = event["request"]["url"], {"requestId": event["requestId"]}
-        self._stirred_at = time.monotonic()
-        with suppress(Error):  # Its page has gone meanwhile.
-            if any(any(holding_back(each, partial(url_fit, url))) for each in self._rules):
-                self._note(f"The rules deny this address, or want an approval to open it by itself: {url}")
-            elif event["resourceType"] == "Document" and not guard.is_listed(
-                urlsplit(url).hostname or "", self._within
-            ):
-                self._note(f"It redirects to another site, or embeds one. Open that by itself if you need it: {url}")
+    async def _on_request_paused(self, event: dict[str, Any]) -> None:
+        self._last_activity_at = time.monotonic()
+        request_id = {"requestId": event["requestId"]}
+        refusal = self._request_refusal(event["request"]["url"], is_document=event["resourceType"] == "Document")
+        with suppress(Error):  # The request's page may have closed meanwhile.
+            if refusal:
+                self._add_note(refusal)
+                await self._devtools.send("Fetch.failRequest", request_id | {"errorReason": "Aborted"})
             else:
-                await self._devtools.send("Fetch.continueRequest", key)
-                return
-            await self._devtools.send("Fetch.failRequest", key | {"errorReason": "Aborted"})
+                await self._devtools.send("Fetch.continueRequest", request_id)
 
-    def _on_page(self, page: Page) -> Any:
-        """Not `async`, so that a page is known by the time that `new_page` returns."""
-        if not self._expecting_page or len(self._pages) >= MOST_PAGES:
-            self._note(f"A pop-up was closed: {page.url}")
-            return _close(page)
-        if self._pages:
-            self._note("A new tab has opened, and this is it.")
-        self._expecting_page = False
-        self._pages.append(page)
-        page.on("close", lambda _: self._pages.remove(page))
-        page.on("crash", lambda _: setattr(self, "_crashed", True))
-        page.on("download", lambda _: self._note(_NO_DOWNLOADS))
-        page.on("filechooser", lambda _: self._note("The page asked for a file, and uploads are off."))
+    def _request_refusal(self, url: str, *, is_document: bool) -> str | None:
+        """Return why a page may not make this request, or None if it may."""
+        if any(any(holding_back(clauses, partial(url_fit, url))) for clauses in self._rules):
+            return f"The rules deny this address, or want an approval to open it by itself: {url}"
+        if is_document and not guard.is_listed(urlsplit(url).hostname or "", self._allowed_domains):
+            return f"It redirects to another site, or embeds one. Open that by itself if you need it: {url}"
         return None
 
+    def _on_page(self, page: Page) -> Awaitable[None] | None:
+        """Adopt a new page, or close it. This is not `async`, so that a page is known when `new_page` returns."""
+        if not self._accepts_new_page or len(self._pages) >= MAX_PAGES:
+            self._add_note(f"A pop-up was closed: {page.url}")
+            return _close_quietly(page)
+        if self._pages:
+            self._add_note("A new tab has opened, and this is it.")
+        self._accepts_new_page = False
+        self._pages.append(page)
+        page.on("close", lambda _: self._pages.remove(page))
+        page.on("crash", self._on_crash)
+        page.on("download", lambda _: self._add_note(_NO_DOWNLOADS))
+        page.on("filechooser", lambda _: self._add_note("The page asked for a file, and uploads are off."))
+        return None
+
+    def _on_crash(self, page: Page) -> None:
+        self._crashed = True
+
     async def _on_dialog(self, dialog: Dialog) -> None:
-        agreed = self._confirming or dialog.type in ("alert", "beforeunload")
-        answer = "OK." if agreed else "Cancel. For OK, act again with confirm."
+        accept = self._accepts_dialogs or dialog.type in ("alert", "beforeunload")
         if dialog.type != "beforeunload":
-            self._note(f'A dialog said "{one_line(dialog.message, 300)}", and was answered with {answer}')
+            answer = "OK." if accept else "Cancel. For OK, act again with confirm."
+            self._add_note(f'A dialog said "{one_line(dialog.message, 300)}", and was answered with {answer}')
         with suppress(Error):
-            await (dialog.accept(dialog.default_value) if agreed else dialog.dismiss())
+            if accept:
+                await dialog.accept(dialog.default_value)
+            else:
+                await dialog.dismiss()
 
 
-def _address(page: Page) -> str:
-    """Without a user's name, which could pass for the host."""
+def _address_of(page: Page) -> str:
+    """Return the page's URL without a user name, which could be mistaken for the host."""
     return re.sub(r"^(\w+://)[^/]*@", r"\1", page.url)[:ADDRESS_CHARS]
 
 
-async def _outline(page: Page) -> Outline:
-    """Playwright would wait for each frame that has yet to load, so those are hidden meanwhile."""
-    veils = []
+async def _check_accepts_text(locator: Locator, role: str, text: str) -> None:
+    options = await locator.evaluate(_SELECT_OPTIONS_SCRIPT)
+    if options is not None:
+        if text not in options:
+            raise BrowserRefusedError("It has no such option.")
+        return
+    with suppress(Error):  # The element is no field at all.
+        if role in {*FIELD_ROLES, "generic"} and await locator.is_editable(timeout=_WAIT_MILLISECONDS):
+            return
+    raise BrowserRefusedError("It takes no text.")
+
+
+async def _read_outline(page: Page) -> PageOutline:
+    """Return the page's outline. Frames that have yet to load are hidden meanwhile, or Playwright would wait."""
+    animations = []
     for frame in page.frames:
         if not frame.url:
-            with suppress(Error):  # It has gone.
-                veils.append(await (await frame.frame_element()).evaluate_handle(_VEIL))
+            with suppress(Error):  # The frame has gone.
+                frame_element = await frame.frame_element()
+                animations.append(await frame_element.evaluate_handle(_HIDE_SCRIPT))
     try:
-        # From the root, since it would also wait for a body.
-        tree = await page.locator(":root").aria_snapshot_json(mode="ai", depth=MOST_LEVELS)
+        # Start from the root, because Playwright would also wait for a body.
+        tree = await page.locator(":root").aria_snapshot_json(mode="ai", depth=MAX_TREE_DEPTH)
     finally:
-        for veil in veils:
+        for animation in animations:
             with suppress(Error):
-                await veil.evaluate("each => each.cancel()")
+                await animation.evaluate(_UNHIDE_SCRIPT)
     return outline(tree, str(await page.evaluate("document.baseURI")))
 
 
-async def _close(page: Page) -> None:
+async def _close_quietly(page: Page) -> None:
     with suppress(Error):
         await page.close()

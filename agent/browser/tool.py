@@ -1,4 +1,4 @@
-"""The tool `browser`. Its actions that only look are reads, and clicking and typing are writes."""
+"""The tool `browser`. Clicking and typing count as writes, and its other actions as reads."""
 
 import asyncio
 import base64
@@ -11,14 +11,25 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from yarl import URL
 
-from agent.browser.browser import START_SECONDS, Browser
-from agent.browser.orders import Act, Aim, Broken, Open, Refused, Shoot, UrlRules, View
-from agent.browser.pool import Pool
-from agent.files.names import name_of_picture
+from agent.browser.browser import START_SECONDS, BrowserProcess
+from agent.browser.orders import (
+    BrowserBrokenError,
+    BrowserRefusedError,
+    ClickOrType,
+    LocateElement,
+    OpenPage,
+    PageSnapshot,
+    TakeScreenshot,
+    UrlRules,
+)
+from agent.browser.pool import BrowserPool
+from agent.files.names import png_name
 from agent.permissions.resources import Resource
 from agent.tools.contract import Caller, Caution, CutOff, Desk, Preview, Scope, Tool, ToolError
 from agent.tools.function import tool
-from agent.web import fetching, guard, vouching
+from agent.web.fetching import host_scope, parsed, url_resource
+from agent.web.guard import is_listed
+from agent.web.vouching import require_approval_if_untrusted
 from agent.wording import fenced, paragraphs
 from storage.blobs import Blobs
 from storage.records import File
@@ -27,34 +38,37 @@ _NO_PAGE = (
     "No page is open. If one was, it is gone, perhaps with its cookies and all that was typed: "
     "a browser does not outlast a restart or a long pause. Open the page again."
 )
-_NEW = "This is a new browser, with no cookies or pages from before."
-_MOST_ORDERS = 4
-"""In one call, with one to spare for the wait behind another."""
+_NEW_BROWSER = "This is a new browser, with no cookies or pages from before."
+_MAX_COMMANDS_PER_CALL = 4
+"""One call sends up to three commands. The time of a fourth allows for the wait behind another call."""
 
 
-def browser_tool(pool: Pool, domains: Sequence[str], blobs: Blobs) -> Tool:
-    def caution(desk: Desk, action: str, url: str, **_: object) -> Caution | None:
-        return vouching.caution(desk, _target(url), domains) if action == "open" else None
+def browser_tool(pool: BrowserPool, domains: Sequence[str], blobs: Blobs) -> Tool:
+    """Return the tool. `domains` are the sites that it may open with no approval."""
 
-    def opens(desk: Desk, action: str, url: str, **_: object) -> list[Resource]:
-        return [fetching.resource_of(_target(url))] if action == "open" else []
+    def check_url_origin(desk: Desk, action: str, url: str, **_: object) -> Caution | None:
+        return require_approval_if_untrusted(desk, _parse_target(url), domains) if action == "open" else None
 
-    def scope(desk: Desk, action: str, url: str, **_: object) -> Scope | None:
-        return fetching.host_scope("browser", _target(url)) if action == "open" else None
+    def opened_resources(desk: Desk, action: str, url: str, **_: object) -> list[Resource]:
+        return [url_resource(_parse_target(url))] if action == "open" else []
+
+    def approval_scope(desk: Desk, action: str, url: str, **_: object) -> Scope | None:
+        return host_scope("browser", _parse_target(url)) if action == "open" else None
 
     def preview(desk: Desk, url: str, element: str, text: str, action: str, submit: bool, confirm: bool) -> Preview:
-        view = _view(pool.of(desk.outlet.session.id))
-        return _described(Act(_aim(view, url, element, text if action == "type" else None), submit, confirm), view)
+        snapshot = _last_snapshot(pool.get(desk.outlet.session.id))
+        target = _find_target(snapshot, url, element, text if action == "type" else None)
+        return _describe_for_approval(ClickOrType(target=target, submit=submit, confirm=confirm), snapshot)
 
     @tool(
         read_only=True,
         opt_in=True,
-        timeout=START_SECONDS + _MOST_ORDERS * pool.settings.timeout,
+        timeout=START_SECONDS + _MAX_COMMANDS_PER_CALL * pool.settings.timeout,
         preview=preview,
-        caution=caution,
-        judged_as=_judged,
-        opens=opens,
-        scope=scope,
+        caution=check_url_origin,
+        judged_as=_normalise_arguments,
+        opens=opened_resources,
+        scope=approval_scope,
     )
     async def browser(
         caller: Caller,
@@ -66,132 +80,143 @@ def browser_tool(pool: Pool, domains: Sequence[str], blobs: Blobs) -> Tool:
         confirm: Annotated[bool, Field(description="Answer a dialog with OK.")] = False,
     ) -> str | File:
         """Use a web page in a real browser. screenshot posts it in the thread. The other actions give its outline."""
-        target = _target(url) if action == "open" else None
-        if not (target or pool.of(caller.session.id)):
+        url_to_open = _parse_target(url) if action == "open" else None
+        if not (url_to_open or pool.get(caller.session.id)):
             raise ToolError(_NO_PAGE)
-        async with pool.held(caller.session.id) as held:
+        async with pool.acquire(caller.session.id) as process:
             try:
                 rules = tuple(caller.guard.url_clauses())
-                if target:
-                    return await _open(held, target, domains, rules)
-                view = _view(held)
-                if action in ("click", "type"):
-                    aim = _aim(view, url, element, text if action == "type" else None)
-                    return await _act(held, Act(aim, submit and action == "type", confirm, rules))
-                return _shown(await held.look()) if action == "snapshot" else await _shoot(held, blobs)
-            except Refused as error:
+                if url_to_open:
+                    return await _open(process, url_to_open, domains, rules)
+                snapshot = _last_snapshot(process)
+                if action == "snapshot":
+                    return _format_snapshot(await process.take_snapshot())
+                if action == "screenshot":
+                    return await _take_screenshot(process, snapshot.title, blobs)
+                is_typing = action == "type"
+                target = _find_target(snapshot, url, element, text if is_typing else None)
+                command = ClickOrType(target=target, submit=submit and is_typing, confirm=confirm, rules=rules)
+                return await _click_or_type(process, command)
+            except BrowserRefusedError as error:
                 raise ToolError(str(error)) from None
-            except Broken as error:
-                raise ToolError(_closed(error)) from None
+            except BrowserBrokenError as error:
+                raise ToolError(_closed_message(error)) from None
 
-    reading = replace(browser, preview=None)
+    read_only_tool = replace(browser, preview=None)
     actions = {
-        "open": replace(reading, description="Open a page in the browser."),
-        "snapshot": replace(reading, description="Read the page that is open in the browser."),
-        "screenshot": replace(reading, description="Post a picture of the page that is open in the browser."),
+        "open": replace(read_only_tool, description="Open a page in the browser."),
+        "snapshot": replace(read_only_tool, description="Read the page that is open in the browser."),
+        "screenshot": replace(read_only_tool, description="Post a picture of the page that is open in the browser."),
         "click": replace(browser, description="Click on a web page.", read_only=False),
         "type": replace(browser, description="Type on a web page.", read_only=False),
     }
-    return replace(reading, actions=actions)
+    return replace(read_only_tool, actions=actions)
 
 
-async def _open(browser: Browser, url: URL, domains: Sequence[str], rules: UrlRules) -> str:
-    if new := not browser.started:
+async def _open(browser: BrowserProcess, url: URL, domains: Sequence[str], rules: UrlRules) -> str:
+    is_new = not browser.started
+    if is_new:
         await browser.start()
-    browser.view = None
-    # A listed site is opened unasked, and its open redirect would carry the model's words anywhere.
-    within = tuple(domains) if guard.is_listed(url.raw_host or "", domains) else ("*",)
-    await browser.ask(Open(str(url), within, rules))
-    return paragraphs(_NEW if new else "", _shown(await browser.look()))
+    browser.snapshot = None
+    # A listed site needs no approval, so an open redirect there would let the model send data anywhere.
+    allowed_domains = tuple(domains) if is_listed(url.raw_host or "", domains) else ("*",)
+    await browser.send(OpenPage(str(url), allowed_domains, rules))
+    return paragraphs(_NEW_BROWSER if is_new else "", _format_snapshot(await browser.take_snapshot()))
 
 
-async def _act(browser: Browser, act: Act) -> str:
-    done = "Clicked." if act.aim.text is None else "Typed."
+async def _click_or_type(browser: BrowserProcess, command: ClickOrType) -> str:
     try:
-        await browser.ask(act.aim)
+        await browser.send(command.target)
         try:
-            await browser.ask(act)
-        except Broken as error:
+            await browser.send(command)
+        except BrowserBrokenError as error:
             raise CutOff(f"the browser was closed: {error}") from None
-    except Refused as error:
+    except BrowserRefusedError as error:
         raise ToolError(f"Nothing was done. {error}") from None
-    # From here on a fault is no error, for that would mean that the call had no effect and may be repeated.
+    # From here on a failure must not raise, since an error would mean that the call had no effect and may be repeated.
+    done = "Clicked." if command.target.text is None else "Typed."
     try:
-        return paragraphs(done, _shown(await browser.look()))
-    except Refused as error:
+        return paragraphs(done, _format_snapshot(await browser.take_snapshot()))
+    except BrowserRefusedError as error:
         return f"{done} {error}"
-    except Broken as error:
-        return f"{done} {_closed(error)}"
+    except BrowserBrokenError as error:
+        return f"{done} {_closed_message(error)}"
 
 
-async def _shoot(browser: Browser, blobs: Blobs) -> File:
-    picture = base64.b64decode((await browser.ask(Shoot())).picture)
-    name = name_of_picture(_view(browser).title, "page")
-    return File(name, "image/png", len(picture), await asyncio.to_thread(blobs.put, picture))
+async def _take_screenshot(browser: BrowserProcess, title: str, blobs: Blobs) -> File:
+    reply = await browser.send(TakeScreenshot())
+    picture = base64.b64decode(reply.screenshot)
+    return File(png_name(title, "page"), "image/png", len(picture), await asyncio.to_thread(blobs.put, picture))
 
 
-def _view(browser: Browser | None) -> View:
-    if not (browser and (view := browser.view)):
+def _last_snapshot(browser: BrowserProcess | None) -> PageSnapshot:
+    snapshot = browser.snapshot if browser else None
+    if not snapshot:
         raise ToolError(_NO_PAGE)
-    return view
+    return snapshot
 
 
-def _aim(view: View, url: str, label: str, text: str | None) -> Aim:
-    """The call names its page and its element, so that is all that it can ever touch."""
-    if _normal(url) != _normal(view.address):
-        raise ToolError(f"Nothing was done. url must be the address of the open page, which is {view.address}")
-    if not (element := view.outline.find(label.strip())):
-        near = get_close_matches(label[:200], [each.label for each in view.outline.elements[:500]], cutoff=0.4)
-        hint = f" The nearest: {', '.join(near)}." if near else ""
+def _find_target(snapshot: PageSnapshot, url: str, label: str, text: str | None) -> LocateElement:
+    """Find the element that a call names. The call must name the page too, so it can never touch another page."""
+    if _normalise_address(url) != _normalise_address(snapshot.address):
+        raise ToolError(f"Nothing was done. url must be the address of the open page, which is {snapshot.address}")
+    element = snapshot.outline.find(label.strip())
+    if not element:
+        labels = [candidate.label for candidate in snapshot.outline.elements[:500]]
+        similar = get_close_matches(label[:200], labels, cutoff=0.4)
+        hint = f" The nearest: {', '.join(similar)}." if similar else ""
         raise ToolError(f"Nothing was done. The page's last outline has no such element.{hint}")
-    return Aim(view.address, element, text)
+    return LocateElement(snapshot.address, element, text)
 
 
-def _described(act: Act, view: View) -> Preview:
-    element, text = act.aim.element, act.aim.text
+def _describe_for_approval(command: ClickOrType, snapshot: PageSnapshot) -> Preview:
+    element = command.target.element
+    text = command.target.text
     facts = {
-        "Click" if text is None else "Type in": element.called,
+        "Click" if text is None else "Type in": element.role_and_name,
         "Beside": element.around,
         "Leads to": element.link,
         "Inside": "a frame, which may be another site's" if element.framed else "",
-        "Address": view.address,
+        "Address": snapshot.address,
     }
-    # In a code block, the page's words can't become links or mentions.
     basis = "\n".join(f"{key}: {value}" for key, value in facts.items() if value)
-    told = paragraphs(
-        fenced(basis + (f"\nPage: {view.title}" if view.title else "")),
-        "" if text is None else f"The text, {'and then' if act.submit else 'without'} Enter:\n\n{fenced(text)}",
-        "If the page asks whether you are sure, the answer is OK." if act.confirm else "",
-    )
-    return Preview(told, ("action", "url", "element", "text", "submit", "confirm"), basis)
+    # In a code block, the page's words can't become links or mentions.
+    sections = [fenced(f"{basis}\nPage: {snapshot.title}" if snapshot.title else basis)]
+    if text is not None:
+        sections.append(f"The text, {'and then' if command.submit else 'without'} Enter:\n\n{fenced(text)}")
+    if command.confirm:
+        sections.append("If the page asks whether you are sure, the answer is OK.")
+    return Preview(paragraphs(*sections), ("action", "url", "element", "text", "submit", "confirm"), basis)
 
 
-def _shown(view: View) -> str:
-    head = [f"Address: {view.address}", f"Title: {view.title}", *(f"Note: {each}" for each in view.notes)]
-    return paragraphs("\n".join(head), view.outline.text or "The page is empty.")
+def _format_snapshot(snapshot: PageSnapshot) -> str:
+    header = [f"Address: {snapshot.address}", f"Title: {snapshot.title}", *(f"Note: {note}" for note in snapshot.notes)]
+    return paragraphs("\n".join(header), snapshot.outline.text or "The page is empty.")
 
 
-def _closed(cause: Broken) -> str:
+def _closed_message(cause: BrowserBrokenError) -> str:
     return f"The browser was closed, because {cause}."
 
 
-def _target(text: str) -> URL:
+def _parse_target(text: str) -> URL:
     if not text.strip():
         raise ToolError("url is missing.")
-    url = fetching.parsed(text, keep_fragment=True)
-    # In any other, Chromium might read a different host than the one that was judged.
+    url = parsed(text, keep_fragment=True)
+    # With any other character, Chromium might read a different host than the one that the rules checked.
     if not re.fullmatch(r"[a-z0-9_.:-]+", url.raw_host or ""):
         raise ToolError("That is no valid URL.")
     return url.with_path(url.raw_path, encoded=True, keep_query=True, keep_fragment=True)
 
 
-def _normal(address: str) -> str:
-    """A pop-up's may be no URL that could be opened, such as about:blank."""
+def _normalise_address(address: str) -> str:
+    """Return the address in its standard form. One that can't be opened, such as a pop-up's about:blank, is kept."""
     try:
-        return str(_target(address))
+        return str(_parse_target(address))
     except ToolError:
         return address
 
 
-def _judged(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {**arguments, "url": _normal(arguments.get("url", "")), "element": arguments.get("element", "").strip()}
+def _normalise_arguments(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the arguments as the rules see them."""
+    url = _normalise_address(arguments.get("url", ""))
+    return {**arguments, "url": url, "element": arguments.get("element", "").strip()}

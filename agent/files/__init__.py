@@ -1,1 +1,4 @@
-"""Makes of people's files what a model can take."""
+"""Reads files from people and tools, and turns them into text or images that a model can take.
+
+Start with `FileReader`.
+"""

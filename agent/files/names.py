@@ -1,17 +1,21 @@
-"""A file's name, as it may be shown, sent and saved."""
+"""Makes file names that are safe to show, send and save."""
 
 import re
 
 from agent.wording import one_line
 
-LONGEST_NAME = 120
+MAX_NAME_CHARS = 120
 
 
 def safe_name(name: str) -> str:
-    """One visible path segment. A long one keeps its ending."""
+    """Return the name as a single path segment that is not hidden. A long name is shortened, and keeps its ending."""
     name = one_line(re.split(r"[/\\]", name)[-1], 1000).lstrip(". ")
-    return (name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 21]}…{name[-20:]}") or "file"
+    if len(name) > MAX_NAME_CHARS:
+        return f"{name[: MAX_NAME_CHARS - 21]}…{name[-20:]}"
+    return name or "file"
 
 
-def name_of_picture(title: str, otherwise: str) -> str:
-    return ("-".join(re.findall(r"\w+", title.lower()))[:60] or otherwise) + ".png"
+def png_name(title: str, fallback: str) -> str:
+    """Return a file name for a picture with this title. `fallback` is for a title with no words."""
+    stem = "-".join(re.findall(r"\w+", title.lower()))[:60]
+    return f"{stem or fallback}.png"

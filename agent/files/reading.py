@@ -1,4 +1,4 @@
-"""Finds out what a stored file is by its content, and stores beside it what a model can take of it."""
+"""Tells a stored file's kind by its content, and stores beside it the text or the image that a model can take."""
 
 import asyncio
 import re
@@ -6,14 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from agent import children
+from agent.children import GaveUp, run
 from agent.files import converter
-from agent.files.decoding import PIECE_BYTES, text_pieces
+from agent.files.decoding import PIECE_BYTES, decode_in_pieces
 from storage.blobs import Blobs
 from storage.records import File
 
 EXCERPT_CHARS = 30_000
+"""This much of a file's text is stored with its message."""
 CONVERT_SECONDS = 30
+_MAX_PARALLEL_READS = 2
+_MAGIC_BYTES = 1024
 
 _IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL)
 _PDF = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF-\d")
@@ -21,34 +24,49 @@ _PDF = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF-\d")
 
 @dataclass(frozen=True)
 class Reader:
+    """Makes files readable for a model. Images, PDFs and web pages are converted in a child process."""
+
     blobs: Blobs
-    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
+    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MAX_PARALLEL_READS))
 
     async def keep(self, name: str, media_type: str, data: bytes) -> File:
-        return await self.read(File(name, media_type, len(data), await asyncio.to_thread(self.blobs.put, data)))
+        """Store the data as a new file, and `read` that."""
+        blob = await asyncio.to_thread(self.blobs.put, data)
+        return await self.read(File(name, media_type, len(data), blob))
 
     async def read(self, file: File) -> File:
-        with (path := self.blobs.path(file.blob)).open("rb") as opened:
-            head = opened.read(1024)
+        """Return the file with its `picture`, its `transcript` or its `problem` set.
+
+        A binary file of an unknown kind is returned as it is.
+        """
+        path = self.blobs.path(file.blob)
+        with path.open("rb") as opened:
+            start = opened.read(_MAGIC_BYTES)
         async with self._slots:
             try:
-                if _IMAGE.match(head):
-                    picture = await _convert("image", path)
+                if _IMAGE.match(start):
+                    picture = await _convert("image", str(path))
                     return replace(file, picture=await asyncio.to_thread(self.blobs.put, picture))
-                converted = await _convert("PDF", path) if _PDF.match(head) else None
-                return await asyncio.to_thread(self._with_text, file, converted)
-            except children.GaveUp as cause:
-                return replace(file, problem=str(cause))
+                if _PDF.match(start):
+                    text = await _convert("PDF", str(path))
+                    return await asyncio.to_thread(lambda: self._store_transcript(file, [text.decode()]))
+                return await asyncio.to_thread(self._read_plain_text, file)
+            except GaveUp as error:
+                return replace(file, problem=str(error))
 
-    def _with_text(self, file: File, converted: bytes | None) -> File:
-        if converted:
-            return self._with_transcript(file, [converted.decode()])
+    async def page(self, html: str, url: str) -> str:
+        """Return a web page's main content as Markdown. Raises `SubprocessError`."""
+        async with self._slots:
+            return (await _convert("page", url, html.encode(errors="replace"))).decode()
+
+    def _read_plain_text(self, file: File) -> File:
         with self.blobs.path(file.blob).open("rb") as opened:
-            pieces = text_pieces(opened)
-            return file if pieces is None else self._with_transcript(file, pieces)
+            pieces = decode_in_pieces(opened)
+            return file if pieces is None else self._store_transcript(file, pieces)
 
-    def _with_transcript(self, file: File, pieces: Iterable[str]) -> File:
-        excerpt, chars = "", 0
+    def _store_transcript(self, file: File, pieces: Iterable[str]) -> File:
+        excerpt = ""
+        chars = 0
         with self.blobs.upload() as upload:
             for piece in pieces:
                 upload.write(piece.encode())
@@ -56,25 +74,20 @@ class Reader:
                 chars += len(piece)
             return replace(file, transcript=upload.keep(), excerpt=excerpt, chars=chars)
 
-    async def page(self, html: str, url: str) -> str:
-        """Raises `GaveUp`."""
-        async with self._slots:
-            return (await _convert("page", url, html.encode(errors="replace"))).decode()
 
-
-def characters_at(transcript: Path, offset: int, most: int) -> str:
-    """A stretch of a stored text. What comes before the stretch is never held in memory."""
+def characters_at(transcript: Path, offset: int, max_chars: int) -> str:
+    """Return the characters of a stored text from `offset` on. The text before them is never held in memory."""
     with transcript.open(encoding="utf-8", newline="") as file:
         while offset and (skipped := file.read(min(offset, PIECE_BYTES))):
             offset -= len(skipped)
-        return file.read(most)
+        return file.read(max_chars)
 
 
 def needs_converting(data: bytes) -> bool:
-    return bool(_IMAGE.match(data[:1024]) or _PDF.match(data[:1024]))
+    """Whether the data is an image or a PDF."""
+    start = data[:_MAGIC_BYTES]
+    return bool(_IMAGE.match(start) or _PDF.match(start))
 
 
-async def _convert(kind: str, source: object, given: bytes = b"") -> bytes:
-    return await children.run(
-        converter.__name__, f"reading the {kind}", CONVERT_SECONDS, kind, str(source), given=given
-    )
+async def _convert(kind: str, source: str, stdin: bytes = b"") -> bytes:
+    return await run(converter.__name__, f"reading the {kind}", CONVERT_SECONDS, kind, source, given=stdin)

@@ -1,4 +1,4 @@
-"""Keeps what is slow to work out, in a file for each key. Any of it may be lost, and processes may share it."""
+"""A cache on disk for parsed documents and their vectors."""
 
 import hashlib
 import os
@@ -15,49 +15,59 @@ import structlog
 log = structlog.get_logger()
 
 UNUSED_SECONDS = 7 * 86400
+"""An entry that no process has used for this long is deleted."""
+_CHECKSUM_BYTES = 4
 
 
-def key_of(*parts: str | bytes) -> str:
-    spelled = (each if isinstance(each, bytes) else each.encode(errors="replace") for each in parts)
-    return hashlib.sha256(b"\0".join(spelled)).hexdigest()
+def cache_key(*parts: str | bytes) -> str:
+    """Return a key that stands for these parts, and can be a file's name."""
+    encoded = (part if isinstance(part, bytes) else part.encode(errors="replace") for part in parts)
+    return hashlib.sha256(b"\0".join(encoded)).hexdigest()
 
 
 @dataclass
 class Cache:
+    """Stores each value in a file of its own. Any entry may be lost, and several processes may share the folder."""
+
     folder: Path
-    _writable: bool = True
+    _has_warned: bool = False
 
     def get(self, key: str) -> bytes | None:
-        """None too if it is damaged."""
+        """Return the value, or None if it is missing or damaged."""
         try:
-            kept = (self.folder / key).read_bytes()
+            content = (self.folder / key).read_bytes()
         except OSError:
             return None
-        return kept[4:] if kept[4:] and kept[:4] == _checksum(kept[4:]) else None
+        value = content[_CHECKSUM_BYTES:]
+        return value if value and content[:_CHECKSUM_BYTES] == _checksum(value) else None
 
     def put(self, key: str, value: bytes) -> None:
-        draft = self.folder / f"{secrets.token_hex(8)}.partial"
+        """Store the value atomically. A failure is only logged, and only the first time."""
+        temporary = self.folder / f"{secrets.token_hex(8)}.partial"
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.write_bytes(_checksum(value) + value)
-            draft.replace(self.folder / key)
+            temporary.write_bytes(_checksum(value) + value)
+            temporary.replace(self.folder / key)
         except OSError as error:
             with suppress(OSError):
-                draft.unlink()
-            if self._writable:
+                temporary.unlink()
+            if not self._has_warned:
                 log.warning("a cache can't be written", folder=str(self.folder), cause=error.strerror)
-            self._writable = False
+            self._has_warned = True
 
-    def sweep(self, used: Collection[str]) -> None:
-        """What one process has no use for, another may, so only what none has used for a while is removed."""
+    def sweep(self, used_keys: Collection[str]) -> None:
+        """Mark these entries as used, and delete the old ones.
+
+        Another process may need an entry that this one does not, so an entry goes only after `UNUSED_SECONDS`.
+        """
         with suppress(OSError):
             for path in self.folder.iterdir():
                 with suppress(OSError):
-                    if path.name in used:
+                    if path.name in used_keys:
                         os.utime(path)
                     elif path.stat().st_mtime < time.time() - UNUSED_SECONDS:
                         path.unlink()
 
 
 def _checksum(value: bytes) -> bytes:
-    return zlib.crc32(value).to_bytes(4)
+    return zlib.crc32(value).to_bytes(_CHECKSUM_BYTES)

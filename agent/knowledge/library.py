@@ -1,4 +1,4 @@
-"""Keeps one folder's index in step with its files, and searches it."""
+"""Keeps the indexes of one folder in step with its files, and searches them."""
 
 import asyncio
 import time
@@ -10,143 +10,163 @@ from typing import TYPE_CHECKING
 import structlog
 
 from agent.files.converter import Unreadable
-from agent.knowledge import ranking, reading
-from agent.knowledge.cache import Cache, key_of
-from agent.knowledge.index import Entry, Index
-from agent.knowledge.scanning import Stamp, scan
+from agent.knowledge import reading
+from agent.knowledge.cache import Cache, cache_key
+from agent.knowledge.index import Index, IndexedChunk
+from agent.knowledge.ranking import CANDIDATES, Ranking, fuse_rankings
+from agent.knowledge.scanning import FileStamp, scan_folder
 from agent.knowledge.sections import unpacked
 from agent.projects.folder import Folder
 from agent.tools.contract import ToolError
 
 if TYPE_CHECKING:
     from agent.knowledge.embedder import Embedder
-    from agent.knowledge.meanings import Meanings
+    from agent.knowledge.meanings import VectorIndex
 
 log = structlog.get_logger()
 
 SCAN_SECONDS = 5.0
 PATIENCE_SECONDS = 10.0
-"""How long a search waits for the first indexing."""
+"""How long a search waits for the first indexing to finish."""
 SWEEP_SECONDS = 86400.0
-MAX_PIECES = 100_000
-_READERS = "1"
-"""Raise it when a reader comes to give other pieces, so that what is cached is read again."""
+MAX_CHUNKS = 100_000
+_PARSER_VERSION = "1"
+"""A part of each cache key. Raise it when a parser's output changes, so that cached documents are parsed again."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """What a `KnowledgeBase` is built from. A reload keeps the index if this has not changed."""
+
     root: Path
     cache: Path
     embedder: "Embedder | None" = None
 
 
 @dataclass(frozen=True)
-class Found:
-    hits: list[Entry]
+class KnowledgeSearchResult:
+    """The best chunks for a question."""
+
+    hits: list[IndexedChunk]
     partial: bool
+    """True if the first indexing was still running, so that only a part of the folder was searched."""
 
 
 @dataclass(frozen=True)
-class _File:
-    stamp: Stamp
-    key: str = ""
+class _IndexedFile:
+    stamp: FileStamp
+    cache_key: str = ""
     problem: str = ""
 
 
 class Library:
+    """One folder of documents, indexed in memory. `run` keeps the index up to date."""
+
     busy = False
-    """A search needs nothing of `run`, so that may end at any time."""
+    """For `ConnectionSet`: a search does not depend on `run`, so that may be cancelled at any time."""
 
     def __init__(self, name: str, source: Source) -> None:
         self.name = name
         self.skipped: dict[str, str] = {}
-        """Each path that is not read, with why."""
+        """The reason for each path that is not indexed."""
         self.indexed = asyncio.Event()
+        """Set when the first indexing has finished."""
         self.index = Index()
-        self.meanings: Meanings | None = None
+        self.vectors: VectorIndex | None = None
         self._root = source.root
         self._cache = Cache(source.cache)
-        self._files: dict[str, _File] = {}
+        self._files: dict[str, _IndexedFile] = {}
         if source.embedder:
             from agent.knowledge import meanings
 
-            self.meanings = meanings.Meanings(name, source.embedder, self.index, self._cache)
+            self.vectors = meanings.VectorIndex(name, source.embedder, self.index, self._cache)
 
     async def run(self) -> None:
+        """Index the folder, and then watch it for changes until cancelled."""
         async with asyncio.TaskGroup() as group:
             await self.refresh()
             log.info("indexed a folder", folder=self.name, pieces=len(self.index), skipped=len(self.skipped))
-            if self.meanings is not None:
-                group.create_task(self.meanings.run())
+            if self.vectors is not None:
+                group.create_task(self.vectors.run())
             swept_at = float("-inf")
             while True:
                 await asyncio.sleep(SCAN_SECONDS)
                 await self.refresh()
                 if time.monotonic() - swept_at > SWEEP_SECONDS:
                     swept_at = time.monotonic()
-                    await asyncio.to_thread(self._sweep)
+                    await asyncio.to_thread(self._sweep_cache)
 
-    async def search(self, question: str, keywords: str, min_similarity: float) -> Found:
+    async def search(self, question: str, keywords: str, min_similarity: float) -> KnowledgeSearchResult:
+        """Search by the words of the question and of the keywords, and by the meaning of the question."""
         with suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self.indexed.wait()
         partial = not self.indexed.is_set()
         by_words, by_meaning = await asyncio.gather(
-            asyncio.to_thread(self.index.search, (question, keywords), ranking.CANDIDATES), self._nearest(question)
+            asyncio.to_thread(self.index.search, (question, keywords), CANDIDATES), self._search_by_meaning(question)
         )
-        return Found(ranking.best(by_words, by_meaning, min_similarity), partial)
-
-    async def _nearest(self, question: str) -> ranking.Ranked:
-        """The vectors follow the index, and may still hold what has left it."""
-        found = await self.meanings.nearest(question, ranking.CANDIDATES) if self.meanings is not None else []
-        return [each for each in found if each[0] in self.index]
+        return KnowledgeSearchResult(fuse_rankings(by_words, by_meaning, min_similarity), partial)
 
     async def refresh(self) -> None:
-        listing = await asyncio.to_thread(scan, self._root)
-        gone = self._files.keys() - listing.stamps.keys()
-        for path in gone:
+        """Scan the folder once, and update the index for each file that is new, changed or gone."""
+        scan = await asyncio.to_thread(scan_folder, self._root)
+        removed = self._files.keys() - scan.stamps.keys()
+        for path in removed:
             await asyncio.to_thread(self.index.put, path, [])
             del self._files[path]
-        known = {path: file.stamp for path, file in self._files.items()}
-        changed = [path for path, stamp in listing.stamps.items() if known.get(path) != stamp]
-        for path in sorted(changed, key=lambda path: reading.kind_of(path) == "pdf"):  # The slow ones last.
-            self._files[path] = await self._take_in(path, listing.stamps[path])
+        old_stamps = {path: file.stamp for path, file in self._files.items()}
+        changed = [path for path, stamp in scan.stamps.items() if old_stamps.get(path) != stamp]
+        for path in sorted(changed, key=lambda path: reading.document_kind(path) == "pdf"):  # The slow PDFs go last.
+            self._files[path] = await self._index_file(path, scan.stamps[path])
 
-        skipped = listing.skipped | {path: file.problem for path, file in self._files.items() if file.problem}
+        skipped = scan.skipped | {path: file.problem for path, file in self._files.items() if file.problem}
         for path, cause in sorted(skipped.items() - self.skipped.items()):
             log.warning("a file is skipped", folder=self.name, file=reading.shown(path), cause=cause)
         self.skipped = skipped
         self.indexed.set()
-        if self.meanings is not None and (gone or changed):
-            self.meanings.changed.ring()
+        if self.vectors is not None and (removed or changed):
+            self.vectors.update_soon()
 
-    async def _take_in(self, path: str, stamp: Stamp) -> _File:
+    async def _search_by_meaning(self, question: str) -> Ranking:
+        if self.vectors is None:
+            return []
+        nearest = await self.vectors.search(question, CANDIDATES)
+        # The vectors lag behind the keyword index, so they may still hold chunks that have been removed.
+        return [(entry, similarity) for entry, similarity in nearest if entry in self.index]
+
+    async def _index_file(self, path: str, stamp: FileStamp) -> _IndexedFile:
         try:
-            key, data, packed = await asyncio.to_thread(self._open, path)
-            if packed is None:
-                packed = await reading.read(reading.kind_of(path), data)
-                await asyncio.to_thread(self._cache.put, key, packed)
-            await asyncio.to_thread(self._put, path, packed)
-            return _File(stamp, key)
+            key, content = await asyncio.to_thread(self._read_file, path)
+            serialised = await asyncio.to_thread(self._cache.get, key)
+            if serialised is None:
+                serialised = await reading.read(reading.document_kind(path), content)
+                await asyncio.to_thread(self._cache.put, key, serialised)
+            await asyncio.to_thread(self._put_chunks, path, serialised)
+            return _IndexedFile(stamp, key)
+        except (Unreadable, ToolError) as error:
+            problem = str(error)
         except Exception as error:
-            await asyncio.to_thread(self.index.put, path, [])
-            said = isinstance(error, Unreadable | ToolError)
-            return _File(stamp, problem=str(error) if said else f"it can't be read ({type(error).__name__})")
+            problem = f"it can't be read ({type(error).__name__})"
+        await asyncio.to_thread(self.index.put, path, [])
+        return _IndexedFile(stamp, problem=problem)
 
-    def _open(self, path: str) -> tuple[str, bytes, bytes | None]:
-        """Its key, its bytes, and its pieces if they are cached."""
-        most = reading.MAX_BYTES[kind := reading.kind_of(path)]
-        data, size = Folder(self._root).read(path, most, follow=False)
-        if size > most:
-            raise Unreadable(f"it is over {most // 10**6} MB")
-        return (key := key_of(_READERS, kind, data)), data, self._cache.get(key)
+    def _read_file(self, path: str) -> tuple[str, bytes]:
+        """Return the cache key of the file's chunks, and the file's content."""
+        kind = reading.document_kind(path)
+        max_bytes = reading.MAX_BYTES[kind]
+        content, size = Folder(self._root).read(path, max_bytes, follow=False)
+        if size > max_bytes:
+            raise Unreadable(f"it is over {max_bytes // 10**6} MB")
+        return cache_key(_PARSER_VERSION, kind, content), content
 
-    def _put(self, path: str, packed: bytes) -> None:
-        pieces = unpacked(packed)
-        if len(self.index) - self.index.count(path) + len(pieces) > MAX_PIECES:
-            raise Unreadable(f"it would take the folder over {MAX_PIECES:,} pieces")
-        self.index.put(path, pieces)
+    def _put_chunks(self, path: str, serialised: bytes) -> None:
+        chunks = unpacked(serialised)
+        if len(self.index) - self.index.count(path) + len(chunks) > MAX_CHUNKS:
+            raise Unreadable(f"it would take the folder over {MAX_CHUNKS:,} pieces")
+        self.index.put(path, chunks)
 
-    def _sweep(self) -> None:
-        used = {file.key for file in self._files.values()}
-        self._cache.sweep(used | self.meanings.cached() if self.meanings is not None else used)
+    def _sweep_cache(self) -> None:
+        used_keys = {file.cache_key for file in self._files.values()}
+        if self.vectors is not None:
+            used_keys |= self.vectors.used_cache_keys()
+        self._cache.sweep(used_keys)

@@ -1,4 +1,7 @@
-"""Turns a file's bytes into pieces, by the reader for its kind. It can run as a child process."""
+"""Parses a file's bytes into chunks, with the parser for its kind.
+
+`parse_document` calls this module on a thread for a small text, and in a child process for anything else.
+"""
 
 import re
 from contextlib import suppress
@@ -7,28 +10,36 @@ from importlib import import_module
 from agent.files.converter import Unreadable
 from agent.files.decoding import text_of
 from agent.knowledge import formats
-from agent.knowledge.sections import packed, pieces_of
+from agent.knowledge.sections import pieces_of, serialise_chunks
 
-_DECLARED = re.compile(rb"""(?i)(?:charset|encoding)=["']?(?!utf|iso-8859-1\b|latin1)([\w-]+)""")
+_DECLARED_CHARSET = re.compile(rb"""(?i)(?:charset|encoding)=["']?(?!utf|iso-8859-1\b|latin1)([\w-]+)""")
 
 
-def work(given: bytes, kind: str) -> bytes | str:
-    """Its pieces, packed, or else why there are none."""
+def work(data: bytes, kind: str) -> bytes | str:
+    """Return the file's serialised chunks, or the reason why it has none. This is the child process's entry point."""
     try:
-        content = given if kind == "pdf" else text_of(_as_declared(given) if kind == "html" else given)
+        if kind == "html":
+            data = _apply_declared_charset(data)
+        content = data if kind == "pdf" else text_of(data)
         if content is None:
             return "it is not text"
-        pieces = pieces_of(import_module(f"{formats.__name__}.{kind}").read(content))
-        return packed(pieces) if pieces else "it has no text"
-    except Exception as error:
-        return str(error) if isinstance(error, Unreadable) else "it is damaged, or too complex"
+        parser = import_module(f"{formats.__name__}.{kind}")
+        chunks = pieces_of(parser.read(content))
+        return serialise_chunks(chunks) if chunks else "it has no text"
+    except Unreadable as error:
+        return str(error)
+    except Exception:
+        return "it is damaged, or too complex"
 
 
-def _as_declared(page: bytes) -> bytes:
-    """What is valid UTF-8 is that, whatever it claims: an editor converts a page and leaves its `<meta>` be."""
+def _apply_declared_charset(page: bytes) -> bytes:
+    """Convert a page from the charset that it declares to UTF-8.
+
+    Valid UTF-8 is left alone whatever the page claims, because an editor converts a page without changing its `<meta>`.
+    """
     with suppress(UnicodeDecodeError):
         return page.decode().encode()
-    if declared := _DECLARED.search(page[:4096]):
+    if declared := _DECLARED_CHARSET.search(page[:4096]):
         with suppress(LookupError, ValueError):
             return page.decode(declared[1].decode()).encode()
     return page

@@ -1,35 +1,40 @@
-"""Joins what the words found with what the embeddings found, and decides whether any of it is a good match."""
+"""Merges the results of the keyword search and the vector search, and decides whether any of them is a good match."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
-from agent.knowledge.index import Entry
+from agent.knowledge.index import IndexedChunk
 
 CANDIDATES = 50
-MOST_HITS = 5
+"""How many results each of the two searches contributes."""
+MAX_HITS = 5
 MIN_COVERAGE = 0.5
-_DAMPING = 2
-"""Of reciprocal rank fusion. It is low, so that what only one of the two finds can still be a hit."""
+_FUSION_CONSTANT = 2
+"""The constant of reciprocal rank fusion. It is low, so that a chunk that only one search finds can still be a hit."""
 
-Ranked = Sequence[tuple[Entry, float]]
+Ranking = Sequence[tuple[IndexedChunk, float]]
+"""Chunks with their scores, best first."""
 
 
-def best(by_words: Ranked, by_meaning: Ranked, min_similarity: float) -> list[Entry]:
-    """One piece of each section. None at all, unless one of them has enough of the query's words or of its meaning."""
-    scores: defaultdict[Entry, float] = defaultdict(float)
-    for ranked in (by_words, by_meaning):
-        for rank, (entry, _) in enumerate(ranked, 1):
-            scores[entry] += 1 / (_DAMPING + rank)
-    sections: dict[object, Entry] = {}
+def fuse_rankings(by_words: Ranking, by_meaning: Ranking, min_similarity: float) -> list[IndexedChunk]:
+    """Return the best chunks, with at most one from each section.
+
+    The list is empty unless one of those sections has enough of the query's words or is near enough to its meaning.
+    """
+    scores: defaultdict[IndexedChunk, float] = defaultdict(float)
+    for ranking in (by_words, by_meaning):
+        for rank, (entry, _) in enumerate(ranking, 1):
+            scores[entry] += 1 / (_FUSION_CONSTANT + rank)
+    best_by_section: dict[Hashable, IndexedChunk] = {}
     for entry in sorted(scores, key=scores.__getitem__, reverse=True):
-        sections.setdefault(_section(entry), entry)
-    hits = list(sections.values())[:MOST_HITS]
-    good = {_section(entry) for entry, coverage in by_words if coverage >= MIN_COVERAGE}
-    good |= {_section(entry) for entry, similarity in by_meaning if similarity >= min_similarity}
-    return hits if any(_section(each) in good for each in hits) else []
+        best_by_section.setdefault(_section_of(entry), entry)
+    hits = list(best_by_section.values())[:MAX_HITS]
+    good_sections = {_section_of(entry) for entry, coverage in by_words if coverage >= MIN_COVERAGE}
+    good_sections |= {_section_of(entry) for entry, similarity in by_meaning if similarity >= min_similarity}
+    return hits if any(_section_of(hit) in good_sections for hit in hits) else []
 
 
-def _section(entry: Entry) -> object:
-    """Where nothing marks sections off, as in a long text with no headings, each piece is one."""
-    piece = entry.piece
-    return (entry.path, piece.headings, piece.anchor) if piece.anchor else entry.number
+def _section_of(entry: IndexedChunk) -> Hashable:
+    """Identify the chunk's section. With no anchor, as in a long text without headings, each chunk is a section."""
+    chunk = entry.chunk
+    return (entry.path, chunk.headings, chunk.anchor) if chunk.anchor else entry.id

@@ -4,52 +4,66 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.knowledge.reading import kind_of
+from agent.knowledge.reading import document_kind
 from agent.permissions.credential_files import holds_credentials
 
 MAX_FILES = 20_000
-Stamp = tuple[int, ...]
-# Sphinx and Jekyll keep copies of the pages and their templates in these.
-_NO_DOCUMENTS = ("node_modules", "_sources", "_static", "_site")
+FileStamp = tuple[int, ...]
+# Sphinx and Jekyll keep copies of the pages and of their templates in the last three.
+_IGNORED_FOLDERS = ("node_modules", "_sources", "_static", "_site")
 
 
 @dataclass
-class Listing:
-    """By paths within the folder."""
+class FolderScan:
+    """The documents that a scan found. All paths are relative to the folder."""
 
-    stamps: dict[str, Stamp] = field(default_factory=dict)
+    stamps: dict[str, FileStamp] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    """The reason for each path that was left out."""
 
 
-def scan(root: Path) -> Listing:
-    """`root` held no link when it was checked, and is not read if it has come to."""
+def scan_folder(root: Path) -> FolderScan:
+    """Walk the folder without following links.
+
+    `root` was a real path when the config was checked. If a part of it has become a link since, nothing is read.
+    """
     if Path(os.path.realpath(root)) != root:
-        return Listing(skipped={".": "it has become a link"})
-    listing, folders = Listing(), [""]
-    for folder in folders:
+        return FolderScan(skipped={".": "it has become a link"})
+    scan = FolderScan()
+    folders = [""]
+    for folder in folders:  # The loop appends each subfolder that it finds.
         try:
-            with os.scandir(root / folder) as found:
-                entries = sorted(found, key=lambda entry: entry.name)
+            entries = _list_entries(root / folder)
         except OSError as error:
-            listing.skipped[folder or "."] = str(error.strerror)
+            scan.skipped[folder or "."] = str(error.strerror)
             continue
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _NO_DOCUMENTS:
-                continue
             path = folder + entry.name
             try:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(f"{path}/")
-                elif entry.is_symlink() and (kind_of(path) or entry.is_dir()):
-                    listing.skipped[path] = "it is a link"
-                elif kind_of(path) and holds_credentials(path):
-                    listing.skipped[path] = "a file of this name usually holds credentials"
-                elif kind_of(path):
-                    if len(listing.stamps) == MAX_FILES:
-                        listing.skipped[path] = f"it and all after it are over the limit of {MAX_FILES:,} files"
-                        return listing
-                    facts = entry.stat(follow_symlinks=False)
-                    listing.stamps[path] = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+                elif entry.is_symlink() and (document_kind(path) or entry.is_dir()):
+                    scan.skipped[path] = "it is a link"
+                elif not document_kind(path):
+                    continue
+                elif holds_credentials(path):
+                    scan.skipped[path] = "a file of this name usually holds credentials"
+                elif len(scan.stamps) == MAX_FILES:
+                    scan.skipped[path] = f"it and all after it are over the limit of {MAX_FILES:,} files"
+                    return scan
+                else:
+                    scan.stamps[path] = _stamp_of(entry)
             except OSError as error:
-                listing.skipped[path] = str(error.strerror)
-    return listing
+                scan.skipped[path] = str(error.strerror)
+    return scan
+
+
+def _list_entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        wanted = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _IGNORED_FOLDERS]
+    return sorted(wanted, key=lambda entry: entry.name)
+
+
+def _stamp_of(entry: os.DirEntry[str]) -> FileStamp:
+    status = entry.stat(follow_symlinks=False)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

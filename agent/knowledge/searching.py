@@ -1,4 +1,4 @@
-"""The tool that searches a folder, and what it tells the model."""
+"""The tool `search_NAME`, which searches one folder of documents."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent.knowledge.index import Entry
+from agent.knowledge.index import IndexedChunk
 from agent.knowledge.library import Library
 from agent.knowledge.links import link
 from agent.knowledge.reading import shown
@@ -21,19 +21,19 @@ NO_MATCH = "No good match."
 _PARTIAL = "The folder is still being indexed, so only a part of it was searched. Say so."
 _LEFT_OUT = "Some matches are left out, because their files are denied or need an approval to be read."
 _KEYWORDS = "3 to 6 other words that the answer may use, in the documents' language: terms, names, synonyms."
-_LEAST_TEXT = 200
+_MIN_CHARS_PER_HIT = 200
 
 
-def search_tool(library: Library, settings: KnowledgeSettings, root: Path, projects: Sequence[Path]) -> Tool:
-    """`root` is the library's folder and `projects` are the projects' folders, all by their real paths."""
-    overlapping = [each for each in projects if root.is_relative_to(each) or each.is_relative_to(root)]
-    name, *tagging = settings.tool_names(library.name)
-    otherwise = f"say that {library.name} has no answer" + "".join(f", and call {each}" for each in tagging)
-    cite = "Link the sources that you use, as [heading](source)" if settings.base_url else "Name your sources"
+def search_tool(base: Library, settings: KnowledgeSettings, root: Path, projects: Sequence[Path]) -> Tool:
+    """Return the tool. `root` is the documents' folder and `projects` are the projects' folders, all as real paths."""
+    overlapping = [project for project in projects if root.is_relative_to(project) or project.is_relative_to(root)]
+    tool_name, *tag_tool_names = settings.tool_names(base.name)
+    if_no_answer = f"say that {base.name} has no answer" + "".join(f", and call {name}" for name in tag_tool_names)
+    how_to_cite = "Link the sources that you use, as [heading](source)" if settings.base_url else "Name your sources"
 
     @tool(
         read_only=True,
-        name=name,
+        name=tool_name,
         serves=settings.serves,
         internal=True,
         opened_in=settings.places or (),
@@ -44,35 +44,45 @@ def search_tool(library: Library, settings: KnowledgeSettings, root: Path, proje
         question: Annotated[str, Field(pattern=r"\S", max_length=400)],
         keywords: Annotated[str, Field(max_length=200, description=_KEYWORDS)],
     ) -> str:
-        found = await library.search(question, keywords, settings.min_similarity)
-        hits = [each for each in found.hits if not _is_restricted(root / each.path, overlapping, caller.guard)]
-        left_out = _LEFT_OUT if len(hits) < len(found.hits) else ""
+        result = await base.search(question, keywords, settings.min_similarity)
+        hits = [hit for hit in result.hits if not _is_restricted(root / hit.path, overlapping, caller.guard)]
+        left_out = _LEFT_OUT if len(hits) < len(result.hits) else ""
         if not hits:
-            advice = _PARTIAL if found.partial else f"Try other words once. Else do not guess: {otherwise}."
+            advice = _PARTIAL if result.partial else f"Try other words once. Else do not guess: {if_no_answer}."
             return paragraphs(f"{NO_MATCH} {advice}", left_out)
-        advice = f"{cite}. If none answers the question, {otherwise}."
-        lead = paragraphs(_PARTIAL if found.partial else "", left_out, advice)
-        return paragraphs(lead, *_quoted(hits, settings, caller.max_chars - len(lead)))
+        advice = f"{how_to_cite}. If none answers the question, {if_no_answer}."
+        introduction = paragraphs(_PARTIAL if result.partial else "", left_out, advice)
+        return paragraphs(introduction, *_format_hits(hits, settings, caller.max_chars - len(introduction)))
 
-    about = settings.description and f" They hold: {settings.description}"
-    return replace(search, description=f"Search the team's documents in {library.name}.{about}")
+    contents = settings.description and f" They hold: {settings.description}"
+    return replace(search, description=f"Search the team's documents in {base.name}.{contents}")
 
 
 def _is_restricted(file: Path, projects: Sequence[Path], guard: Guard) -> bool:
-    """Whether the file is also a project's, and a rule that names its path there holds it back."""
-    names = (file.relative_to(each).as_posix() for each in projects if file.is_relative_to(each))
-    return any(not hold.general for name in names for hold in guard.holds(Resource(Use.READ, name)))
+    """Whether the file is also in a project, where a rule that names its path denies it or asks for an approval."""
+    paths = (file.relative_to(project).as_posix() for project in projects if file.is_relative_to(project))
+    return any(not hold.general for path in paths for hold in guard.holds(Resource(Use.READ, path)))
 
 
-def _quoted(hits: list[Entry], settings: KnowledgeSettings, room: int) -> list[str]:
-    """They share the room. Where it is tight the last are left out, since a link that is cut is of no use."""
-    heads = [
-        f"[{number}] {' > '.join(hit.piece.headings) or shown(hit.path)}\n"
-        f"Source: {link(settings, hit.path, hit.piece.anchor)}\n"
+def _format_hits(hits: list[IndexedChunk], settings: KnowledgeSettings, max_chars: int) -> list[str]:
+    """Return each hit with its source and an equal share of the room for its text.
+
+    If the room is tight the last hits are left out, because a link that is cut is of no use.
+    """
+    headers = [
+        f"[{number}] {' > '.join(hit.chunk.headings) or shown(hit.path)}\n"
+        f"Source: {link(settings, hit.path, hit.chunk.anchor)}\n"
         for number, hit in enumerate(hits, 1)
     ]
-    while (share := (room - sum(len(head) + 2 for head in heads)) // len(heads)) < _LEAST_TEXT and len(heads) > 1:
-        heads.pop()
-    texts = (hit.piece.text for hit in hits)
-    cut = (text if len(text) <= share else text[: max(0, share - 1)] + "…" for text in texts)
-    return [head + text for head, text in zip(heads, cut, strict=False)]
+    while len(headers) > 1 and _chars_per_text(headers, max_chars) < _MIN_CHARS_PER_HIT:
+        headers.pop()
+    share = _chars_per_text(headers, max_chars)
+    return [header + _shorten(hit.chunk.text, share) for header, hit in zip(headers, hits, strict=False)]
+
+
+def _chars_per_text(headers: Sequence[str], max_chars: int) -> int:
+    return (max_chars - sum(len(header) + 2 for header in headers)) // len(headers)
+
+
+def _shorten(text: str, max_chars: int) -> str:
+    return text if len(text) <= max_chars else text[: max(0, max_chars - 1)] + "…"

@@ -1,4 +1,4 @@
-"""Gathers a document's headings and paragraphs into sections, and cuts the long ones into pieces."""
+"""Groups a document's text into sections under its headings, and cuts the long sections into chunks."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -8,57 +8,59 @@ from agent.wording import one_line
 
 PIECE_CHARS = 1500
 HEADING_CHARS = 200
+_BREAKS_BEST_FIRST = ("\n\n", "\n", ". ", "。", " ")
 
 
 @dataclass(frozen=True)
 class Heading:
-    """One with no title only moves the anchor on, as a PDF's next page does."""
+    """The start of a section. A heading with no title only changes the anchor, as the next page of a PDF does."""
 
     level: int
     title: str
     anchor: str = ""
 
 
-Flow = Iterator[Heading | str]
-"""A document in reading order."""
+DocumentParts = Iterator[Heading | str]
+"""A document's headings and stretches of text, in reading order."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A section, or a part of a long one."""
+    """The unit that is indexed and found: a section, or a part of a long one."""
 
     headings: tuple[str, ...]
+    """The titles of the section and of those around it, outermost first."""
     anchor: str
     text: str
 
     @property
-    def whole(self) -> str:
+    def text_with_headings(self) -> str:
         return f"{' > '.join(self.headings)}\n{self.text}"
 
 
-def pieces_of(flow: Iterable[Heading | str]) -> list[Piece]:
-    sections: list[tuple[Heading, list[str]]] = [(Heading(0, ""), [])]
-    for each in flow:
-        if isinstance(each, Heading):
-            sections.append((each, []))
-        elif each.strip():
-            sections[-1][1].append(each.rstrip().lstrip("\n"))
-
-    pieces: list[Piece] = []
-    trail: list[tuple[int, str]] = []
-    for (heading, paragraphs), (following, _) in zip(sections, [*sections[1:], (Heading(0, "end"), [])], strict=True):
-        if title := one_line(heading.title[: 10 * HEADING_CHARS], HEADING_CHARS):
-            trail = [*(each for each in trail if each[0] < heading.level), (heading.level, title)]
-        titles = tuple(dict.fromkeys(title for _, title in trail))
+def pieces_of(parts: Iterable[Heading | str]) -> list[Piece]:
+    """Return the chunks of a parsed document."""
+    sections = _group_into_sections(parts)
+    next_headings = [heading for heading, _ in sections[1:]] + [Heading(0, "end")]
+    chunks: list[Piece] = []
+    open_headings: list[Heading] = []
+    for (heading, paragraphs), next_heading in zip(sections, next_headings, strict=True):
+        title = one_line(heading.title[: 10 * HEADING_CHARS], HEADING_CHARS)
+        if title:
+            open_headings = [outer for outer in open_headings if outer.level < heading.level]
+            open_headings.append(Heading(heading.level, title))
+        texts = list(_split_text("\n\n".join(paragraphs)))
         # A heading with nothing under it may be all that there is to say, as in "The office is closed on Friday".
-        alone = bool(title and following.title) and following.level <= heading.level
-        texts = list(_cut("\n\n".join(paragraphs))) or ([title] if alone else [])
-        pieces += [Piece(titles, heading.anchor, text) for text in texts]
-    return pieces
+        if not texts and title and next_heading.title and next_heading.level <= heading.level:
+            texts = [title]
+        titles = tuple(dict.fromkeys(open_heading.title for open_heading in open_headings))
+        chunks += [Piece(titles, heading.anchor, text) for text in texts]
+    return chunks
 
 
-def packed(pieces: Iterable[Piece]) -> bytes:
-    rows = [(each.headings, each.anchor, each.text) for each in pieces]
+def serialise_chunks(chunks: Iterable[Piece]) -> bytes:
+    """Return the chunks in the form in which they leave a child process and are cached."""
+    rows = [(chunk.headings, chunk.anchor, chunk.text) for chunk in chunks]
     return json.dumps(rows, ensure_ascii=False).encode(errors="replace")
 
 
@@ -66,15 +68,35 @@ def unpacked(data: bytes) -> list[Piece]:
     return [Piece(tuple(headings), anchor, text) for headings, anchor, text in json.loads(data)]
 
 
-def _cut(text: str) -> Iterator[str]:
-    """Into parts of about one size, at the best break that is near."""
-    at = 0
-    while (left := len(text) - at) > PIECE_CHARS:
-        size = min(PIECE_CHARS, left * 2 // 3)
-        breaks = ((text.rfind(mark, at + size // 2, at + size), mark) for mark in ("\n\n", "\n", ". ", "。", " "))
-        end = next((found + len(mark) for found, mark in breaks if found > 0), at + size)
-        if part := text[at:end].rstrip():
+def _group_into_sections(parts: Iterable[Heading | str]) -> list[tuple[Heading, list[str]]]:
+    paragraphs: list[str] = []
+    sections = [(Heading(0, ""), paragraphs)]
+    for part in parts:
+        if isinstance(part, Heading):
+            paragraphs = []
+            sections.append((part, paragraphs))
+        elif part.strip():
+            paragraphs.append(part.rstrip().lstrip("\n"))
+    return sections
+
+
+def _split_text(text: str) -> Iterator[str]:
+    """Yield the text in parts of similar size, none of them over `CHUNK_CHARS`."""
+    start = 0
+    while len(text) - start > PIECE_CHARS:
+        max_size = min(PIECE_CHARS, (len(text) - start) * 2 // 3)
+        end = _find_break(text, start + max_size // 2, start + max_size)
+        if part := text[start:end].rstrip():
             yield part
-        at = end
-    if left:
-        yield text[at:]
+        start = end
+    if start < len(text):
+        yield text[start:]
+
+
+def _find_break(text: str, earliest: int, latest: int) -> int:
+    """Return the best position in this range at which to cut the text."""
+    for separator in _BREAKS_BEST_FIRST:
+        position = text.rfind(separator, earliest, latest)
+        if position > 0:
+            return position + len(separator)
+    return latest

@@ -22,7 +22,7 @@ def parse_argument_pieces(pieces: Sequence[str]) -> dict[str, Any] | None:
 
 
 def parse_object(text: str) -> dict[str, Any] | None:
-    """Return the JSON object in the text, or None. Copies of it, and placeholders such as `{}` or `null`, are skipped."""
+    """Return the JSON object in the text, or None. Copies of it and placeholders (`{}`, `null`) are skipped."""
     result: dict[str, Any] = {}
     position = 0
     while _has_more_values(text, position):

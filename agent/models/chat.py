@@ -5,10 +5,10 @@ from typing import Any
 
 from agent import wording
 from agent.models.complaints import ErrorFrameError
-from agent.models.contract import Entry, ModelError, Request, Fault
+from agent.models.contract import Entry, Fault, ModelError, Request
 from agent.models.gathering import BROKE_OFF, FILTERED, TOO_LONG, Gathering
 from agent.models.schemas import tool_declaration
-from agent.models.wire import FILLER_MESSAGE, Json, ModelApi, Manner, picture_data_urls, safe_tool_name, result_of
+from agent.models.wire import FILLER_MESSAGE, Json, Manner, ModelApi, picture_data_urls, result_of, safe_tool_name
 from storage.records import Role
 
 _REASONING_KEYS = ("reasoning_content", "reasoning")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from agent.duration import spoken
-from agent.models.contract import ModelError, Fault
+from agent.models.contract import Fault, ModelError
 from agent.models.settings import UpstreamSettings
 
 

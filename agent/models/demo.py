@@ -89,7 +89,9 @@ def _next_line(history: Sequence[Entry]) -> _ScriptLine:
     if not calls:
         return _ScriptLine(_HELLO, _tool_call("current_time", timezone="UTC"))
     if len(calls) == 1:
-        return _ScriptLine(_ASK.format(time=calls[0].result), _tool_call("save_note", text="Threadhand asked me first."))
+        return _ScriptLine(
+            _ASK.format(time=calls[0].result), _tool_call("save_note", text="Threadhand asked me first.")
+        )
     if last.role is Role.STEER:
         if zone := _find_time_zone(last.text):
             return _ScriptLine(f"You steered me, so {_city_of(zone)} it is.", _tool_call("current_time", timezone=zone))

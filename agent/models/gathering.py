@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.models.call_pieces import PartialToolCall, ToolCallAssembler, ToolCallPiece
-from agent.models.contract import ModelError, RawCall, Fault, Deltas
+from agent.models.contract import Deltas, Fault, ModelError, RawCall
 from agent.models.repetition import RepetitionDetector
 from agent.models.resent_text import ResentTextFilter
 from agent.models.text_filter import TextFilter

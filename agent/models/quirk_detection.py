@@ -20,9 +20,7 @@ _WRONG_CALL_ID = re.compile(r"call.id.{0,160}(length of 9|9 (char|alpha)|alphanu
 _OTHER_MAX_TOKENS_KEY = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
-def adjust_quirks(
-    quirks: Manner, error: HttpStatusError, optional_keys: Collection[str]
-) -> Manner | None:
+def adjust_quirks(quirks: Manner, error: HttpStatusError, optional_keys: Collection[str]) -> Manner | None:
     """Return quirks with which the refused request may succeed, or None if the refusal suggests none.
 
     `optional_keys` are the keys of the request's body that could be left out.

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.models import rate_limits
 from agent.models.complaints import HttpStatusError, ProviderErrorBody
-from agent.models.contract import Overflow, ModelError, Fault
+from agent.models.contract import Fault, ModelError, Overflow
 
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens"

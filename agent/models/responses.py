@@ -11,7 +11,7 @@ from agent.models.complaints import ErrorFrameError
 from agent.models.contract import Entry, Request
 from agent.models.gathering import FILTERED, TOO_LONG, Gathering
 from agent.models.schemas import tool_declaration
-from agent.models.wire import FILLER_MESSAGE, Json, ModelApi, Manner, picture_data_urls, safe_tool_name, result_of
+from agent.models.wire import FILLER_MESSAGE, Json, Manner, ModelApi, picture_data_urls, result_of, safe_tool_name
 from storage.records import Role
 
 
@@ -131,7 +131,9 @@ class ResponsesFrameReader:
     def provider_state(self) -> Json:
         state: Json = {}
         # An item without its content is only a reference to something that the server was told not to store.
-        thoughts = [item for item in self._items_of("reasoning") if item.get("encrypted_content") or item.get("content")]
+        thoughts = [
+            item for item in self._items_of("reasoning") if item.get("encrypted_content") or item.get("content")
+        ]
         if thoughts:
             state["reasoning"] = thoughts
         phases = [item["phase"] for item in self._items_of("message") if item.get("phase")]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import structlog
 
 from agent.duration import spoken
-from agent.models.contract import Overflow, Answer, ModelError, Request, Fault, Deltas
+from agent.models.contract import Answer, Deltas, Fault, ModelError, Overflow, Request
 from agent.models.quoting import redact_conversation
 from agent.models.served import ServedModel
 

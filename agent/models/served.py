@@ -14,7 +14,7 @@ from agent.models import refusals
 from agent.models.breaker import Breaker
 from agent.models.chat import CHAT
 from agent.models.complaints import ErrorFrameError, HttpStatusError, Unreachable, UntrustedCertificateError
-from agent.models.contract import Overflow, Answer, ModelError, Request, Fault, Deltas
+from agent.models.contract import Answer, Deltas, Fault, ModelError, Overflow, Request
 from agent.models.deadlines import stream_timeouts
 from agent.models.gathering import Gathering, TokenCount
 from agent.models.quirk_detection import adjust_quirks

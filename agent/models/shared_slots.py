@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import Connection
 
 from agent.dispatch.contract import Bell, Dispatcher, Topic
-from agent.models.slots import Slots, Displaced, max_background_calls
+from agent.models.slots import Displaced, Slots, max_background_calls
 from storage import claims
 from storage.columns import new_id
 from storage.database import Database, StorageError

@@ -1,4 +1,4 @@
-"""The built-in tool that posts a chart."""
+"""The tool `chart`, which draws a chart and posts it in the thread."""
 
 import asyncio
 import json
@@ -8,21 +8,22 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from agent import children
+from agent.children import GaveUp, run
 from agent.files import plotting
-from agent.files.names import name_of_picture
+from agent.files.names import png_name
 from agent.tools.contract import Tool, ToolError
 from agent.tools.function import tool
 from agent.wording import one_line
 from storage.blobs import Blobs
 from storage.records import File
 
-AT_ONCE = 2
-SECONDS = 60
+MAX_PARALLEL_CHARTS = 2
+TIMEOUT_SECONDS = 60
 
 
 def chart_tool(blobs: Blobs, cache: Path) -> Tool:
-    slots = asyncio.Semaphore(AT_ONCE)
+    """Return the tool. `cache` is the folder in which matplotlib keeps its list of fonts."""
+    slots = asyncio.Semaphore(MAX_PARALLEL_CHARTS)
 
     @tool(read_only=True)
     async def chart(
@@ -39,19 +40,26 @@ def chart_tool(blobs: Blobs, cache: Path) -> Tool:
         """Draw a chart, and post it in the thread."""
         if not find_spec("matplotlib"):
             raise ToolError("Charts need an extra: `pip install '.[charts]'`, as docs/install.md#extras says.")
-        if uneven := next((name for name, values in series.items() if len(values) != len(x)), None):
-            raise ToolError(f"x has {len(x)} values, and {uneven} has {len(series[uneven])}. Use null for a gap.")
+        for name, values in series.items():
+            if len(values) != len(x):
+                raise ToolError(f"x has {len(x)} values, and {name} has {len(values)}. Use null for a gap.")
         if kind == "pie" and len(series) > 1:
             raise ToolError("A pie shows one series.")
-        asked = {"kind": kind, "x": [one_line(each, 40) if isinstance(each, str) else each for each in x]}
-        texts = {"title": one_line(title, 150), "x_label": one_line(x_label, 80), "y_label": one_line(y_label, 60)}
-        given = json.dumps({**asked, **texts, "series": series}).encode()
+        specification = {
+            "kind": kind,
+            "x": [one_line(value, 40) if isinstance(value, str) else value for value in x],
+            "title": one_line(title, 150),
+            "x_label": one_line(x_label, 80),
+            "y_label": one_line(y_label, 60),
+            "series": series,
+        }
+        stdin = json.dumps(specification).encode()
         try:
             async with slots:
-                picture = await children.run(plotting.__name__, "drawing it", SECONDS, str(cache), given=given)
-        except children.GaveUp as error:
+                picture = await run(plotting.__name__, "drawing it", TIMEOUT_SECONDS, str(cache), given=stdin)
+        except GaveUp as error:
             raise ToolError(f"No chart was posted: {error}.") from None
-        name = name_of_picture(title, "chart")
-        return File(name, "image/png", len(picture), await asyncio.to_thread(blobs.put, picture))
+        blob = await asyncio.to_thread(blobs.put, picture)
+        return File(png_name(title, "chart"), "image/png", len(picture), blob)
 
     return chart

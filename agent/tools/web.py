@@ -1,4 +1,4 @@
-"""The built-in tools that read and search the web."""
+"""The tools `web_fetch` and `web_search`."""
 
 import asyncio
 import re
@@ -14,73 +14,93 @@ from agent.files.reading import Reader, needs_converting
 from agent.models.contract import ModelError
 from agent.tools.contract import Caller, Caution, Desk, Tool, ToolError, WithFiles
 from agent.tools.function import tool
-from agent.web import fetching, searching, vouching
-from agent.web.fetching import Page
-from agent.web.settings import WebSettings
+from agent.web.fetching import Page, decoded, fetch, host_scope, parsed, url_resource
+from agent.web.searching import search_web
+from agent.web.settings import SearchSettings, WebSettings
+from agent.web.vouching import SEARCH_TOOL, require_approval_if_untrusted
 
 DIGEST_SECONDS = 75
-"""After that the model gets the page's two ends, which is better than a timeout."""
-_GIST = "What does this page say? Keep its main points, and the links that matter."
+"""The time allowed for summarising a long page. After it the model gets the page's two ends, which beats a timeout."""
+_DEFAULT_QUESTION = "What does this page say? Keep its main points, and the links that matter."
+_META_CHARSET = re.compile(rb"<meta[^>]{1,200}charset=[\"']?([\w-]+)", re.IGNORECASE)
 
 
 def web_tools(settings: WebSettings, reader: Reader) -> list[Tool]:
-    def caution(desk: Desk, url: str, question: str) -> Caution | None:
-        return vouching.caution(desk, fetching.parsed(url), settings.domains)
+    """Return `web_fetch`, and also `web_search` if the config has a search engine."""
+    tools = [_fetch_tool(settings, reader)]
+    if settings.search:
+        tools.append(_search_tool(settings.search))
+    return tools
+
+
+def _fetch_tool(settings: WebSettings, reader: Reader) -> Tool:
+    def check_url_origin(desk: Desk, url: str, question: str) -> Caution | None:
+        return require_approval_if_untrusted(desk, parsed(url), settings.domains)
 
     @tool(
         read_only=True,
-        caution=caution,
-        judged_as=lambda given: {**given, "url": str(fetching.parsed(given["url"]))},
-        opens=lambda _, url, question: [fetching.resource_of(fetching.parsed(url))],
-        scope=lambda _, url, question: fetching.host_scope("web_fetch", fetching.parsed(url)),
+        caution=check_url_origin,
+        judged_as=lambda arguments: {**arguments, "url": str(parsed(arguments["url"]))},
+        opens=lambda _, url, question: [url_resource(parsed(url))],
+        scope=lambda _, url, question: host_scope("web_fetch", parsed(url)),
     )
     async def web_fetch(
         caller: Caller, url: str, question: Annotated[str, Field(description="What to look for in a long page.")] = ""
     ) -> str | WithFiles:
         """Read a web page, or a PDF or an image on the web."""
-        page = await fetching.fetch(fetching.parsed(url), settings, caller.guard)
-        head = f"From {page.url}"
+        page = await fetch(parsed(url), settings, caller.guard)
+        heading = f"From {page.url}"
         if not page.whole:
-            head += f", of which only the first {len(page.body):,} bytes were read"
+            heading += f", of which only the first {len(page.body):,} bytes were read"
         name = safe_name(page.url.name or page.url.host or "")
         if needs_converting(page.body):
             file = await reader.keep(name, page.media_type, page.body)
             if not file.transcript:
-                return WithFiles(f"{head}. It follows as a file.", (file,))
+                return WithFiles(f"{heading}. It follows as a file.", (file,))
             text = await asyncio.to_thread(reader.blobs.path(file.transcript).read_text, encoding="utf-8")
         else:
-            text = await _readable(page, reader)
-        if len(head) + len(text) + 3 > caller.max_chars and caller.digest:
+            text = await _extract_text(page, reader)
+        result = f"{heading}:\n\n{text}"
+        if len(result) > caller.max_chars and caller.digest:
             with suppress(ModelError, TimeoutError):
                 async with asyncio.timeout(DIGEST_SECONDS):
-                    digest = await caller.digest(text, question or _GIST)
-                whole = await reader.keep(f"{name}.md", "text/markdown", text.encode(errors="replace"))
-                return WithFiles(
-                    f"{head}. It is long, so this is a digest:\n\n{digest}", (replace(whole, excerpt=text[:200]),)
-                )
-        return f"{head}:\n\n{text}"
+                    digest = await caller.digest(text, question or _DEFAULT_QUESTION)
+                full_text = await reader.keep(f"{name}.md", "text/markdown", text.encode(errors="replace"))
+                attachment = replace(full_text, excerpt=text[:200])
+                return WithFiles(f"{heading}. It is long, so this is a digest:\n\n{digest}", (attachment,))
+        return result
 
-    @tool(read_only=True, name=vouching.SEARCH)
+    return web_fetch
+
+
+def _search_tool(settings: SearchSettings) -> Tool:
+    @tool(read_only=True, name=SEARCH_TOOL)
     async def web_search(query: Annotated[str, Field(pattern=r"\S", max_length=400)]) -> str:
         """Search the web."""
-        assert settings.search
-        return await searching.search(query, settings.search)
+        return await search_web(query, settings)
 
-    return [web_fetch, web_search] if settings.search else [web_fetch]
+    return web_search
 
 
-async def _readable(page: Page, reader: Reader) -> str:
-    if (text := await asyncio.to_thread(_decoded, page)) is None:
+async def _extract_text(page: Page, reader: Reader) -> str:
+    """Return the main content of an HTML page, or the whole of any other text."""
+    text = await asyncio.to_thread(_decode, page)
+    if text is None:
         raise ToolError(f"It is no page, text, PDF or image, but {page.media_type}.")
-    untyped = page.media_type == "application/octet-stream" and text.lstrip()[:14].lower().startswith(
-        ("<!doctype h", "<html")
-    )
+    if not _is_html(page.media_type, text):
+        return text
     try:
-        return await reader.page(text, str(page.url)) if "html" in page.media_type or untyped else text
+        return await reader.page(text, str(page.url))
     except GaveUp as error:
         raise ToolError(f"It can't be read: {error}.") from None
 
 
-def _decoded(page: Page) -> str | None:
-    meta = re.search(rb"<meta[^>]{1,200}charset=[\"']?([\w-]+)", page.body[:4096], re.IGNORECASE)
-    return fetching.decoded(page.body, page.charset or (meta[1].decode() if meta else ""))
+def _is_html(media_type: str, text: str) -> bool:
+    if media_type == "application/octet-stream":
+        return text.lstrip()[:14].lower().startswith(("<!doctype h", "<html"))
+    return "html" in media_type
+
+
+def _decode(page: Page) -> str | None:
+    meta = _META_CHARSET.search(page.body[:4096])
+    return decoded(page.body, page.charset or (meta[1].decode() if meta else ""))

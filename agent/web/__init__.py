@@ -1,1 +1,4 @@
-"""Reading and searching the web, without reaching what is private."""
+"""Outbound network access: the guard against private addresses, the operator's proxies, and downloads of pages.
+
+`agent.web.guard` decides where a connection may go, and `agent.web.fetching` shows how it is applied.
+"""

@@ -1,4 +1,4 @@
-"""Bounds the body of an answer that an SDK reads through httpx, and would hold at any size."""
+"""Limits the size of a response that an SDK reads through httpx. The SDK would hold a body of any size in memory."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -8,15 +8,18 @@ import httpx2
 
 @dataclass
 class Capped(httpx2.AsyncByteStream):
+    """Wraps the stream of a response, and raises `error` once more than `max_bytes` have been read."""
+
     stream: httpx2.AsyncByteStream
-    most_bytes: int
-    too_large: Exception
+    max_bytes: int
+    error: Exception
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self.stream:
-            if (size := size + len(chunk)) > self.most_bytes:
-                raise self.too_large
+            size += len(chunk)
+            if size > self.max_bytes:
+                raise self.error
             yield chunk
 
     async def aclose(self) -> None:

@@ -1,4 +1,4 @@
-"""Downloads a page through the address guard, and within a size."""
+"""Downloads a page for a tool, within the rules on URLs, the address guard and a size limit."""
 
 import socket
 from contextlib import suppress
@@ -17,22 +17,30 @@ from agent.web.settings import WebSettings
 
 MAX_BYTES = 10_000_000
 MAX_URL_CHARS = 4000
-MOST_REDIRECTS = 5
-SECONDS = 30
+MAX_REDIRECTS = 5
+TIMEOUT_SECONDS = 30
 _HEADERS = {"User-Agent": "Threadhand", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
+_IGNORED_CHARSETS = ("", "utf-8", "iso-8859-1", "latin1", "windows-1252", "us-ascii", "punycode", "idna")
 
 
 @dataclass(frozen=True)
 class Page:
+    """The body of a successful HTTP response."""
+
     url: URL
+    """The URL after any redirects."""
     media_type: str
     charset: str | None
     body: bytes
     whole: bool
+    """False if the body was cut at the size limit."""
 
 
 def parsed(text: str, *, keep_fragment: bool = False) -> URL:
-    """The one reading of a URL, by which it is both judged and fetched."""
+    """Parse a URL that a model has written, or raise `ToolError`.
+
+    The rules and the request both use this function, so the URL that is checked is the URL that is fetched.
+    """
     try:
         url = URL(text.strip() if "://" in text else f"https://{text.strip()}")
     except (ValueError, IndexError):
@@ -44,53 +52,67 @@ def parsed(text: str, *, keep_fragment: bool = False) -> URL:
     return url if keep_fragment else url.with_fragment(None)
 
 
-def resource_of(url: URL) -> Resource:
+def url_resource(url: URL) -> Resource:
+    """Return the URL in the form that the rules on URLs are matched against."""
     return Resource(Use.FETCH, str(url.with_fragment(None)))
 
 
 def host_scope(tool_name: str, url: URL) -> Scope:
+    """Return the scope of an approval "for this session": this tool, on any address of the URL's origin."""
     return Scope(f"addresses on {url.origin()}", f"{tool_name} {url.origin()}")
 
 
 async def fetch(url: URL, settings: WebSettings, rules: Guard) -> Page:
-    """Every hop is checked against the rules on URLs, and its address against the address guard."""
-    for hop in range(MOST_REDIRECTS + 1):
-        if refusal := rules.refusal([resource_of(url)]):
-            raise ToolError(f"It redirects. {refusal}" if hop else refusal)
-        if isinstance(found := await _get(url, settings), Page):
-            return found
-        # A listed site's open redirect would carry the model's words anywhere.
-        listed, still_listed = (guard.is_listed(each.raw_host or "", settings.domains) for each in (url, found))
-        if listed and not still_listed:
-            raise ToolError(f"It redirects to another site. Fetch that by itself if you need it: {found}")
-        url = found
-    raise ToolError(f"It redirects more than {MOST_REDIRECTS} times.")
+    """Download the URL, or raise `ToolError`. Every redirect is checked against the rules and the address guard."""
+    for redirects in range(MAX_REDIRECTS + 1):
+        if refusal := rules.refusal([url_resource(url)]):
+            raise ToolError(f"It redirects. {refusal}" if redirects else refusal)
+        page_or_redirect = await _get_once(url, settings)
+        if isinstance(page_or_redirect, Page):
+            return page_or_redirect
+        target = page_or_redirect
+        # A listed site needs no approval, so an open redirect there would let the model send data anywhere.
+        if _is_on_listed_site(url, settings) and not _is_on_listed_site(target, settings):
+            raise ToolError(f"It redirects to another site. Fetch that by itself if you need it: {target}")
+        url = target
+    raise ToolError(f"It redirects more than {MAX_REDIRECTS} times.")
 
 
-async def read_up_to(response: aiohttp.ClientResponse, most: int) -> tuple[bytes, bool]:
-    """With whether that is all. It counts what is unpacked."""
+async def read_up_to(response: aiohttp.ClientResponse, max_bytes: int) -> tuple[bytes, bool]:
+    """Return the start of the body, and whether that is all of it. The limit applies after decompression."""
     body = bytearray()
-    while len(body) <= most and (chunk := await response.content.read(1 << 16)):
+    while len(body) <= max_bytes and (chunk := await response.content.read(1 << 16)):
         body += chunk
-    return bytes(body[:most]), len(body) <= most
+    return bytes(body[:max_bytes]), len(body) <= max_bytes
 
 
 def decoded(body: bytes, charset: str) -> str | None:
-    """Servers often claim Latin-1 for what is UTF-8, and the guess tells those two apart by itself."""
-    if charset.lower() not in ("", "utf-8", "iso-8859-1", "latin1", "windows-1252", "us-ascii", "punycode", "idna"):
+    """Return the body as text, or None if it is not text.
+
+    Servers often claim Latin-1 for UTF-8, so neither claim is used. `decode_text` tells those two apart by itself.
+    """
+    if charset.lower() not in _IGNORED_CHARSETS:
         with suppress(LookupError, ValueError):
             body = body.decode(charset, "replace").encode(errors="replace")
     return text_of(body)
 
 
-async def _get(url: URL, settings: WebSettings) -> Page | URL:
-    """With a connection of its own, so that none that was allowed for one name serves another."""
-    host, refused = url.raw_host or "", []
+def _is_on_listed_site(url: URL, settings: WebSettings) -> bool:
+    return guard.is_listed(url.raw_host or "", settings.domains)
 
-    def guarded_socket(info: tuple[Any, ...]) -> socket.socket:
-        family, kind, protocol, _, (address, *_) = info
+
+async def _get_once(url: URL, settings: WebSettings) -> Page | URL:
+    """Make one request, and return the page or the target of a redirect.
+
+    Each request has a connection of its own, so that a connection that was allowed for one name never serves another.
+    """
+    host = url.raw_host or ""
+    refused_addresses = []
+
+    def guarded_socket(address_info: tuple[Any, ...]) -> socket.socket:
+        family, kind, protocol, _, (address, *_) = address_info
         if not guard.may_connect(host, address, settings.private):
-            refused.append(address)
+            refused_addresses.append(address)
             raise PermissionError(0, "refused by the guard")
         return socket.socket(family, kind, protocol)
 
@@ -102,18 +124,19 @@ async def _get(url: URL, settings: WebSettings) -> Page | URL:
             raise ToolError(refusal)
         else:
             http = http_session(url)
-        timeout = aiohttp.ClientTimeout(SECONDS)
+        timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
         async with http, http.get(url, headers=_HEADERS, timeout=timeout, allow_redirects=False) as response:
             if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
                 return parsed(str(url.join(URL(response.headers["Location"]))))
             if response.status >= 300:
                 raise ToolError(f"{host} answered with status {response.status}.")
-            return Page(url, response.content_type, response.charset, *await read_up_to(response, MAX_BYTES))
+            body, is_complete = await read_up_to(response, MAX_BYTES)
+            return Page(url, response.content_type, response.charset, body, is_complete)
     except TimeoutError:
-        raise ToolError(f"{host} did not finish within {SECONDS} s.") from None
+        raise ToolError(f"{host} did not finish within {TIMEOUT_SECONDS} s.") from None
     except aiohttp.ClientConnectorDNSError:
         raise ToolError(f"The name {host} is not known.") from None
     except (aiohttp.ClientError, ValueError) as error:
-        if refused:
+        if refused_addresses:
             raise ToolError(guard.refusal(host)) from None
         raise ToolError(f"{host} can't be read: {str(error)[:300] or type(error).__name__}") from None

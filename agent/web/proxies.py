@@ -1,4 +1,4 @@
-"""The outbound proxy that HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY name, and HTTP sessions that use it."""
+"""Support for the operator's outbound proxy, as set by HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."""
 
 import re
 from contextlib import suppress
@@ -19,26 +19,28 @@ class ProxyError(aiohttp.ClientConnectionError):
 
 @dataclass(frozen=True)
 class Proxies:
-    """The values of the proxy variables."""
+    """The values of the proxy variables. The two proxies are not shown by `repr`, since they may hold a password."""
 
     http: str = field(default="", repr=False)
     https: str = field(default="", repr=False)
     exempt: str = ""
+    """The value of NO_PROXY."""
 
     @classmethod
     def from_environment(cls) -> Self:
-        """A variable in lower case wins over the same in upper case."""
-        found = {scheme: value.strip() for scheme, value in getproxies_environment().items()}
-        fallback = found.get("all", "")
-        return cls(found.get("http") or fallback, found.get("https") or fallback, found.get("no", ""))
+        """Read the variables. A variable in lower case takes precedence over the same in upper case."""
+        values = {scheme: value.strip() for scheme, value in getproxies_environment().items()}
+        fallback = values.get("all", "")
+        return cls(values.get("http") or fallback, values.get("https") or fallback, values.get("no", ""))
 
     def for_url(self, url: URL) -> URL | None:
-        """The proxy for a URL, or None for a direct connection. Raises `ProxyError` if the variable is malformed."""
-        written = self.https if url.scheme in ("https", "wss") else self.http
-        if not written or any(_exempts(entry, url) for entry in self.exempt.lower().replace(",", " ").split()):
+        """Return the proxy for a URL, or None for a direct connection. Raises `ProxyError` for a malformed variable."""
+        address = self.https if url.scheme in ("https", "wss") else self.http
+        exemptions = self.exempt.lower().replace(",", " ").split()
+        if not address or any(_matches_no_proxy(entry, url) for entry in exemptions):
             return None
         with suppress(ValueError):
-            proxy = URL(written if "://" in written else f"http://{written}")
+            proxy = URL(address if "://" in address else f"http://{address}")
             if proxy.host and proxy.scheme in _DEFAULT_PORTS:
                 return proxy.with_port(proxy.port or _DEFAULT_PORTS[proxy.scheme])
         raise ProxyError(
@@ -46,13 +48,13 @@ class Proxies:
         )
 
     def variables(self) -> dict[str, str]:
-        """The environment for a child process, in both letter cases, because programs differ in which they read."""
+        """Return the variables for a child process, in both letter cases, since programs differ in which they read."""
         lower = {"http_proxy": self.http, "https_proxy": self.https, "no_proxy": self.exempt}
         return {spelling: value for name, value in lower.items() if value for spelling in (name, name.upper())}
 
 
 def proxy_for(url: URL | str) -> URL | None:
-    """The environment's proxy for a URL, or None for a direct connection."""
+    """Return the environment's proxy for a URL, or None for a direct connection."""
     return Proxies.from_environment().for_url(URL(url))
 
 
@@ -61,22 +63,25 @@ def is_socks(proxy: URL) -> bool:
 
 
 def proxy_failure(proxy: URL, status: int | None = None) -> ProxyError:
-    """The error for a proxy that answered with an HTTP status, or that made no connection."""
+    """Return the error for a proxy that answered with an HTTP status, or that made no connection."""
     if status == 407:
         cause = "wants a user and a password, or refused those in its variable"
+    elif status:
+        cause = f"answered with status {status}"
     else:
-        cause = f"answered with status {status}" if status else "can't be reached, or made no connection"
+        cause = "can't be reached, or made no connection"
     return ProxyError(f"the proxy {proxy.host}:{proxy.port} {cause}")
 
 
 def http_session(url: URL | str, **options: Any) -> aiohttp.ClientSession:
-    """An aiohttp session for requests to the server of `url`, through the environment's proxy for that server.
+    """Return an aiohttp session for requests to the server of `url`, through the environment's proxy for that server.
 
     aiohttp's `trust_env` is not used: it ignores ALL_PROXY and networks in NO_PROXY, and sends logins from ~/.netrc.
     """
     middlewares = options.pop("middlewares", ())
     with suppress(ProxyError):  # A malformed variable is reported by each request.
-        if (proxy := proxy_for(url)) and is_socks(proxy):
+        proxy = proxy_for(url)
+        if proxy and is_socks(proxy):
             return _socks_session(proxy, middlewares, options)
         if proxy and URL(url).scheme == "http":
             # Some proxies, such as tinyproxy, close the connection after each plain request and do not say so.
@@ -85,8 +90,9 @@ def http_session(url: URL | str, **options: Any) -> aiohttp.ClientSession:
 
 
 async def _use_http_proxy(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """Chooses the proxy for each request, because a redirect may leave the hosts in NO_PROXY."""
-    if not (proxy := proxy_for(request.url)) or is_socks(proxy):
+    """A middleware that chooses the proxy for each request, because a redirect may leave the hosts in NO_PROXY."""
+    proxy = proxy_for(request.url)
+    if not proxy or is_socks(proxy):
         return await send(request)
     request.update_proxy(proxy, None, None)
     try:
@@ -114,10 +120,10 @@ def _socks_session(proxy: URL, middlewares: Any, options: dict[str, Any]) -> aio
     return aiohttp.ClientSession(connector=connector, middlewares=(*middlewares, convert_errors), **options)
 
 
-def _exempts(entry: str, url: URL) -> bool:
-    """Whether an entry of NO_PROXY fits a URL: `*`, a domain with its subdomains, an address or a network."""
+def _matches_no_proxy(entry: str, url: URL) -> bool:
+    """Whether an entry of NO_PROXY matches a URL: `*`, a domain with its subdomains, an address or a network."""
     if with_port := re.fullmatch(r"(\[.+\]|[^:]+):([0-9]+)", entry):
-        return int(with_port[2]) == url.port and _exempts(with_port[1], url)
+        return int(with_port[2]) == url.port and _matches_no_proxy(with_port[1], url)
     host = (url.raw_host or "").lower().removesuffix(".")
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry.strip("[]"), strict=False)

@@ -1,9 +1,11 @@
-"""What the guarded proxies share: making a connection that a check allows, and passing bytes along."""
+"""The TCP helpers that the browser's proxy and the sandbox's proxy share: a checked connection, and a relay."""
 
 import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
+
+from agent.web.guard import resolve_addresses
 
 CONNECT_SECONDS = 10
 
@@ -18,13 +20,17 @@ class Forbidden(NotConnected):
     """The check allowed none of the host's addresses."""
 
 
-async def connect(host: str, port: int, allows: Callable[[str], bool]) -> Stream:
-    """Connect to the same address that was checked, so that the name can't be given another address in between."""
+async def connect(host: str, port: int, is_allowed: Callable[[str], bool]) -> Stream:
+    """Connect to the first allowed address of the host that answers. Raises `ConnectFailedError`.
+
+    The connection goes to the address that was checked, so the name can't be given another address in between.
+    """
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = await resolve_addresses(host, port)
     except (socket.gaierror, UnicodeError):
         raise NotConnected(f"The name {host} is not known.") from None
-    if not (allowed := [str(address) for *_, (address, *_) in found if allows(str(address))]):
+    allowed = list(filter(is_allowed, addresses))
+    if not allowed:
         raise Forbidden(f"{host} has no address that is allowed.")
     for address in allowed:
         with suppress(OSError):
@@ -33,18 +39,20 @@ async def connect(host: str, port: int, allows: Callable[[str], bool]) -> Stream
     raise NotConnected(f"{host} takes no connection on port {port}.")
 
 
-async def relay(near: Stream, far: Stream) -> None:
-    """Copy both ways until the far side has finished. The near side may stop sending and still get its answer."""
-    with closing(near[1]), closing(far[1]), suppress(OSError):
-        sending = asyncio.create_task(_send(near[0], far[1]))
+async def relay(client: Stream, server: Stream) -> None:
+    """Copy bytes both ways until the server has finished. The client may stop sending and still get its answer."""
+    client_reader, client_writer = client
+    server_reader, server_writer = server
+    with closing(client_writer), closing(server_writer), suppress(OSError):
+        upload = asyncio.create_task(_copy_and_end(client_reader, server_writer))
         try:
-            await _copy(far[0], near[1])
+            await _copy(server_reader, client_writer)
         finally:
-            sending.cancel()
-            await asyncio.wait([sending])
+            upload.cancel()
+            await asyncio.wait([upload])
 
 
-async def _send(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy_and_end(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         await _copy(reader, writer)
         writer.write_eof()

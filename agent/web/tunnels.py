@@ -1,4 +1,4 @@
-"""Raw connections through an outbound proxy, for the browser, whose requests the bot passes on as bytes."""
+"""Raw TCP connections through the operator's outbound proxy, for requests that the bot relays as bytes."""
 
 import asyncio
 import base64
@@ -14,9 +14,11 @@ from agent.web.relaying import CONNECT_SECONDS, Stream
 
 
 async def open_tunnel(proxy: URL, target: URL) -> Stream:
-    """A connection to the host and port of `target`, by CONNECT or SOCKS5. Raises `ProxyError`."""
+    """Open a connection to the host and port of `target`, by CONNECT or SOCKS5. Raises `ProxyError`."""
     kind = ProxyType.SOCKS5 if is_socks(proxy) else ProxyType.HTTP
-    client = Proxy(kind, proxy.host or "", proxy.port or 0, proxy.user, proxy.password, True, _tls(proxy))
+    client = Proxy(
+        kind, proxy.host or "", proxy.port or 0, proxy.user, proxy.password, rdns=True, proxy_ssl=_tls_context(proxy)
+    )
     try:
         stream = await client.connect(target.raw_host or "", target.port or 0, timeout=CONNECT_SECONDS)
     except TunnelError as error:
@@ -34,18 +36,18 @@ async def forward_request(proxy: URL, target: URL, head: bytes) -> Stream:
     request_line, *headers = head.decode("latin-1").removesuffix("\r\n\r\n").split("\r\n")
     method, _, rest = request_line.partition(" ")
     lines = [f"{method} {target.origin()}{rest}"]
-    lines += [each for each in headers if not each.lower().startswith(("proxy-", "connection:"))]
+    lines += [header for header in headers if not header.lower().startswith(("proxy-", "connection:"))]
     if proxy.user:
         login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
         lines.append(f"Proxy-Authorization: Basic {login}")
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
-            reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=_tls(proxy))
+            reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=_tls_context(proxy))
     except OSError:
         raise proxy_failure(proxy) from None
     writer.write("\r\n".join([*lines, "Connection: close", "", ""]).encode("latin-1"))
     return reader, writer
 
 
-def _tls(proxy: URL) -> ssl.SSLContext | None:
+def _tls_context(proxy: URL) -> ssl.SSLContext | None:
     return ssl.create_default_context() if proxy.scheme == "https" else None

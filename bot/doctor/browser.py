@@ -12,15 +12,16 @@ def checks(config: Config) -> dict[str, Check]:
 
 
 async def _check(config: Config) -> Check:
-    from agent.browser.browser import Browser
-    from agent.browser.orders import Broken
+    from agent.browser.browser import BrowserProcess
+    from agent.browser.orders import BrowserBrokenError
 
     start = start_of(config)
-    browser, cause = Browser(config.settings.browser, start), ""
+    browser = BrowserProcess(config.settings.browser, start)
+    cause = ""
     running = asyncio.create_task(browser.run())
     try:
         await browser.start()
-    except Broken as error:
+    except BrowserBrokenError as error:
         cause = str(error)
     finally:
         browser.end("the check is over")

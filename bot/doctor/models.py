@@ -7,7 +7,7 @@ import asyncio
 import time
 from contextlib import AsyncExitStack
 
-from agent.models.contract import Entry, ModelError, Request, Unshown, Tab
+from agent.models.contract import Entry, ModelError, Request, Tab, Unshown
 from agent.models.registry import DEMO, Registry
 from agent.models.served import ServedModel
 from agent.models.upstream import Upstream

@@ -183,7 +183,7 @@ def test_the_cache_drops_only_what_nobody_has_used_for_a_week(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["theirs", "used"]
 
 
-@pytest.mark.parametrize(("limit", "cause"), [("scanning.MAX_FILES", "1 files"), ("library.MAX_PIECES", "1 pieces")])
+@pytest.mark.parametrize(("limit", "cause"), [("scanning.MAX_FILES", "1 files"), ("library.MAX_CHUNKS", "1 pieces")])
 async def test_what_is_over_a_folders_limit_is_named(indexed, monkeypatch, limit, cause):
     monkeypatch.setattr(f"agent.knowledge.{limit}", 1)
     library = await indexed(a="Alpha", b="Beta")

@@ -34,7 +34,7 @@ async def main(folder):
         print(f"{manual.package}: {len(library.index)} pieces")
         print("  the question alone:", await manual.score(library, with_keywords=False))
         print("  with keywords:     ", await manual.score(library, with_keywords=True))
-        pieces += [entry.piece for entry in library.index.entries() if entry.piece.headings]
+        pieces += [entry.chunk for entry in library.index.entries() if entry.chunk.headings]
         questions += [each[:2] for each in (*manual.answered, *manual.off_topic)]
 
     (many := folder / "many").mkdir()
@@ -56,7 +56,7 @@ async def main(folder):
         upstream = Upstream("fake", UpstreamSettings(**fake.upstream))
         library = Library("", Source(many, folder / "cache", Embedder(upstream, "noise")))
         running = asyncio.create_task(library.run())
-        await until(lambda: library.indexed.is_set() and len(library.meanings) == len(library.index), 300)
+        await until(lambda: library.indexed.is_set() and len(library.vectors) == len(library.index), 300)
         slowest = max(slowest, await timed(f"with {DIMENSIONS} dimensions, and the request", library, questions))
         running.cancel()
         await asyncio.wait([running])

@@ -67,7 +67,7 @@ def library(app):
 
 
 async def all_embedded(app):
-    await until(lambda: library(app).indexed.is_set() and len(library(app).meanings) == len(library(app).index))
+    await until(lambda: library(app).indexed.is_set() and len(library(app).vectors) == len(library(app).index))
 
 
 def pings(slack):

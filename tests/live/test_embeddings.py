@@ -30,7 +30,7 @@ async def test_embeddings_find_more_than_a_questions_words_do(embedder, package,
     await plain.refresh()
     running = asyncio.create_task(joined.run())
     try:
-        await until(lambda: len(joined.meanings) == len(plain.index), 1500)
+        await until(lambda: len(joined.vectors) == len(plain.index), 1500)
         bare, helped = [await manual.score(joined, with_keywords=each) for each in (False, True)]
     finally:
         running.cancel()

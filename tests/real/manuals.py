@@ -42,9 +42,9 @@ class Manual:
         async def anchors(question, keywords):
             found = await library.search(question, keywords * with_keywords, KnowledgeSettings(path=".").min_similarity)
             assert len(found.hits) <= 5 and not found.partial
-            return {hit.piece.anchor for hit in found.hits}
+            return {hit.chunk.anchor for hit in found.hits}
 
-        there = {entry.piece.anchor for entry in library.index.entries()}
+        there = {entry.chunk.anchor for entry in library.index.entries()}
         assert not {anchor for *_, right in self.answered for anchor in right} - there
         given = [(await anchors(*asked), set(right)) for *asked, right in self.answered]
         return Score(

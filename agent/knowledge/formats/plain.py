@@ -1,8 +1,8 @@
-"""Reads plain text, in which a heading is a line that is underlined or that begins with `#`."""
+"""Parses plain text, in which a heading is a line that is underlined or that begins with `#`."""
 
 import re
 
-from agent.knowledge.sections import Flow, Heading
+from agent.knowledge.sections import DocumentParts, Heading
 
 _HEADING = re.compile(
     r"(?:\A\s*|(?<=\n\n))"
@@ -12,13 +12,18 @@ _HEADING = re.compile(
 )
 
 
-def read(text: str) -> Flow:
-    text = re.sub(r"\x1b\[[\d;]*m", "", text)  # A terminal's colours, which would stick to the words.
-    text, at = "\n".join(line.rstrip() for line in text.split("\n")), 0
-    levels: dict[str, int] = {}
-    for found in _HEADING.finditer(text):
-        yield text[at : found.start()]
-        level = len(found["hashes"] or "") or levels.setdefault(found["mark"], len(levels) + 1)
-        yield Heading(level, found["underlined"] or found["marked"])
-        at = found.end()
-    yield text[at:]
+def read(text: str) -> DocumentParts:
+    """Yield the headings and the text between them. Each new style of underline is one level deeper."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", text)  # A terminal's colour codes would stick to the words.
+    text = "\n".join(line.rstrip() for line in text.split("\n"))
+    level_by_underline: dict[str, int] = {}
+    position = 0
+    for match in _HEADING.finditer(text):
+        yield text[position : match.start()]
+        if match["hashes"]:
+            yield Heading(len(match["hashes"]), match["marked"])
+        else:
+            level = level_by_underline.setdefault(match["mark"], len(level_by_underline) + 1)
+            yield Heading(level, match["underlined"])
+        position = match.end()
+    yield text[position:]
