@@ -1,20 +1,9 @@
 """The public Python API: everything that an extension needs. Only these names stay the same from release to release."""
 
-from agent.hooks.contract import (
-    AfterModel,
-    AfterTool,
-    BeforeModel,
-    BeforeTool,
-    Compaction,
-    MessageIn,
-    TurnEnd,
-    Veto,
-    hook,
-)
-from agent.tools.contract import Caller, CutOff, Question, ToolError
-from agent.tools.function import tool
-from channels.contract import Decision, Inbound, Inbox, Post, Profile, RateLimited, Refused, Unreachable
-from channels.plain import PlainChannel
+from agent.hooks.base import AfterModel, AfterTool, BeforeModel, BeforeTool, Compaction, MessageIn, TurnEnd, Veto, hook
+from agent.tools.base import Caller, CutOff, Question, ToolError
+from agent.tools.decorator import tool
+from channels.base import Decision, Inbound, Inbox, PlainChannel, Post, Profile, RateLimited, Refused, Unreachable
 
 __all__ = [
     "AfterModel",

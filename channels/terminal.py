@@ -19,9 +19,8 @@ from rich.console import Console
 from rich.markdown import Markdown
 from rich.panel import Panel
 
-from channels.contract import Allowance, Inbound, Inbox, Post
-from channels.maths.approximation import text_of
-from channels.plain import PlainChannel
+from channels.base import ChannelLimits, Inbound, Inbox, PlainChannel, Post
+from channels.formatting.maths.unicode_text import text_with_unicode_maths
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -103,7 +102,7 @@ class _Piped:
 
 
 class TerminalChannel(PlainChannel):
-    allowance = Allowance(draft_seconds=0.05)
+    allowance = ChannelLimits(draft_seconds=0.05)
 
     def __init__(self, account: str, user: str, inbox: Inbox) -> None:
         super().__init__(account, inbox, {})
@@ -121,11 +120,15 @@ class TerminalChannel(PlainChannel):
         self.closed.set()
 
     async def create(self, post: Post) -> str:
-        text = f"{post.text} is stored as `{post.file.path}`" if post.file else text_of(post, growing=post.draft)
+        text = (
+            f"{post.text} is stored as `{post.file.path}`"
+            if post.file
+            else text_with_unicode_maths(post, growing=post.draft)
+        )
         self._screen.show(post, _CONTROLS.sub("", text))
         return post.marker
 
     async def edit(self, ref: str, post: Post) -> None:
         # Only a prompt's footer ever changes.
-        text = "" if post.kind in ("prompt", "question") else text_of(post, growing=post.draft)
+        text = "" if post.kind in ("prompt", "question") else text_with_unicode_maths(post, growing=post.draft)
         self._screen.show(post, _CONTROLS.sub("", text))

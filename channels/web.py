@@ -3,14 +3,13 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from channels.contract import Allowance, Decision, Inbound, Inbox, Post, Profile, Unreachable
-from channels.plain import PlainChannel
+from channels.base import ChannelLimits, Decision, Inbound, Inbox, PlainChannel, Post, Profile, Unreachable
 
 _NAMES = {"web:api": "API"}
 
 
 @dataclass(frozen=True, slots=True)
-class Petition(Inbound):
+class GatewayMessage(Inbound):
     """A message that another protocol's client has sent to one agent. It is never a command."""
 
     agent: str = ""
@@ -20,24 +19,24 @@ class Petition(Inbound):
     """The id of the question that it is for. Without one it gets a turn of its own."""
 
 
-def place_of(person: str) -> str:
+def web_place_of(person: str) -> str:
     """Each person has a place of their own."""
     return person if person.startswith("web:") else f"web:{person}"
 
 
 class WebChannel(PlainChannel):
-    allowance = Allowance(draft_seconds=0.08)
+    allowance = ChannelLimits(draft_seconds=0.08)
 
     def __init__(self, inbox: Inbox) -> None:
         super().__init__("web", inbox, {})
         self.look_up: Callable[[str], Awaitable[Profile]] | None = None
         """For people who have signed in as their identity on another platform."""
 
-    async def say(self, person: str, message: str, text: str, thread: str = "") -> None:
+    async def submit_message(self, person: str, message: str, text: str, thread: str = "") -> None:
         """The sender chooses the message's id, so that it can safely send again."""
-        await self.inbox.accept([Inbound(place_of(person), thread, message, person, text, direct=True)])
+        await self.inbox.accept([Inbound(web_place_of(person), thread, message, person, text, direct=True)])
 
-    async def decide(self, decision: Decision) -> None:
+    async def submit_decision(self, decision: Decision) -> None:
         await self.inbox.accept([decision])
 
     async def profile(self, place: str, person: str) -> Profile:

@@ -7,24 +7,24 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
-from storage import upgrading
-from storage.opening import open_database
-from tests.fakes.ears import FakeEars
-from tests.fakes.model import FakeModel
-from tests.fakes.slack import FakeSlack
-from tests.real.bot import Bot
-from tests.real.matrix_user import MatrixUser
-from tests.real.postgres import postgres
-from tests.real.programs import require
-from tests.real.synapse import Account
-from tests.real.synapse import synapse as start_synapse
+from storage.engine import migrate
+from storage.open import open_database
+from tests.support.fakes.model import FakeModel
+from tests.support.fakes.slack import FakeSlack
+from tests.support.fakes.transcription import FakeTranscriber
+from tests.support.real.bot import Bot
+from tests.support.real.matrix_user import MatrixUser
+from tests.support.real.postgres import postgres
+from tests.support.real.programs import require
+from tests.support.real.synapse import Account
+from tests.support.real.synapse import synapse as start_synapse
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.ordering"]
+pytest_plugins = ["tests.support.ordering", "tests.support.app_fixtures"]
 
 
 def pytest_collection_finish():
@@ -43,9 +43,9 @@ def _plain_log():
 @pytest.fixture(scope="session")
 def migrated_sqlite(tmp_path_factory):
     folder = tmp_path_factory.mktemp("migrated")
-    with upgrading.transaction(upgrading.address(folder, None)) as conn:
-        upgrading.upgrade(conn)
-    return folder / upgrading.SQLITE_FILE
+    with migrate.transaction(migrate.database_url(folder, None)) as conn:
+        migrate.upgrade(conn)
+    return folder / migrate.SQLITE_FILE
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def seed_database(request, migrated_sqlite):
     """Gives a data folder an empty SQLite database that is migrated already, as after an earlier start."""
 
     def seed(folder, url):
-        if not (url or request.node.get_closest_marker("unmigrated") or (folder / upgrading.SQLITE_FILE).exists()):
+        if not (url or request.node.get_closest_marker("unmigrated") or (folder / migrate.SQLITE_FILE).exists()):
             shutil.copy(migrated_sqlite, folder)
 
     return seed
@@ -139,7 +139,7 @@ async def team(synapse, tmp_path):
 
 @pytest.fixture
 async def ears():
-    async with FakeEars().running() as fake:
+    async with FakeTranscriber().running() as fake:
         yield fake
 
 

@@ -5,27 +5,27 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from agent import wording
-from agent.models.contract import Entry
-from storage import calls, messages
-from storage.records import Call, Message, Origin, Role, Session, combined
-from storage.screening import MaySee, screened_call, screened_message
+from agent.llm.base import HistoryEntry
+from agent.util import formatting
+from storage.queries import calls, messages
+from storage.records import Message, MessageRole, Origin, Session, ToolCall, combine_origins
+from storage.records.redaction import OriginCheck, redact_call, redact_message
 
 MAX_MESSAGES = 500
 """How many messages are loaded for a model call."""
-FURTHEST_BACK = 20_000
+MAX_LOOKBACK_MESSAGES = 20_000
 """How many messages back a new summary or `read_attachment` can reach."""
 MAX_PICTURES = 8
 
 
 @dataclass(frozen=True)
-class History:
+class SessionHistory:
     """The part of a session that a model may be shown: a summary, and the messages after it.
 
     An entry holds a message together with its calls and their results, so a cut between entries never separates them.
     """
 
-    entries: Sequence[Entry]
+    entries: Sequence[HistoryEntry]
     summary: str = ""
     gap: bool = False
     """Whether messages before the entries are missing, and no summary covers them."""
@@ -43,30 +43,33 @@ class History:
         return origin_of(self.entries, self.summary_origin)
 
     @property
-    def skips(self) -> bool:
+    def has_skipped_messages(self) -> bool:
         return bool(self.entries) and self.entries[0].message.id <= self.skipped_to
 
     @property
-    def lead(self) -> str:
+    def preamble(self) -> str:
         """The text that comes before the entries: the summary, and a note if messages are left out."""
-        return wording.paragraphs(wording.summarised(self.summary), wording.LEFT_OUT if self.gap or self.skips else "")
+        return formatting.paragraphs(
+            formatting.summary_preamble(self.summary),
+            formatting.LEFT_OUT if self.gap or self.has_skipped_messages else "",
+        )
 
 
-def load(conn: Connection, session: Session, may_see: MaySee, max_messages: int = MAX_MESSAGES) -> History:
+def load(conn: Connection, session: Session, may_see: OriginCheck, max_messages: int = MAX_MESSAGES) -> SessionHistory:
     """Load the history as its readers may see it. In place of a summary that they may not see, load its messages."""
     path: list[Message] = []
     leaf_id = session.leaf_id
     while leaf_id and len(path) < max_messages and not (path and path[0].summary):
         earlier = messages.path_from_summary(conn, leaf_id, max_messages - len(path))
-        path[:0] = [screened_message(message, may_see) for message in earlier]
+        path[:0] = [redact_message(message, may_see) for message in earlier]
         leaf_id = path[0].parent_id if path else None
     summarised = path.pop(0) if path and path[0].summary else None
 
-    calls_by_message: dict[int, list[Call]] = {}
-    for call in calls.of_messages(conn, [message.id for message in path if message.role is Role.ASSISTANT]):
-        calls_by_message.setdefault(call.message_id, []).append(screened_call(call, may_see))
-    return History(
-        entries=[Entry(message, calls_by_message.get(message.id, ())) for message in path],
+    calls_by_message: dict[int, list[ToolCall]] = {}
+    for call in calls.of_messages(conn, [message.id for message in path if message.role is MessageRole.ASSISTANT]):
+        calls_by_message.setdefault(call.message_id, []).append(redact_call(call, may_see))
+    return SessionHistory(
+        entries=[HistoryEntry(message, calls_by_message.get(message.id, ())) for message in path],
         summary=summarised.summary if summarised else "",
         gap=bool(path and path[0].parent_id and not summarised),
         trimmed_to=session.trimmed_to,
@@ -76,17 +79,17 @@ def load(conn: Connection, session: Session, may_see: MaySee, max_messages: int 
     )
 
 
-def origin_of(entries: Sequence[Entry], earlier: Origin) -> Origin:
+def origin_of(entries: Sequence[HistoryEntry], earlier: Origin) -> Origin:
     """Combine the restrictions of these entries and their calls with the `earlier` ones."""
     call_origins = (call.origin for entry in entries for call in entry.calls)
-    return combined(earlier, *(entry.message.origin for entry in entries), *call_origins)
+    return combine_origins(earlier, *(entry.message.origin for entry in entries), *call_origins)
 
 
-def latest_pictures(entries: Sequence[Entry]) -> list[str]:
+def latest_pictures(entries: Sequence[HistoryEntry]) -> list[str]:
     """Return the blob keys of the pictures to send to the model."""
     return [file.picture for entry in entries for file in entry.message.files if file.picture][-MAX_PICTURES:]
 
 
-def request_in(entries: Sequence[Entry]) -> Entry | None:
+def last_request(entries: Sequence[HistoryEntry]) -> HistoryEntry | None:
     """Return the entry that began the latest turn."""
-    return next((entry for entry in reversed(entries) if entry.message.role is Role.REQUEST), None)
+    return next((entry for entry in reversed(entries) if entry.message.role is MessageRole.REQUEST), None)

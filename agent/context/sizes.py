@@ -8,15 +8,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agent import wording
-from agent.models.contract import Entry
-from agent.tools.contract import Tool, ToolRole
-from storage.records import Role
+from agent.llm.base import HistoryEntry
+from agent.tools.base import Tool, ToolRole
+from agent.util import formatting
+from storage.records import MessageRole
 
 DEFAULT_WINDOW = 128_000
 BYTES_PER_TOKEN = 3.0
 """The ratio until the model has reported its usage. It is cautious for English and code, and about right for CJK."""
-LEAST_ROOM = 1200
+MIN_HISTORY_BYTES = 1200
 """Any history can be squeezed into this many bytes."""
 _PICTURE_BYTES = 5000
 _MESSAGE_FRAMING_BYTES = 24
@@ -27,7 +27,7 @@ _SAFETY_FACTOR = 0.95
 
 
 @dataclass(frozen=True)
-class Window:
+class ContextWindow:
     """A model's context window, divided between the request and the answer."""
 
     tokens: int
@@ -35,20 +35,20 @@ class Window:
     bytes_per_token: float = BYTES_PER_TOKEN
 
     @property
-    def for_answer(self) -> int:
+    def answer_tokens(self) -> int:
         """The tokens that are reserved for the answer."""
         return min(self.max_answer or min(self.tokens // 5, 32_000), self.tokens // 2)
 
     @property
-    def room(self) -> int:
+    def request_bytes(self) -> int:
         """The bytes that a request may have."""
-        return int((self.tokens - self.for_answer) * self.bytes_per_token * _SAFETY_FACTOR)
+        return int((self.tokens - self.answer_tokens) * self.bytes_per_token * _SAFETY_FACTOR)
 
-    def count(self, size: int) -> int:
+    def to_tokens(self, size: int) -> int:
         return round(size / self.bytes_per_token)
 
 
-def measured(size: int, tokens: int | None) -> float | None:
+def measure_bytes_per_token(size: int, tokens: int | None) -> float | None:
     """Return the bytes per token of a request, from the tokens that the model reported for it.
 
     Return None for a report that cannot be true, as when a server silently drops part of the history.
@@ -58,49 +58,53 @@ def measured(size: int, tokens: int | None) -> float | None:
     return max(0.5, min(size / tokens, 4.5))
 
 
-def of_text(text: str) -> int:
+def text_size(text: str) -> int:
     return _MESSAGE_FRAMING_BYTES + (len(text) if text.isascii() else len(text.encode(errors="replace")))
 
 
-def of_entry(entry: Entry) -> int:
+def entry_size(entry: HistoryEntry) -> int:
     message = entry.message
-    if message.role is not Role.ASSISTANT:
-        return of_text(wording.as_heard(message)) + sum(_PICTURE_BYTES for file in message.files if file.picture)
+    if message.role is not MessageRole.ASSISTANT:
+        return text_size(formatting.render_message(message)) + sum(
+            _PICTURE_BYTES for file in message.files if file.picture
+        )
     calls_size = sum(
-        of_text(f"{call.tool}{call.wire_id}{call.wire_id}{call.arguments}") + of_text(call.result)
+        text_size(f"{call.tool}{call.wire_id}{call.wire_id}{call.arguments}") + text_size(call.result)
         for call in entry.calls
     )
-    return of_text(message.text) + calls_size + (len(message.replay.data) if message.replay else 0)
+    return text_size(message.text) + calls_size + (len(message.replay.data) if message.replay else 0)
 
 
-def of_entries(entries: Sequence[Entry]) -> int:
-    return sum(map(of_entry, entries))
+def entries_size(entries: Sequence[HistoryEntry]) -> int:
+    return sum(map(entry_size, entries))
 
 
 @functools.lru_cache(maxsize=1024)
-def of_tool(tool: Tool) -> int:
-    return _TOOL_FRAMING_BYTES + of_text(json.dumps([tool.name, tool.description, tool.parameters], ensure_ascii=False))
+def tool_size(tool: Tool) -> int:
+    return _TOOL_FRAMING_BYTES + text_size(
+        json.dumps([tool.name, tool.description, tool.parameters], ensure_ascii=False)
+    )
 
 
-def of_preamble(instructions: str, tools: Sequence[Tool], window: Window) -> tuple[list[Tool], int]:
+def fit_tools(instructions: str, tools: Sequence[Tool], window: ContextWindow) -> tuple[list[Tool], int]:
     """Return the tools that fit into the window, and the size of the instructions together with those tools."""
     kept = _tools_that_fit(tools, instructions, window)
     return kept, _fixed_size(instructions, kept)
 
 
 def _fixed_size(instructions: str, tools: Sequence[Tool]) -> int:
-    return of_text(instructions + wording.ANSWER_NOW) + sum(map(of_tool, tools))
+    return text_size(instructions + formatting.ANSWER_NOW) + sum(map(tool_size, tools))
 
 
-def _tools_that_fit(tools: Sequence[Tool], instructions: str, window: Window) -> list[Tool]:
+def _tools_that_fit(tools: Sequence[Tool], instructions: str, window: ContextWindow) -> list[Tool]:
     """Drop tools until a third of the window is free for the conversation.
 
     Built-in tools are dropped before the servers' tools, beginning with the last one.
     """
     # The measured ratio is rounded down coarsely, so that the same tools are offered from one call to the next.
     ratio = next((step for step in (BYTES_PER_TOKEN, 2, 1) if step <= window.bytes_per_token), 0.5)
-    room = Window(window.tokens, window.max_answer, ratio).room
-    spare = room - max(room // 3, LEAST_ROOM) - _fixed_size(instructions, tools)
+    room = ContextWindow(window.tokens, window.max_answer, ratio).request_bytes
+    spare = room - max(room // 3, MIN_HISTORY_BYTES) - _fixed_size(instructions, tools)
     kept = list(tools)
     if spare >= 0:
         return kept
@@ -109,5 +113,5 @@ def _tools_that_fit(tools: Sequence[Tool], instructions: str, window: Window) ->
     for tool in reversed(most_valuable_first):
         if spare < 0:
             kept.remove(tool)
-            spare += of_tool(tool)
+            spare += tool_size(tool)
     return kept

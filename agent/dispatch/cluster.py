@@ -8,15 +8,16 @@ from functools import partial
 import structlog
 from sqlalchemy import Connection
 
-from agent.dispatch.contact import Contact
-from agent.dispatch.contract import SWEEP_SECONDS, Advance, Bell, Topic
-from agent.dispatch.facts import Observer
-from agent.dispatch.hall import Hall
+from agent.dispatch.base import SWEEP_SECONDS, AdvanceSession, EventBus, Wakeup, WakeupTopic
+from agent.dispatch.connectivity import ConnectivityTracker
+from agent.dispatch.queue_worker import QueueWorker, install_queue
 from agent.dispatch.settings import ClusterSettings
-from agent.dispatch.worker import Worker, install
-from storage import postgres, queue, sessions
-from storage.database import StorageError, after_commit
-from storage.postgres import Postgres
+from agent.dispatch.telemetry import TelemetryObserver
+from storage.cluster import queue
+from storage.engine import postgres
+from storage.engine.database import StorageError, after_commit
+from storage.engine.postgres import PostgresDatabase
+from storage.queries import sessions
 from storage.records import Session
 
 log = structlog.get_logger()
@@ -25,43 +26,47 @@ RECONNECT_SECONDS = 0.25
 _BATCH = 500
 
 
-class ClusterDispatcher(Hall):
+class ClusterDispatcher(EventBus):
     """The `Dispatcher` of one replica. It runs this replica's share of the sessions of `accounts`.
 
     Call `install` before any session is woken.
     """
 
     def __init__(
-        self, db: Postgres, accounts: Collection[str], settings: ClusterSettings, observers: Sequence[Observer] = ()
+        self,
+        db: PostgresDatabase,
+        accounts: Collection[str],
+        settings: ClusterSettings,
+        observers: Sequence[TelemetryObserver] = (),
     ) -> None:
         super().__init__(observers)
         self.draining = False
         self._db = db
         self._accounts = accounts
         self._settings = settings
-        self._timer = Bell()
-        self._connectivity = Contact(settings.dead_after)
+        self._timer = Wakeup()
+        self._connectivity = ConnectivityTracker(settings.dead_after)
         # With a query plan that was cached while the queue was empty, each fetch in a burst would take half a second.
-        self._queue_db = db.aside(2, "SET plan_cache_mode = force_custom_plan")
-        self._worker = Worker(self._queue_db, settings.turns, settings.beat)
+        self._queue_db = db.with_own_connections(2, "SET plan_cache_mode = force_custom_plan")
+        self._worker = QueueWorker(self._queue_db, settings.turns, settings.heartbeat_seconds)
 
     async def install(self) -> None:
         """Create the queue's tables if they do not exist yet."""
-        await self._db.write(install)
+        await self._db.write(install_queue)
 
     def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
         if at or session.account not in self._accounts:
             sessions.set_wake(conn, session.id, at or time.time())
-            after_commit(conn, self._timer.ring)
+            after_commit(conn, self._timer.notify)
         else:
             queue.wake(conn, session.id, time.time())
-        self.signal(conn, Topic.WORK, session.account)
+        self.signal(conn, WakeupTopic.WORK, session.account)
 
-    def signal(self, conn: Connection, topic: Topic, key: str) -> None:
+    def signal(self, conn: Connection, topic: WakeupTopic, key: str) -> None:
         super().signal(conn, topic, key)
         postgres.notify(conn, f"{self._db.name}/{topic}/{key}")
 
-    async def run(self, advance: Advance) -> None:
+    async def run(self, advance: AdvanceSession) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._listen_for_notifications())
@@ -78,7 +83,7 @@ class ClusterDispatcher(Hall):
         while self._worker.jobs.running and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
-    async def _run_session(self, advance: Advance, session_id: str, queue_job: int) -> None:
+    async def _run_session(self, advance: AdvanceSession, session_id: str, queue_job: int) -> None:
         """Advance a session until its queue job can be released. After any other end, a sweep gives it a new job."""
         try:
             await advance(session_id, queue_job)
@@ -94,16 +99,20 @@ class ClusterDispatcher(Hall):
         """Queue the sessions that are due and have no job. Return the seconds until the next sweep."""
         try:
             next_at = await self._queue_db.write(self._queue_due_sessions)
-            self._connectivity.note()
+            self._connectivity.record_heartbeat()
         except StorageError as error:
             log.warning("can't look for waiting sessions", cause=str(error))
             next_at = None
-        return min(self._settings.beat, next_at - time.time()) if next_at else self._settings.beat
+        return (
+            min(self._settings.heartbeat_seconds, next_at - time.time())
+            if next_at
+            else self._settings.heartbeat_seconds
+        )
 
     def _queue_due_sessions(self, conn: Connection) -> float | None:
         """Replace the jobs of dead replicas too. Return the time at which the next session is due."""
         now = time.time()
-        if self._connectivity.steady:
+        if self._connectivity.is_stable:
             stalled = queue.drop_stalled(conn, self._settings.dead_after)
             if stalled:
                 after_commit(
@@ -111,13 +120,13 @@ class ClusterDispatcher(Hall):
                 )
         queued = queue.replace_lost(conn, self._accounts, now, _BATCH)
         for session_id in queued:
-            self.signal(conn, Topic.SESSION, session_id)
+            self.signal(conn, WakeupTopic.SESSION, session_id)
         return now if len(queued) == _BATCH else sessions.next_wake(conn, self._accounts, now)
 
     async def _listen_for_notifications(self) -> None:
         while True:
             try:
-                async for notification in self._db.notifications(postgres.BELLS, queue.CHANNEL):
+                async for notification in self._db.notifications(postgres.NOTIFY_CHANNEL, queue.CHANNEL):
                     self._on_notification(notification)
             except StorageError:
                 await asyncio.sleep(RECONNECT_SECONDS)

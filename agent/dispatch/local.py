@@ -7,43 +7,42 @@ from collections.abc import Collection, Sequence
 import structlog
 from sqlalchemy import Connection
 
-from agent.dispatch.contract import SWEEP_SECONDS, Advance, Bell, Topic
-from agent.dispatch.facts import Observer
-from agent.dispatch.hall import Hall
-from storage import sessions
-from storage.database import Database, StorageError, after_commit
+from agent.dispatch.base import SWEEP_SECONDS, AdvanceSession, EventBus, Wakeup, WakeupTopic
+from agent.dispatch.telemetry import TelemetryObserver
+from storage.engine.database import Database, StorageError, after_commit
+from storage.queries import sessions
 from storage.records import Session
 
 log = structlog.get_logger()
 
 
-class LocalDispatcher(Hall):
+class LocalDispatcher(EventBus):
     """The `Dispatcher` of a single process. It runs the sessions of `accounts` as asyncio tasks.
 
     The caller must hold the lock that keeps other processes away from those accounts.
     """
 
-    def __init__(self, db: Database, accounts: Collection[str], observers: Sequence[Observer] = ()) -> None:
+    def __init__(self, db: Database, accounts: Collection[str], observers: Sequence[TelemetryObserver] = ()) -> None:
         super().__init__(observers)
         self.draining = False
         self._db = db
         self._accounts = accounts
-        self._timer = Bell()
+        self._timer = Wakeup()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._woken_while_running: set[str] = set()
-        self._advance: Advance | None = None
+        self._advance: AdvanceSession | None = None
 
     def wake(self, conn: Connection, session: Session, at: float | None = None) -> None:
         sessions.set_wake(conn, session.id, at or time.time())
-        self.signal(conn, Topic.WORK, session.account)
+        self.signal(conn, WakeupTopic.WORK, session.account)
         if session.account not in self._accounts:
             return
         if at:
-            after_commit(conn, self._timer.ring)
+            after_commit(conn, self._timer.notify)
         else:
             after_commit(conn, lambda: self._start_session(session.id))
 
-    async def run(self, advance: Advance) -> None:
+    async def run(self, advance: AdvanceSession) -> None:
         self._advance = advance
         try:
             while True:
@@ -79,7 +78,7 @@ class LocalDispatcher(Hall):
         elif self._advance:
             self._tasks[session_id] = asyncio.create_task(self._run_session(session_id, self._advance))
 
-    async def _run_session(self, session_id: str, advance: Advance) -> None:
+    async def _run_session(self, session_id: str, advance: AdvanceSession) -> None:
         try:
             await advance(session_id, None)
             while session_id in self._woken_while_running and self._advance:

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field, field_validator
 
-from agent.duration import Seconds
+from agent.util.durations import Seconds
 
 
 class ClusterSettings(BaseModel, extra="forbid", frozen=True):
@@ -19,6 +19,6 @@ class ClusterSettings(BaseModel, extra="forbid", frozen=True):
         return seconds
 
     @property
-    def beat(self) -> float:
+    def heartbeat_seconds(self) -> float:
         """How often a replica writes a heartbeat to show that it is alive."""
         return min(1.0, self.dead_after / 8)

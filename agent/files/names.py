@@ -2,7 +2,7 @@
 
 import re
 
-from agent.wording import one_line
+from agent.util.formatting import one_line
 
 MAX_NAME_CHARS = 120
 

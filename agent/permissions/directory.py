@@ -8,9 +8,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from agent.duration import Seconds
-from agent.permissions.groups import Groups
-from agent.permissions.matching import Fit, PlacePattern, place_fits
+from agent.matching.patterns import Match, PlacePattern, place_matches
+from agent.permissions.groups import UserGroups
+from agent.util.durations import Seconds
 from storage.records import Person
 
 
@@ -31,7 +31,7 @@ def _check_pattern(pattern: str) -> str:
 
 
 PersonPattern = Annotated[str, AfterValidator(_check_pattern)]
-Lists = Mapping[str, Sequence[PersonPattern]]
+PersonLists = Mapping[str, Sequence[PersonPattern]]
 """Named lists of people, as in the config's `[people]` and `[roles]`."""
 
 
@@ -54,24 +54,26 @@ class AccessSettings(BaseModel, extra="forbid", frozen=True):
 
 OPERATOR = Person("web:admin", "Operator")
 """Whoever signed in with the server's own login link."""
-API = Person("web:api", "API")
+API_CALLER = Person("web:api", "API")
 """Whoever calls the API with the operator's token."""
 # Anyone with the server's login link, its token or its shell runs the installation, and so is always an admin.
-_OPERATORS = (OPERATOR.id, API.id, "terminal:*")
+_OPERATORS = (OPERATOR.id, API_CALLER.id, "terminal:*")
 NOWHERE = "nowhere:"
 """The place of a webhook's or a job's session that has no `deliver_to`."""
 _ALWAYS_ALLOWED_PLACES = (*_OPERATORS, NOWHERE)
 
 
-class Directory:
+class UserDirectory:
     """Answers questions about people from the config: their access, their roles and their linked identities.
 
     A pattern is an id, a glob, a role (`role:NAME`) or a platform's user group (`slack:@sre`).
     """
 
-    def __init__(self, access: AccessSettings, people: Lists, roles: Lists, groups: Groups | None = None) -> None:
+    def __init__(
+        self, access: AccessSettings, people: PersonLists, roles: PersonLists, groups: UserGroups | None = None
+    ) -> None:
         self.access = access
-        self.groups = groups or Groups()
+        self.groups = groups or UserGroups()
         self._admins = (*access.admins, *_OPERATORS)
         self._roles = roles
         self._linked = {identity: tuple(identities) for identities in people.values() for identity in identities}
@@ -80,39 +82,39 @@ class Directory:
         """Return all the ids that the config links to this one, itself included."""
         return self._linked.get(person_id, (person_id,))
 
-    def key(self, person: Person) -> str:
+    def person_key(self, person: Person) -> str:
         """Return an id that is the same for all of one person's identities."""
         return self.identities(person.id)[0]
 
-    def fit(self, person: Person, patterns: Iterable[str]) -> Fit:
+    def match(self, person: Person, patterns: Iterable[str]) -> Match:
         """Match a person against patterns. The result is MAYBE for an unnamed guest and for an unreadable group."""
-        return max((self._match_pattern(person, pattern) for pattern in self._expand_roles(patterns)), default=Fit.NO)
+        return max((self._match_pattern(person, pattern) for pattern in self._expand_roles(patterns)), default=Match.NO)
 
     def matches(self, person: Person, patterns: Iterable[str]) -> bool:
         """Whether the person has a right that is given to these patterns. A blocked person has no right."""
-        return self.fit(person, patterns) is Fit.YES and not self.blocks(person)
+        return self.match(person, patterns) is Match.YES and not self.is_blocked(person)
 
-    def blocks(self, person: Person) -> bool:
+    def is_blocked(self, person: Person) -> bool:
         """Whether `access.blocked` covers the person. An uncertain match blocks, as does an id in the wrong case."""
         if not self.access.blocked:
             return False
         # A bot that a place lists is known as both `bot:slack:B123` and `slack:B123`.
         forms = {person, replace(person, id=person.id.removeprefix("bot:"))}
-        if any(self.fit(form, self.access.blocked) is not Fit.NO for form in forms):
+        if any(self.match(form, self.access.blocked) is not Match.NO for form in forms):
             return True
         identities = [identity.casefold() for form in forms for identity in self.identities(form.id)]
         patterns = self._expand_roles(self.access.blocked)
         return any(fnmatchcase(identity, pattern.casefold()) for pattern in patterns for identity in identities)
 
-    def named(self, patterns: Iterable[str]) -> Iterator[str]:
+    def listed_people(self, patterns: Iterable[str]) -> Iterator[str]:
         """Yield the ids of the people whom these patterns list, without blocked people. A glob lists nobody."""
         for pattern in self._expand_roles(patterns):
             if is_glob(pattern):
                 continue
             listed = self.groups.members(pattern) if is_group(pattern) else [pattern]
-            yield from (person_id for person_id in listed if not self.blocks(Person(person_id, "")))
+            yield from (person_id for person_id in listed if not self.is_blocked(Person(person_id, "")))
 
-    def most_people(self, patterns: Iterable[str]) -> int | None:
+    def count_people(self, patterns: Iterable[str]) -> int | None:
         """Count the distinct people whom the patterns name. None if a glob or a group leaves the number open."""
         listed = list(self._expand_roles(patterns))
         open_ended = any(is_glob(pattern) or is_group(pattern) for pattern in listed)
@@ -124,7 +126,7 @@ class Directory:
     def admits(self, person: Person) -> bool:
         """Whether the person may use the bot. A webhook, a job or a bot may, unless it is blocked."""
         if person.automatic:
-            return not self.blocks(person)
+            return not self.is_blocked(person)
         return self.matches(person, self.access.users) or self.is_admin(person)
 
     def admits_anyone_on(self, platform: str) -> bool:
@@ -133,11 +135,11 @@ class Directory:
         identities = (identity for pattern in patterns for identity in self.identities(pattern))
         candidates = (f"{platform}:*" if identity == "*" else identity for identity in identities)
         return any(
-            identity.startswith(f"{platform}:") and not self.blocks(Person(identity, "")) for identity in candidates
+            identity.startswith(f"{platform}:") and not self.is_blocked(Person(identity, "")) for identity in candidates
         )
 
     def allows_place(self, names: Sequence[str]) -> bool:
-        return self.access.places is None or place_fits(names, (*self.access.places, *_ALWAYS_ALLOWED_PLACES))
+        return self.access.places is None or place_matches(names, (*self.access.places, *_ALWAYS_ALLOWED_PLACES))
 
     def _expand_roles(self, patterns: Iterable[str]) -> Iterator[str]:
         for pattern in patterns:
@@ -146,15 +148,15 @@ class Directory:
             else:
                 yield pattern
 
-    def _match_pattern(self, person: Person, pattern: str) -> Fit:
+    def _match_pattern(self, person: Person, pattern: str) -> Match:
         identities = self.identities(person.id)
         if pattern in identities:
-            return Fit.YES
+            return Match.YES
         if is_group(pattern):
             covered = any(member in identities for member in self.groups.members(pattern))
             is_on_slack = any(identity.startswith("slack:") for identity in identities)
-            if is_on_slack and not (covered or self.groups.complete):
-                return Fit.MAYBE
+            if is_on_slack and not (covered or self.groups.is_complete):
+                return Match.MAYBE
         else:
             covered = any(fnmatchcase(identity, pattern) for identity in identities)
-        return Fit.MAYBE if covered and person.guest else Fit.of(covered)
+        return Match.MAYBE if covered and person.guest else Match.from_bool(covered)

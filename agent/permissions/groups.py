@@ -13,20 +13,20 @@ FRESH_SECONDS = 10.0
 """How long after one refresh the next one does nothing."""
 TRUSTED_SECONDS = 600.0
 """How long the last known members are still used while the platform cannot be reached."""
-PATIENCE_SECONDS = 3.0
+TIMEOUT_SECONDS = 3.0
 
-Members = Mapping[str, Collection[str]]
+GroupMembers = Mapping[str, Collection[str]]
 """The ids of the members of each group."""
 
 
 @dataclass
 class _Source:
-    read: Callable[[], Awaitable[Members]]
-    members: Members | None = None
+    read: Callable[[], Awaitable[GroupMembers]]
+    members: GroupMembers | None = None
     read_at: float = float("-inf")
 
 
-class Groups:
+class UserGroups:
     """Caches the members of the platforms' user groups. Call `refresh` just before a decision that depends on them."""
 
     def __init__(self, named: Collection[str] = ()) -> None:
@@ -36,13 +36,13 @@ class Groups:
         self._tried_at = float("-inf")
         self._refresh_lock = asyncio.Lock()
 
-    def add_source(self, read: Callable[[], Awaitable[Members]]) -> None:
+    def add_source(self, read: Callable[[], Awaitable[GroupMembers]]) -> None:
         """Register the function that reads one account's groups."""
         if self._named:
             self._sources.append(_Source(read))
 
     @property
-    def complete(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether the groups of every source are known."""
         return all(source.members is not None for source in self._sources)
 
@@ -56,15 +56,15 @@ class Groups:
         async with self._refresh_lock:
             if time.monotonic() - self._tried_at < FRESH_SECONDS:
                 return
-            was_complete = self.complete
+            was_complete = self.is_complete
             await asyncio.gather(*map(self._read, self._sources))
             self._tried_at = time.monotonic()
-            if self.complete and not was_complete:
+            if self.is_complete and not was_complete:
                 self._warn_of_empty_groups()
 
     async def _read(self, source: _Source) -> None:
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 source.members = await source.read()
                 source.read_at = time.monotonic()
         except Exception as error:

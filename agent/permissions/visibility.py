@@ -7,10 +7,10 @@ from typing import Protocol
 
 from sqlalchemy import Connection
 
-from agent.permissions.directory import Directory
-from agent.permissions.matching import Fit
-from storage.records import Origin, Person, Restriction, Rights
-from storage.screening import MaySee
+from agent.matching.patterns import Match
+from agent.permissions.directory import UserDirectory
+from storage.records import AuthorRights, Origin, Person, Restriction
+from storage.records.redaction import OriginCheck
 
 
 class ProjectAccessCheck(Protocol):
@@ -20,10 +20,10 @@ class ProjectAccessCheck(Protocol):
 
 
 @dataclass(frozen=True)
-class Visibility:
+class ContentVisibility:
     """Decides whether people may see stored content, from the restrictions that were recorded as its origin."""
 
-    directory: Directory
+    directory: UserDirectory
     project_refusal: ProjectAccessCheck
 
     def may_see(self, conn: Connection, people: Sequence[Person], origin: Origin) -> bool:
@@ -33,7 +33,7 @@ class Visibility:
         """
         return all(self._meets(conn, person, restriction) for restriction in origin for person in people)
 
-    def for_people(self, conn: Connection, people: Sequence[Person]) -> MaySee:
+    def for_people(self, conn: Connection, people: Sequence[Person]) -> OriginCheck:
         """Return a cached `may_see`, for checking the many items of one history within one transaction."""
         return cache(lambda origin: self.may_see(conn, people, origin))
 
@@ -44,11 +44,11 @@ class Visibility:
             return False
         return not restriction.rights or any(self._has_rights(person, rights) for rights in restriction.rights)
 
-    def _has_rights(self, person: Person, rights: Rights) -> bool:
+    def _has_rights(self, person: Person, rights: AuthorRights) -> bool:
         if self._manages(person, rights.person):
             return True
         has_required = all(self.directory.matches(person, patterns) for patterns in rights.required)
-        return has_required and self.directory.fit(person, rights.excluded) is Fit.NO
+        return has_required and self.directory.match(person, rights.excluded) is Match.NO
 
     def _is_or_manages(self, person: Person, owner: str) -> bool:
         return owner in self.directory.identities(person.id) or self._manages(person, owner)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from agent.projects.attachments import Attachments
-from agent.projects.folder import Folder, Missing
-from storage import calls, messages
-from storage.records import Origin, combined
+from agent.projects.scratch_attachments import ScratchAttachments
+from agent.sandbox.confined_folder import ConfinedFolder, MissingFileError
+from storage.queries import calls, messages
+from storage.records import Origin, combine_origins
 
-CLOCK_TICK = 0.01
+CLOCK_TICK_SECONDS = 0.01
 """How far the kernel's clock for file times can lag behind."""
 
 
@@ -30,19 +30,23 @@ class FileOrigins:
     """The start, the end and the origin of each restricted call that could change files."""
 
     @classmethod
-    def load(cls, conn: Connection, attachments: Attachments) -> "FileOrigins":
+    def load(cls, conn: Connection, attachments: ScratchAttachments) -> "FileOrigins":
         message_ids = attachments.messages_by_path()
         found = messages.get(conn, list(message_ids.values())) if message_ids else []
         origins = {message.id: message.origin for message in found}
         attached = {path: origins[message_id] for path, message_id in message_ids.items() if origins.get(message_id)}
         return cls(attached, calls.restricted_writes(conn, attachments.family))
 
-    def by_path(self, folder: Folder) -> dict[str, Origin]:
+    def by_path(self, folder: ConfinedFolder) -> dict[str, Origin]:
         """Return the origin of each file that has one. This walks the folder, and so blocks."""
         found = dict(self.attached)
-        with suppress(Missing):
+        with suppress(MissingFileError):
             for entry in folder.walk(".") if self.writes else ():
-                during = [origin for start, end, origin in self.writes if start - CLOCK_TICK <= entry.changed_at <= end]
+                during = [
+                    origin
+                    for start, end, origin in self.writes
+                    if start - CLOCK_TICK_SECONDS <= entry.changed_at <= end
+                ]
                 if during and stat.S_ISREG(entry.mode):
-                    found[entry.path] = combined(found.get(entry.path, ()), *during)
+                    found[entry.path] = combine_origins(found.get(entry.path, ()), *during)
         return found

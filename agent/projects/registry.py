@@ -6,21 +6,21 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from agent.files.decoding import text_of
-from agent.permissions.directory import AccessSettings, Directory
-from agent.permissions.resources import Guard
-from agent.permissions.rules import Scene
-from agent.projects.folder import Folder
+from agent.files.text_decoder import decode_text
+from agent.matching.resources import ResourceGuard
+from agent.permissions.directory import AccessSettings, UserDirectory
+from agent.permissions.policy import PolicyContext
 from agent.projects.settings import ProjectSettings
-from agent.tools.contract import ToolError
-from storage import projects
-from storage.records import Kind, Origin, Person, Restriction, Session
+from agent.sandbox.confined_folder import ConfinedFolder
+from agent.tools.base import ToolError
+from storage.queries import projects
+from storage.records import Origin, Person, Restriction, Session, SessionKind
 
 MAX_INSTRUCTION_BYTES = 32_000
 _NOTES_BY_KIND = {
-    Kind.TASK: "",
-    Kind.REVIEW: "This session is a review: you can only read.",
-    Kind.CHAT: "This session is a chat: you have no tools for files.",
+    SessionKind.TASK: "",
+    SessionKind.REVIEW: "This session is a review: you can only read.",
+    SessionKind.CHAT: "This session is a chat: you have no tools for files.",
 }
 _WORKTREE_NOTE = (
     "Your folder is a git checkout on a branch of this thread's own. You need not commit, and git can't push from it: "
@@ -29,19 +29,19 @@ _WORKTREE_NOTE = (
 
 
 @dataclass(frozen=True)
-class Projects:
+class ProjectRegistry:
     """All projects: those of the config, and those that were created from chat."""
 
     configured: Mapping[str, ProjectSettings] = field(default_factory=dict)
     """The projects of the config, with absolute paths."""
-    directory: Directory = field(default_factory=lambda: Directory(AccessSettings(), {}, {}))
+    directory: UserDirectory = field(default_factory=lambda: UserDirectory(AccessSettings(), {}, {}))
     made_in: Path = Path()
     """The parent folder of the projects that were created from chat."""
     of_place: Callable[[Sequence[str]], str | None] = lambda _: None
     """Returns the project that the config assigns to the place with these names."""
     opened: Mapping[str, str | None] = field(default_factory=dict)
     """The project of each entry under `[places]`, by the entry's key."""
-    guard: Callable[[Scene], Guard] = lambda _: Guard()
+    guard: Callable[[PolicyContext], ResourceGuard] = lambda _: ResourceGuard()
     """Returns the rules on paths for a file that is read outside a tool call."""
 
     def get(self, conn: Connection, name: str) -> ProjectSettings | None:
@@ -54,28 +54,28 @@ class Projects:
         project = self.configured.get(session.project)
         return bool(project and project.worktrees)
 
-    def is_opened_to(self, session: Session) -> bool:
+    def is_assigned_to_place(self, session: Session) -> bool:
         """Whether the config names the session's place exactly, with no glob, and assigns it the session's project."""
         return any(self.opened.get(name) == session.project for name in session.places)
 
-    def open_to(self, conn: Connection, person: Person) -> list[str]:
+    def names_open_to(self, conn: Connection, person: Person) -> list[str]:
         names = dict.fromkeys([*self.configured, *projects.names(conn)])
-        return [name for name in names if not self.refusal(conn, name, [person])]
+        return [name for name in names if not self.refusal_reason(conn, name, [person])]
 
-    def refusal(self, conn: Connection, name: str, people: Sequence[Person]) -> str | None:
+    def refusal_reason(self, conn: Connection, name: str, people: Sequence[Person]) -> str | None:
         """Return why these people may not all work in the project, or None. With no project, everyone may."""
         if not (project := self.get(conn, name)):
             return f"the project {name} is no longer in the config" if name else None
         outsider = next((person for person in people if not self.directory.matches(person, project.users)), None)
         return f"{outsider.name} may not work in the project {name}" if outsider else None
 
-    def may_be_heard(self, conn: Connection, session: Session, authors: Sequence[Person]) -> bool:
+    def may_show_memories(self, conn: Connection, session: Session, authors: Sequence[Person]) -> bool:
         """Whether the project's memories may be shown in the session.
 
         Who reads a shared place is unknown, so the project must be open to everyone, or be assigned to that place.
         """
         project = self.get(conn, session.project)
-        if not project or self.refusal(conn, session.project, authors):
+        if not project or self.refusal_reason(conn, session.project, authors):
             return False
         if reader := session.private_to or session.direct_with:
             is_author = any(person.id == reader for person in authors)
@@ -88,34 +88,36 @@ class Projects:
         They hold the project's AGENTS.md and memories, which only the project's users may see.
         """
         project = self.get(conn, session.project)
-        if not project or "*" in project.users or self.refusal(conn, session.project, authors):
+        if not project or "*" in project.users or self.refusal_reason(conn, session.project, authors):
             return ()
         return (Restriction(project=session.project),)
 
     def instructions(self, conn: Connection, session: Session, authors: Sequence[Person]) -> str:
         """Return the part of the system prompt that describes the session's project."""
         name = session.project
-        if refusal := self.refusal(conn, name, authors):
+        if refusal := self.refusal_reason(conn, name, authors):
             return f"You have no tools for files in this turn, because {refusal}."
         project = self.get(conn, name)
-        if not project or session.kind is Kind.CHAT:
+        if not project or session.kind is SessionKind.CHAT:
             return _NOTES_BY_KIND[session.kind]
         parts = [f"You are working in the project {name}."]
         if _NOTES_BY_KIND[session.kind]:
             parts.append(_NOTES_BY_KIND[session.kind])
         elif project.worktrees:
             parts.append(_WORKTREE_NOTE)
-        if agents_file := self._read_agents_file(project, Scene(authors, session.places, session.agent)):
+        if agents_file := self._read_agents_file(project, PolicyContext(authors, session.places, session.agent)):
             parts.append(f"Its AGENTS.md says:\n\n{agents_file}")
         return " ".join(parts)
 
-    def _read_agents_file(self, project: ProjectSettings, scene: Scene) -> str:
+    def _read_agents_file(self, project: ProjectSettings, policy_context: PolicyContext) -> str:
         """Read AGENTS.md from the project's own folder, so that a branch under review can't supply instructions."""
         try:
-            data, size = Folder(project.path, guard=self.guard(scene)).read("AGENTS.md", MAX_INSTRUCTION_BYTES)
+            data, size = ConfinedFolder(project.path, guard=self.guard(policy_context)).read(
+                "AGENTS.md", MAX_INSTRUCTION_BYTES
+            )
         except ToolError:
             return ""
-        text = text_of(data) or ""
+        text = decode_text(data) or ""
         if size > len(data):
             text += "\n[Cut short: read_file gives the rest.]"
         return text

@@ -5,11 +5,11 @@ from pathlib import Path
 from pydantic import BaseModel, field_validator
 
 from agent.permissions.directory import PersonPattern
+from agent.projects.git_settings import CommitAuthor, GitHubSettings, RemoteAddress
 from agent.sandbox.settings import ShellSettings
-from agent.worktrees.settings import Author, GitHubSettings, Remote
 
 EVERYONE = ("*",)
-NONE = "none"
+NO_PROJECT = "none"
 """The word that people write to leave a project, so no project can have this name."""
 
 
@@ -21,9 +21,9 @@ class ProjectSettings(BaseModel, extra="forbid", frozen=True):
     shell: ShellSettings | None = None
     worktrees: bool | None = None
     """Whether each thread gets its own git checkout. If unset, `check_folders` decides by what the folder holds."""
-    remote: Remote | None = None
+    remote: RemoteAddress | None = None
     github: GitHubSettings | None = None
-    author: Author = "Threadhand <threadhand@localhost>"
+    author: CommitAuthor = "Threadhand <threadhand@localhost>"
 
     @field_validator("shell")
     @classmethod

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, model_validator
 
-from agent.duration import Seconds
-from agent.sandbox.hosts import AllowedHost, HostPattern, HostPolicy
+from agent.sandbox.network.host_policy import AllowedHost, HostPattern, HostPolicy
+from agent.util.durations import Seconds
 
-Network = bool | Literal["unfiltered"]
+NetworkAccess = bool | Literal["unfiltered"]
 """True is the public internet, through the bot's proxy. "unfiltered" is the network of the machine or the engine."""
 
 _KEYS_BY_BACKEND = {
@@ -46,7 +46,7 @@ class ShellSettings(BaseModel, extra="forbid", frozen=True):
     """Where shell commands run, what they can reach, and their limits."""
 
     backend: Literal["bubblewrap", "container", "ssh", "host"] = "bubblewrap"
-    network: Network = False
+    network: NetworkAccess = False
     allow_hosts: tuple[AllowedHost, ...] = ()
     timeout: Seconds = 120
     max_megabytes: int = Field(default=1024, ge=32)
@@ -74,7 +74,7 @@ class ShellSettings(BaseModel, extra="forbid", frozen=True):
         return self
 
     @property
-    def hosts(self) -> HostPolicy | None:
+    def host_policy(self) -> HostPolicy | None:
         """The hosts that the proxy allows, or None if commands get no proxy."""
         if self.network == "unfiltered" or not (self.network or self.allow_hosts):
             return None

@@ -12,8 +12,8 @@ from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from referencing import Registry
 
-from agent.tools.contract import Tool
-from agent.tools.conversion import converted
+from agent.tools.base import Tool
+from agent.tools.type_conversion import convert_types
 
 MAX_ARGUMENT_CHARS = 100_000
 
@@ -48,7 +48,7 @@ class CheckedCall:
     """Whether the call will wait for a person."""
 
 
-def check(call: UncheckedCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> CheckedCall:
+def check_call(call: UncheckedCall, tools: Mapping[str, Tool], offered: Sequence[str]) -> CheckedCall:
     """Validate a call against its tool's schema. For an unknown tool, the problem suggests names from `offered`."""
     arguments: dict[str, Any] = {}
     try:
@@ -110,7 +110,7 @@ def _validate(given: dict[str, Any], schema: Mapping[str, Any]) -> tuple[dict[st
         known = schema.get("properties") or {}
         padded = {key for key in given if key not in known and key.strip() in known and key.strip() not in given}
         stripped = {key.strip() if key in padded else key: value for key, value in given.items()}
-        arguments = converted(stripped, validator)
+        arguments = convert_types(stripped, validator)
         error = best_match(validator.iter_errors(arguments))
     except Exception:
         return given, None  # The schema itself is broken, so the tool must check its own arguments.

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from agent.tools.contract import Tool, ToolSource
+from agent.tools.base import Tool, ToolSource
 
-Groups = Mapping[str, Sequence[str]]
+ToolGroups = Mapping[str, Sequence[str]]
 """The globs of each named group of tools."""
 _WILDCARD = re.compile(r"[*?]")
 
 
 @dataclass(frozen=True)
-class Catalog:
+class ToolCatalog:
     """A snapshot of an agent's tools, so that one step of a turn sees one consistent set."""
 
     tools: Mapping[str, Tool]
@@ -41,7 +41,7 @@ class Toolbox:
         sources: Sequence[ToolSource],
         allowed: Sequence[str],
         default: Sequence[str] | None = None,
-        groups: Groups | None = None,
+        groups: ToolGroups | None = None,
     ) -> None:
         self.groups = groups or {}
         self._built_in = built_in
@@ -53,7 +53,7 @@ class Toolbox:
         self.allows = functools.cache(self._check_allowed)
         self._is_on_by_default = functools.cache(self._check_default)
 
-    def catalog(self) -> Catalog:
+    def catalog(self) -> ToolCatalog:
         """Return all the tools that the agent may have, in a fixed order so that prompt caches stay valid."""
         from_sources = sorted((tool for source in self._sources for tool in source.tools), key=lambda tool: tool.name)
         tools = {
@@ -66,7 +66,7 @@ class Toolbox:
             for name in full_names
             if name not in tools and self._is_on_by_default(name) and not self._matches(name, away)
         ]
-        return Catalog(
+        return ToolCatalog(
             tools=tools,
             connecting=any(source.connecting for source in self._sources),
             is_expected_back=lambda name: self._matches(name, away),
@@ -76,14 +76,14 @@ class Toolbox:
 
     def is_on(self, name: str, switches: Sequence[str]) -> bool:
         """Whether a tool is allowed, and is on after the session's switches. The latest matching switch wins."""
-        latest = next((switch for switch in reversed(switches) if self.is_meant(name, switch[1:])), None)
+        latest = next((switch for switch in reversed(switches) if self.word_matches(name, switch[1:])), None)
         return self.allows(name) and (latest.startswith("+") if latest else self._is_on_by_default(name))
 
-    def is_meant(self, name: str, word: str) -> bool:
+    def word_matches(self, name: str, word: str) -> bool:
         """Whether a word that a person typed refers to this tool: by its group, by its name, or as "all"."""
         return self._matches(name, self.groups[word]) if word in self.groups else word in (name, "all")
 
-    def switched(self, catalog: Catalog, switches: Sequence[str]) -> Catalog:
+    def apply_switches(self, catalog: ToolCatalog, switches: Sequence[str]) -> ToolCatalog:
         """Return the catalog without the tools that are off in a session."""
         return replace(
             catalog,
@@ -93,10 +93,10 @@ class Toolbox:
             is_expected_back=lambda name: catalog.is_expected_back(name) and self.is_on(name, switches),
         )
 
-    async def settled(self) -> None:
+    async def wait_until_connected(self) -> None:
         """Return as soon as no source is still connecting."""
         for source in self._sources:
-            await source.settled()
+            await source.wait_until_connected()
 
     def _check_allowed(self, name: str) -> bool:
         if name in self._opt_in:

@@ -8,22 +8,22 @@ from functools import partial
 
 import structlog
 
-from agent.dispatch.contract import SWEEP_SECONDS, Dispatcher, Topic
-from bot.bridge.activity import Activity
+from agent.dispatch.base import SWEEP_SECONDS, Dispatcher, WakeupTopic
 from bot.bridge.addressing import Intent
-from bot.bridge.arrivals import event_of
-from bot.bridge.captions import Captions
 from bot.bridge.lanes import Lanes
-from bot.bridge.missed import MissedChanges
 from bot.bridge.preparing import Preparer
 from bot.bridge.reception import Reception
-from bot.bridge.rereading import Rereading
 from bot.bridge.visit import NotYet, Slow
 from bot.commands import table
-from channels.contract import Channel, ChannelError, Event, Inbound, RateLimited
-from storage import inbox
-from storage.database import Database, StorageError
-from storage.records import Arrival
+from bot.inbound.captions import CaptionMatcher
+from bot.inbound.missed_changes import MissedChangeDetector
+from bot.inbound.stored_inbox import decode_event
+from bot.outbound.activity_indicator import ActivityIndicator
+from bot.runtime.throttled_query import ThrottledQuery
+from channels.base import Channel, ChannelError, ChannelEvent, Inbound, RateLimited
+from storage.engine.database import Database, StorageError
+from storage.queries import inbox
+from storage.records import InboxRow
 
 log = structlog.get_logger()
 
@@ -34,39 +34,39 @@ class Intake:
     db: Database
     dispatcher: Dispatcher
     preparer: Preparer
-    activity: Activity
+    activity: ActivityIndicator
     reception: Reception
-    missed: MissedChanges | None = None
+    missed: MissedChangeDetector | None = None
 
     async def run(self) -> None:
-        with self.dispatcher.listen(self.channel.account, Topic.INBOX) as bell:
+        with self.dispatcher.listen(self.channel.account, WakeupTopic.INBOX) as wakeup:
             async with asyncio.TaskGroup() as group:
-                lanes, captions = Lanes(group), Captions()
-                unhandled = Rereading(self.db, inbox.unhandled, self.channel.account)
+                lanes, captions = Lanes(group), CaptionMatcher()
+                unhandled = ThrottledQuery(self.db, inbox.unhandled, self.channel.account)
                 while True:
                     # Taken before the read, which may still show a row that is handled meanwhile.
                     in_hand = lanes.in_hand()
                     for arrival in await self._read(unhandled):
                         if arrival.id in in_hand:
                             continue
-                        if event := event_of(arrival):
-                            event, intent = captions.joined(event, time.monotonic()), table.intent(event)
+                        if event := decode_event(arrival):
+                            event, intent = captions.attach_files(event, time.monotonic()), table.intent(event)
                             lanes.start(arrival.id, event, intent, partial(self._handle, arrival.id, event, intent))
                         else:
                             log.error("skipped an unreadable inbox row", row=arrival.id)
                             await self._give_up(arrival.id, None)
-                    await bell.wait(SWEEP_SECONDS)
+                    await wakeup.wait(SWEEP_SECONDS)
 
-    async def _read(self, unhandled: Rereading[Arrival]) -> list[Arrival]:
+    async def _read(self, unhandled: ThrottledQuery[InboxRow]) -> list[InboxRow]:
         try:
             return await unhandled.rows()
         except StorageError as error:
             log.warning("can't read the inbox", cause=str(error))
             return []
 
-    async def _receive(self, arrival_id: int, event: Event, intent: Intent) -> None:
+    async def _receive(self, arrival_id: int, event: ChannelEvent, intent: Intent) -> None:
         if self.missed and isinstance(event, Inbound) and not intent.urgent:
-            for missed_id, missed in await self.missed.before(event):
+            for missed_id, missed in await self.missed.find_changes_before(event):
                 await self._handle(missed_id, missed, table.intent(missed))
         with ExitStack() as signs:
             shown = False
@@ -74,7 +74,7 @@ class Intake:
             def show_at_once() -> None:
                 nonlocal shown
                 if isinstance(event, Inbound):
-                    signs.enter_context(self.activity.preparing(event))
+                    signs.enter_context(self.activity.working_on(event))
                     shown = True
 
             prepared = await self.preparer.prepare(event, intent, show_at_once)
@@ -84,9 +84,9 @@ class Intake:
                 prepared = replace(prepared, awaited=(await slow.work(),))
                 taken = await self.db.write(self.reception.receive, self.channel, arrival_id, event, prepared)
             if taken and not shown and isinstance(event, Inbound):
-                self.activity.taken(event)
+                self.activity.acknowledge(event)
 
-    async def _handle(self, arrival_id: int, event: Event, intent: Intent) -> None:
+    async def _handle(self, arrival_id: int, event: ChannelEvent, intent: Intent) -> None:
         pause = 0.5
         while True:
             try:
@@ -101,7 +101,7 @@ class Intake:
                 log.exception("skipped a message that could not be handled", row=arrival_id)
                 return await self._give_up(arrival_id, event)
 
-    async def _give_up(self, arrival_id: int, event: Event | None) -> None:
+    async def _give_up(self, arrival_id: int, event: ChannelEvent | None) -> None:
         try:
             await self.db.write(self.reception.give_up, self.channel, arrival_id, event)
         except Exception:

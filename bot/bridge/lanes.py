@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from bot.bridge.addressing import Intent, top_level
-from channels.contract import Event
+from channels.base import ChannelEvent
 
 _Task = asyncio.Task[None]
 _Key = tuple[str, str, str]
@@ -23,7 +23,7 @@ class Lanes:
         return frozenset(self._in_hand)
 
     def start(
-        self, arrival_id: int, event: Event, intent: Intent, handle: Callable[[], Coroutine[Any, Any, None]]
+        self, arrival_id: int, event: ChannelEvent, intent: Intent, handle: Callable[[], Coroutine[Any, Any, None]]
     ) -> None:
         ordinary = ("ordinary", event.place, event.thread)
         urgent_in_thread = ("urgent", event.place, event.thread)

@@ -2,9 +2,9 @@
 
 import math
 
-from agent.duration import spoken
+from agent.util.durations import format_duration
 from bot.bridge.visit import Visit
-from storage import outbox, tallies, turns
+from storage.queries import counters, outbox, turns
 
 LOOP_POINTS = 60
 QUICK, SLOW = (30.0, 4), (300.0, 1)
@@ -17,22 +17,20 @@ def over_rate(visit: Visit, kind: str = "requests") -> str | None:
     directory = visit.services.directory
     if not (limit := directory.access.rate_limit) or directory.is_admin(visit.person):
         return None
-    name = f"{kind} {directory.key(visit.person)}"
-    count, since = tallies.take(visit.conn, name)
+    name = f"{kind} {directory.person_key(visit.person)}"
+    count, since = counters.lock(visit.conn, name)
     if visit.now >= since + limit.per:
         count, since = 0, visit.now
     if count < limit.requests:
-        tallies.save(visit.conn, name, count + 1, since)
+        counters.save(visit.conn, name, count + 1, since)
         return None
-    wait = spoken(math.ceil(since + limit.per - visit.now))
-    return (
-        f"Sorry, that is more than your limit of {limit.requests} in {spoken(limit.per)}. Please ask again in {wait}."
-    )
+    wait = format_duration(math.ceil(since + limit.per - visit.now))
+    return f"Sorry, that is more than your limit of {limit.requests} in {format_duration(limit.per)}. Please ask again in {wait}."
 
 
 def tell_if_queued(visit: Visit) -> None:
     """Not for a steer, whose turn has its place already."""
-    if visit.person.automatic or not (waiting := visit.services.backlog.excess(visit.conn, visit.now)):
+    if visit.person.automatic or not (waiting := visit.services.backlog.waiting_if_full(visit.conn, visit.now)):
         return
     if not (visit.binding and turns.active(visit.conn, visit.binding.session_id)):
         visit.tell(
@@ -45,7 +43,7 @@ def count_comeback(visit: Visit) -> bool:
     if visit.channel.allowance.marks_bots or not visit.admitted:
         return False
     account, place = visit.thread.account, visit.thread.place
-    points, last = tallies.take(visit.conn, _loop_tally(visit))
+    points, last = counters.lock(visit.conn, _loop_tally(visit))
     if points >= LOOP_POINTS and visit.now < last + HOLD_SECONDS:
         return True
     earned = next((each for seconds, each in (QUICK, SLOW) if visit.now - last <= seconds), 0)
@@ -58,17 +56,17 @@ def count_comeback(visit: Visit) -> bool:
         points = 0
     elif comeback:
         points += earned
-    tallies.save(visit.conn, _loop_tally(visit), points, visit.now)
+    counters.save(visit.conn, _loop_tally(visit), points, visit.now)
     if points >= LOOP_POINTS:
         visit.say(
             "We have been answering each other without a break, so in case you are a bot, I will leave your messages "
-            f"here alone for {spoken(HOLD_SECONDS)}. If you are a person, send `!mute off` and ask again."
+            f"here alone for {format_duration(HOLD_SECONDS)}. If you are a person, send `!mute off` and ask again."
         )
     return points >= LOOP_POINTS
 
 
 def end_hold(visit: Visit) -> None:
-    tallies.save(visit.conn, _loop_tally(visit), 0, 0)
+    counters.save(visit.conn, _loop_tally(visit), 0, 0)
 
 
 def _loop_tally(visit: Visit) -> str:

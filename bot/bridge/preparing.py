@@ -6,17 +6,27 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from agent.hooks.contract import MessageIn
-from agent.hooks.running import Hooks
-from agent.permissions.directory import Directory
+from agent.hooks.base import MessageIn
+from agent.hooks.runner import HookRunner
+from agent.permissions.directory import UserDirectory
 from bot.bridge.addressing import Intent, addressed, top_level
 from bot.bridge.composing import Composed, Composer, as_claimed, as_written
-from bot.bridge.naming import look_up, stranger
-from bot.bridge.settings import PlaceSettings, settings_of
-from channels.contract import Channel, ChannelError, Decision, Deletion, Event, Inbound, Rating, Refused, Sealed
-from storage import outbox, sessions, turns
-from storage.database import Database
-from storage.records import Binding, Input, Person, Session, Thread
+from bot.config.place_settings import PlaceSettings, settings_for_place
+from bot.runtime.display_names import look_up_person, unknown_person
+from channels.base import (
+    Channel,
+    ChannelError,
+    ChannelEvent,
+    Decision,
+    Inbound,
+    MessageDeletion,
+    Rating,
+    Refused,
+    UndecryptableMessage,
+)
+from storage.engine.database import Database
+from storage.queries import outbox, sessions, turns
+from storage.records import PendingMessage, Person, Session, Thread, ThreadBinding
 
 log = structlog.get_logger()
 
@@ -33,12 +43,12 @@ class Prepared:
     """What a command had to wait for, once it is there."""
 
 
-def for_bot_anywhere(event: Event, intent: Intent) -> bool:
+def for_bot_anywhere(event: ChannelEvent, intent: Intent) -> bool:
     """Whether it matters even outside the bot's threads."""
     match event:
         case Inbound():
             return addressed(event, None) or intent is not Intent.TEXT
-        case Sealed():
+        case UndecryptableMessage():
             return event.direct
     return isinstance(event, Decision)
 
@@ -47,41 +57,41 @@ def for_bot_anywhere(event: Event, intent: Intent) -> bool:
 class Preparer:
     channel: Channel
     db: Database
-    directory: Directory
+    directory: UserDirectory
     composer: Composer | None
     """None for a channel that is no workspace."""
     titles: bool
     """Whether the config names any place by its title."""
-    hooks: Hooks
+    hooks: HookRunner
     places: Mapping[str, PlaceSettings]
 
-    async def prepare(self, event: Event, intent: Intent, may_take_long: Callable[[], None]) -> Prepared:
+    async def prepare(self, event: ChannelEvent, intent: Intent, may_take_long: Callable[[], None]) -> Prepared:
         prepared = await self._gather(event, intent, may_take_long)
         if intent not in (Intent.TEXT, Intent.REQUEST) or not (
-            self.hooks.at(MessageIn) and (composed := prepared.composed)
+            self.hooks.for_stage(MessageIn) and (composed := prepared.composed)
         ):
             return prepared
 
-        async def revised(each: Input) -> Input:
-            return replace(each, text=await self.hooks.revised(MessageIn(each.author, prepared.places, each.text)))
+        async def revised(each: PendingMessage) -> PendingMessage:
+            return replace(each, text=await self.hooks.revise_text(MessageIn(each.author, prepared.places, each.text)))
 
         earlier, quoted = [await asyncio.gather(*map(revised, some)) for some in (composed.earlier, composed.quoted)]
         composed = replace(composed, said=await revised(composed.said), earlier=earlier, quoted=quoted)
         return replace(prepared, composed=composed)
 
-    async def _gather(self, event: Event, intent: Intent, may_take_long: Callable[[], None]) -> Prepared:
+    async def _gather(self, event: ChannelEvent, intent: Intent, may_take_long: Callable[[], None]) -> Prepared:
         thread, for_bot = Thread(self.channel.account, event.place, event.thread), for_bot_anywhere(event, intent)
-        if isinstance(event, Deletion):
-            return Prepared(stranger(event.sender))
+        if isinstance(event, MessageDeletion):
+            return Prepared(unknown_person(event.sender))
         if isinstance(event, Rating):
             await self.directory.groups.refresh()
-            ours = await self.db.read(outbox.turn_behind, self.channel.account, event.place, event.target)
-            return Prepared(await self._sender(event) if ours else stranger(event.sender))
+            ours = await self.db.read(outbox.turn_of_message, self.channel.account, event.place, event.target)
+            return Prepared(await self._sender(event) if ours else unknown_person(event.sender))
         if isinstance(event, Inbound) and not intent.urgent and (watched := await self._watch(event, for_bot)):
             return watched
-        binding = await self.db.read(sessions.binding, thread)
+        binding = await self.db.read(sessions.get_binding, thread)
         if not (for_bot or binding):
-            return Prepared(stranger(event.sender))
+            return Prepared(unknown_person(event.sender))
 
         await self.directory.groups.refresh()
         person = await self._sender(event)
@@ -90,7 +100,7 @@ class Preparer:
         places = () if intent.urgent and self.composer else await self._places(event)
         if not (self.composer and places and self.directory.allows_place(places)):
             return Prepared(person, places, Composed(as_written(event, person), earlier=as_claimed(event, person)))
-        settings = settings_of(self.places, places)
+        settings = settings_for_place(self.places, places)
         if listed := await self._listed(event, settings):
             return Prepared(app := Person(listed, person.name), places, Composed(as_written(event, app)))
         admitted, follows = self.directory.admits(person), settings.respond != "mention"
@@ -104,9 +114,12 @@ class Preparer:
         composed = await self.composer.compose(event, person, with_thread=with_thread, asks=session)
         return Prepared(person, places, composed)
 
-    async def _session(self, event: Inbound, places: tuple[str, ...], binding: Binding | None) -> Session:
+    async def _session(self, event: Inbound, places: tuple[str, ...], binding: ThreadBinding | None) -> Session:
         """For the rules on links."""
-        thread, agent = Thread(self.channel.account, event.place, event.thread), settings_of(self.places, places).agent
+        thread, agent = (
+            Thread(self.channel.account, event.place, event.thread),
+            settings_for_place(self.places, places).agent,
+        )
         if binding and self.composer and self.composer.links.of(event):
             return replace(await self.db.read(sessions.get, binding.session_id), places=places)
         return Session("", thread.account, thread.place, thread.root, None, 0, agent, places)
@@ -117,12 +130,12 @@ class Preparer:
         if not (self.composer and new and any(each.watched for each in self.places.values())):
             return None
         places = await self._places(event)
-        settings = settings_of(self.places, places)
+        settings = settings_for_place(self.places, places)
         if not (places and self.directory.allows_place(places)):
             return None
         if listed := await self._listed(event, settings):
             if not settings.is_alert(event.text):
-                return Prepared(stranger(event.sender))
+                return Prepared(unknown_person(event.sender))
             person = Person(
                 listed, (await self._sender(replace(event, from_bot=True, alias=event.app_name or event.alias))).name
             )
@@ -145,12 +158,12 @@ class Preparer:
             log.error("can't look up a place's name, which the config goes by", place=event.place, cause=str(refusal))
             return ()
 
-    async def _sender(self, event: Event) -> Person:
-        unknown = stranger(event.sender, event.alias if isinstance(event, Inbound) else "")
+    async def _sender(self, event: ChannelEvent) -> Person:
+        unknown = unknown_person(event.sender, event.alias if isinstance(event, Inbound) else "")
         if isinstance(event, Inbound) and event.alias:
             return unknown
         try:
-            return await look_up(self.channel, event.place, event.sender)
+            return await look_up_person(self.channel, event.place, event.sender)
         except ChannelError as error:
             if isinstance(event, Inbound) and event.from_bot:
                 return unknown
@@ -168,4 +181,4 @@ class Preparer:
         if not (listed := next((each for each in settings.bots if each in ids), None)):
             return None
         await self.directory.groups.refresh()
-        return None if any(self.directory.blocks(Person(f"bot:{each}", "")) for each in ids) else f"bot:{listed}"
+        return None if any(self.directory.is_blocked(Person(f"bot:{each}", "")) for each in ids) else f"bot:{listed}"

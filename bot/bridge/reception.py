@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import structlog
 from sqlalchemy import Connection
 
-from agent.dispatch.contract import Topic
-from agent.permissions.deciding import Choice
-from agent.steering import MAX_OVERHEARD
-from agent.wording import escape
+from agent.dispatch.base import WakeupTopic
+from agent.permissions.approvals.decisions import DecisionChoice
+from agent.sessions.steering import MAX_CONTEXT_MESSAGES
+from agent.util.formatting import escape_markdown
 from bot.bridge import amending, answering, limits, petitions, requests, watching
-from bot.bridge.naming import stranger
 from bot.bridge.preparing import Prepared, for_bot_anywhere
 from bot.bridge.visit import Services, Visit
 from bot.commands import table
 from bot.commands.table import Invocation
-from channels.contract import Channel, Decision, Deletion, Event, Inbound, Rating, Sealed
-from channels.web import Petition
-from storage import audit, feedback, inbox, inputs, outbox, sessions
-from storage.records import ANYONE, Deed, Mode
+from bot.runtime.display_names import unknown_person
+from channels.base import Channel, ChannelEvent, Decision, Inbound, MessageDeletion, Rating, UndecryptableMessage
+from channels.web import GatewayMessage
+from storage.queries import audit, feedback, inbox, inputs, outbox, sessions
+from storage.records import ANYONE, AuditEvent, InputMode
 
 log = structlog.get_logger()
 
@@ -35,7 +35,9 @@ _TOO_OLD = "It is too old for me to act on now, so please send it again if it st
 class Reception:
     services: Services
 
-    def receive(self, conn: Connection, channel: Channel, arrival_id: int, event: Event, prepared: Prepared) -> bool:
+    def receive(
+        self, conn: Connection, channel: Channel, arrival_id: int, event: ChannelEvent, prepared: Prepared
+    ) -> bool:
         """True if the event is a message that now waits for a turn."""
         if not inbox.mark_handled(conn, arrival_id):
             return False
@@ -43,17 +45,17 @@ class Reception:
             event = replace(event, from_bot=True)  # On Matrix, a listed bot can look like a person.
         visit = Visit(self.services, conn, channel, arrival_id, event, prepared, time.time())
         for link in prepared.composed.followed if prepared.composed else ():
-            audit.add(conn, Deed(visit.now, "link read", visit.person, channel.account, event.place, detail=link))
+            audit.add(conn, AuditEvent(visit.now, "link read", visit.person, channel.account, event.place, detail=link))
         match event:
             case Decision():
                 self._decide(visit, event)
-            case Deletion():
+            case MessageDeletion():
                 amending.delete(visit, event)
-            case Sealed():
+            case UndecryptableMessage():
                 self._give_up_on_key(visit, event)
             case Rating():
                 _rate(visit, event)
-            case Petition():
+            case GatewayMessage():
                 petitions.take(visit, event, self._refusal(visit, None))
             case Inbound() if prepared.watched:
                 watching.take(visit)
@@ -62,24 +64,24 @@ class Reception:
             case Inbound() if event.revision:
                 amending.remove_edited_words(visit, event, None)
         if visit.taken and visit.binding and inputs.has_gap(conn, visit.binding.session_id):
-            visit.say(f"⚠️ Of the messages here since my last answer, I read only the latest {MAX_OVERHEARD}.")
-        self.services.dispatcher.signal(conn, Topic.HANDLED, channel.account)
+            visit.say(f"⚠️ Of the messages here since my last answer, I read only the latest {MAX_CONTEXT_MESSAGES}.")
+        self.services.dispatcher.signal(conn, WakeupTopic.HANDLED, channel.account)
         return visit.taken
 
-    def give_up(self, conn: Connection, channel: Channel, arrival_id: int, event: Event | None) -> None:
+    def give_up(self, conn: Connection, channel: Channel, arrival_id: int, event: ChannelEvent | None) -> None:
         if inbox.mark_handled(conn, arrival_id) and event and for_bot_anywhere(event, table.intent(event)):
             visit = Visit(
-                self.services, conn, channel, arrival_id, event, Prepared(stranger(event.sender)), time.time()
+                self.services, conn, channel, arrival_id, event, Prepared(unknown_person(event.sender)), time.time()
             )
             visit.say(f"⚠️ I could not handle that. Try again, or tell an operator. (Log row `{arrival_id}`.)")
 
     def _decide(self, visit: Visit, event: Decision) -> None:
-        refusal = visit.decide(event.prompt_id, Choice(event.choice), event.text)
+        refusal = visit.decide(event.prompt_id, DecisionChoice(event.choice), event.text)
         # Where a whisper takes a DM, a late reaction is not worth one: the prompt shows who decided.
         if refusal and (refusal.private or visit.channel.allowance.whispers):
             visit.whisper(refusal.text)
 
-    def _give_up_on_key(self, visit: Visit, event: Sealed) -> None:
+    def _give_up_on_key(self, visit: Visit, event: UndecryptableMessage) -> None:
         """Elsewhere there is no telling whether it is for the bot, so it goes on waiting for its key."""
         if visit.admitted and (event.direct or (visit.binding and visit.binding.sole == event.sender)):
             amending.bar(visit)
@@ -117,7 +119,7 @@ class Reception:
                 requests.overhear(visit)
         elif event.overtaken:
             why = _TOO_OLD if event.too_old else _MOVED_ON
-            visit.say(f"I missed an earlier message from {escape(visit.person.name)} in an outage. {why}")
+            visit.say(f"I missed an earlier message from {escape_markdown(visit.person.name)} in an outage. {why}")
             if not typed:
                 requests.overhear(visit)
         elif typed:
@@ -128,18 +130,20 @@ class Reception:
             visit.new_session()
             table.show_help(visit, "")
         elif event.late:
-            requests.submit(visit, f"{_CAME_EARLIER}\n{event.text}", Mode.QUEUE)
+            requests.submit(visit, f"{_CAME_EARLIER}\n{event.text}", InputMode.QUEUE)
         else:
-            requests.submit(visit, event.text, Mode.PLAIN)
+            requests.submit(visit, event.text, InputMode.PLAIN)
 
     def _refusal(self, visit: Visit, typed: Invocation | None) -> str | None:
-        if self.services.directory.blocks(visit.person):
+        if self.services.directory.is_blocked(visit.person):
             log.info("turned away someone whom access.blocked covers", person=visit.person.id)
-            unsure = "" if self.services.directory.groups.complete else " I can't read the user groups at the moment."
+            unsure = (
+                "" if self.services.directory.groups.is_complete else " I can't read the user groups at the moment."
+            )
             return f"You don't have access to me.{unsure}"
         if not (visit.admitted or (typed and typed.command.intent.decides)):
             log.info("turned away someone who is not in access.users", person=visit.person.id)
-            sure = self.services.directory.groups.complete and not visit.person.guest
+            sure = self.services.directory.groups.is_complete and not visit.person.guest
             unsure = "" if sure else ", or I could not confirm that you are among those who do"
             return f"You don't have access to me{unsure}. An operator can name you in `access.users`."
         if typed and typed.command.intent.urgent:
@@ -153,8 +157,8 @@ class Reception:
 
 def _rate(visit: Visit, event: Rating) -> None:
     where = (visit.conn, visit.thread.account, event.place)
-    if visit.admitted and (turn_id := outbox.turn_behind(*where, event.target)):
-        key = visit.services.directory.key(visit.person)
+    if visit.admitted and (turn_id := outbox.turn_of_message(*where, event.target)):
+        key = visit.services.directory.person_key(visit.person)
         feedback.put(*where, event.message, feedback.Feedback(turn_id, visit.person, key, event.value, event.at))
 
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from agent import branching
-from agent.wording import escape
+from agent.context import branches
+from agent.util.formatting import escape_markdown
 from bot.bridge import limits
 from bot.bridge.visit import Visit
-from channels.contract import Inbound
-from storage import copies, inputs, sessions
-from storage.records import Input, Mode
+from channels.base import Inbound
+from storage.queries import copies, inputs, sessions
+from storage.records import InputMode, PendingMessage
 
 NO_TEXT = "(no text)"
 CAPTION_SECONDS = 3.0
@@ -35,20 +35,20 @@ def take_on(visit: Visit) -> bool:
     return True
 
 
-def submit(visit: Visit, text: str, mode: Mode, *, plans: bool = False) -> None:
+def submit(visit: Visit, text: str, mode: InputMode, *, plans: bool = False) -> None:
     if not take_on(visit):
         return None
     request = replace(visit.said, text=text or ("" if visit.said.files else NO_TEXT), mode=mode, plans=plans)
     if visit.slash and not visit.binding:
         # There is no turn to interrupt or to wait for, so in "/hand queue depth?" the first word is no command.
-        return _open_thread(visit, request if plans else replace(visit.said, mode=Mode.PLAIN))
+        return _open_thread(visit, request if plans else replace(visit.said, mode=InputMode.PLAIN))
     session_id = visit.own_session().id
     if visit.slash:
         visit.post(_asked(request), session_id)
     return hand_over(visit, session_id, request)
 
 
-def _open_thread(visit: Visit, request: Input) -> None:
+def _open_thread(visit: Visit, request: PendingMessage) -> None:
     """The publisher binds and wakes the session once its question is posted, and so has a thread."""
     session = visit.create_session()
     for each in (*(visit.prepared.composed.quoted if visit.prepared.composed else ()), request):
@@ -57,9 +57,9 @@ def _open_thread(visit: Visit, request: Input) -> None:
     visit.post(_asked(request), session.id, opens_thread=True)
 
 
-def _asked(request: Input) -> str:
+def _asked(request: PendingMessage) -> str:
     """Nobody sees a slash command, so its question is repeated."""
-    return f"**{escape(request.author.name)}** asked: {request.text}"
+    return f"**{escape_markdown(request.author.name)}** asked: {request.text}"
 
 
 def ask_aside(visit: Visit, text: str) -> None:
@@ -73,8 +73,8 @@ def ask_aside(visit: Visit, text: str) -> None:
     else:
         aside_of, private = (visit.binding or visit.new_session()).session_id, {}
     main = replace(sessions.lock(visit.conn, aside_of), direct_with=visit.direct_with)
-    aside = branching.fork(visit.conn, main, visit.now, aside_of=aside_of, planning=False, **private)
-    hand_over(visit, aside.id, replace(visit.said, text=text, mode=Mode.PLAIN))
+    aside = branches.fork(visit.conn, main, visit.now, aside_of=aside_of, planning=False, **private)
+    hand_over(visit, aside.id, replace(visit.said, text=text, mode=InputMode.PLAIN))
 
 
 def overhear(visit: Visit) -> None:
@@ -86,7 +86,7 @@ def overhear(visit: Visit) -> None:
         hand_over(visit, visit.binding.session_id, said)
 
 
-def hand_over(visit: Visit, session_id: str, said: Input, not_before: float | None = None) -> None:
+def hand_over(visit: Visit, session_id: str, said: PendingMessage, not_before: float | None = None) -> None:
     for each in (*(visit.prepared.composed.quoted if visit.prepared.composed else ()), said):
         if each.text or each.files:
             wake_at = not_before or (None if each.text else visit.now + CAPTION_SECONDS)

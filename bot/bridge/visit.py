@@ -7,43 +7,43 @@ from typing import TypeVar, cast
 
 from sqlalchemy import Connection
 
-from agent.backlog import Backlog
-from agent.dispatch.contract import Dispatcher, Topic
-from agent.permissions.deciding import Choice, Decisions, Refusal
-from agent.permissions.directory import Directory
-from agent.profile import Roster
-from agent.projects.benches import Benches
-from agent.steering import Steering
-from agent.subagents import Subagents
-from agent.turn import Setup
-from agent.wording import escape
-from bot.automation.controls import Controls
-from bot.automation.job_controls import JobControls
+from agent.dispatch.backlog import BacklogLimit
+from agent.dispatch.base import Dispatcher, WakeupTopic
+from agent.permissions.approvals.decisions import DecisionChoice, DecisionRefusal, DecisionService
+from agent.permissions.directory import UserDirectory
+from agent.profiles.registry import AgentRegistry
+from agent.projects.workdir_manager import WorkdirManager
+from agent.sessions.steering import SteeringService
+from agent.turn.services import TurnServices
+from agent.util.formatting import escape_markdown
 from bot.bridge.addressing import Intent, addressed, top_level
-from bot.bridge.arrivals import event_of
 from bot.bridge.preparing import Prepared
-from bot.bridge.settings import PlaceSettings, settings_of
-from bot.health import Health
-from bot.workspace.readers import Readers
-from channels.contract import Channel, Event, Inbound, Workspace
-from storage import inbox, inputs, outbox, pauses, prompts, sessions
-from storage.blobs import Blobs
-from storage.columns import new_id
-from storage.keyring import Keyring
+from bot.config.place_settings import PlaceSettings, settings_for_place
+from bot.features.automation.jobs.controls import JobControls
+from bot.features.automation.runs.service import RunService
+from bot.features.subagents.service import SubagentService
+from bot.inbound.stored_inbox import decode_event
+from bot.runtime.health import HealthChecker
+from bot.runtime.places.read_checker import PlaceReadChecker
+from channels.base import Channel, ChannelEvent, GroupChannel, Inbound
+from storage.files.blobs import BlobStore
+from storage.files.keyring import Keyring
+from storage.queries import inbox, inputs, outbox, pauses, prompts, sessions
 from storage.records import (
-    Binding,
-    Content,
-    File,
-    Input,
     Origin,
+    OutboxEntry,
+    PendingMessage,
     Person,
-    Post,
+    PostContent,
     PostKind,
-    Prompt,
     PromptKind,
     Session,
+    StoredFile,
     Thread,
+    ThreadBinding,
+    UserPrompt,
 )
+from storage.schema.columns import new_id
 
 T = TypeVar("T")
 
@@ -62,30 +62,30 @@ class Slow(Exception):
 @dataclass(frozen=True)
 class Services:
     dispatcher: Dispatcher
-    directory: Directory
-    steering: Steering
-    decisions: Decisions
-    subagents: Subagents
-    controls: Controls
-    intent: Callable[[Event], Intent]
+    directory: UserDirectory
+    steering: SteeringService
+    decisions: DecisionService
+    subagents: SubagentService
+    controls: RunService
+    intent: Callable[[ChannelEvent], Intent]
     is_command: Callable[[str], bool]
     places: Mapping[str, PlaceSettings]
-    setup: Setup
-    health: Health
+    setup: TurnServices
+    health: HealthChecker
     console_url: str
-    blobs: Blobs
-    backlog: Backlog
-    benches: Benches
+    blobs: BlobStore
+    backlog: BacklogLimit
+    workdirs: WorkdirManager
     keyring: Keyring
-    readers: Readers
+    readers: PlaceReadChecker
 
     @property
-    def roster(self) -> Roster:
-        return self.setup.roster
+    def agent_registry(self) -> AgentRegistry:
+        return self.setup.agent_registry
 
     @property
     def model(self) -> str:
-        return self.roster.agents["default"].model.label
+        return self.agent_registry.agents["default"].model.label
 
     def job_controls(self, person: Person) -> JobControls:
         return JobControls(self.controls.jobs, self.directory, person)
@@ -97,18 +97,18 @@ class Visit:
     conn: Connection
     channel: Channel
     arrival_id: int
-    event: Event
+    event: ChannelEvent
     prepared: Prepared
     now: float
     taken: bool = False
     """Whether the message now waits for a turn."""
-    binding: Binding | None = field(init=False)
+    binding: ThreadBinding | None = field(init=False)
 
     def __post_init__(self) -> None:
         self.refresh()
 
     def refresh(self) -> None:
-        self.binding = sessions.binding(self.conn, self.thread)
+        self.binding = sessions.get_binding(self.conn, self.thread)
 
     @property
     def thread(self) -> Thread:
@@ -120,10 +120,10 @@ class Visit:
 
     @property
     def place(self) -> PlaceSettings:
-        return settings_of(self.services.places, self.prepared.places)
+        return settings_for_place(self.services.places, self.prepared.places)
 
     @property
-    def said(self) -> Input:
+    def said(self) -> PendingMessage:
         """The message, as context."""
         assert self.prepared.composed
         return replace(self.prepared.composed.said, created_at=self.now)
@@ -133,7 +133,7 @@ class Visit:
         return addressed(self.event, self.binding if self.place.respond != "mention" else None)
 
     @property
-    def open_prompts(self) -> list[Prompt]:
+    def open_prompts(self) -> list[UserPrompt]:
         """Those that this thread shows."""
         shown = outbox.prompts_shown_in(self.conn, self.thread)
         return [prompt for each in shown if (prompt := prompts.get(self.conn, each))]
@@ -155,7 +155,7 @@ class Visit:
         """The sender, if nobody else can read this place."""
         if not self.direct:
             return ""
-        alone = any(each.endswith(":dm") for each in self.prepared.places) or not isinstance(self.channel, Workspace)
+        alone = any(each.endswith(":dm") for each in self.prepared.places) or not isinstance(self.channel, GroupChannel)
         return self.person.id if alone else ""
 
     @property
@@ -177,17 +177,17 @@ class Visit:
 
     def may_see(self, origin: Origin) -> bool:
         """Whether the sender may see stored content of this origin."""
-        return self.services.roster.visibility.may_see(self.conn, [self.person], origin)
+        return self.services.agent_registry.visibility.may_see(self.conn, [self.person], origin)
 
     def is_or_outranks(self, requester: Person) -> bool:
         """Whether the sender is that person, under any identity, or an admin."""
         directory = self.services.directory
-        return directory.key(self.person) == directory.key(requester) or directory.is_admin(self.person)
+        return directory.person_key(self.person) == directory.person_key(requester) or directory.is_admin(self.person)
 
-    def overtaken(self, place: str) -> list[tuple[int, Event, Intent]]:
+    def overtaken(self, place: str) -> list[tuple[int, ChannelEvent, Intent]]:
         """A place's events that came before this one and are not handled yet."""
-        earlier = inbox.ahead_of(self.conn, self.channel.account, place, self.arrival_id)
-        events = ((each.id, event_of(each)) for each in earlier)
+        earlier = inbox.unhandled_before(self.conn, self.channel.account, place, self.arrival_id)
+        events = ((each.id, decode_event(each)) for each in earlier)
         return [(key, event, self.services.intent(event)) for key, event in events if event]
 
     def awaited(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -196,23 +196,23 @@ class Visit:
             raise Slow(work)
         return cast(T, self.prepared.awaited[0])
 
-    def decide(self, prompt_id: str, choice: Choice, text: str = "") -> Refusal | None:
+    def decide(self, prompt_id: str, choice: DecisionChoice, text: str = "") -> DecisionRefusal | None:
         """An approval overtakes anything but what could have closed its prompt first."""
-        if choice is not Choice.DENY and (prompt := prompts.get(self.conn, prompt_id)):
+        if choice is not DecisionChoice.DENY and (prompt := prompts.get(self.conn, prompt_id)):
             thread = sessions.get(self.conn, prompt.session_id).thread
             for _, event, intent in self.overtaken(thread.place):
                 steers = event.sender == prompt.authors[0].id and intent in (Intent.TEXT, Intent.REQUEST)
                 if event.thread == thread.root and (steers or intent in (Intent.STOP, Intent.DENY)):
                     raise NotYet
         refusal = self.services.decisions.decide(self.conn, prompt_id, self.person, choice, text, self.now)
-        if not refusal and choice is not Choice.DENY:
+        if not refusal and choice is not DecisionChoice.DENY:
             approves = prompt is not None and prompt.kind is PromptKind.APPROVAL
             self.say_if_paused("I will ask again" if approves else "I will take this up")
         return refusal
 
     def say_if_paused(self, then: str = "I will take this up") -> None:
         if pauser := pauses.paused_by(self.conn):
-            self.say(f"{escape(pauser.name)} has paused me. {then} once an admin lets me go on.")
+            self.say(f"{escape_markdown(pauser.name)} has paused me. {then} once an admin lets me go on.")
 
     def say(self, text: str) -> None:
         """Answer where the person spoke, and privately if they did so privately."""
@@ -229,20 +229,20 @@ class Visit:
         """For a secret. A DM will do only if it is known that nobody else is in it."""
         (self.say if self.direct_with else partial(self._notify, private=True))(text)
 
-    def hand_file(self, file: File) -> None:
+    def hand_file(self, file: StoredFile) -> None:
         """As privately as a secret. No platform has a private file in a shared place, so there it goes by DM."""
         session_id = self.binding.session_id if self.binding else None
-        self.post(escape(file.name), session_id, private=not self.direct_with or self.slash, file=file)
+        self.post(escape_markdown(file.name), session_id, private=not self.direct_with or self.slash, file=file)
 
     def tell(self, text: str) -> None:
         """Privately if that is unobtrusive, and else where the person spoke."""
         (self.whisper if self.channel.allowance.whispers else self.say)(text)
 
-    def new_session(self) -> Binding:
+    def new_session(self) -> ThreadBinding:
         """The thread's first session begins with what was said there before."""
         composed, first = self.prepared.composed, self.binding is None
         alone = self.top_level or bool(composed and composed.alone)
-        self.bind(self.create_session().id, self.binding or Binding("", self.person.id if alone else None))
+        self.bind(self.create_session().id, self.binding or ThreadBinding("", self.person.id if alone else None))
         assert self.binding
         for each in composed.earlier if composed and first else ():
             if not self.services.is_command(each.text):
@@ -266,7 +266,7 @@ class Visit:
         } | fields
         return sessions.create(self.conn, self.thread, self.now, agent=place.agent, **fields)
 
-    def bind(self, session_id: str, like: Binding) -> None:
+    def bind(self, session_id: str, like: ThreadBinding) -> None:
         self.binding = replace(like, session_id=session_id)
         sessions.bind(self.conn, self.thread, self.binding)
 
@@ -277,13 +277,13 @@ class Visit:
         *,
         private: bool = False,
         opens_thread: bool = False,
-        file: File | None = None,
+        file: StoredFile | None = None,
     ) -> None:
-        post = Post(
+        post = OutboxEntry(
             marker=new_id(),
             thread=self.thread,
             kind=PostKind.NOTICE,
-            content=Content(text, file=file),
+            content=PostContent(text, file=file),
             created_at=self.now,
             session_id=session_id,
             private_to=self.person.id if private else None,
@@ -291,7 +291,7 @@ class Visit:
             opens_thread=opens_thread,
         )
         outbox.add(self.conn, post)
-        self.services.dispatcher.signal(self.conn, Topic.OUTBOX, self.channel.account)
+        self.services.dispatcher.signal(self.conn, WakeupTopic.OUTBOX, self.channel.account)
 
     def _notify(self, text: str, *, private: bool) -> None:
         self.post(text, self.binding.session_id if self.binding else None, private=private)

@@ -10,20 +10,20 @@ from bot.cli.audit import audit
 from bot.cli.backup import backup
 from bot.cli.chat import chat
 from bot.cli.copy_sqlite import copy_sqlite
-from bot.cli.doctor import doctor
+from bot.cli.doctor.command import doctor
 from bot.cli.erase import erase
-from bot.cli.export import export
 from bot.cli.feedback import feedback
-from bot.cli.hooks import hooks
-from bot.cli.init import init
+from bot.cli.init.command import init
 from bot.cli.keys import keys
 from bot.cli.login import login
 from bot.cli.matrix import matrix
-from bot.cli.mcp import mcp
 from bot.cli.restore import restore
 from bot.cli.serve import serve, worker
 from bot.cli.slack import slack
 from bot.cli.usage import usage
+from bot.features.automation.webhooks.cli import hooks
+from bot.features.exports.cli import export
+from bot.features.mcp.cli import mcp
 
 _PANELS: dict[str, tuple[Callable[..., None] | typer.Typer, ...]] = {
     "Set up": (init, doctor, slack, matrix, mcp),

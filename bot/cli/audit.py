@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from agent.wording import one_line
-from bot.cli.launch import ConfigOption, launch_on_database
-from bot.cli.listing import SinceOption, start_of, utc
-from bot.config import Config
-from storage import audit as audit_trail
-from storage.database import Database
+from agent.util.formatting import one_line
+from bot.config.base import Config
+from bot.feature_api.cli_support import ConfigOption, SinceOption, format_utc, parse_since, run_with_database
+from storage.engine.database import Database
+from storage.queries import audit as audit_trail
 
 _PAGE_SIZE = 1000
 
@@ -22,7 +21,7 @@ def audit(
     config: ConfigOption = None,
 ) -> None:
     """Print every call and decision, oldest first: when, who, what, and under which rule."""
-    launch_on_database(config, partial(_print_trail, start_of(since), as_json))
+    run_with_database(config, partial(_print_trail, parse_since(since), as_json))
 
 
 async def _print_trail(start: float, as_json: bool, config: Config, db: Database) -> None:
@@ -33,10 +32,10 @@ async def _print_trail(start: float, as_json: bool, config: Config, db: Database
         last_id = rows[-1].id
 
 
-def _json_fields(row: audit_trail.Line) -> dict[str, Any]:
+def _json_fields(row: audit_trail.AuditRow) -> dict[str, Any]:
     event = row.deed
     return {
-        "at": utc(event.at),
+        "at": format_utc(event.at),
         "what": event.what,
         "person": event.person and event.person.id,
         "name": event.person and event.person.name,
@@ -52,9 +51,9 @@ def _json_fields(row: audit_trail.Line) -> dict[str, Any]:
     }
 
 
-def _format_row(row: audit_trail.Line) -> str:
+def _format_row(row: audit_trail.AuditRow) -> str:
     event = row.deed
     who = f"{event.person.name} ({event.person.id})" if event.person else "nobody"
     call = f"{row.tool} {row.arguments}" if row.tool else ""
     columns = (who, event.what, call, event.rule and f"under {event.rule}", f"in {event.place}", event.detail)
-    return "  ".join([utc(event.at), *(one_line(column, 120) for column in columns if column)])
+    return "  ".join([format_utc(event.at), *(one_line(column, 120) for column in columns if column)])

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from bot.cli.launch import ConfigOption, launch
-from bot.config import Config, StartError
-from bot.keeping.faults import explained
+from bot.config.base import Config, StartError
+from bot.data.errors import as_start_error
+from bot.feature_api.cli_support import ConfigOption, run_command
 
 
 def backup(
@@ -22,13 +22,13 @@ def backup(
 
     The server can keep running.
     """
-    launch(config, partial(_back_up, file), needs_data=True)
+    run_command(config, partial(_back_up, file), needs_data=True)
 
 
 async def _back_up(file: Path, config: Config) -> None:
-    from bot.keeping.backing_up import back_up
+    from bot.data.backup import back_up
 
-    with explained(f"The backup to {file} failed"):
+    with as_start_error(f"The backup to {file} failed"):
         if not file.parent.is_dir():
             raise StartError(f"there is no folder {file.parent}; make it, or name another file")
         caveats = back_up(config, file)

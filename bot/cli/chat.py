@@ -4,10 +4,10 @@ import asyncio
 import getpass
 from contextlib import ExitStack
 
-from bot.app import App, running
-from bot.cli.launch import ConfigOption, launch, on_termination
-from bot.config import Config
-from bot.locks import lock_terminal
+from bot.app.application import App, run_app
+from bot.config.base import Config
+from bot.config.process_locks import lock_terminal
+from bot.feature_api.cli_support import ConfigOption, run_command, termination_event
 
 
 def chat(config: ConfigOption = None) -> None:
@@ -15,7 +15,7 @@ def chat(config: ConfigOption = None) -> None:
 
     It works beside a running server.
     """
-    launch(config, _chat)
+    run_command(config, _chat)
 
 
 async def _chat(config: Config) -> None:
@@ -27,10 +27,10 @@ async def _chat(config: Config) -> None:
             await app.idle()  # Input from a pipe ends before its answers have been printed.
         stopping.set()
 
-    stopping = on_termination()
+    stopping = termination_event()
     with ExitStack() as locks:
         account = lock_terminal(locks, config.data_dir)
-        async with running(
+        async with run_app(
             config, {account: lambda inbox: TerminalChannel(account, _user_name(), inbox)}, serves=False
         ) as app:
             terminal = app.channels[account]

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from bot.cli.launch import ConfigOption, launch
-from bot.config import Config
-from bot.keeping.faults import explained
+from bot.config.base import Config
+from bot.data.errors import as_start_error
+from bot.feature_api.cli_support import ConfigOption, run_command
 
 
 def copy_sqlite(
@@ -18,14 +18,14 @@ def copy_sqlite(
 
     The server must be stopped.
     """
-    launch(config, partial(_copy, replace))
+    run_command(config, partial(_copy, replace))
 
 
 async def _copy(replace: bool, config: Config) -> None:
-    from bot.keeping import copying
+    from bot.data import sqlite_to_postgres
 
-    with explained("nothing was copied"):
-        result = copying.copy_sqlite(config, replace=replace)
+    with as_start_error("nothing was copied"):
+        result = sqlite_to_postgres.copy_sqlite(config, replace=replace)
     print(f"Copied. Sessions: {result.sessions:,}. Unfinished work goes on at the next start.")
     print(f"The SQLite database is now {result.old_file}. Delete it once all is well.")
     if result.set_aside:

@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from agent.permissions.directory import Directory
-from agent.wording import one_line
-from bot.app import open_storage
-from bot.cli.launch import ConfigOption, confirmed, launch
-from bot.config import Config, StartError
-from bot.keeping.faults import explained
-from bot.locks import lock_everything
-from storage import upgrading
+from agent.permissions.directory import UserDirectory
+from agent.util.formatting import one_line
+from bot.app.application import open_storage
+from bot.config.base import Config, StartError
+from bot.config.process_locks import lock_everything
+from bot.data.errors import as_start_error
+from bot.feature_api.cli_support import ConfigOption, ask_to_confirm, run_command
+from storage.engine import migrate
 
 _WHAT_STAYS = (
     "The bot's answers and calls in shared sessions stay, and so do other people's words, projects' files, "
@@ -34,20 +34,20 @@ def erase(
 
     The server must be stopped.
     """
-    launch(config, partial(_erase, person, dry_run, yes), needs_data=True)
+    run_command(config, partial(_erase, person, dry_run, yes), needs_data=True)
 
 
 async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
-    from bot.keeping import erasing
-    from bot.keeping.backing_up import database_of
+    from bot.data import erase
+    from bot.data.backup import database_of
 
     identities = _resolve_identities(config, person)
-    with ExitStack() as locks, explained("The erasure did not finish, so run it again"):
+    with ExitStack() as locks, as_start_error("The erasure did not finish, so run it again"):
         if not dry_run:
             lock_everything(locks, config.data_dir)
         db = await open_storage(config)  # Opening it brings its schema up to date.
         await db.close()
-        found = erasing.erase(config, identities, for_real=False)
+        found = erase.erase_person(config, identities, for_real=False)
         names = f" ({one_line(', '.join(sorted(found.names)), 200)})" if found.names else ""
         counts = [f"  {what}: {count:,}" for what, count in found.counts.items() if count > 0]
         if counts or names:
@@ -57,11 +57,11 @@ async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
         if dry_run:
             return
         if not (counts or names):
-            upgrading.compact(database_of(config))  # An earlier erasure may have stopped just before this step.
+            migrate.compact(database_of(config))  # An earlier erasure may have stopped just before this step.
             return
-        if not (yes or confirmed("Erase it for good?")):
+        if not (yes or ask_to_confirm("Erase it for good?")):
             raise StartError("Nothing was erased.")
-        erasing.erase(config, identities, for_real=True)
+        erase.erase_person(config, identities, for_real=True)
     print("Erased.")
 
 
@@ -73,4 +73,4 @@ def _resolve_identities(config: Config, person: str) -> tuple[str, ...]:
         raise StartError(
             f'{person!r} is not one person; write "slack:U123", "matrix:@ana:example.org" or a name in [people]'
         )
-    return Directory(settings.access, settings.people, settings.roles).identities(person)
+    return UserDirectory(settings.access, settings.people, settings.roles).identities(person)

@@ -2,9 +2,9 @@
 
 import typer
 
-from bot.cli.launch import ConfigOption, launch_on_database
-from bot.config import Config, StartError
-from storage.database import Database
+from bot.config.base import Config, StartError
+from bot.feature_api.cli_support import ConfigOption, run_with_database
+from storage.engine.database import Database
 
 keys = typer.Typer(name="keys", no_args_is_help=True, help="Replace the key that seals stored credentials.")
 
@@ -12,15 +12,15 @@ keys = typer.Typer(name="keys", no_args_is_help=True, help="Replace the key that
 @keys.command()
 def rotate(config: ConfigOption = None) -> None:
     """Seal every credential under the first of secret_keys, or else under a new key. The server can keep running."""
-    launch_on_database(config, _rotate)
+    run_with_database(config, _rotate)
 
 
 async def _rotate(config: Config, db: Database) -> None:
-    from storage import credentials  # It imports the cipher library, which most commands do not need.
+    from storage.queries import credentials  # It imports the cipher library, which most commands do not need.
 
     keyring = config.keyring
     if not keyring.configured:
-        keyring.renew()
+        keyring.rotate()
     sealed_rows, lost_rows = await db.write(credentials.reseal, keyring)
     sealed_variables, lost_variables = config.sealed_variables.reseal()
     sealed = sealed_rows + sealed_variables

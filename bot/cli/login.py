@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from bot.cli.launch import ConfigOption, launch_on_database
-from bot.config import Config
-from bot.http.signing_in import new_link
-from storage import logins
-from storage.database import Database
+from bot.config.base import Config
+from bot.feature_api.cli_support import ConfigOption, run_with_database
+from bot.web.login import create_operator_link
+from storage.engine.database import Database
+from storage.queries import logins
 
 
 def login(
@@ -18,11 +18,11 @@ def login(
     config: ConfigOption = None,
 ) -> None:
     """Print a new one-time link to the running server's console."""
-    launch_on_database(config, partial(_login, revoke_all, port))
+    run_with_database(config, partial(_login, revoke_all, port))
 
 
 async def _login(revoke_all: bool, port: int | None, config: Config, db: Database) -> None:
     http = config.settings.http
     if revoke_all:
-        await db.write(lambda conn: logins.revoke(conn, [stored.id for stored in logins.listed(conn, 0)]))
-    print(await new_link(db, http.url(port or http.port)))
+        await db.write(lambda conn: logins.revoke(conn, [stored.id for stored in logins.list_active(conn, 0)]))
+    print(await create_operator_link(db, http.url(port or http.port)))

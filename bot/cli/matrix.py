@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from bot.cli.launch import ConfigOption, confirmed, launch
-from bot.config import Config, StartError
-from bot.locks import lock_server
-from channels.contract import ChannelError
+from bot.config.base import Config, StartError
+from bot.config.process_locks import lock_server
+from bot.feature_api.cli_support import ConfigOption, ask_to_confirm, run_command
+from channels.base import ChannelError
 
 matrix = typer.Typer(name="matrix", no_args_is_help=True, help="Look after the bot's Matrix account.")
 
@@ -26,11 +26,11 @@ def reset_identity(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Replace the account's cross-signing identity with one of the bot's own."""
-    launch(config, partial(_reset_identity, yes=yes))
+    run_command(config, partial(_reset_identity, yes=yes))
 
 
 async def _reset_identity(config: Config, *, yes: bool) -> None:
-    from agent.web.proxies import http_session
+    from agent.net.proxies import http_session
     from channels.matrix import cross_signing
     from channels.matrix.credentials import account_folder
 
@@ -43,7 +43,7 @@ async def _reset_identity(config: Config, *, yes: bool) -> None:
             raise StartError("the bot is running: stop it, and run this again") from None
         if not yes:
             print(_CONSEQUENCES.format(user_id=settings.user_id))
-            if not confirmed("Replace it?"):
+            if not ask_to_confirm("Replace it?"):
                 raise StartError("Nothing was changed.")
         try:
             replaced = await cross_signing.reset_identity(

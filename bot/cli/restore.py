@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bot.cli.launch import ConfigOption, launch
-from bot.cli.listing import utc
-from bot.config import Config, StartError
-from bot.keeping.faults import explained
+from bot.config.base import Config, StartError
+from bot.data.errors import as_start_error
+from bot.feature_api.cli_support import ConfigOption, format_utc, run_command
 
 if TYPE_CHECKING:
-    from bot.keeping.restoring import Locked
+    from bot.data.restore import LockedCredentials
 
 
 def restore(
@@ -25,19 +24,19 @@ def restore(
 
     The server must be stopped.
     """
-    launch(config, partial(_restore, file, replace))
+    run_command(config, partial(_restore, file, replace))
 
 
 async def _restore(file: Path, replace: bool, config: Config) -> None:
-    from bot.keeping import restoring
-    from storage.archive import BadArchive
+    from bot.data import restore
+    from storage.lifecycle.archive import BadArchiveError
 
     try:
-        with explained(f"{file} was not restored"):
-            result = restoring.restore(config, file, replace=replace)
-    except BadArchive as error:
+        with as_start_error(f"{file} was not restored"):
+            result = restore.restore_backup(config, file, replace=replace)
+    except BadArchiveError as error:
         raise StartError(f"{file} {error}. Nothing was changed.") from None
-    print(f"Restored the backup of {utc(result.taken_at)}. Open prompts: {result.resumed.open_prompts}.")
+    print(f"Restored the backup of {format_utc(result.taken_at)}. Open prompts: {result.resumed.open_prompts}.")
     print("Unfinished work asks before each write. Every login and API token has ended.")
     if paused := result.resumed.paused_jobs:
         print(f"Paused, since they may have run: {', '.join(paused)}. `!jobs resume NAME` runs one.")
@@ -54,7 +53,7 @@ async def _restore(file: Path, replace: bool, config: Config) -> None:
         )
 
 
-def _describe_locked_credentials(locked: "Locked") -> Iterator[str]:
+def _describe_locked_credentials(locked: "LockedCredentials") -> Iterator[str]:
     if locked.sign_ins:
         yield f"People's sign-ins to MCP servers: {locked.sign_ins}. Each person gets a new link at their next call."
     if locked.variables:

@@ -13,16 +13,17 @@ from typing import Annotated, Any
 import structlog
 import typer
 
-from bot import extensions, logs
-from bot.app import App, ChannelBuilder, running
-from bot.cli.launch import ConfigOption, launch, on_termination
-from bot.config import Config, StartError
-from bot.doctor.findings import Level
-from bot.doctor.gaps import gaps
-from bot.http.server import reporting, serving
-from bot.http.signing_in import new_link
-from bot.locks import lock_replica, lock_server
-from bot.reloading import on_hangup, reload_at
+from bot.app import extensions
+from bot.app.application import App, ChannelBuilder, run_app
+from bot.app.http_server import serve_http, serve_probes
+from bot.app.reload import reload_when_asked, wake_on_sighup
+from bot.cli.doctor.config_warnings import find_config_gaps
+from bot.config.base import Config, StartError
+from bot.config.process_locks import lock_replica, lock_server
+from bot.feature_api.cli_support import ConfigOption, run_command, termination_event
+from bot.monitoring import logs
+from bot.runtime.findings import FindingLevel
+from bot.web.login import create_operator_link
 from channels.web import WebChannel
 
 log = structlog.get_logger()
@@ -46,7 +47,7 @@ def worker(
 
 def _run_and_log_crashes(file: Path | None, work: Callable[[Config], Coroutine[Any, Any, None]]) -> None:
     try:
-        launch(file, work, logging.INFO)
+        run_command(file, work, logging.INFO)
     except Exception:
         # Python's own traceback would bypass the log file, and would not redact secrets.
         logging.getLogger("threadhand").exception("the bot has crashed")
@@ -57,9 +58,9 @@ async def _serve(port: int | None, config: Config) -> None:
     config = replace(config, port=port)
     http = config.settings.http
     async with _run_until_stopped(config, holds=True) as (app, stack):
-        port = await stack.enter_async_context(serving(app, http, port))
+        port = await stack.enter_async_context(serve_http(app, http, port))
         if sys.stdout.isatty():
-            link = await new_link(app.db, http.url(port))
+            link = await create_operator_link(app.db, http.url(port))
             print(f"\nThreadhand is running. Open the console (the link works once):\n\n  {link}\n", flush=True)
         else:  # The output is kept as a log, and a link would make its reader an admin.
             command = "threadhand login" if port == http.port else f"threadhand login --port {port}"
@@ -71,7 +72,7 @@ async def _run_worker(port: int | None, config: Config) -> None:
         raise StartError("a worker needs a cluster: set `database` to a PostgreSQL URL, as docs/scaling.md says")
     async with _run_until_stopped(config, holds=False) as (app, stack):
         if port:
-            await stack.enter_async_context(reporting(app, config.settings.http, port))
+            await stack.enter_async_context(serve_probes(app, config.settings.http, port))
         log.info("the worker is running")
 
 
@@ -81,8 +82,8 @@ async def _run_until_stopped(config: Config, *, holds: bool) -> AsyncIterator[tu
 
     A worker never `holds` the lease of an account, and so connects to no platform.
     """
-    stopping = on_termination()
-    hangup = on_hangup()
+    stopping = termination_event()
+    hangup = wake_on_sighup()
     replica = 1
     with ExitStack() as locks:
         if config.settings.database:
@@ -91,25 +92,28 @@ async def _run_until_stopped(config: Config, *, holds: bool) -> AsyncIterator[tu
             lock_server(locks, config.data_dir)
         logs.configure_server(config, config.secrets, replica)
         _log_config_gaps(config)
-        async with running(config, channels_of(config), holds=holds) as app, AsyncExitStack() as stack:
+        async with run_app(config, channel_builders(config), holds=holds) as app, AsyncExitStack() as stack:
             yield app, stack
             async with asyncio.TaskGroup() as group:
-                reloader = group.create_task(reload_at(hangup, app, replica))
+                reloader = group.create_task(reload_when_asked(hangup, app, replica))
                 await stopping.wait()
                 reloader.cancel()
             successor = "another replica, or the next start" if config.settings.database else "the next start"
             log.info(f"stopping; what does not finish now is taken up by {successor}")
 
 
-def channels_of(config: Config) -> dict[str, ChannelBuilder]:
+def channel_builders(config: Config) -> dict[str, ChannelBuilder]:
     """Return a builder for the channel of each configured account. Only their libraries are imported."""
-    builders: dict[str, ChannelBuilder] = {"web": WebChannel, **extensions.load(config.settings.extensions).channels}
+    builders: dict[str, ChannelBuilder] = {
+        "web": WebChannel,
+        **extensions.load_extensions(config.settings.extensions).channels,
+    }
     if slack := config.settings.slack:
         from channels.slack.channel import SlackChannel
 
         builders |= {account: partial(SlackChannel, app, account=account) for account, app in slack.apps.items()}
     if matrix := config.settings.matrix:
-        from agent.web.proxies import http_session
+        from agent.net.proxies import http_session
         from channels.matrix.channel import MatrixChannel
 
         builders["matrix"] = partial(MatrixChannel, matrix, config.data_dir / "matrix", open_http=http_session)
@@ -117,6 +121,6 @@ def channels_of(config: Config) -> dict[str, ChannelBuilder]:
 
 
 def _log_config_gaps(config: Config) -> None:
-    for finding in gaps(config.settings):
-        write_log = log.info if finding.level is Level.OK else log.warning
+    for finding in find_config_gaps(config.settings):
+        write_log = log.info if finding.level is FindingLevel.OK else log.warning
         write_log(f"{finding.message}. {finding.mend}" if finding.mend else finding.message)

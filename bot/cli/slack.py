@@ -27,6 +27,6 @@ def manifest(
         raise typer.BadParameter("write a / and up to 31 small letters, digits, - or _.", param_hint="--command")
     if not 0 < len(name) <= 35:
         raise typer.BadParameter("Slack allows up to 35 characters.", param_hint="--name")
-    request_url = url and url.rstrip("/") + manifests.route_of(f"slack.{account}" if account else "slack")
-    document = manifests.manifest(name, command, request_url, agent_pane=agent_pane)
+    request_url = url and url.rstrip("/") + manifests.events_route(f"slack.{account}" if account else "slack")
+    document = manifests.build_manifest(name, command, request_url, agent_pane=agent_pane)
     print(manifests.creation_link(document) if link else json.dumps(document, indent=2))

@@ -9,13 +9,12 @@ from typing import Annotated
 
 import typer
 
-from agent.budgets import dollars
-from bot.cli.launch import ConfigOption, launch_on_database
-from bot.cli.listing import SinceOption, start_of, utc
-from bot.config import Config
-from storage import usage as stored
-from storage.columns import values_of
-from storage.database import Database
+from agent.permissions.budgets import format_dollars
+from bot.config.base import Config
+from bot.feature_api.cli_support import ConfigOption, SinceOption, format_utc, parse_since, run_with_database
+from storage.engine.database import Database
+from storage.queries import usage as stored
+from storage.schema.columns import values_of
 
 _PAGE_SIZE = 5000
 
@@ -45,7 +44,7 @@ def usage(
     config: ConfigOption = None,
 ) -> None:
     """Print the tokens and the cost of the model calls."""
-    launch_on_database(config, partial(_print_usage, start_of(since), by, as_json))
+    run_with_database(config, partial(_print_usage, parse_since(since), by, as_json))
 
 
 async def _print_usage(start: float, by: UsageGrouping, as_json: bool, config: Config, db: Database) -> None:
@@ -53,7 +52,7 @@ async def _print_usage(start: float, by: UsageGrouping, as_json: bool, config: C
     last_id = 0
     while rows := await db.read(stored.page, start, last_id, _PAGE_SIZE):
         for _, payer, call in rows:
-            fields = values_of(payer) | values_of(call) | {"at": utc(call.at)}
+            fields = values_of(payer) | values_of(call) | {"at": format_utc(call.at)}
             if as_json:
                 print(json.dumps(fields))
             totals = groups[fields[by]]
@@ -73,4 +72,4 @@ def _print_table(by: UsageGrouping, groups: dict[str, _Totals]) -> None:
     print(f"{by:{width}}", *(f"{heading:>13}" for heading in ("calls", "input", "cached", "output", "known cost")))
     for name, totals in sorted(groups.items(), key=lambda item: (-item[1].usd, -item[1].input_tokens)):
         counts = (totals.calls, totals.input_tokens, totals.cached_tokens, totals.output_tokens)
-        print(f"{name:{width}}", *(f"{count:13,}" for count in counts), f"{dollars(totals.usd):>13}")
+        print(f"{name:{width}}", *(f"{count:13,}" for count in counts), f"{format_dollars(totals.usd):>13}")

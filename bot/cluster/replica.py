@@ -9,36 +9,36 @@ from typing import Any, cast
 import structlog
 from sqlalchemy import Connection
 
+from agent.dispatch.base import WakeupTopic
 from agent.dispatch.cluster import ClusterDispatcher
-from agent.dispatch.contract import Topic
-from agent.dispatch.facts import Observer
-from agent.models.shared_slots import SharedSlots, SlotKeeper
-from agent.models.slots import Slots
-from bot.bridge.sending import post_behind
-from bot.cluster.holding import Fenced, Holder
-from bot.cluster.referring import Referrals
-from bot.cluster.sharing import SharedChannel
-from bot.config import Config, StartError
-from bot.station import Duty, Station
-from channels.contract import Channel, Post, Workspace
-from storage import outbox
-from storage.database import Database, StorageError
-from storage.postgres import Postgres
+from agent.dispatch.telemetry import TelemetryObserver
+from agent.llm.limits.cluster_concurrency import ClusterConcurrencyLimiter, SlotClaimSynchroniser
+from agent.llm.limits.concurrency import ConcurrencyLimiter
+from bot.cluster.leader_rpc import LeaderRpc
+from bot.cluster.lease_manager import FencedDatabase, LeaseManager
+from bot.cluster.shared_channel import SharedChannel
+from bot.config.base import Config, StartError
+from bot.outbound.delivery import post_marker_of_part
+from bot.runtime.node import BackgroundTask, Node
+from channels.base import Channel, GroupChannel, Post
+from storage.engine.database import Database, StorageError
+from storage.engine.postgres import PostgresDatabase
+from storage.queries import outbox
 
 log = structlog.get_logger()
 
 _DAY = 86400
 
 
-class Replica(Station):
-    db: Postgres
+class ClusterReplica(Node):
+    db: PostgresDatabase
     dispatcher: ClusterDispatcher
 
     def __init__(
         self,
-        db: Postgres,
+        db: PostgresDatabase,
         accounts: Collection[str],
-        observers: Sequence[Observer],
+        observers: Sequence[TelemetryObserver],
         config: Config,
         *,
         holds: bool,
@@ -48,32 +48,34 @@ class Replica(Station):
         self.db = db
         self._slots = {}
         self.dispatcher = ClusterDispatcher(db, accounts, settings, observers)
-        self._holder = Holder(db, accounts if holds else (), settings)
-        self._claims = db.aside(1, "SET synchronous_commit = off")  # What a crash loses is declared again.
-        self._keeper = SlotKeeper(self._claims, self.dispatcher, db.name)
+        self._holder = LeaseManager(db, accounts if holds else (), settings)
+        self._claims = db.with_own_connections(
+            1, "SET synchronous_commit = off"
+        )  # What a crash loses is declared again.
+        self._keeper = SlotClaimSynchroniser(self._claims, self.dispatcher, db.name)
         self._channels: list[Channel] = []
         self._late: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
 
-    def _new_slots(self, upstream: str, count: int) -> Slots:
-        return SharedSlots(self._keeper, upstream, count)
+    def _new_limiter(self, upstream: str, count: int) -> ConcurrencyLimiter:
+        return ClusterConcurrencyLimiter(self._keeper, upstream, count)
 
-    def adopt(self, channel: Channel) -> Channel:
+    def share_channel(self, channel: Channel) -> Channel:
         account = channel.account
-        if not isinstance(channel, Workspace):
+        if not isinstance(channel, GroupChannel):
             return channel
 
         def sent_late(post: Post) -> None:
-            self._late.put_nowait((account, post_behind(post.marker)))
+            self._late.put_nowait((account, post_marker_of_part(post.marker)))
 
         self._channels.append(channel)
-        referrals = Referrals(account, self.db, self.dispatcher, lambda: account in self._holder.seen)
+        referrals = LeaderRpc(account, self.db, self.dispatcher, lambda: account in self._holder.seen)
         return cast(Channel, SharedChannel(channel, self._holder, referrals, sent_late))
 
-    def db_of(self, account: str) -> Database:
-        return Fenced(self.db, account)
+    def database_for(self, account: str) -> Database:
+        return FencedDatabase(self.db, account)
 
-    async def hold(self, account: str, duty: Duty) -> None:
-        await self._holder.hold(account, duty)
+    async def run_for_account(self, account: str, duty: BackgroundTask) -> None:
+        await self._holder.run_while_held(account, duty)
 
     async def join(self) -> list[Coroutine[Any, Any, None]]:
         self._names.mkdir(exist_ok=True)
@@ -89,7 +91,7 @@ class Replica(Station):
 
     async def leave(self) -> None:
         await self._claims.close()
-        await self._holder.leave()
+        await self._holder.close()
 
     def _check_folder(self) -> None:
         """Each replica leaves its name in `data_dir` before it takes a lease, so one that is missing has another."""
@@ -114,5 +116,5 @@ class Replica(Station):
                 self._late.put_nowait(late)
 
     def _doubt(self, conn: Connection, account: str, marker: str) -> bool:
-        self.dispatcher.signal(conn, Topic.OUTBOX, account)
-        return outbox.doubt(conn, marker)
+        self.dispatcher.signal(conn, WakeupTopic.OUTBOX, account)
+        return outbox.mark_unconfirmed(conn, marker)

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from agent.permissions.deciding import Choice
+from agent.permissions.approvals.decisions import DecisionChoice
 from bot.inbound.actions.prompt_replies import PromptReplyService, record_copy_in_result
 from bot.inbound.parsing import parse_event
 from bot.runtime.command_registry import Command, CommandRegistry, Intent
 from bot.runtime.message_context import MessageContext
-from channels.contract import Event
-from storage import prompts
+from channels.base import ChannelEvent
+from storage.queries import prompts
 from storage.records import PromptKind
 
 APPROVE_USAGE = "approve ID [session]"
@@ -25,18 +25,18 @@ class ApprovalCommands:
     def approve(self, ctx: MessageContext, argument: str) -> None:
         prompt_id, scope = _split_id(argument)
         if scope.lower() in ("", "session"):
-            self._decide(ctx, prompt_id, Choice.SESSION if scope else Choice.APPROVE, "")
+            self._decide(ctx, prompt_id, DecisionChoice.SESSION if scope else DecisionChoice.APPROVE, "")
         else:
             # "!approve ID but not on prod" must not pass for a plain approval.
             _reply(ctx, "Nothing was approved. Write `!approve ID`, or `!approve ID session`.")
 
     def deny(self, ctx: MessageContext, argument: str) -> None:
         prompt_id, reason = _split_id(argument)
-        self._decide(ctx, prompt_id, Choice.DENY, reason)
+        self._decide(ctx, prompt_id, DecisionChoice.DENY, reason)
 
-    def _decide(self, ctx: MessageContext, prompt_id: str, choice: Choice, reason: str) -> None:
+    def _decide(self, ctx: MessageContext, prompt_id: str, choice: DecisionChoice, reason: str) -> None:
         if not prompt_id:
-            _ask_for_id(ctx, "deny" if choice is Choice.DENY else "approve")
+            _ask_for_id(ctx, "deny" if choice is DecisionChoice.DENY else "approve")
             return
         if refusal := self.prompt_replies.decide(ctx, prompt_id, choice, reason):
             if refusal.private:
@@ -53,7 +53,7 @@ class ApprovalCommands:
             ctx.reply("Your decision is counted.")
 
 
-def is_approval(event: Event) -> bool:
+def is_approval(event: ChannelEvent) -> bool:
     """Whether an event approves a prompt or answers it by a click. For code that runs while the bot does not."""
     syntax_only = Command(
         usage=APPROVE_USAGE,

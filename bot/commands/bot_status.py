@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agent.duration import spoken
-from agent.permissions import phrasing
-from agent.profile import Roster
-from agent.wording import escape, one_line
+from agent.permissions.approvals import prompt_texts
+from agent.profiles.registry import AgentRegistry
+from agent.util.durations import format_duration
+from agent.util.formatting import escape_markdown, one_line
 from bot.commands.common import count_waiting_requests, current_agent, time_ago
-from bot.health import Health
 from bot.runtime.command_registry import CommandRegistry, StatusSection
+from bot.runtime.health import HealthChecker
 from bot.runtime.message_context import MessageContext, PrepareContext
-from storage import calls, outbox, pauses, turns, warnings
-from storage.records import CallState, Kind, Prompt, PromptKind, Session, Turn
+from storage.queries import calls, outbox, pauses, turns, warnings
+from storage.records import CallState, PromptKind, Session, SessionKind, Turn, UserPrompt
 
 MAX_WARNINGS = 5
 MAX_WARNING_AGE_SECONDS = 7 * 86400
@@ -23,8 +23,8 @@ class StatusCommand:
     """The `!status` command. It shows the registry's status sections, of which three are its own."""
 
     registry: CommandRegistry
-    agents: Roster
-    health: Health
+    agents: AgentRegistry
+    health: HealthChecker
 
     def core_sections(self) -> list[StatusSection]:
         """Return the built-in sections. The sections of features go between them."""
@@ -46,8 +46,8 @@ class StatusCommand:
                 lines += section.lines(ctx)
             lines += slow_lines
         if ctx.is_admin:
-            refusals = outbox.refusals(ctx.conn).items()
-            lines += [f"**Refused posts:** {count}, for {escape(cause)}" for cause, count in refusals]
+            refusals = outbox.count_refusals(ctx.conn).items()
+            lines += [f"**Refused posts:** {count}, for {escape_markdown(cause)}" for cause, count in refusals]
         ctx.reply("\n".join(f"- {line}" for line in lines))
         if ctx.is_admin:
             _send_warnings(ctx)
@@ -55,8 +55,8 @@ class StatusCommand:
     def _model_lines(self, ctx: MessageContext) -> Iterator[str]:
         agent = current_agent(ctx, self.agents)
         if len(self.agents.agents) > 1:
-            yield f"**Agent:** {escape(agent.name)}"
-        yield f"**Model:** {escape(agent.model.label)}"
+            yield f"**Agent:** {escape_markdown(agent.name)}"
+        yield f"**Model:** {escape_markdown(agent.model.label)}"
         for name, upstream in self.agents.models.upstreams.items():
             slots = upstream.slots
             load = f"up, {slots.in_use} of {slots.count} slots in use"
@@ -64,19 +64,19 @@ class StatusCommand:
                 load += f" (held to {slots.limit} by its rate limit)"
             if slots.waiting:
                 load += f", {slots.waiting} waiting"
-            yield f"**Upstream {escape(name)}:** {escape(upstream.problem or load)}"
+            yield f"**Upstream {escape_markdown(name)}:** {escape_markdown(upstream.problem or load)}"
 
     def _platform_lines(self, _: MessageContext) -> Iterator[str]:
-        for name, problem in self.health.platforms().items():
+        for name, problem in self.health.platform_problems().items():
             state = "not connected; the log says why" if problem else "connected"
-            yield f"**{escape(name)}:** {state}"
+            yield f"**{escape_markdown(name)}:** {state}"
         if self.health.storage.disk_problem:
             yield "**Disk:** full, or it can't be written"
 
 
 def _thread_lines(ctx: MessageContext) -> Iterator[str]:
     if pauser := pauses.paused_by(ctx.conn):
-        yield f"**Paused** by {escape(pauser.name)}"
+        yield f"**Paused** by {escape_markdown(pauser.name)}"
     if not ctx.binding:
         yield f"**Turns under way here:** {len(turns.active_in(ctx.conn, ctx.thread.account, ctx.thread.place))}"
         return
@@ -85,7 +85,7 @@ def _thread_lines(ctx: MessageContext) -> Iterator[str]:
     open_prompts = ctx.open_prompts()
     yield _session_line(session, is_muted=ctx.binding.muted)
     if turn := turns.active(ctx.conn, session.id):
-        asked = f"{escape(turn.requester.name)} asked {time_ago(turn.started_at, ctx.now)}"
+        asked = f"{escape_markdown(turn.requester.name)} asked {time_ago(turn.started_at, ctx.now)}"
         yield f"**Turn:** {_describe_activity(ctx, turn, open_prompts)}; {asked}"
     else:
         yield "**Turn:** idle"
@@ -97,7 +97,7 @@ def _thread_lines(ctx: MessageContext) -> Iterator[str]:
 
 def _session_line(session: Session, *, is_muted: bool) -> str:
     parts = [f"**Session:** `{session.id}`"]
-    if session.kind is not Kind.TASK:
+    if session.kind is not SessionKind.TASK:
         parts.append(f"a {session.kind}")
     if session.planning:
         parts.append("in plan mode")
@@ -106,7 +106,7 @@ def _session_line(session: Session, *, is_muted: bool) -> str:
     return ", ".join(parts)
 
 
-def _describe_activity(ctx: MessageContext, turn: Turn, open_prompts: Sequence[Prompt]) -> str:
+def _describe_activity(ctx: MessageContext, turn: Turn, open_prompts: Sequence[UserPrompt]) -> str:
     if open_prompts:
         return "waiting for an answer" if open_prompts[0].kind is PromptKind.QUESTION else "waiting for approval"
     if turn.outage:
@@ -117,15 +117,15 @@ def _describe_activity(ctx: MessageContext, turn: Turn, open_prompts: Sequence[P
     return f"running {', '.join(running)}" if running else "working"
 
 
-def _prompt_line(prompt: Prompt, now: float) -> str:
+def _prompt_line(prompt: UserPrompt, now: float) -> str:
     if prompt.kind is PromptKind.QUESTION:
         awaited = f"{prompt.authors[0].name} to answer"
     else:
-        awaited = f"{phrasing.deciders(prompt)} to decide"
-    time_left = spoken(max(0, round(prompt.deadline - now)))
-    line = f"**Prompt** `{prompt.id}`: `{prompt.tool}`, for {escape(awaited)} within {time_left}"
+        awaited = f"{prompt_texts.describe_deciders(prompt)} to decide"
+    time_left = format_duration(max(0, round(prompt.deadline - now)))
+    line = f"**Prompt** `{prompt.id}`: `{prompt.tool}`, for {escape_markdown(awaited)} within {time_left}"
     if prompt.votes:
-        line += f"; approved so far by {escape(' and '.join(voter.name for voter in prompt.votes))}"
+        line += f"; approved so far by {escape_markdown(' and '.join(voter.name for voter in prompt.votes))}"
     return line
 
 

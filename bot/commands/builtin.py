@@ -1,7 +1,7 @@
 """The list of the built-in commands. The gaps between their positions belong to the commands of features."""
 
-from agent.steering import Steering
-from agent.turn import Setup
+from agent.sessions.steering import SteeringService
+from agent.turn.services import TurnServices
 from bot.commands import mute
 from bot.commands.approvals import APPROVAL_ARGUMENT, APPROVE_USAGE, ApprovalCommands
 from bot.commands.bot_status import StatusCommand
@@ -14,28 +14,28 @@ from bot.commands.sessions import SessionCommands
 from bot.commands.steering import SteeringCommands
 from bot.commands.stop import StopCommand
 from bot.commands.undo import UndoCommands
-from bot.health import Health
 from bot.inbound.actions.prompt_replies import PromptReplyService
 from bot.inbound.actions.requests import RequestService
 from bot.inbound.actions.stop import StopService
 from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, Intent
-from storage.keyring import Keyring
+from bot.runtime.health import HealthChecker
+from storage.files.keyring import Keyring
 
 
 def add_core_commands(
     registry: CommandRegistry,
     *,
-    turn_services: Setup,
+    turn_services: TurnServices,
     requests: RequestService,
     stops: StopService,
     prompts: PromptReplyService,
-    steering: Steering,
-    health: Health,
+    steering: SteeringService,
+    health: HealthChecker,
     keyring: Keyring,
     console_url: str,
 ) -> None:
     """Build each built-in command with the services that it needs, and register it."""
-    agents = turn_services.roster
+    agents = turn_services.agent_registry
     stop = StopCommand(stops, steering, registry, accounts=health.channels.keys())
     steer = SteeringCommands(requests)
     sessions = SessionCommands(registry)

@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from agent.profile import Agent
-from agent.projects.settings import NONE
-from agent.tools.contract import ToolRole
-from agent.wording import escape, one_line
+from agent.profiles.registry import Agent
+from agent.projects.settings import NO_PROJECT
+from agent.tools.base import ToolRole
+from agent.util.formatting import escape_markdown, one_line
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
-from storage import audit, prompts, sessions
-from storage.records import Choices, Deed, Session
+from storage.queries import audit, prompts, sessions
+from storage.records import AuditEvent, Session, SessionOverrides
 
 SWITCHES = r"(on|off)(\s+[\w-]+)+|[+-][\w-]+(\s+[+-][\w-]+)*"
 MOST_LISTED = 40
@@ -20,10 +20,10 @@ IN_A_THREAD = "Send that in the thread whose session it is for."
 
 
 def agent(visit: Visit, argument: str) -> None:
-    roster, now = visit.services.roster, agent_here(visit)
-    allowed = roster.place(visit.prepared.places).agents
+    agent_registry, now = visit.services.agent_registry, agent_here(visit)
+    allowed = agent_registry.place_profile(visit.prepared.places).agents
     if not argument:
-        lines = [_line(name, roster.agents[name].settings.description, name == now.name) for name in allowed]
+        lines = [_line(name, agent_registry.agents[name].settings.description, name == now.name) for name in allowed]
         snippets = ", ".join(f"`{name}` ({'on' if name in now.snippets else 'off'})" for name in now.settings.snippets)
         advice = (
             "`!agent NAME` changes this session's." if len(allowed) > 1 else "There is no other agent for this place."
@@ -36,16 +36,18 @@ def agent(visit: Visit, argument: str) -> None:
             store(visit, session, choices=replace(now.choices, snippets=_merged(now.choices.snippets, switches)))
             visit.say(f"The snippets that are on: {_names(agent_here(visit).snippets)}.")
     elif _all_known(visit, "agent", [f"+{argument}"], allowed) and (session := changeable_session(visit)):
-        store(visit, session, choices=Choices(argument), bytes_per_token=None)
-        visit.say(f"This session now has the agent `{argument}`, on {escape(roster.agents[argument].model.label)}.")
+        store(visit, session, choices=SessionOverrides(argument), bytes_per_token=None)
+        visit.say(
+            f"This session now has the agent `{argument}`, on {escape_markdown(agent_registry.agents[argument].model.label)}."
+        )
     return None
 
 
 def model(visit: Visit, argument: str) -> None:
-    roster, now = visit.services.roster, agent_here(visit)
-    registry, own = roster.models, (now.settings.model or "", *now.settings.fallbacks, *now.settings.models)
-    candidates = dict.fromkeys([*(registry.full_name(each) for each in own if "*" not in each), *registry.known])
-    allowed = [name for name in candidates if roster.allows_model(now, name)]
+    agent_registry, now = visit.services.agent_registry, agent_here(visit)
+    registry, own = agent_registry.models, (now.settings.model or "", *now.settings.fallbacks, *now.settings.models)
+    candidates = dict.fromkeys([*(registry.full_name(each) for each in own if "*" not in each), *registry.known_models])
+    allowed = [name for name in candidates if agent_registry.allows_model(now, name)]
     aliases = {alias: name for alias, name in registry.aliases.items() if name in allowed}
     current = now.choices.model if now.choices.model in allowed else next(iter(allowed), "")
     if not argument:
@@ -54,7 +56,7 @@ def model(visit: Visit, argument: str) -> None:
         ]
         more = [f"- and {len(allowed) - MOST_LISTED} more"] if len(allowed) > MOST_LISTED else []
         advice = "`!model NAME` changes this session's, and `!model default` goes back."
-        alone = f"This agent has {escape(now.model.label)}, and no other."
+        alone = f"This agent has {escape_markdown(now.model.label)}, and no other."
         return visit.say("\n".join([*lines, *more, "", advice]) if len(allowed) > 1 else alone)
 
     # Where two upstreams have a model of one name, it is the one that comes first.
@@ -62,13 +64,13 @@ def model(visit: Visit, argument: str) -> None:
     names["default"], asked = "", argument.strip("`")
     if (
         "/" in asked
-        and roster.allows_model(now, asked)
-        and not (served := registry.served(asked)).upstream.lacks(served.label)
+        and agent_registry.allows_model(now, asked)
+        and not (served := registry.provider_model(asked)).upstream.missing_model_message(served.label)
     ):
         names[asked] = asked  # Its upstream lists no models.
     if _all_known(visit, "model", [f"+{asked}"], names) and (session := changeable_session(visit)):
         store(visit, session, choices=replace(now.choices, model=names[asked]), bytes_per_token=None)
-        visit.say(f"This session now uses {escape(agent_here(visit).model.label)}.")
+        visit.say(f"This session now uses {escape_markdown(agent_here(visit).model.label)}.")
     return None
 
 
@@ -80,7 +82,7 @@ def tools(visit: Visit, argument: str) -> None:
         for name, tool in toolbox.catalog().tools.items()
         if toolbox.allows(name) and tool.role not in (ToolRole.SUBMIT_PLAN, ToolRole.SEARCH_TOOLS)
     ]
-    groups = {group: its for group in toolbox.groups if (its := [n for n in names if toolbox.is_meant(n, group)])}
+    groups = {group: its for group in toolbox.groups if (its := [n for n in names if toolbox.word_matches(n, group)])}
     if switches := _switches(argument):
         if not (
             _all_known(visit, "tool or group", switches, [*groups, *names, "all"])
@@ -105,27 +107,29 @@ def tools(visit: Visit, argument: str) -> None:
 
 
 def project(visit: Visit, argument: str) -> None:
-    projects = visit.services.roster.projects
-    allowed = projects.open_to(visit.conn, visit.person)
+    projects = visit.services.agent_registry.projects
+    allowed = projects.names_open_to(visit.conn, visit.person)
     now = visit.session.project
     if not argument:
         here = f"This session works in the project `{now}`." if now else "This session works in its own scratch folder."
-        advice = f"`!project NAME` changes that, and `!project {NONE}` leaves a project."
+        advice = f"`!project NAME` changes that, and `!project {NO_PROJECT}` leaves a project."
         advice += f" You may work in: {_names(allowed[:MOST_LISTED])}."
         return visit.whisper(f"{here} {advice if allowed or now else 'There is no project for you.'}")
-    if _all_known(visit, "project", [f"+{argument}"], [*allowed, NONE]) and (session := changeable_session(visit)):
-        store(visit, session, project="" if argument == NONE else argument)
+    if _all_known(visit, "project", [f"+{argument}"], [*allowed, NO_PROJECT]) and (
+        session := changeable_session(visit)
+    ):
+        store(visit, session, project="" if argument == NO_PROJECT else argument)
         # What was approved for one folder was not approved for another.
         prompts.revoke_grants(visit.conn, session.family)
         visit.say(
-            f"This session now works in {'its scratch folder' if argument == NONE else f'the project `{argument}`'}."
+            f"This session now works in {'its scratch folder' if argument == NO_PROJECT else f'the project `{argument}`'}."
         )
     return None
 
 
 def agent_here(visit: Visit) -> Agent:
-    roster = visit.services.roster
-    return roster.of(visit.session) if visit.binding else roster.agents[visit.place.agent]
+    agent_registry = visit.services.agent_registry
+    return agent_registry.agent_for(visit.session) if visit.binding else agent_registry.agents[visit.place.agent]
 
 
 def changeable_session(visit: Visit) -> Session | None:
@@ -141,7 +145,8 @@ def store(visit: Visit, session: Session, **fields: object) -> None:
     sessions.change(visit.conn, session.id, **fields)
     where = (session.account, session.place, session.id)
     audit.add(
-        visit.conn, Deed(visit.now, "session changed", visit.person, *where, detail=one_line(visit.said.text, 200))
+        visit.conn,
+        AuditEvent(visit.now, "session changed", visit.person, *where, detail=one_line(visit.said.text, 200)),
     )
 
 
@@ -161,7 +166,7 @@ def _all_known(visit: Visit, kind: str, switches: Sequence[str], known: Collecti
         return True
     near = get_close_matches(unknown, known, n=3, cutoff=0.5)
     advice = f"The nearest: {_names(near)}." if near else f"You can choose from: {_names(list(known)[:MOST_LISTED])}."
-    visit.say(f"There is no {kind} {escape(one_line(unknown, 80))} that you can choose here. {advice}")
+    visit.say(f"There is no {kind} {escape_markdown(one_line(unknown, 80))} that you can choose here. {advice}")
     return False
 
 
@@ -170,4 +175,4 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _line(name: str, about: str, current: bool) -> str:
-    return " ".join(filter(None, (f"- `{name}`", escape(about), "**(current)**" if current else "")))
+    return " ".join(filter(None, (f"- `{name}`", escape_markdown(about), "**(current)**" if current else "")))

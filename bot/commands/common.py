@@ -4,30 +4,30 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection
 
-from agent.duration import spoken
-from agent.profile import Agent, Roster
-from agent.wording import one_line
+from agent.profiles.registry import Agent, AgentRegistry
+from agent.util.durations import format_duration
+from agent.util.formatting import one_line
 from bot.inbound.ordering import EventNotReadyError
 from bot.runtime.message_context import MessageContext
-from storage import audit, inputs, runs, sessions, turns
-from storage.records import Deed, Mode, Origin, Session, Thread
+from storage.queries import audit, inputs, runs, sessions, turns
+from storage.records import AuditEvent, InputMode, Origin, Session, Thread
 
 NO_SESSION = "There is no session here yet. Each new mention of me starts a fresh one."
 SEND_IN_THREAD = "Send that in the thread whose session it is for."
 
 
-def current_agent(ctx: MessageContext, agents: Roster) -> Agent:
+def current_agent(ctx: MessageContext, agents: AgentRegistry) -> Agent:
     """Return the agent of the thread's session, or the place's agent if the thread has no session."""
-    return agents.of(ctx.sessions.current()) if ctx.binding else agents.agents[ctx.place.agent]
+    return agents.agent_for(ctx.sessions.current()) if ctx.binding else agents.agents[ctx.place.agent]
 
 
-def sender_may_see(ctx: MessageContext, agents: Roster) -> Callable[[Origin], bool]:
+def sender_may_see(ctx: MessageContext, agents: AgentRegistry) -> Callable[[Origin], bool]:
     """Return a check of whether the sender may see stored content of a given origin."""
     return lambda origin: agents.visibility.may_see(ctx.conn, [ctx.person], origin)
 
 
 def count_waiting_requests(conn: Connection, session_id: str) -> int:
-    return sum(pending.mode is not Mode.CONTEXT for pending in inputs.unread(conn, session_id))
+    return sum(pending.mode is not InputMode.CONTEXT for pending in inputs.unread(conn, session_id))
 
 
 def is_busy(conn: Connection, session_id: str) -> bool:
@@ -69,7 +69,9 @@ def change_session(ctx: MessageContext, session: Session, **fields: object) -> N
     """Change fields of a session, and record the command that did so in the audit trail."""
     sessions.change(ctx.conn, session.id, **fields)
     command = one_line(ctx.message.text, 200)
-    event = Deed(ctx.now, "session changed", ctx.person, session.account, session.place, session.id, detail=command)
+    event = AuditEvent(
+        ctx.now, "session changed", ctx.person, session.account, session.place, session.id, detail=command
+    )
     audit.add(ctx.conn, event)
 
 
@@ -84,7 +86,7 @@ def switchable_sessions(conn: Connection, thread: Thread) -> list[Session]:
 
 def time_ago(at: float, now: float) -> str:
     seconds = round(now - at)
-    return f"{spoken(seconds)} ago" if seconds > 0 else "just now"
+    return f"{format_duration(seconds)} ago" if seconds > 0 else "just now"
 
 
 def _is_stopping(conn: Connection, session: Session) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent.wording import paragraphs
+from agent.util.formatting import paragraphs
 from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.message_context import MessageContext
 

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from agent import branching, wording
-from agent.branching import Exchange
+from agent.context import branches
+from agent.context.branches import TurnHistory
+from agent.util import formatting
 from bot.bridge import requests
 from bot.bridge.visit import Visit
 from bot.commands.session import idle_session
-from storage import inputs, messages, runs, sessions, turns
 from storage.deletion.markers import DELETED, EDITED
-from storage.records import Input, Message, Mode, Role, RunState, Session
+from storage.queries import inputs, messages, runs, sessions, turns
+from storage.records import InputMode, Message, MessageRole, PendingMessage, RunState, Session
 
 _AGAIN = "(Please answer this again.)"
 
@@ -17,10 +18,10 @@ _AGAIN = "(Please answer this again.)"
 def undo(visit: Visit, _: str) -> None:
     if last := _last(visit):
         session, exchange = last
-        branching.take_back(visit.conn, session, exchange)
+        branches.undo_turn(visit.conn, session, exchange)
         tools = ", ".join(dict.fromkeys(f"`{call.tool}`" for call in exchange.effects))
         stays = f" What {tools} did is not undone, and I will ask before I repeat it." if tools else ""
-        asked = wording.escape(wording.one_line(_request(exchange).text, 60))
+        asked = formatting.escape_markdown(formatting.one_line(_request(exchange).text, 60))
         visit.say(f"I have forgotten “{asked}” and my answer to it.{stays}")
 
 
@@ -37,13 +38,17 @@ def retry(visit: Visit, _: str) -> None:
         return
     if not requests.take_on(visit):
         return
-    branching.take_back(visit.conn, session, exchange)
+    branches.undo_turn(visit.conn, session, exchange)
     sessions.change(visit.conn, session.id, places=visit.prepared.places)
-    asked = [branching.as_input(m, Mode.PLAIN) for m in exchange.messages if m.role in (Role.REQUEST, Role.STEER)]
+    asked = [
+        branches.as_input(m, InputMode.PLAIN)
+        for m in exchange.messages
+        if m.role in (MessageRole.REQUEST, MessageRole.STEER)
+    ]
     again = [_as_last_edited(visit, each) for each in asked if each.text != DELETED]
     if visit.person.id not in (author.id for each in again for author in each.authors):
         # First, because the first is the requester, who decides the prompts.
-        again.insert(0, Input(0, visit.person, _AGAIN, Mode.PLAIN, visit.now))
+        again.insert(0, PendingMessage(0, visit.person, _AGAIN, InputMode.PLAIN, visit.now))
     for each in again:
         visit.services.steering.submit(visit.conn, session.id, each)
 
@@ -57,21 +62,21 @@ def _workflow_came_last(visit: Visit) -> bool:
     return any(not turn or turn.started_at < run.created_at for run in halted)
 
 
-def _request(exchange: Exchange) -> Message:
-    asked = (each for each in exchange.messages if each.role is not Role.CONTEXT and each.text != _AGAIN)
+def _request(exchange: TurnHistory) -> Message:
+    asked = (each for each in exchange.messages if each.role is not MessageRole.CONTEXT and each.text != _AGAIN)
     return next(asked, exchange.messages[0])
 
 
-def _last(visit: Visit) -> tuple[Session, Exchange] | None:
+def _last(visit: Visit) -> tuple[Session, TurnHistory] | None:
     if not (session := idle_session(visit)):
         return None
-    if not (exchange := branching.last_exchange(visit.conn, session)):
+    if not (exchange := branches.last_turn(visit.conn, session)):
         visit.say("Nothing has been asked in this session yet.")
         return None
     return session, exchange
 
 
-def _as_last_edited(visit: Visit, asked: Input) -> Input:
+def _as_last_edited(visit: Visit, asked: PendingMessage) -> PendingMessage:
     if not asked.source or asked.text.startswith(EDITED):
         return asked
     where = (visit.conn, visit.thread.account, visit.thread.place, asked.source)
@@ -79,4 +84,4 @@ def _as_last_edited(visit: Visit, asked: Input) -> Input:
     for _, waiting in inputs.from_source(*where):
         versions.append(waiting.text)
         inputs.remove(visit.conn, waiting.id)
-    return replace(asked, text=wording.unedited(versions[-1]))
+    return replace(asked, text=formatting.strip_edit_marks(versions[-1]))

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from agent.dispatch.contract import Topic
-from bot.automation.errand import RUNS
+from agent.dispatch.base import WakeupTopic
+from bot.features.automation.runs.transaction import RUNS_WAKEUP_KEY
 from bot.inbound.actions import limits
 from bot.runtime.message_context import MessageContext
-from storage import audit, pauses, prompts, sessions
-from storage.records import Deed
+from storage.queries import audit, pauses, prompts, sessions
+from storage.records import AuditEvent
 
 _SWITCH_VALUES = {"": True, "on": True, "off": False}
 
@@ -37,7 +37,7 @@ def pause(ctx: MessageContext, argument: str) -> None:
         ctx.reply("Write `!pause`, or `!pause off`.")
         return
     action = "bot paused" if paused else "bot resumed"
-    audit.add(ctx.conn, Deed(ctx.now, action, ctx.person, ctx.thread.account, ctx.thread.place))
+    audit.add(ctx.conn, AuditEvent(ctx.now, action, ctx.person, ctx.thread.account, ctx.thread.place))
     if paused:
         pauses.pause(ctx.conn, ctx.person)
         ctx.reply("I am paused everywhere. What is running ends its step, and all else waits for `!pause off`.")
@@ -55,6 +55,6 @@ def _resume(ctx: MessageContext) -> None:
     for session in sessions.unfinished(ctx.conn):
         # A slash command's session starts only once it has somewhere to answer.
         can_answer = session.root or session.private_to or session.heading or not session.place
-        if can_answer or sessions.binding(ctx.conn, session.thread):
+        if can_answer or sessions.get_binding(ctx.conn, session.thread):
             ctx.dispatcher.wake(ctx.conn, session)
-    ctx.dispatcher.signal(ctx.conn, Topic.DUE, RUNS)
+    ctx.dispatcher.signal(ctx.conn, WakeupTopic.DUE, RUNS_WAKEUP_KEY)

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from agent.profile import Agent, Roster
-from agent.projects.settings import NONE
-from agent.tools.contract import ToolRole
-from agent.wording import escape, one_line
+from agent.profiles.registry import Agent, AgentRegistry
+from agent.projects.settings import NO_PROJECT
+from agent.tools.base import ToolRole
+from agent.util.formatting import escape_markdown, one_line
 from bot.commands.common import change_session, current_agent, lock_session_for_change
 from bot.runtime.message_context import MessageContext
-from storage import prompts
-from storage.records import Choices, Session
+from storage.queries import prompts
+from storage.records import Session, SessionOverrides
 
 SWITCHES = r"(on|off)(\s+[\w-]+)+|[+-][\w-]+(\s+[+-][\w-]+)*"
 """Matches an argument that switches things on or off: `+a -b`, `on a b` or `off a b`."""
@@ -23,19 +23,19 @@ MAX_LISTED = 40
 class OverrideCommands:
     """The `!agent`, `!model`, `!tools` and `!project` commands. With no argument, each shows the present choice."""
 
-    agents: Roster
+    agents: AgentRegistry
 
     def agent(self, ctx: MessageContext, argument: str) -> None:
         agent = current_agent(ctx, self.agents)
-        allowed = self.agents.place(ctx.places).agents
+        allowed = self.agents.place_profile(ctx.places).agents
         if not argument:
             ctx.reply(self._describe_agents(agent, allowed))
         elif switches := _parse_switches(argument):
             self._switch_snippets(ctx, agent, switches)
         elif session := _lock_if_known(ctx, "agent", [argument], allowed):
-            change_session(ctx, session, choices=Choices(argument), bytes_per_token=None)
+            change_session(ctx, session, choices=SessionOverrides(argument), bytes_per_token=None)
             model = self.agents.agents[argument].model
-            ctx.reply(f"This session now has the agent `{argument}`, on {escape(model.label)}.")
+            ctx.reply(f"This session now has the agent `{argument}`, on {escape_markdown(model.label)}.")
 
     def model(self, ctx: MessageContext, argument: str) -> None:
         agent = current_agent(ctx, self.agents)
@@ -53,7 +53,7 @@ class OverrideCommands:
             full_names[wanted] = wanted
         if session := _lock_if_known(ctx, "model", [wanted], full_names):
             change_session(ctx, session, choices=replace(agent.choices, model=full_names[wanted]), bytes_per_token=None)
-            ctx.reply(f"This session now uses {escape(current_agent(ctx, self.agents).model.label)}.")
+            ctx.reply(f"This session now uses {escape_markdown(current_agent(ctx, self.agents).model.label)}.")
 
     def tools(self, ctx: MessageContext, argument: str) -> None:
         agent = current_agent(ctx, self.agents)
@@ -73,14 +73,14 @@ class OverrideCommands:
         ctx.reply("\n".join(lines) or "This agent has no tools.")
 
     def project(self, ctx: MessageContext, argument: str) -> None:
-        allowed = self.agents.projects.open_to(ctx.conn, ctx.person)
+        allowed = self.agents.projects.names_open_to(ctx.conn, ctx.person)
         if not argument:
             ctx.reply(_describe_projects(ctx.sessions.current().project, allowed), visibility="private")
-        elif session := _lock_if_known(ctx, "project", [argument], [*allowed, NONE]):
-            change_session(ctx, session, project="" if argument == NONE else argument)
+        elif session := _lock_if_known(ctx, "project", [argument], [*allowed, NO_PROJECT]):
+            change_session(ctx, session, project="" if argument == NO_PROJECT else argument)
             # What was approved for one folder was not approved for another.
             prompts.revoke_grants(ctx.conn, session.family)
-            folder = "its scratch folder" if argument == NONE else f"the project `{argument}`"
+            folder = "its scratch folder" if argument == NO_PROJECT else f"the project `{argument}`"
             ctx.reply(f"This session now works in {folder}.")
 
     def _describe_agents(self, current: Agent, allowed: Sequence[str]) -> str:
@@ -108,19 +108,21 @@ class OverrideCommands:
         registry = self.agents.models
         configured = (agent.settings.model or "", *agent.settings.fallbacks, *agent.settings.models)
         named = [registry.full_name(name) for name in configured if "*" not in name]
-        return [name for name in dict.fromkeys([*named, *registry.known]) if self.agents.allows_model(agent, name)]
+        return [
+            name for name in dict.fromkeys([*named, *registry.known_models]) if self.agents.allows_model(agent, name)
+        ]
 
     def _may_be_unlisted_model(self, agent: Agent, name: str) -> bool:
         """Whether a full name is allowed and may exist. An upstream that lists no models could serve any."""
         if "/" not in name or not self.agents.allows_model(agent, name):
             return False
-        model = self.agents.models.served(name)
-        return not model.upstream.lacks(model.label)
+        model = self.agents.models.provider_model(name)
+        return not model.upstream.missing_model_message(model.label)
 
 
 def _describe_models(agent: Agent, allowed: Sequence[str], aliases: dict[str, str]) -> str:
     if len(allowed) <= 1:
-        return f"This agent has {escape(agent.model.label)}, and no other."
+        return f"This agent has {escape_markdown(agent.model.label)}, and no other."
     current = agent.choices.model if agent.choices.model in allowed else allowed[0]
     lines = []
     for name in allowed[:MAX_LISTED]:
@@ -139,7 +141,7 @@ def _describe_projects(current: str, allowed: Sequence[str]) -> str:
     if not (allowed or current):
         return f"{state} There is no project for you."
     return (
-        f"{state} `!project NAME` changes that, and `!project {NONE}` leaves a project."
+        f"{state} `!project NAME` changes that, and `!project {NO_PROJECT}` leaves a project."
         f" You may work in: {_quote_names(allowed[:MAX_LISTED])}."
     )
 
@@ -157,7 +159,7 @@ def _switchable_tools(agent: Agent) -> list[str]:
 def _tool_groups(agent: Agent, names: Sequence[str]) -> dict[str, list[str]]:
     """Return each group that has any of these tools, with those tools."""
     toolbox = agent.toolbox
-    groups = {group: [name for name in names if toolbox.is_meant(name, group)] for group in toolbox.groups}
+    groups = {group: [name for name in names if toolbox.word_matches(name, group)] for group in toolbox.groups}
     return {group: members for group, members in groups.items() if members}
 
 
@@ -208,7 +210,7 @@ def _lock_if_known(ctx: MessageContext, kind: str, wanted: Sequence[str], known:
         advice = f"The nearest: {_quote_names(nearest)}."
     else:
         advice = f"You can choose from: {_quote_names(list(known)[:MAX_LISTED])}."
-    ctx.reply(f"There is no {kind} {escape(one_line(unknown[0], 80))} that you can choose here. {advice}")
+    ctx.reply(f"There is no {kind} {escape_markdown(one_line(unknown[0], 80))} that you can choose here. {advice}")
     return None
 
 
@@ -217,4 +219,4 @@ def _quote_names(names: Sequence[str]) -> str:
 
 
 def _list_item(name: str, description: str, *, is_current: bool) -> str:
-    return " ".join(filter(None, (f"- `{name}`", escape(description), "**(current)**" if is_current else "")))
+    return " ".join(filter(None, (f"- `{name}`", escape_markdown(description), "**(current)**" if is_current else "")))

@@ -1,16 +1,16 @@
 """The command for plan mode."""
 
-from agent.outlet import Outlet
-from agent.permissions import asking
+from agent.permissions.approvals import user_prompts
+from agent.sessions.writer import SessionWriter
 from bot.bridge import requests
 from bot.bridge.visit import Visit
-from storage import prompts, sessions, turns
-from storage.records import Mode, PromptKind, Session
+from storage.queries import prompts, sessions, turns
+from storage.records import InputMode, PromptKind, Session
 
 
 def plan(visit: Visit, text: str) -> None:
     if text.lower() not in ("", "on", "off"):
-        requests.submit(visit, text, Mode.PLAIN, plans=True)
+        requests.submit(visit, text, InputMode.PLAIN, plans=True)
     elif visit.slash and not visit.binding:
         visit.say("Say what I should plan: `!plan TEXT`.")
     else:
@@ -30,12 +30,12 @@ def _may_end(visit: Visit, session: Session) -> bool:
 
 
 def _switch(visit: Visit, session: Session, *, planning: bool) -> None:
-    outlet = Outlet(visit.conn, visit.services.dispatcher, session, visit.now)
+    writer = SessionWriter(visit.conn, visit.services.dispatcher, session, visit.now)
     sessions.change(visit.conn, session.id, planning=planning)
-    outlet.audit("plan mode on" if planning else "plan mode off", visit.person, None, "plan mode", "")
+    writer.audit("plan mode on" if planning else "plan mode off", visit.person, None, "plan mode", "")
     for prompt in prompts.open_in(visit.conn, session.id):
         if prompt.kind is PromptKind.PLAN and not planning:
-            asking.withdraw(outlet, prompt, f"{visit.person.name} ended plan mode")
+            user_prompts.withdraw_prompt(writer, prompt, f"{visit.person.name} ended plan mode")
     visit.services.dispatcher.wake(visit.conn, session)
     on = "Plan mode is on. I only read until my plan is approved, or until `!plan off`."
     visit.say(on if planning else "Plan mode is off. The usual rules apply.")

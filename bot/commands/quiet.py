@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from agent.dispatch.contract import Topic
-from bot.automation.errand import RUNS
+from agent.dispatch.base import WakeupTopic
 from bot.bridge import limits
 from bot.bridge.visit import Visit
-from storage import audit, pauses, prompts, sessions
-from storage.records import Deed
+from bot.features.automation.runs.transaction import RUNS_WAKEUP_KEY
+from storage.queries import audit, pauses, prompts, sessions
+from storage.records import AuditEvent
 
 _WANTED = {"": True, "on": True, "off": False}
 
@@ -33,7 +33,7 @@ def pause(visit: Visit, argument: str) -> None:
         visit.say("Write `!pause`, or `!pause off`.")
         return
     where = (visit.thread.account, visit.thread.place)
-    audit.add(visit.conn, Deed(visit.now, "bot paused" if paused else "bot resumed", visit.person, *where))
+    audit.add(visit.conn, AuditEvent(visit.now, "bot paused" if paused else "bot resumed", visit.person, *where))
     if paused:
         pauses.pause(visit.conn, visit.person)
         visit.say("I am paused everywhere. What is running ends its step, and all else waits for `!pause off`.")
@@ -46,7 +46,7 @@ def pause(visit: Visit, argument: str) -> None:
     for session in sessions.unfinished(visit.conn):
         # A slash command's session begins only once it has somewhere to answer.
         somewhere = session.root or session.private_to or session.heading or not session.place
-        if somewhere or sessions.binding(visit.conn, session.thread):
+        if somewhere or sessions.get_binding(visit.conn, session.thread):
             visit.services.dispatcher.wake(visit.conn, session)
-    visit.services.dispatcher.signal(visit.conn, Topic.DUE, RUNS)
+    visit.services.dispatcher.signal(visit.conn, WakeupTopic.DUE, RUNS_WAKEUP_KEY)
     visit.say("I am back, and taking up what was waiting.")

@@ -2,23 +2,23 @@
 
 from sqlalchemy import Connection
 
-from agent import branching
-from agent.duration import spoken
-from agent.wording import escape, one_line
+from agent.context import branches
+from agent.util.durations import format_duration
+from agent.util.formatting import escape_markdown, one_line
 from bot.bridge.visit import NotYet, Visit
-from storage import inputs, messages, runs, sessions, turns
-from storage.records import Mode, Session, Thread
+from storage.queries import inputs, messages, runs, sessions, turns
+from storage.records import InputMode, Session, Thread
 
 MOST_LISTED = 30
 NO_SESSION = "There is no session here yet. Each new mention of me starts a fresh one."
 
 
 def waiting(visit: Visit, session_id: str) -> int:
-    return sum(each.mode is not Mode.CONTEXT for each in inputs.unread(visit.conn, session_id))
+    return sum(each.mode is not InputMode.CONTEXT for each in inputs.unread(visit.conn, session_id))
 
 
 def ago(visit: Visit, at: float) -> str:
-    return f"{spoken(seconds)} ago" if (seconds := round(visit.now - at)) > 0 else "just now"
+    return f"{format_duration(seconds)} ago" if (seconds := round(visit.now - at)) > 0 else "just now"
 
 
 def idle_session(visit: Visit) -> Session | None:
@@ -50,7 +50,7 @@ def new(visit: Visit, _: str) -> None:
 def fork(visit: Visit, _: str) -> None:
     if (session := idle_session(visit)) and visit.binding:
         shared = " The two share one worktree." if _has_worktree(visit) else ""
-        copy = branching.fork(visit.conn, session, visit.now, kind=session.kind, worktree=session.worktree_name)
+        copy = branches.fork(visit.conn, session, visit.now, kind=session.kind, worktree=session.worktree_name)
         visit.bind(copy.id, visit.binding)
         number = [each.id for each in _here(visit)].index(session.id) + 1
         visit.say(
@@ -82,7 +82,7 @@ def switch(visit: Visit, argument: str) -> None:
 
 def _has_worktree(visit: Visit) -> bool:
     session = sessions.get(visit.conn, visit.binding.session_id) if visit.binding else None
-    return bool(session and session.project and visit.services.benches.worktree(session).begun)
+    return bool(session and session.project and visit.services.workdirs.worktree(session).exists)
 
 
 def _here(visit: Visit) -> list[Session]:
@@ -99,4 +99,4 @@ def _title(visit: Visit, session: Session) -> str:
     if not (first := messages.first_request(visit.conn, session.id)):
         return "a copy, with nothing new in it" if session.leaf_id else "nothing asked yet"
     text = one_line(session.title or first.text or ", ".join(file.name for file in first.files), 60)
-    return f"“{escape(text)}”, {ago(visit, first.created_at)}"
+    return f"“{escape_markdown(text)}”, {ago(visit, first.created_at)}"

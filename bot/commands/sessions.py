@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from agent import branching
-from agent.wording import escape, one_line
+from agent.context import branches
+from agent.util.formatting import escape_markdown, one_line
 from bot.commands.common import NO_SESSION, lock_idle_session, switchable_sessions, time_ago
 from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.message_context import MessageContext
-from storage import messages
+from storage.queries import messages
 from storage.records import Session
 
 MAX_LISTED = 30
@@ -32,7 +32,7 @@ class SessionCommands:
         if not (original and ctx.binding):
             return
         note = " The two share one worktree." if self._has_worktree(ctx) else ""
-        copy = branching.fork(ctx.conn, original, ctx.now, kind=original.kind, worktree=original.worktree_name)
+        copy = branches.fork(ctx.conn, original, ctx.now, kind=original.kind, worktree=original.worktree_name)
         ctx.sessions.bind(copy.id, ctx.binding)
         number = [session.id for session in switchable_sessions(ctx.conn, ctx.thread)].index(original.id) + 1
         ctx.reply(
@@ -73,4 +73,4 @@ def _describe(ctx: MessageContext, session: Session) -> str:
     if not first:
         return "a copy, with nothing new in it" if session.leaf_id else "nothing asked yet"
     title = one_line(session.title or first.text or ", ".join(file.name for file in first.files), 60)
-    return f"“{escape(title)}”, {time_ago(first.created_at, ctx.now)}"
+    return f"“{escape_markdown(title)}”, {time_ago(first.created_at, ctx.now)}"

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from agent import subagents
-from agent.duration import spoken
-from agent.permissions import phrasing
-from agent.wording import escape, one_line
+from agent.permissions.approvals import prompt_texts
+from agent.util.durations import format_duration
+from agent.util.formatting import escape_markdown, one_line
 from bot.bridge.visit import Visit
-from bot.commands import coding
 from bot.commands.choices import agent_here
 from bot.commands.session import ago, waiting
-from storage import calls, outbox, pauses, runs, turns, warnings
-from storage.records import CallState, Kind, Prompt, PromptKind, Session, Turn
+from bot.features.coding import commands
+from bot.features.subagents import service
+from storage.queries import calls, outbox, pauses, runs, turns, warnings
+from storage.records import CallState, PromptKind, Session, SessionKind, Turn, UserPrompt
 
 if TYPE_CHECKING:
-    from agent.mcp.supervisor import Supervisor
+    from bot.features.mcp.client.supervisor import McpSupervisor
 
 MOST_WARNINGS = 5
 RESTART_SECONDS = 86400
@@ -27,8 +27,8 @@ def status(visit: Visit, _: str) -> None:
     admin = visit.services.directory.is_admin(visit.person)
     lines = [*_work_lines(visit), *_connection_lines(visit)]
     if admin:
-        refusals = outbox.refusals(visit.conn).items()
-        lines += [f"**Refused posts:** {count}, for {escape(cause)}" for cause, count in refusals]
+        refusals = outbox.count_refusals(visit.conn).items()
+        lines += [f"**Refused posts:** {count}, for {escape_markdown(cause)}" for cause, count in refusals]
     visit.say("\n".join(f"- {line}" for line in lines))
     if admin and (warned := list(_warning_lines(visit))):
         visit.hand_privately("\n".join(["**Latest warnings**", "", *warned]))
@@ -36,37 +36,37 @@ def status(visit: Visit, _: str) -> None:
 
 def _work_lines(visit: Visit) -> Iterator[str]:
     if pauser := pauses.paused_by(visit.conn):
-        yield f"**Paused** by {escape(pauser.name)}"
+        yield f"**Paused** by {escape_markdown(pauser.name)}"
     if visit.binding:
         yield from _session_lines(visit, session := visit.session)
-        yield from coding.status_lines(visit, session)
+        yield from commands.status_lines(visit, session)
     else:
         yield f"**Turns under way here:** {len(turns.active_in(visit.conn, visit.thread.account, visit.thread.place))}"
 
 
 def _session_lines(visit: Visit, session: Session) -> Iterator[str]:
     modes = {
-        f"a {session.kind}": session.kind is not Kind.TASK,
+        f"a {session.kind}": session.kind is not SessionKind.TASK,
         "in plan mode": session.planning,
         "muted": visit.binding and visit.binding.muted,
     }
     yield ", ".join([f"**Session:** `{session.id}`", *filter(modes.get, modes)])
     asking = visit.open_prompts
     if turn := turns.active(visit.conn, session.id):
-        asked = f"{escape(turn.requester.name)} asked {ago(visit, turn.started_at)}"
+        asked = f"{escape_markdown(turn.requester.name)} asked {ago(visit, turn.started_at)}"
         yield f"**Turn:** {_doing(visit, turn, asking)}; {asked}"
     else:
         yield "**Turn:** idle"
     yield from (_prompt_line(visit, each) for each in asking)
     if count := waiting(visit, session.id):
         yield f"**Messages waiting:** {count}"
-    if children := subagents.at_work(visit.conn, session.id):
-        yield f"**Subagents at work:** {escape(', '.join(each.name for each in children))}"
+    if children := service.working_subagents(visit.conn, session.id):
+        yield f"**Subagents at work:** {escape_markdown(', '.join(each.name for each in children))}"
     if flows := [name for run in runs.of_session(visit.conn, session.id, unfinished=True) for name in run.workflows]:
-        yield f"**Workflows under way:** {escape(', '.join(flows))}"
+        yield f"**Workflows under way:** {escape_markdown(', '.join(flows))}"
 
 
-def _doing(visit: Visit, turn: Turn, asking: list[Prompt]) -> str:
+def _doing(visit: Visit, turn: Turn, asking: list[UserPrompt]) -> str:
     if asking:
         return "waiting for an answer" if asking[0].kind is PromptKind.QUESTION else "waiting for approval"
     if turn.outage:
@@ -77,45 +77,45 @@ def _doing(visit: Visit, turn: Turn, asking: list[Prompt]) -> str:
     return f"running {', '.join(running)}" if running else "working"
 
 
-def _prompt_line(visit: Visit, prompt: Prompt) -> str:
+def _prompt_line(visit: Visit, prompt: UserPrompt) -> str:
     if prompt.kind is PromptKind.QUESTION:
         whose = f"{prompt.authors[0].name} to answer"
     else:
-        whose = f"{phrasing.deciders(prompt)} to decide"
-    left = spoken(max(0, round(prompt.deadline - visit.now)))
-    line = f"**Prompt** `{prompt.id}`: `{prompt.tool}`, for {escape(whose)} within {left}"
+        whose = f"{prompt_texts.describe_deciders(prompt)} to decide"
+    left = format_duration(max(0, round(prompt.deadline - visit.now)))
+    line = f"**Prompt** `{prompt.id}`: `{prompt.tool}`, for {escape_markdown(whose)} within {left}"
     if prompt.votes:
-        line += f"; approved so far by {escape(' and '.join(each.name for each in prompt.votes))}"
+        line += f"; approved so far by {escape_markdown(' and '.join(each.name for each in prompt.votes))}"
     return line
 
 
 def _connection_lines(visit: Visit) -> Iterator[str]:
-    roster, agent = visit.services.roster, agent_here(visit)
-    if len(roster.agents) > 1:
-        yield f"**Agent:** {escape(agent.name)}"
-    yield f"**Model:** {escape(agent.model.label)}"
-    for name, upstream in roster.models.upstreams.items():
+    agent_registry, agent = visit.services.agent_registry, agent_here(visit)
+    if len(agent_registry.agents) > 1:
+        yield f"**Agent:** {escape_markdown(agent.name)}"
+    yield f"**Model:** {escape_markdown(agent.model.label)}"
+    for name, upstream in agent_registry.models.upstreams.items():
         load = f"up, {upstream.slots.in_use} of {upstream.slots.count} slots in use"
         if upstream.slots.limit < upstream.slots.count:
             load += f" (held to {upstream.slots.limit} by its rate limit)"
         if upstream.slots.waiting:
             load += f", {upstream.slots.waiting} waiting"
-        yield f"**Upstream {escape(name)}:** {escape(upstream.problem or load)}"
+        yield f"**Upstream {escape_markdown(name)}:** {escape_markdown(upstream.problem or load)}"
     health = visit.services.health
     for name, server in health.servers.items():
-        yield f"**MCP {escape(name)}:** {_server_state(visit, server)}"
-    for name, problem in health.platforms().items():
-        yield f"**{escape(name)}:** {_DOWN if problem else 'connected'}"
+        yield f"**MCP {escape_markdown(name)}:** {_server_state(visit, server)}"
+    for name, problem in health.platform_problems().items():
+        yield f"**{escape_markdown(name)}:** {_DOWN if problem else 'connected'}"
     if health.storage.disk_problem:
         yield "**Disk:** full, or it can't be written"
 
 
-def _server_state(visit: Visit, server: "Supervisor") -> str:
+def _server_state(visit: Visit, server: "McpSupervisor") -> str:
     states = [_DOWN if server.problem else "connected"]
     if (restart := server.last_restart) and restart.at > visit.now - RESTART_SECONDS:
         states.append(f"restarted {ago(visit, restart.at)}, because {restart.cause}")
     if server.left_out:
-        states.append(f"tools left out: {escape(one_line(', '.join(server.left_out), 600))}")
+        states.append(f"tools left out: {escape_markdown(one_line(', '.join(server.left_out), 600))}")
     return "; ".join(states)
 
 

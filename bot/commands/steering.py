@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from agent.outlet import Outlet
-from agent.permissions import asking
+from agent.permissions.approvals import user_prompts
+from agent.sessions.writer import SessionWriter
 from bot.inbound.actions.requests import RequestService
 from bot.runtime.message_context import MessageContext
-from storage import prompts, sessions, turns
-from storage.records import Mode, PromptKind, Session
+from storage.queries import prompts, sessions, turns
+from storage.records import InputMode, PromptKind, Session
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,14 @@ class SteeringCommands:
     def now(self, ctx: MessageContext, text: str) -> None:
         """Submit a request that interrupts the running turn."""
         if text:
-            self.requests.submit(ctx, text, Mode.NOW)
+            self.requests.submit(ctx, text, InputMode.NOW)
         else:
             ctx.reply("Say what I should do instead: `!now TEXT`.")
 
     def queue(self, ctx: MessageContext, text: str) -> None:
         """Submit a request that waits for the running turn to end."""
         if text:
-            self.requests.submit(ctx, text, Mode.QUEUE)
+            self.requests.submit(ctx, text, InputMode.QUEUE)
         else:
             ctx.reply("Say what I should do next: `!queue TEXT`.")
 
@@ -40,7 +40,7 @@ class SteeringCommands:
     def plan(self, ctx: MessageContext, text: str) -> None:
         """Submit a request in plan mode, or switch plan mode on or off."""
         if text.lower() not in ("", "on", "off"):
-            self.requests.submit(ctx, text, Mode.PLAIN, plans=True)
+            self.requests.submit(ctx, text, InputMode.PLAIN, plans=True)
             return
         if ctx.is_slash and not ctx.binding:
             ctx.reply("Say what I should plan: `!plan TEXT`.")
@@ -65,11 +65,11 @@ def _may_end_plan_mode(ctx: MessageContext, session: Session) -> bool:
 
 
 def _set_plan_mode(ctx: MessageContext, session: Session, *, planning: bool) -> None:
-    writer = Outlet(ctx.conn, ctx.dispatcher, session, ctx.now)
+    writer = SessionWriter(ctx.conn, ctx.dispatcher, session, ctx.now)
     sessions.change(ctx.conn, session.id, planning=planning)
     writer.audit("plan mode on" if planning else "plan mode off", ctx.person, None, "plan mode", "")
     if not planning:
         for prompt in prompts.open_in(ctx.conn, session.id):
             if prompt.kind is PromptKind.PLAN:
-                asking.withdraw(writer, prompt, f"{ctx.person.name} ended plan mode")
+                user_prompts.withdraw_prompt(writer, prompt, f"{ctx.person.name} ended plan mode")
     ctx.dispatcher.wake(ctx.conn, session)

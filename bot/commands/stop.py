@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from agent.dispatch.contract import Topic
-from agent.outlet import Outlet
-from agent.steering import Steering
+from agent.dispatch.base import WakeupTopic
+from agent.sessions.steering import SteeringService
+from agent.sessions.writer import SessionWriter
 from bot.inbound.actions.stop import StopService, stopped_notice
 from bot.inbound.ordering import overtaken_events
 from bot.inbound.routing import is_request
 from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.message_context import MessageContext
-from channels.contract import Inbound
-from storage import audit, inbox, inputs, outbox, runs, sessions, turns
-from storage.columns import new_id
-from storage.records import Deed, Post, PostKind, Run, Thread, family_of
+from channels.base import Inbound
+from storage.queries import audit, inbox, inputs, outbox, runs, sessions, turns
+from storage.records import AuditEvent, OutboxEntry, PostKind, Run, Thread, family_of
+from storage.schema.columns import new_id
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class StopCommand:
     """The `!stop` command."""
 
     stops: StopService
-    steering: Steering
+    steering: SteeringService
     registry: CommandRegistry
     accounts: Collection[str]
 
@@ -33,7 +33,9 @@ class StopCommand:
         elif ctx.is_admin:
             self._stop_everything(ctx)
         else:
-            audit.add(ctx.conn, Deed(ctx.now, "stop all refused", ctx.person, ctx.thread.account, ctx.thread.place))
+            audit.add(
+                ctx.conn, AuditEvent(ctx.now, "stop all refused", ctx.person, ctx.thread.account, ctx.thread.place)
+            )
             refusal = "Only an admin can stop everything, so I stopped nothing. `!stop` ends what I am doing here."
             ctx.reply(refusal, visibility="prefer_private")
 
@@ -41,9 +43,9 @@ class StopCommand:
         """In a thread, stop the turns of all its sessions. Outside a thread, stop the sender's turns in that place."""
         cancelled = self._cancel_overtaken_requests(ctx)
         # A request that was too far along to be cancelled may have just given the thread a session.
-        ctx.binding = sessions.binding(ctx.conn, ctx.thread)
+        ctx.binding = sessions.get_binding(ctx.conn, ctx.thread)
         families = sorted({family_of(session_id) for session_id in _sessions_to_stop(ctx)})
-        ctx.dispatcher.signal(ctx.conn, Topic.WORK, ctx.thread.account)
+        ctx.dispatcher.signal(ctx.conn, WakeupTopic.WORK, ctx.thread.account)
         unfinished = (run for family in families for run in runs.of_session(ctx.conn, family, unfinished=True))
         stopped_runs = self.stops.stop_runs(ctx.conn, unfinished, ctx.person, ctx.now)
         results = [self.steering.stop(ctx.conn, family, ctx.person) for family in families]
@@ -84,12 +86,14 @@ class StopCommand:
             stopped_turns += result.turn + result.children
             dropped += result.waiting
             session = sessions.get(ctx.conn, family)
-            ctx.dispatcher.signal(ctx.conn, Topic.WORK, session.account)
+            ctx.dispatcher.signal(ctx.conn, WakeupTopic.WORK, session.account)
             if result.waiting and not runs_by_family[family]:
-                Outlet(ctx.conn, ctx.dispatcher, session, ctx.now).post(PostKind.NOTICE, stopped_notice(ctx.person))
+                SessionWriter(ctx.conn, ctx.dispatcher, session, ctx.now).post(
+                    PostKind.NOTICE, stopped_notice(ctx.person)
+                )
 
         counts = f"Turns: {stopped_turns}. Waiting requests: {dropped}. Runs: {stopped_runs}."
-        event = Deed(ctx.now, "all stopped", ctx.person, ctx.thread.account, ctx.thread.place, detail=counts)
+        event = AuditEvent(ctx.now, "all stopped", ctx.person, ctx.thread.account, ctx.thread.place, detail=counts)
         audit.add(ctx.conn, event)
         lead = f"Stopped everything. {counts}" if stopped_turns or dropped or stopped_runs else "Nothing was running."
         ctx.reply(f"{lead} New requests still start, unless you `!pause` me.")
@@ -102,10 +106,10 @@ class StopCommand:
             if parsed.inbox_id > ctx.inbox_id or not isinstance(event, Inbound):
                 continue
             thread = Thread(account, event.place, event.thread)
-            binding = sessions.binding(ctx.conn, thread)
+            binding = sessions.get_binding(ctx.conn, thread)
             if is_request(event, parsed.intent, binding) and inbox.mark_handled(ctx.conn, parsed.inbox_id):
                 cancelled += 1
-                post = Post(
+                post = OutboxEntry(
                     marker=new_id(),
                     thread=thread,
                     kind=PostKind.NOTICE,
@@ -117,8 +121,8 @@ class StopCommand:
                 )
                 outbox.add(ctx.conn, post)
         if cancelled:
-            ctx.dispatcher.signal(ctx.conn, Topic.OUTBOX, account)
-            ctx.dispatcher.signal(ctx.conn, Topic.HANDLED, account)
+            ctx.dispatcher.signal(ctx.conn, WakeupTopic.OUTBOX, account)
+            ctx.dispatcher.signal(ctx.conn, WakeupTopic.HANDLED, account)
         return cancelled
 
 
@@ -139,7 +143,7 @@ def _senders_sessions_in_place(ctx: MessageContext) -> set[str]:
     """Return the sessions of this place in which the sender has a waiting request, a turn or a run."""
     account, place = ctx.thread.account, ctx.thread.place
     askers = [
-        *inputs.askers_in(ctx.conn, account, place),
+        *inputs.requesters_in(ctx.conn, account, place),
         *((turn.session_id, turn.requester) for turn in turns.active_in(ctx.conn, account, place)),
         *((run.session_id, run.authors[0]) for run in runs.unfinished_in(ctx.conn, account, place) if run.session_id),
     ]

@@ -5,33 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from agent.mcp import confirmation
-from agent.wording import paragraphs
+from agent.util.formatting import paragraphs
 from bot.bridge.addressing import Intent
 from bot.bridge.visit import Visit
-from bot.commands import (
-    choices,
-    coding,
-    console,
-    context,
-    export,
-    history,
-    jobs,
-    memory,
-    plan,
-    prompts,
-    quiet,
-    session,
-    sign_in,
-    status,
-    subagents,
-    trace,
-    turn,
-    usage,
-    workflows,
-)
-from bot.commands.offers import of_agent, withheld
-from channels.contract import Decision, Deletion, Event, Inbound
+from bot.commands import choices, console, context, history, plan, prompts, quiet, session, status, trace, turn, usage
+from bot.features.automation.jobs import commands as jobs_commands
+from bot.features.automation.workflows import commands as workflows_commands
+from bot.features.coding import commands as coding_commands
+from bot.features.exports import commands as exports_commands
+from bot.features.mcp.commands import confirm_sign_in
+from bot.features.mcp.oauth import confirmation
+from bot.features.memory import commands as memory_commands
+from bot.features.runners.commands import runner_commands_help, unavailable_notice
+from bot.features.subagents import commands as subagents_commands
+from channels.base import ChannelEvent, Decision, Inbound, MessageDeletion
 
 
 @dataclass(frozen=True)
@@ -48,7 +35,7 @@ class Command:
         return self.usage.partition(" ")[0]
 
     def run(self, visit: Visit, argument: str) -> None:
-        if self.name and (instead := withheld(visit, self.name)):
+        if self.name and (instead := unavailable_notice(visit, self.name)):
             visit.say(instead)
         else:
             self.effect(visit, argument)
@@ -67,13 +54,13 @@ class Invocation:
 
 
 def show_help(visit: Visit, argument: str) -> None:
-    commands = [command for command in COMMANDS.values() if not withheld(visit, command.name)]
+    commands = [command for command in COMMANDS.values() if not unavailable_notice(visit, command.name)]
     shown, rest = (commands, []) if argument else (commands[:_FIRST], commands[_FIRST:])
     rows = "\n".join(f"- `!{command.usage}` {command.summary}" for command in shown)
     names = " ".join(f"`!{command.name}`" for command in rest if command.name != "help")
     more = f"There are also {names}. `!help all` explains them." if rest else ""
     lead = "Mention me or send me a DM. Write again while I work, and I take it into account."
-    visit.say(paragraphs(lead, rows, more, of_agent(visit, is_command)))
+    visit.say(paragraphs(lead, rows, more, runner_commands_help(visit, is_command)))
 
 
 _TEXT, _ID, _SWITCH = ".+", r"`?[a-z0-9]{5}\d\b", "on|off"
@@ -98,7 +85,12 @@ COMMANDS = {
         Command("list", "shows this thread's sessions", session.list_sessions),
         Command("switch N", "goes back to one of them", session.switch, takes=r"\d+"),
         Command("trace", "shows you the last turn's calls and decisions", trace.trace),
-        Command("export [markdown|jsonl|pairs|atif]", "sends you this session", export.export, takes=export.TAKES),
+        Command(
+            "export [markdown|jsonl|pairs|atif]",
+            "sends you this session",
+            exports_commands.export,
+            takes=exports_commands.TAKES,
+        ),
         Command("console", "sends you a link to the console", console.console),
         Command(
             "agent [NAME|+SNIPPET]", "shows or changes the agent", choices.agent, takes=rf"[\w-]+|{choices.SWITCHES}"
@@ -106,17 +98,50 @@ COMMANDS = {
         Command("model [NAME]", "shows or changes the model", choices.model, takes=r"\S+"),
         Command("tools [+NAME|-NAME]", "shows or switches my tools", choices.tools, takes=choices.SWITCHES),
         Command("project [NAME|none]", "shows or changes the project", choices.project, takes=r"[\w-]+"),
-        Command("kind [task|review|chat]", "shows or changes what I may do here", coding.kind, takes=coding.KINDS),
-        Command("diff [file|ID]", "posts the change in my worktree", coding.diff, takes=coding.DIFF_TAKES),
-        Command("pr [TEXT]", "has me make a pull request of it", coding.pull_request, Intent.REQUEST, _TEXT),
-        Command("review [N|BRANCH]", "has me review a change", coding.review, Intent.REQUEST, coding.REVIEW_TAKES),
-        Command("memory [search WORDS|delete N]", "shows you my memories here", memory.memory, takes=memory.TAKES),
+        Command(
+            "kind [task|review|chat]",
+            "shows or changes what I may do here",
+            coding_commands.kind,
+            takes=coding_commands.KINDS,
+        ),
+        Command(
+            "diff [file|ID]", "posts the change in my worktree", coding_commands.diff, takes=coding_commands.DIFF_TAKES
+        ),
+        Command("pr [TEXT]", "has me make a pull request of it", coding_commands.pull_request, Intent.REQUEST, _TEXT),
+        Command(
+            "review [N|BRANCH]",
+            "has me review a change",
+            coding_commands.review,
+            Intent.REQUEST,
+            coding_commands.REVIEW_TAKES,
+        ),
+        Command(
+            "memory [search WORDS|delete N]",
+            "shows you my memories here",
+            memory_commands.memory,
+            takes=memory_commands.TAKES,
+        ),
         Command("context", "shows how full the model's window is", context.context),
         Command("compact", "has me summarise all but the last exchange", context.compact),
         Command("usage", "shows you the tokens, the cost and the budgets", usage.usage),
-        Command("jobs [history|run|pause|resume|delete NAME]", "shows or changes jobs", jobs.manage, takes=jobs.TAKES),
-        Command("workflow [run NAME|cancel|resume]", "runs a workflow", workflows.workflow, takes=workflows.TAKES),
-        Command("subagents [stop|steer NAME]", "shows my subagents", subagents.subagents, takes=subagents.TAKES),
+        Command(
+            "jobs [history|run|pause|resume|delete NAME]",
+            "shows or changes jobs",
+            jobs_commands.manage,
+            takes=jobs_commands.TAKES,
+        ),
+        Command(
+            "workflow [run NAME|cancel|resume]",
+            "runs a workflow",
+            workflows_commands.workflow,
+            takes=workflows_commands.TAKES,
+        ),
+        Command(
+            "subagents [stop|steer NAME]",
+            "shows my subagents",
+            subagents_commands.subagents,
+            takes=subagents_commands.TAKES,
+        ),
         Command("mute [off]", "keeps me quiet in this thread", quiet.mute, takes=_SWITCH),
         Command("pause [off]", "holds all my work, everywhere (admins)", quiet.pause, takes=_SWITCH),
         Command("help [all]", "shows the commands", show_help, takes="all"),
@@ -137,11 +162,11 @@ def is_command(text: str) -> bool:
     return bool((typed := _parse(text, slash=False)) and (typed.known or typed.near))
 
 
-def intent(event: Event) -> Intent:
+def intent(event: ChannelEvent) -> Intent:
     match event:
         case Decision():
             return Intent.DENY if event.choice == "deny" else Intent.APPROVE
-        case Deletion():
+        case MessageDeletion():
             return Intent.STOP
         case Inbound() if typed := parse(event):
             return typed.command.intent
@@ -170,9 +195,9 @@ def _sign_in_code(text: str) -> Invocation | None:
 
     It is not `known`, so that a mistyped code can be corrected by an edit.
     """
-    if len(text) > _LONGEST_WITH_A_CODE or text[:1].isspace() or not (code := confirmation.CODE.search(text)):
+    if len(text) > _LONGEST_WITH_A_CODE or text[:1].isspace() or not (code := confirmation.CODE_PATTERN.search(text)):
         return None
-    return Invocation(Command("", "", sign_in.confirm), code[0], known=False, near=True)
+    return Invocation(Command("", "", confirm_sign_in), code[0], known=False, near=True)
 
 
 def _slip(prefix: str, name: str, argument: str) -> Invocation | None:

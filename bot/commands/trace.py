@@ -1,15 +1,15 @@
 """The command that shows what the last turn did."""
 
-from agent import branching
-from agent.duration import spoken
-from agent.tools.running import cap
-from agent.wording import escape, fenced, paragraphs
+from agent.context import branches
+from agent.tools.execution import truncate_middle
+from agent.util.durations import format_duration
+from agent.util.formatting import code_block, escape_markdown, paragraphs
 from bot.bridge.visit import Visit
 from bot.commands.session import NO_SESSION
-from bot.exports.loading import CLOSINGS
-from storage import audit, turns
-from storage.records import Call, CallState, Deed
-from storage.screening import screened_call
+from bot.features.exports.loader import CLOSINGS
+from storage.queries import audit, turns
+from storage.records import AuditEvent, CallState, ToolCall
+from storage.records.redaction import redact_call
 
 MOST_TRACED = 20
 TRACED_CHARS = 600
@@ -20,7 +20,7 @@ def trace(visit: Visit, _: str) -> None:
     if not visit.binding:
         visit.say(NO_SESSION)
         return
-    exchange = branching.last_exchange(visit.conn, visit.session)
+    exchange = branches.last_turn(visit.conn, visit.session)
     if not (exchange and exchange.calls):
         visit.tell("The last turn used no tools.")
         return
@@ -33,7 +33,7 @@ def trace(visit: Visit, _: str) -> None:
             f"The last {MOST_TRACED} of {len(exchange.calls)} calls:" if len(shown) < len(exchange.calls) else "",
             *(
                 _traced(
-                    screened_call(call, visit.may_see), [deed for deed in deeds if deed.call_id == call.id], full=full
+                    redact_call(call, visit.may_see), [deed for deed in deeds if deed.call_id == call.id], full=full
                 )
                 for call in shown
             ),
@@ -42,14 +42,16 @@ def trace(visit: Visit, _: str) -> None:
     )
 
 
-def _traced(call: Call, deeds: list[Deed], *, full: bool) -> str:
+def _traced(call: ToolCall, deeds: list[AuditEvent], *, full: bool) -> str:
     started = next((deed.at for deed in deeds if deed.what == "call started"), None)
     state = "outcome unknown" if call.state is CallState.UNKNOWN else call.state
-    took = f" after {spoken(deeds[-1].at - started)}" if started and not call.open else ""
-    rule = f" (rule: {escape(call.rule)})" if call.rule else ""
+    took = f" after {format_duration(deeds[-1].at - started)}" if started and not call.open else ""
+    rule = f" (rule: {escape_markdown(call.rule)})" if call.rule else ""
     decisions = (deed.detail for deed in deeds if deed.what in CLOSINGS)
-    head = " ".join([f"**{escape(call.tool)}**: {state}{took}{rule}.", *map(escape, decisions)])
+    head = " ".join([f"**{escape_markdown(call.tool)}**: {state}{took}{rule}.", *map(escape_markdown, decisions)])
     if not full:
         return head
-    body = "\n→ ".join(cap(text, TRACED_CHARS) for text in (call.arguments, call.result.rstrip("\n")) if text)
-    return paragraphs(head, fenced(body))
+    body = "\n→ ".join(
+        truncate_middle(text, TRACED_CHARS) for text in (call.arguments, call.result.rstrip("\n")) if text
+    )
+    return paragraphs(head, code_block(body))

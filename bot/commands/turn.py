@@ -1,24 +1,24 @@
 """Commands that steer or stop a turn, or ask beside it."""
 
-from agent.dispatch.contract import Topic
+from agent.dispatch.base import WakeupTopic
 from bot.bridge import requests
 from bot.bridge.addressing import is_request
 from bot.bridge.visit import Visit
 from bot.commands.stop_all import stop_all
-from storage import inbox, inputs, runs, sessions, turns
-from storage.records import Mode, family_of
+from storage.queries import inbox, inputs, runs, sessions, turns
+from storage.records import InputMode, family_of
 
 
 def now(visit: Visit, text: str) -> None:
     if text:
-        requests.submit(visit, text, Mode.NOW)
+        requests.submit(visit, text, InputMode.NOW)
     else:
         visit.say("Say what I should do instead: `!now TEXT`.")
 
 
 def queue(visit: Visit, text: str) -> None:
     if text:
-        requests.submit(visit, text, Mode.QUEUE)
+        requests.submit(visit, text, InputMode.QUEUE)
     else:
         visit.say("Say what I should do next: `!queue TEXT`.")
 
@@ -45,10 +45,13 @@ def stop(visit: Visit, argument: str) -> None:
         session_ids |= {visit.binding.session_id, *asides}
     if visit.top_level:
         where = (visit.conn, visit.thread.account, visit.thread.place)
-        asked = [*inputs.askers_in(*where), *((turn.session_id, turn.requester) for turn in turns.active_in(*where))]
+        asked = [
+            *inputs.requesters_in(*where),
+            *((turn.session_id, turn.requester) for turn in turns.active_in(*where)),
+        ]
         asked += [(run.session_id, run.authors[0]) for run in runs.unfinished_in(*where) if run.session_id]
         session_ids |= {session_id for session_id, person in asked if person.id == visit.person.id}
-    visit.services.dispatcher.signal(visit.conn, Topic.WORK, visit.thread.account)
+    visit.services.dispatcher.signal(visit.conn, WakeupTopic.WORK, visit.thread.account)
     families = sorted({family_of(each) for each in session_ids})
     halted = [
         visit.services.controls.stop(visit.conn, run, visit.person, visit.now)

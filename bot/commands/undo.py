@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from agent import branching, wording
-from agent.branching import Exchange
-from agent.steering import Steering
+from agent.context import branches
+from agent.context.branches import TurnHistory
+from agent.sessions.steering import SteeringService
+from agent.util import formatting
 from bot.commands.common import lock_idle_session
 from bot.inbound.actions.requests import RequestService
 from bot.runtime.message_context import MessageContext
-from storage import inputs, messages, runs, sessions, turns
 from storage.deletion.markers import DELETED, EDITED
-from storage.records import Input, Message, Mode, Role, RunState, Session
+from storage.queries import inputs, messages, runs, sessions, turns
+from storage.records import InputMode, Message, MessageRole, PendingMessage, RunState, Session
 
 _ASK_AGAIN = "(Please answer this again.)"
 
@@ -20,17 +21,17 @@ class UndoCommands:
     """The `!undo` and `!retry` commands."""
 
     requests: RequestService
-    steering: Steering
+    steering: SteeringService
 
     def undo(self, ctx: MessageContext, _: str) -> None:
         last = _lock_last_exchange(ctx)
         if not last:
             return
         session, exchange = last
-        branching.take_back(ctx.conn, session, exchange)
+        branches.undo_turn(ctx.conn, session, exchange)
         tools = ", ".join(dict.fromkeys(f"`{call.tool}`" for call in exchange.effects))
         caveat = f" What {tools} did is not undone, and I will ask before I repeat it." if tools else ""
-        request = wording.escape(wording.one_line(_first_request(exchange).text, 60))
+        request = formatting.escape_markdown(formatting.one_line(_first_request(exchange).text, 60))
         ctx.reply(f"I have forgotten “{request}” and my answer to it.{caveat}")
 
     def retry(self, ctx: MessageContext, _: str) -> None:
@@ -48,24 +49,24 @@ class UndoCommands:
         if not self.requests.accept(ctx):
             return
 
-        branching.take_back(ctx.conn, session, exchange)
+        branches.undo_turn(ctx.conn, session, exchange)
         sessions.change(ctx.conn, session.id, places=ctx.places)
-        asked = [message for message in exchange.messages if message.role in (Role.REQUEST, Role.STEER)]
-        originals = [branching.as_input(message, Mode.PLAIN) for message in asked]
+        asked = [message for message in exchange.messages if message.role in (MessageRole.REQUEST, MessageRole.STEER)]
+        originals = [branches.as_input(message, InputMode.PLAIN) for message in asked]
         repeated = [_take_latest_edit(ctx, request) for request in originals if request.text != DELETED]
         if not any(author.id == ctx.person.id for request in repeated for author in request.authors):
             # It goes first, because the first message's author is the requester, who decides the prompts.
-            repeated.insert(0, Input(0, ctx.person, _ASK_AGAIN, Mode.PLAIN, ctx.now))
+            repeated.insert(0, PendingMessage(0, ctx.person, _ASK_AGAIN, InputMode.PLAIN, ctx.now))
         for request in repeated:
             self.steering.submit(ctx.conn, session.id, request)
 
 
-def _lock_last_exchange(ctx: MessageContext) -> tuple[Session, Exchange] | None:
+def _lock_last_exchange(ctx: MessageContext) -> tuple[Session, TurnHistory] | None:
     """Lock the thread's idle session and return it with its last exchange. If that fails, tell the sender why."""
     session = lock_idle_session(ctx)
     if not session:
         return None
-    exchange = branching.last_exchange(ctx.conn, session)
+    exchange = branches.last_turn(ctx.conn, session)
     if not exchange:
         ctx.reply("Nothing has been asked in this session yet.")
         return None
@@ -86,13 +87,13 @@ def _workflow_came_last(ctx: MessageContext) -> bool:
     return not turn or turn.started_at < run.created_at
 
 
-def _first_request(exchange: Exchange) -> Message:
+def _first_request(exchange: TurnHistory) -> Message:
     """Return the message that began the exchange, passing over context and the note that `!retry` adds."""
-    asked = (message for message in exchange.messages if message.role is not Role.CONTEXT)
+    asked = (message for message in exchange.messages if message.role is not MessageRole.CONTEXT)
     return next((message for message in asked if message.text != _ASK_AGAIN), exchange.messages[0])
 
 
-def _take_latest_edit(ctx: MessageContext, request: Input) -> Input:
+def _take_latest_edit(ctx: MessageContext, request: PendingMessage) -> PendingMessage:
     """Return the request with the text of its latest edit, and remove the unread notes about its edits."""
     if not request.source or request.text.startswith(EDITED):
         return request
@@ -101,4 +102,4 @@ def _take_latest_edit(ctx: MessageContext, request: Input) -> Input:
     for _, note in inputs.from_source(ctx.conn, *source):
         versions.append(note.text)
         inputs.remove(ctx.conn, note.id)
-    return replace(request, text=wording.unedited(versions[-1]))
+    return replace(request, text=formatting.strip_edit_marks(versions[-1]))

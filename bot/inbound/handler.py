@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 import structlog
 from sqlalchemy import Connection
 
-from agent.dispatch.contract import Dispatcher, Topic
-from agent.permissions.directory import Directory
-from agent.profile import Roster
-from agent.steering import MAX_OVERHEARD
-from agent.wording import escape
-from bot.bridge.naming import stranger
-from bot.bridge.settings import PlaceSettings, settings_of
+from agent.dispatch.base import Dispatcher, WakeupTopic
+from agent.permissions.directory import UserDirectory
+from agent.profiles.registry import AgentRegistry
+from agent.sessions.steering import MAX_CONTEXT_MESSAGES
+from agent.util.formatting import escape_markdown
+from bot.config.place_settings import PlaceSettings, settings_for_place
 from bot.inbound import routing
 from bot.inbound.actions import edits, gateway_messages, limits, watched_places
 from bot.inbound.actions.edits import EditService
@@ -22,12 +21,13 @@ from bot.inbound.actions.requests import RequestService
 from bot.inbound.ordering import EventNotReadyError
 from bot.inbound.parsing import ParsedEvent
 from bot.runtime.command_registry import CommandRegistry, Intent, ParsedCommand
+from bot.runtime.display_names import unknown_person
 from bot.runtime.message_context import EventDetails, MessageContext, PrepareContext
-from channels.contract import Channel, Decision, Deletion, Inbound, Rating, Sealed
-from channels.web import Petition
-from storage import audit, feedback, inbox, inputs, outbox
-from storage.database import Database
-from storage.records import ANYONE, Deed, Mode
+from channels.base import Channel, Decision, Inbound, MessageDeletion, Rating, UndecryptableMessage
+from channels.web import GatewayMessage
+from storage.engine.database import Database
+from storage.queries import audit, feedback, inbox, inputs, outbox
+from storage.records import ANYONE, AuditEvent, InputMode
 
 log = structlog.get_logger()
 
@@ -51,8 +51,8 @@ class InboxEventHandler:
     """Applies an inbox event by passing it to the right action or command."""
 
     dispatcher: Dispatcher
-    directory: Directory
-    roster: Roster
+    directory: UserDirectory
+    agent_registry: AgentRegistry
     places: Mapping[str, PlaceSettings]
     commands: CommandRegistry
     requests: RequestService
@@ -72,18 +72,18 @@ class InboxEventHandler:
             return False
         ctx = self._context(conn, channel, parsed, details)
         for link in details.content.links_read if details.content else ():
-            audit.add(conn, Deed(ctx.now, "link read", ctx.person, channel.account, ctx.event.place, detail=link))
+            audit.add(conn, AuditEvent(ctx.now, "link read", ctx.person, channel.account, ctx.event.place, detail=link))
 
         match event := parsed.event:
             case Decision():
                 self.prompts.handle_click(ctx, event)
-            case Deletion():
+            case MessageDeletion():
                 self.edits.handle_deletion(ctx, event)
-            case Sealed():
+            case UndecryptableMessage():
                 _report_undecryptable(ctx, event)
             case Rating():
                 _store_rating(ctx, event)
-            case Petition():
+            case GatewayMessage():
                 self._handle_gateway_message(ctx, event)
             case Inbound() if details.is_watched:
                 watched_places.submit(ctx, self.requests)
@@ -93,8 +93,8 @@ class InboxEventHandler:
                 self.edits.replace_stored_text(ctx, event, None)
 
         if ctx.accepted and ctx.binding and inputs.has_gap(conn, ctx.binding.session_id):
-            ctx.reply(f"⚠️ Of the messages here since my last answer, I read only the latest {MAX_OVERHEARD}.")
-        self.dispatcher.signal(conn, Topic.HANDLED, channel.account)
+            ctx.reply(f"⚠️ Of the messages here since my last answer, I read only the latest {MAX_CONTEXT_MESSAGES}.")
+        self.dispatcher.signal(conn, WakeupTopic.HANDLED, channel.account)
         return ctx.accepted
 
     def _handle_message(
@@ -128,9 +128,9 @@ class InboxEventHandler:
         event = facts.event
         match route:
             case routing.SubmitRequest() if event.late:
-                self.requests.submit(ctx, f"{_LATE_MESSAGE_NOTE}\n{event.text}", Mode.QUEUE)
+                self.requests.submit(ctx, f"{_LATE_MESSAGE_NOTE}\n{event.text}", InputMode.QUEUE)
             case routing.SubmitRequest():
-                self.requests.submit(ctx, event.text, Mode.PLAIN)
+                self.requests.submit(ctx, event.text, InputMode.PLAIN)
             case routing.RunCommand(command):
                 self._run_command(ctx, command, preparation)
             case routing.KeepAsContext():
@@ -152,7 +152,7 @@ class InboxEventHandler:
                     self.requests.store_as_context(ctx)
             case routing.AskToResend():
                 reason = _TOO_OLD if event.too_old else _THREAD_MOVED_ON
-                ctx.reply(f"I missed an earlier message from {escape(ctx.person.name)} in an outage. {reason}")
+                ctx.reply(f"I missed an earlier message from {escape_markdown(ctx.person.name)} in an outage. {reason}")
                 if not facts.command:
                     self.requests.store_as_context(ctx)
             case routing.IgnoreMessage():
@@ -172,7 +172,7 @@ class InboxEventHandler:
             self.commands.handler_for(ctx, command)(ctx, parsed.argument)
         edits.record_effect(ctx, command.name)
 
-    def _handle_gateway_message(self, ctx: MessageContext, event: Petition) -> None:
+    def _handle_gateway_message(self, ctx: MessageContext, event: GatewayMessage) -> None:
         refusal = routing.check_access(ctx.person, ctx.places, Intent.TEXT, self.directory)
         if refusal:
             _log_refusal(ctx, refusal)
@@ -180,7 +180,7 @@ class InboxEventHandler:
             ctx,
             event,
             refusal=refusal.text if refusal else None,
-            roster=self.roster,
+            agent_registry=self.agent_registry,
             requests=self.requests,
             prompt_replies=self.prompts,
         )
@@ -195,7 +195,7 @@ class InboxEventHandler:
         event, invoked = parsed.event, parsed.command
         if not (invoked and invoked.command and invoked.command.prepare and isinstance(event, Inbound)):
             return None
-        if isinstance(event, Petition) or details.is_watched or not details.content or event.overtaken:
+        if isinstance(event, GatewayMessage) or details.is_watched or not details.content or event.overtaken:
             return None
         if routing.check_access(details.person, details.places, invoked.intent, self.directory):
             return None
@@ -223,7 +223,7 @@ class InboxEventHandler:
         if not inbox.mark_handled(conn, inbox_id):
             return
         if parsed and routing.is_for_bot_anywhere(parsed.event, parsed.intent):
-            ctx = self._context(conn, channel, parsed, EventDetails(stranger(parsed.event.sender)))
+            ctx = self._context(conn, channel, parsed, EventDetails(unknown_person(parsed.event.sender)))
             ctx.reply(f"⚠️ I could not handle that. Try again, or tell an operator. (Log row `{inbox_id}`.)")
 
     def _context(
@@ -236,7 +236,7 @@ class InboxEventHandler:
             inbox_id=parsed.inbox_id,
             event=parsed.event,
             details=details,
-            place=settings_of(self.places, details.places),
+            place=settings_for_place(self.places, details.places),
             directory=self.directory,
             dispatcher=self.dispatcher,
         )
@@ -256,7 +256,7 @@ def _update_sole_participant(ctx: MessageContext, event: Inbound) -> None:
     ctx.sessions.bind(binding.session_id, replace(binding, sole=event.sender if is_first_writer else None))
 
 
-def _report_undecryptable(ctx: MessageContext, event: Sealed) -> None:
+def _report_undecryptable(ctx: MessageContext, event: UndecryptableMessage) -> None:
     """Ask the sender to send a message again whose key has not arrived, if the message is surely for the bot.
 
     In any other place the bot cannot tell whom the message is for, so the message goes on waiting for its key.
@@ -271,6 +271,6 @@ def _store_rating(ctx: MessageContext, event: Rating) -> None:
     """Store a 👍 or a 👎 on one of the bot's answers."""
     if not ctx.is_admitted:
         return
-    if turn_id := outbox.turn_behind(ctx.conn, ctx.thread.account, event.place, event.target):
-        rating = feedback.Feedback(turn_id, ctx.person, ctx.directory.key(ctx.person), event.value, event.at)
+    if turn_id := outbox.turn_of_message(ctx.conn, ctx.thread.account, event.place, event.target):
+        rating = feedback.Feedback(turn_id, ctx.person, ctx.directory.person_key(ctx.person), event.value, event.at)
         feedback.put(ctx.conn, ctx.thread.account, event.place, event.message, rating)

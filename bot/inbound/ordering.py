@@ -12,13 +12,13 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from agent.permissions.deciding import Choice
-from bot.bridge.arrivals import event_of
+from agent.permissions.approvals.decisions import DecisionChoice
 from bot.inbound.parsing import ParsedEvent, parse_event
+from bot.inbound.stored_inbox import decode_event
 from bot.runtime.command_registry import CommandRegistry, Intent
 from bot.runtime.message_context import MessageContext, is_top_level
-from storage import inbox, sessions
-from storage.records import Prompt
+from storage.queries import inbox, sessions
+from storage.records import UserPrompt
 
 _QueueKey = tuple[str, str, str]
 
@@ -77,16 +77,18 @@ class ThreadSequencer:
 
 def overtaken_events(ctx: MessageContext, place: str, commands: CommandRegistry) -> list[ParsedEvent]:
     """Return the events of a place that arrived before this event and have not been handled yet."""
-    rows = inbox.ahead_of(ctx.conn, ctx.channel.account, place, ctx.inbox_id)
-    return [parse_event(row.id, event, commands) for row in rows if (event := event_of(row))]
+    rows = inbox.unhandled_before(ctx.conn, ctx.channel.account, place, ctx.inbox_id)
+    return [parse_event(row.id, event, commands) for row in rows if (event := decode_event(row))]
 
 
-def check_decision_order(ctx: MessageContext, prompt: Prompt, choice: Choice, commands: CommandRegistry) -> None:
+def check_decision_order(
+    ctx: MessageContext, prompt: UserPrompt, choice: DecisionChoice, commands: CommandRegistry
+) -> None:
     """Raise `EventNotReadyError` if an earlier, unhandled event could close the prompt. A denial never waits.
 
     Such an event is a stop, a denial, or a new message from the person whose request led to the prompt.
     """
-    if choice is Choice.DENY:
+    if choice is DecisionChoice.DENY:
         return
     thread = sessions.get(ctx.conn, prompt.session_id).thread
     for earlier in overtaken_events(ctx, thread.place, commands):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from bot.runtime.command_registry import CommandRegistry, Intent, ParsedCommand
 from bot.runtime.message_context import EventDetails
-from channels.contract import Decision, Deletion, Event, Inbound
+from channels.base import ChannelEvent, Decision, Inbound, MessageDeletion
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class ParsedEvent:
     """An event from the inbox, with the command that it holds."""
 
     inbox_id: int
-    event: Event
+    event: ChannelEvent
     command: ParsedCommand | None
 
     @property
@@ -22,12 +22,12 @@ class ParsedEvent:
                 return Intent.DENY
             case Decision():
                 return Intent.APPROVE
-            case Deletion():
+            case MessageDeletion():
                 return Intent.STOP
         return self.command.intent if self.command else Intent.TEXT
 
 
-def parse_event(inbox_id: int, event: Event, commands: CommandRegistry) -> ParsedEvent:
+def parse_event(inbox_id: int, event: ChannelEvent, commands: CommandRegistry) -> ParsedEvent:
     command = commands.parse(event) if isinstance(event, Inbound) else None
     return ParsedEvent(inbox_id, event, command)
 

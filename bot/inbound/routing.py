@@ -8,18 +8,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agent.permissions import votes
-from agent.permissions.directory import Directory
-from bot.bridge.settings import PlaceSettings
+from agent.permissions.approvals import votes
+from agent.permissions.directory import UserDirectory
+from bot.config.place_settings import PlaceSettings
 from bot.runtime.command_registry import Intent, ParsedCommand
 from bot.runtime.message_context import EventDetails, is_top_level
-from channels.contract import Decision, Event, Inbound, Sealed
-from storage.records import ANYONE, Binding, Person, Prompt, PromptKind
+from channels.base import ChannelEvent, Decision, Inbound, UndecryptableMessage
+from storage.records import ANYONE, Person, PromptKind, ThreadBinding, UserPrompt
 
 _PLAIN_YES = re.compile(r"(y|yes|yep|yeah|ok|okay|sure|approved?|go ahead|do it|lgtm|👍|✅)( please)?[.!\s]*", re.I)
 
 
-def is_addressed(event: Event, binding: Binding | None, place: PlaceSettings | None = None) -> bool:
+def is_addressed(event: ChannelEvent, binding: ThreadBinding | None, place: PlaceSettings | None = None) -> bool:
     """Whether the event is a person's message to the bot.
 
     That is a mention, a DM, or a message in a thread that only its sender and the bot have written in. The last kind
@@ -34,23 +34,23 @@ def is_addressed(event: Event, binding: Binding | None, place: PlaceSettings | N
     return binding.sole == event.sender or (binding.sole == ANYONE and not event.people)
 
 
-def is_request(event: Event, intent: Intent, binding: Binding | None) -> bool:
+def is_request(event: ChannelEvent, intent: Intent, binding: ThreadBinding | None) -> bool:
     """Whether the event would start or steer a turn, and so is cancelled by a stop that overtakes it."""
     return intent is Intent.REQUEST or (intent is Intent.TEXT and is_addressed(event, binding))
 
 
-def is_for_bot_anywhere(event: Event, intent: Intent) -> bool:
+def is_for_bot_anywhere(event: ChannelEvent, intent: Intent) -> bool:
     """Whether the event concerns the bot even in a thread that has no session."""
     match event:
         case Inbound():
             return is_addressed(event, None) or intent is not Intent.TEXT
-        case Sealed():
+        case UndecryptableMessage():
             return event.direct
     return isinstance(event, Decision)
 
 
 def command_for_bot(
-    command: ParsedCommand | None, event: Inbound, binding: Binding | None, place: PlaceSettings
+    command: ParsedCommand | None, event: Inbound, binding: ThreadBinding | None, place: PlaceSettings
 ) -> ParsedCommand | None:
     """Return the command, or None if it is an unknown one that may be meant for another bot."""
     if not command or command.command or is_addressed(event, binding, place):
@@ -70,7 +70,7 @@ class FetchPlan:
 
 
 def what_to_fetch(
-    event: Inbound, intent: Intent, binding: Binding | None, place: PlaceSettings, *, is_admitted: bool
+    event: Inbound, intent: Intent, binding: ThreadBinding | None, place: PlaceSettings, *, is_admitted: bool
 ) -> FetchPlan:
     for_bot = is_admitted and is_for_bot_anywhere(event, intent)
     joins_thread = not binding and bool(event.thread) and not is_top_level(event)
@@ -132,14 +132,14 @@ class SubmitRequest:
 class ExplainApproval:
     """Route: the message is a plain "yes", which approves nothing, so say how to approve the prompt."""
 
-    prompt: Prompt
+    prompt: UserPrompt
 
 
 @dataclass(frozen=True)
 class AnswerQuestion:
     """Route: take the message as the answer to an open question."""
 
-    question: Prompt
+    question: UserPrompt
     otherwise: "Route"
     """What to do if the answer is not accepted, for example because the question has just expired."""
 
@@ -167,8 +167,8 @@ class RoutingFacts:
     command: ParsedCommand | None
     details: EventDetails
     place: PlaceSettings
-    binding: Binding | None
-    open_prompts: Sequence[Prompt]
+    binding: ThreadBinding | None
+    open_prompts: Sequence[UserPrompt]
     is_silently_watched: bool
     """Whether this is a watched place's thread that has a session, but in which the bot has not posted yet."""
 
@@ -177,7 +177,7 @@ class RoutingFacts:
         return bool(self.command) or is_addressed(self.event, self.binding, self.place)
 
 
-def route(facts: RoutingFacts, directory: Directory) -> Route:
+def route(facts: RoutingFacts, directory: UserDirectory) -> Route:
     """Decide what to do with a chat message."""
     if facts.command:
         return _route_for_bot(facts, directory)
@@ -198,14 +198,16 @@ def counts_towards_bot_loop(facts: RoutingFacts, chosen: Route) -> bool:
     return facts.is_for_bot and not isinstance(chosen, WatchMessage)
 
 
-def check_access(person: Person, places: Sequence[str], intent: Intent, directory: Directory) -> RefuseAccess | None:
+def check_access(
+    person: Person, places: Sequence[str], intent: Intent, directory: UserDirectory
+) -> RefuseAccess | None:
     """Return the refusal if this person may not do this in this place."""
-    if directory.blocks(person):
-        doubt = "" if directory.groups.complete else " I can't read the user groups at the moment."
+    if directory.is_blocked(person):
+        doubt = "" if directory.groups.is_complete else " I can't read the user groups at the moment."
         return RefuseAccess(f"You don't have access to me.{doubt}", "turned away someone whom access.blocked covers")
     # An approver need not be one of the bot's users.
     if not (directory.admits(person) or intent.is_decision):
-        is_certain = directory.groups.complete and not person.guest
+        is_certain = directory.groups.is_complete and not person.guest
         doubt = "" if is_certain else ", or I could not confirm that you are among those who do"
         return RefuseAccess(
             f"You don't have access to me{doubt}. An operator can name you in `access.users`.",
@@ -222,7 +224,7 @@ def check_access(person: Person, places: Sequence[str], intent: Intent, director
     return None
 
 
-def _route_for_bot(facts: RoutingFacts, directory: Directory) -> Route:
+def _route_for_bot(facts: RoutingFacts, directory: UserDirectory) -> Route:
     intent = facts.command.intent if facts.command else Intent.TEXT
     if refusal := check_access(facts.details.person, facts.details.places, intent, directory):
         return refusal
@@ -233,7 +235,7 @@ def _route_for_bot(facts: RoutingFacts, directory: Directory) -> Route:
     return ShowHelp() if _is_empty_mention(facts) else SubmitRequest()
 
 
-def _route_to_prompt(facts: RoutingFacts, directory: Directory, usual_route: Route) -> Route | None:
+def _route_to_prompt(facts: RoutingFacts, directory: UserDirectory, usual_route: Route) -> Route | None:
     """Return a route if the message replies to one of the thread's open prompts."""
     event, person = facts.event, facts.details.person
     if event.from_bot or event.slash or event.revision or not (event.text or event.files):
@@ -257,7 +259,7 @@ def _route_to_prompt(facts: RoutingFacts, directory: Directory, usual_route: Rou
     return None
 
 
-def _adds_to_silent_thread(facts: RoutingFacts, directory: Directory) -> bool:
+def _adds_to_silent_thread(facts: RoutingFacts, directory: UserDirectory) -> bool:
     """Until the bot has posted in a watched thread, whoever writes there without a mention is not talking to it."""
     event = facts.event
     if not (facts.is_silently_watched and facts.is_for_bot):

@@ -8,21 +8,21 @@ from functools import partial
 
 import structlog
 
-from agent.dispatch.contract import SWEEP_SECONDS, Dispatcher, Topic
-from bot.bridge.activity import Activity
-from bot.bridge.arrivals import event_of
-from bot.bridge.captions import Captions
-from bot.bridge.missed import MissedChanges
-from bot.bridge.rereading import Rereading
+from agent.dispatch.base import SWEEP_SECONDS, Dispatcher, WakeupTopic
+from bot.inbound.captions import CaptionMatcher
 from bot.inbound.enrichment.enricher import EventEnricher
 from bot.inbound.handler import InboxEventHandler
+from bot.inbound.missed_changes import MissedChangeDetector
 from bot.inbound.ordering import EventNotReadyError, ThreadSequencer
 from bot.inbound.parsing import ParsedEvent, apply_details, parse_event
+from bot.inbound.stored_inbox import decode_event
+from bot.outbound.activity_indicator import ActivityIndicator
 from bot.runtime.command_registry import CommandRegistry
-from channels.contract import Channel, ChannelError, Inbound, RateLimited
-from storage import inbox
-from storage.database import Database, StorageError
-from storage.records import Arrival
+from bot.runtime.throttled_query import ThrottledQuery
+from channels.base import Channel, ChannelError, Inbound, RateLimited
+from storage.engine.database import Database, StorageError
+from storage.queries import inbox
+from storage.records import InboxRow
 
 log = structlog.get_logger()
 
@@ -40,13 +40,13 @@ class InboxWorker:
     commands: CommandRegistry
     enricher: EventEnricher
     handler: InboxEventHandler
-    indicator: Activity
-    missed_changes: MissedChanges | None = None
+    indicator: ActivityIndicator
+    missed_changes: MissedChangeDetector | None = None
 
     async def run(self) -> None:
-        unhandled = Rereading(self.db, inbox.unhandled, self.channel.account)
-        captions = Captions()
-        with self.dispatcher.listen(self.channel.account, Topic.INBOX) as wakeup:
+        unhandled = ThrottledQuery(self.db, inbox.unhandled, self.channel.account)
+        captions = CaptionMatcher()
+        with self.dispatcher.listen(self.channel.account, WakeupTopic.INBOX) as wakeup:
             async with asyncio.TaskGroup() as group:
                 sequencer = ThreadSequencer(group)
                 while True:
@@ -57,20 +57,20 @@ class InboxWorker:
                             await self._start(row, captions, sequencer)
                     await wakeup.wait(SWEEP_SECONDS)
 
-    async def _read_rows(self, unhandled: Rereading[Arrival]) -> list[Arrival]:
+    async def _read_rows(self, unhandled: ThrottledQuery[InboxRow]) -> list[InboxRow]:
         try:
             return await unhandled.rows()
         except StorageError as error:
             log.warning("can't read the inbox", cause=str(error))
             return []
 
-    async def _start(self, row: Arrival, captions: Captions, sequencer: ThreadSequencer) -> None:
-        event = event_of(row)
+    async def _start(self, row: InboxRow, captions: CaptionMatcher, sequencer: ThreadSequencer) -> None:
+        event = decode_event(row)
         if not event:
             log.error("skipped an unreadable inbox row", row=row.id)
             await self._skip(row.id, None)
             return
-        event = captions.joined(event, time.monotonic())
+        event = captions.attach_files(event, time.monotonic())
         parsed = parse_event(row.id, event, self.commands)
         sequencer.start(parsed, partial(self._process_with_retries, parsed))
 
@@ -96,7 +96,7 @@ class InboxWorker:
     async def _process_missed_changes(self, parsed: ParsedEvent) -> None:
         """First apply the edits and deletions that the bot has missed in a message's thread."""
         if self.missed_changes and isinstance(parsed.event, Inbound) and not parsed.intent.is_urgent:
-            for inbox_id, change in await self.missed_changes.before(parsed.event):
+            for inbox_id, change in await self.missed_changes.find_changes_before(parsed.event):
                 await self._process_with_retries(parse_event(inbox_id, change, self.commands))
 
     async def _process(self, parsed: ParsedEvent) -> None:
@@ -107,7 +107,7 @@ class InboxWorker:
 
             def show_activity(message: Inbound) -> None:
                 nonlocal is_acknowledged
-                activity.enter_context(self.indicator.preparing(message))
+                activity.enter_context(self.indicator.working_on(message))
                 is_acknowledged = True
 
             details = await self.enricher.enrich(event, parsed.intent, on_slow_lookup=show_activity)
@@ -115,7 +115,7 @@ class InboxWorker:
             preparation = await self.handler.prepare_command(self.db, self.channel, parsed, details)
             is_accepted = await self.db.write(self.handler.handle, self.channel, parsed, details, preparation)
             if is_accepted and not is_acknowledged and isinstance(event, Inbound):
-                self.indicator.taken(event)
+                self.indicator.acknowledge(event)
 
     async def _skip(self, inbox_id: int, parsed: ParsedEvent | None) -> None:
         try:

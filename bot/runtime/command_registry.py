@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from enum import Enum, auto
 
 from bot.runtime.message_context import MessageContext, PrepareContext
-from channels.contract import Inbound
+from channels.base import Inbound
 from storage.records import Session
 
 ANY_TEXT = ".+"

@@ -6,15 +6,27 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from agent.dispatch.contract import Dispatcher, Topic
-from agent.permissions.directory import Directory
-from agent.wording import escape, paragraphs
-from bot.bridge.settings import PlaceSettings
-from channels.contract import Channel, Event, Inbound, Workspace
-from storage import inputs, outbox, prompts, sessions
-from storage.columns import new_id
-from storage.database import Database
-from storage.records import Binding, Content, Copy, File, Input, Person, Post, PostKind, Prompt, Session, Thread
+from agent.dispatch.base import Dispatcher, WakeupTopic
+from agent.permissions.directory import UserDirectory
+from agent.util.formatting import escape_markdown, paragraphs
+from bot.config.place_settings import PlaceSettings
+from channels.base import Channel, ChannelEvent, GroupChannel, Inbound
+from storage.engine.database import Database
+from storage.queries import inputs, outbox, prompts, sessions
+from storage.records import (
+    CopiedContent,
+    OutboxEntry,
+    PendingMessage,
+    Person,
+    PostContent,
+    PostKind,
+    Session,
+    StoredFile,
+    Thread,
+    ThreadBinding,
+    UserPrompt,
+)
+from storage.schema.columns import new_id
 
 CAPTION_SECONDS = 3.0
 """How long a file that was sent with no text waits for a caption before its turn starts."""
@@ -29,7 +41,7 @@ ReplyVisibility = Literal["thread", "prefer_private", "private", "secret"]
 """
 
 
-def is_top_level(event: Event) -> bool:
+def is_top_level(event: ChannelEvent) -> bool:
     """Whether the event is a message outside any thread, and so belongs to no conversation yet."""
     return isinstance(event, Inbound) and (event.slash or event.thread == event.message)
 
@@ -38,12 +50,12 @@ def is_top_level(event: Event) -> bool:
 class MessageExpansion:
     """Context that a feature adds to a request, such as the threads that the request links to."""
 
-    inputs: Sequence[Input] = ()
+    inputs: Sequence[PendingMessage] = ()
     warnings: Sequence[str] = ()
     """Sentences in Markdown that tell the thread what could not be read."""
     links_read: Sequence[str] = ()
     """The links whose content was read, for the audit trail."""
-    copies: Sequence[Copy] = ()
+    copies: Sequence[CopiedContent] = ()
     """The platform messages that `inputs` repeat. They are recorded, so that a deletion reaches these copies too."""
 
 
@@ -51,10 +63,10 @@ class MessageExpansion:
 class MessageContent:
     """A chat message and the context that came with it, in the form in which a session stores them."""
 
-    message: Input
-    quoted: Sequence[Input] = ()
+    message: PendingMessage
+    quoted: Sequence[PendingMessage] = ()
     """What the message replies to, forwards or links to."""
-    history: Sequence[Input] = ()
+    history: Sequence[PendingMessage] = ()
     """The thread's earlier messages, without commands. The thread's first session starts with them."""
     has_earlier_messages: bool = False
     """Whether the thread has any earlier message, even if that is only a command."""
@@ -67,7 +79,7 @@ class MessageContent:
     warnings: Sequence[str] = ()
     """Sentences in Markdown that tell the thread what could not be read."""
     links_read: Sequence[str] = ()
-    copies: Sequence[Copy] = ()
+    copies: Sequence[CopiedContent] = ()
     """The messages of the linked threads that `quoted` repeats."""
 
     @property
@@ -98,7 +110,7 @@ class PrepareContext:
     person: Person
     places: tuple[str, ...]
     is_slash: bool
-    binding: Binding | None
+    binding: ThreadBinding | None
     """None if the thread has no session."""
     session: Session
     """The thread's session, or an unsaved stand-in for the session that the thread would get."""
@@ -112,20 +124,20 @@ class MessageContext:
     now: float
     channel: Channel
     inbox_id: int
-    event: Event
+    event: ChannelEvent
     details: EventDetails
     place: PlaceSettings
-    directory: Directory
+    directory: UserDirectory
     dispatcher: Dispatcher
     prepared: Any = None
     """What the command's `prepare` step returned."""
     accepted: bool = False
     """Whether the message has been accepted, and now waits for a turn."""
-    binding: Binding | None = field(init=False)
+    binding: ThreadBinding | None = field(init=False)
     """The link from the thread to its current session. None if the thread has no session."""
 
     def __post_init__(self) -> None:
-        self.binding = sessions.binding(self.conn, self.thread)
+        self.binding = sessions.get_binding(self.conn, self.thread)
 
     @property
     def thread(self) -> Thread:
@@ -152,7 +164,7 @@ class MessageContext:
         return self.details.content
 
     @property
-    def message(self) -> Input:
+    def message(self) -> PendingMessage:
         """The message as a session stores it. Its mode is "context", so by itself it starts no turn."""
         return replace(self.content.message, created_at=self.now)
 
@@ -185,13 +197,13 @@ class MessageContext:
         if not self.is_direct:
             return ""
         is_one_to_one = any(name.endswith(":dm") for name in self.places)
-        return self.person.id if is_one_to_one or not isinstance(self.channel, Workspace) else ""
+        return self.person.id if is_one_to_one or not isinstance(self.channel, GroupChannel) else ""
 
     def may_act_for(self, requester: Person) -> bool:
         """Whether the sender is `requester`, under any of their identities, or an admin."""
-        return self.directory.key(self.person) == self.directory.key(requester) or self.is_admin
+        return self.directory.person_key(self.person) == self.directory.person_key(requester) or self.is_admin
 
-    def open_prompts(self) -> list[Prompt]:
+    def open_prompts(self) -> list[UserPrompt]:
         """Return the open approval prompts and questions that this thread shows."""
         prompt_ids = outbox.prompts_shown_in(self.conn, self.thread)
         return [prompt for prompt_id in prompt_ids if (prompt := prompts.get(self.conn, prompt_id))]
@@ -202,33 +214,38 @@ class MessageContext:
         match visibility:
             case "private":
                 if self.is_admitted or can_whisper:
-                    self._post(Content(text), private=not self.is_direct)
+                    self._post(PostContent(text), private=not self.is_direct)
             case "prefer_private" if can_whisper:
-                self._post(Content(text), private=not self.is_direct)
+                self._post(PostContent(text), private=not self.is_direct)
             case "secret" if not self.direct_with:
-                self._post(Content(text), private=True)
+                self._post(PostContent(text), private=True)
             case _:
                 if self.is_direct and not self.binding and self.places and not self.is_top_level:
                     self.sessions.start_new()
-                self._post(Content(text), private=self.is_slash)
+                self._post(PostContent(text), private=self.is_slash)
 
-    def send_file(self, file: File, *, secret: bool = False) -> None:
+    def send_file(self, file: StoredFile, *, secret: bool = False) -> None:
         """Put a file into the outbox, for the thread or, if `secret`, for the sender alone.
 
         No platform has private files in a shared place, so from there a secret file goes by DM.
         """
         private = self.is_slash or (secret and not self.direct_with)
-        self._post(Content(escape(file.name), file=file), private=private)
+        self._post(PostContent(escape_markdown(file.name), file=file), private=private)
 
-    def _post(self, content: Content, *, private: bool) -> None:
+    def _post(self, content: PostContent, *, private: bool) -> None:
         post_notice(self, content, self.binding.session_id if self.binding else None, private=private)
 
 
 def post_notice(
-    ctx: MessageContext, content: Content, session_id: str | None, *, private: bool = False, opens_thread: bool = False
+    ctx: MessageContext,
+    content: PostContent,
+    session_id: str | None,
+    *,
+    private: bool = False,
+    opens_thread: bool = False,
 ) -> None:
     """Put a notice for the event's thread into the outbox, on behalf of a given session. Commands use `ctx.reply`."""
-    post = Post(
+    post = OutboxEntry(
         marker=new_id(),
         thread=ctx.thread,
         kind=PostKind.NOTICE,
@@ -240,7 +257,7 @@ def post_notice(
         opens_thread=opens_thread,
     )
     outbox.add(ctx.conn, post)
-    ctx.dispatcher.signal(ctx.conn, Topic.OUTBOX, ctx.channel.account)
+    ctx.dispatcher.signal(ctx.conn, WakeupTopic.OUTBOX, ctx.channel.account)
 
 
 @dataclass(frozen=True)
@@ -266,7 +283,7 @@ class ThreadSessions:
             sessions.change_family(ctx.conn, stored.id, places=updated.places, direct_with=updated.direct_with)
         return updated
 
-    def start_new(self) -> Binding:
+    def start_new(self) -> ThreadBinding:
         """Create a session and bind the thread to it. A thread's first session starts with the thread's history."""
         ctx, content = self.ctx, self.ctx.details.content
         session = self.create_unbound()
@@ -274,7 +291,7 @@ class ThreadSessions:
             return self.bind(session.id, ctx.binding)
 
         sender_is_alone = ctx.is_top_level or bool(content and content.sender_is_alone)
-        binding = self.bind(session.id, Binding(session.id, ctx.person.id if sender_is_alone else None))
+        binding = self.bind(session.id, ThreadBinding(session.id, ctx.person.id if sender_is_alone else None))
         for message in content.history if content else ():
             inputs.add(ctx.conn, session.id, message)
         return binding
@@ -285,7 +302,7 @@ class ThreadSessions:
         defaults = {"places": ctx.places, "direct_with": ctx.direct_with, "project": ctx.place.project or ""}
         return sessions.create(ctx.conn, ctx.thread, ctx.now, agent=ctx.place.agent, **(defaults | fields))
 
-    def bind(self, session_id: str, like: Binding) -> Binding:
+    def bind(self, session_id: str, like: ThreadBinding) -> ThreadBinding:
         """Make a session the thread's current one. The binding's other fields, such as `muted`, come from `like`."""
         binding = replace(like, session_id=session_id)
         sessions.bind(self.ctx.conn, self.ctx.thread, binding)

@@ -8,12 +8,12 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from channels.contract import ChannelError, RateLimited, Refused, Unreachable
+from channels.base import ChannelError, RateLimited, Refused, Unreachable
 
 Json = dict[str, Any]
 
 
-class LoggedOut(Unreachable):
+class LoggedOutError(Unreachable):
     """The homeserver refuses the access token. After a `soft` logout, the token's device still exists."""
 
     def __init__(self, *, soft: bool) -> None:
@@ -21,7 +21,7 @@ class LoggedOut(Unreachable):
         self.soft = soft
 
 
-class Unconfirmed(Refused):
+class ConfirmationRequiredError(Refused):
     """The homeserver wants the request confirmed first. `challenge` says how."""
 
     def __init__(self, cause: str, challenge: Json) -> None:
@@ -29,7 +29,7 @@ class Unconfirmed(Refused):
         self.challenge = challenge
 
 
-class Api:
+class MatrixApi:
     def __init__(self, homeserver: str, http: aiohttp.ClientSession) -> None:
         self.homeserver = homeserver.rstrip("/")
         self.token = ""
@@ -52,7 +52,7 @@ class Api:
         async with self._request(method, base, path, seconds, token, json=json, data=data, params=query) as reply:
             return await _body(reply)
 
-    async def listing(self, *path: str) -> list[Json]:
+    async def get_list(self, *path: str) -> list[Json]:
         """For the few endpoints that answer with a list."""
         async with self._request("GET", "client/v3", path, 30) as reply:
             if not reply.ok:
@@ -67,14 +67,14 @@ class Api:
             async for chunk in reply.content.iter_chunked(2**16):
                 write(chunk)
 
-    async def authorized(self, send: Callable[[str], Awaitable[aiohttp.ClientResponse]]) -> aiohttp.ClientResponse:
+    async def send_with_token(self, send: Callable[[str], Awaitable[aiohttp.ClientResponse]]) -> aiohttp.ClientResponse:
         """Send a request with the token. If the token is refused and can be renewed, send the request again."""
         reply = await send(token := self.token)
         if reply.status != 401 or not self.renew:
             return reply
         try:
             await _body(reply)
-        except LoggedOut as logout:
+        except LoggedOutError as logout:
             if await self.renew(token, logout.soft):
                 return await send(self.token)
         except ChannelError:
@@ -94,13 +94,13 @@ class Api:
             return await self.http.request(method, url, headers=headers, timeout=timeout, **options)
 
         try:
-            async with await (self.authorized(send) if token is None else send(token)) as reply:
+            async with await (self.send_with_token(send) if token is None else send(token)) as reply:
                 yield reply
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise no_answer(error) from None
+            raise no_answer_error(error) from None
 
 
-def no_answer(error: Exception) -> Unreachable:
+def no_answer_error(error: Exception) -> Unreachable:
     """Only a connection error's own text is passed on, since other errors may quote the request."""
     cause = str(error) if isinstance(error, aiohttp.ClientConnectionError) else ""
     return Unreachable(f"no answer from the homeserver ({cause or type(error).__name__})")
@@ -117,8 +117,8 @@ async def _body(reply: aiohttp.ClientResponse) -> Json:
     if reply.status >= 500 or not isinstance(body, dict):
         raise Unreachable(f"the homeserver answered HTTP {reply.status}")
     if body.get("errcode") in ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN"):
-        raise LoggedOut(soft=body.get("soft_logout") is True)
+        raise LoggedOutError(soft=body.get("soft_logout") is True)
     if not reply.ok:
         cause = f"{body.get('errcode', reply.status)}: {body.get('error') or f'HTTP {reply.status}'}"
-        raise Unconfirmed(cause, body) if reply.status == 401 and "flows" in body else Refused(cause)
+        raise ConfirmationRequiredError(cause, body) if reply.status == 401 and "flows" in body else Refused(cause)
     return body

@@ -10,35 +10,35 @@ from typing import Any, TypeVar
 
 import structlog
 
-from channels.contract import (
-    Allowance,
+from channels.base import (
     Attachment,
     ChannelError,
-    Earlier,
-    Event,
+    ChannelEvent,
+    ChannelLimits,
     Inbound,
     Inbox,
     Post,
     Profile,
     RateLimited,
     Refused,
+    ThreadHistory,
     Unreachable,
-    Work,
+    WorkState,
 )
-from channels.matrix import content, media
-from channels.matrix.api import LoggedOut
-from channels.matrix.archive import MatrixArchive
-from channels.matrix.connection import Connection, connect
+from channels.formatting.splitter import split_markdown
+from channels.matrix import media, render
+from channels.matrix.api import LoggedOutError
+from channels.matrix.connection import MatrixConnection, connect
 from channels.matrix.credentials import account_folder
 from channels.matrix.discovery import OpenHttp
-from channels.matrix.login import LoginRefused
+from channels.matrix.history_reader import MatrixHistoryReader
+from channels.matrix.login import LoginRefusedError
 from channels.matrix.settings import MatrixSettings
-from channels.splitting import split
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
-LONGEST_PAUSE = 5.0
+MAX_PAUSE_SECONDS = 5.0
 PAUSE_AFTER_REFUSED_LOGIN = 300.0
 
 
@@ -53,7 +53,7 @@ class _InboxOn:
     loop: asyncio.AbstractEventLoop
     inbox: Inbox
 
-    async def accept(self, events: Sequence[Event], cursor: str | None = None) -> None:
+    async def accept(self, events: Sequence[ChannelEvent], cursor: str | None = None) -> None:
         await _on(self.loop, self.inbox.accept(events, cursor))
 
     async def cursor(self) -> str | None:
@@ -70,7 +70,7 @@ class MatrixChannel:
     account = "matrix"
 
     def __init__(self, settings: MatrixSettings, folder: Path, inbox: Inbox, *, open_http: OpenHttp) -> None:
-        self.allowance = Allowance(
+        self.allowance = ChannelLimits(
             draft_seconds=1.5 if settings.streaming == "edits" else None,
             per_second=settings.messages_per_second,
             burst=10,
@@ -81,13 +81,13 @@ class MatrixChannel:
             shows_work=True,
         )
         self.problem: str | None = "connecting"
-        self.archive = MatrixArchive(settings.user_id, self._call)
+        self.archive = MatrixHistoryReader(settings.user_id, self._call)
         self._settings = settings
         self._open_http = open_http
         self._folder = account_folder(folder, settings)
         self._inbox = _InboxOn(asyncio.get_running_loop(), inbox)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._connection: Connection | None = None
+        self._connection: MatrixConnection | None = None
         self._connected = asyncio.Event()
 
     async def run(self) -> None:
@@ -117,8 +117,8 @@ class MatrixChannel:
     async def find_place(self, name: str, *, sure: bool) -> str | None:
         return await self._call(lambda connection: connection.lookup.find_place(name.removeprefix("matrix:")))
 
-    async def earlier(self, event: Inbound, most: int) -> Earlier:
-        return await self._call(lambda connection: connection.reader.earlier(event, most))
+    async def thread_history(self, event: Inbound, most: int) -> ThreadHistory:
+        return await self._call(lambda connection: connection.reader.thread_history(event, most))
 
     async def download(self, file: Attachment, write: Callable[[bytes], None]) -> None:
         await self._call(lambda connection: media.download(connection.api, file, write))
@@ -129,12 +129,12 @@ class MatrixChannel:
     async def acknowledge(self, event: Inbound) -> None:
         """A reaction would cost as much as an answer. Typing is free."""
 
-    async def show_work(self, threads: Mapping[tuple[str, str], Work]) -> None:
+    async def show_work(self, threads: Mapping[tuple[str, str], WorkState]) -> None:
         rooms = {place for (place, _), work in threads.items() if work == "working"}
-        await self._call(lambda connection: connection.signs.type_in(rooms))
+        await self._call(lambda connection: connection.signs.show_in(rooms))
 
     def split(self, text: str) -> list[str]:
-        return split(text, content.MAX_BYTES, content.measure)
+        return split_markdown(text, render.MAX_BYTES, render.measure)
 
     async def create(self, post: Post) -> str:
         return await self._send(lambda connection: connection.sender.create(post))
@@ -148,7 +148,7 @@ class MatrixChannel:
     async def find(self, post: Post) -> list[str]:
         return []
 
-    async def _send(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _send(self, work: Callable[[MatrixConnection], Awaitable[T]]) -> T:
         """A post that is refused only because the homeserver refuses everything must wait, and not be given up."""
         try:
             return await self._call(work)
@@ -159,7 +159,7 @@ class MatrixChannel:
                 raise Unreachable(f"the homeserver refuses every request ({refusal})") from None
             raise
 
-    async def _call(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _call(self, work: Callable[[MatrixConnection], Awaitable[T]]) -> T:
         async def when_connected() -> T:
             with suppress(TimeoutError):
                 async with asyncio.timeout(10):
@@ -185,7 +185,7 @@ class MatrixChannel:
             except Exception as error:
                 pause = await self._back_off(error, pause)
 
-    async def _follow(self, connection: Connection) -> None:
+    async def _follow(self, connection: MatrixConnection) -> None:
         """Sync until the token is revoked."""
         pause = 0.5
         try:
@@ -193,7 +193,7 @@ class MatrixChannel:
                 try:
                     await connection.login.refresh_if_due()
                     await connection.syncer.sync_once(wait=not self.problem)
-                except LoggedOut:
+                except LoggedOutError:
                     raise
                 except Exception as error:
                     pause = await self._back_off(error, pause)
@@ -214,8 +214,8 @@ class MatrixChannel:
         match error:
             case RateLimited(seconds=seconds):
                 await asyncio.sleep(seconds)
-            case LoginRefused():
+            case LoginRefusedError():
                 await asyncio.sleep(PAUSE_AFTER_REFUSED_LOGIN)
             case _:
                 await asyncio.sleep(pause)
-        return min(pause * 2, LONGEST_PAUSE)
+        return min(pause * 2, MAX_PAUSE_SECONDS)

@@ -7,72 +7,74 @@ from pathlib import Path
 
 import structlog
 
-from channels.contract import Inbox
-from channels.matrix.api import Api
+from channels.base import Inbox
+from channels.matrix.api import MatrixApi
 from channels.matrix.cross_signing import cross_sign
-from channels.matrix.device import Device
-from channels.matrix.directs import Directs
+from channels.matrix.device import MatrixDevice
+from channels.matrix.direct_rooms import DirectRooms
 from channels.matrix.discovery import OpenHttp, open_api
-from channels.matrix.login import Login
-from channels.matrix.lookup import Lookup
-from channels.matrix.reader import Reader
-from channels.matrix.sending import Sender
+from channels.matrix.event_reader import RoomEventReader
+from channels.matrix.login import MatrixLogin
+from channels.matrix.lookup import MatrixLookup
+from channels.matrix.sender import MatrixSender
 from channels.matrix.settings import MatrixSettings
-from channels.matrix.signs import Signs
-from channels.matrix.sync import Syncer
-from channels.matrix.upgrades import Upgrades
+from channels.matrix.sync import MatrixSyncer
+from channels.matrix.typing_indicator import TypingIndicator
+from channels.matrix.upgrades import RoomUpgrades
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Connection:
-    api: Api
-    login: Login
-    device: Device
-    directs: Directs
-    upgrades: Upgrades
-    reader: Reader
-    syncer: Syncer
-    lookup: Lookup
-    sender: Sender
-    signs: Signs
+class MatrixConnection:
+    api: MatrixApi
+    login: MatrixLogin
+    device: MatrixDevice
+    direct_rooms: DirectRooms
+    upgrades: RoomUpgrades
+    reader: RoomEventReader
+    syncer: MatrixSyncer
+    lookup: MatrixLookup
+    sender: MatrixSender
+    signs: TypingIndicator
 
 
 @asynccontextmanager
 async def connect(
     settings: MatrixSettings, folder: Path, inbox: Inbox, open_http: OpenHttp
-) -> AsyncIterator[Connection]:
+) -> AsyncIterator[MatrixConnection]:
     async with open_api(settings, open_http) as api:
-        await (login := Login(api, settings, folder)).start()
+        await (login := MatrixLogin(api, settings, folder)).start()
         device = await _usable_device(api, login, settings, folder)
         await device.exchange_keys()
         await cross_sign(api, settings, login.credentials, device.public_keys())
-        directs = Directs(api, device, settings.user_id)
-        await directs.load()
-        upgrades = Upgrades(api, device, directs, settings.user_id)
+        direct_rooms = DirectRooms(api, device, settings.user_id)
+        await direct_rooms.load()
+        upgrades = RoomUpgrades(api, device, direct_rooms, settings.user_id)
         await upgrades.load()
-        reader = Reader(api, device, directs, settings.user_id, reactions_decide=settings.approvals == "reactions")
-        yield Connection(
+        reader = RoomEventReader(
+            api, device, direct_rooms, settings.user_id, reactions_decide=settings.approvals == "reactions"
+        )
+        yield MatrixConnection(
             api,
             login,
             device,
-            directs,
+            direct_rooms,
             upgrades,
             reader,
-            Syncer(reader, upgrades, inbox),
-            Lookup(api, device, directs, upgrades),
-            Sender(api, device, directs, upgrades, reader),
-            Signs(api, settings.user_id),
+            MatrixSyncer(reader, upgrades, inbox),
+            MatrixLookup(api, device, direct_rooms, upgrades),
+            MatrixSender(api, device, direct_rooms, upgrades, reader),
+            TypingIndicator(api, settings.user_id),
         )
 
 
-async def _usable_device(api: Api, login: Login, settings: MatrixSettings, folder: Path) -> Device:
+async def _usable_device(api: MatrixApi, login: MatrixLogin, settings: MatrixSettings, folder: Path) -> MatrixDevice:
     """The login's device, or a new device if the key store is lost or is an older copy.
 
     An older copy lacks room keys that people's clients still use. They share those again only with a new device.
     """
-    device = Device(api, settings.user_id, login.credentials, folder)
+    device = MatrixDevice(api, settings.user_id, login.credentials, folder)
     if await device.owns_its_id():
         if not await device.revision.is_behind():
             return device
@@ -85,4 +87,4 @@ async def _usable_device(api: Api, login: Login, settings: MatrixSettings, folde
             return device
         log.info("the Matrix key store is an older copy, so the bot logs in as a new device")
     await login.replace_device()
-    return Device(api, settings.user_id, login.credentials, folder)
+    return MatrixDevice(api, settings.user_id, login.credentials, folder)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
 
-from channels.contract import Refused
+from channels.base import Refused
 from channels.matrix.settings import MatrixSettings
 
 _FILE = "credentials.json"
@@ -17,7 +17,7 @@ def _secret() -> str:
     return secrets.token_hex(32)
 
 
-class Credentials(BaseModel):
+class MatrixCredentials(BaseModel):
     token: str = ""
     refresh_token: str = ""
     refresh_at: float | None = None
@@ -36,25 +36,25 @@ def account_folder(root: Path, settings: MatrixSettings) -> Path:
     return root / quote(settings.user_id, safe="@")
 
 
-def saved_in(folder: Path) -> Credentials:
+def load_credentials(folder: Path) -> MatrixCredentials:
     file = folder / _FILE
     try:
-        return Credentials.model_validate_json(file.read_bytes()) if file.exists() else Credentials()
+        return MatrixCredentials.model_validate_json(file.read_bytes()) if file.exists() else MatrixCredentials()
     except ValidationError:
         raise Refused(f"{file} is damaged: restore it, or remove its folder to start as a new device") from None
 
 
-def save(folder: Path, credentials: Credentials) -> None:
-    write_privately(folder / _FILE, credentials.model_dump_json())
+def save_credentials(folder: Path, credentials: MatrixCredentials) -> None:
+    write_private_file(folder / _FILE, credentials.model_dump_json())
 
 
-def renew_seeds(folder: Path) -> Credentials:
-    credentials = saved_in(folder).model_copy(update={"master_seed": _secret(), "self_signing_seed": _secret()})
-    save(folder, credentials)
+def renew_seeds(folder: Path) -> MatrixCredentials:
+    credentials = load_credentials(folder).model_copy(update={"master_seed": _secret(), "self_signing_seed": _secret()})
+    save_credentials(folder, credentials)
     return credentials
 
 
-def write_privately(file: Path, text: str) -> None:
+def write_private_file(file: Path, text: str) -> None:
     """Replace a file of the account's folder atomically, readable only by the bot's user."""
     for folder in (file.parent.parent, file.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -11,12 +11,12 @@ import structlog
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel
 
-from channels.contract import Refused
+from channels.base import Refused
 from channels.matrix import secret_storage
-from channels.matrix.api import Api, Json, Unconfirmed
-from channels.matrix.credentials import Credentials, renew_seeds
+from channels.matrix.api import ConfirmationRequiredError, Json, MatrixApi
+from channels.matrix.credentials import MatrixCredentials, renew_seeds
 from channels.matrix.discovery import OpenHttp, open_api
-from channels.matrix.login import Login, password_auth
+from channels.matrix.login import MatrixLogin, password_auth
 from channels.matrix.settings import MatrixSettings
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ class _Key:
 
 
 class _OwnIdentity:
-    def __init__(self, user_id: str, credentials: Credentials) -> None:
+    def __init__(self, user_id: str, credentials: MatrixCredentials) -> None:
         self.master = _Key(user_id, bytes.fromhex(credentials.master_seed))
         self.signer = _Key(user_id, bytes.fromhex(credentials.self_signing_seed))
 
@@ -80,7 +80,9 @@ class _Challenge(BaseModel):
     session: str | None = None
 
 
-async def cross_sign(api: Api, settings: MatrixSettings, credentials: Credentials, device_keys: dict[str, str]) -> None:
+async def cross_sign(
+    api: MatrixApi, settings: MatrixSettings, credentials: MatrixCredentials, device_keys: dict[str, str]
+) -> None:
     """Never replaces an identity that something else made. The bot works without one, so a refusal is only logged."""
     user_id, own = settings.user_id, _OwnIdentity(settings.user_id, credentials)
     try:
@@ -114,7 +116,7 @@ async def cross_sign(api: Api, settings: MatrixSettings, credentials: Credential
 async def reset_identity(settings: MatrixSettings, folder: Path, open_http: OpenHttp) -> bool:
     """Publish a new identity, with which the next start signs the device. False if it is the bot's own already."""
     async with open_api(settings, open_http) as api:
-        await (login := Login(api, settings, folder)).start()
+        await (login := MatrixLogin(api, settings, folder)).start()
         api.renew = None  # A renewal would save the old seeds over the new seeds.
         own = _OwnIdentity(settings.user_id, login.credentials)
         if own.master.id in (await _published(api, settings.user_id)).master_ids:
@@ -123,7 +125,7 @@ async def reset_identity(settings: MatrixSettings, folder: Path, open_http: Open
         keys = _OwnIdentity(settings.user_id, renew_seeds(folder)).described()
         try:
             await api.call("POST", "keys", "device_signing", "upload", json=keys)
-        except Unconfirmed as asked:
+        except ConfirmationRequiredError as asked:
             auth = _answer(_Challenge.model_validate(asked.challenge), settings)
             try:
                 await api.call("POST", "keys", "device_signing", "upload", json=keys | {"auth": auth})
@@ -132,7 +134,7 @@ async def reset_identity(settings: MatrixSettings, folder: Path, open_http: Open
         return True
 
 
-async def _published(api: Api, user_id: str) -> _Published:
+async def _published(api: MatrixApi, user_id: str) -> _Published:
     known = await api.call("POST", "keys", "query", json={"device_keys": {user_id: []}})
     masters, signers, devices = (
         known.get(kind, {}).get(user_id, {}) for kind in ("master_keys", "self_signing_keys", "device_keys")
@@ -140,7 +142,7 @@ async def _published(api: Api, user_id: str) -> _Published:
     return _Published(master_ids=set(masters.get("keys", ())), signer_ids=set(signers.get("keys", ())), devices=devices)
 
 
-async def _recovered_signer(api: Api, settings: MatrixSettings, published: _Published) -> _Key:
+async def _recovered_signer(api: MatrixApi, settings: MatrixSettings, published: _Published) -> _Key:
     """The other client's self-signing key, which is used once and never saved."""
     if not settings.recovery_key:
         raise _NoSigner("the account has an identity from another client, or from a data_dir that was lost")

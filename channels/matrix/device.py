@@ -12,12 +12,12 @@ import nio
 import structlog
 from nio.store import SqliteStore
 
-from channels.contract import Refused, Unreachable
-from channels.matrix.api import Api, Json
-from channels.matrix.credentials import Credentials
-from channels.matrix.key_revision import KeyRevision
+from channels.base import Refused, Unreachable
+from channels.matrix.api import Json, MatrixApi
+from channels.matrix.credentials import MatrixCredentials
+from channels.matrix.key_revision import KeyStoreRevision
 from channels.matrix.login import DEVICE_NAME
-from channels.matrix.old_stores import old_stores
+from channels.matrix.old_stores import read_old_stores
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ class _Client(nio.AsyncClient):  # type: ignore[misc]
     It counts failed requests, because nio hides those that share a room key, and then encrypts for nobody.
     """
 
-    def __init__(self, api: Api, *arguments: Any) -> None:
+    def __init__(self, api: MatrixApi, *arguments: Any) -> None:
         super().__init__(api.homeserver, *arguments)
         self.client_session = api.http
         self.failures = 0
@@ -39,15 +39,15 @@ class _Client(nio.AsyncClient):  # type: ignore[misc]
     async def send(self, method: str, path: str, data: Any, headers: dict[str, str], *rest: Any) -> Any:
         send = super().send
         self.failures += 1
-        response = await self._api.authorized(
+        response = await self._api.send_with_token(
             lambda token: send(method, path, data, headers | {"Authorization": f"Bearer {token}"}, *rest)
         )
         self.failures -= response.ok
         return response
 
 
-class Device:
-    def __init__(self, api: Api, user_id: str, credentials: Credentials, folder: Path) -> None:
+class MatrixDevice:
+    def __init__(self, api: MatrixApi, user_id: str, credentials: MatrixCredentials, folder: Path) -> None:
         self._api = api
         config = nio.AsyncClientConfig(
             store=SqliteStore, pickle_key=credentials.pickle_key, max_limit_exceeded=0, max_timeouts=0
@@ -58,12 +58,12 @@ class Device:
             store.chmod(0o600)
         self._exchanging = asyncio.Lock()
         self._synced = asyncio.Condition()
-        self.revision = KeyRevision(api, user_id, credentials.device_id, folder)
+        self.revision = KeyStoreRevision(api, user_id, credentials.device_id, folder)
         self._keys_changed = False
         self._own_keys = {self._nio.olm.account.identity_keys["curve25519"]}
         """The identity keys of this device and of the bot's earlier devices."""
         olm = self._nio.olm
-        for old in old_stores(folder, user_id, credentials, with_room_keys=not olm.account.shared):
+        for old in read_old_stores(folder, user_id, credentials, with_room_keys=not olm.account.shared):
             self._own_keys.add(old.identity_key)
             for room_key in old.room_keys:
                 if olm.inbound_group_store.add(room_key):
@@ -124,7 +124,7 @@ class Device:
             await self._api.call("PUT", "devices", device_id, json={"display_name": name})
         await self.revision.catch_up()
 
-    async def absorb(self, sync: Json) -> None:
+    async def apply_sync(self, sync: Json) -> None:
         """Give nio a sync's keys and room state. It sees no messages, so none can make it stumble."""
         joined = {room_id: _state_of(room) for room_id, room in sync.get("rooms", {}).get("join", {}).items()}
         async with self._exchanging:

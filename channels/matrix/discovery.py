@@ -8,8 +8,8 @@ from ipaddress import ip_address
 import aiohttp
 from yarl import URL
 
-from channels.contract import Unreachable
-from channels.matrix.api import Api, no_answer
+from channels.base import Unreachable
+from channels.matrix.api import MatrixApi, no_answer_error
 from channels.matrix.settings import MatrixSettings
 
 OpenHttp = Callable[[str], aiohttp.ClientSession]
@@ -20,11 +20,11 @@ _MAX_BYTES = 100_000
 
 
 @asynccontextmanager
-async def open_api(settings: MatrixSettings, open_http: OpenHttp) -> AsyncIterator[Api]:
+async def open_api(settings: MatrixSettings, open_http: OpenHttp) -> AsyncIterator[MatrixApi]:
     """The homeserver's API, not yet logged in."""
     homeserver = await find_homeserver(str(settings.homeserver).rstrip("/"), open_http)
     async with open_http(homeserver) as http:
-        yield Api(homeserver, http)
+        yield MatrixApi(homeserver, http)
 
 
 async def find_homeserver(address: str, open_http: OpenHttp) -> str:
@@ -69,7 +69,7 @@ async def _get(url: str, open_http: OpenHttp, *, follow: bool) -> tuple[int, obj
             while len(data) < _MAX_BYTES and (chunk := await reply.content.read(_MAX_BYTES)):
                 data += chunk
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise no_answer(error) from None
+        raise no_answer_error(error) from None
     try:
         return reply.status, json.loads(data)
     except (ValueError, RecursionError):

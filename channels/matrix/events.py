@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, Field
 
-from channels.contract import Attachment, Decision, Inbound, Rating
-from channels.matrix.content import PROMPT_FIELD
+from channels.base import Attachment, Decision, Inbound, Rating
+from channels.matrix.render import PROMPT_FIELD
 
 _CHOICES: dict[str, Literal["approve", "deny"]] = {"✅": "approve", "❌": "deny"}
 _THUMBS = {"👍": 1, "👎": -1}
@@ -96,12 +96,12 @@ class RoomEvent(BaseModel):
 
 
 @dataclass(frozen=True)
-class Me:
+class MatrixBotUser:
     user_id: str
     display_name: str
 
 
-def inbound(event: RoomEvent, room_id: str, me: Me, *, direct: bool) -> Inbound | None:
+def to_inbound(event: RoomEvent, room_id: str, me: MatrixBotUser, *, direct: bool) -> Inbound | None:
     """None for an edit, and for anything but a message."""
     content = event.content
     if event.type != "m.room.message" or not content.msgtype or content.relation.rel_type not in ("", "m.thread"):
@@ -150,7 +150,7 @@ def _attachment(content: _Content) -> Attachment:
     return Attachment(content.filename or content.body, media_type, size, locator, content.voice is not None)
 
 
-def decision(reaction: RoomEvent, target: RoomEvent, room_id: str) -> Decision | None:
+def to_decision(reaction: RoomEvent, target: RoomEvent, room_id: str) -> Decision | None:
     """`target` is the bot's own event that was reacted to."""
     if not (reaction.choice and target.content.prompt_id):
         return None
@@ -158,7 +158,7 @@ def decision(reaction: RoomEvent, target: RoomEvent, room_id: str) -> Decision |
     return Decision(room_id, target.thread, reaction.event_id, sender, target.content.prompt_id, reaction.choice)
 
 
-def rating(event: RoomEvent, room_id: str) -> Rating | None:
+def to_rating(event: RoomEvent, room_id: str) -> Rating | None:
     if not (value := _THUMBS.get(event.reaction)):
         return None
     target, at = event.content.relation.event_id, event.origin_server_ts / 1000

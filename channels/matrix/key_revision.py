@@ -4,18 +4,18 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from channels.contract import Refused
-from channels.matrix.api import Api
-from channels.matrix.credentials import write_privately
+from channels.base import Refused
+from channels.matrix.api import MatrixApi
+from channels.matrix.credentials import write_private_file
 
 
-class KeyRevision:
+class KeyStoreRevision:
     """Counts the changes to a device's key store, both in a file beside the store and in the account's data.
 
     The file is written first, so the homeserver's count is higher only if the file has gone back in time.
     """
 
-    def __init__(self, api: Api, user_id: str, device_id: str, folder: Path) -> None:
+    def __init__(self, api: MatrixApi, user_id: str, device_id: str, folder: Path) -> None:
         self._api = api
         self._path = ("user", user_id, "account_data", f"org.threadhand.key_revision.{device_id}")
         self._file = folder / f"{quote(device_id, safe='')}.revision"
@@ -27,7 +27,7 @@ class KeyRevision:
 
     async def advance(self) -> None:
         self._count += 1
-        write_privately(self._file, str(self._count))
+        write_private_file(self._file, str(self._count))
         with suppress(Refused):  # A homeserver that keeps no such data only costs the bot this check.
             await self._api.call("PUT", *self._path, json={"count": self._count})
 

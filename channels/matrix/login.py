@@ -7,9 +7,9 @@ from pathlib import Path
 import structlog
 from pydantic import SecretStr
 
-from channels.contract import ChannelError, Refused, Unreachable
-from channels.matrix.api import Api, Json, LoggedOut, Unconfirmed
-from channels.matrix.credentials import save, saved_in
+from channels.base import ChannelError, Refused, Unreachable
+from channels.matrix.api import ConfirmationRequiredError, Json, LoggedOutError, MatrixApi
+from channels.matrix.credentials import load_credentials, save_credentials
 from channels.matrix.settings import MatrixSettings
 
 log = structlog.get_logger()
@@ -20,15 +20,15 @@ _EXPIRED = "the access token has expired, and no matrix.refresh_token renews it"
 _KEYS_ELSEWHERE = "the access token is for a device whose keys were lost, or are in another client"
 
 
-class LoginRefused(Refused):
+class LoginRefusedError(Refused):
     """The password was refused, or is another account's. Trying it often would lock the account."""
 
 
-class Login:
+class MatrixLogin:
     """The session of one device. It saves each new token before it gives that token to `api`."""
 
-    def __init__(self, api: Api, settings: MatrixSettings, folder: Path) -> None:
-        self.credentials = saved_in(folder)
+    def __init__(self, api: MatrixApi, settings: MatrixSettings, folder: Path) -> None:
+        self.credentials = load_credentials(folder)
         self._api, self._settings, self._folder = api, settings, folder
         self._renewing = asyncio.Lock()
         self._expired: set[str] = set()
@@ -60,7 +60,7 @@ class Login:
                 self._api.token = token
                 try:
                     return await self._api.call("GET", "account", "whoami")
-                except LoggedOut as error:
+                except LoggedOutError as error:
                     self._expired |= {token} if error.soft else set()
         return None
 
@@ -73,7 +73,7 @@ class Login:
                 return False
             try:
                 await self._with_password(_EXPIRED, same_device=True)
-            except LoginRefused:
+            except LoginRefusedError:
                 self._api.renew = None  # The connection ends, and the next one waits before it tries the password.
                 return False
             return True
@@ -85,7 +85,7 @@ class Login:
         for token in filter(None, (saved.refresh_token, _text(self._settings.refresh_token) if usable else "")):
             try:
                 tokens = await self._api.call("POST", "refresh", json={"refresh_token": token}, token="")
-            except (LoggedOut, Refused):
+            except (LoggedOutError, Refused):
                 continue
             owner = {"user_id": self._settings.user_id, "device_id": saved.device_id}
             if token != saved.refresh_token:
@@ -102,7 +102,7 @@ class Login:
         try:
             answer = await self._api.call("POST", "login", json=auth | device | {"refresh_token": True}, token="")
         except Refused as refusal:
-            raise LoginRefused(str(refusal)) from None
+            raise LoginRefusedError(str(refusal)) from None
         self._adopt(answer, fresh=True, own_device=before.own_device or not same_device, **changes)
         if before.own_device and not same_device:
             await self._delete_device(before.device_id, auth)
@@ -113,7 +113,7 @@ class Login:
         try:
             try:
                 await self._api.call("DELETE", "devices", device_id, json={}, token=token)
-            except Unconfirmed as asked:
+            except ConfirmationRequiredError as asked:
                 confirmed = {"auth": auth | {"session": asked.challenge.get("session")}}
                 await self._api.call("DELETE", "devices", device_id, json=confirmed, token=token)
         except ChannelError as error:
@@ -122,7 +122,7 @@ class Login:
     def _adopt(self, session: Json, *, fresh: bool, **changes: object) -> None:
         """Save a session and use it. A `fresh` session comes from a login or a refresh, and replaces all tokens."""
         if session["user_id"] != self._settings.user_id or not session.get("device_id"):
-            raise LoginRefused(
+            raise LoginRefusedError(
                 f"the login is for {session['user_id']}, and must be for a device of {self._settings.user_id}"
             )
         update = {"token": session["access_token"], "device_id": session["device_id"]}
@@ -135,7 +135,7 @@ class Login:
         credentials = self.credentials.model_copy(update=update | changes)
         try:
             if credentials != self.credentials:
-                save(self._folder, credentials)
+                save_credentials(self._folder, credentials)
         except OSError as error:
             raise Unreachable(f"the Matrix login can't be saved in {self._folder}: {error.strerror}") from None
         self.credentials, self._api.token = credentials, credentials.token

@@ -4,21 +4,21 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from channels.contract import ChannelError, Profile
-from channels.matrix.api import Api
-from channels.matrix.device import Device
-from channels.matrix.directs import Directs
-from channels.matrix.upgrades import Upgrades
+from channels.base import ChannelError, Profile
+from channels.matrix.api import MatrixApi
+from channels.matrix.device import MatrixDevice
+from channels.matrix.direct_rooms import DirectRooms
+from channels.matrix.upgrades import RoomUpgrades
 
 PROFILE_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Lookup:
-    api: Api
-    device: Device
-    directs: Directs
-    upgrades: Upgrades
+class MatrixLookup:
+    api: MatrixApi
+    device: MatrixDevice
+    direct_rooms: DirectRooms
+    upgrades: RoomUpgrades
     _profiles: dict[str, tuple[tuple[str, str], float]] = field(default_factory=dict)
 
     async def profile(self, place: str, person: str) -> Profile:
@@ -40,17 +40,17 @@ class Lookup:
 
     async def find_place(self, name: str) -> str:
         if name.startswith("@"):
-            return await self.directs.room_with(name)
+            return await self.direct_rooms.room_with(name)
         room_id = (await self.api.call("GET", "directory", "room", name))["room_id"] if name[0] == "#" else name
         room_id = self.upgrades.successor(room_id) or room_id
         await self.device.joined_room(room_id)
         return str(room_id)
 
     async def place_names(self, place: str) -> tuple[str, ...]:
-        names = [*self.upgrades.lineage(place), *["dm"] * self.directs.is_direct_with_anyone(place)]
+        names = [*self.upgrades.lineage(place), *["dm"] * self.direct_rooms.is_direct_with_anyone(place)]
         return tuple(f"matrix:{name}" for name in names)
 
     async def open_direct(self, person: str, unless_in: str) -> str | None:
         room, user_id = self.device.room(unless_in), person.removeprefix("matrix:")
         member = room and room.users.get(user_id)
-        return None if member and not member.invited else await self.directs.room_with(user_id)
+        return None if member and not member.invited else await self.direct_rooms.room_with(user_id)

@@ -11,14 +11,14 @@ from contextlib import suppress
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from nio.crypto import encrypt_attachment
 
-from channels.contract import Attachment, Refused, Unreachable, Upload
-from channels.matrix.api import Api, Json
+from channels.base import Attachment, FileUpload, Refused, Unreachable
+from channels.matrix.api import Json, MatrixApi
 
 _ADDRESS = re.compile(r"mxc://([A-Za-z0-9\[][A-Za-z0-9.:\[\]-]*)/([A-Za-z0-9_-]+)")
 _SHOWN_INLINE = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -> None:
+async def download(api: MatrixApi, file: Attachment, write: Callable[[bytes], None]) -> None:
     """Only ever from our own homeserver, which fetches another's media by itself."""
     described = json.loads(file.locator)
     if not (address := _ADDRESS.fullmatch(str(described.get("url")))):
@@ -43,7 +43,7 @@ async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -
     return None
 
 
-async def upload(api: Api, file: Upload, *, encrypted: bool) -> Json:
+async def upload(api: MatrixApi, file: FileUpload, *, encrypted: bool) -> Json:
     """The content of the event that shares it. The server is told neither its name nor its type."""
     data = await file.read()
     # Synapse breaks the connection off for a file that is too large, which would look like a passing fault.

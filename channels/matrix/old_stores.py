@@ -9,20 +9,22 @@ from typing import Any
 import structlog
 from nio.store import SqliteStore
 
-from channels.matrix.credentials import Credentials
+from channels.matrix.credentials import MatrixCredentials
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class OldStore:
+class OldKeyStore:
     identity_key: str
     """The device's Curve25519 key, by which the bot recognises its own earlier messages."""
     room_keys: list[Any]
     """nio's inbound Megolm sessions."""
 
 
-def old_stores(folder: Path, user_id: str, credentials: Credentials, *, with_room_keys: bool) -> Iterator[OldStore]:
+def read_old_stores(
+    folder: Path, user_id: str, credentials: MatrixCredentials, *, with_room_keys: bool
+) -> Iterator[OldKeyStore]:
     for file in folder.glob("*.db"):
         device_id = file.stem.removeprefix(f"{user_id}_")
         if device_id in (credentials.device_id, file.stem):
@@ -36,4 +38,4 @@ def old_stores(folder: Path, user_id: str, credentials: Credentials, *, with_roo
             log.warning("can't read an earlier Matrix device's keys", file=str(file), cause=type(error).__name__)
             continue
         if account:
-            yield OldStore(account.identity_keys["curve25519"], room_keys)
+            yield OldKeyStore(account.identity_keys["curve25519"], room_keys)

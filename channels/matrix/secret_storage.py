@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import BaseModel, BeforeValidator
 
-from channels.contract import Refused
-from channels.matrix.api import Api
+from channels.base import Refused
+from channels.matrix.api import MatrixApi
 
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 _PREFIX = b"\x8b\x01"
@@ -40,7 +40,7 @@ class _Stored(BaseModel):
     """One copy for each recovery key. A deleted secret has none."""
 
 
-async def read_key(api: Api, user_id: str, name: str, recovery_key: str) -> bytes:
+async def read_key(api: MatrixApi, user_id: str, name: str, recovery_key: str) -> bytes:
     """The private key that is stored under this name. A `Refused` tells the operator why there is none."""
     derived = HKDF(SHA256(), length=64, salt=bytes(32), info=name.encode()).derive(_decode(recovery_key))
     aes_key, mac_key = derived[:32], derived[32:]
@@ -60,7 +60,7 @@ async def read_key(api: Api, user_id: str, name: str, recovery_key: str) -> byte
     raise Refused("matrix.recovery_key does not open the account's secret storage: it is an old one, or another's")
 
 
-async def _fetch(api: Api, user_id: str, name: str) -> _Stored:
+async def _fetch(api: MatrixApi, user_id: str, name: str) -> _Stored:
     try:
         return _Stored.model_validate(await api.call("GET", "user", user_id, "account_data", name))
     except Refused as refusal:

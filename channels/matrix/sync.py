@@ -8,11 +8,11 @@ from contextlib import suppress
 import structlog
 from pydantic import BaseModel
 
-from channels.contract import ChannelError, Event, Inbox, RateLimited, Refused, Sealed, Unreachable
+from channels.base import ChannelError, ChannelEvent, Inbox, RateLimited, Refused, UndecryptableMessage, Unreachable
 from channels.matrix.api import Json
-from channels.matrix.reader import Reader
+from channels.matrix.event_reader import RoomEventReader
 from channels.matrix.timeline import new_events
-from channels.matrix.upgrades import Upgrades
+from channels.matrix.upgrades import RoomUpgrades
 
 log = structlog.get_logger()
 
@@ -58,10 +58,10 @@ class _Cursor(BaseModel):
     invites: list[_Invite] = []
 
 
-class Syncer:
-    def __init__(self, reader: Reader, upgrades: Upgrades, inbox: Inbox) -> None:
+class MatrixSyncer:
+    def __init__(self, reader: RoomEventReader, upgrades: RoomUpgrades, inbox: Inbox) -> None:
         self._reader = reader
-        self._api, self._device, self._directs, self._me = reader.api, reader.device, reader.directs, reader.me
+        self._api, self._device, self._directs, self._me = reader.api, reader.device, reader.direct_rooms, reader.me
         self._upgrades = upgrades
         self._inbox = inbox
         self._cursor: _Cursor | None = None
@@ -76,7 +76,7 @@ class Syncer:
         # Synapse caches a first sync by its query. An old answer would have a restored bot hear things again.
         query |= {"since": cursor.since} if cursor.since else {"timeout": str(secrets.randbelow(10_000))}
         sync = await self._api.call("GET", "sync", query=query, seconds=seconds + 20 if self._cursor else 300)
-        await self._device.absorb(sync)
+        await self._device.apply_sync(sync)
         with suppress(Unreachable):  # What is left undone is tried again with the next batch.
             await self._device.exchange_keys()
 
@@ -122,13 +122,13 @@ class Syncer:
                 kept.append(event)
         return kept
 
-    async def _read(self, each: _Held, still_held: list[_Held]) -> Event | None:
+    async def _read(self, each: _Held, still_held: list[_Held]) -> ChannelEvent | None:
         where = {"room": each.room_id, "event_id": each.event.get("event_id")}
         try:
-            if event := await self._reader.opened(each.room_id, each.event):
+            if event := await self._reader.decrypt(each.room_id, each.event):
                 return await self._reader.normalise(each.room_id, event)
             if not each.reported and time.time() > each.until - HELD_SECONDS + SILENT_SECONDS:
-                sealed = self._reader.sealed(each.room_id, each.event)
+                sealed = self._reader.to_undecryptable(each.room_id, each.event)
                 still_held.append(each.model_copy(update={"reported": True}))
                 return sealed
         except (RateLimited, Unreachable) as error:
@@ -142,14 +142,14 @@ class Syncer:
             log.warning("gave up on a Matrix event that stayed unreadable", **where)
         return None
 
-    def _give_up_on(self, dropped: list[_Held]) -> list[Sealed]:
+    def _give_up_on(self, dropped: list[_Held]) -> list[UndecryptableMessage]:
         """The events that no longer fit among those held, so that their authors are asked to send them again."""
         if dropped:
             log.warning("gave up on Matrix events, because too many are unreadable", count=len(dropped))
         sealed = []
         for each in dropped:
             with suppress(ValueError):
-                sealed.append(None if each.reported else self._reader.sealed(each.room_id, each.event))
+                sealed.append(None if each.reported else self._reader.to_undecryptable(each.room_id, each.event))
         return [each for each in sealed if each]
 
     def _invites(self, rooms: Json) -> list[_Invite]:

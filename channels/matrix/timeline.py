@@ -1,12 +1,12 @@
 """All of a room's events since the last sync: with the gap filled, and without what preceded the bot's invite."""
 
-from channels.matrix.api import Api, Json
+from channels.matrix.api import Json, MatrixApi
 
 _PAGE = "100"
 _PAGES_BACK_TO_INVITE = 10
 
 
-async def new_events(api: Api, me: str, room_id: str, timeline: Json, since: str) -> list[Json]:
+async def new_events(api: MatrixApi, me: str, room_id: str, timeline: Json, since: str) -> list[Json]:
     events: list[Json] = timeline.get("events", [])
     earlier = timeline.get("prev_batch") if timeline.get("limited") else None
     if earlier:
@@ -28,7 +28,7 @@ async def new_events(api: Api, me: str, room_id: str, timeline: Json, since: str
     return events[invited if invited is not None else joined or 0 :]
 
 
-async def _page(api: Api, room_id: str, query: dict[str, str]) -> list[Json]:
+async def _page(api: MatrixApi, room_id: str, query: dict[str, str]) -> list[Json]:
     events: list[Json] = []
     while True:
         page = await api.call("GET", "rooms", room_id, "messages", query=query | {"limit": _PAGE})

@@ -5,21 +5,21 @@ from contextlib import suppress
 
 import structlog
 
-from channels.contract import ChannelError, Refused
-from channels.matrix.api import Api
-from channels.matrix.device import Device
-from channels.matrix.directs import Directs
+from channels.base import ChannelError, Refused
+from channels.matrix.api import MatrixApi
+from channels.matrix.device import MatrixDevice
+from channels.matrix.direct_rooms import DirectRooms
 
 log = structlog.get_logger()
 
 JOIN_TRIES = 3
 
 
-class Upgrades:
-    def __init__(self, api: Api, device: Device, directs: Directs, user_id: str) -> None:
+class RoomUpgrades:
+    def __init__(self, api: MatrixApi, device: MatrixDevice, direct_rooms: DirectRooms, user_id: str) -> None:
         self._api = api
         self._device = device
-        self._directs = directs
+        self._directs = direct_rooms
         self._path = ("user", user_id, "account_data", "org.threadhand.upgrades")
         self._predecessors: dict[str, str] = {}
         self._checked: set[str] = set()

@@ -14,10 +14,10 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from yarl import URL
 
-from channels.contract import ChannelError, RateLimited, Refused, Uneditable, Unreachable
-from channels.slack.health import RETRY_SECONDS, ApiHealth
-from channels.slack.settings import SlackApp
-from channels.slack.usage import Usage
+from channels.base import ChannelError, RateLimited, Refused, UneditableError, Unreachable
+from channels.slack.health import RETRY_SECONDS, SlackApiHealth
+from channels.slack.rate_limits import SlackCallCounter
+from channels.slack.settings import SlackAppSettings
 
 TIMEOUT_SECONDS = 20
 TEAMS_SECONDS = 600
@@ -27,11 +27,11 @@ _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "a
 _UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "block_mismatch"}
 
 Json = dict[str, Any]
-Call = Callable[..., Awaitable[Json]]
+ApiCall = Callable[..., Awaitable[Json]]
 
 
 @dataclass(frozen=True)
-class Me:
+class SlackBotIdentity:
     """The bot, as its workspace knows it."""
 
     user: str
@@ -46,7 +46,7 @@ class Me:
         return message.get("user") == self.user or bool(self.bot and message.get("bot_id") == self.bot)
 
 
-class Page(list[Any]):
+class SlackPage(list[Any]):
     """One page of a list method's items."""
 
     more = False
@@ -59,13 +59,13 @@ class _TokenRefused(Unreachable):
         self.code = code
 
 
-class Api:
+class SlackApi:
     http: aiohttp.ClientSession
 
-    def __init__(self, settings: SlackApp) -> None:
-        self.known_identity: Me | None = None
-        self.health = ApiHealth()
-        self.usage = Usage()
+    def __init__(self, settings: SlackAppSettings) -> None:
+        self.known_identity: SlackBotIdentity | None = None
+        self.health = SlackApiHealth()
+        self.usage = SlackCallCounter()
         self._teams: tuple[list[str], float] = ([], 0)
         # No retry handlers: the stock one sends a post again after a dropped connection.
         self.client = AsyncWebClient(
@@ -82,7 +82,7 @@ class Api:
         url = URL(address)
         return None if self._proxy and proxy_bypass(f"{url.host}:{url.port}") else self._proxy
 
-    def open(self) -> aiohttp.ClientSession:
+    def open_session(self) -> aiohttp.ClientSession:
         """For the caller to close. Without it, each call makes a connection of its own."""
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         self.http = self.client.session = aiohttp.ClientSession(timeout=timeout)
@@ -91,19 +91,19 @@ class Api:
     async def call(self, method: str, **arguments: Any) -> Json:
         """`method` is the SDK's name, such as `chat_update`. A `Refused` holds Slack's error code alone."""
         # The app token is another token than the bot's, and the receiver reports on it.
-        health = ApiHealth() if "app_token" in arguments else self.health
+        health = SlackApiHealth() if "app_token" in arguments else self.health
         try:
             answer = await self._request(method, arguments)
         except _TokenRefused as error:
-            health.token_refused(error.code)
+            health.record_refused_token(error.code)
             raise
         except Unreachable as error:
-            health.failed(str(error))
+            health.record_failure(str(error))
             raise
         except ChannelError:
-            health.answered()
+            health.record_answer()
             raise
-        health.answered()
+        health.record_answer()
         return answer
 
     async def keep_probing(self) -> None:
@@ -132,21 +132,21 @@ class Api:
                 raise _TokenRefused(code) from None
             if not code or status >= 500 or code in _PASSING:
                 raise Unreachable(f"Slack answered {code or status}") from None
-            raise (Uneditable if code in _UNEDITABLE else Refused)(code) from None
+            raise (UneditableError if code in _UNEDITABLE else Refused)(code) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unreachable(f"no answer from Slack ({type(error).__name__})") from None
         except AttributeError:  # The SDK takes any 200 for a JSON object, also a gateway's plain text.
             raise Unreachable("the answer is not one of Slack's") from None
 
-    def pages(self, method: str, field: str, **arguments: Any) -> AsyncIterator[Page]:
-        return pages(self.call, method, field, **arguments)
+    def paginate(self, method: str, field: str, **arguments: Any) -> AsyncIterator[SlackPage]:
+        return paginate(self.call, method, field, **arguments)
 
-    async def list_all(self, method: str, field: str, call: Call | None = None, **arguments: Any) -> list[Json]:
+    async def list_all(self, method: str, field: str, call: ApiCall | None = None, **arguments: Any) -> list[Json]:
         """Every item of a list method. An org-wide install has to ask each of its workspaces by `team_id`."""
         found: list[Json] = []
         teams: Sequence[str | None] = await self.org_teams()
         for team in teams or [None]:
-            async for page in pages(call or self.call, method, field, team_id=team, **arguments):
+            async for page in paginate(call or self.call, method, field, team_id=team, **arguments):
                 found += page
         return found
 
@@ -155,17 +155,17 @@ class Api:
         me = await self.identity()
         if me.org_wide and time.monotonic() > self._teams[1]:
             try:
-                teams = [each["id"] async for page in self.pages("auth_teams_list", "teams") for each in page]
+                teams = [each["id"] async for page in self.paginate("auth_teams_list", "teams") for each in page]
             except Refused:
                 teams = [me.team]
             self._teams = teams, time.monotonic() + TEAMS_SECONDS
         return self._teams[0]
 
-    async def identity(self) -> Me:
+    async def identity(self) -> SlackBotIdentity:
         if not self.known_identity:
             me = await self.call("auth_test")
             url = me.get("url") or "https://slack.com"
-            self.known_identity = Me(
+            self.known_identity = SlackBotIdentity(
                 me["user_id"],
                 me.get("team_id") or me["enterprise_id"],
                 me.get("enterprise_id"),
@@ -193,12 +193,12 @@ class Api:
         return False
 
 
-async def pages(call: Call, method: str, field: str, **arguments: Any) -> AsyncIterator[Page]:
+async def paginate(call: ApiCall, method: str, field: str, **arguments: Any) -> AsyncIterator[SlackPage]:
     cursor = None
     while True:
         answer = await call(method, cursor=cursor, **arguments)
         cursor = (answer.get("response_metadata") or {}).get("next_cursor")
-        page = Page(answer[field])
+        page = SlackPage(answer[field])
         page.more = bool(cursor)
         yield page
         if not cursor:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from channels.code_spans import replace_by_context, sections
-from channels.contract import Post
-from channels.maths.approximation import in_unicode, text_of
-from channels.mentions import link_names
+from channels.base import Post
+from channels.formatting.code_spans import replace_by_context, split_by_code_matches
+from channels.formatting.maths.unicode_text import formulas_to_unicode, text_with_unicode_maths
+from channels.formatting.mentions import link_names
 from channels.slack import rich_text
 from channels.slack.api import Json
 
@@ -59,15 +59,15 @@ def _json_escape(found: re.Match[str]) -> str:
 
 def measure(text: str) -> int:
     # Whether its maths will be converted depends on the kind of post, and either form may be the longer.
-    return max(len(_SPECIAL.sub(_json_escape, form).encode()) for form in {text, in_unicode(text)})
+    return max(len(_SPECIAL.sub(_json_escape, form).encode()) for form in {text, formulas_to_unicode(text)})
 
 
-def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool = False) -> Json:
+def render_message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool = False) -> Json:
     """The `text` and `blocks`. With `plain` the Markdown is shown as written, for when Slack can't convert it.
 
     `places` has the id for each `#name` that may become a link.
     """
-    post = replace(post, text=text_of(post))
+    post = replace(post, text=text_with_unicode_maths(post))
     people = {f"@{name}": _mention(person) for name, person in post.names}
     # A model may write a person's id as Slack's own token, which is disarmed like any other.
     people |= {f"&lt;{name}>": mention for name, mention in people.items()}
@@ -80,7 +80,7 @@ def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool 
         mentions = [people[name] for name in found if name in people]
         named += mentions
         unlinked += mentions if literal or plain else []
-        blocks.append(rich_text.block(text) if literal else {"type": "markdown", "text": linked})
+        blocks.append(rich_text.render_block(text) if literal else {"type": "markdown", "text": linked})
     if plain:
         text = _spell_out(post.text) if post.kind == "prompt" else _COMPLETE_TOKEN.sub("&lt;", post.text)
         starts = range(0, len(text), _SECTION_CHARS)
@@ -90,9 +90,9 @@ def message(post: Post, places: Mapping[str, str] | None = None, *, plain: bool 
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": " ".join(notified), "verbatim": True}})
     if post.progress:
         blocks.append({"type": "context", "elements": [_plain(_quiet("\n".join(map(str, post.progress))))]})
-    blocks += controls(post)
+    blocks += control_blocks(post)
     if post.footer or not post.private_to:
-        blocks.append(signature(post))
+        blocks.append(marker_block(post))
     return {"text": " ".join([_summary(post), *dict.fromkeys([*notified, *named])]), "blocks": blocks}
 
 
@@ -101,11 +101,11 @@ def _sections(post: Post) -> list[tuple[str, bool]]:
 
     Inside Markdown, such code would either mention someone or show an escape, so that part is sent as rich text.
     """
-    found = [(post.text, False)] if post.kind == "prompt" else sections(_COMPLETE_TOKEN, post.text)
+    found = [(post.text, False)] if post.kind == "prompt" else split_by_code_matches(_COMPLETE_TOKEN, post.text)
     return found if len(found) <= _MOST_BLOCKS else [(post.text, True)]
 
 
-def controls(post: Post) -> list[Json]:
+def control_blocks(post: Post) -> list[Json]:
     if post.draft:
         return [_actions(_button("stop", "Stop", "stop"))]
     if not post.prompt_id:
@@ -123,16 +123,16 @@ def controls(post: Post) -> list[Json]:
     return [reason | {"label": _plain("Reason, if you deny")}, _actions(*buttons)]
 
 
-def signature(post: Post) -> Json:
+def marker_block(post: Post) -> Json:
     """Slack may drop metadata, and does drop a `markdown` block's id, so every message has this line to be known by."""
     return {"type": "context", "block_id": post.marker, "elements": [_plain(_quiet(post.footer or "Threadhand"))]}
 
 
-def metadata(post: Post) -> Json:
+def marker_metadata(post: Post) -> Json:
     return {"event_type": _EVENT_TYPE, "event_payload": {"marker": post.marker}}
 
 
-def carries(found: Json, marker: str) -> bool:
+def has_marker(found: Json, marker: str) -> bool:
     payload = (found.get("metadata") or {}).get("event_payload") or {}
     return payload.get("marker") == marker or any(b.get("block_id") == marker for b in found.get("blocks") or ())
 

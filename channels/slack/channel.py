@@ -4,58 +4,60 @@ from collections.abc import Callable, Mapping, Sequence
 
 from aiohttp import web
 
-from channels.contract import (
-    Allowance,
+from channels.base import (
     Attachment,
-    Deletion,
-    Earlier,
-    Event,
+    ChannelEvent,
+    ChannelLimits,
     Inbound,
     Inbox,
+    MessageDeletion,
     Post,
     Profile,
-    Work,
+    ThreadHistory,
+    WorkState,
 )
-from channels.slack import blocks, files, history, streams
-from channels.slack.api import Api
-from channels.slack.archive import SlackArchive
-from channels.slack.changes import changes
-from channels.slack.lookup import Lookup
-from channels.slack.manifest import route_of
-from channels.slack.messages import MessageReader
-from channels.slack.receiver import Receiver
-from channels.slack.sending import Sender
-from channels.slack.settings import SlackApp
-from channels.slack.signs import Signs
-from channels.slack.thread_cache import ThreadCache
-from channels.splitting import split
+from channels.formatting.splitter import split_markdown
+from channels.slack import blocks, files, streams, thread_reader
+from channels.slack.api import SlackApi
+from channels.slack.history_reader import SlackHistoryReader
+from channels.slack.lookup import SlackLookup
+from channels.slack.manifest import events_route
+from channels.slack.messages import SlackMessageReader
+from channels.slack.missed_changes import find_missed_changes
+from channels.slack.receiver import SlackReceiver
+from channels.slack.sender import SlackSender
+from channels.slack.settings import SlackAppSettings
+from channels.slack.status_indicator import SlackStatusIndicator
+from channels.slack.thread_cache import SlackThreadCache
 
 
 class SlackChannel:
-    def __init__(self, settings: SlackApp, inbox: Inbox, account: str = "slack") -> None:
+    def __init__(self, settings: SlackAppSettings, inbox: Inbox, account: str = "slack") -> None:
         self.account = account
         draft_seconds = None if settings.streaming == "off" else 1.0
         # 10 edits at once and 40 a minute after that stay within Slack's 50 in any minute.
-        self.allowance = Allowance(draft_seconds, per_second=40 / 60, burst=10, shows_work=settings.agent_pane)
+        self.allowance = ChannelLimits(draft_seconds, per_second=40 / 60, burst=10, shows_work=settings.agent_pane)
         self._native = settings.streaming == "native"
         self._agent_pane = settings.agent_pane
-        self._api = Api(settings)
-        self._lookup = Lookup(self._api)
-        self.archive = SlackArchive(self._api, self._lookup)
-        self._signs = Signs(self._api, agent_pane=settings.agent_pane)
-        self._sender = Sender(self._api, self._lookup, streams.Streams(self._api, self._signs), native=self._native)
-        self._threads = ThreadCache()
-        self._receiver = Receiver(settings, self._api, self._lookup, inbox, self._threads, self._heard)
+        self._api = SlackApi(settings)
+        self._lookup = SlackLookup(self._api)
+        self.archive = SlackHistoryReader(self._api, self._lookup)
+        self._signs = SlackStatusIndicator(self._api, agent_pane=settings.agent_pane)
+        self._sender = SlackSender(
+            self._api, self._lookup, streams.SlackStreams(self._api, self._signs), native=self._native
+        )
+        self._threads = SlackThreadCache()
+        self._receiver = SlackReceiver(settings, self._api, self._lookup, inbox, self._threads, self._heard)
 
     @property
     def problem(self) -> str | None:
         return self._api.health.problem or self._receiver.problem
 
     def routes(self) -> list[web.RouteDef]:
-        return self._receiver.routes(route_of(self.account))
+        return self._receiver.routes(events_route(self.account))
 
     async def run(self) -> None:
-        async with self._api.open():
+        async with self._api.open_session():
             await self._receiver.run()
 
     # Reading
@@ -72,34 +74,36 @@ class SlackChannel:
     async def groups(self) -> Mapping[str, Sequence[str]]:
         return await self._lookup.groups()
 
-    async def earlier(self, event: Inbound, most: int) -> Earlier:
-        return await history.earlier(self._api, await self._reader(), self._threads, event, most)
+    async def thread_history(self, event: Inbound, most: int) -> ThreadHistory:
+        return await thread_reader.read_thread_history(self._api, await self._reader(), self._threads, event, most)
 
     def connected_at(self) -> float:
         return self._receiver.connected_at
 
-    async def changes(self, place: str, thread: str, stored: Mapping[str, float]) -> list[Deletion | Inbound]:
-        return await changes(self._api, await self._reader(), self._threads, place, thread, stored)
+    async def missed_changes(
+        self, place: str, thread: str, stored: Mapping[str, float]
+    ) -> list[MessageDeletion | Inbound]:
+        return await find_missed_changes(self._api, await self._reader(), self._threads, place, thread, stored)
 
     async def download(self, file: Attachment, write: Callable[[bytes], None]) -> None:
         await files.download(self._api, file, write)
 
     async def find(self, post: Post) -> list[str]:
-        return [] if post.private_to else await history.find(self._api, post)
+        return [] if post.private_to else await thread_reader.find_sent_post(self._api, post)
 
     # Writing
 
     async def acknowledge(self, event: Inbound) -> None:
         await self._signs.acknowledge(event)
 
-    async def show_work(self, threads: Mapping[tuple[str, str], Work]) -> None:
+    async def show_work(self, threads: Mapping[tuple[str, str], WorkState]) -> None:
         await self._signs.show_work(threads)
 
     async def open_direct(self, person: str, unless_in: str) -> str | None:
         return await self._lookup.open_direct(person, unless_in)
 
     def split(self, text: str) -> list[str]:
-        return split(text, streams.MAX_BYTES if self._native else blocks.MAX_BYTES, blocks.measure)
+        return split_markdown(text, streams.MAX_BYTES if self._native else blocks.MAX_BYTES, blocks.measure)
 
     async def create(self, post: Post) -> str:
         return await self._sender.create(post)
@@ -110,9 +114,9 @@ class SlackChannel:
     async def delete(self, place: str, ref: str) -> None:
         await self._sender.delete(place, ref)
 
-    def _heard(self, event: Event) -> None:
-        self._signs.heard(event)
-        self._threads.heard(event)
+    def _heard(self, event: ChannelEvent) -> None:
+        self._signs.on_event(event)
+        self._threads.on_event(event)
 
-    async def _reader(self) -> MessageReader:
-        return MessageReader((await self._api.identity()).user, self._lookup, self._agent_pane)
+    async def _reader(self) -> SlackMessageReader:
+        return SlackMessageReader((await self._api.identity()).user, self._lookup, self._agent_pane)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from channels.slack.api import Json
-from channels.slack.text import TOKEN, escape, escape_brackets, unescape
+from channels.slack.mrkdwn import TOKEN, escape, escape_brackets, unescape
 
 MAX_DEPTH = 30
 
@@ -36,7 +36,7 @@ _NO_PREVIEW = "[no preview available]"
 
 
 @dataclass
-class ContentReader:
+class BlockKitReader:
     """Reads the parts of one message."""
 
     files: list[Json] = field(default_factory=list)
@@ -45,7 +45,7 @@ class ContentReader:
     people: dict[str, bool] = field(default_factory=dict)
     """The users whom rich text names, each with whether it does so outside code."""
 
-    def body(self, text: str, blocks: list[Any]) -> str:
+    def read_body(self, text: str, blocks: list[Any]) -> str:
         """A person's `text` repeats their rich text, and an app's often sums up its blocks. Neither is given twice."""
         shown = [(each, self._read(each, 0)) for each in blocks]
         added = [written for each, written in shown if not (_type(each) == "rich_text" and _covers(text, written))]
@@ -56,29 +56,31 @@ class ContentReader:
             return whole
         return _lines(text, *added)
 
-    def attachment(self, attachment: Json, depth: int = 0) -> str:
+    def read_attachment(self, attachment: Json, depth: int = 0) -> str:
         if depth > MAX_DEPTH:
-            return self.name_unreadable("content that is nested too deeply")
+            return self.note_unreadable("content that is nested too deeply")
         # A forwarded message has its original's text, and again that original's blocks.
         originals = _objects([each.get("message") for each in _objects(attachment.get("message_blocks"))])
         files = [file for each in (attachment, *originals) for file in _objects(each.get("files"))]
         self.files += files
         if blocks := [block for each in originals for block in _objects(each.get("blocks"))]:
-            attachment = attachment | {"text": self.body(_string(attachment.get("text")), blocks)}
+            attachment = attachment | {"text": self.read_body(_string(attachment.get("text")), blocks)}
         fallback = _string(attachment.get("fallback")).replace(_NO_PREVIEW, "")
         written = self._fields(attachment, 0)
         if not written or not (any(map(attachment.get, _MAIN_FIELDS)) or _covers(written, fallback)):
             written = _lines(fallback, written)
-        inner = (self.attachment(one, depth + 1) for each in originals for one in _objects(each.get("attachments")))
+        inner = (
+            self.read_attachment(one, depth + 1) for each in originals for one in _objects(each.get("attachments"))
+        )
         written = _lines(written, *(each for each in inner if each not in written))
         address = _address(attachment.get("from_url") or attachment.get("app_unfurl_url"))
         if not (written or address or files):
-            return self.name_unreadable("an attachment")
+            return self.note_unreadable("an attachment")
         return _lines(written, "" if address in written else address)
 
     def _read(self, value: Any, depth: int) -> str:
         if depth > MAX_DEPTH:
-            return self.name_unreadable("content that is nested too deeply")
+            return self.note_unreadable("content that is nested too deeply")
         if isinstance(value, list):
             return _lines(*(self._read(each, depth + 1) for each in value))
         if not isinstance(value, dict):
@@ -89,7 +91,7 @@ class ContentReader:
         written, kind = self._fields(value, depth + 1), _type(value)
         if not written and kind and kind not in _EMPTY_BY_DESIGN:
             written = self._read(value.get("fallback"), depth + 1) or _string(value.get("fallback"))
-            return written or self.name_unreadable(f"content of the type {kind[:40]}")
+            return written or self.note_unreadable(f"content of the type {kind[:40]}")
         return written
 
     def _fields(self, value: Json, depth: int) -> str:
@@ -147,7 +149,7 @@ class ContentReader:
                 self.files.append({"id": file, "name": label or _type(value)})
                 return _with_link(escape(label), _address(value.get("url")))
             case {"type": "file"}:
-                return self.name_unreadable("a file that is stored outside Slack")
+                return self.note_unreadable("a file that is stored outside Slack")
         return None
 
     def _control(self, value: Json, depth: int) -> str | None:
@@ -170,7 +172,7 @@ class ContentReader:
         unpiped = re.sub(rf"{TOKEN.pattern}|\|", lambda found: found[0] if found[1] else r"\|", written.strip())
         return unpiped.replace("\n", escape("<br>"))
 
-    def name_unreadable(self, what: str) -> str:
+    def note_unreadable(self, what: str) -> str:
         self.unreadable.append(what)
         return f"[not readable: {escape(what)}]"
 

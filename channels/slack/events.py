@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
-from channels.contract import Decision, Deletion, Event, Inbound, Rating
+from channels.base import ChannelEvent, Decision, Inbound, MessageDeletion, Rating
 from channels.slack.api import Json
-from channels.slack.messages import MessageReader
-from channels.slack.places import is_direct
+from channels.slack.conversations import is_direct
+from channels.slack.messages import SlackMessageReader
 
 _THUMBS = {"+1": 1, "thumbsup": 1, "-1": -1, "thumbsdown": -1}
 
@@ -75,12 +75,12 @@ class _Click(BaseModel):
 
 
 @dataclass(frozen=True)
-class Normaliser:
+class SlackEventParser:
     """Its methods give None for what is of no interest, and raise ValueError for what is malformed."""
 
-    reader: MessageReader
+    reader: SlackMessageReader
 
-    async def request(self, body: Json) -> Event | None:
+    async def parse(self, body: Json) -> ChannelEvent | None:
         match body:
             case {"type": "event_callback", "event": {"type": "message" | "app_mention"} as event}:
                 found = await self._change(_Where.model_validate(event).channel, event)
@@ -89,7 +89,7 @@ class Normaliser:
                 stopped = _Stopped.model_validate(event)
                 return _stop(stopped.channel, stopped.thread_ts or "", key, stopped.user)
             case {"type": "event_callback", "event": {"type": "file_deleted", "file_id": str(file)}}:
-                return Deletion("", "", "", "", files=(file,))
+                return MessageDeletion("", "", "", "", files=(file,))
             case {"event": {"type": "reaction_added" | "reaction_removed", "item": {"type": "message"}} as event}:
                 return self._rating(_Reaction.model_validate(event))
             case {"type": "block_actions"}:
@@ -100,7 +100,7 @@ class Normaliser:
                 return replace(self.reader.with_text(asked, slash.text), mentioned=True, handle=slash.response_url)
         return None
 
-    async def _change(self, place: str, event: Json) -> Event | None:
+    async def _change(self, place: str, event: Json) -> ChannelEvent | None:
         match event:
             case {"subtype": "message_deleted", "previous_message": gone} | {
                 "message": {"subtype": "tombstone"},
@@ -108,12 +108,12 @@ class Normaliser:
             }:
                 return self.reader.deletion(place, gone)
             case {"subtype": "message_deleted", "deleted_ts": str(ts)}:
-                return Deletion(place, "", ts, "")
+                return MessageDeletion(place, "", ts, "")
             case {"subtype": "message_changed", "message": dict(new)}:
                 return await self._edit(place, new, event.get("previous_message"), str(event.get("ts")))
         return await self.reader.read(place, event)
 
-    async def _edit(self, place: str, new: Json, before: Json | None, changed_at: str) -> Event | None:
+    async def _edit(self, place: str, new: Json, before: Json | None, changed_at: str) -> ChannelEvent | None:
         """A link's preview and a new reply change a message too, but take nothing from it and are no edit."""
         edit = await self.reader.read(place, new)
         old = await self.reader.read(place, before) if isinstance(before, dict) else None
@@ -140,7 +140,7 @@ def _lost_a_quote(old: Inbound, new: Inbound) -> bool:
     return len(new.quoted) < len(old.quoted) or (edited and not set(old.quoted) <= set(new.quoted))
 
 
-def _click(click: _Click) -> Event | None:
+def _click(click: _Click) -> ChannelEvent | None:
     [action], person = click.actions, click.user.id
     where = (
         click.channel.id,

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import aiohttp
 from yarl import URL
 
-from channels.contract import Attachment, Post, RateLimited, Refused, Unreachable, Upload
+from channels.base import Attachment, FileUpload, Post, RateLimited, Refused, Unreachable
 from channels.slack import blocks
-from channels.slack.api import Api, Json
+from channels.slack.api import Json, SlackApi
 
 REF_PREFIX = "file:"
 SHARING_SECONDS = 5.0
@@ -26,7 +26,7 @@ _UNAVAILABLE = {
 _START_BYTES = 200
 
 
-def gets_token(url: URL, api_url: URL) -> bool:
+def may_receive_token(url: URL, api_url: URL) -> bool:
     """The API's own origin does, and on Slack proper so do the hosts under its domain."""
     on_slack = api_url.host in ("slack.com", "slack-gov.com")
     return _origin(url) == _origin(api_url) or (on_slack and _under(url, api_url.host or ""))
@@ -40,7 +40,7 @@ def _under(url: URL, domain: str) -> bool:
     return (url.scheme, url.port) == ("https", 443) and f".{url.host}".endswith(f".{domain}")
 
 
-async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -> None:
+async def download(api: SlackApi, file: Attachment, write: Callable[[bytes], None]) -> None:
     # An event from another organisation has only the file's id, so the rest is always asked for.
     try:
         info = (await api.call("files_info", file=file.locator))["file"]
@@ -56,7 +56,7 @@ async def download(api: Api, file: Attachment, write: Callable[[bytes], None]) -
     try:
         url = URL(address)
         for _ in range(_REDIRECTS):
-            trusted = gets_token(url, URL(api.client.base_url))
+            trusted = may_receive_token(url, URL(api.client.base_url))
             if not (trusted or any(_under(url, cache) for cache in _CACHES)):
                 raise Refused("its address is not one of Slack's")
             headers = {"Authorization": f"Bearer {api.client.token}"} if trusted else {}
@@ -101,7 +101,7 @@ def _email_text(info: Json) -> str:
     return "\n".join([*lines, "", info["plain_text"]])
 
 
-async def upload(api: Api, post: Post, file: Upload) -> str:
+async def upload(api: SlackApi, post: Post, file: FileUpload) -> str:
     """Nothing shows before the last call, so only that one can have an unknown fate."""
     data = await file.read()
     slot = await api.call("files_getUploadURLExternal", filename=file.name, length=len(data))
@@ -120,11 +120,11 @@ async def upload(api: Api, post: Post, file: Upload) -> str:
         files=[{"id": slot["file_id"], "title": file.name}],
         channel_id=post.place,
         thread_ts=post.thread or None,
-        blocks=[blocks.signature(post)],
+        blocks=[blocks.marker_block(post)],
     )
     return f"{REF_PREFIX}{slot['file_id']}"
 
 
-def ref_of(message: Json) -> str:
+def file_ref_of(message: Json) -> str:
     """An upload does not say which message it made, so a file is known by its own id."""
     return f"{REF_PREFIX}{message['files'][0]['id']}" if message.get("files") else str(message["ts"])

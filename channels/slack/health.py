@@ -8,7 +8,7 @@ PROBE_SECONDS = 10.0
 RETRY_SECONDS = 2.0
 
 
-class ApiHealth:
+class SlackApiHealth:
     def __init__(self) -> None:
         self.problem: str | None = None
         self._failing_since: float | None = None
@@ -24,16 +24,16 @@ class ApiHealth:
         """How long until a call is needed only to learn how Slack is doing."""
         return self._last_outcome_at + (RETRY_SECONDS if self.failing else PROBE_SECONDS) - time.monotonic()
 
-    def answered(self) -> None:
+    def record_answer(self) -> None:
         self.problem, self._failing_since, self._last_outcome_at = None, None, time.monotonic()
 
-    def failed(self, cause: str) -> None:
+    def record_failure(self, cause: str) -> None:
         now = self._last_outcome_at = time.monotonic()
         if self._failing_since is None:
             self._failing_since = now
         elif now - self._failing_since >= OUTAGE_SECONDS:
             self.problem = cause
 
-    def token_refused(self, code: str) -> None:
-        self.failed(code)
+    def record_refused_token(self, code: str) -> None:
+        self.record_failure(code)
         self.problem = f"Slack refuses the bot token ({code})"

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from channels.contract import Profile, RateLimited, Refused, Unreachable
-from channels.slack.api import Api, Json, Me
-from channels.slack.places import is_direct, joined, members
+from channels.base import Profile, RateLimited, Refused, Unreachable
+from channels.slack.api import Json, SlackApi, SlackBotIdentity
+from channels.slack.conversations import is_direct, joined_channels, list_members
 
 KEEP_SECONDS = 600
 REFRESH_SECONDS = 1.0
@@ -46,8 +46,8 @@ class _Cache(Generic[T]):
             return self._known[key][0]
 
 
-class Lookup:
-    def __init__(self, api: Api) -> None:
+class SlackLookup:
+    def __init__(self, api: SlackApi) -> None:
         self.places: dict[str, str] = {}
         """The id of each `#name` that has been looked up."""
         self._api = api
@@ -121,7 +121,7 @@ class Lookup:
         return {f"slack:{user['id']}" for user in users if not _is_guest(user, me, teams)}
 
     async def _id_of(self, name: str) -> str:
-        for place, title in (await joined(self._api)).items():
+        for place, title in (await joined_channels(self._api)).items():
             if f"#{title}" == name:
                 return place
         raise Refused(f"the bot is in no channel {name}; invite it")
@@ -139,12 +139,12 @@ class Lookup:
 
     async def _members_of(self, place: str) -> set[str]:
         try:
-            return await members(self._api.call, place)
+            return await list_members(self._api.call, place)
         except Refused:
             return set()  # Better a DM too many than an approver who never hears.
 
 
-def _is_guest(user: Json, me: Me, org_teams: Sequence[str]) -> bool:
+def _is_guest(user: Json, me: SlackBotIdentity, org_teams: Sequence[str]) -> bool:
     same_org = me.enterprise and (user.get("enterprise_user") or {}).get("enterprise_id") == me.enterprise
     outsider = user.get("is_stranger") or (
         (user.get("team_id") or me.team) not in (me.team, *org_teams) and not same_org

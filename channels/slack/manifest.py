@@ -16,12 +16,12 @@ _EVENTS = (
 _DESCRIPTION = "An agent that the whole team shares."
 
 
-def route_of(account: str) -> str:
+def events_route(account: str) -> str:
     """`slack.eu` is at `/slack/eu/events`."""
     return f"/{account.replace('.', '/')}/events"
 
 
-def manifest(name: str, command: str, request_url: str | None, *, agent_pane: bool) -> dict[str, Any]:
+def build_manifest(name: str, command: str, request_url: str | None, *, agent_pane: bool) -> dict[str, Any]:
     """With no `request_url`, the app uses Socket Mode."""
     url = {"request_url": request_url} if request_url else {}
     slash = {"command": command, "description": "Ask the agent, or give it a command", "should_escape": True}

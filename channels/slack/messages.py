@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from channels.contract import Attachment, Deletion, Inbound, RateLimited, Unreachable
-from channels.slack import text
+from channels.base import Attachment, Inbound, MessageDeletion, RateLimited, Unreachable
+from channels.slack import mrkdwn
 from channels.slack.api import Json
-from channels.slack.content import ContentReader
-from channels.slack.lookup import Lookup
-from channels.slack.places import is_direct
+from channels.slack.content import BlockKitReader
+from channels.slack.conversations import is_direct
+from channels.slack.lookup import SlackLookup
 
 LOOK_UP_SECONDS = 2.0
 """An event has to be acknowledged within three seconds."""
@@ -83,18 +83,20 @@ class _Content:
     """With the tombstones of deleted ones, and with those inside blocks and attachments."""
     unreadable: tuple[str, ...]
     people: dict[str, bool]
-    """As `ContentReader.people`, for the body alone."""
+    """As `BlockKitReader.people`, for the body alone."""
 
     @classmethod
     def of(cls, message: _Message) -> "_Content":
-        reader = ContentReader()
-        body = reader.body(message.text or "", message.blocks or [])
+        reader = BlockKitReader()
+        body = reader.read_body(message.text or "", message.blocks or [])
         people = dict(reader.people)
         attachments = [
             # The author of a person's forward is named as the author of the quote.
             (
                 each,
-                reader.attachment(each | {"author_name": ""} if each.get("is_share") and not message.bot_id else each),
+                reader.read_attachment(
+                    each | {"author_name": ""} if each.get("is_share") and not message.bot_id else each
+                ),
             )
             for each in message.attachments or ()
             if each
@@ -106,12 +108,12 @@ class _Content:
                 file = _File.model_validate(raw)
                 files.setdefault(file.id, file)
             except ValidationError:
-                body = f"{body}\n{reader.name_unreadable('a file whose details are malformed')}".lstrip()
+                body = f"{body}\n{reader.note_unreadable('a file whose details are malformed')}".lstrip()
         return cls(body, attachments, list(files.values()), tuple(dict.fromkeys(reader.unreadable)), people)
 
     def mentions(self, user: str) -> bool:
         """Rich text says exactly what is code. In `mrkdwn` that has to be guessed from the backticks."""
-        return self.people[user] if user in self.people else text.mentions(self.body, user)
+        return self.people[user] if user in self.people else mrkdwn.mentions_user(self.body, user)
 
     @property
     def live_files(self) -> list[_File]:
@@ -119,11 +121,11 @@ class _Content:
 
 
 @dataclass(frozen=True)
-class MessageReader:
+class SlackMessageReader:
     """Its methods give None for what is of no interest, and raise ValueError for what is malformed."""
 
     me: str
-    lookup: Lookup
+    lookup: SlackLookup
     agent_pane: bool = False
 
     async def read(self, place: str, raw: Json, *, notices: bool = False) -> Inbound | None:
@@ -164,7 +166,7 @@ class MessageReader:
         quoted += [self._quote(place, "File details", each.details) for each in content.live_files if each.details]
         return replace(self.with_text(said, "\n".join(own)), quoted=tuple(quoted))
 
-    def deleted_files(self, place: str, raw: Json, before: Json | None = None) -> Deletion | None:
+    def deleted_files(self, place: str, raw: Json, before: Json | None = None) -> MessageDeletion | None:
         """The files that a message has lost: its tombstones, and those that only its earlier form has."""
         message = _Message.model_validate(raw)
         now, was = _Content.of(message), _Content.of(_Message.model_validate(before or raw))
@@ -174,9 +176,9 @@ class MessageReader:
             return None
         return replace(self.deletion(place, raw), files=gone, files_left=tuple(each.name for each in left))
 
-    def deletion(self, place: str, raw: Json) -> Deletion:
+    def deletion(self, place: str, raw: Json) -> MessageDeletion:
         message = _Message.model_validate(raw)
-        return Deletion(place, self.thread_of(place, raw), message.ts, f"slack:{message.user or message.bot_id}")
+        return MessageDeletion(place, self.thread_of(place, raw), message.ts, f"slack:{message.user or message.bot_id}")
 
     def thread_of(self, place: str, raw: Json) -> str:
         if raw.get("thread_ts") and raw["thread_ts"] != raw["ts"]:
@@ -184,9 +186,9 @@ class MessageReader:
         return "" if is_direct(place) and not self.agent_pane else str(raw["ts"])
 
     def with_text(self, event: Inbound, written: str) -> Inbound:
-        people = dict.fromkeys(f"slack:{user}" for user in text.PERSON.findall(written) if user != self.me)
-        places = dict.fromkeys(text.UNNAMED_PLACE.findall(written))
-        return replace(event, text=text.plain(written, self.me), people=tuple(people), places=tuple(places))
+        people = dict.fromkeys(f"slack:{user}" for user in mrkdwn.PERSON.findall(written) if user != self.me)
+        places = dict.fromkeys(mrkdwn.UNNAMED_PLACE.findall(written))
+        return replace(event, text=mrkdwn.to_markdown(written, self.me), people=tuple(people), places=tuple(places))
 
     def _quote(self, place: str, author: str, written: str) -> Inbound:
         return self.with_text(Inbound(place, "", "", "", "", from_bot=True, alias=author), written)

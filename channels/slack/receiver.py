@@ -20,20 +20,20 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
-from channels.contract import ChannelError, Event, Inbound, Inbox, RateLimited, Unreachable
-from channels.slack.api import Api
-from channels.slack.catching_up import CatchingUp
-from channels.slack.events import Normaliser
-from channels.slack.lookup import Lookup
-from channels.slack.messages import MessageReader
-from channels.slack.settings import SlackApp
-from channels.slack.thread_cache import ThreadCache
+from channels.base import ChannelError, ChannelEvent, Inbound, Inbox, RateLimited, Unreachable
+from channels.slack.api import SlackApi
+from channels.slack.backfill import SlackBackfill
+from channels.slack.events import SlackEventParser
+from channels.slack.lookup import SlackLookup
+from channels.slack.messages import SlackMessageReader
+from channels.slack.settings import SlackAppSettings
+from channels.slack.thread_cache import SlackThreadCache
 
 log = structlog.get_logger()
 
 PING_SECONDS = 5.0
 """A socket that misses four pings counts as dead."""
-PATIENCE_SECONDS = 20
+CONNECT_TIMEOUT_SECONDS = 20
 """How long the SDK gets to connect by itself. It would try a stale socket URL for ever."""
 _UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 """What Bolt raises when it parses a body of the wrong shape. Sending that body again would not help."""
@@ -77,15 +77,15 @@ class _SocketHandler(AsyncSocketModeHandler):
                 await client.send_socket_mode_response({"envelope_id": req.envelope_id})
 
 
-class Receiver:
+class SlackReceiver:
     def __init__(
         self,
-        settings: SlackApp,
-        api: Api,
-        lookup: Lookup,
+        settings: SlackAppSettings,
+        api: SlackApi,
+        lookup: SlackLookup,
         inbox: Inbox,
-        threads: ThreadCache,
-        on_event: Callable[[Event], None],
+        threads: SlackThreadCache,
+        on_event: Callable[[ChannelEvent], None],
     ) -> None:
         self.problem: str | None = "connecting"
         self._settings = settings
@@ -94,7 +94,7 @@ class Receiver:
         self._inbox = inbox
         self._refresh_announced = False
         self._on_event = on_event
-        self._catching_up = CatchingUp(api, lookup, inbox, threads, agent_pane=settings.agent_pane)
+        self._catching_up = SlackBackfill(api, lookup, inbox, threads, agent_pane=settings.agent_pane)
         # Bolt warns about the tokens and OAuth settings in the environment, which no request gets far enough to use.
         (logger := logging.getLogger("slack_bolt")).setLevel(logging.ERROR)
         self._bolt = AsyncApp(
@@ -139,7 +139,7 @@ class Receiver:
                 else:
                     self.problem = None
                     log.info("Slack is connected", mode="http")
-                    self._catching_up.reconnected()
+                    self._catching_up.note_reconnect()
                     await asyncio.Future()
             except ChannelError as error:
                 self.problem = str(error)
@@ -154,17 +154,17 @@ class Receiver:
         socket.wss_uri, socket.proxy = opened["url"], self._api.proxy_for(opened["url"])
         socket.on_message_listeners.append(self._note_refresh)
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(CONNECT_TIMEOUT_SECONDS):
                 await socket.connect()  # type: ignore[no-untyped-call]
             log.info("Slack is connected", mode="socket")
             seconds_down, session = 0.0, None
-            while seconds_down < PATIENCE_SECONDS:
+            while seconds_down < CONNECT_TIMEOUT_SECONDS:
                 up = self._catching_up.connected = await socket.is_connected()
                 if up and socket.current_session is not session:
                     # Slack replaces each socket every few hours, and sends the events of that moment again.
                     routine = session and self._refresh_announced and seconds_down <= PING_SECONDS / 4
                     session, self._refresh_announced = socket.current_session, False
-                    self._catching_up.reconnected(after_gap=not routine)
+                    self._catching_up.note_reconnect(after_gap=not routine)
                 seconds_down = 0 if up else seconds_down + PING_SECONDS / 4
                 self.problem = None if up else "reconnecting"
                 await asyncio.sleep(PING_SECONDS / 4)
@@ -196,9 +196,9 @@ class Receiver:
             case _:
                 me = (await self._api.identity()).user
         try:
-            event = await Normaliser(MessageReader(me, self._lookup, self._settings.agent_pane)).request(body)
+            event = await SlackEventParser(SlackMessageReader(me, self._lookup, self._settings.agent_pane)).parse(body)
             if isinstance(event, Inbound):
-                self._catching_up.heard(event)
+                self._catching_up.note_delivered(event)
         except (ValueError, RecursionError):
             log.warning("skipped a malformed Slack event", event_id=body.get("event_id"), type=body.get("type"))
             event = None

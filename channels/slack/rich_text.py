@@ -4,13 +4,13 @@ import re
 
 from markdown_it.token import Token
 
-from channels.code_spans import PARSER
+from channels.formatting.code_spans import PARSER
 from channels.slack.api import Json
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike"}
 
 
-def block(markdown: str) -> Json:
+def render_block(markdown: str) -> Json:
     """Code, emphasis and links are kept. Lists, quotes and tables become lines of text."""
     parts: list[Json] = []
     runs: list[Json] = []

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, HttpUrl, SecretStr, model_validator
 
 
-class SlackApp(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
+class SlackAppSettings(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     bot_token: SecretStr = SecretStr("")
     app_token: SecretStr | None = None
     signing_secret: SecretStr | None = None
@@ -26,13 +26,13 @@ class SlackApp(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True
         return self
 
 
-class SlackSettings(SlackApp, frozen=True):
-    accounts: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")], SlackApp] = {}
+class SlackSettings(SlackAppSettings, frozen=True):
+    accounts: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$")], SlackAppSettings] = {}
 
     @property
-    def apps(self) -> dict[str, SlackApp]:
+    def apps(self) -> dict[str, SlackAppSettings]:
         """Each by the name of its account."""
-        first: dict[str, SlackApp] = {"slack": self} if self.bot_token else {}
+        first: dict[str, SlackAppSettings] = {"slack": self} if self.bot_token else {}
         return first | {f"slack.{name}": app for name, app in self.accounts.items()}
 
     @model_validator(mode="after")

@@ -10,11 +10,11 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from channels.contract import Post, Progress, RateLimited, Refused, Unreachable
-from channels.maths.approximation import text_of
+from channels.base import Post, ProgressLine, RateLimited, Refused, Unreachable
+from channels.formatting.maths.unicode_text import text_with_unicode_maths
 from channels.slack import blocks
-from channels.slack.api import Api, Json
-from channels.slack.signs import Signs
+from channels.slack.api import Json, SlackApi
+from channels.slack.status_indicator import SlackStatusIndicator
 
 MAX_BYTES = 9_000
 """Task cards count towards a streamed message's size."""
@@ -29,7 +29,7 @@ _STATUS = {"pending": "pending", "running": "in_progress", "done": "complete", "
 class _Stream:
     until: float
     text: str = ""
-    tasks: set[Progress] = field(default_factory=set)
+    tasks: set[ProgressLine] = field(default_factory=set)
 
     def chunks_up_to(self, post: Post) -> list[Json]:
         new = _appendable(post).removeprefix(self.text)
@@ -45,12 +45,12 @@ class _Stream:
 
 def _appendable(post: Post) -> str:
     """Without a last fence, which may only stand in for the end of a code block that goes on."""
-    text = text_of(post, growing=True)
+    text = text_with_unicode_maths(post, growing=True)
     return "" if text == "…" else re.sub(r"\n[ \t>]*(`{3,}|~{3,})\s*\Z", "", blocks.disarm_growing(text)).rstrip()
 
 
-class Streams:
-    def __init__(self, api: Api, signs: Signs) -> None:
+class SlackStreams:
+    def __init__(self, api: SlackApi, signs: SlackStatusIndicator) -> None:
         self._signs = signs
         self._api = api
         self._open: dict[tuple[str, str], _Stream] = {}
@@ -64,7 +64,7 @@ class Streams:
         self._starts.append(now)
         stream = _Stream(now + LIFE_SECONDS)
         # A stream takes no metadata, so its marker comes first, in a block.
-        head = {"type": "blocks", "blocks": [blocks.signature(post), *blocks.controls(post)]}
+        head = {"type": "blocks", "blocks": [blocks.marker_block(post), *blocks.control_blocks(post)]}
         try:
             started = await self._api.call(
                 "chat_startStream",

@@ -2,13 +2,13 @@
 
 import time
 
-from channels.contract import Deletion, Event, Inbound
+from channels.base import ChannelEvent, Inbound, MessageDeletion
 from channels.slack.api import Json
 
 KEEP_SECONDS = 60.0
 
 
-class ThreadCache:
+class SlackThreadCache:
     def __init__(self) -> None:
         self.changes = 0
         """Counts the edits, deletions and reconnections, each of which may make a thread stale."""
@@ -26,9 +26,9 @@ class ThreadCache:
         messages, until = self._threads.get((place, thread), (None, 0))
         return messages if time.monotonic() < until else None
 
-    def heard(self, event: Event) -> None:
+    def on_event(self, event: ChannelEvent) -> None:
         """Forgets what this event makes stale. A deletion does not always say in which thread it was."""
-        if isinstance(event, Deletion) or (isinstance(event, Inbound) and event.revision):
+        if isinstance(event, MessageDeletion) or (isinstance(event, Inbound) and event.revision):
             self.clear()
         elif isinstance(event, Inbound):
             self._threads.pop((event.place, event.thread), None)

@@ -5,7 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, SecretStr, model_validator
 
-Scheme = Literal["github", "gitlab", "standard", "stripe", "grafana", "sentry", "pagerduty", "bearer", "hmac"]
+VerificationScheme = Literal[
+    "github", "gitlab", "standard", "stripe", "grafana", "sentry", "pagerduty", "bearer", "hmac"
+]
 HeaderName = Annotated[str, Field(pattern=r"^[\w-]+$")]
 
 _ONLY_FOR = {
@@ -27,8 +29,8 @@ def check_standard_secret(secret: SecretStr, key: str) -> None:
         raise ValueError(f"{key} must be whsec_ and then base64; `openssl rand -base64 32` makes some")
 
 
-class Verification(BaseModel, extra="forbid", frozen=True):
-    verify: Scheme
+class VerificationSettings(BaseModel, extra="forbid", frozen=True):
+    verify: VerificationScheme
     secret: SecretStr
     header: HeaderName | None = None
     timestamp_header: HeaderName | None = None

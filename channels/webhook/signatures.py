@@ -7,22 +7,22 @@ from datetime import UTC, datetime
 
 from standardwebhooks import Webhook
 
-from channels.webhook.settings import Verification
+from channels.webhook.settings import VerificationSettings
 
 TOLERANCE_SECONDS = 300
 
 
-class Unverified(Exception):
+class VerificationError(Exception):
     """The message says what is wrong, and nothing of the secret or of what would have been right."""
 
 
-def verify(settings: Verification, headers: Mapping[str, str], body: bytes, now: float) -> str | None:
+def verify(settings: VerificationSettings, headers: Mapping[str, str], body: bytes, now: float) -> str | None:
     """Returns the signature, which is the same for every copy of a request. A sender with a plain token has none."""
     secret = settings.secret.get_secret_value()
 
     def header(name: str) -> str:
         if not (value := headers.get(name.lower(), "").strip()):
-            raise Unverified(f"the header {name} is missing")
+            raise VerificationError(f"the header {name} is missing")
         return value
 
     def mac(message: bytes) -> bytes:
@@ -52,19 +52,19 @@ def verify(settings: Verification, headers: Mapping[str, str], body: bytes, now:
         case "standard":
             offered, timestamp = header("webhook-signature").split(), _seconds(header("webhook-timestamp"))
             message_id = header("webhook-id").encode(errors="replace").decode()
-            right = signed(secret, message_id, body, timestamp)["webhook-signature"]
+            right = signed_headers(secret, message_id, body, timestamp)["webhook-signature"]
         case "hmac" if settings.encoding == "hex":
             offered, right = [header(settings.header or "").lower()], settings.prefix.lower() + mac(body).hex()
         case "hmac":
             offered, right = [header(settings.header or "")], settings.prefix + base64.b64encode(mac(body)).decode()
     if not _any_equal(offered, right):
-        raise Unverified("the signature or token is wrong")
+        raise VerificationError("the signature or token is wrong")
     if timestamp is not None and abs(now - timestamp) > TOLERANCE_SECONDS:
-        raise Unverified(f"the timestamp is more than {TOLERANCE_SECONDS} seconds off")
+        raise VerificationError(f"the timestamp is more than {TOLERANCE_SECONDS} seconds off")
     return None if settings.verify in ("gitlab", "bearer") else right
 
 
-def signed(secret: str, message_id: str, body: bytes, now: float) -> dict[str, str]:
+def signed_headers(secret: str, message_id: str, body: bytes, now: float) -> dict[str, str]:
     """The headers of a Standard Webhooks request."""
     signature = Webhook(secret).sign(message_id, datetime.fromtimestamp(int(now), UTC), body)
     return {"webhook-id": message_id, "webhook-timestamp": str(int(now)), "webhook-signature": signature}
@@ -72,7 +72,7 @@ def signed(secret: str, message_id: str, body: bytes, now: float) -> dict[str, s
 
 def _seconds(written: str) -> int:
     if not (written.isascii() and written.isdecimal() and len(written) <= 11):
-        raise Unverified("the timestamp is not a number of seconds")
+        raise VerificationError("the timestamp is not a number of seconds")
     return int(written)
 
 

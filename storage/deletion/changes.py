@@ -4,20 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from storage.deletion.markers import DELETED_FILE
-from storage.deletion.telltales import Telltales
-from storage.records import File, Thread
+from storage.deletion.text_matcher import TextMatcher
+from storage.records import StoredFile, Thread
 
-GONE = File("file", problem=DELETED_FILE)
+DELETED_FILE_STUB = StoredFile("file", problem=DELETED_FILE)
 """What remains of a deleted file. The name goes too, since a name can reveal as much as the content."""
 
 
-def quoted_in(message: str) -> str:
+def quote_source(message: str) -> str:
     """Return the source under which a message's forwards and previews are stored, so that its deletion finds them."""
     return f"{message}/quoted"
 
 
 @dataclass(frozen=True)
-class Change:
+class MessageChange:
     """A deletion or an edit of a message on its platform. If no optional field is set, the message was deleted."""
 
     account: str
@@ -39,7 +39,7 @@ class Change:
     def deletes_message(self) -> bool:
         return self.edited_to is None and not self.files
 
-    def deletes(self, file: File) -> bool:
+    def deletes_file(self, file: StoredFile) -> bool:
         if self.deletes_message or file.source in self.files:
             return True
         if not self.files or file.source or self.files_left is None:
@@ -48,12 +48,12 @@ class Change:
 
 
 @dataclass
-class Exposure:
+class ThreadExposure:
     """What one thread was given of the deleted content, and since when."""
 
     thread: Thread
     since: float
-    matcher: Telltales = field(default_factory=Telltales)
+    matcher: TextMatcher = field(default_factory=TextMatcher)
     turns: set[str] = field(default_factory=set)
     """The turns that worked on a deleted secret or file.
 
@@ -65,16 +65,16 @@ class Exposure:
 
 
 @dataclass
-class Exposures:
+class ExposureQueue:
     """The threads that have had the deleted content, and are still to be cleaned."""
 
-    waiting: dict[Thread, Exposure] = field(default_factory=dict)
+    waiting: dict[Thread, ThreadExposure] = field(default_factory=dict)
 
-    def add(self, thread: Thread, since: float, matcher: Telltales | None = None) -> Exposure:
+    def add(self, thread: Thread, since: float, matcher: TextMatcher | None = None) -> ThreadExposure:
         """Queue a thread, or widen what is already queued for it."""
-        exposure = self.waiting.setdefault(thread, Exposure(thread, since))
+        exposure = self.waiting.setdefault(thread, ThreadExposure(thread, since))
         exposure.since = min(exposure.since, since)
-        exposure.matcher |= matcher or Telltales()
+        exposure.matcher |= matcher or TextMatcher()
         return exposure
 
 
@@ -84,19 +84,19 @@ class FolderSearch:
 
     family: str
     since: float
-    telltales: Telltales
+    telltales: TextMatcher
     """Recognises the content. The field's name is a key in stored purges."""
 
 
 @dataclass
-class Leftovers:
+class PendingPurge:
     """What is still to be removed from the data folder after the rows have been changed. It is stored as JSON."""
 
-    changes: list[Change] = field(default_factory=list)
+    changes: list[MessageChange] = field(default_factory=list)
     blobs: set[str] = field(default_factory=set)
     folders: list[FolderSearch] = field(default_factory=list)
 
 
-def blobs_of(files: Iterable[File]) -> set[str]:
+def blobs_of(files: Iterable[StoredFile]) -> set[str]:
     """Return the keys of all blobs that these files refer to."""
     return {key for file in files for key in (file.blob, file.picture, file.transcript) if key}

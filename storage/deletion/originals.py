@@ -6,36 +6,44 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from storage import copies, inputs, messages, runs, sessions, tables
-from storage.blobs import Blobs
-from storage.deletion.changes import GONE, Change, Exposure, Exposures, blobs_of, quoted_in
+from storage.deletion.changes import (
+    DELETED_FILE_STUB,
+    ExposureQueue,
+    MessageChange,
+    ThreadExposure,
+    blobs_of,
+    quote_source,
+)
 from storage.deletion.markers import DELETED, EDITED, EDITED_SINCE
-from storage.deletion.telltales import Telltales, removes_words
-from storage.records import File, Input, Message, Role, Run, Thread
+from storage.deletion.text_matcher import TextMatcher, removes_words
+from storage.files.blobs import BlobStore
+from storage.queries import copies, inputs, messages, runs, sessions
+from storage.records import Message, MessageRole, PendingMessage, Run, StoredFile, Thread
+from storage.schema import tables
 
 MAX_FILE_BYTES = 1_000_000
 """How much of a deleted file's text is used to recognise copies."""
 
 
 @dataclass(frozen=True)
-class Originals:
+class OriginalCleaner:
     """Changes the stored messages, pending messages and runs that were made from a deleted or edited message."""
 
     conn: Connection
-    blobs: Blobs
-    exposures: Exposures
+    blobs: BlobStore
+    exposures: ExposureQueue
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: MessageChange) -> None:
         affected = [(change.place, change.message)] if change.message else self._with_files(change)
         for place, source in affected:
             for run in runs.from_source(self.conn, change.account, place, source):
                 self._change_run(run, replace(change, place=place))
             self._change_stored(replace(change, place=place, message=source))
         if change.message and (change.deletes_message or change.quotes_left is not None):
-            quotes = Change(change.account, change.place, quoted_in(change.message))
+            quotes = MessageChange(change.account, change.place, quote_source(change.message))
             self._change_stored(quotes, keep=change.quotes_left or ())
 
-    def _with_files(self, change: Change) -> list[tuple[str, str]]:
+    def _with_files(self, change: MessageChange) -> list[tuple[str, str]]:
         """Return the place and the id of each message that has one of the deleted files."""
         found = set()
         for table in (tables.messages, tables.inputs):
@@ -47,44 +55,49 @@ class Originals:
             found |= {(place, source) for place, source in self.conn.execute(query) if source}
         return sorted(found)
 
-    def _change_stored(self, change: Change, keep: tuple[str, ...] = ()) -> None:
+    def _change_stored(self, change: MessageChange, keep: tuple[str, ...] = ()) -> None:
         """Apply the change to every stored form of the message, except those whose text is still in `keep`."""
         source = (self.conn, change.account, change.place, change.message)
         # Lock first, so that no turn reads a pending message between the two queries below.
         for session_id in sorted({session_id for session_id, _ in inputs.from_source(*source)}):
             sessions.lock(self.conn, session_id)
-        found: list[tuple[str, Input | Message]] = [*inputs.from_source(*source), *messages.from_source(*source)]
+        found: list[tuple[str, PendingMessage | Message]] = [
+            *inputs.from_source(*source),
+            *messages.from_source(*source),
+        ]
         for session_id, held in found:
             if all(removes_words(held.text, kept) for kept in keep):
                 self._change_one(sessions.lock(self.conn, session_id).thread, held, change)
 
-    def _change_one(self, thread: Thread, held: Input | Message, change: Change) -> None:
+    def _change_one(self, thread: Thread, held: PendingMessage | Message, change: MessageChange) -> None:
         text, files = _changed(held.text, held.files, change)
         if files == held.files and held.text in (text, text + EDITED_SINCE):
             return
         if isinstance(held, Message) and change.edited_to is not None and not text.startswith(EDITED):
             text += EDITED_SINCE
         self._store(held, text, files, deleted=change.deletes_message)
-        if isinstance(held, Input) and not held.files:
+        if isinstance(held, PendingMessage) and not held.files:
             return  # No model has read the message yet.
         exposure = self._expose(thread, held.created_at, held.text, held.files, change)
         is_sensitive = exposure and (exposure.blobs or exposure.matcher.secrets)
-        if exposure and is_sensitive and isinstance(held, Message) and held.role is not Role.CONTEXT:
+        if exposure and is_sensitive and isinstance(held, Message) and held.role is not MessageRole.CONTEXT:
             exposure.turns.add(held.turn_id)
 
-    def _store(self, held: Input | Message, text: str, files: tuple[File, ...], *, deleted: bool) -> None:
+    def _store(
+        self, held: PendingMessage | Message, text: str, files: tuple[StoredFile, ...], *, deleted: bool
+    ) -> None:
         match held:
             case Message() if deleted:
                 messages.hide_from_search(self.conn, held.id)
                 messages.rewrite(self.conn, replace(held, text=text, files=files, source="", mentions=()))
             case Message():
                 messages.rewrite(self.conn, replace(held, text=text, files=files))
-            case Input() if deleted:
+            case PendingMessage() if deleted:
                 inputs.remove(self.conn, held.id)
-            case Input():
+            case PendingMessage():
                 inputs.set_content(self.conn, held.id, text, files)
 
-    def _change_run(self, run: Run, change: Change) -> None:
+    def _change_run(self, run: Run, change: MessageChange) -> None:
         """Apply the change to a run.
 
         A workflow's input is the message that started it, and each step's task quotes that.
@@ -97,33 +110,33 @@ class Originals:
                 self._change_stored(replace(change, message=f"run:{run.id}:{number}"))
 
     def _expose(
-        self, thread: Thread, since: float, text: str, files: tuple[File, ...], change: Change
-    ) -> Exposure | None:
+        self, thread: Thread, since: float, text: str, files: tuple[StoredFile, ...], change: MessageChange
+    ) -> ThreadExposure | None:
         """Queue a thread for cleaning. Return None for an edit that only adds words, which needs no cleaning."""
         text = text.removesuffix(EDITED_SINCE)
         kept, _ = _changed(text, files, change)
-        gone = [file for file in files if change.deletes(file)]
+        gone = [file for file in files if change.deletes_file(file)]
         if not (gone or removes_words(text, kept)):
             return None
         others = (file.excerpt for file in files if file not in gone)
-        matcher = Telltales.of(text.removeprefix(EDITED)) | Telltales.of(*self._texts_of(gone)).quotes
-        exposure = self.exposures.add(thread, since, matcher.without("\n".join([kept, *others])))
+        matcher = TextMatcher.of(text.removeprefix(EDITED)) | TextMatcher.of(*self._texts_of(gone)).without_plain_words
+        exposure = self.exposures.add(thread, since, matcher.excluding("\n".join([kept, *others])))
         exposure.blobs |= blobs_of(gone)
         read = copies.of_blobs(self.conn, thread, blobs_of(gone))
         exposure.calls |= {stored.call_id for stored in read if stored.call_id}
         copies.remove(self.conn, read)
         return exposure
 
-    def _texts_of(self, files: Iterable[File]) -> Iterable[str]:
+    def _texts_of(self, files: Iterable[StoredFile]) -> Iterable[str]:
         for file in files:
             yield file.name
-            yield self.blobs.text(file.transcript, MAX_FILE_BYTES) if file.transcript else file.excerpt
+            yield self.blobs.read_text(file.transcript, MAX_FILE_BYTES) if file.transcript else file.excerpt
 
 
-def _changed(text: str, files: tuple[File, ...], change: Change) -> tuple[str, tuple[File, ...]]:
+def _changed(text: str, files: tuple[StoredFile, ...], change: MessageChange) -> tuple[str, tuple[StoredFile, ...]]:
     """Return a message's text and files as they are after the change."""
     if change.deletes_message:
         return DELETED, ()
     if change.edited_to is not None:
         text = (EDITED if text.startswith(EDITED) else "") + change.edited_to
-    return text, tuple(GONE if change.deletes(file) else file for file in files)
+    return text, tuple(DELETED_FILE_STUB if change.deletes_file(file) else file for file in files)

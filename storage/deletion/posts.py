@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from storage import outbox
-from storage.blobs import Blobs
-from storage.columns import values_of
-from storage.deletion.changes import Exposures, blobs_of
+from storage.deletion.changes import ExposureQueue, blobs_of
 from storage.deletion.markers import REMOVED
-from storage.deletion.telltales import Telltales
+from storage.deletion.text_matcher import TextMatcher
 from storage.deletion.threads import ThreadCleaner
-from storage.records import Content, File, Post, PostKind, PromptState
-from storage.tables import parts, posts, prompts, turns
+from storage.files.blobs import BlobStore
+from storage.queries import outbox
+from storage.records import OutboxEntry, PostContent, PostKind, PromptState, StoredFile
+from storage.schema.columns import values_of
+from storage.schema.tables import parts, posts, prompts, turns
 
 MAX_FILE_BYTES = 5_000_000
 """How much of a posted file is searched for the deleted content."""
@@ -26,7 +26,7 @@ class PostCleaner:
     """Removes deleted content from the bot's posts, and makes the changed posts due for an edit on the platform."""
 
     conn: Connection
-    blobs: Blobs
+    blobs: BlobStore
     on_platform: bool
     """Whether the platform's messages are edited too."""
     accounts: set[str] = field(default_factory=set)
@@ -44,19 +44,19 @@ class PostCleaner:
         later = posts.c.session_id.in_(thread.ids) & ((posts.c.created_at >= since) | posts.c.turn_id.in_(replies))
         found = self.conn.scalars(sa.select(posts.c.marker).where(later | posts.c.marker.in_(of_prompt))).all()
         for post in filter(None, (outbox.get(self.conn, marker) for marker in found)):
-            matcher = thread.telltales_at(post.created_at)
+            matcher = thread.matcher_at(post.created_at)
             content = post.content
             if prompt := of_prompt.get(post.marker):
                 is_removed = prompt.call_id in thread.removed_calls
-                text = REMOVED if is_removed else matcher.removed_from(content.text, words=True)
+                text = REMOVED if is_removed else matcher.blank_out(content.text, words=True)
                 is_open = prompt.state is PromptState.OPEN
-                content = replace(content, text=text) if is_open else Content(text, prompt.outcome)
+                content = replace(content, text=text) if is_open else PostContent(text, prompt.outcome)
             elif content.file and self._is_copy(content.file, post, thread):
                 thread.blobs |= blobs_of([content.file])
-                content = Content(REMOVED)
+                content = PostContent(REMOVED)
             self._revise(post, _cleaned(content, matcher))
 
-    def clean_elsewhere(self, thread: ThreadCleaner, exposures: Exposures) -> None:
+    def clean_elsewhere(self, thread: ThreadCleaner, exposures: ExposureQueue) -> None:
         """Clean what the thread posted elsewhere with `post_message`.
 
         Such a post usually has the very words that a person asked for, so it loses only secrets.
@@ -64,7 +64,7 @@ class PostCleaner:
         posting = thread.changed_calls_of("post_message")
         if not posting:
             return
-        secrets = Telltales(thread.telltales.secrets)
+        secrets = TextMatcher(thread.matcher.secrets)
         meanwhile = sa.or_(*(posts.c.created_at.between(call.asked_at, call.ended_at) for call in posting))
         loose = (posts.c.session_id.is_(None), posts.c.kind == PostKind.REPLY, meanwhile)
         for marker, text in self.conn.execute(sa.select(posts.c.marker, posts.c.text).where(*loose)).all():
@@ -72,7 +72,7 @@ class PostCleaner:
                 self._revise(post, _cleaned(post.content, secrets))
                 exposures.add(post.thread, post.created_at, secrets)
 
-    def _is_copy(self, file: File, post: Post, thread: ThreadCleaner) -> bool:
+    def _is_copy(self, file: StoredFile, post: OutboxEntry, thread: ThreadCleaner) -> bool:
         """Return whether a posted file is the deleted file, quotes the content, or was made by a removed call, as a
         chart is.
         """
@@ -84,9 +84,9 @@ class PostCleaner:
         if file.blob in thread.exposure.blobs or self.conn.scalar(sa.select(sa.exists().where(in_doubt, *meanwhile))):
             return True
         # Use the thread's first matcher, because an export holds the thread from its beginning.
-        return thread.telltales.is_quoted_in(f"{file.name}\n{self.blobs.text(file.blob, MAX_FILE_BYTES)}")
+        return thread.matcher.is_quoted_in(f"{file.name}\n{self.blobs.read_text(file.blob, MAX_FILE_BYTES)}")
 
-    def _revise(self, post: Post, content: Content) -> None:
+    def _revise(self, post: OutboxEntry, content: PostContent) -> None:
         if content == post.content:
             return
         # A private post cannot be edited. A withdrawn prompt must lose its buttons even without `on_platform`.
@@ -102,11 +102,11 @@ class PostCleaner:
         self.accounts.add(post.thread.account)
 
 
-def _cleaned(content: Content, matcher: Telltales) -> Content:
+def _cleaned(content: PostContent, matcher: TextMatcher) -> PostContent:
     return replace(
         content,
-        text=matcher.removed_from(content.text),
-        footer=matcher.removed_from(content.footer),
-        options=content.options and tuple(map(matcher.removed_from, content.options)),
-        progress=tuple(replace(line, label=matcher.removed_from(line.label)) for line in content.progress),
+        text=matcher.blank_out(content.text),
+        footer=matcher.blank_out(content.footer),
+        options=content.options and tuple(map(matcher.blank_out, content.options)),
+        progress=tuple(replace(line, label=matcher.blank_out(line.label)) for line in content.progress),
     )

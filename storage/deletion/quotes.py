@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection, Table
 
-from storage import copies, sessions
-from storage.copies import StoredCopy
-from storage.deletion.changes import Exposures
+from storage.deletion.changes import ExposureQueue
 from storage.deletion.markers import REMOVED
-from storage.deletion.telltales import Telltales
+from storage.deletion.text_matcher import TextMatcher
+from storage.queries import copies, sessions
+from storage.queries.copies import StoredCopy
 from storage.records import PromptState
-from storage.tables import calls, inputs, messages, prompts
+from storage.schema.tables import calls, inputs, messages, prompts
 
 LineTest = Callable[[str], bool]
 
@@ -25,23 +25,23 @@ def without_lines(text: str, should_remove: LineTest) -> str:
     return "\n".join(REMOVED if should_remove(line) else line for line in text.split("\n"))
 
 
-def marked(marks: Collection[str]) -> LineTest:
+def contains_any(marks: Collection[str]) -> LineTest:
     """Return a test for the lines that contain any of these marks."""
     return lambda line: any(mark in line for mark in marks)
 
 
 @dataclass(frozen=True)
-class Quotes:
+class QuoteCleaner:
     """Removes the recorded copies of a message from the tool results that hold them, and queues their threads."""
 
     conn: Connection
-    exposures: Exposures
+    exposures: ExposureQueue
 
     def remove(self, found: Collection[StoredCopy], kept: str = "") -> None:
         """Remove these copies. `kept` is the new text of an edited message."""
         for stored in found:
             if stored.copy.mark:
-                self.remove_lines(stored, marked([stored.copy.mark]), kept)
+                self.remove_lines(stored, contains_any([stored.copy.mark]), kept)
             elif stored.call_id:
                 self._remove_reply(stored, stored.call_id, kept)
         copies.remove(self.conn, found)
@@ -50,11 +50,11 @@ class Quotes:
         """Handle a message that was the reason for denying a call, or the answer to a running call's question."""
         arguments = self.conn.scalar(sa.select(calls.c.arguments).where(calls.c.id == call_id))
         asked = self.conn.execute(prompts.select().where(prompts.c.call_id == call_id)).all()
-        matcher = Telltales.of(*(prompt.answer for prompt in asked)).without(kept)
+        matcher = TextMatcher.of(*(prompt.answer for prompt in asked)).excluding(kept)
         if any(prompt.state is PromptState.ANSWERED for prompt in asked):
             self._expose(stored, matcher).add(call_id)
         else:  # A denial's reason never reached a tool, and the arguments were written before it.
-            self._expose(stored, matcher.quotes.without(arguments or ""))
+            self._expose(stored, matcher.without_plain_words.excluding(arguments or ""))
 
     def remove_lines(self, stored: StoredCopy, should_remove: LineTest, kept: str = "") -> None:
         """Remove lines from the result or the messages that hold a copy, and queue their thread for cleaning."""
@@ -67,9 +67,9 @@ class Quotes:
                         table.update().where(table.c.id == key).values({name: without_lines(text, should_remove)})
                     )
         if removed:
-            self._expose(stored, Telltales.of(*_quoted_words(removed)).quotes.without(kept))
+            self._expose(stored, TextMatcher.of(*_quoted_words(removed)).without_plain_words.excluding(kept))
 
-    def _expose(self, stored: StoredCopy, matcher: Telltales) -> set[int]:
+    def _expose(self, stored: StoredCopy, matcher: TextMatcher) -> set[int]:
         """Queue the thread that holds a copy. Return its set of calls that are to be removed whole."""
         # Start at the answer that made the call, so that the call itself is cleaned too.
         made_at = self.conn.scalar(sa.select(messages.c.created_at).join(calls).where(calls.c.id == stored.call_id))

@@ -13,16 +13,16 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection, Table
 
-from storage import calls as call_rows
-from storage import messages as message_rows
-from storage import sessions as session_rows
-from storage import tables
-from storage.columns import columns_of
-from storage.deletion.changes import GONE, Exposure, blobs_of
+from storage.deletion.changes import DELETED_FILE_STUB, ThreadExposure, blobs_of
 from storage.deletion.markers import REMOVED
-from storage.deletion.telltales import Telltales
-from storage.records import Call, CallState, File, Message, PromptState, Replay, Role, Session
-from storage.tables import audit, calls, inputs, messages, prompts, runs, sessions, turns
+from storage.deletion.text_matcher import TextMatcher
+from storage.queries import calls as call_rows
+from storage.queries import messages as message_rows
+from storage.queries import sessions as session_rows
+from storage.records import CallState, Message, MessageRole, PromptState, ProviderState, Session, StoredFile, ToolCall
+from storage.schema import tables
+from storage.schema.columns import columns_of
+from storage.schema.tables import audit, calls, inputs, messages, prompts, runs, sessions, turns
 
 EARLIER_MESSAGES = 200
 """How many messages back the thread is searched for words that it had before the deleted content arrived."""
@@ -35,7 +35,7 @@ _MADE_BY_THE_BOT = ("tool:", "agent:", "subagent:", "workflow:", "job:")
 class ChangedCall:
     """A call that held some deleted content, as it was before it was cleaned."""
 
-    call: Call
+    call: ToolCall
     asked_at: float
     ended_at: float
 
@@ -43,7 +43,7 @@ class ChangedCall:
 class ThreadCleaner:
     """Cleans the sessions of one thread, within the caller's transaction."""
 
-    def __init__(self, conn: Connection, exposure: Exposure, now: float) -> None:
+    def __init__(self, conn: Connection, exposure: ThreadExposure, now: float) -> None:
         self.conn = conn
         self.exposure = exposure
         self.now = now
@@ -59,17 +59,17 @@ class ThreadCleaner:
         self._matchers_by_time = [(exposure.since, self._without_earlier(exposure.matcher))]
 
     @property
-    def telltales(self) -> Telltales:
+    def matcher(self) -> TextMatcher:
         """The matcher as it was when the content entered the thread."""
         return self._matchers_by_time[0][1]
 
-    def telltales_at(self, at: float) -> Telltales:
+    def matcher_at(self, at: float) -> TextMatcher:
         """Return the matcher for what was written at a time.
 
         Once another person's message has brought the same words, later copies may be of that message, and are left
         alone.
         """
-        return next((matcher for since, matcher in reversed(self._matchers_by_time) if since <= at), self.telltales)
+        return next((matcher for since, matcher in reversed(self._matchers_by_time) if since <= at), self.matcher)
 
     def changed_calls_of(self, tool: str) -> list[ChangedCall]:
         return [changed for changed in self.changed_calls.values() if changed.call.tool == tool]
@@ -79,7 +79,7 @@ class ThreadCleaner:
         for message, their_calls in self._later_messages():
             if _is_independent(message):
                 _, latest = self._matchers_by_time[-1]
-                self._matchers_by_time.append((message.created_at, latest.without(_text_of(message))))
+                self._matchers_by_time.append((message.created_at, latest.excluding(_text_of(message))))
                 continue
             for call in their_calls:
                 self._clean_call(call, message.created_at)
@@ -93,7 +93,7 @@ class ThreadCleaner:
         # A runner keeps its own copy of the history, so it has to start afresh.
         self.conn.execute(tables.runner_sessions.delete().where(tables.runner_sessions.c.session_id.in_(self.ids)))
 
-    def _without_earlier(self, matcher: Telltales) -> Telltales:
+    def _without_earlier(self, matcher: TextMatcher) -> TextMatcher:
         """Return the matcher without the words that the thread had before the content arrived."""
         query = self._messages(messages.c.created_at < self.exposure.since)
         rows = self.conn.execute(query.order_by(messages.c.id.desc()).limit(EARLIER_MESSAGES))
@@ -101,9 +101,9 @@ class ThreadCleaner:
         texts = [_text_of(message) for message in earlier]
         for call in call_rows.of_messages(self.conn, [message.id for message in earlier]):
             texts += [call.arguments, call.result]
-        return matcher.without("\n".join(texts))
+        return matcher.excluding("\n".join(texts))
 
-    def _later_messages(self) -> Iterator[tuple[Message, list[Call]]]:
+    def _later_messages(self) -> Iterator[tuple[Message, list[ToolCall]]]:
         later = self._messages(messages.c.created_at >= self.exposure.since).order_by(messages.c.id)
         last_id = 0
         while page := [Message(*row) for row in self.conn.execute(later.where(messages.c.id > last_id).limit(PAGE))]:
@@ -114,8 +114,8 @@ class ThreadCleaner:
     def _messages(self, when: ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:
         return sa.select(*columns_of(Message, messages)).where(messages.c.session_id.in_(self.ids), when)
 
-    def _clean_call(self, call: Call, asked_at: float) -> None:
-        matcher = self.telltales_at(asked_at)
+    def _clean_call(self, call: ToolCall, asked_at: float) -> None:
+        matcher = self.matcher_at(asked_at)
         if call.turn_id in self.exposure.turns or matcher.has_secret(_decoded(call.arguments)):
             arguments = "{}"
         else:
@@ -132,7 +132,7 @@ class ThreadCleaner:
         else:
             whole = self.conn.scalar(sa.select(calls.c.whole_result).where(calls.c.id == call.id))
             # A result may echo its arguments, so it loses plain words too if the arguments did.
-            results = [text and matcher.removed_from(text, words=arguments_changed) for text in (call.result, whole)]
+            results = [text and matcher.blank_out(text, words=arguments_changed) for text in (call.result, whole)]
             if not arguments_changed and results == [call.result, whole]:
                 return
             changes |= {"result": results[0], "whole_result": results[1]}
@@ -141,14 +141,14 @@ class ThreadCleaner:
         self.conn.execute(calls.update().where(calls.c.id == call.id).values(changes))
         self._clean_prompts(call, matcher)
 
-    def _clean_prompts(self, call: Call, matcher: Telltales) -> None:
+    def _clean_prompts(self, call: ToolCall, matcher: TextMatcher) -> None:
         is_removed = call.id in self.removed_calls
         for row in self.conn.execute(prompts.select().where(prompts.c.call_id == call.id)).all():
             changes = {
-                "outcome": matcher.removed_from(row.outcome, words=True),
-                "answer": REMOVED if is_removed and row.answer else matcher.removed_from(row.answer),
-                "options": tuple(matcher.removed_from(option, words=True) for option in row.options),
-                "covers": "" if is_removed else matcher.removed_from(row.covers, words=True),
+                "outcome": matcher.blank_out(row.outcome, words=True),
+                "answer": REMOVED if is_removed and row.answer else matcher.blank_out(row.answer),
+                "options": tuple(matcher.blank_out(option, words=True) for option in row.options),
+                "covers": "" if is_removed else matcher.blank_out(row.covers, words=True),
                 "basis": "",
             }
             if is_removed and row.state is PromptState.OPEN:
@@ -157,34 +157,36 @@ class ThreadCleaner:
             self.conn.execute(prompts.update().where(prompts.c.id == row.id).values(changes))
 
     def _cleaned(self, message: Message) -> Message:
-        matcher = self.telltales_at(message.created_at)
+        matcher = self.matcher_at(message.created_at)
         turn_lost_calls = message.turn_id in self.removed_calls.values()
         replay = message.replay
         if replay and (
             turn_lost_calls
             or message.turn_id in self.exposure.turns
-            or matcher.removed_from(replay.data, words=True) != replay.data
+            or matcher.blank_out(replay.data, words=True) != replay.data
         ):
-            replay = Replay(replay.origin)
+            replay = ProviderState(replay.origin)
         files = self._cleaned_files(message.files, matcher, turn_lost_calls=turn_lost_calls)
-        return replace(message, text=matcher.removed_from(message.text), files=files, replay=replay)
+        return replace(message, text=matcher.blank_out(message.text), files=files, replay=replay)
 
-    def _cleaned_files(self, files: tuple[File, ...], matcher: Telltales, *, turn_lost_calls: bool) -> tuple[File, ...]:
-        def is_copy(file: File) -> bool:
+    def _cleaned_files(
+        self, files: tuple[StoredFile, ...], matcher: TextMatcher, *, turn_lost_calls: bool
+    ) -> tuple[StoredFile, ...]:
+        def is_copy(file: StoredFile) -> bool:
             return bool(file.blob) and (
                 turn_lost_calls or file.blob in self.exposure.blobs or matcher.is_quoted_in(file.excerpt)
             )
 
         self.blobs |= blobs_of(filter(is_copy, files))
-        return tuple(GONE if is_copy(file) else file for file in files)
+        return tuple(DELETED_FILE_STUB if is_copy(file) else file for file in files)
 
     def _clean_inputs(self) -> None:
         waiting = inputs.select().where(inputs.c.session_id.in_(self.ids), inputs.c.created_at >= self.exposure.since)
         for row in self.conn.execute(waiting).all():
             if row.author.id.startswith(_MADE_BY_THE_BOT):
-                matcher = self.telltales_at(row.created_at)
+                matcher = self.matcher_at(row.created_at)
                 files = self._cleaned_files(row.files, matcher, turn_lost_calls=bool(self.removed_calls))
-                changes = {"text": matcher.removed_from(row.text), "files": files}
+                changes = {"text": matcher.blank_out(row.text), "files": files}
                 self.conn.execute(inputs.update().where(inputs.c.id == row.id).values(changes))
 
     def _clean_turns(self) -> None:
@@ -193,7 +195,7 @@ class ThreadCleaner:
         self._clean_columns(runs, runs.c.ended_at, since, ("result",))
         self._clean_columns(audit, audit.c.at, since, ("detail",))
         for row in self.conn.execute(sa.select(runs.c.id, runs.c.outputs).where(runs.c.session_id.in_(self.ids))).all():
-            outputs = tuple(replace(output, text=self.telltales.removed_from(output.text)) for output in row.outputs)
+            outputs = tuple(replace(output, text=self.matcher.blank_out(output.text)) for output in row.outputs)
             if outputs != row.outputs:
                 self.conn.execute(runs.update().where(runs.c.id == row.id).values(outputs=outputs))
 
@@ -201,7 +203,7 @@ class ThreadCleaner:
         when = sa.func.coalesce(at, self.now)
         query = sa.select(table.c.id, when.label("when"), *(table.c[name] for name in names))
         for key, time, *texts in self.conn.execute(query.where(table.c.session_id.in_(self.ids), when >= since)).all():
-            cleaned = [self.telltales_at(time).removed_from(text) for text in texts]
+            cleaned = [self.matcher_at(time).blank_out(text) for text in texts]
             if cleaned != texts:
                 changes = dict(zip(names, cleaned, strict=True))
                 self.conn.execute(table.update().where(table.c.id == key).values(changes))
@@ -218,7 +220,9 @@ class ThreadCleaner:
 def _is_independent(message: Message) -> bool:
     """Return whether a message came from a person, an app or a webhook, and so is not a copy that the bot made."""
     author = message.author
-    return message.role is not Role.ASSISTANT and author is not None and not author.id.startswith(_MADE_BY_THE_BOT)
+    return (
+        message.role is not MessageRole.ASSISTANT and author is not None and not author.id.startswith(_MADE_BY_THE_BOT)
+    )
 
 
 def _text_of(message: Message) -> str:
@@ -235,11 +239,11 @@ def _decoded(arguments: str) -> str:
     return arguments
 
 
-def _cleaned_arguments(arguments: str, matcher: Telltales) -> str:
+def _cleaned_arguments(arguments: str, matcher: TextMatcher) -> str:
     def cleaned(value: Any) -> Any:
         match value:
             case str():
-                return matcher.removed_from(value, words=len(value) <= SHORT_ARGUMENT_CHARS)
+                return matcher.blank_out(value, words=len(value) <= SHORT_ARGUMENT_CHARS)
             case dict():
                 return {key: cleaned(item) for key, item in value.items()}
             case list():
@@ -249,5 +253,5 @@ def _cleaned_arguments(arguments: str, matcher: Telltales) -> str:
     try:
         parsed = json.loads(arguments)
     except ValueError:
-        return matcher.removed_from(arguments, words=True)
+        return matcher.blank_out(arguments, words=True)
     return arguments if cleaned(parsed) == parsed else json.dumps(cleaned(parsed), ensure_ascii=False)

@@ -3,62 +3,70 @@
 A record's field names are its column names or JSON keys, so renaming a field needs a migration. Times are Unix seconds.
 """
 
-from storage.records.messages import Arrival, File, Input, Message, Mode, Replay, Role
-from storage.records.origins import Copy, Origin, Restriction, Rights, combined
+from storage.records.messages import (
+    InboxRow,
+    InputMode,
+    Message,
+    MessageRole,
+    PendingMessage,
+    ProviderState,
+    StoredFile,
+)
+from storage.records.origins import AuthorRights, CopiedContent, Origin, Restriction, combine_origins
 from storage.records.people import Person
-from storage.records.posts import Content, Part, Post, PostKind, Progress
-from storage.records.prompts import Deed, Prompt, PromptKind, PromptState, Terms
-from storage.records.runs import Delivery, Job, Run, RunState, StepOutput
-from storage.records.sessions import ANYONE, Binding, Choices, Kind, Session, Thread, family_of
-from storage.records.turns import Call, CallState, Chore, ChoreKind, Outage, Turn, TurnState
-from storage.records.usage import Claim, ClaimState, Payer, Spending, Usage
+from storage.records.posts import CallProgress, OutboxEntry, PostContent, PostKind, PostPart
+from storage.records.prompts import ApprovalRequirement, AuditEvent, PromptKind, PromptState, UserPrompt
+from storage.records.runs import Job, Run, RunState, StepOutput, WebhookDelivery
+from storage.records.sessions import ANYONE, Session, SessionKind, SessionOverrides, Thread, ThreadBinding, family_of
+from storage.records.turns import CallState, Chore, ChoreKind, ModelOutage, ToolCall, Turn, TurnState
+from storage.records.usage import BillingScope, ClaimState, ModelUsage, SlotClaim, Spending
 
 __all__ = [
     "ANYONE",
-    "Arrival",
-    "Binding",
-    "Call",
+    "ApprovalRequirement",
+    "AuditEvent",
+    "AuthorRights",
+    "BillingScope",
+    "CallProgress",
     "CallState",
-    "Choices",
     "Chore",
     "ChoreKind",
-    "Claim",
     "ClaimState",
-    "Content",
-    "Copy",
-    "Deed",
-    "Delivery",
-    "File",
-    "Input",
+    "CopiedContent",
+    "InboxRow",
+    "InputMode",
     "Job",
-    "Kind",
     "Message",
-    "Mode",
+    "MessageRole",
+    "ModelOutage",
+    "ModelUsage",
     "Origin",
-    "Outage",
-    "Part",
-    "Payer",
+    "OutboxEntry",
+    "PendingMessage",
     "Person",
-    "Post",
+    "PostContent",
     "PostKind",
-    "Progress",
-    "Prompt",
+    "PostPart",
     "PromptKind",
     "PromptState",
-    "Replay",
+    "ProviderState",
     "Restriction",
-    "Rights",
-    "Role",
     "Run",
     "RunState",
     "Session",
+    "SessionKind",
+    "SessionOverrides",
+    "SlotClaim",
     "Spending",
     "StepOutput",
-    "Terms",
+    "StoredFile",
     "Thread",
+    "ThreadBinding",
+    "ToolCall",
     "Turn",
     "TurnState",
-    "Usage",
-    "combined",
+    "UserPrompt",
+    "WebhookDelivery",
+    "combine_origins",
     "family_of",
 ]

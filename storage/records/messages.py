@@ -8,7 +8,7 @@ from storage.records.people import Person
 
 
 @dataclass(frozen=True, slots=True)
-class Arrival:
+class InboxRow:
     """An event in the inbox that has not been handled yet."""
 
     id: int
@@ -17,7 +17,7 @@ class Arrival:
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class StoredFile:
     """A file that is attached to a message or a post.
 
     `blob`, `picture` and `transcript` are keys in the blob store. Each is empty if there is no such blob.
@@ -41,7 +41,7 @@ class File:
     """The platform's id for the file. A deletion finds the file by this id."""
 
 
-class Mode(StrEnum):
+class InputMode(StrEnum):
     """How a pending message reaches the model, especially while a turn is running."""
 
     PLAIN = auto()
@@ -62,17 +62,17 @@ class Mode(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Input:
+class PendingMessage:
     """A message that waits in a session because the model has not read it yet."""
 
     id: int
     author: Person
     text: str
-    mode: Mode
+    mode: InputMode
     created_at: float
     source: str = ""
     """The platform's id for the message. An edit or a deletion finds the message by this id."""
-    files: tuple[File, ...] = ()
+    files: tuple[StoredFile, ...] = ()
     mentions: tuple[Person, ...] = ()
     plans: bool = False
     """Whether reading the message turns plan mode on."""
@@ -96,10 +96,10 @@ class Input:
     @property
     def steers(self) -> bool:
         """Whether the message changes the course of a running turn."""
-        return self.mode in (Mode.PLAIN, Mode.NOW)
+        return self.mode in (InputMode.PLAIN, InputMode.NOW)
 
 
-class Role(StrEnum):
+class MessageRole(StrEnum):
     """What a message is in a history: the request of a turn, a steer, background, or the model's answer."""
 
     REQUEST = auto()
@@ -109,7 +109,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Replay:
+class ProviderState:
     """Data that a model's server wants sent back with one of its answers, such as reasoning.
 
     No other server gets it.
@@ -126,19 +126,19 @@ class Message:
     """A message in a session's history. Messages form a tree through `parent_id`."""
 
     id: int
-    role: Role
+    role: MessageRole
     author: Person | None
     text: str
     created_at: float
     source: str = ""
-    files: tuple[File, ...] = ()
+    files: tuple[StoredFile, ...] = ()
     mentions: tuple[Person, ...] = ()
     plans: bool = False
     """Whether the message was read in plan mode."""
     behalf: tuple[Person, ...] = ()
     turn_id: str = ""
     parent_id: int | None = None
-    replay: Replay | None = None
+    replay: ProviderState | None = None
     summary: str = ""
     """A summary of the path up to and including this message.
 

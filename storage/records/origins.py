@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Rights:
+class AuthorRights:
     """The conditions in the permission rules that one person met when a tool call was made for them."""
 
     person: str
@@ -22,7 +22,7 @@ class Restriction:
     """Only these people may see the content, such as a result from a person's own account."""
     project: str = ""
     """Only those who may work in this project may see the content."""
-    rights: tuple[Rights, ...] = ()
+    rights: tuple[AuthorRights, ...] = ()
     """Only those who have the rights of at least one of the turn's authors may see the content."""
 
 
@@ -30,13 +30,13 @@ Origin = tuple[Restriction, ...]
 """All the restrictions on some content. With an empty origin, everyone who can see the session can see the content."""
 
 
-def combined(*origins: Origin) -> Origin:
+def combine_origins(*origins: Origin) -> Origin:
     """Return the origin of content that was made from content with these origins."""
     return tuple(dict.fromkeys(restriction for origin in origins for restriction in origin))
 
 
 @dataclass(frozen=True, slots=True)
-class Copy:
+class CopiedContent:
     """A record that a tool's result contains the text of a chat message, or the content of a file."""
 
     account: str = ""

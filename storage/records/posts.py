@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Literal
 
-from storage.records.messages import File
+from storage.records.messages import StoredFile
 from storage.records.people import Person
 from storage.records.sessions import Thread
 
@@ -21,7 +21,7 @@ class PostKind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class CallProgress:
     """The line that shows one tool call's progress in a draft."""
 
     key: str
@@ -30,7 +30,7 @@ class Progress:
 
 
 @dataclass(frozen=True, slots=True)
-class Content:
+class PostContent:
     """What a post should show: Markdown text, a plain footer under it, and the choices of an open prompt, if any."""
 
     text: str
@@ -40,16 +40,16 @@ class Content:
     """Whether the prompt offers "for this session"."""
     options: tuple[str, ...] | None = None
     """The choices of an open question. None if the choices are to approve and to deny."""
-    progress: tuple[Progress, ...] = ()
+    progress: tuple[CallProgress, ...] = ()
     notify: tuple[str, ...] = ()
     """The ids of the people to mention under the text."""
     names: tuple[Person, ...] = ()
     """The people for whom `@Name` in the text becomes a mention."""
-    file: File | None = None
+    file: StoredFile | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class PostPart:
     """One platform message of a post. A long post is split into several parts."""
 
     number: int
@@ -61,14 +61,14 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
-class Post:
+class OutboxEntry:
     """A post in the outbox: something that a thread should show, and the messages that show it so far."""
 
     marker: str
     """The post's unique id."""
     thread: Thread
     kind: PostKind
-    content: Content
+    content: PostContent
     created_at: float
     session_id: str | None = None
     draft: bool = False
@@ -84,7 +84,7 @@ class Post:
     """The turn that this post is the reply of."""
     revision: int = 1
     """Goes up with each change of the content."""
-    parts: tuple[Part, ...] = ()
+    parts: tuple[PostPart, ...] = ()
     automation: str = ""
     """The webhook route, job or app that the post is made for. Empty if it is made for a person."""
     leader: str | None = None

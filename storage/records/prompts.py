@@ -7,7 +7,7 @@ from storage.records.people import Person
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class ApprovalRequirement:
     """What one rule requires of an approval: who may give it, and how many must."""
 
     rule: str
@@ -20,7 +20,7 @@ class Terms:
     @property
     def plain(self) -> bool:
         """Whether the requester's own approval is enough."""
-        return self == Terms(self.rule)
+        return self == ApprovalRequirement(self.rule)
 
 
 class PromptKind(StrEnum):
@@ -43,7 +43,7 @@ class PromptState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class UserPrompt:
     """An approval request, a question or a plan that waits for a person. It belongs to one tool call."""
 
     id: str
@@ -51,7 +51,7 @@ class Prompt:
     call_id: int
     tool: str
     authors: tuple[Person, ...]
-    terms: tuple[Terms, ...]
+    terms: tuple[ApprovalRequirement, ...]
     grantable: bool
     """Whether the prompt offers "for this session"."""
     posts: tuple[str, ...]
@@ -78,7 +78,7 @@ class Prompt:
 
 
 @dataclass(frozen=True, slots=True)
-class Deed:
+class AuditEvent:
     """An event in the audit trail."""
 
     at: float

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from storage.records.messages import File
+from storage.records.messages import StoredFile
 from storage.records.people import Person
 
 
@@ -62,7 +62,7 @@ class Run:
     backoff: float = 0
     workflows: tuple[str, ...] = ()
     input: str = ""
-    files: tuple[File, ...] = ()
+    files: tuple[StoredFile, ...] = ()
     outputs: tuple[StepOutput, ...] = ()
     step: str = ""
     """The workflow step that the worker session is doing."""
@@ -89,7 +89,7 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
-class Delivery:
+class WebhookDelivery:
     """A request that a webhook route accepted. It is stored under the id of its first run."""
 
     run_id: int
@@ -100,7 +100,7 @@ class Delivery:
     body: bytes | None
     """The request's body. It is None once it is no longer kept, and empty if it is stored in `file`."""
     received_at: float
-    file: File | None = None
+    file: StoredFile | None = None
     """A large body, which is kept in the blob store."""
 
 

@@ -14,7 +14,7 @@ class Thread:
 
 
 @dataclass(frozen=True, slots=True)
-class Choices:
+class SessionOverrides:
     """The changes that people have made to a session's agent.
 
     Each entry of `tools` and `snippets` is `+NAME` or `-NAME`. A later entry overrides an earlier entry.
@@ -26,7 +26,7 @@ class Choices:
     snippets: tuple[str, ...] = ()
 
 
-class Kind(StrEnum):
+class SessionKind(StrEnum):
     """What a session may do with its project."""
 
     TASK = auto()
@@ -71,7 +71,7 @@ class Session:
     project: str = ""
     wakes: int = 0
     """How many of the latest consecutive turns were started by a subagent's report."""
-    choices: Choices = Choices()
+    choices: SessionOverrides = SessionOverrides()
     title: str = ""
     bytes_per_token: float | None = None
     """The ratio that follows from the model's last usage report."""
@@ -83,7 +83,7 @@ class Session:
     """The only person who can see the place, if the place is known to be a DM."""
     personal: bool = False
     """Whether the session started in a DM or for one person only. That does not change if others join later."""
-    kind: Kind = Kind.TASK
+    kind: SessionKind = SessionKind.TASK
     worktree: str = ""
     """The worktree's name, if it is not named after the family, as for a fork or a review."""
     deletions: int = 0
@@ -134,7 +134,7 @@ ANYONE = "*"
 
 
 @dataclass(frozen=True, slots=True)
-class Binding:
+class ThreadBinding:
     """Names the current session of a thread."""
 
     session_id: str

@@ -18,7 +18,7 @@ class TurnState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Outage:
+class ModelOutage:
     """A period in which a turn gets no answer from its models and keeps retrying."""
 
     since: float
@@ -57,7 +57,7 @@ class Turn:
     """Whether nobody addressed the bot. The turn then shows no drafts and may stay silent."""
     caveats: tuple[tuple[str, str], ...] = ()
     """The (key, text) pairs of the shortcomings that the answer must admit at its end."""
-    outage: Outage | None = None
+    outage: ModelOutage | None = None
     """Set while the turn waits for a model."""
     told_of_outage: bool = False
     """Whether the thread has been told that the turn waits for a model. It is told once in a turn."""
@@ -84,7 +84,7 @@ class CallState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ToolCall:
     """A tool call that the model made, together with its result."""
 
     id: int

@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 
 @dataclass(frozen=True, slots=True)
-class Payer:
+class BillingScope:
     """The person, place, session and turn that a model call is counted against."""
 
     person: str
@@ -16,7 +16,7 @@ class Payer:
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class ModelUsage:
     """The tokens, time and cost of one request to a model's server."""
 
     at: float
@@ -56,7 +56,7 @@ class ClaimState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class SlotClaim:
     """A model call's claim on one of an upstream's concurrency slots, shared among the replicas of a cluster."""
 
     id: str

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import aiohttp
 
-from tests.fakes.model import FakeModel, Say
-from tests.fakes.slack import FakeSlack
-from tests.real.bot import Bot, model_config, slack_config
-from tests.waiting import until
+from tests.support.fakes.model import FakeModel, Say
+from tests.support.fakes.slack import FakeSlack
+from tests.support.real.bot import Bot, model_config, slack_config
+from tests.support.waiting import until
 
 ALERTS, GAP = 100, 0.1
 TITLE, PROMPT = "Alert n{{ body.n }}", "Explain n{{ body.n }}"

@@ -14,11 +14,11 @@ import psycopg
 from tests.bench.contenders import cpu_seconds
 from tests.bench.load import LoadSlack
 from tests.bench.model import Work, running_model
-from tests.fakes.model import FakeModel, Say, Use
-from tests.fakes.slack import FakeSlack
-from tests.real.bot import Bot, model_config, slack_config
-from tests.real.postgres import postgres
-from tests.real.programs import CACHE
+from tests.support.fakes.model import FakeModel, Say, Use
+from tests.support.fakes.slack import FakeSlack
+from tests.support.real.bot import Bot, model_config, slack_config
+from tests.support.real.postgres import postgres
+from tests.support.real.programs import CACHE
 
 INSTANT, STREAMED = Work(8), Work(400, 50)
 TURNS, AT_ONCE, STREAMS, SIGNALS, KILLS = 1500, 50, 500, 30, 3

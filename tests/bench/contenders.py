@@ -16,9 +16,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from tests.bench.load import LoadSlack
-from tests.real.bot import COMMAND, Bot, model_config, slack_config
-from tests.real.installing import install
-from tests.real.programs import CACHE
+from tests.support.real.bot import COMMAND, Bot, model_config, slack_config
+from tests.support.real.installer import install
+from tests.support.real.programs import CACHE
 
 TOKEN = "operator-token-for-the-benchmark"
 HERE = Path(__file__).parent

@@ -9,13 +9,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from agent.knowledge.embedder import Embedder
-from agent.knowledge.library import Library, Source
-from agent.models.settings import UpstreamSettings
-from agent.models.upstream import Upstream
-from tests.fakes.embeddings import FakeEmbeddings
-from tests.real.manuals import HELD_OUT, TUNED_ON, Manual
-from tests.waiting import until
+from agent.llm.settings import UpstreamSettings
+from agent.llm.upstreams.upstream import Upstream
+from bot.features.knowledge.embedder import Embedder
+from bot.features.knowledge.knowledge_base import KnowledgeBase, KnowledgeSource
+from tests.support.fakes.embeddings import FakeEmbeddings
+from tests.support.real.manuals import HELD_OUT, TUNED_ON, Manual
+from tests.support.waiting import until
 
 FILES, SECTIONS, DIMENSIONS, ROUNDS, BUDGET_MS = 500, 20, 1536, 5, 50
 
@@ -30,7 +30,9 @@ class Noise(FakeEmbeddings):
 async def main(folder):
     pieces, questions = [], []
     for manual in map(Manual, (TUNED_ON, HELD_OUT)):
-        await (library := Library("", Source(manual.copy_to(folder / manual.package), folder / "cache"))).refresh()
+        await (
+            library := KnowledgeBase("", KnowledgeSource(manual.copy_to(folder / manual.package), folder / "cache"))
+        ).refresh()
         print(f"{manual.package}: {len(library.index)} pieces")
         print("  the question alone:", await manual.score(library, with_keywords=False))
         print("  with keywords:     ", await manual.score(library, with_keywords=True))
@@ -46,7 +48,7 @@ async def main(folder):
     print(f"{os.cpu_count()} cores")
     for start in ("first", "next"):
         began = time.perf_counter()
-        await (library := Library("", Source(many, folder / "cache"))).refresh()
+        await (library := KnowledgeBase("", KnowledgeSource(many, folder / "cache"))).refresh()
         print(
             f"{len(library.index):,} sections are indexed in {time.perf_counter() - began:.1f} s at the {start} start"
         )
@@ -54,7 +56,7 @@ async def main(folder):
 
     async with Noise().running() as fake:
         upstream = Upstream("fake", UpstreamSettings(**fake.upstream))
-        library = Library("", Source(many, folder / "cache", Embedder(upstream, "noise")))
+        library = KnowledgeBase("", KnowledgeSource(many, folder / "cache", Embedder(upstream, "noise")))
         running = asyncio.create_task(library.run())
         await until(lambda: library.indexed.is_set() and len(library.vectors) == len(library.index), 300)
         slowest = max(slowest, await timed(f"with {DIMENSIONS} dimensions, and the request", library, questions))

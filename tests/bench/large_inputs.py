@@ -16,10 +16,10 @@ from urllib.parse import urlencode
 import aiohttp
 
 from channels.webhook import signatures
-from tests.fakes.model import FakeModel, Say, Use
-from tests.fakes.slack import FakeSlack
-from tests.real.bot import Bot, model_config, slack_config
-from tests.waiting import until
+from tests.support.fakes.model import FakeModel, Say, Use
+from tests.support.fakes.slack import FakeSlack
+from tests.support.real.bot import Bot, model_config, slack_config
+from tests.support.waiting import until
 
 SECRET = "whsec_c2VjcmV0IGtleQ=="
 UPLOAD_BYTES, BODY_BYTES = 49_000_000, 21_000_000
@@ -78,7 +78,7 @@ async def answer(bot, slack, model, route, media_type, data):
     read = Use("read_attachment", name="big.csv" if not route else "payload.json", offset=len(data) // 3)
     model.script = lambda heard: Say("Read.") if heard.messages[-1]["role"] == "tool" else Say(read)
     if route:
-        headers = signatures.signed(SECRET, str(len(data)), data, time.time()) | {"Content-Type": media_type}
+        headers = signatures.signed_headers(SECRET, str(len(data)), data, time.time()) | {"Content-Type": media_type}
         async with aiohttp.request("POST", f"{bot.url}/hooks/{route}", data=io.BytesIO(data), headers=headers) as reply:
             assert reply.status == 202, await reply.text()
     else:

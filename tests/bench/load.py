@@ -13,9 +13,9 @@ from itertools import count
 
 from aiohttp import web
 
-from tests.fakes.serving import serving
-from tests.fakes.slack_api import BOT, Message
-from tests.fakes.slack_limits import message_error
+from tests.support.fakes.serving import serving
+from tests.support.fakes.slack_api import BOT, Message
+from tests.support.fakes.slack_limits import message_error
 
 PEOPLE, CHANNELS = 200, 20
 PATIENCE_SECONDS = 180

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.contenders import cpu_seconds
-from tests.fakes.model import FakeModel, Say
-from tests.fakes.slack import FakeSlack
-from tests.real.bot import Bot, model_config, slack_config
+from tests.support.fakes.model import FakeModel, Say
+from tests.support.fakes.slack import FakeSlack
+from tests.support.real.bot import Bot, model_config, slack_config
 
 TURNS, STRETCH = 1000, 100
 SENTENCE = "The deploy of the checkout service went out at noon, and its error rate has been flat since. "

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from tests.channels.seats import MatrixSeat, SlackSeat, TerminalSeat, WebSeat
-from tests.fakes.model import Say, Use
-from tests.real.bot import model_config
-from tests.waiting import until
+from tests.support.channel_seats import MatrixSeat, SlackSeat, TerminalSeat, WebSeat
+from tests.support.fakes.model import Say, Use
+from tests.support.real.bot import model_config
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)  # The first run installs Synapse.
 

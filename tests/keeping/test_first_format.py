@@ -7,14 +7,14 @@ from zipfile import ZipFile
 import pytest
 import sqlalchemy as sa
 
-from bot.app import open_storage
-from bot.keeping.backing_up import database_of
-from bot.keeping.erasing import erase
-from bot.keeping.restoring import restore
-from storage import upgrading
-from tests.fakes.slack_api import Message
+from bot.app.application import open_storage
+from bot.data.backup import database_of
+from bot.data.erase import erase_person
+from bot.data.restore import restore_backup
+from storage.engine import migrate
 from tests.keeping.test_releases import RELEASES, RULES, put_in_place
-from tests.traces import traces
+from tests.support.fakes.slack_api import Message
+from tests.support.stored_text import traces
 
 pytestmark = pytest.mark.unmigrated
 KEY = "zq81xk42mw"
@@ -30,7 +30,7 @@ def config(site, slack, database_url):
 
 
 def change(config, sql, **values):
-    with upgrading.transaction(database_of(config)) as conn:
+    with migrate.transaction(database_of(config)) as conn:
         conn.execute(sa.text(sql), values)
 
 
@@ -40,7 +40,7 @@ def thread_of(slack, words):
 
 async def test_an_old_approval_for_the_session_covers_nothing(site, slack, config):
     change(config, "INSERT INTO grants SELECT session_id, tool, 'slack:UANA', 'any' FROM prompts")
-    with upgrading.transaction(database_of(config)) as conn:
+    with migrate.transaction(database_of(config)) as conn:
         [terms] = json.loads(conn.scalar(sa.text("SELECT terms FROM prompts WHERE state = 'open'")))
     change(config, "UPDATE grants SET rule = :rule", rule=terms["rule"])
     async with site.serving(config) as app:
@@ -76,7 +76,7 @@ async def test_an_old_recap_loses_a_message_and_so_does_the_copy_from_before_the
         change(
             config, "UPDATE turns SET authors = :ben WHERE state = 'done'", ben='[{"id": "slack:UBEN", "name": "Ben"}]'
         )
-        await site.aside(erase, config, ["slack:UBEN"], for_real=True)
+        await site.aside(erase_person, config, ["slack:UBEN"], for_real=True)
     else:
         async with site.serving(config) as app:
             await slack.delete(said.ts)
@@ -86,4 +86,4 @@ async def test_an_old_recap_loses_a_message_and_so_does_the_copy_from_before_the
     # The copy is still one that the earlier release can restore.
     with ZipFile(copy := config.data_dir / "backups/schema-0001.zip") as source:
         assert b"origin" not in source.read("tables/calls.jsonl") and "tables/copies.jsonl" not in source.namelist()
-    await site.aside(restore, site.config("elsewhere"), copy, replace=False)
+    await site.aside(restore_backup, site.config("elsewhere"), copy, replace=False)

@@ -15,13 +15,16 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from bot.app import open_storage
-from bot.keeping.backing_up import back_up, database_of
-from bot.keeping.restoring import restore
-from storage import queue, tables, upgrading, words
-from tests.fakes.model import Say, Use
-from tests.fakes.slack_api import Message
-from tests.waiting import until
+from bot.app.application import open_storage
+from bot.data.backup import back_up, database_of
+from bot.data.restore import restore_backup
+from storage.cluster import queue
+from storage.engine import migrate
+from storage.schema import tables
+from storage.search import fulltext
+from tests.support.fakes.model import Say, Use
+from tests.support.fakes.slack_api import Message
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.unmigrated
 RELEASES = Path(__file__).with_name("releases")
@@ -55,13 +58,13 @@ def config(site, model, database_url):
 
 def rows_of(config):
     """Each table's rows, whatever its schema."""
-    with upgrading.transaction(database_of(config)) as conn:
+    with migrate.transaction(database_of(config)) as conn:
         (schema := sa.MetaData()).reflect(conn, only=lambda name, _: is_ours(name))
         return {name: [row._asdict() for row in conn.execute(each.select())] for name, each in schema.tables.items()}
 
 
 def is_ours(name):
-    return not (name or "").startswith((words.PREFIX, queue.PREFIX, "alembic_"))
+    return not (name or "").startswith((fulltext.TABLE_PREFIX, queue.TABLE_PREFIX, "alembic_"))
 
 
 def put_in_place(file, config, database_url):
@@ -109,7 +112,7 @@ async def test_its_database_is_migrated_whole(site, config, database_url, releas
     for table, rows in before.items():
         for row in rows:
             assert any(row.items() <= each.items() for each in after[table]), (table, row)
-    with upgrading.transaction(database_of(config)) as conn:
+    with migrate.transaction(database_of(config)) as conn:
         context = MigrationContext.configure(conn, opts={"include_name": lambda name, *_: is_ours(name)})
         assert compare_metadata(context, tables.metadata) == []
     await carry_on(site, config, file.with_suffix(".json"))
@@ -117,12 +120,12 @@ async def test_its_database_is_migrated_whole(site, config, database_url, releas
 
 @pytest.mark.parametrize("release", KEPT)
 async def test_its_backup_is_restored(site, config, release):
-    await site.aside(restore, config, RELEASES / release / "backup.zip", replace=False)
+    await site.aside(restore_backup, config, RELEASES / release / "backup.zip", replace=False)
     await carry_on(site, config, RELEASES / release / "sqlite.json")
 
 
 async def test_the_present_schema_is_kept(site, config, database_url, request):
-    folder = RELEASES / max(upgrading.revisions())
+    folder = RELEASES / max(migrate.revisions())
     file = folder / ("postgresql.zip" if database_url else "sqlite.zip")
     if os.environ.get("KEEP_RELEASE") and not file.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -131,7 +134,7 @@ async def test_the_present_schema_is_kept(site, config, database_url, request):
             if database_url:
                 into.writestr("dump.sql", dump(request.getfixturevalue("new_postgres_database"), database_url))
             else:
-                with closing(sqlite3.connect(database := config.data_dir / upgrading.SQLITE_FILE)) as conn:
+                with closing(sqlite3.connect(database := config.data_dir / migrate.SQLITE_FILE)) as conn:
                     conn.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 into.write(database, database.name)
                 back_up(config, folder / "backup.zip")

@@ -14,14 +14,14 @@ import aiohttp
 import pytest
 
 from bot import extending
-from bot.config import load
-from tests.fakes.model import FakeModel
-from tests.fakes.serving import serving
-from tests.fakes.slack import FakeSlack
-from tests.real import components, git
-from tests.real.bot import Bot, model_config, slack_config
-from tests.real.programs import require
-from tests.waiting import until
+from bot.config.base import load_config
+from tests.support.fakes.model import FakeModel
+from tests.support.fakes.serving import serving
+from tests.support.fakes.slack import FakeSlack
+from tests.support.real import components, git
+from tests.support.real.bot import Bot, model_config, slack_config
+from tests.support.real.programs import require
+from tests.support.waiting import until
 
 HERE = Path(__file__).parent
 API_TOKEN = "an-operator-token-that-is-long-enough"
@@ -159,7 +159,7 @@ def config_lines(schema, definitions, key):
 
 def test_config_keys(tmp_path):
     (file := tmp_path / "threadhand.toml").touch()
-    schema = type(load(file, {}).settings).model_json_schema()
+    schema = type(load_config(file, {}).settings).model_json_schema()
     assert_matches_snapshot("config_keys.txt", "\n".join(config_lines(schema, schema["$defs"], "")))
 
 

@@ -6,50 +6,48 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from agent.permissions.resources import Guard
-from agent.permissions.rules import Allow, Policy, Scene
-from agent.profile import Roster
-from agent.projects.benches import Benches
-from agent.tools.contract import ToolError
-from agent.wording import escape, fenced, paragraphs
-from agent.worktrees import pushing
-from agent.worktrees.tools import OPEN, SHOW, left_out_note, worktree_tools
-from agent.worktrees.worktree import Worktree
+from agent.matching.resources import ResourceGuard
+from agent.permissions.policy import AllowVerdict, PolicyContext, ToolPolicy
+from agent.profiles.registry import AgentRegistry
+from agent.projects.workdir_manager import WorkdirManager
+from agent.tools.base import ToolError
+from agent.util.formatting import code_block, escape_markdown, paragraphs
 from bot.commands.common import SEND_IN_THREAD, change_session, is_busy, lock_idle_session, lock_session_for_change
 from bot.commands.next.coding_status import BranchStatusSection
+from bot.features.coding import pull_requests
+from bot.features.coding.tools import OPEN_PULL_REQUEST, SHOW_CHANGES, left_out_note, worktree_tools
+from bot.features.coding.worktree import Worktree
 from bot.inbound.actions.requests import RequestService
 from bot.inbound.ordering import EventNotReadyError
 from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, Intent, StatusSection
 from bot.runtime.message_context import MessageContext, PrepareContext
-from storage import sessions
-from storage.blobs import Blobs
-from storage.columns import new_id
-from storage.records import File, Kind, Mode, Person, Session
+from storage.files.blobs import BlobStore
+from storage.queries import sessions
+from storage.records import InputMode, Person, Session, SessionKind, StoredFile
+from storage.schema.columns import new_id
 
 MAX_INLINE_BYTES = 6000
 """A larger diff is sent as a file."""
-PULL_REQUEST_PROMPT = (
-    f"Make a pull request: read the change with {SHOW}, write a title and a description of it, and call {OPEN}."
-)
+PULL_REQUEST_PROMPT = f"Make a pull request: read the change with {SHOW_CHANGES}, write a title and a description of it, and call {OPEN_PULL_REQUEST}."
 _REVIEW_PROMPT = (
-    f"Review {{}}. {SHOW} gives the diff. Name what is wrong or risky, with files and lines, the worst first."
+    f"Review {{}}. {SHOW_CHANGES} gives the diff. Name what is wrong or risky, with files and lines, the worst first."
 )
 _NO_CHANGE = "Nothing has changed in this session."
-_KIND_NAMES = "|".join(Kind)
+_KIND_NAMES = "|".join(SessionKind)
 _KIND_MEANINGS = {
-    Kind.TASK: "I have all of my tools",
-    Kind.REVIEW: "I can only read",
-    Kind.CHAT: "I have no tools for the folder, and no shell",
+    SessionKind.TASK: "I have all of my tools",
+    SessionKind.REVIEW: "I can only read",
+    SessionKind.CHAT: "I have no tools for the folder, and no shell",
 }
 
 
 def add_commands(
     registry: CommandRegistry,
     *,
-    workdirs: Benches,
-    agents: Roster,
-    policy: Policy,
-    blobs: Blobs,
+    workdirs: WorkdirManager,
+    agents: AgentRegistry,
+    policy: ToolPolicy,
+    blobs: BlobStore,
     requests: RequestService,
 ) -> None:
     diff = DiffCommand(workdirs, agents, policy, blobs)
@@ -94,7 +92,7 @@ def add_commands(
     registry.add_status_section(
         StatusSection(position=400, lines=status.branch_lines, fetch=status.fetch_pull_request_lines)
     )
-    registry.add_worktree_check(lambda session: workdirs.worktree(session).begun)
+    registry.add_worktree_check(lambda session: workdirs.worktree(session).exists)
 
 
 def _show_or_change_kind(ctx: MessageContext, argument: str) -> None:
@@ -102,7 +100,7 @@ def _show_or_change_kind(ctx: MessageContext, argument: str) -> None:
         kind = ctx.sessions.current().kind
         ctx.reply(f"This session is a {kind}: {_KIND_MEANINGS[kind]}. `!kind {_KIND_NAMES}` changes that.")
     elif session := lock_session_for_change(ctx):
-        kind = Kind(argument.lower())
+        kind = SessionKind(argument.lower())
         change_session(ctx, session, kind=kind)
         sessions.change_family(ctx.conn, session.id, kind=kind)
         ctx.reply(f"This session is now a {kind}: {_KIND_MEANINGS[kind]}.")
@@ -113,32 +111,34 @@ class DiffReply:
     """What `!diff` posts: a text, and a patch file if the diff is not in the text."""
 
     text: str
-    file: File | None = None
+    file: StoredFile | None = None
 
 
 @dataclass(frozen=True)
 class DiffCommand:
     """The `!diff` command. It shows only what the rules would let the sender read with the agent's own tool."""
 
-    workdirs: Benches
-    agents: Roster
-    policy: Policy
-    blobs: Blobs
+    workdirs: WorkdirManager
+    agents: AgentRegistry
+    policy: ToolPolicy
+    blobs: BlobStore
 
     async def prepare(self, ctx: PrepareContext, argument: str) -> DiffReply:
         session = ctx.session
         if refusal := await ctx.db.read(_repository_refusal, self.workdirs, ctx.person, session):
             return DiffReply(refusal)
-        show_tool = worktree_tools(self.workdirs)[SHOW]
-        policy_context = Scene([ctx.person], ctx.places, self.agents.of(session).name, project=session.project)
-        if not isinstance(self.policy.verdict(show_tool, {}, policy_context), Allow):
-            return DiffReply(f"The rules do not let you see the change unasked. They are those for `{SHOW}`.")
-        if not self.workdirs.worktree(session).begun:
+        show_tool = worktree_tools(self.workdirs)[SHOW_CHANGES]
+        policy_context = PolicyContext(
+            [ctx.person], ctx.places, self.agents.agent_for(session).name, project=session.project
+        )
+        if not isinstance(self.policy.verdict(show_tool, {}, policy_context), AllowVerdict):
+            return DiffReply(f"The rules do not let you see the change unasked. They are those for `{SHOW_CHANGES}`.")
+        if not self.workdirs.worktree(session).exists:
             return DiffReply(_NO_CHANGE)
         try:
-            return await self._read_diff(session, self.policy.guard(show_tool, {}, policy_context), argument)
+            return await self._read_diff(session, self.policy.resource_guard(show_tool, {}, policy_context), argument)
         except ToolError as error:
-            return DiffReply(f"⚠️ {escape(str(error))}")
+            return DiffReply(f"⚠️ {escape_markdown(str(error))}")
 
     def run(self, ctx: MessageContext, _: str) -> None:
         # Access is checked again, because it may have been taken away while git ran.
@@ -150,21 +150,23 @@ class DiffCommand:
         if reply.file:
             ctx.send_file(reply.file)
 
-    async def _read_diff(self, session: Session, guard: Guard, argument: str) -> DiffReply:
+    async def _read_diff(self, session: Session, guard: ResourceGuard, argument: str) -> DiffReply:
         """Read the worktree's whole change or, if the argument is an id, the change with that id."""
         worktree = self.workdirs.worktree(session)
         upstream = self.workdirs.upstream(session.project)
         is_by_id = argument.lower() not in ("", "file")
         await worktree.open(upstream)
-        async with worktree.held():
-            await pushing.catch_up(worktree, upstream)
+        async with worktree.lock():
+            await pull_requests.resolve_interrupted_push(worktree, upstream)
             state = worktree.state
-            change, left_out = (worktree.change(argument.lower()), ()) if is_by_id else await worktree.snapshot(guard)
+            change, left_out = (
+                (worktree.load_change(argument.lower()), ()) if is_by_id else await worktree.snapshot(guard)
+            )
             if not change:
                 raise ToolError("No change has that id.")
             base = change.parent if is_by_id else state.base
-            tree, hidden = await worktree.readable(base, change.tree, guard)
-            file_list = await worktree.files(base, tree)
+            tree, hidden = await worktree.readable_tree(base, change.tree, guard)
+            file_list = await worktree.diffstat(base, tree)
             patch = await worktree.patch(base, tree)
 
         note = left_out_note([*left_out, *hidden], guard, "Ask me to show such a file.")
@@ -175,25 +177,27 @@ class DiffCommand:
         else:
             pushed = "not all pushed"
         lead = (
-            f"Change `{change.id}`:" if is_by_id else f"`{worktree.branch}` against {escape(state.target)}, {pushed}:"
+            f"Change `{change.id}`:"
+            if is_by_id
+            else f"`{worktree.branch}` against {escape_markdown(state.target)}, {pushed}:"
         )
         if not patch:
             return DiffReply(paragraphs(f"{lead} no {'other ' if note else ''}file differs.", note))
         text = patch.decode(errors="replace")
         fits_inline = len(patch) <= MAX_INLINE_BYTES and "\ufffd" not in text and "\nGIT binary patch\n" not in text
         if fits_inline and not argument:
-            return DiffReply(paragraphs(lead, fenced(text.removesuffix("\n"), "diff"), note))
+            return DiffReply(paragraphs(lead, code_block(text.removesuffix("\n"), "diff"), note))
         blob = await asyncio.to_thread(self.blobs.put, patch)
-        file = File(f"{change.id}.patch", "text/x-diff", len(patch), blob)
-        return DiffReply(paragraphs(lead, fenced(file_list), note), file)
+        file = StoredFile(f"{change.id}.patch", "text/x-diff", len(patch), blob)
+        return DiffReply(paragraphs(lead, code_block(file_list), note), file)
 
 
 @dataclass(frozen=True)
 class PullRequestCommand:
     """The `!pr` command, which asks the agent to open a pull request for the session's change."""
 
-    workdirs: Benches
-    agents: Roster
+    workdirs: WorkdirManager
+    agents: AgentRegistry
     requests: RequestService
 
     def run(self, ctx: MessageContext, notes: str) -> None:
@@ -202,22 +206,22 @@ class PullRequestCommand:
             ctx.reply(refusal)
         elif not self.workdirs.projects.configured[session.project].remote:
             ctx.reply(f"There is nowhere to push to. An operator can set `projects.{session.project}.github`.")
-        elif session.kind is not Kind.TASK:
+        elif session.kind is not SessionKind.TASK:
             ctx.reply(f"This session is a {session.kind}, which changes nothing. `!kind task` lets it.")
-        elif not self.workdirs.worktree(session).begun:
+        elif not self.workdirs.worktree(session).exists:
             ctx.reply(_NO_CHANGE)
-        elif refusal := _missing_tool_refusal(self.agents, session, SHOW, OPEN):
+        elif refusal := _missing_tool_refusal(self.agents, session, SHOW_CHANGES, OPEN_PULL_REQUEST):
             ctx.reply(refusal)
         else:
-            self.requests.submit(ctx, paragraphs(PULL_REQUEST_PROMPT, notes), Mode.QUEUE)
+            self.requests.submit(ctx, paragraphs(PULL_REQUEST_PROMPT, notes), InputMode.QUEUE)
 
 
 @dataclass(frozen=True)
 class ReviewCommand:
     """The `!review` command. A review gets a new session, so that the reviewer has not heard the author's reasons."""
 
-    workdirs: Benches
-    agents: Roster
+    workdirs: WorkdirManager
+    agents: AgentRegistry
     requests: RequestService
 
     async def prepare(self, ctx: PrepareContext, argument: str) -> Worktree | ToolError | None:
@@ -245,10 +249,10 @@ class ReviewCommand:
             if fetched is None:
                 raise EventNotReadyError  # What kept `prepare` from fetching has changed since.
             if isinstance(fetched, ToolError):
-                ctx.reply(f"⚠️ {escape(str(fetched))}")
+                ctx.reply(f"⚠️ {escape_markdown(str(fetched))}")
             else:
                 self._start_review(ctx, session, fetched, _review_target(argument)[1])
-        elif self.workdirs.worktree(session).begun:
+        elif self.workdirs.worktree(session).exists:
             self._start_review(ctx, session, self.workdirs.worktree(session), "the change in this worktree")
         else:
             ctx.reply(f"{_NO_CHANGE} `!review N` reviews a pull request, and `!review BRANCH` a branch.")
@@ -256,14 +260,14 @@ class ReviewCommand:
     def _refusal(self, conn: Connection, ctx: MessageContext | PrepareContext, session: Session) -> str | None:
         if refusal := _repository_refusal(conn, self.workdirs, ctx.person, session):
             return refusal
-        if refusal := _missing_tool_refusal(self.agents, session, SHOW):
+        if refusal := _missing_tool_refusal(self.agents, session, SHOW_CHANGES):
             return refusal
         return SEND_IN_THREAD if ctx.is_slash and not ctx.binding else None
 
     async def _fetch(self, session: Session, argument: str) -> Worktree:
         upstream = self.workdirs.upstream(session.project)
         ref, subject = _review_target(argument)
-        if not await upstream.commit_of(ref):
+        if not await upstream.resolve_ref(ref):
             source = "remote" if upstream.settings.remote else "repository"
             raise ToolError(f"I can't find {subject} in the project's {source}.")
         worktree = Worktree(upstream.home, new_id())
@@ -275,13 +279,13 @@ class ReviewCommand:
         sessions.change(
             ctx.conn,
             ctx.sessions.start_new().session_id,
-            kind=Kind.REVIEW,
+            kind=SessionKind.REVIEW,
             worktree=worktree.name,
             project=previous.project,
             choices=previous.choices,
         )
         ctx.reply(f"This is a new session, in which I can only read.{way_back}")
-        self.requests.submit(ctx, _REVIEW_PROMPT.format(subject), Mode.PLAIN)
+        self.requests.submit(ctx, _REVIEW_PROMPT.format(subject), InputMode.PLAIN)
 
 
 def _review_target(argument: str) -> tuple[str, str]:
@@ -291,17 +295,17 @@ def _review_target(argument: str) -> tuple[str, str]:
     return f"refs/heads/{argument}", f"the branch {argument}"
 
 
-def _repository_refusal(conn: Connection, workdirs: Benches, person: Person, session: Session) -> str | None:
+def _repository_refusal(conn: Connection, workdirs: WorkdirManager, person: Person, session: Session) -> str | None:
     """Return why the person cannot work on a git repository in this session, or None if they can."""
-    if cause := workdirs.projects.refusal(conn, session.project, [person]):
-        return f"I did nothing, because {escape(cause)}."
+    if cause := workdirs.projects.refusal_reason(conn, session.project, [person]):
+        return f"I did nothing, because {escape_markdown(cause)}."
     if not workdirs.projects.has_worktrees(session):
         return "This session has no worktree: that takes a project that is a git repository. `!project` lists them."
     return None
 
 
-def _missing_tool_refusal(agents: Roster, session: Session, *tool_names: str) -> str | None:
-    agent = agents.of(session)
+def _missing_tool_refusal(agents: AgentRegistry, session: Session, *tool_names: str) -> str | None:
+    agent = agents.agent_for(session)
     for name in tool_names:
         if not agent.toolbox.is_on(name, agent.choices.tools):
             return f"That takes the tool `{name}`, which this session does not have. `!tools` shows what it has."

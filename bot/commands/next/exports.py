@@ -4,18 +4,20 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agent.profile import Roster
+from agent.profiles.registry import AgentRegistry
 from bot.commands.common import NO_SESSION, sender_may_see
-from bot.exports.exporting import Format, NothingToExport, exported
+from bot.features.exports.export import ExportFormat, NothingToExportError, export_session
 from bot.runtime.command_registry import Command, CommandRegistry
 from bot.runtime.message_context import MessageContext, PrepareContext
-from bot.workspace.readers import Readers
-from channels.contract import ChannelError
-from storage.blobs import Blobs
-from storage.records import File, Turn
+from bot.runtime.places.read_checker import PlaceReadChecker
+from channels.base import ChannelError
+from storage.files.blobs import BlobStore
+from storage.records import StoredFile, Turn
 
 
-def add_commands(registry: CommandRegistry, *, readers: Readers, agents: Roster, blobs: Blobs) -> None:
+def add_commands(
+    registry: CommandRegistry, *, readers: PlaceReadChecker, agents: AgentRegistry, blobs: BlobStore
+) -> None:
     export = ExportCommand(readers, agents, blobs)
     registry.add_command(
         Command(
@@ -24,7 +26,7 @@ def add_commands(registry: CommandRegistry, *, readers: Readers, agents: Roster,
             summary="sends you this session",
             run=export.run,
             prepare=export.prepare,
-            argument_pattern="|".join(Format),
+            argument_pattern="|".join(ExportFormat),
         )
     )
 
@@ -33,9 +35,9 @@ def add_commands(registry: CommandRegistry, *, readers: Readers, agents: Roster,
 class ExportCommand:
     """The `!export` command. The file holds only the turns that the sender may see."""
 
-    readers: Readers
-    agents: Roster
-    blobs: Blobs
+    readers: PlaceReadChecker
+    agents: AgentRegistry
+    blobs: BlobStore
 
     async def prepare(self, ctx: PrepareContext, _: str) -> float:
         """Return the time from which the sender may read the session's place.
@@ -48,7 +50,7 @@ class ExportCommand:
         if ctx.session.personal or not place:
             return 0
         with suppress(ChannelError):
-            since = await self.readers.since(ctx.person, place)
+            since = await self.readers.readable_since(ctx.person, place)
             if since is not None:
                 return since
         return math.inf
@@ -61,7 +63,7 @@ class ExportCommand:
         readable_since: float = ctx.prepared
 
         def is_own(turn: Turn) -> bool:
-            return ctx.directory.key(turn.requester) == ctx.directory.key(ctx.person)
+            return ctx.directory.person_key(turn.requester) == ctx.directory.person_key(ctx.person)
 
         def may_see(turn: Turn) -> bool:
             """A DM can gain members. They may not read what came before, even if they are admins."""
@@ -70,18 +72,20 @@ class ExportCommand:
             return is_own(turn) or (turn.requester.automatic and session.direct_with == ctx.person.id)
 
         try:
-            export = exported(
+            export = export_session(
                 ctx.conn,
                 session,
-                Format(argument.casefold() or Format.MARKDOWN),
+                ExportFormat(argument.casefold() or ExportFormat.MARKDOWN),
                 may_see,
                 may_trace=lambda turn: may_see(turn) and ctx.may_act_for(turn.requester),
                 may_read=sender_may_see(ctx, self.agents),
             )
-        except NothingToExport as error:
+        except NothingToExportError as error:
             ctx.reply(str(error), visibility="prefer_private")
             return
-        ctx.send_file(File(export.name, export.media_type, len(export.data), self.blobs.put(export.data)), secret=True)
+        ctx.send_file(
+            StoredFile(export.name, export.media_type, len(export.data), self.blobs.put(export.data)), secret=True
+        )
         goes_by_dm = ctx.channel.allowance.whispers and not ctx.direct_with
         notes = ("I am sending you the file in a DM.", *export.notes) if goes_by_dm else export.notes
         if notes:

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import cast
 
-from agent.duration import spoken
-from agent.wording import escape, one_line
-from bot.automation.job_controls import JobControls, Unchanged, Verb, owner_of
-from bot.automation.jobs import Jobs, origin_of, spec_of
+from agent.util.durations import format_duration
+from agent.util.formatting import escape_markdown, one_line
+from bot.features.automation.jobs import store
+from bot.features.automation.jobs.controls import JobAction, JobControls, JobUnchangedError, owner_of
+from bot.features.automation.jobs.service import JobService, job_origin, load_spec
 from bot.inbound.actions.requests import reply_if_paused
 from bot.runtime.command_registry import Command, CommandRegistry
 from bot.runtime.message_context import MessageContext
-from storage import jobs, runs
+from storage.queries import runs
 from storage.records import Job, Run, RunState
 
 MAX_LISTED_JOBS = 40
@@ -18,7 +19,7 @@ MAX_LISTED_RUNS = 10
 _USAGE = "`!jobs history NAME` shows a job's runs. There are also `run`, `pause`, `resume` and `delete`."
 
 
-def add_commands(registry: CommandRegistry, *, job_service: Jobs) -> None:
+def add_commands(registry: CommandRegistry, *, job_service: JobService) -> None:
     registry.add_command(
         Command(
             position=300,
@@ -34,13 +35,13 @@ def add_commands(registry: CommandRegistry, *, job_service: Jobs) -> None:
 class JobsCommand:
     """The `!jobs` command. The sender sees the jobs that they may manage, and those that post in this place."""
 
-    job_service: Jobs
+    job_service: JobService
 
     def run(self, ctx: MessageContext, argument: str) -> None:
         verb, name, *_ = [*argument.split(), "", ""]
         verb = verb.lower()
         controls = JobControls(self.job_service, ctx.directory, ctx.person)
-        visible = [job for job in jobs.every(ctx.conn) if controls.may_manage(job) or _posts_here(ctx, job)]
+        visible = [job for job in store.list_all(ctx.conn) if controls.may_manage(job) or _posts_here(ctx, job)]
         if verb in ("", "list"):
             _list_jobs(ctx, controls, visible)
             return
@@ -52,24 +53,24 @@ class JobsCommand:
         elif not controls.may_manage(job):
             ctx.reply(f"Only {_describe_managers(job)} can {verb} `{job.name}`.", visibility="private")
         else:
-            _change_job(ctx, controls, job, cast(Verb, verb))
+            _change_job(ctx, controls, job, cast(JobAction, verb))
 
 
 def _lock_named_job(ctx: MessageContext, visible: list[Job], name: str) -> Job | None:
     """Lock the job with this name, or else the only job whose name has it before a dot. Otherwise ask which."""
     exact = [job for job in visible if job.name == name]
     found = exact or [job for job in visible if job.name.partition(".")[0] == name]
-    locked = jobs.lock(ctx.conn, found[0].name) if len(found) == 1 else None
+    locked = store.lock(ctx.conn, found[0].name) if len(found) == 1 else None
     if not locked:
         names = ", ".join(f"`{job.name}`" for job in (found or visible)[:MAX_LISTED_JOBS])
         ctx.reply(f"Say which job: {names}." if names else "There is no job that you can see.", visibility="private")
     return locked
 
 
-def _change_job(ctx: MessageContext, controls: JobControls, job: Job, verb: Verb) -> None:
+def _change_job(ctx: MessageContext, controls: JobControls, job: Job, verb: JobAction) -> None:
     try:
         confirmation = controls.apply(ctx.conn, job.name, verb, (ctx.thread.account, ctx.thread.place), ctx.now)
-    except Unchanged as error:
+    except JobUnchangedError as error:
         ctx.reply(str(error), visibility="private")
         return
     if verb == "run":
@@ -79,7 +80,7 @@ def _change_job(ctx: MessageContext, controls: JobControls, job: Job, verb: Verb
 
 def _describe_managers(job: Job) -> str:
     if job.authors:
-        return f"{escape(job.authors[0].name)} or an admin"
+        return f"{escape_markdown(job.authors[0].name)} or an admin"
     return "its owner or an admin" if owner_of(job) else "an admin"
 
 
@@ -96,7 +97,7 @@ def _list_jobs(ctx: MessageContext, controls: JobControls, visible: list[Job]) -
 
 
 def _describe_job(ctx: MessageContext, controls: JobControls, job: Job) -> str:
-    spec = spec_of(job)
+    spec = load_spec(job)
     if job.paused:
         next_run = "paused"
     elif job.next_at:
@@ -104,11 +105,11 @@ def _describe_job(ctx: MessageContext, controls: JobControls, job: Job) -> str:
     else:
         next_run = "not again"
     owner = f", for {job.authors[0].name}" if job.authors else ""
-    latest = runs.latest(ctx.conn, [origin_of(job)], 1)
+    latest = runs.latest(ctx.conn, [job_origin(job)], 1)
     last_run = f" Last run: {latest[0].state}." if latest else ""
     text = spec.prompt or spec.post
     quote = f" “{one_line(text, 60)}”" if text and _may_read(ctx, controls, job) else ""
-    return f"- `{job.name}` " + escape(f"{spec.in_words()}{owner}; {next_run}.{last_run}{quote}")
+    return f"- `{job.name}` " + escape_markdown(f"{spec.in_words()}{owner}; {next_run}.{last_run}{quote}")
 
 
 def _describe_history(ctx: MessageContext, controls: JobControls, job: Job) -> str:
@@ -116,12 +117,12 @@ def _describe_history(ctx: MessageContext, controls: JobControls, job: Job) -> s
     may_read = _may_read(ctx, controls, job)
 
     def describe(run: Run) -> str:
-        duration = f" in {spoken(run.ended_at - run.created_at)}" if run.ended_at and run.asked else ""
+        duration = f" in {format_duration(run.ended_at - run.created_at)}" if run.ended_at and run.asked else ""
         attempts = f", after {run.asked} attempts" if run.asked > 1 and not run.workflows else ""
         reason = f" {run.result}" if may_read and run.state not in (RunState.DONE, RunState.WORKING) else ""
-        return f"- {spec_of(job).format_local(run.created_at)}: {run.state}{duration}{attempts}.{reason}".rstrip()
+        return f"- {load_spec(job).format_local(run.created_at)}: {run.state}{duration}{attempts}.{reason}".rstrip()
 
-    lines = [describe(run) for run in runs.latest(ctx.conn, [origin_of(job)], MAX_LISTED_RUNS)]
+    lines = [describe(run) for run in runs.latest(ctx.conn, [job_origin(job)], MAX_LISTED_RUNS)]
     return "\n".join([f"The last runs of `{job.name}`:", "", *lines]) if lines else f"`{job.name}` has not run yet."
 
 
@@ -130,4 +131,4 @@ def _may_read(ctx: MessageContext, controls: JobControls, job: Job) -> bool:
 
 
 def _posts_here(ctx: MessageContext, job: Job) -> bool:
-    return spec_of(job).deliver_to in ctx.places
+    return load_spec(job).deliver_to in ctx.places

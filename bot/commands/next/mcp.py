@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agent.mcp import confirmation
-from agent.mcp.confirmation import PendingSignIn, WrongCode
-from agent.steering import Steering
-from agent.wording import escape, one_line
+from agent.sessions.steering import SteeringService
+from agent.util.formatting import escape_markdown, one_line
 from bot.commands.common import time_ago
+from bot.features.mcp.oauth import confirmation
+from bot.features.mcp.oauth.confirmation import PendingSignIn, WrongCode
 from bot.runtime.command_registry import CommandRegistry, MessageRecognizer, StatusSection
 from bot.runtime.message_context import MessageContext
-from storage import audit, sessions
-from storage.keyring import Keyring
-from storage.records import Deed, Input, Mode, family_of
+from storage.files.keyring import Keyring
+from storage.queries import audit, sessions
+from storage.records import AuditEvent, InputMode, PendingMessage, family_of
 
 if TYPE_CHECKING:
-    from agent.mcp.supervisor import Supervisor
+    from bot.features.mcp.client.supervisor import McpSupervisor
 
 MAX_CODE_MESSAGE_CHARS = 200
 """A longer message is ordinary text, even if it holds a sign-in code."""
@@ -28,7 +28,7 @@ _START_AGAIN = "Ask me again to get a new link."
 
 
 def add_commands(
-    registry: CommandRegistry, *, servers: Mapping[str, "Supervisor"], keyring: Keyring, steering: Steering
+    registry: CommandRegistry, *, servers: Mapping[str, "McpSupervisor"], keyring: Keyring, steering: SteeringService
 ) -> None:
     registry.add_recognizer(MessageRecognizer(find=_find_code, run=SignInCodeHandler(keyring, steering).run))
     registry.add_status_section(StatusSection(position=600, lines=partial(_status_lines, servers)))
@@ -39,16 +39,18 @@ class SignInCodeHandler:
     """Handles a message with a sign-in's confirmation code. Such a message needs no command, and reaches no model."""
 
     keyring: Keyring
-    steering: Steering
+    steering: SteeringService
 
     def run(self, ctx: MessageContext, code: str) -> None:
-        owner = ctx.directory.key(ctx.person)
-        match confirmation.confirm(ctx.conn, self.keyring, owner, code, ctx.now):
+        owner = ctx.directory.person_key(ctx.person)
+        match confirmation.redeem_code(ctx.conn, self.keyring, owner, code, ctx.now):
             case PendingSignIn() as pending:
                 thread = ctx.thread
-                event = Deed(ctx.now, "signed in", ctx.person, thread.account, thread.place, detail=pending.server)
+                event = AuditEvent(
+                    ctx.now, "signed in", ctx.person, thread.account, thread.place, detail=pending.server
+                )
                 audit.add(ctx.conn, event)
-                _reply(ctx, f"You are signed in to {escape(pending.server)}.")
+                _reply(ctx, f"You are signed in to {escape_markdown(pending.server)}.")
                 self._resume_thread(ctx, pending)
             case WrongCode(tries_left=0):
                 _reply(ctx, f"That code is wrong, and it was the last try. {_START_AGAIN}")
@@ -60,9 +62,11 @@ class SignInCodeHandler:
     def _resume_thread(self, ctx: MessageContext, pending: PendingSignIn) -> None:
         """Continue the request that needed the sign-in, unless its thread is muted or has moved to another session."""
         session = sessions.lock(ctx.conn, family_of(pending.session_id))
-        binding = sessions.binding(ctx.conn, session.thread)
+        binding = sessions.get_binding(ctx.conn, session.thread)
         if session.private_to or (binding and binding.session_id == session.id and not binding.muted):
-            message = Input(0, pending.person, f"(I have signed in to {pending.server}. Go on.)", Mode.QUEUE, ctx.now)
+            message = PendingMessage(
+                0, pending.person, f"(I have signed in to {pending.server}. Go on.)", InputMode.QUEUE, ctx.now
+            )
             self.steering.submit(ctx.conn, session.id, message)
 
 
@@ -71,16 +75,16 @@ def _reply(ctx: MessageContext, text: str) -> None:
 
 
 def _find_code(text: str) -> str | None:
-    match = confirmation.CODE.search(text) if len(text) <= MAX_CODE_MESSAGE_CHARS else None
+    match = confirmation.CODE_PATTERN.search(text) if len(text) <= MAX_CODE_MESSAGE_CHARS else None
     return match[0] if match else None
 
 
-def _status_lines(servers: Mapping[str, "Supervisor"], ctx: MessageContext) -> Iterator[str]:
+def _status_lines(servers: Mapping[str, "McpSupervisor"], ctx: MessageContext) -> Iterator[str]:
     for name, server in servers.items():
         facts = ["not connected; the log says why" if server.problem else "connected"]
         restart = server.last_restart
         if restart and restart.at > ctx.now - SHOW_RESTART_SECONDS:
             facts.append(f"restarted {time_ago(restart.at, ctx.now)}, because {restart.cause}")
         if server.left_out:
-            facts.append(f"tools left out: {escape(one_line(', '.join(server.left_out), 600))}")
-        yield f"**MCP {escape(name)}:** {'; '.join(facts)}"
+            facts.append(f"tools left out: {escape_markdown(one_line(', '.join(server.left_out), 600))}")
+        yield f"**MCP {escape_markdown(name)}:** {'; '.join(facts)}"

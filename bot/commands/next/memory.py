@@ -3,18 +3,19 @@
 import re
 from dataclasses import dataclass, replace
 
-from agent.memory import Memory
-from agent.wording import escape, one_line
+from agent.util.formatting import escape_markdown, one_line
+from bot.features.memory import store
+from bot.features.memory.service import MemoryService
 from bot.runtime.command_registry import Command, CommandRegistry
 from bot.runtime.message_context import MessageContext
-from storage import audit, memories
-from storage.records import Deed, Session
+from storage.queries import audit
+from storage.records import AuditEvent, Session
 
 MAX_LISTED = 30
 _AUDIENCE_LABELS = {"person": "yours", "place": "this place's", "project": "the project's"}
 
 
-def add_commands(registry: CommandRegistry, *, memory: Memory) -> None:
+def add_commands(registry: CommandRegistry, *, memory: MemoryService) -> None:
     registry.add_command(
         Command(
             position=260,
@@ -30,7 +31,7 @@ def add_commands(registry: CommandRegistry, *, memory: Memory) -> None:
 class MemoryCommand:
     """The `!memory` command."""
 
-    memory: Memory
+    memory: MemoryService
 
     def run(self, ctx: MessageContext, argument: str) -> None:
         session = replace(ctx.sessions.current(), places=ctx.places, direct_with=ctx.direct_with)
@@ -57,13 +58,13 @@ class MemoryCommand:
         if not found:
             return f"There is no memory {number} here."
         if not self.memory.may_delete(found, ctx.person):
-            return f"Memory {number} is for {escape(found.author.name)} or an admin to delete."
-        memories.remove(ctx.conn, number)
-        event = Deed(ctx.now, "memory deleted", ctx.person, session.account, session.place, detail=str(number))
+            return f"Memory {number} is for {escape_markdown(found.author.name)} or an admin to delete."
+        store.remove(ctx.conn, number)
+        event = AuditEvent(ctx.now, "memory deleted", ctx.person, session.account, session.place, detail=str(number))
         audit.add(ctx.conn, event)
         return f"Memory {number} is deleted."
 
 
-def _list_item(record: memories.Memory) -> str:
+def _list_item(record: store.Memory) -> str:
     audience = _AUDIENCE_LABELS[record.audience.partition(":")[0]]
-    return f"- **{record.id}** {escape(one_line(record.text, 300))} ({audience}, from {escape(record.author.name)})"
+    return f"- **{record.id}** {escape_markdown(one_line(record.text, 300))} ({audience}, from {escape_markdown(record.author.name)})"

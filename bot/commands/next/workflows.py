@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from agent.wording import escape, one_line
-from bot.automation.controls import Controls
-from bot.automation.workflows import CannotBegin
+from agent.util.formatting import escape_markdown, one_line
+from bot.features.automation.runs.service import RunService
+from bot.features.automation.workflows.engine import WorkflowRefusedError
 from bot.inbound.actions.requests import RequestService
 from bot.inbound.ordering import EventNotReadyError
 from bot.runtime.command_registry import Command, CommandRegistry, StatusSection
 from bot.runtime.message_context import MessageContext
-from channels.contract import Deletion, Inbound
-from storage import runs, sessions
+from channels.base import Inbound, MessageDeletion
 from storage.deletion.markers import DELETED
+from storage.queries import runs, sessions
 from storage.records import Run, RunState
 
 _USAGE = "`!workflow run NAME [INPUT]` runs one. In its thread there are `!workflow cancel` and `!workflow resume`."
 
 
-def add_commands(registry: CommandRegistry, *, run_service: Controls, requests: RequestService) -> None:
+def add_commands(registry: CommandRegistry, *, run_service: RunService, requests: RequestService) -> None:
     registry.add_command(
         Command(
             position=310,
@@ -32,7 +32,7 @@ def add_commands(registry: CommandRegistry, *, run_service: Controls, requests: 
     registry.add_status_section(StatusSection(position=300, lines=_status_lines))
 
 
-def stop_runs_of_deleted_message(run_service: Controls, ctx: MessageContext, event: Deletion) -> None:
+def stop_runs_of_deleted_message(run_service: RunService, ctx: MessageContext, event: MessageDeletion) -> None:
     """Stop the workflows that a message has begun, once that message is deleted."""
     for run in runs.from_source(ctx.conn, ctx.thread.account, event.place, event.message):
         run_service.stop(ctx.conn, run, run.authors[0], ctx.now)
@@ -42,7 +42,7 @@ def stop_runs_of_deleted_message(run_service: Controls, ctx: MessageContext, eve
 class WorkflowCommand:
     """The `!workflow` command."""
 
-    run_service: Controls
+    run_service: RunService
     requests: RequestService
 
     def run(self, ctx: MessageContext, argument: str) -> None:
@@ -57,8 +57,8 @@ class WorkflowCommand:
                     self._resume(ctx, target)
                 case _:
                     self._list(ctx)
-        except CannotBegin as refusal:
-            ctx.reply(escape(str(refusal)))
+        except WorkflowRefusedError as refusal:
+            ctx.reply(escape_markdown(str(refusal)))
 
     def _usable_names(self, ctx: MessageContext) -> list[str]:
         workflows = self.run_service.workflows.settings
@@ -67,7 +67,7 @@ class WorkflowCommand:
     def _list(self, ctx: MessageContext) -> None:
         workflows = self.run_service.workflows.settings
         lines = [
-            f"- `{name}` {escape(one_line(workflows[name].description or workflows[name].steps[0].prompt, 100))}"
+            f"- `{name}` {escape_markdown(one_line(workflows[name].description or workflows[name].steps[0].prompt, 100))}"
             for name in self._usable_names(ctx)
         ]
         ctx.reply("\n".join([*lines, "", _USAGE]) if lines else "There is no workflow that you can run.")
@@ -76,14 +76,14 @@ class WorkflowCommand:
         if name not in self.run_service.workflows.settings:
             nearest = get_close_matches(name, self._usable_names(ctx), n=1)
             advice = f"Did you mean `{nearest[0]}`?" if nearest else "`!workflow` lists them."
-            ctx.reply(f"There is no workflow {escape(one_line(name, 64))}. {advice}")
+            ctx.reply(f"There is no workflow {escape_markdown(one_line(name, 64))}. {advice}")
             return
         self.run_service.check_workflow(name, text, ctx.person)
         if not self.requests.accept(ctx):
             return
         if isinstance(ctx.event, Inbound) and ctx.is_slash and not ctx.binding:
             # A slash command has no thread. The heading is posted first, and opens one.
-            session = ctx.sessions.create_unbound(heading=f"**{escape(name)}**", handle=ctx.event.handle)
+            session = ctx.sessions.create_unbound(heading=f"**{escape_markdown(name)}**", handle=ctx.event.handle)
         else:
             session = ctx.sessions.lock_or_start()
         self.run_service.start_workflow(ctx.conn, session, name, replace(ctx.message, text=text))
@@ -125,4 +125,4 @@ def _runs_in_thread(ctx: MessageContext, run_id: str) -> list[Run]:
 def _status_lines(ctx: MessageContext) -> Iterator[str]:
     unfinished = runs.of_session(ctx.conn, ctx.binding.session_id, unfinished=True) if ctx.binding else []
     if names := [name for run in unfinished for name in run.workflows]:
-        yield f"**Workflows under way:** {escape(', '.join(names))}"
+        yield f"**Workflows under way:** {escape_markdown(', '.join(names))}"

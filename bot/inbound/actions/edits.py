@@ -3,36 +3,48 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from agent import branching, chores, wording
+from agent.context import branches
 from agent.context.history import MAX_MESSAGES
-from agent.dispatch.contract import Topic
+from agent.dispatch.base import WakeupTopic
 from agent.files.names import safe_name
-from agent.hooks.contract import MessageIn
-from agent.hooks.running import Hooks
-from agent.outlet import Outlet
-from agent.steering import Steering
-from bot.bridge.listening import SPOKEN
+from agent.hooks.base import MessageIn
+from agent.hooks.runner import HookRunner
+from agent.sessions.steering import SteeringService
+from agent.sessions.writer import SessionWriter
+from agent.turn import chore_worker
+from agent.util import formatting
+from bot.data import purge
+from bot.data.older_copies import has_older_copies
+from bot.inbound.enrichment.audio import VOICE_NOTE_PREFIX
 from bot.inbound.ordering import overtaken_events
 from bot.inbound.routing import is_addressed
-from bot.keeping import purging
-from bot.keeping.older_copies import has_older_copies
 from bot.runtime.command_registry import CommandRegistry, ParsedCommand
 from bot.runtime.message_context import MessageContext
-from channels.contract import Deletion, Inbound
-from storage import feedback, inbox, inputs, messages, sessions, turns
-from storage.blobs import Blobs
-from storage.columns import new_id
-from storage.deletion.changes import Change
-from storage.deletion.removing import Remover
-from storage.keyring import Keyring
-from storage.records import Chore, ChoreKind, Content, Input, Message, Mode, Person, PostKind, Role
+from channels.base import Inbound, MessageDeletion
+from storage.deletion.changes import MessageChange
+from storage.deletion.remover import ContentRemover
+from storage.files.blobs import BlobStore
+from storage.files.keyring import Keyring
+from storage.queries import feedback, inbox, inputs, messages, sessions, turns
+from storage.records import (
+    Chore,
+    ChoreKind,
+    InputMode,
+    Message,
+    MessageRole,
+    PendingMessage,
+    Person,
+    PostContent,
+    PostKind,
+)
+from storage.schema.columns import new_id
 
 ANSWER_EFFECT = "answer"
 """The effect that is recorded for a message which has answered a question."""
 UNCHECKED_EDIT = "[This message was edited.]"
 """Is stored in place of a new text that the `MessageIn` hooks have not seen."""
 
-DeletionListener = Callable[[MessageContext, Deletion], None]
+DeletionListener = Callable[[MessageContext, MessageDeletion], None]
 """A feature's reaction to a deleted message. It is called in the transaction, before the message's text is removed."""
 
 
@@ -40,7 +52,7 @@ DeletionListener = Callable[[MessageContext, Deletion], None]
 class StoredCopies:
     """The copies of one platform message that sessions hold, each paired with its session's id."""
 
-    unread: Sequence[tuple[str, Input]] = ()
+    unread: Sequence[tuple[str, PendingMessage]] = ()
     read: Sequence[tuple[str, Message]] = ()
 
     def __bool__(self) -> bool:
@@ -49,19 +61,19 @@ class StoredCopies:
     @property
     def has_request(self) -> bool:
         """Whether any copy asked something of the bot, and was not mere context."""
-        if any(pending.mode is not Mode.CONTEXT for _, pending in self.unread):
+        if any(pending.mode is not InputMode.CONTEXT for _, pending in self.unread):
             return True
-        return any(message.role is not Role.CONTEXT for _, message in self.read)
+        return any(message.role is not MessageRole.CONTEXT for _, message in self.read)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EditService:
     """Applies an edit or a deletion of a chat message to every stored copy of that message."""
 
-    steering: Steering
+    steering: SteeringService
     commands: CommandRegistry
-    hooks: Hooks
-    blobs: Blobs
+    hooks: HookRunner
+    blobs: BlobStore
     keyring: Keyring
     deletion_listeners: Sequence[DeletionListener] = ()
 
@@ -81,16 +93,16 @@ class EditService:
     def replace_stored_text(self, ctx: MessageContext, event: Inbound, command: ParsedCommand | None) -> None:
         """Give every copy of an edited message its new text, and remove the old text from all that derives from it."""
         content = ctx.details.content
-        is_unchecked = not content and self.hooks.at(MessageIn)
+        is_unchecked = not content and self.hooks.for_stage(MessageIn)
         text = UNCHECKED_EDIT if is_unchecked else _stored_text(event, command)
         # The quotes that remain, both as the platform gives them and as they are stored: with names, revised by hooks.
         quotes = [quote.text for quote in event.quoted]
         quotes += [quote.text for quote in content.quoted] if content else []
         quotes_left = tuple(dict.fromkeys(quotes))
-        change = Change(ctx.thread.account, event.place, event.message, edited_to=text, quotes_left=quotes_left)
+        change = MessageChange(ctx.thread.account, event.place, event.message, edited_to=text, quotes_left=quotes_left)
         self._remove_content(ctx, change)
 
-    def handle_deletion(self, ctx: MessageContext, event: Deletion) -> None:
+    def handle_deletion(self, ctx: MessageContext, event: MessageDeletion) -> None:
         """Remove a message or its files from every copy, since they may hold a secret. Stop a turn that it began."""
         account = ctx.thread.account
         stored = _lock_copies(ctx) if event.message else StoredCopies()
@@ -105,12 +117,12 @@ class EditService:
                 inbox.mark_handled(ctx.conn, earlier.inbox_id)
         for on_deletion in self.deletion_listeners:
             on_deletion(ctx, event)
-        self._remove_content(ctx, Change(account, event.place, event.message))
+        self._remove_content(ctx, MessageChange(account, event.place, event.message))
         # This comes after the removal. Otherwise a message that never reached the bot would seem to have arrived just
         # now, which is too late for any stored tool result to have quoted it.
         ignore_if_it_arrives(ctx)
         for session_id, message in stored.read:
-            if message.role is Role.REQUEST and message.author:
+            if message.role is MessageRole.REQUEST and message.author:
                 self._stop_turn(ctx, session_id, message.turn_id, message.author)
 
     def _tell_session_of_edit(self, ctx: MessageContext, event: Inbound, stored: StoredCopies, text: str) -> None:
@@ -121,25 +133,25 @@ class EditService:
         if stored.unread or not stored.read:
             return
         session_id, message = stored.read[-1]
-        if wording.unedited(message.text) == text:
+        if formatting.strip_edit_marks(message.text) == text:
             return
         if ctx.binding and ctx.binding.session_id != session_id and _has_message(ctx, ctx.binding.session_id, message):
             session_id = ctx.binding.session_id  # The thread is now in a fork, which shares the message.
 
         turn = turns.active(ctx.conn, session_id)
-        steers = turn and turn.id == message.turn_id and message.role is not Role.CONTEXT and ctx.is_admitted
+        steers = turn and turn.id == message.turn_id and message.role is not MessageRole.CONTEXT and ctx.is_admitted
         note = replace(
             ctx.message,
-            text=wording.edited(text),
-            mode=Mode.PLAIN if steers else Mode.CONTEXT,
+            text=formatting.mark_edited(text),
+            mode=InputMode.PLAIN if steers else InputMode.CONTEXT,
             files=(),
             uninvited=bool(turn and turn.uninvited and not event.mentioned),
         )
         self.steering.submit(ctx.conn, session_id, note)
 
-    def _remove_files(self, ctx: MessageContext, event: Deletion) -> None:
+    def _remove_files(self, ctx: MessageContext, event: MessageDeletion) -> None:
         files_left = None if event.files_left is None else tuple(map(safe_name, event.files_left))
-        change = Change(
+        change = MessageChange(
             ctx.thread.account,
             event.place,
             event.message,
@@ -149,25 +161,25 @@ class EditService:
         )
         self._remove_content(ctx, change)
 
-    def _remove_content(self, ctx: MessageContext, change: Change) -> None:
+    def _remove_content(self, ctx: MessageContext, change: MessageChange) -> None:
         """Remove the deleted text from the database, and schedule its removal from files and from the bot's posts."""
-        remover = Remover(ctx.conn, self.blobs, ctx.now, on_platform=True)
+        remover = ContentRemover(ctx.conn, self.blobs, ctx.now, on_platform=True)
         remover.apply(change)
         remover.finish()
         for account in remover.posts.accounts:
-            ctx.dispatcher.signal(ctx.conn, Topic.OUTBOX, account)
+            ctx.dispatcher.signal(ctx.conn, WakeupTopic.OUTBOX, account)
         _update_cleaned_sessions(ctx, remover)
         if remover.cleaned or has_older_copies(ctx.conn, self.blobs.folder.parent):
-            purging.leave(ctx.conn, ctx.dispatcher, self.keyring, remover.leftovers)
+            purge.schedule_purge(ctx.conn, ctx.dispatcher, self.keyring, remover.leftovers)
 
     def _stop_turn(self, ctx: MessageContext, session_id: str, turn_id: str, author: Person) -> None:
         """Stop the turn of a deleted request. What other people said to that turn is submitted again."""
-        if not self.steering.withdraw(ctx.conn, session_id, turn_id, author):
+        if not self.steering.stop_turn(ctx.conn, session_id, turn_id, author):
             return
         for message in messages.latest(ctx.conn, session_id, MAX_MESSAGES):
             is_from_other = message.author and message.author.id != author.id
-            if message.turn_id == turn_id and message.role is Role.STEER and is_from_other:
-                self.steering.submit(ctx.conn, session_id, branching.as_input(message, Mode.PLAIN))
+            if message.turn_id == turn_id and message.role is MessageRole.STEER and is_from_other:
+                self.steering.submit(ctx.conn, session_id, branches.as_input(message, InputMode.PLAIN))
 
 
 def is_known_message(ctx: MessageContext, event: Inbound, command: ParsedCommand) -> bool:
@@ -188,12 +200,12 @@ def record_effect(ctx: MessageContext, effect: str) -> None:
 
 def ignore_if_it_arrives(ctx: MessageContext) -> None:
     """Store the inbox key of the message that this event is about, so that the message counts as a duplicate."""
-    key = inbox.Key(ctx.thread.account, ctx.thread.place, ctx.event.message, "message")
+    key = inbox.InboxKey(ctx.thread.account, ctx.thread.place, ctx.event.message, "message")
     inbox.add(ctx.conn, key, None, ctx.now)
 
 
-def _effect_key(ctx: MessageContext, effect: str) -> inbox.Key:
-    return inbox.Key(ctx.thread.account, ctx.thread.place, ctx.event.message, "effect", effect)
+def _effect_key(ctx: MessageContext, effect: str) -> inbox.InboxKey:
+    return inbox.InboxKey(ctx.thread.account, ctx.thread.place, ctx.event.message, "effect", effect)
 
 
 def _only_updates_copies(
@@ -220,7 +232,9 @@ def _mentions_bot_after_silence(ctx: MessageContext, event: Inbound, stored: Sto
     """Whether the edited message mentions the bot, after a turn in a watched place has read it and stayed silent."""
     if not event.mentioned or stored.unread:
         return False
-    readers = [turns.get(ctx.conn, message.turn_id) for _, message in stored.read if message.role is not Role.CONTEXT]
+    readers = [
+        turns.get(ctx.conn, message.turn_id) for _, message in stored.read if message.role is not MessageRole.CONTEXT
+    ]
     return bool(readers) and all(turn.uninvited and turn.quiet for turn in readers)
 
 
@@ -231,7 +245,7 @@ def _stored_text(event: Inbound, command: ParsedCommand | None) -> str:
 
 def _is_voice_note(stored: StoredCopies) -> bool:
     texts = [pending.text for _, pending in stored.unread] + [message.text for _, message in stored.read]
-    return any(text.startswith(SPOKEN) for text in texts)
+    return any(text.startswith(VOICE_NOTE_PREFIX) for text in texts)
 
 
 def _has_message(ctx: MessageContext, session_id: str, message: Message) -> bool:
@@ -252,19 +266,19 @@ def _read_copies(ctx: MessageContext) -> StoredCopies:
     return StoredCopies(inputs.from_source(ctx.conn, *source), messages.from_source(ctx.conn, *source))
 
 
-def _update_cleaned_sessions(ctx: MessageContext, remover: Remover) -> None:
+def _update_cleaned_sessions(ctx: MessageContext, remover: ContentRemover) -> None:
     """Wake turns that have lost tool calls, have summaries rewritten, and tell each thread what else was deleted."""
     for thread in remover.cleaned:
-        binding = sessions.binding(ctx.conn, thread.exposure.thread)
+        binding = sessions.get_binding(ctx.conn, thread.exposure.thread)
         for session in thread.sessions:
             turn = turns.last(ctx.conn, session.id)
             if turn and not turn.ended_at and thread.removed_calls:
                 ctx.dispatcher.wake(ctx.conn, session)
             if not binding or binding.session_id != session.id:
                 continue
-            writer = Outlet(ctx.conn, ctx.dispatcher, session, ctx.now)
+            writer = SessionWriter(ctx.conn, ctx.dispatcher, session, ctx.now)
             if turn and thread.had_summaries:
-                chores.add(writer, Chore(session.id, ChoreKind.TIDY, turn.requester, new_id()))
+                chore_worker.queue_chore(writer, Chore(session.id, ChoreKind.TIDY, turn.requester, new_id()))
             if lost := remover.lost.pop(session.thread, None):
                 text = f"I have deleted {' and '.join(lost)}, which repeated what was deleted here."
-                writer.post(PostKind.NOTICE, Content(text))
+                writer.post(PostKind.NOTICE, PostContent(text))

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from agent.profile import Roster
+from agent.profiles.registry import AgentRegistry
 from bot.inbound.actions import edits
 from bot.inbound.actions.prompt_replies import PromptReplyService
 from bot.inbound.actions.requests import RequestService
 from bot.runtime.message_context import MessageContext
-from channels.web import Petition
-from storage import prompts, sessions
-from storage.records import Choices, Mode, PromptState
+from channels.web import GatewayMessage
+from storage.queries import prompts, sessions
+from storage.records import InputMode, PromptState, SessionOverrides
 
 REFUSED_EFFECT = "refused"
 """The effect that is recorded for a message which starts no turn, so that the gateway can tell its client."""
@@ -17,15 +17,15 @@ REFUSED_EFFECT = "refused"
 
 def submit(
     ctx: MessageContext,
-    event: Petition,
+    event: GatewayMessage,
     *,
     refusal: str | None,
-    roster: Roster,
+    agent_registry: AgentRegistry,
     requests: RequestService,
     prompt_replies: PromptReplyService,
 ) -> None:
     """Submit the message, which is never a command. `refusal` says why its sender has no access, if that is so."""
-    if not refusal and event.agent not in roster.place(ctx.places).agents:
+    if not refusal and event.agent not in agent_registry.place_profile(ctx.places).agents:
         refusal = "That agent is no longer one that you can choose here."
     event = replace(event, text=ctx.message.text.strip())
     if refusal:
@@ -33,15 +33,15 @@ def submit(
     elif event.answers:
         _answer_question(ctx, event, requests, prompt_replies)
     else:
-        requests.submit(ctx, event.text, Mode.QUEUE)
+        requests.submit(ctx, event.text, InputMode.QUEUE)
     if ctx.binding and not event.answers:
-        sessions.change(ctx.conn, ctx.binding.session_id, choices=Choices(event.agent))
+        sessions.change(ctx.conn, ctx.binding.session_id, choices=SessionOverrides(event.agent))
     if not ctx.accepted:
         edits.record_effect(ctx, REFUSED_EFFECT)
 
 
 def _answer_question(
-    ctx: MessageContext, event: Petition, requests: RequestService, prompt_replies: PromptReplyService
+    ctx: MessageContext, event: GatewayMessage, requests: RequestService, prompt_replies: PromptReplyService
 ) -> None:
     question = prompts.get(ctx.conn, event.answers)
     if question and prompt_replies.answer_question(ctx, event, question):
@@ -53,4 +53,4 @@ def _answer_question(
         ctx.reply("That question takes a person, and the operator's token decides no prompt.", visibility="private")
     else:
         # The operator's token cannot answer a prompt. Its message steers its own turn, which withdraws the question.
-        requests.submit(ctx, event.text, Mode.PLAIN)
+        requests.submit(ctx, event.text, InputMode.PLAIN)

@@ -2,9 +2,9 @@
 
 import math
 
-from agent.duration import spoken
+from agent.util.durations import format_duration
 from bot.runtime.message_context import MessageContext
-from storage import outbox, tallies, turns
+from storage.queries import counters, outbox, turns
 
 LOOP_POINTS = 60
 """A sender who reaches this many points is taken for a bot."""
@@ -22,18 +22,16 @@ def check_rate_limit(ctx: MessageContext, kind: str = "requests") -> str | None:
     limit = ctx.directory.access.rate_limit
     if not limit or ctx.is_admin:
         return None
-    counter = f"{kind} {ctx.directory.key(ctx.person)}"
-    count, window_start = tallies.take(ctx.conn, counter)
+    counter = f"{kind} {ctx.directory.person_key(ctx.person)}"
+    count, window_start = counters.lock(ctx.conn, counter)
     if ctx.now >= window_start + limit.per:
         count = 0
         window_start = ctx.now
     if count < limit.requests:
-        tallies.save(ctx.conn, counter, count + 1, window_start)
+        counters.save(ctx.conn, counter, count + 1, window_start)
         return None
-    wait = spoken(math.ceil(window_start + limit.per - ctx.now))
-    return (
-        f"Sorry, that is more than your limit of {limit.requests} in {spoken(limit.per)}. Please ask again in {wait}."
-    )
+    wait = format_duration(math.ceil(window_start + limit.per - ctx.now))
+    return f"Sorry, that is more than your limit of {limit.requests} in {format_duration(limit.per)}. Please ask again in {wait}."
 
 
 def check_bot_loop(ctx: MessageContext) -> bool:
@@ -43,7 +41,7 @@ def check_bot_loop(ctx: MessageContext) -> bool:
     """
     if ctx.channel.allowance.marks_bots or not ctx.is_admitted:
         return False
-    points, last_message_at = tallies.take(ctx.conn, _loop_counter(ctx))
+    points, last_message_at = counters.lock(ctx.conn, _loop_counter(ctx))
     if points >= LOOP_POINTS and ctx.now < last_message_at + HOLD_SECONDS:
         return True
 
@@ -53,19 +51,19 @@ def check_bot_loop(ctx: MessageContext) -> bool:
         points = 0
     elif _replies_to_bot(ctx, last_message_at):
         points += earned
-    tallies.save(ctx.conn, _loop_counter(ctx), points, ctx.now)
+    counters.save(ctx.conn, _loop_counter(ctx), points, ctx.now)
     if points < LOOP_POINTS:
         return False
     ctx.reply(
         "We have been answering each other without a break, so in case you are a bot, I will leave your messages "
-        f"here alone for {spoken(HOLD_SECONDS)}. If you are a person, send `!mute off` and ask again."
+        f"here alone for {format_duration(HOLD_SECONDS)}. If you are a person, send `!mute off` and ask again."
     )
     return True
 
 
 def reset_bot_loop(ctx: MessageContext) -> None:
     """Forget the sender's points in this place, which also ends a hold."""
-    tallies.save(ctx.conn, _loop_counter(ctx), 0, 0)
+    counters.save(ctx.conn, _loop_counter(ctx), 0, 0)
 
 
 def _replies_to_bot(ctx: MessageContext, last_message_at: float) -> bool:

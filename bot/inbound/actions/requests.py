@@ -2,27 +2,27 @@
 
 from dataclasses import dataclass, replace
 
-from agent import branching
-from agent.backlog import Backlog
-from agent.steering import Steering
-from agent.wording import escape
+from agent.context import branches
+from agent.dispatch.backlog import BacklogLimit
+from agent.sessions.steering import SteeringService
+from agent.util.formatting import escape_markdown
 from bot.inbound.actions import limits
 from bot.runtime.message_context import CAPTION_SECONDS, MessageContext, post_notice
-from channels.contract import Inbound
-from storage import copies, inputs, pauses, sessions, turns
-from storage.records import Content, Input, Mode
+from channels.base import Inbound
+from storage.queries import copies, inputs, pauses, sessions, turns
+from storage.records import InputMode, PendingMessage, PostContent
 
 NO_TEXT = "(no text)"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RequestService:
-    """Submits chat messages to sessions. This is the last stop of a mention before `agent.turn` takes over."""
+    """Submits chat messages to sessions. This is the last stop of a mention before `agent.turn.services` takes over."""
 
-    steering: Steering
-    backlog: Backlog
+    steering: SteeringService
+    backlog: BacklogLimit
 
-    def submit(self, ctx: MessageContext, text: str, mode: Mode, *, plans: bool = False) -> None:
+    def submit(self, ctx: MessageContext, text: str, mode: InputMode, *, plans: bool = False) -> None:
         """Submit the message, with this text, as a request to the thread's session. `plans` turns plan mode on."""
         if not self.accept(ctx):
             return
@@ -31,7 +31,7 @@ class RequestService:
         request = replace(ctx.message, text=text, mode=mode, plans=plans)
         if ctx.is_slash and not ctx.binding:
             # There is no turn to interrupt or to wait for, so in "/hand queue depth?" the first word is no command.
-            _open_thread(ctx, request if plans else replace(ctx.message, mode=Mode.PLAIN))
+            _open_thread(ctx, request if plans else replace(ctx.message, mode=InputMode.PLAIN))
             return
         session = ctx.sessions.lock_or_start()
         if ctx.is_slash:
@@ -71,8 +71,8 @@ class RequestService:
         else:
             main_id = (ctx.binding or ctx.sessions.start_new()).session_id
         main = replace(sessions.lock(ctx.conn, main_id), direct_with=ctx.direct_with)
-        side = branching.fork(ctx.conn, main, ctx.now, aside_of=main_id, planning=False, **private_fields)
-        self.add_to_session(ctx, side.id, replace(ctx.message, text=text, mode=Mode.PLAIN))
+        side = branches.fork(ctx.conn, main, ctx.now, aside_of=main_id, planning=False, **private_fields)
+        self.add_to_session(ctx, side.id, replace(ctx.message, text=text, mode=InputMode.PLAIN))
 
     def store_as_context(self, ctx: MessageContext) -> None:
         """Keep the message for the session's next turn to read, if the thread has a session."""
@@ -85,7 +85,7 @@ class RequestService:
         self.add_to_session(ctx, ctx.binding.session_id, message)
 
     def add_to_session(
-        self, ctx: MessageContext, session_id: str, message: Input, not_before: float | None = None
+        self, ctx: MessageContext, session_id: str, message: PendingMessage, not_before: float | None = None
     ) -> None:
         """Store a message, after what it quotes, with no further check. Unless it is context, the session is woken."""
         for item in (*ctx.content.quoted, message):
@@ -99,7 +99,7 @@ class RequestService:
         """Tell a person when the backlog is long. A message that steers a running turn does not wait in it."""
         if ctx.person.automatic:
             return
-        waiting = self.backlog.excess(ctx.conn, ctx.now)
+        waiting = self.backlog.waiting_if_full(ctx.conn, ctx.now)
         if waiting and not (ctx.binding and turns.active(ctx.conn, ctx.binding.session_id)):
             ctx.reply(
                 f"You are in the queue, with {waiting:,} more waiting. "
@@ -111,10 +111,10 @@ class RequestService:
 def reply_if_paused(ctx: MessageContext, promise: str = "I will take this up") -> None:
     """If an admin has paused the bot, say so, and say what the bot will do afterwards."""
     if pauser := pauses.paused_by(ctx.conn):
-        ctx.reply(f"{escape(pauser.name)} has paused me. {promise} once an admin lets me go on.")
+        ctx.reply(f"{escape_markdown(pauser.name)} has paused me. {promise} once an admin lets me go on.")
 
 
-def _open_thread(ctx: MessageContext, request: Input) -> None:
+def _open_thread(ctx: MessageContext, request: PendingMessage) -> None:
     """Start a session for a slash command, which has no thread.
 
     The session is not woken here. `ThreadOpener` binds and wakes it once the repeated question has been posted.
@@ -126,9 +126,9 @@ def _open_thread(ctx: MessageContext, request: Input) -> None:
     post_notice(ctx, _repeat_question(request), session.id, opens_thread=True)
 
 
-def _repeat_question(request: Input) -> Content:
+def _repeat_question(request: PendingMessage) -> PostContent:
     """Make the post that shows a slash command's question, which nobody else has seen."""
-    return Content(f"**{escape(request.author.name)}** asked: {request.text}")
+    return PostContent(f"**{escape_markdown(request.author.name)}** asked: {request.text}")
 
 
 def _record_linked_messages(ctx: MessageContext, session_id: str) -> None:

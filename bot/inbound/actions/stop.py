@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from agent.dispatch.contract import Dispatcher, Topic
-from agent.outlet import Outlet
-from agent.steering import Steering
-from agent.wording import escape
-from bot.bridge.arrivals import event_of
+from agent.dispatch.base import Dispatcher, WakeupTopic
+from agent.sessions.steering import SteeringService
+from agent.sessions.writer import SessionWriter
+from agent.util.formatting import escape_markdown
 from bot.inbound.parsing import ParsedEvent, parse_event
 from bot.inbound.routing import is_request
+from bot.inbound.stored_inbox import decode_event
 from bot.runtime.command_registry import CommandRegistry
-from storage import inbox, runs, sessions
-from storage.records import Content, Person, PostKind, Run, Session
+from storage.queries import inbox, runs, sessions
+from storage.records import Person, PostContent, PostKind, Run, Session
 
 RunStopper = Callable[[Connection, Run, Person, float], bool]
 """Stops a run of a webhook, a job or a workflow, for a person and at a time. Returns False if the run had ended."""
@@ -35,7 +35,7 @@ class StopService:
     """Stops sessions and runs, for the `!stop` command, the HTTP API and the gateways."""
 
     dispatcher: Dispatcher
-    steering: Steering
+    steering: SteeringService
     commands: CommandRegistry
     run_stoppers: Sequence[RunStopper] = ()
 
@@ -49,9 +49,9 @@ class StopService:
         stopped = self.steering.stop(conn, session.id, by)
         dropped = cancelled + stopped.waiting
         if dropped:
-            writer = Outlet(conn, self.dispatcher, sessions.get(conn, session.id), now)
+            writer = SessionWriter(conn, self.dispatcher, sessions.get(conn, session.id), now)
             writer.post(PostKind.NOTICE, stopped_notice(by))
-        self.dispatcher.signal(conn, Topic.WORK, session.account)
+        self.dispatcher.signal(conn, WakeupTopic.WORK, session.account)
         return StopResult(was_working=bool(stopped_runs or stopped.turn or stopped.children), dropped=dropped)
 
     def stop_runs(self, conn: Connection, unfinished: Iterable[Run], by: Person, now: float) -> int:
@@ -61,12 +61,12 @@ class StopService:
     def unhandled_events(self, conn: Connection, account: str) -> Iterator[ParsedEvent]:
         """Yield the events in an account's inbox. A stop must cancel the requests among them."""
         for row in inbox.unhandled(conn, account):
-            if event := event_of(row):
+            if event := decode_event(row):
                 yield parse_event(row.id, event, self.commands)
 
     def _cancel_requests_in_inbox(self, conn: Connection, session: Session) -> int:
         """Cancel the thread's unhandled requests, because what was asked before a stop must start no turn after it."""
-        binding = sessions.binding(conn, session.thread)
+        binding = sessions.get_binding(conn, session.thread)
         if not binding or binding.session_id != session.id:
             return 0
         cancelled = 0
@@ -77,6 +77,6 @@ class StopService:
         return cancelled
 
 
-def stopped_notice(by: Person) -> Content:
+def stopped_notice(by: Person) -> PostContent:
     """Make the notice for a thread whose waiting requests were dropped by a stop that came from elsewhere."""
-    return Content(f"Stopped by {escape(by.name)}. I won't answer what was waiting.")
+    return PostContent(f"Stopped by {escape_markdown(by.name)}. I won't answer what was waiting.")

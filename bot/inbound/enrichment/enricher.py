@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from agent.hooks.contract import MessageIn
-from agent.hooks.running import Hooks
-from agent.permissions.directory import Directory
-from bot.bridge.naming import look_up, stranger
-from bot.bridge.settings import PlaceSettings, settings_of
+from agent.hooks.base import MessageIn
+from agent.hooks.runner import HookRunner
+from agent.permissions.directory import UserDirectory
+from bot.config.place_settings import PlaceSettings, settings_for_place
 from bot.inbound import routing
 from bot.inbound.enrichment.input_builder import InputBuilder, client_history, plain_input
 from bot.runtime.command_registry import CommandRegistry, Intent
+from bot.runtime.display_names import look_up_person, unknown_person
 from bot.runtime.message_context import EventDetails, MessageContent, is_top_level, unsaved_session
-from channels.contract import Channel, ChannelError, Deletion, Event, Inbound, Rating, Refused
-from storage import outbox, sessions, turns
-from storage.database import Database
-from storage.records import Binding, Input, Person, Session, Thread
+from channels.base import Channel, ChannelError, ChannelEvent, Inbound, MessageDeletion, Rating, Refused
+from storage.engine.database import Database
+from storage.queries import outbox, sessions, turns
+from storage.records import PendingMessage, Person, Session, Thread, ThreadBinding
 
 log = structlog.get_logger()
 
@@ -32,33 +32,37 @@ class EventEnricher:
 
     channel: Channel
     db: Database
-    directory: Directory
+    directory: UserDirectory
     commands: CommandRegistry
     input_builder: InputBuilder | None
     """None for a channel that has no shared places, such as the web chat or the terminal."""
-    hooks: Hooks
+    hooks: HookRunner
     places: Mapping[str, PlaceSettings]
     use_place_titles: bool
     """Whether the config names any place by its title, which then has to be looked up."""
 
-    async def enrich(self, event: Event, intent: Intent, on_slow_lookup: Callable[[Inbound], None]) -> EventDetails:
+    async def enrich(
+        self, event: ChannelEvent, intent: Intent, on_slow_lookup: Callable[[Inbound], None]
+    ) -> EventDetails:
         """Look up what handling the event needs. `on_slow_lookup` is called before work that may take long."""
         details = await self._look_up(event, intent, on_slow_lookup)
         if not (content := details.content):
             return details
-        if intent in (Intent.TEXT, Intent.REQUEST) and self.hooks.at(MessageIn):
+        if intent in (Intent.TEXT, Intent.REQUEST) and self.hooks.for_stage(MessageIn):
             content = await self._revise_by_hooks(content, details.places)
         history = [message for message in content.history if not self.commands.is_command(message.text)]
         content = replace(content, history=history, has_earlier_messages=bool(content.history))
         return replace(details, content=content)
 
-    async def _look_up(self, event: Event, intent: Intent, on_slow_lookup: Callable[[Inbound], None]) -> EventDetails:
-        nothing = EventDetails(stranger(event.sender))
-        if isinstance(event, Deletion):
+    async def _look_up(
+        self, event: ChannelEvent, intent: Intent, on_slow_lookup: Callable[[Inbound], None]
+    ) -> EventDetails:
+        nothing = EventDetails(unknown_person(event.sender))
+        if isinstance(event, MessageDeletion):
             return nothing
         if isinstance(event, Rating):
             await self.directory.groups.refresh()
-            rated_turn = await self.db.read(outbox.turn_behind, self.channel.account, event.place, event.target)
+            rated_turn = await self.db.read(outbox.turn_of_message, self.channel.account, event.place, event.target)
             return EventDetails(await self._sender(event)) if rated_turn else nothing
 
         is_for_bot = routing.is_for_bot_anywhere(event, intent)
@@ -66,7 +70,7 @@ class EventEnricher:
             watched = await self._look_up_watched(event, is_for_bot=is_for_bot)
             if watched:
                 return watched
-        binding = await self.db.read(sessions.binding, self._thread(event))
+        binding = await self.db.read(sessions.get_binding, self._thread(event))
         if not (is_for_bot or binding):
             return nothing
 
@@ -81,7 +85,7 @@ class EventEnricher:
         event: Inbound,
         intent: Intent,
         person: Person,
-        binding: Binding | None,
+        binding: ThreadBinding | None,
         on_slow_lookup: Callable[[Inbound], None],
     ) -> EventDetails:
         builder = self.input_builder
@@ -91,7 +95,7 @@ class EventEnricher:
             content = MessageContent(message=plain_input(event, person), history=client_history(event, person))
             return EventDetails(person, places, content)
 
-        place = settings_of(self.places, places)
+        place = settings_for_place(self.places, places)
         if bot_id := await self._listed_bot_id(event, place):
             listed_bot = Person(bot_id, person.name)
             return EventDetails(listed_bot, places, MessageContent(message=plain_input(event, listed_bot)))
@@ -112,10 +116,10 @@ class EventEnricher:
         if not (places and self.directory.allows_place(places)):
             return None
 
-        place = settings_of(self.places, places)
+        place = settings_for_place(self.places, places)
         if bot_id := await self._listed_bot_id(event, place):
             if not place.is_alert(event.text):
-                return EventDetails(stranger(event.sender))
+                return EventDetails(unknown_person(event.sender))
             app = await self._sender(replace(event, from_bot=True, alias=event.app_name or event.alias))
             person = Person(bot_id, app.name)
         elif is_for_bot or event.from_bot or place.respond != "top_level":
@@ -135,22 +139,22 @@ class EventEnricher:
     async def _revise_by_hooks(self, content: MessageContent, places: tuple[str, ...]) -> MessageContent:
         """Let the extensions' `MessageIn` hooks rewrite every text that is about to be stored."""
 
-        async def revise(message: Input) -> Input:
-            text = await self.hooks.revised(MessageIn(message.author, places, message.text))
+        async def revise(message: PendingMessage) -> PendingMessage:
+            text = await self.hooks.revise_text(MessageIn(message.author, places, message.text))
             return replace(message, text=text)
 
         history = await asyncio.gather(*map(revise, content.history))
         quoted = await asyncio.gather(*map(revise, content.quoted))
         return replace(content, message=await revise(content.message), history=history, quoted=quoted)
 
-    async def _target_session(self, event: Inbound, places: tuple[str, ...], binding: Binding | None) -> Session:
+    async def _target_session(self, event: Inbound, places: tuple[str, ...], binding: ThreadBinding | None) -> Session:
         """Return the session that will get the request, or a stand-in. Its rules decide which links are followed."""
         if binding and self.input_builder and self.input_builder.will_expand(event):
             session = await self.db.read(sessions.get, binding.session_id)
             return replace(session, places=places)
-        return unsaved_session("", self._thread(event), settings_of(self.places, places).agent, places)
+        return unsaved_session("", self._thread(event), settings_for_place(self.places, places).agent, places)
 
-    def _thread(self, event: Event) -> Thread:
+    def _thread(self, event: ChannelEvent) -> Thread:
         return Thread(self.channel.account, event.place, event.thread)
 
     async def _place_names(self, event: Inbound) -> tuple[str, ...]:
@@ -162,14 +166,14 @@ class EventEnricher:
             log.error("can't look up a place's name, which the config goes by", place=event.place, cause=str(refusal))
             return ()
 
-    async def _sender(self, event: Event) -> Person:
+    async def _sender(self, event: ChannelEvent) -> Person:
         """Look up the sender. If that fails and their access depends on it, raise, so that the event is retried."""
         alias = event.alias if isinstance(event, Inbound) else ""
-        unknown = stranger(event.sender, alias)
+        unknown = unknown_person(event.sender, alias)
         if alias:
             return unknown
         try:
-            return await look_up(self.channel, event.place, event.sender)
+            return await look_up_person(self.channel, event.place, event.sender)
         except ChannelError as error:
             if isinstance(event, Inbound) and event.from_bot:
                 return unknown
@@ -188,5 +192,5 @@ class EventEnricher:
         if not listed_id:
             return None
         await self.directory.groups.refresh()
-        is_blocked = any(self.directory.blocks(Person(f"bot:{sender_id}", "")) for sender_id in sender_ids)
+        is_blocked = any(self.directory.is_blocked(Person(f"bot:{sender_id}", "")) for sender_id in sender_ids)
         return None if is_blocked else f"bot:{listed_id}"

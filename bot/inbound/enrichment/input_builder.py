@@ -8,16 +8,16 @@ from typing import Protocol
 
 import structlog
 
-from agent.permissions.directory import Directory
-from agent.wording import escape, one_line
-from bot.bridge.downloads import Downloads, patiently, unread
-from bot.bridge.listening import Listener, as_words, quotes_of
-from bot.bridge.naming import Names, with_quotes
+from agent.permissions.directory import UserDirectory
+from agent.util.formatting import escape_markdown, one_line
+from bot.inbound.enrichment.audio import AttachmentTranscriber, transcript_quotes, voice_note_as_text
+from bot.inbound.enrichment.downloads import AttachmentDownloader, fetch_with_retries, file_without_content
+from bot.runtime.display_names import NameResolver, inline_quotes
 from bot.runtime.message_context import MessageContent, MessageExpansion
-from channels.contract import ChannelError, Earlier, Inbound, Workspace
-from channels.web import Petition
-from storage.deletion.changes import quoted_in
-from storage.records import Input, Mode, Person, Session
+from channels.base import ChannelError, GroupChannel, Inbound, ThreadHistory
+from channels.web import GatewayMessage
+from storage.deletion.changes import quote_source
+from storage.records import InputMode, PendingMessage, Person, Session
 
 log = structlog.get_logger()
 
@@ -43,18 +43,20 @@ class MessageExpander(Protocol):
         ...
 
 
-def plain_input(event: Inbound, author: Person) -> Input:
+def plain_input(event: Inbound, author: Person) -> PendingMessage:
     """Convert a message as it was written, with no look-up and no download."""
-    files = tuple(unread(attachment, "it was not downloaded") for attachment in event.files)
-    return Input(0, author, event.text, Mode.CONTEXT, time.time(), event.message, files)
+    files = tuple(file_without_content(attachment, "it was not downloaded") for attachment in event.files)
+    return PendingMessage(0, author, event.text, InputMode.CONTEXT, time.time(), event.message, files)
 
 
-def client_history(event: Inbound, author: Person) -> list[Input]:
+def client_history(event: Inbound, author: Person) -> list[PendingMessage]:
     """Convert the history that a gateway's client has sent along. Whatever its roles, all of it is only context."""
-    if not isinstance(event, Petition):
+    if not isinstance(event, GatewayMessage):
         return []
     return [
-        Input(0, author if role == "user" else Person("", f"The client's {role}"), text, Mode.CONTEXT, time.time())
+        PendingMessage(
+            0, author if role == "user" else Person("", f"The client's {role}"), text, InputMode.CONTEXT, time.time()
+        )
         for role, text in event.history
     ]
 
@@ -67,11 +69,11 @@ class InputBuilder:
     """
 
     account: str
-    workspace: Workspace
-    names: Names
-    directory: Directory
-    downloader: Downloads
-    transcriber: Listener
+    workspace: GroupChannel
+    names: NameResolver
+    directory: UserDirectory
+    downloader: AttachmentDownloader
+    transcriber: AttachmentTranscriber
     expanders: Sequence[MessageExpander] = ()
 
     def will_expand(self, event: Inbound) -> bool:
@@ -83,18 +85,20 @@ class InputBuilder:
     ) -> MessageContent:
         """Build the content. Links are followed and audio is transcribed only for a `request_to` some session."""
         message = await self._build_input(event, author, MAX_DOWNLOADS)
-        thread, history_warnings = await self._read_thread(event) if with_history else (Earlier((), complete=True), [])
-        context = await self._build_context([*map(with_quotes, thread.messages), *_quotes_outside(thread, event)])
+        thread, history_warnings = (
+            await self._read_thread(event) if with_history else (ThreadHistory((), complete=True), [])
+        )
+        context = await self._build_context([*map(inline_quotes, thread.messages), *_quotes_outside(thread, event)])
 
         if request_to:
             # A voice note cannot mention anyone, so the request often comes in a reply to the note.
             latest = context[-MAX_TRANSCRIBED_CONTEXT:]
-            context[-MAX_TRANSCRIBED_CONTEXT:] = [await self.transcriber.listen(earlier) for earlier in latest]
-            message = await self.transcriber.listen(message)
-        transcripts = quotes_of([*context, message])
+            context[-MAX_TRANSCRIBED_CONTEXT:] = [await self.transcriber.transcribe(earlier) for earlier in latest]
+            message = await self.transcriber.transcribe(message)
+        transcripts = transcript_quotes([*context, message])
         is_voice_note = not (event.from_bot or event.text) and len(event.files) == 1 and event.files[0].voice
         if is_voice_note:
-            message = as_words(message)
+            message = voice_note_as_text(message)
         expansion = await self._expand(event, author, request_to) if request_to else MessageExpansion()
 
         history = context[: len(thread.messages)]
@@ -106,12 +110,12 @@ class InputBuilder:
             *history_warnings,
             *_unreadable_file_warnings(own_quotes),
             *expansion.warnings,
-            *(f"I could not read {escape(part)} in your message." for part in event.unreadable),
+            *(f"I could not read {escape_markdown(part)} in your message." for part in event.unreadable),
             *_unreadable_context_warning([*history, *other_quotes], thread.messages),
         ]
         if not thread.complete:
             gap = f"{thread.left_out or 'Some'} of this thread's earlier messages are missing."
-            history.insert(0, Input(0, SYSTEM, gap, Mode.CONTEXT, 0))
+            history.insert(0, PendingMessage(0, SYSTEM, gap, InputMode.CONTEXT, 0))
         has_no_other_person = all(earlier.from_bot or earlier.sender == author.id for earlier in thread.messages)
         return MessageContent(
             message=message,
@@ -125,14 +129,14 @@ class InputBuilder:
             copies=expansion.copies,
         )
 
-    async def _read_thread(self, event: Inbound) -> tuple[Earlier, list[str]]:
+    async def _read_thread(self, event: Inbound) -> tuple[ThreadHistory, list[str]]:
         """Return the thread's earlier messages, and a warning if some are missing."""
         try:
-            thread = await patiently(lambda: self.workspace.earlier(event, MAX_HISTORY_MESSAGES))
+            thread = await fetch_with_retries(lambda: self.workspace.thread_history(event, MAX_HISTORY_MESSAGES))
         except ChannelError as error:
             log.warning("can't read a thread's earlier messages", place=event.place, cause=str(error))
-            warning = f"I could not read this thread's earlier messages ({escape(one_line(str(error), 100))})."
-            return Earlier((), complete=False), [warning]
+            warning = f"I could not read this thread's earlier messages ({escape_markdown(one_line(str(error), 100))})."
+            return ThreadHistory((), complete=False), [warning]
         if thread.left_out:
             warning = f"This thread is long, so I left out its oldest replies ({thread.left_out:,}) and read the rest."
             return thread, [warning]
@@ -147,9 +151,9 @@ class InputBuilder:
             copies=[copy for part in parts for copy in part.copies],
         )
 
-    async def _build_context(self, messages: Sequence[Inbound]) -> list[Input]:
+    async def _build_context(self, messages: Sequence[Inbound]) -> list[PendingMessage]:
         """Convert the messages around a request, oldest first. Of too many files, the latest are downloaded."""
-        authors = await asyncio.gather(*(self.names.person(m.place, m.sender, m.alias) for m in messages))
+        authors = await asyncio.gather(*(self.names.resolve_person(m.place, m.sender, m.alias) for m in messages))
         newest_first = []
         downloads_left = MAX_DOWNLOADS
         for message, author in reversed(list(zip(messages, authors, strict=True))):
@@ -157,8 +161,8 @@ class InputBuilder:
             downloads_left = max(0, downloads_left - len(message.files))
         return newest_first[::-1]
 
-    async def _build_input(self, event: Inbound, author: Person, max_downloads: int) -> Input:
-        text, mentioned = await self.names.spelled_out(event)
+    async def _build_input(self, event: Inbound, author: Person, max_downloads: int) -> PendingMessage:
+        text, mentioned = await self.names.resolve_text(event)
         message = plain_input(event, author)
         # Someone without access must not be able to fill the disk.
         may_download = event.from_bot or self.directory.admits(author)
@@ -168,25 +172,25 @@ class InputBuilder:
         return replace(message, text=text, files=files, mentions=tuple(mentioned))
 
 
-def _quotes_outside(thread: Earlier, event: Inbound) -> list[Inbound]:
+def _quotes_outside(thread: ThreadHistory, event: Inbound) -> list[Inbound]:
     """Return what the message quotes, except messages of the history. A quote with no id gets one from the message."""
     history_ids = {earlier.message for earlier in thread.messages}
-    quotes = (replace(quote, message=quote.message or quoted_in(event.message)) for quote in event.quoted)
+    quotes = (replace(quote, message=quote.message or quote_source(event.message)) for quote in event.quoted)
     return [quote for quote in quotes if quote.message not in history_ids]
 
 
-def _unreadable_file_warnings(messages: Sequence[Input]) -> list[str]:
+def _unreadable_file_warnings(messages: Sequence[PendingMessage]) -> list[str]:
     files = (file for message in messages for file in message.files if file.problem)
-    return [f"I could not read {escape(file.name)}: {escape(file.problem)}." for file in files]
+    return [f"I could not read {escape_markdown(file.name)}: {escape_markdown(file.problem)}." for file in files]
 
 
-def _unreadable_context_warning(context: Sequence[Input], history: Sequence[Inbound]) -> list[str]:
+def _unreadable_context_warning(context: Sequence[PendingMessage], history: Sequence[Inbound]) -> list[str]:
     """Return one sentence for all that cannot be read in the messages around a request, or none."""
     unreadable = [file.name for message in context for file in message.files if file.problem]
     unreadable += [part for message in history for part in message.unreadable]
     if not unreadable:
         return []
-    named = ", ".join(map(escape, unreadable[:MAX_NAMED_IN_WARNING]))
+    named = ", ".join(map(escape_markdown, unreadable[:MAX_NAMED_IN_WARNING]))
     unnamed_count = len(unreadable) - MAX_NAMED_IN_WARNING
     more = f" and {unnamed_count} more" if unnamed_count > 0 else ""
     return [f"In earlier messages, I could not read {named}{more}."]

@@ -1,0 +1,94 @@
+"""Makes a restored database safe to continue from. Any work that it lists as pending may have been done since."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from agent.permissions.approvals import prompt_texts
+from agent.util.formatting import paragraphs
+from bot.bridge.addressing import Intent
+from bot.commands import table
+from bot.features.automation.jobs import store
+from bot.features.automation.jobs.service import load_spec
+from bot.inbound.stored_inbox import decode_event
+from storage.queries import audit, backups, inbox, outbox, prompts
+from storage.records import AuditEvent, PostPart, PromptKind, UserPrompt
+
+MIN_DECISION_SECONDS = 3600.0
+"""The least time that an open prompt gets. Its clock runs from the restore, and the bot has yet to be started."""
+
+
+@dataclass(frozen=True)
+class ResumedWork:
+    """The work in a restored database that needs people's attention."""
+
+    open_prompts: int
+    paused_jobs: list[str]
+
+
+def prepare_to_resume(conn: Connection, taken_at: float, now: float) -> ResumedWork:
+    """Revoke, withdraw or question everything in the restored database that may have changed since the backup."""
+    backups.record_restore(conn, now)
+    backups.record_backup(conn, taken_at)
+    backups.delete_stale_state(conn)
+    prompts.withdraw_unused_approvals(conn, "Withdrawn: a backup was restored.")
+    _drop_unhandled_approvals(conn)
+    waiting = [prompt for prompt in prompts.all_open(conn) if not prompt.live]
+    for prompt in waiting:
+        _reopen_prompt(conn, prompt, now)
+    _mark_due_posts_unconfirmed(conn)
+    taken = datetime.fromtimestamp(taken_at, UTC).isoformat(timespec="seconds")
+    audit.add(conn, AuditEvent(now, "backup restored", None, "", "", detail=f"taken at {taken}"))
+    return ResumedWork(len(waiting), _skip_missed_jobs(conn, now))
+
+
+def _drop_unhandled_approvals(conn: Connection) -> None:
+    for account in inbox.accounts(conn):
+        for row in inbox.unhandled(conn, account):
+            event = decode_event(row)
+            if event and table.intent(event) is Intent.APPROVE:
+                inbox.mark_handled(conn, row.id)
+
+
+def _reopen_prompt(conn: Connection, prompt: UserPrompt, now: float) -> None:
+    """Reopen a prompt for a new decision. It keeps its id and its messages, and gets its full time again."""
+    posts = [post for marker in prompt.posts if (post := outbox.get(conn, marker))]
+    allowed = max([MIN_DECISION_SECONDS, *(prompt.deadline - post.created_at for post in posts)])
+    prompt = replace(prompt, deadline=now + allowed, remind_at=None, votes=())
+    prompts.save_if_open(conn, prompt)
+    for post in posts:
+        warns = prompt.kind is PromptKind.APPROVAL and prompt_texts.RESTORED_WARNING not in post.content.text
+        text = paragraphs(post.content.text, prompt_texts.RESTORED_WARNING if warns else "")
+        outbox.revise(conn, post.marker, replace(post.content, text=text, footer=prompt_texts.footer_text(prompt, now)))
+
+
+def _mark_due_posts_unconfirmed(conn: Connection) -> None:
+    """Turn each due post into a send with an unknown result, so that the publisher looks for it before it sends.
+
+    The part gets the marker that it would have had.
+    """
+    for account in outbox.accounts(conn):
+        if not account.startswith(("slack", "matrix")):
+            continue
+        for post in outbox.due(conn, account):
+            if not (post.parts or post.is_follower or post.private_to or post.content.file):
+                outbox.save_part(conn, post.marker, PostPart(0, f"{post.marker}-0-{post.revision}", digest=""))
+
+
+def _skip_missed_jobs(conn: Connection, now: float) -> list[str]:
+    """Move each overdue job to its next time, and return the names of the jobs that have no next time.
+
+    Those jobs are paused, so that a person decides whether they still have to run.
+    """
+    paused = []
+    for job in store.list_all(conn):
+        if not job.paused and job.next_at is not None and job.next_at <= now:
+            next_at = None
+            with suppress(ValueError):  # Such as a time zone that this machine does not know.
+                next_at = load_spec(job).next_after(now, job.next_at)
+            store.change(conn, job.name, next_at=next_at or job.next_at, paused=not next_at)
+            if not next_at:
+                paused.append(job.name)
+    return paused

@@ -1,0 +1,115 @@
+"""Finds and changes the copies of its data that the bot sets aside before a restore and before a migration.
+
+Deletions and erasures must reach these copies too.
+"""
+
+import json
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from storage.engine import migrate
+from storage.files import atomic
+from storage.lifecycle import archive, table_dump
+
+REPLACED_PREFIX = "replaced_"
+"""Starts the name of a folder or a PostgreSQL schema that holds data which was set aside."""
+_TABLES_WITH_MESSAGE_IDS = ("messages", "inputs", "runs", "calls", "copies")
+
+
+@dataclass(frozen=True)
+class DataStore:
+    """A database, together with the folder that holds its files."""
+
+    database: sa.URL
+    folder: Path
+    owns_folder: bool = True
+    """False if only the database was set aside, so that its files are those of the running bot."""
+
+
+def has_older_copies(conn: Connection, data_dir: Path) -> bool:
+    return any(data_dir.glob(f"{REPLACED_PREFIX}*")) or any(_archives(data_dir)) or any(_schemas(conn))
+
+
+def apply_to_each(
+    live: DataStore, work: Callable[[DataStore], object], mentioning: Collection[str] | None = None
+) -> None:
+    """Run `work` on each older copy, migrated to this release's schema.
+
+    With `mentioning`, a backup archive is skipped unless it contains one of those ids.
+    """
+    stores = [(migrate.database_url(path, None), path) for path in sorted(live.folder.glob(f"{REPLACED_PREFIX}*"))]
+    with migrate.transaction(live.database, snapshot=True) as conn:
+        for schema in _schemas(conn):
+            options = f"{live.database.query.get('options', '')} -csearch_path={schema}".strip()
+            stores.append((live.database.update_query_dict({"options": options}), live.folder / schema))
+    for database, folder in stores:
+        revision = migrate.current_revision(database)
+        if not revision:
+            continue
+        if revision != max(migrate.revisions()):
+            with migrate.transaction(database) as conn:
+                migrate.upgrade(conn)
+        has_files = any((folder / name).exists() for name in ("files", "scratch"))
+        work(DataStore(database, folder) if has_files else DataStore(database, live.folder, owns_folder=False))
+    for file in _archives(live.folder):
+        with archive.open_verified(file) as (source, manifest):
+            if mentioning is None or _mentions_any(source, mentioning):
+                _rewrite(file, source, manifest.revision, live.folder, work)
+
+
+def _archives(data_dir: Path) -> list[Path]:
+    return sorted(data_dir.glob("backups/schema-*.zip"))
+
+
+def _schemas(conn: Connection) -> Iterator[str]:
+    if conn.dialect.name == "postgresql":
+        yield from (name for name in sa.inspect(conn).get_schema_names() if name.startswith(REPLACED_PREFIX))
+
+
+def _mentions_any(source: ZipFile, ids: Collection[str]) -> bool:
+    """Return whether an archive contains any of these ids."""
+    # Slack's links spell a message's id without its dot.
+    wanted = {spelling.encode() for key in ids for spelling in (key, key.replace(".", ""), key.lstrip("$"))}
+    for member in {f"tables/{table}.jsonl" for table in _TABLES_WITH_MESSAGE_IDS} & set(source.namelist()):
+        with source.open(member) as lines:
+            if any(spelling in line for line in lines for spelling in wanted):
+                return True
+    return False
+
+
+def _rewrite(file: Path, source: ZipFile, revision: str, data_dir: Path, work: Callable[[DataStore], object]) -> None:
+    """Apply `work` to an archive.
+
+    The archive keeps its schema, so that the release that wrote it can still restore it.
+    """
+    with tempfile.TemporaryDirectory(prefix="rewriting-", dir=file.parent) as folder:
+        database = migrate.database_url(Path(folder), None)
+        dumped = Path(folder, "tables.zip")
+        with migrate.transaction(database) as conn:
+            migrate.upgrade(conn, revision)
+            table_dump.load(conn, source)
+            migrate.upgrade(conn)
+        work(DataStore(database, data_dir, owns_folder=False))
+        with migrate.transaction(database, snapshot=True) as conn, ZipFile(dumped, "w") as into:
+            table_dump.dump(conn, into)
+        with ZipFile(dumped) as changed, atomic.replace_file(file) as raw, ZipFile(raw, "w", ZIP_DEFLATED) as into:
+            for name in source.namelist():
+                if name in changed.namelist():
+                    _copy_rows(name, source, changed, into)
+                else:
+                    into.writestr(name, source.read(name))
+
+
+def _copy_rows(name: str, source: ZipFile, changed: ZipFile, into: ZipFile) -> None:
+    """Write a table's changed rows, with only the columns that the original archive had."""
+    with source.open(name) as old, changed.open(name) as new, into.open(name, "w", force_zip64=True) as lines:
+        if first := old.readline():
+            columns = list(json.loads(first))
+            for row in map(json.loads, new):
+                lines.write(json.dumps({column: row[column] for column in columns}).encode() + b"\n")

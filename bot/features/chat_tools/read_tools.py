@@ -1,0 +1,142 @@
+"""The tools that read and search chat."""
+
+import math
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from agent.tools.base import Caller, PartialResult, Question, Tool, ToolError
+from agent.tools.decorator import tool
+from agent.util.formatting import escape_markdown, one_line
+from bot.features.automation.jobs.schedule import time_zone_of
+from bot.features.chat_tools import times
+from bot.features.chat_tools.reader import ChatReader
+from bot.features.chat_tools.search import ChatSearch
+from bot.runtime.places.audience import UNREADABLE_CAUSE, AnswerAudience, ReadAccess
+from bot.runtime.places.finder import ChatPlace, PlaceFinder
+from channels.base import ChannelError, RateLimited, Refused
+from channels.history import TimeRange
+
+MAX_PLACES_SEARCHED = 10
+MAX_PLACES_CHECKED = 20
+
+Time = Annotated[str, Field(description="Such as 24h, 3d, yesterday, monday or 2030-01-31T09:00")]
+
+
+@dataclass(frozen=True)
+class ChatReadTools:
+    places: PlaceFinder
+    timezone: str
+    """For people whose own is unknown."""
+    overheard: Collection[str]
+    """The webhooks whose answers also go back to whoever called them."""
+
+    def tools(self) -> list[Tool]:
+        @tool(read_only=True)
+        async def read_channel(
+            caller: Caller,
+            place: Annotated[str, Field(description="#name, matrix:#name, here, or a link for its thread")] = "here",
+            since: Time = "24h",
+            until: str = "",
+        ) -> PartialResult:
+            """Read a chat channel's messages, with their threads."""
+            zone, now = time_zone_of(caller.authors[0], self.timezone), time.time()
+            with _telling(place):
+                if links := self.places.links_in(place, caller.session.account):
+                    link, accounts = next(iter(links.items()))
+                    found = await self.places.find_by_link(link, accounts)
+                    access = await self._one(caller, [found] if found else [])
+                    return await ChatReader(access, zone, caller.max_chars, caller.provenance).read_thread(link)
+                span = TimeRange(
+                    times.parse_time(since, now, zone), times.parse_time(until, now, zone) if until else math.inf
+                )
+                if span.since >= min(now, span.until):
+                    raise ToolError(
+                        f"since must be before until and before now, which is {times.format_time(now, zone)}."
+                    )
+                access = await self._one(caller, await self._named(caller, place))
+                return await ChatReader(access, zone, caller.max_chars, caller.provenance).read_period(span, now)
+
+        @tool(read_only=True)
+        async def search_messages(
+            caller: Caller,
+            query: Annotated[str, Field(max_length=500)],
+            place: Annotated[str, Field(description="#name or here. Leave it out for all that you can read.")] = "",
+            since: Time = "30d",
+        ) -> PartialResult:
+            """Search what people have recently said in chat channels, by keywords."""
+            zone = time_zone_of(caller.authors[0], self.timezone)
+            search = ChatSearch(
+                query,
+                TimeRange(times.parse_time(since, time.time(), zone)),
+                zone,
+                caller.session.thread,
+                caller.provenance,
+            )
+            with _telling(place or "the channels"):
+                if place.strip():
+                    return await search.run([await self._one(caller, await self._named(caller, place))])
+                readable, unsearched = await self._readable(caller)
+                elsewhere = len(self.places.accounts(caller.session.account)) > 1
+                return await search.run(readable, unsearched=unsearched, other_workspaces=elsewhere)
+
+        return [read_channel, search_messages]
+
+    def _audience(self, caller: Caller) -> AnswerAudience:
+        session = caller.session
+        if not session.place or any(each.id in self.overheard for each in caller.authors):
+            raise ToolError("Chat can't be read for an answer that goes to a webhook's sender, or nowhere.")
+        here = self.places.at(session.account, session.place)
+        return AnswerAudience(
+            self.places, here, session.private_to or ("" if here else session.direct_with), caller.authors
+        )
+
+    async def _named(self, caller: Caller, name: str) -> list[ChatPlace]:
+        session = caller.session
+        if name.strip().lower() in ("", "here", "this channel"):
+            return [here] if (here := self.places.at(session.account, session.place)) else []
+        return await self.places.find_by_name(name, session.account)
+
+    async def _one(self, caller: Caller, meant: list[ChatPlace]) -> ReadAccess:
+        audience = self._audience(caller)
+        readable = [access for each in meant[:MAX_PLACES_CHECKED] if (access := await audience.access_to(each))]
+        if len(readable) > 1:
+            raise Refused(f"several have that name; give one of {', '.join(each.place.name for each in readable)}")
+        if not readable or (readable[0].needs_consent and not await _consents(caller, readable[0])):
+            raise Refused(UNREADABLE_CAUSE)
+        return readable[0]
+
+    async def _readable(self, caller: Caller) -> tuple[list[ReadAccess], bool]:
+        """This place first. Also gives whether further places were left out for their number."""
+        audience, accounts = self._audience(caller), self.places.accounts(caller.session.account)
+        others = [each for each in await self.places.list_places(accounts[0]) if each != audience.here]
+        waiting, found = [*filter(None, [audience.here]), *others], list[ReadAccess]()
+        for _ in range(MAX_PLACES_CHECKED):
+            if waiting and len(found) < MAX_PLACES_SEARCHED:
+                access = await audience.access_to(waiting.pop(0))
+                found += [access] if access and not (access.needs_consent or access.place_info.direct) else []
+        if not found:
+            raise Refused("none is open to everyone who can see my answer here")
+        return found, bool(waiting)
+
+
+async def _consents(caller: Caller, access: ReadAccess) -> bool:
+    question = (
+        f"**{escape_markdown(one_line(access.place_info.title, 80))}** is private. Everyone here is in it, but whoever joins here "
+        "later will see what I quote from it. Shall I read it?"
+    )
+    return await caller.people.ask(Question(question, ("Read it", "No"))) == "Read it"
+
+
+@contextmanager
+def _telling(place: str) -> Iterator[None]:
+    try:
+        yield
+    except RateLimited as limited:
+        raise ToolError(f"The platform's rate limit is used up. Try again in {limited.seconds:.0f} s.") from None
+    except ChannelError as error:
+        raise ToolError(f"I can't read {one_line(place, 200)}: {error}.") from None

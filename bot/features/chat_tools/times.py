@@ -1,0 +1,35 @@
+"""Times as a model gives them, and as it is shown them."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from agent.tools.base import ToolError
+from agent.util.durations import parse_duration
+
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+def parse_time(written: str, now: float, zone: ZoneInfo) -> float:
+    """A day means its beginning, and a weekday the last one before today."""
+    text, today = written.strip().lower(), datetime.fromtimestamp(now, zone)
+    days = {"today": 0, "yesterday": 1} | {day: (today.weekday() - n) % 7 or 7 for n, day in enumerate(_WEEKDAYS)}
+    if text in days:
+        return (today.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days[text])).timestamp()
+    if not text.isdecimal():  # 20300131 is a date, and no number of seconds.
+        with suppress(ValueError):
+            return max(0, now - parse_duration(written.strip().removesuffix(" ago")))
+    try:
+        exact = datetime.fromisoformat(written.strip())
+        return max(0, exact.replace(tzinfo=exact.tzinfo or zone).timestamp())
+    except (ValueError, OverflowError):
+        raise ToolError(f"{written!r} is no time. Write it like 24h, 3d, yesterday or 2030-01-31T09:00.") from None
+
+
+def format_time(at: float, zone: ZoneInfo) -> str:
+    """Another server can claim any time for a message."""
+    return f"{datetime.fromtimestamp(min(max(at, 0), 2**35), zone):%a %Y-%m-%d %H:%M}"
+
+
+def format_iso(at: float, zone: ZoneInfo) -> str:
+    return datetime.fromtimestamp(min(max(at, 0), 2**35), zone).isoformat()

@@ -1,0 +1,77 @@
+"""Finds the edits and deletions that happened in an outage, by comparing a thread with what is stored of it."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from channels.base import Inbound, MessageDeletion, RateLimited, Refused
+from channels.slack import thread_reader
+from channels.slack.api import Json, SlackApi
+from channels.slack.messages import SlackMessageReader
+from channels.slack.thread_cache import SlackThreadCache
+
+MAX_MESSAGES = 2000
+"""So many of a thread's or a place's messages are read."""
+VISIBLE_SECONDS = 85 * 86400
+"""A free workspace hides a message after 90 days, which looks just like its deletion."""
+CLOCK_SKEW_SECONDS = 60
+CALLS_PER_MINUTE = 47
+"""A check is put off while a method has had so many calls. Slack allows 50."""
+_TIMESTAMP = re.compile(r"\d+\.\d{6}")
+_NOT_FOUND = ("thread_not_found", "message_not_found")
+
+
+async def find_missed_changes(
+    api: SlackApi,
+    reader: SlackMessageReader,
+    cache: SlackThreadCache,
+    place: str,
+    thread: str,
+    stored: Mapping[str, float],
+) -> list[MessageDeletion | Inbound]:
+    if not (wanted := {ts: at for ts, at in stored.items() if _TIMESTAMP.fullmatch(ts)}):
+        return []  # A slash command or a click is no message.
+    oldest = min(map(float, wanted))
+    listed = {raw["ts"]: raw for raw in cache.get(place, thread) or ()}
+    listed = listed or await _listing(api, place, thread, oldest=f"{oldest - 1:.6f}")
+    shown = [float(ts) for ts, raw in listed.items() if raw.get("subtype") != "tombstone"]
+    visible_from = (
+        min(shown, default=time.time()) if len(listed) >= MAX_MESSAGES else min([time.time() - VISIBLE_SECONDS, *shown])
+    )
+    found: list[MessageDeletion | Inbound] = []
+    for ts, stored_at in wanted.items():
+        if ts not in listed and float(ts) < visible_from:
+            continue
+        # A message may be stored for another thread than its own, so one that is missing is asked for by itself.
+        raw = listed.get(ts) or (await _listing(api, place, ts, oldest=ts, latest=ts, inclusive="true")).get(ts)
+        if not raw or raw.get("subtype") == "tombstone":
+            found.append(MessageDeletion(place, thread, ts, ""))
+            continue
+        with suppress(ValueError):
+            if files := reader.deleted_files(place, raw):
+                found.append(files)
+            if (
+                (edit := await reader.read(place, raw))
+                and edit.revision
+                and float(edit.revision) > stored_at - CLOCK_SKEW_SECONDS
+            ):
+                found.append(replace(edit, overtaken=True))
+    return found
+
+
+async def _listing(api: SlackApi, place: str, thread: str, **span: str) -> dict[str, Json]:
+    """Raises `Refused` if the place itself can't be read, which says nothing of its messages."""
+    if wait := api.usage.seconds_until_below(f"conversations_{'replies' if thread else 'history'}", CALLS_PER_MINUTE):
+        raise RateLimited(wait)
+    listed: dict[str, Json] = {}
+    try:
+        async for raw in thread_reader.iter_messages(api, place, thread, **span):
+            listed[raw["ts"]] = raw
+            if len(listed) >= MAX_MESSAGES:
+                break
+    except Refused as refusal:
+        if str(refusal) not in _NOT_FOUND:
+            raise
+    return listed

@@ -1,1 +1,0 @@
-from tests.real.site import site as site
