@@ -13,8 +13,7 @@ from sqlalchemy import Connection
 from agent.dispatch.telemetry import TelemetryObserver
 from agent.turn.chore_worker import ChoreWorker
 from agent.turn.machine import TurnMachine
-from bot.app.runtime import Runtime, Wirer
-from bot.bridge.visit import Services
+from bot.app.runtime import Runtime, Services, Wirer
 from bot.config import data_folder
 from bot.config.accounts import WEB_ACCOUNT
 from bot.config.base import Config, StartError

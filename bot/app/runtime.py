@@ -12,6 +12,7 @@ from agent.builtin_tools.clock import current_time
 from agent.builtin_tools.questions import ask_user, submit_plan
 from agent.builtin_tools.tool_search import search_tools
 from agent.dispatch.backlog import BacklogLimit
+from agent.dispatch.base import Dispatcher
 from agent.dispatch.telemetry import TurnEnded
 from agent.files.file_reader import FileReader
 from agent.hooks.runner import HookRunner
@@ -36,13 +37,7 @@ from agent.turn.approval_gate import ApprovalGate
 from agent.turn.services import TurnServices
 from bot.app import extensions
 from bot.app.toolkit import benches_of, check_names, toolkit
-from bot.bridge import watching
-from bot.bridge.composing import Composer
-from bot.bridge.intake import Intake
-from bot.bridge.preparing import Preparer
-from bot.bridge.reception import Reception
-from bot.bridge.visit import Services
-from bot.commands import table
+from bot.commands.builtin import add_core_commands
 from bot.config import folder_guard
 from bot.config.base import Config
 from bot.config.place_settings import settings_for_place
@@ -51,28 +46,48 @@ from bot.data.backup import database_of
 from bot.data.purge import PurgeWorker
 from bot.feature_api.suppliers import Supplier
 from bot.features.automation.feature import Automation
+from bot.features.automation.jobs import commands as job_commands
+from bot.features.automation.jobs.controls import JobControls
 from bot.features.automation.runs import transaction
+from bot.features.automation.runs.service import RunService
 from bot.features.automation.webhooks.receiver import DeliveryReceiver
+from bot.features.automation.workflows import commands as workflow_commands
 from bot.features.browser.feature import Browsers
 from bot.features.chat_tools.links import LinkExpander
 from bot.features.chat_tools.post_tool import PostMessageTool
 from bot.features.chat_tools.read_tools import ChatReadTools
 from bot.features.chat_tools.recipients import RecipientFinder
+from bot.features.coding import commands as coding_commands
 from bot.features.custom_tools.feature import build_custom_tools
+from bot.features.exports import commands as export_commands
 from bot.features.knowledge import feature as knowledge_feature
+from bot.features.mcp import commands as mcp_commands
 from bot.features.mcp.server_manager import McpServerManager
+from bot.features.memory import commands as memory_commands
 from bot.features.memory.service import MemoryService
+from bot.features.runners import commands as runner_commands
 from bot.features.runners.feature import Runners, build_launchers
+from bot.features.subagents import commands as subagent_commands
 from bot.features.subagents.service import SubagentService
 from bot.features.subagents.tools import subagent_tools
 from bot.features.wasm.feature import OtherAgents
+from bot.inbound.actions import watched_places
+from bot.inbound.actions.edits import EditService
+from bot.inbound.actions.prompt_replies import PromptReplyService
+from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.stop import StopService
 from bot.inbound.enrichment.audio import AttachmentTranscriber
 from bot.inbound.enrichment.downloads import AttachmentDownloader
+from bot.inbound.enrichment.enricher import EventEnricher
+from bot.inbound.enrichment.input_builder import InputBuilder
+from bot.inbound.handler import InboxEventHandler
 from bot.inbound.missed_changes import MissedChangeDetector
+from bot.inbound.worker import InboxWorker
 from bot.monitoring.warning_forwarder import WarningForwarder
 from bot.outbound.activity_indicator import ActivityIndicator
 from bot.runtime import model_selection
 from bot.runtime.admin_notifier import AdminNotifier
+from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.connections import ConnectionSet
 from bot.runtime.destinations import DestinationResolver
 from bot.runtime.display_names import NameResolver
@@ -85,12 +100,42 @@ from bot.runtime.storage_check import StorageCheck
 from bot.web.access_scopes import AccessScopeResolver
 from channels.base import Channel, FindsMissedChanges, GroupChannel, HasUserGroups
 from storage.files.blobs import BlobStore
+from storage.files.keyring import Keyring
+from storage.records import Person
 
 if TYPE_CHECKING:
     from bot.features.mcp.oauth.per_user_server import PerUserMcpServer
 
 UPSTREAM_CALM_SECONDS = 3600.0
 """A step that began before a reload may still fall back to it, after a long wait for another."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Services:
+    """What the HTTP server and the CLI use of the runtime."""
+
+    dispatcher: Dispatcher
+    directory: UserDirectory
+    steering: SteeringService
+    controls: RunService
+    commands: CommandRegistry
+    stops: StopService
+    setup: TurnServices
+    health: HealthChecker
+    console_url: str
+    backlog: BacklogLimit
+    keyring: Keyring
+
+    @property
+    def agent_registry(self) -> AgentRegistry:
+        return self.setup.agent_registry
+
+    @property
+    def model(self) -> str:
+        return self.agent_registry.agents["default"].model.label
+
+    def job_controls(self, person: Person) -> JobControls:
+        return JobControls(self.controls.jobs, self.directory, person)
 
 
 @dataclass(frozen=True)
@@ -100,6 +145,7 @@ class Runtime:
     operators: AdminNotifier
     setup: TurnServices
     services: Services
+    event_handler: InboxEventHandler
     automation: Automation
     receiver: DeliveryReceiver
     personal: Mapping[str, "PerUserMcpServer"]
@@ -205,7 +251,7 @@ class Wirer:
             (
                 subagents.on_turn_end,
                 transaction.wake_waiting_runs,
-                partial(watching.turn_ended, operators),
+                partial(watched_places.warn_if_turn_failed, operators),
                 partial(chore_worker.queue_chores_after_turn, settings.tasks),
                 partial(hooks.on_turn_end, self._group),
                 lambda writer, turn: dispatcher.report(writer.conn, TurnEnded(writer.session, turn)),
@@ -216,28 +262,71 @@ class Wirer:
             PlaceDetailsCache(readers.places).get,
         )
         backlog = BacklogLimit(max((each.slots for each in chosen.upstreams.values()), default=0), settings.backlog)
+        agent_registry, controls = setup.agent_registry, automation.controls
+        health = HealthChecker(self._channels, servers, agent_registry, self._storage, settings.backup.max_age)
+        commands = CommandRegistry()
+        requests = RequestService(steering=steering, backlog=backlog)
+        stops = StopService(dispatcher=dispatcher, steering=steering, commands=commands, run_stoppers=[controls.stop])
+        prompts = PromptReplyService(
+            decisions=DecisionService(directory, dispatcher), requests=requests, commands=commands
+        )
+        add_core_commands(
+            commands,
+            turn_services=setup,
+            requests=requests,
+            stops=stops,
+            prompts=prompts,
+            steering=steering,
+            health=health,
+            keyring=config.keyring,
+            console_url=config.url,
+        )
+        coding_commands.add_commands(
+            commands, workdirs=workdirs, agents=agent_registry, policy=policy, blobs=self.blobs, requests=requests
+        )
+        export_commands.add_commands(commands, readers=readers, agents=agent_registry, blobs=self.blobs)
+        job_commands.add_commands(commands, job_service=controls.jobs)
+        workflow_commands.add_commands(commands, run_service=controls, requests=requests)
+        mcp_commands.add_commands(commands, servers=servers, keyring=config.keyring, steering=steering)
+        memory_commands.add_commands(commands, memory=memory)
+        runner_commands.add_commands(commands, agents=agent_registry, requests=requests)
+        subagent_commands.add_commands(commands, subagents=subagents, requests=requests)
+        edits = EditService(
+            steering=steering,
+            commands=commands,
+            hooks=hooks,
+            blobs=self.blobs,
+            keyring=config.keyring,
+            deletion_listeners=[partial(workflow_commands.stop_runs_of_deleted_message, controls)],
+        )
+        event_handler = InboxEventHandler(
+            dispatcher=dispatcher,
+            directory=directory,
+            agent_registry=agent_registry,
+            places=settings.places,
+            commands=commands,
+            requests=requests,
+            prompts=prompts,
+            edits=edits,
+        )
         services = Services(
-            dispatcher,
-            directory,
-            steering,
-            DecisionService(directory, dispatcher),
-            subagents,
-            automation.controls,
-            table.intent,
-            table.is_command,
-            settings.places,
-            setup,
-            HealthChecker(self._channels, servers, setup.agent_registry, self._storage, settings.backup.max_age),
-            config.url,
-            self.blobs,
-            backlog,
-            workdirs,
-            config.keyring,
-            readers,
+            dispatcher=dispatcher,
+            directory=directory,
+            steering=steering,
+            controls=controls,
+            commands=commands,
+            stops=stops,
+            setup=setup,
+            health=health,
+            console_url=config.url,
+            backlog=backlog,
+            keyring=config.keyring,
         )
         sights = AccessScopeResolver(self._db, readers, setup.agent_registry.visibility)
         receiver = DeliveryReceiver(dispatcher, settings.webhooks, backlog)
-        return Runtime(config, chosen, operators, setup, services, automation, receiver, personal, sights)
+        return Runtime(
+            config, chosen, operators, setup, services, event_handler, automation, receiver, personal, sights
+        )
 
     def _places(self, config: Config, directory: UserDirectory) -> PlaceFinder:
         return PlaceFinder(self._channels, directory, config.settings.names_places_by_title)
@@ -268,17 +357,41 @@ class Wirer:
         downloads, directory = AttachmentDownloader(self._reader, settings.files), services.directory
         listener = AttachmentTranscriber(self.blobs, _ears(settings.voice, services.agent_registry.models))
         places, hooks = self._places(wiring.config, directory), services.agent_registry.hooks
+        links = LinkExpander(places, settings.timezone, services.agent_registry, services.setup.gate.policy)
         for account, channel in self._channels.items():
-            composer = None
+            input_builder = None
             if isinstance(channel, GroupChannel):
-                links = LinkExpander(
-                    places, account, settings.timezone, services.agent_registry, services.setup.gate.policy
+                input_builder = InputBuilder(
+                    account=account,
+                    workspace=channel,
+                    names=NameResolver(channel),
+                    directory=directory,
+                    downloader=downloads,
+                    transcriber=listener,
+                    expanders=[links],
                 )
-                composer = Composer(NameResolver(channel), channel, directory, downloads, listener, links)
-            preparer = Preparer(channel, db, directory, composer, places.titles, hooks, settings.places)
+            enricher = EventEnricher(
+                channel=channel,
+                db=db,
+                directory=directory,
+                commands=services.commands,
+                input_builder=input_builder,
+                hooks=hooks,
+                places=settings.places,
+                use_place_titles=places.titles,
+            )
             missed = self._missed.get(account)
-            intake = Intake(channel, db, self._dispatcher, preparer, activities[account], Reception(services), missed)
-            duties += [(account, each.run) for each in (intake, missed) if each]
+            worker = InboxWorker(
+                channel=channel,
+                db=db,
+                dispatcher=self._dispatcher,
+                commands=services.commands,
+                enricher=enricher,
+                handler=wiring.event_handler,
+                indicator=activities[account],
+                missed_changes=missed,
+            )
+            duties += [(account, each.run) for each in (worker, missed) if each]
         return duties
 
 

@@ -4,13 +4,13 @@ from agent.sessions.steering import SteeringService
 from agent.turn.services import TurnServices
 from bot.commands import mute
 from bot.commands.approvals import APPROVAL_ARGUMENT, APPROVE_USAGE, ApprovalCommands
-from bot.commands.bot_status import StatusCommand
 from bot.commands.console_link import ConsoleCommand
 from bot.commands.context_window import ContextWindowCommands
 from bot.commands.help import HelpCommand
 from bot.commands.overrides import SWITCHES, OverrideCommands
 from bot.commands.reports import TraceCommand, UsageCommand
 from bot.commands.sessions import SessionCommands
+from bot.commands.status import StatusCommand
 from bot.commands.steering import SteeringCommands
 from bot.commands.stop import StopCommand
 from bot.commands.undo import UndoCommands

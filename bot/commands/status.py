@@ -1,126 +1,140 @@
-"""The command that tells how things stand: in this thread first, and then with the connections."""
+"""`!status`, which shows what the bot is doing in this thread, and the state of its connections."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from agent.permissions.approvals import prompt_texts
+from agent.profiles.registry import AgentRegistry
 from agent.util.durations import format_duration
 from agent.util.formatting import escape_markdown, one_line
-from bot.bridge.visit import Visit
-from bot.commands.choices import agent_here
-from bot.commands.session import ago, waiting
-from bot.features.coding import commands
-from bot.features.subagents import service
-from storage.queries import calls, outbox, pauses, runs, turns, warnings
+from bot.commands.common import count_waiting_requests, current_agent, time_ago
+from bot.runtime.command_registry import CommandRegistry, StatusSection
+from bot.runtime.health import HealthChecker
+from bot.runtime.message_context import MessageContext, PrepareContext
+from storage.queries import calls, outbox, pauses, turns, warnings
 from storage.records import CallState, PromptKind, Session, SessionKind, Turn, UserPrompt
 
-if TYPE_CHECKING:
-    from bot.features.mcp.client.supervisor import McpSupervisor
-
-MOST_WARNINGS = 5
-RESTART_SECONDS = 86400
-WARNINGS_SECONDS = 7 * 86400
-_DOWN = "not connected; the log says why"
+MAX_WARNINGS = 5
+MAX_WARNING_AGE_SECONDS = 7 * 86400
 
 
-def status(visit: Visit, _: str) -> None:
-    admin = visit.services.directory.is_admin(visit.person)
-    lines = [*_work_lines(visit), *_connection_lines(visit)]
-    if admin:
-        refusals = outbox.count_refusals(visit.conn).items()
-        lines += [f"**Refused posts:** {count}, for {escape_markdown(cause)}" for cause, count in refusals]
-    visit.say("\n".join(f"- {line}" for line in lines))
-    if admin and (warned := list(_warning_lines(visit))):
-        visit.hand_privately("\n".join(["**Latest warnings**", "", *warned]))
+@dataclass(frozen=True)
+class StatusCommand:
+    """The `!status` command. It shows the registry's status sections, of which three are its own."""
+
+    registry: CommandRegistry
+    agents: AgentRegistry
+    health: HealthChecker
+
+    def core_sections(self) -> list[StatusSection]:
+        """Return the built-in sections. The sections of features go between them."""
+        return [
+            StatusSection(position=100, lines=_thread_lines),
+            StatusSection(position=500, lines=self._model_lines),
+            StatusSection(position=700, lines=self._platform_lines),
+        ]
+
+    async def prepare(self, ctx: PrepareContext, _: str) -> list[Sequence[str]]:
+        """Fetch each section's slow lines, in the order of the sections."""
+        return [await section.fetch(ctx) if section.fetch else () for section in self.registry.status_sections()]
+
+    def run(self, ctx: MessageContext, _: str) -> None:
+        fetched: list[Sequence[str]] = ctx.prepared
+        lines: list[str] = []
+        for section, slow_lines in zip(self.registry.status_sections(), fetched, strict=True):
+            if section.lines:
+                lines += section.lines(ctx)
+            lines += slow_lines
+        if ctx.is_admin:
+            refusals = outbox.count_refusals(ctx.conn).items()
+            lines += [f"**Refused posts:** {count}, for {escape_markdown(cause)}" for cause, count in refusals]
+        ctx.reply("\n".join(f"- {line}" for line in lines))
+        if ctx.is_admin:
+            _send_warnings(ctx)
+
+    def _model_lines(self, ctx: MessageContext) -> Iterator[str]:
+        agent = current_agent(ctx, self.agents)
+        if len(self.agents.agents) > 1:
+            yield f"**Agent:** {escape_markdown(agent.name)}"
+        yield f"**Model:** {escape_markdown(agent.model.label)}"
+        for name, upstream in self.agents.models.upstreams.items():
+            slots = upstream.slots
+            load = f"up, {slots.in_use} of {slots.count} slots in use"
+            if slots.limit < slots.count:
+                load += f" (held to {slots.limit} by its rate limit)"
+            if slots.waiting:
+                load += f", {slots.waiting} waiting"
+            yield f"**Upstream {escape_markdown(name)}:** {escape_markdown(upstream.problem or load)}"
+
+    def _platform_lines(self, _: MessageContext) -> Iterator[str]:
+        for name, problem in self.health.platform_problems().items():
+            state = "not connected; the log says why" if problem else "connected"
+            yield f"**{escape_markdown(name)}:** {state}"
+        if self.health.storage.disk_problem:
+            yield "**Disk:** full, or it can't be written"
 
 
-def _work_lines(visit: Visit) -> Iterator[str]:
-    if pauser := pauses.paused_by(visit.conn):
+def _thread_lines(ctx: MessageContext) -> Iterator[str]:
+    if pauser := pauses.paused_by(ctx.conn):
         yield f"**Paused** by {escape_markdown(pauser.name)}"
-    if visit.binding:
-        yield from _session_lines(visit, session := visit.session)
-        yield from commands.status_lines(visit, session)
-    else:
-        yield f"**Turns under way here:** {len(turns.active_in(visit.conn, visit.thread.account, visit.thread.place))}"
+    if not ctx.binding:
+        yield f"**Turns under way here:** {len(turns.active_in(ctx.conn, ctx.thread.account, ctx.thread.place))}"
+        return
 
-
-def _session_lines(visit: Visit, session: Session) -> Iterator[str]:
-    modes = {
-        f"a {session.kind}": session.kind is not SessionKind.TASK,
-        "in plan mode": session.planning,
-        "muted": visit.binding and visit.binding.muted,
-    }
-    yield ", ".join([f"**Session:** `{session.id}`", *filter(modes.get, modes)])
-    asking = visit.open_prompts
-    if turn := turns.active(visit.conn, session.id):
-        asked = f"{escape_markdown(turn.requester.name)} asked {ago(visit, turn.started_at)}"
-        yield f"**Turn:** {_doing(visit, turn, asking)}; {asked}"
+    session = ctx.sessions.current()
+    open_prompts = ctx.open_prompts()
+    yield _session_line(session, is_muted=ctx.binding.muted)
+    if turn := turns.active(ctx.conn, session.id):
+        asked = f"{escape_markdown(turn.requester.name)} asked {time_ago(turn.started_at, ctx.now)}"
+        yield f"**Turn:** {_describe_activity(ctx, turn, open_prompts)}; {asked}"
     else:
         yield "**Turn:** idle"
-    yield from (_prompt_line(visit, each) for each in asking)
-    if count := waiting(visit, session.id):
-        yield f"**Messages waiting:** {count}"
-    if children := service.working_subagents(visit.conn, session.id):
-        yield f"**Subagents at work:** {escape_markdown(', '.join(each.name for each in children))}"
-    if flows := [name for run in runs.of_session(visit.conn, session.id, unfinished=True) for name in run.workflows]:
-        yield f"**Workflows under way:** {escape_markdown(', '.join(flows))}"
+    for prompt in open_prompts:
+        yield _prompt_line(prompt, ctx.now)
+    if waiting := count_waiting_requests(ctx.conn, session.id):
+        yield f"**Messages waiting:** {waiting}"
 
 
-def _doing(visit: Visit, turn: Turn, asking: list[UserPrompt]) -> str:
-    if asking:
-        return "waiting for an answer" if asking[0].kind is PromptKind.QUESTION else "waiting for approval"
+def _session_line(session: Session, *, is_muted: bool) -> str:
+    parts = [f"**Session:** `{session.id}`"]
+    if session.kind is not SessionKind.TASK:
+        parts.append(f"a {session.kind}")
+    if session.planning:
+        parts.append("in plan mode")
+    if is_muted:
+        parts.append("muted")
+    return ", ".join(parts)
+
+
+def _describe_activity(ctx: MessageContext, turn: Turn, open_prompts: Sequence[UserPrompt]) -> str:
+    if open_prompts:
+        return "waiting for an answer" if open_prompts[0].kind is PromptKind.QUESTION else "waiting for approval"
     if turn.outage:
-        return f"waiting for the model, which stopped answering {ago(visit, turn.outage.since)}"
-    # A quiet turn's thread is shown none of its calls.
-    made = [] if turn.quiet else calls.of_turn(visit.conn, turn.id)
-    running = dict.fromkeys(f"`{call.tool}`" for call in made if call.state is CallState.STARTED)
+        return f"waiting for the model, which stopped answering {time_ago(turn.outage.since, ctx.now)}"
+    # The thread of a quiet turn is shown none of its calls.
+    visible_calls = [] if turn.quiet else calls.of_turn(ctx.conn, turn.id)
+    running = dict.fromkeys(f"`{call.tool}`" for call in visible_calls if call.state is CallState.STARTED)
     return f"running {', '.join(running)}" if running else "working"
 
 
-def _prompt_line(visit: Visit, prompt: UserPrompt) -> str:
+def _prompt_line(prompt: UserPrompt, now: float) -> str:
     if prompt.kind is PromptKind.QUESTION:
-        whose = f"{prompt.authors[0].name} to answer"
+        awaited = f"{prompt.authors[0].name} to answer"
     else:
-        whose = f"{prompt_texts.describe_deciders(prompt)} to decide"
-    left = format_duration(max(0, round(prompt.deadline - visit.now)))
-    line = f"**Prompt** `{prompt.id}`: `{prompt.tool}`, for {escape_markdown(whose)} within {left}"
+        awaited = f"{prompt_texts.describe_deciders(prompt)} to decide"
+    time_left = format_duration(max(0, round(prompt.deadline - now)))
+    line = f"**Prompt** `{prompt.id}`: `{prompt.tool}`, for {escape_markdown(awaited)} within {time_left}"
     if prompt.votes:
-        line += f"; approved so far by {escape_markdown(' and '.join(each.name for each in prompt.votes))}"
+        line += f"; approved so far by {escape_markdown(' and '.join(voter.name for voter in prompt.votes))}"
     return line
 
 
-def _connection_lines(visit: Visit) -> Iterator[str]:
-    agent_registry, agent = visit.services.agent_registry, agent_here(visit)
-    if len(agent_registry.agents) > 1:
-        yield f"**Agent:** {escape_markdown(agent.name)}"
-    yield f"**Model:** {escape_markdown(agent.model.label)}"
-    for name, upstream in agent_registry.models.upstreams.items():
-        load = f"up, {upstream.slots.in_use} of {upstream.slots.count} slots in use"
-        if upstream.slots.limit < upstream.slots.count:
-            load += f" (held to {upstream.slots.limit} by its rate limit)"
-        if upstream.slots.waiting:
-            load += f", {upstream.slots.waiting} waiting"
-        yield f"**Upstream {escape_markdown(name)}:** {escape_markdown(upstream.problem or load)}"
-    health = visit.services.health
-    for name, server in health.servers.items():
-        yield f"**MCP {escape_markdown(name)}:** {_server_state(visit, server)}"
-    for name, problem in health.platform_problems().items():
-        yield f"**{escape_markdown(name)}:** {_DOWN if problem else 'connected'}"
-    if health.storage.disk_problem:
-        yield "**Disk:** full, or it can't be written"
-
-
-def _server_state(visit: Visit, server: "McpSupervisor") -> str:
-    states = [_DOWN if server.problem else "connected"]
-    if (restart := server.last_restart) and restart.at > visit.now - RESTART_SECONDS:
-        states.append(f"restarted {ago(visit, restart.at)}, because {restart.cause}")
-    if server.left_out:
-        states.append(f"tools left out: {escape_markdown(one_line(', '.join(server.left_out), 600))}")
-    return "; ".join(states)
-
-
-def _warning_lines(visit: Visit) -> Iterator[str]:
-    for each in warnings.latest(visit.conn, MOST_WARNINGS):
-        if each.last_at > visit.now - WARNINGS_SECONDS:
-            often = f", {each.count:,} times in all" if each.count > 1 else ""
-            yield f"- {ago(visit, each.last_at)}{often}: {one_line(each.text, 600)}"
+def _send_warnings(ctx: MessageContext) -> None:
+    """Send an admin the recent warnings, in a message that nobody else can read."""
+    lines = []
+    for warning in warnings.latest(ctx.conn, MAX_WARNINGS):
+        if warning.last_at > ctx.now - MAX_WARNING_AGE_SECONDS:
+            repeats = f", {warning.count:,} times in all" if warning.count > 1 else ""
+            lines.append(f"- {time_ago(warning.last_at, ctx.now)}{repeats}: {one_line(warning.text, 600)}")
+    if lines:
+        ctx.reply("\n".join(["**Latest warnings**", "", *lines]), visibility="secret")

@@ -8,8 +8,7 @@ from sqlalchemy import Connection
 
 from agent.permissions.approvals import prompt_texts
 from agent.util.formatting import paragraphs
-from bot.bridge.addressing import Intent
-from bot.commands import table
+from bot.commands.approvals import is_approval
 from bot.features.automation.jobs import store
 from bot.features.automation.jobs.service import load_spec
 from bot.inbound.stored_inbox import decode_event
@@ -48,7 +47,7 @@ def _drop_unhandled_approvals(conn: Connection) -> None:
     for account in inbox.accounts(conn):
         for row in inbox.unhandled(conn, account):
             event = decode_event(row)
-            if event and table.intent(event) is Intent.APPROVE:
+            if event and is_approval(event):
                 inbox.mark_handled(conn, row.id)
 
 

@@ -80,7 +80,10 @@ class ThreadOpener:
         asker = _find_asker(conn, session)
         if not asker:
             outbox.mark_shown(conn, post, cause)
-            text = f"I could not post for a webhook or a job in {escape_markdown(session.places[0])}: {escape_markdown(cause)}."
+            text = (
+                f"I could not post for a webhook or a job in "
+                f"{escape_markdown(session.places[0])}: {escape_markdown(cause)}."
+            )
             self.operators().warn(conn, f"post {session.place}", text, now)
             return
         if not session.heading:

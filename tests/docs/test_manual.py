@@ -18,7 +18,6 @@ import yaml
 from pydantic import BaseModel, TypeAdapter
 
 from bot.cli import main
-from bot.commands.table import COMMANDS
 from bot.config.base import load_config
 from bot.config.settings import Settings
 from bot.features.skills import loader
@@ -194,12 +193,15 @@ def test_the_variables_of_the_manual_are_those_that_are_read():
     assert read - set(spans(REFERENCE)) == {"SYNAPSE_ADMIN_TOKEN"}  # For one run of `doctor`, and no setting.
 
 
-def test_the_chat_commands_of_the_manual_are_those_that_exist():
+async def test_the_chat_commands_of_the_manual_are_those_that_exist(start):
+    app = await start()
+    commands = {command.name for command in app.services.commands.all()}
+
     def named(text):
         return {found[1] for each in spans(text) if (found := re.match(r"!([a-z]+)\b", each))}
 
-    assert faults(lambda _, text: named(text) - COMMANDS.keys() - {"name"}) == []
-    assert COMMANDS.keys() - named(PAGES["docs/chat.md"]) == set()
+    assert faults(lambda _, text: named(text) - commands - {"name"}) == []
+    assert commands - named(PAGES["docs/chat.md"]) == set()
 
 
 def shapes_in(annotation):

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent.permissions.policy import AllowVerdict, DenyVerdict, PolicyContext, ToolPolicy
@@ -11,11 +10,12 @@ from agent.tools.base import PartialResult, ResultProvenance
 from agent.util.formatting import TOOL_AUTHOR, escape_markdown, one_line
 from bot.features.automation.jobs.schedule import time_zone_of
 from bot.features.chat_tools.reader import ChatReader
+from bot.runtime.message_context import MessageExpansion
 from bot.runtime.places.audience import UNREADABLE_CAUSE, AnswerAudience
 from bot.runtime.places.finder import PlaceFinder
 from channels.base import ChannelError, Inbound, Refused
 from channels.history import Permalink
-from storage.records import CopiedContent, InputMode, PendingMessage, Person, Session
+from storage.records import InputMode, PendingMessage, Person, Session
 
 READ_TOOL = "read_channel"
 MAX_LINKS = 3
@@ -24,33 +24,25 @@ TIMEOUT_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Followed:
-    context: Sequence[PendingMessage] = ()
-    lacks: Sequence[str] = ()
-    """What to tell the thread, in Markdown."""
-    read: Sequence[str] = ()
-    """For the audit trail."""
-    copies: Sequence[CopiedContent] = ()
-
-
-@dataclass(frozen=True)
 class LinkExpander:
     """Following a link is as much as calling `read_channel` with it, so the same rules hold."""
 
     places: PlaceFinder
-    account: str
     timezone: str
     agent_registry: AgentRegistry
     policy: ToolPolicy
 
-    def of(self, event: Inbound) -> dict[Permalink, list[str]]:
-        return self.places.links_in("\n".join(each.text for each in (event, *event.quoted)), self.account)
+    def applies_to(self, account: str, event: Inbound) -> bool:
+        return bool(self._links_in(account, event))
 
-    async def follow(self, event: Inbound, asker: Person, session: Session) -> Followed:
+    def _links_in(self, account: str, event: Inbound) -> dict[Permalink, list[str]]:
+        return self.places.links_in("\n".join(each.text for each in (event, *event.quoted)), account)
+
+    async def expand(self, account: str, event: Inbound, asker: Person, session: Session) -> MessageExpansion:
         """`session` is the one that will get the request, or one like it."""
-        if not (links := list(self.of(event).items())):
-            return Followed()
-        audience = AnswerAudience(self.places, self.places.at(self.account, event.place), askers=[asker])
+        if not (links := list(self._links_in(account, event).items())):
+            return MessageExpansion()
+        audience = AnswerAudience(self.places, self.places.at(account, event.place), askers=[asker])
         texts, lacks, read, provenance = [], [], [], ResultProvenance()
         for number, (link, accounts) in enumerate(links[:MAX_LINKS], 1):
             try:
@@ -77,7 +69,7 @@ class LinkExpander:
             PendingMessage(0, TOOL_AUTHOR, text, InputMode.CONTEXT, time.time(), origin=provenance.origin)
             for text in texts
         ]
-        return Followed(context, lacks, read, provenance.copies)
+        return MessageExpansion(inputs=context, warnings=lacks, links_read=read, copies=provenance.copies)
 
     def _free(self, link: Permalink, asker: Person, session: Session, provenance: ResultProvenance) -> bool:
         """False if it needs an approval."""

@@ -9,9 +9,9 @@ from itertools import takewhile
 from sqlalchemy import Connection
 
 from agent.util import formatting
-from bot.bridge.petitions import REFUSED
 from bot.config.accounts import WEB_ACCOUNT
 from bot.features.gateways import store
+from bot.inbound.actions.gateway_messages import REFUSED_EFFECT
 from bot.inbound.stored_inbox import GATEWAY_MESSAGE_KIND
 from bot.web.api.events import read_turn_snapshot
 from storage.queries import inbox, inputs, messages, outbox, prompts, sessions
@@ -119,7 +119,7 @@ def read_request_status(conn: Connection, scope: AccessScope, request: GatewayRe
             return status
     if not received:
         return None
-    if inbox.has(conn, request.effect_key(REFUSED)):
+    if inbox.has(conn, request.effect_key(REFUSED_EFFECT)):
         reason = receipts.first_notice(conn, request.thread, received.at)
         return GatewayRequestStatus(state=State.REFUSED, at=received.at, text=reason)
     return GatewayRequestStatus(

@@ -15,16 +15,15 @@ from sqlalchemy import Connection
 
 from agent.permissions.approvals import prompt_texts
 from agent.util import formatting
-from bot.bridge.petitions import REFUSED
 from bot.config.accounts import WEB_ACCOUNT
 from bot.features.gateways import store
 from bot.features.gateways.base import require_bearer
 from bot.features.gateways.request_status import STOP_EFFECT, GatewayRequest, GatewayRequestStatus, read_request_status
+from bot.inbound.actions.gateway_messages import REFUSED_EFFECT
 from bot.inbound.stored_inbox import GATEWAY_MESSAGE_KIND
 from bot.web.api import events
 from bot.web.api.messages import INBOX_TIMEOUT_SECONDS, as_plain_text, wait_until_handled
 from bot.web.api.operations import ApiContext
-from bot.web.api.session_stop import stop_session
 from bot.web.chat import MAX_MESSAGE_CHARS
 from bot.web.errors import json_error, unavailable_error
 from channels.web import GatewayMessage
@@ -129,7 +128,7 @@ class GatewayService:
             question = await self._require_question(request)
             await self.ctx.services.web_channel.inbox.accept([replace(message, answers=question.id)])
         await wait_until_handled(self.ctx, reply.key)
-        was_refused = await db.read(inbox.has, reply.effect_key(REFUSED))
+        was_refused = await db.read(inbox.has, reply.effect_key(REFUSED_EFFECT))
         received = await db.read(receipts.inbox_status, reply.key) if was_refused else None
         if received:
             reason = await db.read(receipts.first_notice, request.thread, received.at)
@@ -203,7 +202,7 @@ class GatewayService:
             return
         if status.turns:
             inbox.add(conn, request.effect_key(STOP_EFFECT), None, now)
-            stop_session(conn, self.ctx.app.services, session, self.ctx.principal.person, now)
+            self.ctx.app.services.stops.stop_session(conn, session, self.ctx.principal.person, now)
         for _, pending in inputs.from_source(conn, WEB_ACCOUNT, request.place, request.key.message):
             inputs.remove(conn, pending.id)
 

@@ -1,37 +1,66 @@
-"""The command for subagents."""
+"""The `!subagents` command, which lists, stops and steers a session's subagents, and their line in `!status`."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from agent.sessions.writer import SessionWriter
 from agent.util.formatting import escape_markdown
-from bot.bridge import requests
-from bot.bridge.visit import Visit
-from bot.features.subagents.service import subagent_states
+from bot.features.subagents.service import SubagentService, subagent_states, working_subagents
+from bot.inbound.actions.requests import RequestService
+from bot.runtime.command_registry import Command, CommandRegistry, StatusSection
+from bot.runtime.message_context import MessageContext
 from storage.queries import sessions
 from storage.records import InputMode
 
-TAKES = r"list|stop(\s+\S+)?|steer\s+\S+\s.+"
-MOST_LISTED = 30
+MAX_LISTED = 30
 
 
-def subagents(visit: Visit, argument: str) -> None:
-    verb, name, text, *_ = [*argument.split(maxsplit=2), "", "", ""]
-    session = sessions.lock(visit.conn, visit.binding.session_id) if visit.binding else None
-    if not (session and (known := subagent_states(visit.conn, session.id))):
-        return visit.say("I have started no subagents here.")
-    if verb.lower() in ("", "list"):
-        lines = [f"- **{escape_markdown(child.name)}**: {state}" for child, state in known.items()][-MOST_LISTED:]
-        return visit.say(
-            "\n".join([*lines, "", "There are `!subagents stop [NAME]` and `!subagents steer NAME TEXT`."])
+def add_commands(registry: CommandRegistry, *, subagents: SubagentService, requests: RequestService) -> None:
+    registry.add_command(
+        Command(
+            position=320,
+            usage="subagents [stop|steer NAME]",
+            summary="shows my subagents",
+            run=SubagentsCommand(subagents, requests).run,
+            argument_pattern=r"list|stop(\s+\S+)?|steer\s+\S+\s.+",
         )
-    working = [child for child, state in known.items() if state == "working" and name.strip("`*") in ("", child.name)]
-    if not working:
-        return visit.say(f"No subagent{' of that name' if name else ''} is at work. `!subagents` lists them.")
-    if verb.lower() == "stop":
-        writer = SessionWriter(visit.conn, visit.services.dispatcher, session, visit.now)
-        for child in working:
-            visit.services.subagents.stop(writer, child, visit.person)
-        return visit.say(f"Stopped {escape_markdown(', '.join(child.name for child in working))}.")
-    if requests.take_on(visit):
-        requests.hand_over(visit, working[0].id, replace(visit.said, text=text, mode=InputMode.PLAIN))
-    return None
+    )
+    registry.add_status_section(StatusSection(position=200, lines=_status_lines))
+
+
+@dataclass(frozen=True)
+class SubagentsCommand:
+    """The `!subagents` command."""
+
+    subagents: SubagentService
+    requests: RequestService
+
+    def run(self, ctx: MessageContext, argument: str) -> None:
+        verb, name, text, *_ = [*argument.split(maxsplit=2), "", "", ""]
+        session = sessions.lock(ctx.conn, ctx.binding.session_id) if ctx.binding else None
+        children = subagent_states(ctx.conn, session.id) if session else {}
+        if not (session and children):
+            ctx.reply("I have started no subagents here.")
+            return
+        if verb.lower() in ("", "list"):
+            lines = [f"- **{escape_markdown(child.name)}**: {state}" for child, state in children.items()][-MAX_LISTED:]
+            ctx.reply("\n".join([*lines, "", "There are `!subagents stop [NAME]` and `!subagents steer NAME TEXT`."]))
+            return
+
+        wanted = name.strip("`*")
+        working = [child for child, state in children.items() if state == "working" and wanted in ("", child.name)]
+        if not working:
+            ctx.reply(f"No subagent{' of that name' if name else ''} is at work. `!subagents` lists them.")
+        elif verb.lower() == "stop":
+            writer = SessionWriter(ctx.conn, ctx.dispatcher, session, ctx.now)
+            for child in working:
+                self.subagents.stop(writer, child, ctx.person)
+            ctx.reply(f"Stopped {escape_markdown(', '.join(child.name for child in working))}.")
+        elif self.requests.accept(ctx):
+            self.requests.add_to_session(ctx, working[0].id, replace(ctx.message, text=text, mode=InputMode.PLAIN))
+
+
+def _status_lines(ctx: MessageContext) -> Iterator[str]:
+    children = working_subagents(ctx.conn, ctx.binding.session_id) if ctx.binding else []
+    if children:
+        yield f"**Subagents at work:** {escape_markdown(', '.join(child.name for child in children))}"

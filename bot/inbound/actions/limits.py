@@ -31,7 +31,10 @@ def check_rate_limit(ctx: MessageContext, kind: str = "requests") -> str | None:
         counters.save(ctx.conn, counter, count + 1, window_start)
         return None
     wait = format_duration(math.ceil(window_start + limit.per - ctx.now))
-    return f"Sorry, that is more than your limit of {limit.requests} in {format_duration(limit.per)}. Please ask again in {wait}."
+    return (
+        f"Sorry, that is more than your limit of {limit.requests} in {format_duration(limit.per)}. "
+        f"Please ask again in {wait}."
+    )
 
 
 def check_bot_loop(ctx: MessageContext) -> bool:

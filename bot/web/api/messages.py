@@ -10,9 +10,9 @@ from aiohttp import web
 from pydantic import AfterValidator, Field
 from sqlalchemy import Connection
 
-from bot.bridge.amending import ANSWER
 from bot.config.accounts import WEB_ACCOUNT
 from bot.features.mcp.oauth import confirmation
+from bot.inbound.actions.edits import ANSWER_EFFECT
 from bot.web.api.operations import ApiContext, ApiOperation
 from bot.web.api.schemas import ApiModel, Once, WaitQuery
 from bot.web.api.sessions import Session, require_visible_session, to_session_schema
@@ -83,7 +83,7 @@ class SentApiMessage:
         read = [message for _, message in messages.from_source(conn, *where) if message.role is not MessageRole.CONTEXT]
         if read:
             return Receipt(id=self.id, state="read", turn_id=read[0].turn_id)
-        if inbox.has(conn, inbox.InboxKey(*where, "effect", ANSWER)):
+        if inbox.has(conn, inbox.InboxKey(*where, "effect", ANSWER_EFFECT)):
             return Receipt(id=self.id, state="answered")
         return Receipt(id=self.id, state="dropped", notice=receipts.first_notice(conn, self.thread, received.at))
 

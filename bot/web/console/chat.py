@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from sqlalchemy import Connection
 
-from bot.commands.session import switchable
+from bot.commands.common import switchable_sessions
 from bot.config.accounts import WEB_ACCOUNT
 from bot.web.console.pages import PageRequest
 from storage.queries import messages, sessions
@@ -35,7 +35,7 @@ async def chat_page(request: PageRequest) -> web.Response:
 
 def _read_entries(conn: Connection, thread: Thread) -> list[SessionListEntry]:
     binding = sessions.get_binding(conn, thread)
-    thread_sessions = switchable(conn, thread)
+    thread_sessions = switchable_sessions(conn, thread)
     numbers = {session.id: number for number, session in enumerate(thread_sessions, 1)}
     entries = []
     for session in reversed(thread_sessions[-MAX_LISTED_SESSIONS:]):

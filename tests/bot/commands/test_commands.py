@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from bot.commands import table
 from channels.base import Inbound
 from tests.support.fakes.model import Say, Use
 from tests.support.waiting import until
@@ -63,9 +62,10 @@ def thread(start, slack):
         ("/switch 2", False, "switch"),
     ],
 )
-def test_a_slip_is_told_from_a_command_and_from_a_request(text, slash, parsed):
-    typed = table.parse(Inbound("C1", "", "1", "slack:U1", text, slash=slash))
-    assert (typed and (typed.command.name if typed.known else "slip" * typed.near)) == parsed
+async def test_a_slip_is_told_from_a_command_and_from_a_request(start, text, slash, parsed):
+    app = await start()
+    typed = app.services.commands.parse(Inbound("C1", "", "1", "slack:U1", text, slash=slash))
+    assert (typed and (typed.name or "slip" * typed.looks_like_ours)) == parsed
 
 
 async def test_a_slip_never_reaches_the_model_even_with_no_mention(start, slack, model):
@@ -82,7 +82,7 @@ async def test_a_slip_never_reaches_the_model_even_with_no_mention(start, slack,
 async def test_help_leads_with_five(thread):
     say = await thread()
     assert (await say("!help")).count("\n- ") == 5
-    assert (await say("!help all")).count("\n- ") == len(table.COMMANDS)
+    assert (await say("!help all")).count("\n- ") == 35
 
 
 async def test_btw_is_answered_in_mid_turn_with_no_tools_and_leaves_no_trace(thread, slack, model, database_url):

@@ -105,7 +105,7 @@ def test_the_token_is_for_slacks_own_hosts():
 
 @pytest.mark.parametrize("place", ["D1", "C1"])
 async def test_a_caption_sent_just_after_its_file_joins_the_same_turn(start, slack, model, place, monkeypatch):
-    monkeypatch.setattr("bot.bridge.requests.CAPTION_SECONDS", 600)
+    monkeypatch.setattr("bot.inbound.actions.requests.CAPTION_SECONDS", 600)
     app = await start()
     await slack.say("", channel=place, files=[slack.file("a.txt", b"the content")], subtype="file_share")
     await app.idle()
@@ -116,7 +116,7 @@ async def test_a_caption_sent_just_after_its_file_joins_the_same_turn(start, sla
 
 
 async def test_a_file_with_no_caption_is_answered_by_itself(start, slack, model, monkeypatch):
-    monkeypatch.setattr("bot.bridge.requests.CAPTION_SECONDS", 0.1)
+    monkeypatch.setattr("bot.inbound.actions.requests.CAPTION_SECONDS", 0.1)
     await start()
     await slack.say("", channel="D1", files=[slack.file("a.txt", b"the content")], subtype="file_share")
     assert "the content" in (await until(slack.finals))[0]
@@ -177,8 +177,8 @@ async def test_a_slow_download_is_acknowledged_at_once_and_can_be_stopped(start,
 
 
 async def test_a_mention_with_only_a_file_takes_the_next_words_in_the_channel(start, slack, model, monkeypatch):
-    for module in ("requests", "captions"):
-        monkeypatch.setattr(f"bot.bridge.{module}.CAPTION_SECONDS", 600)
+    for module in ("actions.requests", "captions"):
+        monkeypatch.setattr(f"bot.inbound.{module}.CAPTION_SECONDS", 600)
     app = await start()
     thread = await slack.mention("", files=[slack.file("a.txt", b"the content")], subtype="file_share")
     await slack.mention("sum this up")

@@ -6,7 +6,7 @@ import math
 import pytest
 import sqlalchemy as sa
 
-from bot.bridge.reception import Reception
+from bot.runtime.command_registry import Command
 from storage.queries import inbox
 from tests.support.fakes.model import Say, Use
 from tests.support.waiting import until
@@ -115,13 +115,14 @@ async def test_malformed_events_are_acked_and_block_nothing(start, slack):
     assert slack.finals() == ["You said: Ana: odd \ufffd \ufffd text"]
 
 
-async def test_a_message_that_trips_a_bug_gets_an_apology_and_the_next_an_answer(start, slack, monkeypatch):
-    hear = Reception._hear
-    monkeypatch.setattr(
-        Reception, "_hear", lambda self, visit, event: hear(self, visit, event.text != "boom" and event)
-    )
+async def test_a_message_that_trips_a_bug_gets_an_apology_and_the_next_an_answer(start, slack):
+    def fail(ctx, argument):
+        ctx.reply("This reply is rolled back.")
+        raise RuntimeError("a bug")
+
     app = await start()
-    await slack.say("boom", channel="D1")
+    app.services.commands.add_command(Command(usage="boom", summary="fails", position=0, run=fail))
+    await slack.say("!boom", channel="D1")
     await slack.say("next", channel="D1")
     await app.idle()
     assert [text[:26] for text in slack.finals()] == ["⚠️ I could not handle that", "You said: Ana: next"]

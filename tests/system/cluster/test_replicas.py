@@ -21,7 +21,7 @@ NO_TURNS = {"turns": 0}
 @pytest.fixture
 def no_sweeps(monkeypatch):
     """Whatever happens then was brought about by a doorbell."""
-    for module in ("bot.bridge.intake", "bot.outbound.publisher", "bot.cluster.leader_rpc"):
+    for module in ("bot.inbound.worker", "bot.outbound.publisher", "bot.cluster.leader_rpc"):
         monkeypatch.setattr(f"{module}.SWEEP_SECONDS", 3600)
     monkeypatch.setattr("agent.dispatch.settings.ClusterSettings.heartbeat_seconds", 3600)
     return {"dead_after": 7200}

@@ -65,7 +65,8 @@ async def _describe_pull_request(github: GitHubClient, branch: str) -> list[str]
         _describe_checks(github, pull.head.sha), _describe_reviews(github, pull.number)
     )
     return [
-        f"**Pull request:** {escape_markdown(one_line(pull.html_url, 300))} is {escape_markdown(pull.status)}{conflicts}",
+        f"**Pull request:** {escape_markdown(one_line(pull.html_url, 300))} "
+        f"is {escape_markdown(pull.status)}{conflicts}",
         f"**Checks:** {checks}",
         f"**Reviews:** {reviews}",
     ]

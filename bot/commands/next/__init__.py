@@ -1,1 +1,0 @@
-"""The commands of features, on the command registry."""
