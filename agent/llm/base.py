@@ -1,7 +1,7 @@
 """The `Model` interface, with its request, its answer and its errors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum, auto
 from typing import Protocol
 
@@ -40,6 +40,7 @@ class ModelRequest:
     history: Sequence[HistoryEntry]
     tools: Sequence[Tool]
     usage_tracker: UsageTracker
+    _: KW_ONLY
     purpose: str = "turn"
     """What the call is for, such as "turn" or "summary". It is stored with the usage."""
     lead: str = ""
@@ -89,6 +90,7 @@ class ModelAnswer:
     model: str
     text: str
     calls: Sequence[RawToolCall] = ()
+    _: KW_ONLY
     cut: str = ""
     """A sentence for people that says why the answer ended early. It is empty if the answer is complete."""
     replay: ProviderState | None = None

@@ -23,7 +23,7 @@ _HEADERS = {"User-Agent": "Threadhand", "Accept": "text/markdown, text/html;q=0.
 _IGNORED_CHARSETS = ("", "utf-8", "iso-8859-1", "latin1", "windows-1252", "us-ascii", "punycode", "idna")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FetchedPage:
     """The body of a successful HTTP response."""
 
@@ -131,7 +131,9 @@ async def _get_once(url: URL, settings: WebSettings) -> FetchedPage | URL:
             if response.status >= 300:
                 raise ToolError(f"{host} answered with status {response.status}.")
             body, is_complete = await read_up_to(response, MAX_BYTES)
-            return FetchedPage(url, response.content_type, response.charset, body, is_complete)
+            return FetchedPage(
+                url=url, media_type=response.content_type, charset=response.charset, body=body, is_complete=is_complete
+            )
     except TimeoutError:
         raise ToolError(f"{host} did not finish within {TIMEOUT_SECONDS} s.") from None
     except aiohttp.ClientConnectorDNSError:

@@ -129,7 +129,15 @@ class ClusterConcurrencyLimiter(ConcurrencyLimiter):
     @asynccontextmanager
     async def _hold_in_cluster(self, owner: str, *, background: bool, yields: bool) -> AsyncIterator[None]:
         synchroniser = self._synchroniser
-        claim = SlotClaim(new_id(), self._upstream, synchroniser.replica, owner, background, yields, time.time())
+        claim = SlotClaim(
+            id=new_id(),
+            upstream=self._upstream,
+            replica=synchroniser.replica,
+            owner=owner,
+            background=background,
+            yields=yields,
+            asked_at=time.time(),
+        )
         call = _LocalCall(claim)
         synchroniser.calls[claim.id] = call
         synchroniser.wakeup.notify()

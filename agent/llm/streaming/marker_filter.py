@@ -30,7 +30,7 @@ _GPT_OSS_THOUGHT_WITHOUT_TOKENS = re.compile(r"\Aanalysis.*?assistantfinal", re.
 
 
 class MarkerFilter:
-    """Removes the markers of `agent.llm.streaming.markers`, and the thoughts and tool calls that they mark, from streamed text.
+    """Removes the markers in `markers.py` from streamed text, with the thoughts and tool calls that they mark.
 
     The rest of the text goes to a `TextSink`. Text that may be the start of a marker is held back until more has come.
     A marker inside Markdown code is ordinary text.

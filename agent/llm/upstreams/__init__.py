@@ -1,0 +1,1 @@
+"""Model servers, which the config calls upstreams. Start with `Upstream`, which holds the state of one server."""

@@ -1,0 +1,1 @@
+"""Charts: the tool `chart`, which draws with matplotlib in a child process. Start with `tools.py`."""

@@ -8,7 +8,7 @@ from agent.tools.base import Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import escape_markdown
 from bot.features.knowledge.settings import KnowledgeSettings
-from storage.queries import counters as queries_counters
+from storage.queries import counters
 from storage.records import PostContent, PostKind, Session
 
 TAG_AGAIN_SECONDS = 86400
@@ -29,11 +29,11 @@ def tag_experts_tool(name: str, settings: KnowledgeSettings, directory: UserDire
         experts = _experts_on_platform(settings, directory, session.platform)
         if not (experts and session.place and session.platform in ("slack", "matrix")):
             raise ToolError("Nobody was tagged, since none of the experts can be mentioned here.")
-        counters = {key: queries_counters.lock(writer.conn, key) for key in _counter_keys(name, session)}
-        if any(count and writer.now - tagged_at < TAG_AGAIN_SECONDS for count, tagged_at in counters.values()):
+        last_tags = {key: counters.lock(writer.conn, key) for key in _counter_keys(name, session)}
+        if any(count and writer.now - tagged_at < TAG_AGAIN_SECONDS for count, tagged_at in last_tags.values()):
             return "The experts were tagged in this thread already, and are not tagged again."
-        for key in counters:
-            queries_counters.save(writer.conn, key, 1, writer.now)
+        for key in last_tags:
+            counters.save(writer.conn, key, 1, writer.now)
         text = f"I found no answer to this in **{escape_markdown(name)}**. Can you help?"
         writer.post(PostKind.NOTICE, PostContent(text, notify=experts[:MAX_NOTIFIED_PEOPLE]))
         return "The experts are tagged in this thread. Do not mention them again."

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.llm.streaming.marker_filter import MarkerFilter
-from tests.agent.llm.test_provider_quirks import Shown
 from tests.support.fakes.model import Say, Use, both_apis
+from tests.support.model_calls import Shown
 
 THOUGHTS = [
     "<reasoning>secret</reasoning>\nHello.",

@@ -18,8 +18,8 @@ from agent.llm.upstreams.openai_client import OpenAiClient
 from agent.llm.upstreams.upstream import Upstream
 from bot.features.knowledge.embedder import Embedder, EmbeddingError, EmbeddingRefusedError
 from storage.records import Message, MessageRole
-from tests.agent.llm.test_provider_quirks import Shown, request
 from tests.support.fakes.transcription import recording
+from tests.support.model_calls import Shown, request
 from tests.support.turn_rig import ANA
 
 URL, KEY = "https://models.test/v1", "sk-test-0123456789abcdef"

@@ -3,56 +3,22 @@
 import asyncio
 import json
 import re
-from dataclasses import replace
-from itertools import count, pairwise
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.llm.base import ContextOverflowError, HistoryEntry, ModelError, ModelRequest, UsageTracker
+from agent.llm.base import ContextOverflowError, ModelError
 from agent.llm.settings import ModelParameters
 from agent.llm.streaming.marker_filter import MarkerFilter
 from agent.tools.arguments import check_call
 from agent.tools.base import Tool
-from storage.records import BillingScope, CallState, Message, MessageRole, ToolCall
 from tests.support.fakes.model import KEY, FakeModel, Reason, Say, Use, both_apis, frame, refusal
 from tests.support.fakes.responses import event
-from tests.support.turn_rig import ANA, chat_model
-
-ASKED = HistoryEntry(Message(1, MessageRole.REQUEST, ANA, "hi", 0))
-STEER = HistoryEntry(Message(3, MessageRole.STEER, ANA, "also this", 0))
-_ids = count(1)
-
-
-class Shown(list):
-    """All that was ever on show is in `ever`."""
-
-    ever = ""
-
-    def add(self, text):
-        self.append(text)
-        self.ever += text
-
-
-def request(*history, **fields):
-    return replace(
-        ModelRequest("Help.", [ASKED, *history], [], UsageTracker(BillingScope("ana", "here", "s"))), **fields
-    )
-
-
-def stored(answer):
-    calls = [
-        ToolCall(next(_ids), "", 2, c.id, c.name, c.arguments, "", True, "", CallState.DONE, "ok") for c in answer.calls
-    ]
-    return HistoryEntry(Message(2, MessageRole.ASSISTANT, None, answer.text, 0, replay=answer.replay), calls)
-
-
-async def answer(model, *answers, shown=None, **fields):
-    model.answers(*answers)
-    async with chat_model(model) as client:
-        return await client.answer(request(**fields), Shown() if shown is None else shown)
+from tests.support.model_calls import ASKED, STEER, Shown, answer, learns, request, stored, usage_tracker
+from tests.support.turn_rig import chat_model
 
 
 def raw_use(tool, arguments):
@@ -63,13 +29,11 @@ def raw_use(tool, arguments):
 
 @both_apis
 async def test_text_and_two_calls_come_through_with_their_usage(model):
-    tab, said = (
-        UsageTracker(BillingScope("ana", "here", "s")),
-        Say("Let me ", "look.", Use("a", n=1), Use("b"), usage=(900, 600, 20)),
-    )
-    got = await answer(model, said, tab=tab)
+    tracker = usage_tracker()
+    said = Say("Let me ", "look.", Use("a", n=1), Use("b"), usage=(900, 600, 20))
+    got = await answer(model, said, usage_tracker=tracker)
     assert (got.text, [(c.name, c.arguments) for c in got.calls]) == ("Let me look.", [("a", '{"n": 1}'), ("b", "{}")])
-    [used] = tab.records
+    [used] = tracker.records
     assert (used.input_tokens, used.cached_tokens, used.output_tokens, used.estimated) == (900, 600, 20, False)
 
 
@@ -192,11 +156,12 @@ async def test_a_broken_stream_is_retried_and_nothing_of_it_is_left(model, fault
             "failed": event("response.failed", response={"error": error}),
         },
     }
-    shown, tab = Shown(), UsageTracker(BillingScope("ana", "here", "s"))
+    shown = Shown()
+    tracker = usage_tracker()
     broken = Say("Half", Use("purge"), endings[model.api].get(fault, b""), finish=False)
-    got = await answer(model, broken, Say("Whole."), shown=shown, tab=tab, tokens=50)
+    got = await answer(model, broken, Say("Whole."), shown=shown, usage_tracker=tracker, tokens=50)
     assert (got.text, got.calls, shown) == ("Whole.", [], ["Whole."])
-    assert [(each.outcome, each.input_tokens, each.estimated) for each in tab.records] == [
+    assert [(each.outcome, each.input_tokens, each.estimated) for each in tracker.records] == [
         ("failed", 50, True),
         ("done", 50, True),
     ]
@@ -208,15 +173,6 @@ async def test_a_refusal_of_the_key_does_not_pass_the_key_on(model):
         with pytest.raises(ModelError, match="check its API key") as refused:
             await client.answer(request(), Shown())
     assert "sk-" not in f"{refused.value} {refused.value.detail}"
-
-
-async def learns(model, objection, asked, **settings):
-    """The server refuses whenever `objection` gives a message. Returns the two requests that it took."""
-    model.script = lambda heard: refusal(said) if (said := objection(heard)) else Say("Fine.")
-    async with chat_model(model, **settings) as client:
-        assert [(await client.answer(asked, Shown())).text for _ in range(2)] == ["Fine."] * 2
-    assert len(model.heard) == 3 and model.heard[1].raw == model.heard[2].raw
-    return model.heard[2]
 
 
 @pytest.mark.parametrize(
@@ -328,7 +284,9 @@ async def test_a_server_that_refused_one_replay_gets_the_next_if_it_asks_for_it(
 
 
 async def test_an_error_before_the_first_word_costs_nothing_and_a_lack_of_credit_is_not_retried(model):
-    tab = UsageTracker(BillingScope("ana", "here", "s"))
+    tracker = usage_tracker()
     with pytest.raises(ModelError, match="refused the request"):
-        await answer(model, Say(b'data: {"error": {"code": "insufficient_quota"}}\n\n'), tab=tab, tokens=1000)
-    assert [each.input_tokens for each in tab.records] == [0]
+        await answer(
+            model, Say(b'data: {"error": {"code": "insufficient_quota"}}\n\n'), usage_tracker=tracker, tokens=1000
+        )
+    assert [each.input_tokens for each in tracker.records] == [0]

@@ -11,10 +11,10 @@ from agent.llm.transcriber import Transcriber, VoiceSettings
 from agent.llm.upstreams.upstream import Upstream
 from agent.tools.base import Tool
 from storage.records import StoredFile
-from tests.agent.llm.test_provider_quirks import ASKED, STEER, answer, learns, request, stored
 from tests.support.fakes.model import KEY, Reason, Say, Use, both_apis, frame
 from tests.support.fakes.responses import event
 from tests.support.fakes.transcription import FakeTranscriber, recording
+from tests.support.model_calls import ASKED, STEER, answer, learns, request, stored
 
 on_responses = pytest.mark.parametrize("model", ["responses"], indirect=True)
 

@@ -3,32 +3,14 @@
 import pytest
 from aiohttp import web
 
-from agent.llm.base import HistoryEntry, ModelError, ModelRequest, UsageTracker
+from agent.llm.base import ModelError
 from agent.llm.fallback_model import FallbackModel
 from agent.llm.upstreams.discovery import discover_model
 from agent.tools.arguments import check_call
-from agent.turn.draft import ReplyDraft
-from storage.records import BillingScope, Message, MessageRole, Turn
 from tests.support.fakes.model import DONE, KEY, FakeModel, Say, frame
-from tests.support.turn_rig import ANA, chat_model
+from tests.support.model_calls import Shown, answer, request
+from tests.support.turn_rig import chat_model
 from tests.support.waiting import free_port
-
-REQUEST = ModelRequest(
-    "Help.",
-    [HistoryEntry(Message(1, MessageRole.REQUEST, ANA, "hi", 0))],
-    [],
-    UsageTracker(BillingScope("ana", "here", "s")),
-)
-
-
-def draft():
-    return ReplyDraft(Turn("", "", (ANA,), "", 0), "", (), None)
-
-
-async def answer(model, *answers):
-    model.answers(*answers)
-    async with chat_model(model) as client:
-        return await client.answer(REQUEST, draft())
 
 
 def call(name=None, arguments=None, **fields):
@@ -74,7 +56,7 @@ async def test_calls_share_a_connection_although_the_body_ends_after_done(model,
     model.answers(Say("Hi.", DONE, 0.02, finish=False))
     async with chat_model(model) as client:
         for _ in range(3):
-            await client.answer(REQUEST, draft())
+            await client.answer(request(), Shown())
     assert len({heard.peer for heard in model.heard}) == 1
 
 
@@ -96,7 +78,7 @@ async def test_a_server_that_ignores_stream_is_understood(model):
         lambda: web.json_response({}, status=429, headers={"Retry-After": "0"}),
     ],
 )
-async def test_a_passing_fault_is_retried(model, fault):
+async def test_a_temporary_fault_is_retried(model, fault):
     assert (await answer(model, fault(), Say("Whole."))).text == "Whole."
 
 
@@ -107,14 +89,14 @@ async def test_a_refusal_is_not_retried_and_a_fallback_takes_over(model):
 
     async with FakeModel().running() as spare, chat_model(model) as first, chat_model(spare) as second:
         both = FallbackModel([*first.models, *second.models])
-        assert (await both.answer(REQUEST, draft())).text == "You said: Ana: hi"
+        assert (await both.answer(request(), Shown())).text == "You said: Ana: hi"
 
 
 async def test_a_server_with_no_key_is_not_sent_the_one_in_the_environment(model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     async with chat_model(model, key=None) as client:
         with pytest.raises(ModelError, match="HTTP 401"):
-            await client.answer(REQUEST, draft())
+            await client.answer(request(), Shown())
 
 
 async def test_a_model_is_found_in_the_environment_then_on_a_local_server_then_not_at_all(model):

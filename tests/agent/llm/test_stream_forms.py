@@ -13,8 +13,8 @@ from agent.llm.apis.responses import RESPONSES_API
 from agent.llm.streaming.accumulator import StreamAccumulator
 from agent.llm.streaming.frame_parser import DONE as END
 from agent.llm.streaming.frame_parser import FrameParser
-from tests.agent.llm.test_provider_quirks import Shown, answer
 from tests.support.fakes.model import DONE, Say, Use, both_apis, frame
+from tests.support.model_calls import Shown, answer
 
 TOOLS = ("pay", "look", "look_up")
 PADDING = [

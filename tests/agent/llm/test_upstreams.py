@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from agent.llm.base import ContextOverflowError, ModelError, UsageTracker
+from agent.llm.base import ContextOverflowError, ModelError
 from agent.llm.errors.server_errors import ServerUnreachableError
 from agent.llm.fallback_model import FallbackModel
 from agent.llm.limits.circuit_breaker import COOL_DOWN_SECONDS, CircuitBreaker
@@ -16,10 +16,9 @@ from agent.llm.limits.concurrency import ConcurrencyLimiter
 from agent.llm.settings import UpstreamSettings
 from agent.llm.upstreams.model_list import parse_model_list
 from agent.llm.upstreams.openai_client import OpenAiClient
-from storage.records import BillingScope
-from tests.agent.llm.test_provider_quirks import Shown, request
 from tests.support.fakes.model import KEY, FakeModel, Reason, Say, both_apis, refusal
 from tests.support.fakes.serving import serving
+from tests.support.model_calls import Shown, request, usage_tracker
 from tests.support.turn_rig import chat_model
 from tests.support.waiting import free_port, until
 
@@ -36,9 +35,12 @@ async def test_slots_go_to_people_first_and_then_to_whoever_has_the_fewest():
     tasks = [asyncio.create_task(call(owner)) for owner in owners]
     await until(lambda: slots.waiting == 7)
     tasks[5].cancel()
-    for _ in owners:
+    for started in range(3, 9):
         releases.release()
-        await asyncio.sleep(0.01)
+        await until(lambda started=started: len(order) == started)
+    for _ in range(2):
+        releases.release()
+    await asyncio.wait(tasks)
     assert order == ["ana", "ana", "ben", "ana", "cy", "ben", "ana", "job"] and (slots.in_use, slots.waiting) == (0, 0)
 
 
@@ -78,8 +80,8 @@ async def test_each_time_limit_holds_by_itself(model, limit, pieces, told, calls
 
 
 async def test_reasoning_counts_as_a_first_token(model):
-    model.answers(Say(Reason("Hm."), 1.2, "Hi."))
-    async with chat_model(model, first_token_timeout=1) as client:
+    model.answers(Say(Reason("Hm."), 2.2, "Hi."))
+    async with chat_model(model, first_token_timeout=2) as client:
         assert (await client.answer(request(), Shown())).text == "Hi."
 
 
@@ -104,7 +106,7 @@ async def test_a_model_that_keeps_failing_is_passed_over_unless_it_is_the_last(m
         assert (await first.answer(request(), Shown())).text == "Back." and upstream.problem is None
 
 
-def test_the_breaker_lets_one_call_through_after_each_rest():
+def test_the_breaker_lets_one_call_through_after_each_cool_down():
     breaker = CircuitBreaker()
     for _ in range(5):
         assert breaker.allows_call(0)
@@ -147,13 +149,14 @@ def test_what_servers_list_is_read_and_nonsense_is_left_out():
 
 @pytest.mark.parametrize(("written", "usd"), [({}, 2.5), ({"prices": {"input": 1, "output": 0}}, 1.5)])
 async def test_cost_goes_by_the_configs_prices_or_else_the_listed_ones(model, written, usd):
-    model.listed, tab = [OPENROUTER], UsageTracker(BillingScope("ana", "here", "s"))
+    model.listed = [OPENROUTER]
+    tracker = usage_tracker()
     model.answers(Say("Hi.", usage=(1_500_000, 1_000_000, 100_000)))
     async with chat_model(model, models={"scripted": written}) as client:
         await client.models[0].upstream.refresh()
-        await client.answer(request(tab=tab), Shown())
+        await client.answer(request(usage_tracker=tracker), Shown())
         assert client.window == 200_000
-    assert tab.records[0].usd == pytest.approx(usd)
+    assert tracker.records[0].usd == pytest.approx(usd)
 
 
 async def test_a_server_that_comes_up_later_is_discovered_then():

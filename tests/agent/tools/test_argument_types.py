@@ -8,8 +8,8 @@ from agent.llm.base import RawToolCall
 from agent.tools.arguments import check_call
 from agent.tools.base import Tool
 from storage.records import PostKind
-from tests.agent.llm.test_provider_quirks import answer
 from tests.support.fakes.model import Say, Use, both_apis
+from tests.support.model_calls import answer
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 INTEGERS, STRINGS = ({"type": "array", "items": each} for each in (INTEGER, STRING))

@@ -14,8 +14,8 @@ from agent.llm.limits.concurrency import ConcurrencyLimiter
 from agent.turn import draft
 from storage.queries import sessions, turns
 from storage.records import PostKind
-from tests.agent.llm.test_provider_quirks import Shown, answer, request
 from tests.support.fakes.model import FakeModel, Say, Use, both_apis, refusal
+from tests.support.model_calls import Shown, answer, request
 from tests.support.turn_rig import chat_model
 from tests.support.waiting import until
 

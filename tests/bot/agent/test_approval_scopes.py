@@ -3,10 +3,10 @@
 import pytest
 
 from storage.schema import tables
-from tests.bot.features.web_tools.test_web_tools import fetch
-from tests.bot.features.web_tools.test_web_tools import site as site
 from tests.support.fakes.model import Use
 from tests.support.real.programs import require
+from tests.support.web_site import fetch
+from tests.support.web_site import site as site
 
 SESSION = "Approve for this session"
 WITH_SHELL = {"agents": {"default": {"model": "main/scripted", "tools": ["*", "shell"]}}}

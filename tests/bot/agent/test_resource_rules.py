@@ -6,9 +6,9 @@ import os
 import pytest
 
 from agent.matching.credential_files import is_credential_file
-from tests.bot.features.web_tools.test_web_tools import fetch
-from tests.bot.features.web_tools.test_web_tools import site as site
 from tests.support.fakes.model import Use
+from tests.support.web_site import fetch
+from tests.support.web_site import site as site
 
 SECRET = "hunter2-91234"
 WAYS = [
