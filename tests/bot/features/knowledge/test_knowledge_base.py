@@ -33,14 +33,14 @@ def indexed(tmp_path):
         (folder := tmp_path / "docs").mkdir(exist_ok=True)
         for name, text in files.items():
             (folder / f"{name}.md").write_text(text)
-        await (library := KnowledgeBase("docs", KnowledgeSource(folder, tmp_path / "cache"))).refresh()
-        return library
+        await (base := KnowledgeBase("docs", KnowledgeSource(folder, tmp_path / "cache"))).refresh()
+        return base
 
     return indexed
 
 
-async def paths(library, question):
-    return [hit.path for hit in (await library.search(question, "", 1)).hits]
+async def paths(base, question):
+    return [hit.path for hit in (await base.search(question, "", 1)).hits]
 
 
 @pytest.mark.parametrize("package", [TUNED_ON, HELD_OUT])
@@ -140,17 +140,17 @@ def test_a_query_is_never_syntax(query):
 
 
 async def test_stems_and_unspaced_scripts_are_found(indexed):
-    library = await indexed(
+    base = await indexed(
         en="Deploying services",
         zh="员工申请休假需要经理批准。",
         ja="経費の精算は月末までに行います。",
         ko="주차는 무료입니다",
     )
-    assert await paths(library, "how is a service deployed?") == ["en.md"]
-    assert await paths(library, "如何申请休假") == ["zh.md"]
-    assert await paths(library, "経費を精算するにはどうすればいいですか") == ["ja.md"]
-    assert await paths(library, "주차 무료") == ["ko.md"]
-    assert await paths(library, "食堂需要预约座位吗") == await paths(library, "?!") == []
+    assert await paths(base, "how is a service deployed?") == ["en.md"]
+    assert await paths(base, "如何申请休假") == ["zh.md"]
+    assert await paths(base, "経費を精算するにはどうすればいいですか") == ["ja.md"]
+    assert await paths(base, "주차 무료") == ["ko.md"]
+    assert await paths(base, "食堂需要预约座位吗") == await paths(base, "?!") == []
 
 
 async def test_a_restart_reads_nothing_again_unless_the_cache_is_damaged(indexed, tmp_path, monkeypatch):
@@ -183,18 +183,20 @@ def test_the_cache_drops_only_what_nobody_has_used_for_a_week(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["theirs", "used"]
 
 
-@pytest.mark.parametrize(("limit", "cause"), [("scanning.MAX_FILES", "1 files"), ("library.MAX_CHUNKS", "1 pieces")])
+@pytest.mark.parametrize(
+    ("limit", "cause"), [("folder_scanner.MAX_FILES", "1 files"), ("knowledge_base.MAX_CHUNKS", "1 pieces")]
+)
 async def test_what_is_over_a_folders_limit_is_named(indexed, monkeypatch, limit, cause):
     monkeypatch.setattr(f"bot.features.knowledge.{limit}", 1)
-    library = await indexed(a="Alpha", b="Beta")
-    assert cause in library.skipped["b.md"] and await paths(library, "alpha") == ["a.md"]
+    base = await indexed(a="Alpha", b="Beta")
+    assert cause in base.skipped["b.md"] and await paths(base, "alpha") == ["a.md"]
 
 
 async def test_a_folder_that_is_swapped_for_a_link_is_not_read(indexed, tmp_path):
-    library = await indexed(a="Alpha")
+    base = await indexed(a="Alpha")
     (tmp_path / "docs").symlink_to((tmp_path / "docs").rename(tmp_path / "elsewhere"))
-    await library.refresh()
-    assert library.skipped == {".": "it has become a link"} and not await paths(library, "alpha")
+    await base.refresh()
+    assert base.skipped == {".": "it has become a link"} and not await paths(base, "alpha")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Fetching and searching. Every server is the test's own, on loopback, and every name comes from a stub."""
 
-
 import pytest
 
 from agent.net.address_guard import may_connect
