@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from agent.dispatch.base import WakeupTopic
-from bot.features.automation.runs.transaction import RUNS_WAKEUP_KEY
 from bot.inbound.actions import limits
 from bot.runtime.message_context import MessageContext
+from bot.runtime.run_support import RUNS_WAKEUP_KEY
 from storage.queries import audit, pauses, prompts, sessions
 from storage.records import AuditEvent
 

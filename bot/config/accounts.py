@@ -4,6 +4,11 @@ from collections.abc import Iterable
 
 WEB_ACCOUNT = "web"
 """The account of the web chat, the console, the API and the gateways."""
+SERVER_ACCOUNT = "automation"
+"""The account of runs and sessions that belong to no channel, and of work that only one server may do.
+
+The `threadhand serve` process holds it. Its value is stored in rows.
+"""
 
 
 def platform_of(account: str) -> str:

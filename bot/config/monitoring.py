@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field, HttpUrl, SecretStr, ValidationError
 
 from agent.util.durations import Seconds
-from bot.features.automation.settings import PlaceName
+from bot.config.field_types import PlaceName
 
 
 def _check_url(url: SecretStr) -> SecretStr:

@@ -25,11 +25,11 @@ from agent.sandbox.settings import ShellSettings
 from agent.tools.base import ToolPattern
 from bot.config.accounts import platform_of
 from bot.config.data_settings import BackupSettings, RetentionSettings
+from bot.config.field_types import Name, TimeZoneName
 from bot.config.http_settings import HttpSettings
 from bot.config.monitoring import LogSettings, TraceSettings, WarningSettings
 from bot.config.place_settings import FileSettings, PlaceSettings
-from bot.features.automation.jobs.schedule import TimeZoneName
-from bot.features.automation.settings import AutomationSettings, JobSettings, Name, WebhookSettings, WorkflowSettings
+from bot.features.automation.settings import AutomationSettings, JobSettings, WebhookSettings, WorkflowSettings
 from bot.features.browser.settings import BrowserSettings
 from bot.features.custom_tools.settings import CustomToolSettings
 from bot.features.knowledge.settings import KnowledgeSettings

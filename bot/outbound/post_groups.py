@@ -14,7 +14,7 @@ from agent.dispatch.base import Dispatcher
 from agent.sessions import post_secrets
 from agent.sessions.steering import SteeringService
 from agent.util.formatting import escape_markdown, paragraphs
-from bot.features.automation.runs.transaction import automation_identity, own_post_note
+from bot.runtime.run_support import automation_identity, own_post_note
 from storage.queries import outbox, sessions
 from storage.records import InputMode, OutboxEntry, PendingMessage, PostContent, PostKind
 

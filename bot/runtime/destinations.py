@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.permissions.directory import NOWHERE, UserDirectory
-from bot.config.accounts import accounts_on
-from bot.features.automation.runs.transaction import SERVER_ACCOUNT
+from bot.config.accounts import SERVER_ACCOUNT, accounts_on
 from channels.base import Channel, GroupChannel, Refused
 from storage.records import Thread
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from agent.permissions.visibility import ContentVisibility
-from bot.features.automation.runs.transaction import SERVER_ACCOUNT
+from bot.config.accounts import SERVER_ACCOUNT
 from bot.runtime.places.read_checker import PlaceReadChecker
 from storage.engine.database import Database
 from storage.records import Person

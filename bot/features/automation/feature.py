@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from agent.projects.registry import ProjectRegistry
 from agent.tools.base import Tool
+from bot.config.accounts import SERVER_ACCOUNT
 from bot.config.settings import Settings
 from bot.features.automation.jobs.remind_tool import remind_tool
 from bot.features.automation.jobs.schedule_tool import ScheduleTools
@@ -13,7 +14,7 @@ from bot.features.automation.jobs.scheduler import JobScheduler
 from bot.features.automation.jobs.service import JobService
 from bot.features.automation.jobs.starter import JobStarter
 from bot.features.automation.runs.service import RunService
-from bot.features.automation.runs.transaction import SERVER_ACCOUNT, RunLocker
+from bot.features.automation.runs.transaction import RunLocker
 from bot.features.automation.runs.worker import RunWorker
 from bot.features.automation.webhooks.callbacks import CallbackWorker
 from bot.features.automation.webhooks.starter import DeliveryStarter

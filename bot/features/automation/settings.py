@@ -1,24 +1,18 @@
 """The settings of webhook routes, jobs and workflows."""
 
-import re
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl, SecretStr, model_validator
 
 from agent.permissions.directory import PersonPattern, is_glob, is_group
 from agent.util.durations import Seconds
+from bot.config.field_types import PlaceName
 from bot.features.automation.jobs.schedule import Schedule
 from bot.features.automation.workflows.schemas import JsonSchema
 from channels.webhook.settings import VerificationSettings, check_standard_secret
 
 HISTORY_SECONDS = 90 * 86400
 """How long runs are kept."""
-
-
-def _check_destination(name: str) -> str:
-    if not re.fullmatch(r"slack:(#[^\s*?]+|[CGDUW][A-Z0-9]+)|matrix:(![^\s*?]+|[#@][^\s*?:]+:[^\s*?]+)", name):
-        raise ValueError(f'{name!r} is not one place; write "slack:#ops", "slack:C123" or "matrix:!room:example.org"')
-    return name.lower() if name.startswith("slack:#") else name
 
 
 def _check_owner(person: str) -> str:
@@ -39,10 +33,8 @@ def _check_filter(source: str) -> str:
     return templates.validate_filter(source)
 
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 NonBlank = Annotated[str, Field(pattern=r"\S")]
 TemplateSource = Annotated[str, Field(min_length=1), AfterValidator(_check_template)]
-PlaceName = Annotated[str, AfterValidator(_check_destination)]
 Retries = Annotated[int, Field(ge=0, le=10)]
 
 

@@ -8,7 +8,7 @@ from agent.permissions.policy import AllowVerdict, DenyVerdict, PolicyContext, T
 from agent.profiles.registry import AgentRegistry
 from agent.tools.base import PartialResult, ResultProvenance
 from agent.util.formatting import TOOL_AUTHOR, escape_markdown, one_line
-from bot.features.automation.jobs.schedule import time_zone_of
+from agent.util.time_zones import time_zone_of
 from bot.features.chat_tools.reader import ChatReader
 from bot.runtime.message_context import MessageExpansion
 from bot.runtime.places.audience import UNREADABLE_CAUSE, AnswerAudience

@@ -16,10 +16,10 @@ from agent.tools.base import ApprovalRequired, Caller, CallPreview, Tool, ToolEr
 from agent.tools.decorator import tool
 from agent.util.formatting import TOOL_AUTHOR, code_block, escape_markdown, one_line
 from bot.config.place_settings import PlaceSettings, settings_for_place
-from bot.features.automation.runs.transaction import own_post_note
 from bot.features.chat_tools.recipients import RecipientFinder
 from bot.runtime.places.audience import who_cannot_read
 from bot.runtime.places.finder import ChatPlace, PlaceFinder, split_name
+from bot.runtime.run_support import own_post_note
 from channels.base import ChannelError, Refused
 from channels.history import PlaceVisibility
 from storage.engine.database import Database

@@ -12,7 +12,7 @@ from pydantic import Field
 from agent.tools.base import Caller, PartialResult, Question, Tool, ToolError
 from agent.tools.decorator import tool
 from agent.util.formatting import escape_markdown, one_line
-from bot.features.automation.jobs.schedule import time_zone_of
+from agent.util.time_zones import time_zone_of
 from bot.features.chat_tools import times
 from bot.features.chat_tools.reader import ChatReader
 from bot.features.chat_tools.search import ChatSearch

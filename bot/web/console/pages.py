@@ -9,9 +9,9 @@ from typing import Any
 
 from aiohttp import web
 
+from agent.util.time_zones import time_zone_of
 from bot.app.application import App
 from bot.config.accounts import WEB_ACCOUNT
-from bot.features.automation.jobs.schedule import time_zone_of
 from bot.web.auth import Authenticator, Principal
 from bot.web.console.place_titles import PlaceTitleCache
 from bot.web.login import signed_out_page

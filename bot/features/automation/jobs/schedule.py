@@ -2,43 +2,22 @@
 
 from datetime import UTC, datetime
 from typing import Annotated, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from agent.util.durations import Seconds, format_exact_duration
+from bot.config.field_types import TimeZoneName
 from bot.features.automation.jobs.cron import normalise_cron
-from storage.records import Person
 
 MAX_INTERVAL_SECONDS = 3650 * 86400
-
-
-def is_zone(name: str) -> bool:
-    try:
-        return bool(ZoneInfo(name))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        return False
-
-
-def time_zone_of(person: Person, default: str) -> ZoneInfo:
-    """Return the time zone of a person's profile, or `default` if the profile has no valid one."""
-    return ZoneInfo(person.timezone if is_zone(person.timezone) else default)
-
-
-def _check_zone(name: str) -> str:
-    if not is_zone(name):
-        raise ValueError(f"{name!r} is not an IANA time zone such as Europe/Berlin")
-    return name
 
 
 def _check_moment(moment: datetime) -> datetime:
     if not 2000 <= moment.year <= 2200:
         raise ValueError('write it like "2030-01-31T09:00"')
     return moment
-
-
-TimeZoneName = Annotated[str, AfterValidator(_check_zone)]
 
 
 class Schedule(BaseModel, extra="forbid", frozen=True):

@@ -12,9 +12,10 @@ from agent.tools.base import CallPreview, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.durations import Seconds
 from agent.util.formatting import code_block, escape_markdown, paragraphs
+from agent.util.time_zones import time_zone_of
 from bot.features.automation.jobs import store
 from bot.features.automation.jobs.finder import JobFinder
-from bot.features.automation.jobs.schedule import MAX_INTERVAL_SECONDS, time_zone_of
+from bot.features.automation.jobs.schedule import MAX_INTERVAL_SECONDS
 from bot.features.automation.jobs.service import JobService, load_spec
 from bot.features.automation.settings import AutomationSettings, JobSpec
 from storage.queries import audit

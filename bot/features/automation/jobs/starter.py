@@ -10,7 +10,7 @@ from bot.features.automation.jobs import store
 from bot.features.automation.jobs.service import load_spec, short_name
 from bot.features.automation.runs import single_prompt
 from bot.features.automation.runs.starter import RunAction, create_run_session, fail_run
-from bot.features.automation.runs.transaction import RunTransaction, automation_identity
+from bot.features.automation.runs.transaction import RunTransaction
 from bot.features.automation.settings import JobSpec
 from bot.features.automation.workflows.engine import WorkflowEngine
 from bot.runtime.admin_notifier import AdminNotifier
@@ -18,6 +18,7 @@ from bot.runtime.destinations import Destination, DestinationResolver
 from bot.runtime.display_names import person_from_profile, unknown_person
 from bot.runtime.identities import fetch_home_profile
 from bot.runtime.places.read_checker import PlaceReadChecker
+from bot.runtime.run_support import automation_identity
 from channels.base import Refused
 from storage.engine.database import Database
 from storage.queries import sessions

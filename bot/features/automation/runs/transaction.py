@@ -10,7 +10,9 @@ from agent.dispatch.base import Dispatcher, WakeupTopic
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from agent.util import formatting, silence
+from bot.config.accounts import SERVER_ACCOUNT
 from bot.features.automation.settings import WebhookSettings
+from bot.runtime.run_support import RUNS_WAKEUP_KEY, automation_identity, own_post_note
 from storage.queries import calls, inputs, messages, runs, sessions, turns
 from storage.records import (
     InputMode,
@@ -28,10 +30,6 @@ from storage.records import (
     combine_origins,
 )
 
-SERVER_ACCOUNT = "automation"
-"""The account of runs and sessions that belong to no channel. The `threadhand serve` process holds it."""
-RUNS_WAKEUP_KEY = "runs"
-"""The key under which the run worker is woken."""
 CALLBACKS_WAKEUP_KEY = "callbacks"
 SILENCE_INSTRUCTION = (
     f"If there is nothing worth telling, answer with {silence.SILENT_MARK} alone, and nothing will be posted. "
@@ -51,17 +49,6 @@ def wake_waiting_runs(writer: SessionWriter, turn: Turn) -> None:
     """Make the runs that wait for this turn's session due. It is called in the transaction that ends the turn."""
     if runs.wake_awaiting(writer.conn, turn.session_id, writer.now):
         writer.dispatcher.signal(writer.conn, WakeupTopic.DUE, RUNS_WAKEUP_KEY)
-
-
-def own_post_note(text: str) -> str:
-    """Return the note that tells a session about a post of the bot which none of its own turns wrote."""
-    return f"You posted this:\n\n{text}"
-
-
-def automation_identity(origin: str) -> Person:
-    """Return the identity under which a webhook route, a job or a workflow acts."""
-    kind, _, name = origin.partition(":")
-    return Person(origin, f"{kind.capitalize()} {name}")
 
 
 @dataclass(kw_only=True)

@@ -12,9 +12,10 @@ from sqlalchemy import Connection
 from agent.dispatch.base import SWEEP_SECONDS, Wakeup, WakeupTopic
 from bot.features.automation.runs import single_prompt
 from bot.features.automation.runs.starter import RunAction, RunStarter, fail_run
-from bot.features.automation.runs.transaction import RUNS_WAKEUP_KEY, RunLocker, RunTransaction
+from bot.features.automation.runs.transaction import RunLocker, RunTransaction
 from bot.features.automation.workflows.engine import WorkflowEngine
 from bot.runtime.admin_notifier import AdminNotifier
+from bot.runtime.run_support import RUNS_WAKEUP_KEY
 from channels.base import ChannelError, RateLimited, Refused
 from storage.engine.database import Database, StorageError
 from storage.queries import pauses, runs

@@ -10,7 +10,7 @@ from agent.permissions.directory import UserDirectory
 from bot.config.place_settings import PlaceSettings, settings_for_place
 from bot.features.automation.runs import single_prompt
 from bot.features.automation.runs.starter import RunAction, create_run_session, fail_run
-from bot.features.automation.runs.transaction import RunTransaction, automation_identity
+from bot.features.automation.runs.transaction import RunTransaction
 from bot.features.automation.settings import WebhookSettings
 from bot.features.automation.webhooks import large_bodies, store
 from bot.features.automation.webhooks.large_bodies import PreparedBody
@@ -18,6 +18,7 @@ from bot.features.automation.workflows import schemas
 from bot.features.automation.workflows.engine import WorkflowEngine
 from bot.runtime.admin_notifier import AdminNotifier
 from bot.runtime.destinations import Destination, DestinationResolver
+from bot.runtime.run_support import automation_identity
 from channels.base import Refused
 from storage.engine.database import Database
 from storage.files.blobs import BlobStore
