@@ -10,7 +10,7 @@ from agent.projects.settings import EVERYONE, NO_PROJECT
 from agent.tools.base import ApprovalRequired, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import escape_markdown
-from bot.features.memory import store
+from bot.features.project_tools import store
 from storage.queries import projects as stored_projects
 from storage.queries import prompts, sessions
 
@@ -33,12 +33,13 @@ def create_project_tool(projects: ProjectRegistry) -> Tool:
             raise ToolError("Only the agent that people talk to can make a project.")
         users = EVERYONE if for_everyone else (context.turn.requester.id,)
         # A project that was removed from the config may have left memories. A new project must not inherit them.
-        taken = (
+        has_memories = store.has_memories(conn, audiences.project_audience(name))
+        if (
             name == NO_PROJECT
             or name in projects.configured
-            or store.latest(conn, [audiences.project_audience(name)], 1)
-        )
-        if taken or not stored_projects.add(conn, name, users):
+            or has_memories
+            or not stored_projects.add(conn, name, users)
+        ):
             raise ToolError(f"The name {name} is taken.")
         sessions.change(conn, session.id, project=name)
         prompts.revoke_grants(conn, session.family)

@@ -46,7 +46,8 @@ def file_editing_tools(workdirs: WorkdirManager) -> list[Tool]:
         old = _read_if_exists(folder, path)
         diff_text = _format_change(old, change(path, old))
         verb = "Makes" if old is None else "Changes"
-        heading = f"{verb} **{escape_markdown(one_line(normalise_path(path), 300))}** in {escape_markdown(workdirs.describe(session))}:"
+        name = escape_markdown(one_line(normalise_path(path), 300))
+        heading = f"{verb} **{name}** in {escape_markdown(workdirs.describe(session))}:"
         # The approval of a replacement stays valid when another part of the file changes, or its line number does.
         is_replacement = "old" in shown_arguments
         approved = re.sub(r"(?m)^@@.*", "", diff_text) if is_replacement else hashlib.sha256(old or b"").hexdigest()

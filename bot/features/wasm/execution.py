@@ -12,12 +12,11 @@ from agent.tools.base import CutOff, ToolError
 from agent.util.durations import format_duration
 from agent.util.formatting import paragraphs
 from bot.features.wasm.host_functions import WasmHostFunctions
-from bot.features.wasm.module_compiler import CHILD_MODULE
 from bot.features.wasm.settings import ModuleSettings
 
 MAX_BYTES = 1_000_000
 """The limit on the texts that a module sends to the bot in one message."""
-_CHILD_SCRIPT = Path(__file__).with_name(f"{CHILD_MODULE.rpartition('.')[2]}.py")
+_CHILD_SCRIPT = Path(__file__).with_name("wasmtime_child.py")
 _MAX_JSON_ESCAPE_BYTES = 6
 
 GrantedFolders = Sequence[tuple[str, str, bool]]

@@ -13,7 +13,7 @@ from bot.features.wasm.manifests import InvalidModuleError, WasmModule
 log = structlog.get_logger()
 
 COMPILE_SECONDS = 600
-CHILD_MODULE = "bot.features.wasm.wasmtime_child"
+_CHILD_MODULE = "bot.features.wasm.wasmtime_child"
 """Named, not imported, so that the bot's own process never loads wasmtime."""
 
 
@@ -21,7 +21,7 @@ async def compile_module(module: WasmModule, cache: Path) -> Path:
     """Compile the module unless it is cached, and return the file of its native code. Raises `InvalidModuleError`."""
     try:
         name = await subprocesses.run_module(
-            CHILD_MODULE, "compiling it", COMPILE_SECONDS, str(module.file), str(cache)
+            _CHILD_MODULE, "compiling it", COMPILE_SECONDS, str(module.file), str(cache)
         )
     except (subprocesses.SubprocessError, OSError) as error:
         raise InvalidModuleError(one_line(str(error), 300)) from None

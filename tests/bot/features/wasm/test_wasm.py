@@ -55,7 +55,7 @@ def runs():
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             ours = f"PPid:\t{os.getpid()}\n" in (folder / "status").read_text()
-            found += [folder] * (ours and (folder / "cmdline").read_bytes().endswith(b"wasm/machine.py\0"))
+            found += [folder] * (ours and (folder / "cmdline").read_bytes().endswith(b"wasm/wasmtime_child.py\0"))
     return found
 
 
