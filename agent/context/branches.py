@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from agent.context.history import MAX_MESSAGES
-from agent.util import formatting
+from agent.util import model_texts
 from storage.queries import calls, inputs, messages, sessions, turns
 from storage.records import CallState, InputMode, Message, MessageRole, PendingMessage, Session, ToolCall
 
@@ -47,7 +47,7 @@ def undo_turn(conn: Connection, session: Session, turn: TurnHistory) -> None:
     overheard = [
         as_input(message, InputMode.CONTEXT)
         for message in turn.messages
-        if message.role is MessageRole.CONTEXT and message.author != formatting.TOOL_AUTHOR
+        if message.role is MessageRole.CONTEXT and message.author != model_texts.TOOL_AUTHOR
     ]
     # The waiting messages are added again, so that they come after the overheard ones.
     waiting = inputs.unread(conn, session.id)

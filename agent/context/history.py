@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from agent.llm.base import HistoryEntry
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from storage.queries import calls, messages
 from storage.records import Message, MessageRole, Origin, Session, ToolCall, combine_origins
 from storage.records.redaction import OriginCheck, redact_call, redact_message
@@ -50,8 +50,8 @@ class SessionHistory:
     def preamble(self) -> str:
         """The text that comes before the entries: the summary, and a note if messages are left out."""
         return formatting.paragraphs(
-            formatting.summary_preamble(self.summary),
-            formatting.LEFT_OUT if self.gap or self.has_skipped_messages else "",
+            model_texts.summary_preamble(self.summary),
+            model_texts.LEFT_OUT if self.gap or self.has_skipped_messages else "",
         )
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from agent.llm.base import HistoryEntry
 from agent.tools.base import Tool, ToolRole
-from agent.util import formatting
+from agent.util import model_texts
 from storage.records import MessageRole
 
 DEFAULT_WINDOW = 128_000
@@ -65,7 +65,7 @@ def text_size(text: str) -> int:
 def entry_size(entry: HistoryEntry) -> int:
     message = entry.message
     if message.role is not MessageRole.ASSISTANT:
-        return text_size(formatting.render_message(message)) + sum(
+        return text_size(model_texts.render_message(message)) + sum(
             _PICTURE_BYTES for file in message.files if file.picture
         )
     calls_size = sum(
@@ -93,7 +93,7 @@ def fit_tools(instructions: str, tools: Sequence[Tool], window: ContextWindow) -
 
 
 def _fixed_size(instructions: str, tools: Sequence[Tool]) -> int:
-    return text_size(instructions + formatting.ANSWER_NOW) + sum(map(tool_size, tools))
+    return text_size(instructions + model_texts.ANSWER_NOW) + sum(map(tool_size, tools))
 
 
 def _tools_that_fit(tools: Sequence[Tool], instructions: str, window: ContextWindow) -> list[Tool]:

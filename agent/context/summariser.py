@@ -14,7 +14,7 @@ from agent.hooks.base import Compaction
 from agent.hooks.runner import HookRunner
 from agent.llm.base import ContextOverflowError, HistoryEntry, ModelError
 from agent.tools.execution import result_id, truncate_middle
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from storage.engine.database import Database
 from storage.queries import messages, sessions
 from storage.records import MessageRole
@@ -47,7 +47,7 @@ class HistorySummariser:
             if not lines:
                 break
             covered, rest = history.entries[: len(lines)], history.entries[len(lines) :]
-            earlier = formatting.paragraphs(history.summary, formatting.LEFT_OUT if history.gap else "")
+            earlier = formatting.paragraphs(history.summary, model_texts.LEFT_OUT if history.gap else "")
             try:
                 summary = await self.utility_model.summary(earlier, "\n\n".join(lines), max_bytes)
             except ContextOverflowError:  # For example, a fallback model has a smaller window.
@@ -59,7 +59,7 @@ class HistorySummariser:
 
             if request and len(lines) == count and not last_request(rest):
                 # The summary has swallowed the request that the turn is still working on, so quote that request.
-                quoted = truncate_middle(formatting.render_message(request.message), max_bytes // 4)
+                quoted = truncate_middle(model_texts.render_message(request.message), max_bytes // 4)
                 summary += f"\n\nThe latest request, as it was put:\n{quoted}"
             summary = await self.hooks.revise_text(Compaction(session_id, summary)) or summary
             origin = origin_of([*covered, request] if request else covered, history.summary_origin)
@@ -85,7 +85,7 @@ def _transcript(entries: Sequence[HistoryEntry], room: int) -> list[str]:
 
 def _render_entry(entry: HistoryEntry) -> str:
     if entry.message.role is not MessageRole.ASSISTANT:
-        return formatting.render_message(entry.message)
+        return model_texts.render_message(entry.message)
     calls = (
         f"[Call of {call.tool} with {call.arguments}: {call.state}. Its result, {result_id(call)}:]\n{call.result}"
         for call in shorten_entry(entry, RESULT_CHARS).calls

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from agent.llm.settings import ModelParameters
 from agent.tools.base import Tool
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from storage.records import BillingScope, Message, ModelUsage, ProviderState, ToolCall
 
 
@@ -71,7 +71,7 @@ class ModelRequest:
     @property
     def closing_note(self) -> str:
         """The text that is sent after the history, if there is any."""
-        return formatting.paragraphs(self.reminder, formatting.ANSWER_NOW if self.must_answer else "")
+        return formatting.paragraphs(self.reminder, model_texts.ANSWER_NOW if self.must_answer else "")
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from agent.profiles.instructions import fill_variables
 from agent.profiles.settings import AgentSettings
 from agent.projects.registry import ProjectRegistry
 from agent.tools.toolbox import Toolbox
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from bot.features.memory.service import MemoryService
 from storage.records import Person, Session, SessionKind, SessionOverrides, Turn
 
@@ -131,7 +131,7 @@ class AgentRegistry:
         memory = self.memory if agent.toolbox.is_on("recall", agent.choices.tools) else None
         memories = memory.briefing(conn, session, authors, at) if memory else ""
         return formatting.paragraphs(
-            formatting.GROUND_RULES, written, project, memories, formatting.session_role_note(session)
+            model_texts.GROUND_RULES, written, project, memories, model_texts.session_role_note(session)
         )
 
     def written(self, agent: Agent, session: Session, authors: Sequence[Person], at: float) -> str:

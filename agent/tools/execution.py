@@ -25,7 +25,7 @@ from agent.tools.base import (
     TurnParticipants,
     WaitForPerson,
 )
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from agent.util.durations import format_duration
 from storage.records import CallState, CopiedContent, Origin, StoredFile, ToolCall
 
@@ -183,7 +183,7 @@ def cut_off_result(call: ToolCall, cause: str) -> ToolResult:
     """Return the result of an interrupted call. A read has simply failed, but a write has an unknown outcome."""
     if call.read_only:
         return ToolResult(CallState.FAILED, f"Error: the call did not finish: {cause}.")
-    return ToolResult(CallState.UNKNOWN, formatting.unknown_outcome_result(cause))
+    return ToolResult(CallState.UNKNOWN, model_texts.unknown_outcome_result(cause))
 
 
 def vetoed_result(hook: str, cause: str) -> ToolResult:

@@ -38,7 +38,7 @@ from agent.tools.base import (
 from agent.tools.execution import ToolResult
 from agent.tools.toolbox import ToolCatalog
 from agent.turn.transaction import TurnTransaction
-from agent.util import formatting
+from agent.util import model_texts, reply_texts
 from storage.queries import backups, calls, prompts
 from storage.records import (
     ApprovalRequirement,
@@ -177,7 +177,7 @@ class ApprovalGate:
             tx.settle(call, ToolResult(CallState.DENIED, text), rule=user_prompts.rule_labels(refused.terms))
             return None
         if open_prompt and self.is_steered_by_requester(tx):
-            tx.skip(call, formatting.new_message_from(tx.turn.requester))
+            tx.skip(call, model_texts.new_message_from(tx.turn.requester))
             return None
         # A call with a question or a plan has run already, and only waits for the response.
         if question_or_plan := next(
@@ -295,7 +295,7 @@ class ApprovalGate:
         if _is_approved(request, approvals, tx.writer.now):
             return _Permission(user_prompts.rule_labels(verdict.requirements), verdict.requirements)
         if self.is_steered_by_requester(tx):
-            tx.skip(facts.call, formatting.new_message_from(tx.turn.requester))
+            tx.skip(facts.call, model_texts.new_message_from(tx.turn.requester))
             return None
         again_because = _reason_to_ask_again(request, approvals, call_prompts, tx.writer.now)
         self._request_approval(tx, replace(request, again_because=again_because))
@@ -316,7 +316,7 @@ class ApprovalGate:
         self._open_prompt(tx, request.call, spec)
 
     def _open_prompt(self, tx: TurnTransaction, call: ToolCall, spec: PromptSpec) -> None:
-        tx.end_reply_early(formatting.NEEDS_ANSWER if spec.kind is PromptKind.QUESTION else formatting.NEEDS_APPROVAL)
+        tx.end_reply_early(reply_texts.NEEDS_ANSWER if spec.kind is PromptKind.QUESTION else reply_texts.NEEDS_APPROVAL)
         user_prompts.open_prompt(tx.writer, self.notifier, tx.turn, call, replace(spec, live=self.live))
 
 

@@ -24,7 +24,7 @@ from agent.permissions.budgets import refusal_text
 from agent.profiles.registry import Agent
 from agent.sessions.writer import SessionWriter
 from agent.turn.services import TurnServices
-from agent.util import formatting
+from agent.util import model_texts
 from storage.engine.database import Database, StorageError
 from storage.queries import chores, outbox, pauses, sessions, turns
 from storage.records import Chore, ChoreKind, MessageRole, PostContent, PostKind, Session, Turn, TurnState
@@ -217,7 +217,7 @@ def _visible_transcript(past: SessionHistory, turn_id: str) -> str:
     """Render what the thread has seen of a turn, which excludes its tool results."""
     messages = (entry.message for entry in past.entries if entry.message.turn_id == turn_id and entry.message.text)
     lines = [
-        f"Assistant: {message.text}" if message.role is MessageRole.ASSISTANT else formatting.render_message(message)
+        f"Assistant: {message.text}" if message.role is MessageRole.ASSISTANT else model_texts.render_message(message)
         for message in messages
     ]
     if not lines:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from agent.turn.partial_markdown import stable_prefix
-from agent.util import formatting
+from agent.util import formatting, reply_texts
 from storage.records import CallProgress, PostContent, ToolCall, Turn
 
 QUIET_SECONDS = 0.5
@@ -28,7 +28,7 @@ class ReplyDraft:
         self.turn = turn
         self._interval = interval
         self._initial_delay = min(QUIET_SECONDS, interval or QUIET_SECONDS)
-        self._stored = PostContent(turn.reply_text, f"Working… · {model}", progress=formatting.progress_lines(calls))
+        self._stored = PostContent(turn.reply_text, f"Working… · {model}", progress=reply_texts.progress_lines(calls))
         self._streamed: list[str] = []
         self._last_revision: PostContent | None = None
         self._changed = bool(calls)
@@ -109,7 +109,7 @@ class ReplyDraft:
         """Cancel the pending revision, and return the stored text as the reply's final content."""
         self._changed = False
         self._last_revision = None
-        return PostContent(self._stored.text or formatting.NEEDS_ANSWER)
+        return PostContent(self._stored.text or reply_texts.NEEDS_ANSWER)
 
     @contextmanager
     def suspended(self) -> Iterator[None]:

@@ -67,7 +67,7 @@ from agent.turn.steps import (
     WaitForToolsStep,
 )
 from agent.turn.transaction import TurnTransaction
-from agent.util import formatting
+from agent.util import model_texts
 from storage.engine.database import Database, StorageError
 from storage.files.blobs import BlobStore
 from storage.queries import pauses, sessions
@@ -287,7 +287,7 @@ class _Commit:
         urgent = tx.inputs.take_urgent_steers()
         if urgent and (gate.is_steered_by_requester(tx) or not tx.open_prompts):
             for call in tx.calls.open:
-                tx.skip(call, formatting.new_message_from(urgent[0].author))
+                tx.skip(call, model_texts.new_message_from(urgent[0].author))
 
         # Look up what the rules need. The turn counts as parked meanwhile, because a crash during such a wait is not
         # the turn's fault and must not count as a recovery.

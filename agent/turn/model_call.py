@@ -19,7 +19,7 @@ from agent.turn import accounting
 from agent.turn.services import TurnServices
 from agent.turn.steps import ModelAnswered, ModelStep, ModelUnavailable, StepFailed, StepRecord, TurnContext
 from agent.turn.transaction import TurnTransaction
-from agent.util import formatting
+from agent.util import formatting, model_texts, reply_texts
 from storage.engine.database import Database
 from storage.files.blobs import BlobStore
 from storage.records import combine_origins
@@ -45,7 +45,7 @@ def build_model_step(
     zone = ConversationZone.of(past, agent_registry.zone)
     instructions = formatting.paragraphs(
         agent_registry.instructions(tx.conn, agent, session, turn.authors, turn.started_at),
-        formatting.UNINVITED if turn.uninvited else "",
+        model_texts.UNINVITED if turn.uninvited else "",
         note_for_model(catalog),
         zone.describe_date(tx.writer.now),
     )
@@ -91,8 +91,8 @@ async def call_model(
     called = tuple(call.name for call in answer.calls)
     await context.services.agent_registry.hooks.notify(AfterModel(context.hook_origin, answer.text, called))
     if request.must_answer:
-        text = answer.text.strip() or formatting.OUT_OF_ROUNDS
-        return ModelAnswered(ModelAnswer(answer.model, text, cut=formatting.NO_MORE_ROUNDS), calls=())
+        text = answer.text.strip() or reply_texts.OUT_OF_ROUNDS
+        return ModelAnswered(ModelAnswer(answer.model, text, cut=reply_texts.NO_MORE_ROUNDS), calls=())
     offered = [tool.name for tool in request.tools]
     # Validating and converting large arguments can take seconds, so it is done on another thread.
     return ModelAnswered(
@@ -122,7 +122,7 @@ async def _fit_and_send(db: Database, blobs: BlobStore, context: TurnContext, st
             sizes.ContextWindow(window.tokens, window.max_answer).request_bytes - fixed_bytes
             < sizes.MIN_HISTORY_BYTES // 2
         ):
-            raise ModelError(formatting.NO_ROOM.format(tokens=window.tokens))
+            raise ModelError(reply_texts.NO_ROOM.format(tokens=window.tokens))
         room = max(
             min(window.request_bytes - fixed_bytes, max_history_bytes or window.request_bytes), sizes.MIN_HISTORY_BYTES
         )

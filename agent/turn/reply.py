@@ -7,7 +7,7 @@ from agent.context.history import MAX_MESSAGES
 from agent.sessions.writer import SessionWriter
 from agent.turn.mentions import find_mentions
 from agent.turn.tool_calls import ToolCalls
-from agent.util import formatting, silence
+from agent.util import formatting, reply_texts, silence
 from storage.queries import messages, outbox
 from storage.records import CallState, Person, PostContent, PostKind, Turn, TurnState
 from storage.schema.columns import new_id
@@ -59,7 +59,7 @@ class TurnReply:
         text = (
             formatting.paragraphs(silence.without_mark(self.turn.reply_text), added_text)
             or note
-            or formatting.NO_ANSWER
+            or reply_texts.NO_ANSWER
         )
         content = self._content(text, note)
         if supports_mentions:
@@ -96,7 +96,7 @@ class TurnReply:
         """Add the footer and the mentions to a text. A note goes in the footer, unless it is the whole text."""
         is_only_note = note == text
         calls = self.calls.shown_in(self.turn.reply)
-        footer = formatting.reply_footer(calls, self.model_label, "" if is_only_note else note)
+        footer = reply_texts.reply_footer(calls, self.model_label, "" if is_only_note else note)
         history = messages.path(self.writer.conn, self.leaf_id, MAX_MESSAGES) if "@" in text else ()
         return PostContent(
             formatting.escape_markdown(note) if is_only_note else text, footer, names=find_mentions(text, history)

@@ -7,7 +7,7 @@ from agent.permissions.approvals import user_prompts
 from agent.sessions.writer import SessionWriter
 from agent.tools.arguments import CheckedCall
 from agent.tools.execution import ToolResult
-from agent.util import formatting
+from agent.util import formatting, model_texts, reply_texts
 from storage.deletion.quotes import contains_any, without_lines
 from storage.queries import calls, copies, prompts
 from storage.records import CallState, Origin, PostContent, PostKind, ToolCall, Turn, UserPrompt, combine_origins
@@ -111,7 +111,7 @@ class ToolCalls:
                 PostKind.NOTICE, PostContent(formatting.escape_markdown(result.file.name), file=result.file)
             )
         if result.state is CallState.UNKNOWN:
-            self._outlet.post(PostKind.NOTICE, PostContent(formatting.unknown_outcome_notice(call)))
+            self._outlet.post(PostKind.NOTICE, PostContent(reply_texts.unknown_outcome_notice(call)))
         if withdrawn_because:
             for prompt in prompts.open_in(self._conn, turn.session_id):
                 if prompt.call_id == call.id:
@@ -137,10 +137,10 @@ class ToolCalls:
 
     def _initial_state(self, new_call: CheckedCall, earlier_in_answer: Sequence[CheckedCall]) -> tuple[CallState, str]:
         if any(earlier.waits for earlier in earlier_in_answer):
-            return CallState.SKIPPED, formatting.TOO_EARLY
+            return CallState.SKIPPED, model_texts.TOO_EARLY
         fingerprints = [call.fingerprint for call in self if call.state is not CallState.LOOPED]
         if continues_loop(fingerprints, new_call.fingerprint):
-            return CallState.LOOPED, formatting.LOOPING
+            return CallState.LOOPED, model_texts.LOOPING
         if new_call.problem:
             return CallState.FAILED, f"Error: not run. {new_call.problem}"
         return CallState.PENDING, ""

@@ -19,7 +19,7 @@ from agent.tools.toolbox import ToolCatalog
 from agent.turn.pending_inputs import PendingInputs
 from agent.turn.reply import TurnReply, with_caveats
 from agent.turn.tool_calls import ToolCalls
-from agent.util import formatting, silence
+from agent.util import formatting, model_texts, reply_texts, silence
 from storage.queries import calls, messages, prompts, sessions, turns
 from storage.records import (
     CallState,
@@ -191,7 +191,7 @@ class TurnTransaction:
                 self.inputs.keep_reports_as_context()
                 self.writer.post(
                     PostKind.NOTICE,
-                    PostContent(formatting.shelved_reports_notice([report.author for report in waiting])),
+                    PostContent(reply_texts.shelved_reports_notice([report.author for report in waiting])),
                 )
             return False
 
@@ -238,7 +238,7 @@ class TurnTransaction:
             if paused:
                 self.end_reply_early(note="Paused.")
             elif not self._retry_at:
-                self.end_reply_early(formatting.NEEDS_APPROVAL if self.open_prompts else formatting.NEEDS_SUBAGENTS)
+                self.end_reply_early(reply_texts.NEEDS_APPROVAL if self.open_prompts else reply_texts.NEEDS_SUBAGENTS)
             self._turn = replace(self.turn, state=TurnState.PARKED, recoveries=0)
             wake_times = [prompt.remind_at or prompt.deadline for prompt in self.open_prompts]
             if self._retry_at:
@@ -438,7 +438,7 @@ class TurnTransaction:
         if result.attached:
             files_message = PendingMessage(
                 id=0,
-                author=formatting.TOOL_AUTHOR,
+                author=model_texts.TOOL_AUTHOR,
                 text=f"These files came with the result of {call.tool}.",
                 mode=InputMode.CONTEXT,
                 created_at=self.writer.now,
@@ -465,7 +465,7 @@ class TurnTransaction:
             if prompt.kind is PromptKind.APPROVAL and self.calls[prompt.call_id].state is CallState.WAITING:
                 self.skip(self.calls[prompt.call_id], user_prompts.CALL_OVER)
         if any(prompt.kind is PromptKind.QUESTION for prompt in live_prompts):
-            self.end_reply_early(formatting.NEEDS_ANSWER)
+            self.end_reply_early(reply_texts.NEEDS_ANSWER)
 
     # The reply
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from agent.context import branches
 from agent.context.branches import TurnHistory
 from agent.sessions.steering import SteeringService
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from bot.commands.common import lock_idle_session
 from bot.inbound.actions.requests import RequestService
 from bot.runtime.message_context import MessageContext
@@ -102,4 +102,4 @@ def _take_latest_edit(ctx: MessageContext, request: PendingMessage) -> PendingMe
     for _, note in inputs.from_source(ctx.conn, *source):
         versions.append(note.text)
         inputs.remove(ctx.conn, note.id)
-    return replace(request, text=formatting.strip_edit_marks(versions[-1]))
+    return replace(request, text=model_texts.strip_edit_marks(versions[-1]))

@@ -16,7 +16,7 @@ from agent.llm.apis.tool_schemas import tool_declaration
 from agent.llm.base import HistoryEntry, ModelError, ModelRequest, TemporaryFault
 from agent.llm.errors.server_errors import ErrorFrameError
 from agent.llm.streaming.accumulator import BROKE_OFF, FILTERED, TOO_LONG, StreamAccumulator
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from storage.records import MessageRole
 
 _REASONING_KEYS = ("reasoning_content", "reasoning")
@@ -91,7 +91,7 @@ def _as_parts(content: str | list[Json]) -> list[Json]:
 
 def _entry_to_messages(entry: HistoryEntry, request: ModelRequest, quirks: ProviderQuirks) -> Iterator[Json]:
     if entry.message.role is not MessageRole.ASSISTANT:
-        text = formatting.render_message(entry.message, request.pictures)
+        text = model_texts.render_message(entry.message, request.pictures)
         urls = picture_data_urls(entry, request.pictures) if entry.message.files else ()
         images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         yield {"role": "user", "content": _join_contents(text, images) if images else text}

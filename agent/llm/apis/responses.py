@@ -19,7 +19,7 @@ from agent.llm.apis.tool_schemas import tool_declaration
 from agent.llm.base import HistoryEntry, ModelRequest
 from agent.llm.errors.server_errors import ErrorFrameError
 from agent.llm.streaming.accumulator import FILTERED, TOO_LONG, StreamAccumulator
-from agent.util import formatting
+from agent.util import model_texts
 from storage.records import MessageRole
 
 
@@ -78,7 +78,7 @@ def _assistant_item(text: str) -> Json:
 
 def _entry_to_items(entry: HistoryEntry, request: ModelRequest, quirks: ProviderQuirks) -> Iterator[Json]:
     if entry.message.role is not MessageRole.ASSISTANT:
-        text = formatting.render_message(entry.message, request.pictures)
+        text = model_texts.render_message(entry.message, request.pictures)
         yield _user_item(text, picture_data_urls(entry, request.pictures))
         return
     state = quirks.state_to_send(entry)

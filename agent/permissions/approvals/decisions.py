@@ -14,7 +14,7 @@ from agent.permissions.approvals import prompt_texts, user_prompts, votes
 from agent.permissions.approvals.scopes import GRANT_SECONDS
 from agent.permissions.directory import API_CALLER, UserDirectory
 from agent.sessions.writer import SessionWriter
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from storage.queries import inputs, prompts, sessions
 from storage.records import Person, PromptKind, PromptState, UserPrompt
 
@@ -107,7 +107,7 @@ class DecisionService:
             return prompt
         requester = prompt.authors[0]
         if votes.has_steered(self.directory, requester, inputs.unread(writer.conn, prompt.session_id)):
-            return user_prompts.withdraw_prompt(writer, prompt, formatting.new_message_from(requester))
+            return user_prompts.withdraw_prompt(writer, prompt, model_texts.new_message_from(requester))
         return prompt
 
     def _check_choice(self, prompt: UserPrompt, person: Person, choice: DecisionChoice) -> DecisionRefusal | None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from agent.permissions.policy import AllowVerdict, DenyVerdict, PolicyContext, ToolPolicy
 from agent.profiles.registry import AgentRegistry
 from agent.tools.base import PartialResult, ResultProvenance
-from agent.util.formatting import TOOL_AUTHOR, escape_markdown, one_line
+from agent.util.formatting import escape_markdown, one_line
+from agent.util.model_texts import TOOL_AUTHOR
 from agent.util.time_zones import time_zone_of
 from bot.features.chat_tools.reader import ChatReader
 from bot.runtime.message_context import MessageExpansion

@@ -14,7 +14,8 @@ from agent.dispatch.base import Dispatcher, WakeupTopic
 from agent.sessions.steering import SteeringService
 from agent.tools.base import ApprovalRequired, Caller, CallPreview, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
-from agent.util.formatting import TOOL_AUTHOR, code_block, escape_markdown, one_line
+from agent.util.formatting import code_block, escape_markdown, one_line
+from agent.util.model_texts import TOOL_AUTHOR
 from bot.config.place_settings import PlaceSettings, settings_for_place
 from bot.features.chat_tools.recipients import RecipientFinder
 from bot.runtime.places.audience import who_cannot_read

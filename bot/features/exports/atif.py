@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from agent.llm.apis.base import Json, tool_result_text
 from agent.llm.base import HistoryEntry
-from agent.util import formatting
+from agent.util import model_texts
 from bot.features.exports.fine_tuning import fixed_instructions
 from bot.features.exports.transcript import SessionTranscript, TurnTranscript
 from storage.records import MessageRole, ModelUsage, ToolCall
@@ -50,7 +50,7 @@ def _steps(record: TurnTranscript, transcript: SessionTranscript) -> Iterator[Js
         step = _without_nones(
             timestamp=datetime.fromtimestamp(message.created_at, UTC).isoformat(),
             source="system" if author and author.automatic and message.role is MessageRole.CONTEXT else "user",
-            message=formatting.render_message(message),
+            message=model_texts.render_message(message),
             is_copied_context=copied or None,
             extra=extra,
         )
@@ -58,7 +58,7 @@ def _steps(record: TurnTranscript, transcript: SessionTranscript) -> Iterator[Js
         if message.summary:
             yield {
                 "source": "system",
-                "message": formatting.summary_preamble(message.summary),
+                "message": model_texts.summary_preamble(message.summary),
                 "extra": {"role": "summary"},
             }
 

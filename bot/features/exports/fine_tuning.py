@@ -8,7 +8,7 @@ from agent.context.history import SessionHistory
 from agent.llm.apis import chat_completions
 from agent.llm.apis.base import Json, ProviderQuirks
 from agent.llm.base import HistoryEntry, ModelRequest, UsageTracker
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from bot.features.exports.transcript import SessionTranscript, TurnTranscript
 from storage.deletion.markers import DELETED, EDITED_SINCE
 from storage.records import BillingScope, Message, MessageRole, Session, TurnState
@@ -24,7 +24,7 @@ def render_preference_pairs(transcript: SessionTranscript) -> str:
 
 def fixed_instructions(session: Session) -> str:
     """Return the part of the system prompt that depends on neither the config nor the time. The rest is not stored."""
-    return formatting.paragraphs(formatting.GROUND_RULES, formatting.DELEGATED if session.parent_id else "")
+    return formatting.paragraphs(model_texts.GROUND_RULES, model_texts.DELEGATED if session.parent_id else "")
 
 
 def _json_lines(examples: Iterable[Json]) -> str:
@@ -113,7 +113,7 @@ def _is_overheard(message: Message) -> bool:
 
 
 def _comparable(entry: HistoryEntry) -> object:
-    return formatting.render_message(entry.message), [call.fingerprint for call in entry.calls]
+    return model_texts.render_message(entry.message), [call.fingerprint for call in entry.calls]
 
 
 def _is_answer(entry: HistoryEntry) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from agent.llm.base import HistoryEntry
-from agent.util import formatting
+from agent.util import model_texts
 from bot.features.exports.transcript import SessionTranscript, TurnTranscript
 from storage.records import MessageRole, Turn
 from storage.records.redaction import OriginCheck, redact_call, redact_message
@@ -63,7 +63,7 @@ class _Redactor:
         message = redact_message(entry.message, self.may_read)
         turn = record.turn
         traced = self.may_trace(turn)
-        if message.author == formatting.TOOL_AUTHOR:
+        if message.author == model_texts.TOOL_AUTHOR:
             # If the turn of its call ended first, a tool's message is read by the next turn, which may be another
             # person's.
             own = any(other.calls and other.message.id < message.id for other in record.entries)

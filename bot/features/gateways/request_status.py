@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from sqlalchemy import Connection
 
-from agent.util import formatting
+from agent.util import formatting, reply_texts
 from bot.config.accounts import WEB_ACCOUNT
 from bot.features.gateways import store
 from bot.inbound.actions.gateway_messages import REFUSED_EFFECT
@@ -166,8 +166,8 @@ def _status_of_turns(
         return status(
             state=State.DONE,
             at=last.ended_at,
-            text=result or formatting.NO_ANSWER,
-            streamed_text=streamed_text or formatting.NO_ANSWER,
+            text=result or reply_texts.NO_ANSWER,
+            streamed_text=streamed_text or reply_texts.NO_ANSWER,
         )
 
     blocking = _blocking_prompts(conn, request.thread, last, is_steered=is_steered)
@@ -223,4 +223,4 @@ def _unknown_outcome_notices(details: TurnDetails) -> list[str]:
     """Return a notice for each call whose outcome is unknown. A thread gets these as posts, which no client sees."""
     if not details.turn.ended_at:
         return []
-    return [formatting.unknown_outcome_notice(call) for call in details.calls if call.state is CallState.UNKNOWN]
+    return [reply_texts.unknown_outcome_notice(call) for call in details.calls if call.state is CallState.UNKNOWN]

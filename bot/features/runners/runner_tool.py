@@ -16,7 +16,7 @@ from agent.context.sizes import BYTES_PER_TOKEN
 from agent.files.converter_child import media_type_of
 from agent.profiles.runner_settings import RunnerSettings
 from agent.tools.base import Caller, CutOff, NestedAgentHost, Tool, ToolError
-from agent.util import formatting
+from agent.util import formatting, model_texts
 from bot.features.runners import prompt_builder, store
 from bot.features.runners.acp_connection import AcpConnection, RunnerDeclinedError, RunnerError
 from bot.features.runners.event_handler import MAX_ANSWER_CHARS, AcpEventHandler
@@ -130,7 +130,7 @@ class RunnerTool:
             prompt_builder.opening_text(await stage.instructions()) if is_first else "",
             connection.launch.note,
             prompt_builder.recap_text(missed),
-            *(formatting.render_message(message, pictures) for message in new),
+            *(model_texts.render_message(message, pictures) for message in new),
         )
         return [schema.TextContentBlock(type="text", text=text), *pictures.values()]
 

@@ -10,7 +10,8 @@ from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from agent.tools.base import ToolError, TransactionContext
 from agent.tools.execution import truncate_middle
-from agent.util.formatting import NO_ANSWER, paragraphs
+from agent.util.formatting import paragraphs
+from agent.util.reply_texts import NO_ANSWER
 from storage.queries import messages, sessions, turns
 from storage.records import InputMode, Origin, PendingMessage, Person, Session, Turn, TurnState
 

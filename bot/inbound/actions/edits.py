@@ -12,7 +12,7 @@ from agent.hooks.runner import HookRunner
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from agent.turn import chore_worker
-from agent.util import formatting
+from agent.util import model_texts
 from bot.data import purge
 from bot.data.older_copies import has_older_copies
 from bot.inbound.enrichment.audio import VOICE_NOTE_PREFIX
@@ -133,7 +133,7 @@ class EditService:
         if stored.unread or not stored.read:
             return
         session_id, message = stored.read[-1]
-        if formatting.strip_edit_marks(message.text) == text:
+        if model_texts.strip_edit_marks(message.text) == text:
             return
         if ctx.binding and ctx.binding.session_id != session_id and _has_message(ctx, ctx.binding.session_id, message):
             session_id = ctx.binding.session_id  # The thread is now in a fork, which shares the message.
@@ -142,7 +142,7 @@ class EditService:
         steers = turn and turn.id == message.turn_id and message.role is not MessageRole.CONTEXT and ctx.is_admitted
         note = replace(
             ctx.message,
-            text=formatting.mark_edited(text),
+            text=model_texts.mark_edited(text),
             mode=InputMode.PLAIN if steers else InputMode.CONTEXT,
             files=(),
             uninvited=bool(turn and turn.uninvited and not event.mentioned),

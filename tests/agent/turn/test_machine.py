@@ -5,7 +5,7 @@ from itertools import count, cycle
 
 import pytest
 
-from agent.util import formatting
+from agent.util import model_texts, reply_texts
 from storage.engine.database import StorageError
 from storage.queries import outbox, sessions
 from storage.records import PostKind
@@ -84,7 +84,7 @@ async def test_tools_are_capped_in_time_and_size(rig, model):
 
 
 @pytest.mark.parametrize(
-    ("last_words", "reply"), [("So far: little.", "So far: little."), ("", formatting.OUT_OF_ROUNDS)]
+    ("last_words", "reply"), [("So far: little.", "So far: little."), ("", reply_texts.OUT_OF_ROUNDS)]
 )
 async def test_the_round_cap_forces_an_answer(rig, model, last_words, reply):
     numbers = count()
@@ -104,7 +104,7 @@ async def test_a_loop_gets_three_laps_and_then_a_forced_answer(rig, model, lap):
     await rig.ask()
     assert rig.paid == list(lap * 3)
     assert await rig.replies() == ["I am stuck."]
-    assert model.heard[-1].results[-2:] == [formatting.LOOPING] * 2
+    assert model.heard[-1].results[-2:] == [model_texts.LOOPING] * 2
 
 
 async def test_a_cut_stream_is_retried_with_its_text_replaced_and_no_partial_call_run(rig, model):
@@ -127,7 +127,7 @@ async def test_a_failed_turn_says_so_and_the_session_goes_on(rig, model):
     await rig.ask("three")
     failed, *rest = await rig.replies()
     assert failed.startswith("⚠️ The model's server refused the request (HTTP 403).") and "(Log id" in failed
-    assert rest == [formatting.NO_ANSWER, "Back."]
+    assert rest == [reply_texts.NO_ANSWER, "Back."]
 
 
 async def test_a_bug_fails_the_turn_visibly(rig, model, monkeypatch):

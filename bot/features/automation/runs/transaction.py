@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from agent.dispatch.base import Dispatcher, WakeupTopic
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
-from agent.util import formatting, silence
+from agent.util import formatting, reply_texts, silence
 from bot.config.accounts import SERVER_ACCOUNT
 from bot.features.automation.settings import WebhookSettings
 from bot.runtime.run_support import RUNS_WAKEUP_KEY, automation_identity, own_post_note
@@ -175,7 +175,7 @@ class RunTransaction:
         """Return the text to post for a model's output. It is empty only if the run may be silent and chose to be."""
         if self.run.may_be_silent and silence.is_silent(output):
             return ""
-        return silence.without_mark(output) or formatting.NO_ANSWER
+        return silence.without_mark(output) or reply_texts.NO_ANSWER
 
     def post_answer(self, text: str, marker: str, turn: Turn | None, note: str = "") -> None:
         """Post the run's answer. `turn` is the turn that produced it, and `note` goes into the footer."""

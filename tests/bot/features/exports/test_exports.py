@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from markdown_it import MarkdownIt
 
-from agent.util import formatting
+from agent.util import model_texts
 from bot.app.http_server import serve_http
 from bot.config.http_settings import HttpSettings
 from bot.features.exports.export import NO_LIMITS, SERVER_LIMITS, ExportFormat, NothingToExportError, export_session
@@ -391,7 +391,7 @@ async def test_a_bound_keeps_the_newest_and_says_so(talk, model, limit, tmp_path
     bound = replace(SERVER_LIMITS, **limit)
     made = await thread.export("jsonl", bound=bound)
     example = json.loads(made.data)
-    assert made.notes == (CUT_SHORT,) and example["messages"][1]["content"].startswith(formatting.LEFT_OUT)
+    assert made.notes == (CUT_SHORT,) and example["messages"][1]["content"].startswith(model_texts.LEFT_OUT)
     assert trained(example)[-1] == "re n13" and 11 < len(trained(example)) < 14
     assert not await objections((await thread.export("atif", bound=bound)).data, tmp_path)
     exact = await thread.export("jsonl", bound=replace(SERVER_LIMITS, messages=28))
