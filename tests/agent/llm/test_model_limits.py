@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from storage.queries import turns
-from tests.bot.features.automation.webhooks.test_webhooks import (
-    TO_OPS,
-    route,  # noqa: F401
-)
 from tests.bot.features.subagents.test_subagents import cast, spawn
 from tests.support.fakes.model import KEY, Say, Use, refusal
 from tests.support.real.bot import model_config
 from tests.support.waiting import until
+from tests.support.webhooks import (
+    TO_OPS,
+    route,  # noqa: F401
+)
 
 
 @pytest.fixture(autouse=True)

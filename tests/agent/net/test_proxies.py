@@ -17,7 +17,6 @@ from agent.net.proxies import OutboundProxies, ProxyError, http_session, proxy_f
 from bot.app.http_server import serve_http as serving_app
 from bot.config.http_settings import HttpSettings
 from bot.features.browser.driver.socks_proxy import GuardedSocksProxy as BrowserProxy
-from tests.bot.features.automation.webhooks.test_webhooks import CALLBACK_SECRET, ROUTE, Hook
 from tests.support.fakes.model import Say, Use
 from tests.support.fakes.serving import serving
 from tests.support.real.a2a_agent import travel_agent
@@ -25,6 +24,7 @@ from tests.support.real.bot import model_config
 from tests.support.real.programs import require
 from tests.support.real.proxy import tinyproxy, use_proxy
 from tests.support.waiting import free_port, until
+from tests.support.webhooks import CALLBACK_SECRET, ROUTE, WebhookSender
 
 ALLOW = [{"action": "allow"}]
 PROXY = "http://proxy.test:3128"
@@ -151,7 +151,7 @@ async def test_a_callback_uses_the_proxy(start, model, proxy, site):
     model.answers(Say("Fine."))
     app = await start(webhooks={"ci": ROUTE | {"callback_url": site("/back"), "callback_secret": CALLBACK_SECRET}})
     async with serving_app(app, HttpSettings(port=0)) as port:
-        await Hook(app, port).deliver()
+        await WebhookSender(app, port).deliver()
         await until(lambda: site.asked)
     assert proxy.requests == [f"POST {site('/back')}"]
 

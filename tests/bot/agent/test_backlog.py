@@ -6,10 +6,10 @@ import aiohttp
 from bot.app.http_server import serve_http
 from bot.config.http_settings import HttpSettings
 from storage.queries import sessions
-from tests.bot.features.automation.webhooks.test_webhooks import Hook
 from tests.support.fakes.model import Say
 from tests.support.real.bot import model_config
 from tests.support.waiting import free_port, until
+from tests.support.webhooks import WebhookSender
 
 
 async def test_people_and_each_route_have_their_own_backlog_and_nothing_taken_is_dropped(
@@ -61,7 +61,7 @@ async def test_on_a_full_replica_a_persons_session_goes_before_waiting_deliverie
 
     async with serve_http(app, HttpSettings(port=0)) as port:
         for name in "abc":
-            await Hook(app, port).send(name)
+            await WebhookSender(app, port).send(name)
     await until(lambda: model.streaming and are_due(3, "webhook:ci"))
     await slack.mention("me first")
     await until(lambda: are_due(1, ""))

@@ -7,7 +7,7 @@ from agent.util.durations import format_duration
 from agent.util.formatting import escape_markdown, one_line
 from bot.features.automation.jobs import store
 from bot.features.automation.jobs.controls import JobAction, JobControls, JobUnchangedError, owner_of
-from bot.features.automation.jobs.service import JobService, job_origin, load_spec
+from bot.features.automation.jobs.service import JobService, describe_next_run, job_origin, load_spec, short_name
 from bot.inbound.actions.requests import reply_if_paused
 from bot.runtime.command_registry import Command, CommandRegistry
 from bot.runtime.message_context import MessageContext
@@ -59,7 +59,7 @@ class JobsCommand:
 def _lock_named_job(ctx: MessageContext, visible: list[Job], name: str) -> Job | None:
     """Lock the job with this name, or else the only job whose name has it before a dot. Otherwise ask which."""
     exact = [job for job in visible if job.name == name]
-    found = exact or [job for job in visible if job.name.partition(".")[0] == name]
+    found = exact or [job for job in visible if short_name(job.name) == name]
     locked = store.lock(ctx.conn, found[0].name) if len(found) == 1 else None
     if not locked:
         names = ", ".join(f"`{job.name}`" for job in (found or visible)[:MAX_LISTED_JOBS])
@@ -98,12 +98,7 @@ def _list_jobs(ctx: MessageContext, controls: JobControls, visible: list[Job]) -
 
 def _describe_job(ctx: MessageContext, controls: JobControls, job: Job) -> str:
     spec = load_spec(job)
-    if job.paused:
-        next_run = "paused"
-    elif job.next_at:
-        next_run = f"next on {spec.format_local(job.next_at)}"
-    else:
-        next_run = "not again"
+    next_run = describe_next_run(job) or "not again"
     owner = f", for {job.authors[0].name}" if job.authors else ""
     latest = runs.latest(ctx.conn, [job_origin(job)], 1)
     last_run = f" Last run: {latest[0].state}." if latest else ""

@@ -8,7 +8,7 @@ import structlog
 from sqlalchemy import Connection
 
 from agent.dispatch.base import SWEEP_SECONDS, WakeupTopic
-from bot.features.automation.jobs import store as jobs_store
+from bot.features.automation.jobs import store
 from bot.features.automation.jobs.service import JOBS_WAKEUP_KEY, JobService, job_origin
 from bot.features.automation.settings import HISTORY_SECONDS, WebhookSettings
 from bot.features.automation.webhooks.store import forget_bodies
@@ -47,13 +47,13 @@ class JobScheduler:
 
     async def tick(self) -> float | None:
         """Create a run for each job that is due, and return the time at which to look again."""
-        due_names, next_at = await self.db.read(jobs_store.due, self.clock())
+        due_names, next_at = await self.db.read(store.due, self.clock())
         for name in due_names:
             try:
                 await self.db.write(self.jobs.run_if_due, name, self.clock())
             except ValueError:  # Such as a time zone that this machine no longer knows.
                 log.exception("paused a job whose settings can't be read", job=name)
-                await self.db.write(lambda conn, name: jobs_store.change(conn, name, paused=True), name)
+                await self.db.write(lambda conn, name: store.change(conn, name, paused=True), name)
         return self.clock() if due_names else next_at
 
     def prune(self, conn: Connection, now: float) -> None:
@@ -61,7 +61,7 @@ class JobScheduler:
         runs.prune(conn, now - HISTORY_SECONDS)
         for name, route in self.routes.items():
             forget_bodies(conn, name, now - route.keep)
-        for job in jobs_store.list_all(conn):
+        for job in store.list_all(conn):
             has_ended = job.authors and job.next_at is None
             if has_ended and not runs.count_begun(conn, job_origin(job), now - KEEP_ENDED_JOB_SECONDS):
-                jobs_store.remove(conn, job.name)
+                store.remove(conn, job.name)

@@ -129,5 +129,6 @@ class CallbackWorker:
         outcome = attempt.problem or "taken"
         runs.change(conn, run.id, callback_at=retry_at, callback_tries=run.callback_tries + 1, callback_outcome=outcome)
         if attempt.problem and not retry_at:
-            text = f"I gave up on the callback of run {run.id} of the webhook {escape_markdown(run.name)}: {attempt.problem}."
+            route = escape_markdown(run.name)
+            text = f"I gave up on the callback of run {run.id} of the webhook {route}: {attempt.problem}."
             self.operators.warn(conn, f"callback {run.name}", text, now)

@@ -4,13 +4,10 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage.queries import counters
+from storage.queries.counters import SIGNATURE_PREFIX
 from storage.records import WebhookDelivery
 from storage.schema.columns import columns_of, values_of
-from storage.schema.tables import deliveries, runs
-from storage.schema.tables import tallies as tally_rows
-
-SIGNATURES = "signed delivery "
-"""The prefix of the counters that store a run's id under the hash of its delivery's signature."""
+from storage.schema.tables import deliveries, runs, tallies
 
 _INSERT = deliveries.insert()
 _GET = sa.select(*columns_of(WebhookDelivery, deliveries)).where(deliveries.c.run_id == bindparam("key"))
@@ -43,14 +40,14 @@ def run_with_key(conn: Connection, route: str, key: str, since: float) -> int | 
 
 
 def add_signature(conn: Connection, route: str, signed: str, run_id: int, now: float) -> None:
-    name = f"{SIGNATURES}{route} {signed}"
+    name = f"{SIGNATURE_PREFIX}{route} {signed}"
     counters.lock(conn, name)
     counters.save(conn, name, run_id, now)
 
 
 def run_with_signature(conn: Connection, route: str, signed: str, since: float) -> int | None:
-    conditions = (tally_rows.c.name == f"{SIGNATURES}{route} {signed}", tally_rows.c.at > since)
-    return conn.execute(sa.select(tally_rows.c["count"]).where(*conditions)).scalar_one_or_none()
+    conditions = (tallies.c.name == f"{SIGNATURE_PREFIX}{route} {signed}", tallies.c.at > since)
+    return conn.execute(sa.select(tallies.c["count"]).where(*conditions)).scalar_one_or_none()
 
 
 def forget_bodies(conn: Connection, route: str, before: float) -> None:
@@ -59,6 +56,6 @@ def forget_bodies(conn: Connection, route: str, before: float) -> None:
     Their keys stay, so that a late retry is still recognised. A signature is deleted once its delivery's row is gone.
     """
     conn.execute(_FORGET_BODIES, {"name": route, "before": before})
-    of_route = tally_rows.c.name.startswith(f"{SIGNATURES}{route} ", autoescape=True)
-    delivery_is_kept = sa.exists().where(deliveries.c.run_id == tally_rows.c["count"])
-    conn.execute(tally_rows.delete().where(of_route, ~delivery_is_kept))
+    of_route = tallies.c.name.startswith(f"{SIGNATURE_PREFIX}{route} ", autoescape=True)
+    delivery_is_kept = sa.exists().where(deliveries.c.run_id == tallies.c["count"])
+    conn.execute(tallies.delete().where(of_route, ~delivery_is_kept))

@@ -66,11 +66,10 @@ class WorkflowCommand:
 
     def _list(self, ctx: MessageContext) -> None:
         workflows = self.run_service.workflows.settings
-        lines = [
-            f"- `{name}` "
-            f"{escape_markdown(one_line(workflows[name].description or workflows[name].steps[0].prompt, 100))}"
-            for name in self._usable_names(ctx)
-        ]
+        lines = []
+        for name in self._usable_names(ctx):
+            summary = workflows[name].description or workflows[name].steps[0].prompt
+            lines.append(f"- `{name}` {escape_markdown(one_line(summary, 100))}")
         ctx.reply("\n".join([*lines, "", _USAGE]) if lines else "There is no workflow that you can run.")
 
     def _start(self, ctx: MessageContext, name: str, text: str) -> None:

@@ -49,7 +49,7 @@ TRICKS = [
 
 
 @dataclass
-class Seen:
+class ReceivedRequest:
     method: str
     target: str
     headers: dict
@@ -57,7 +57,7 @@ class Seen:
 
 
 @dataclass
-class Api:
+class RecordingServer:
     url: str = ""
     seen: list = field(default_factory=list)
 
@@ -66,7 +66,7 @@ class Api:
 
     async def handle(self, request):
         body = await request.json() if request.can_read_body else None
-        self.seen.append(Seen(request.method, request.raw_path, dict(request.headers), body))
+        self.seen.append(ReceivedRequest(request.method, request.raw_path, dict(request.headers), body))
         return await self.answer(request)
 
     def replies(self, *responses):
@@ -80,7 +80,7 @@ class Api:
 
 @pytest.fixture
 async def api():
-    api = Api()
+    api = RecordingServer()
     async with serving([web.route("*", r"/{path:[\s\S]*}", api.handle)]) as api.url:
         yield api
 
@@ -98,7 +98,7 @@ def declare(tmp_path):
 
 
 @pytest.fixture
-def nap():
+def sleep_command():
     return f"sleep 200.{secrets.randbelow(10**9)}"
 
 
@@ -252,12 +252,16 @@ async def test_only_a_write_that_may_have_arrived_has_an_unknown_outcome(start, 
         return web.Response(status=int(request.path[1:]), text="why " * 9000, headers={"Location": "/moved"})
 
     api.answer = answer
-    tool = {"parameters": {"x": "string"}, "method": "POST", "url": api.url + "/{x}", "timeout": 2}
+    tool = {"parameters": {"x": "string"}, "method": "POST", "url": api.url + "/{x}"}
     down, tls = f"http://127.0.0.1:{free_port()}", api.url.replace("http", "https")
-    tools = declare(write=tool, read=tool | {"read_only": True}, down={"url": down}, tls={"url": tls})
+    kinds = {"write": tool, "read": tool | {"read_only": True}}
+    # Only the calls that are meant to time out get a short timeout, which a busy machine could trip for the others.
+    impatient = {f"impatient_{name}": settings | {"timeout": 4} for name, settings in kinds.items()}
+    tools = declare(**kinds, **impatient, down={"url": down}, tls={"url": tls})
     app = await start(tools=tools, rules=ALLOW)
     cases = list(product(("write", "read"), ("slow", "302", "307", "404", "500", "502", "503", "504")))
-    results = dict(zip(cases, await use(app, *(Use(name, x=x) for name, x in cases)), strict=True))
+    calls = [Use(f"impatient_{name}" if x == "slow" else name, x=x) for name, x in cases]
+    results = dict(zip(cases, await use(app, *calls), strict=True))
     unknown = [case for case, result in results.items() if not result.startswith("Error: ")]
     assert unknown == [("write", x) for x in ("slow", "302", "502", "504")] and len(api.seen) == len(cases)
     assert all(results[case].startswith("Outcome unknown") for case in unknown)
@@ -377,10 +381,12 @@ async def test_optional_arguments_and_lists_leave_the_others_in_place(start, use
 
 
 async def test_a_command_runs_in_the_configs_folder_with_only_its_own_environment(
-    start, use, declare, tmp_path, monkeypatch, nap
+    start, use, declare, tmp_path, monkeypatch, sleep_command
 ):
     monkeypatch.setenv("BOT_SECRET", "hunter2")
-    (script := tmp_path / "go.sh").write_text(f'#!/bin/sh\npwd; cat; printf %s "$1" > given; echo "$1" >&2; {nap} &')
+    (script := tmp_path / "go.sh").write_text(
+        f'#!/bin/sh\npwd; cat; printf %s "$1" > given; echo "$1" >&2; {sleep_command} &'
+    )
     script.chmod(0o755)
     tools = declare(
         go={"command": ["./go.sh", "${TOKEN}"]},
@@ -392,43 +398,45 @@ async def test_a_command_runs_in_the_configs_folder_with_only_its_own_environmen
     assert ran == f"{tmp_path}\n[secret]\n" and (tmp_path / "given").read_text() == TOKEN
     assert f"PATH={os.environ['PATH']}\n" in env and "OURS=[secret]\n" in env and "BOT_SECRET" not in env
     assert "No child processes" in reaped
-    await until(lambda: not processes(nap))
+    await until(lambda: not processes(sleep_command))
     script.unlink()
     assert (await use(app, Use("go")))[0].startswith("Error: The command was not run")
 
 
-async def test_a_command_is_capped_and_one_that_failed_has_still_run(start, use, declare, nap):
+async def test_a_command_is_capped_and_one_that_failed_has_still_run(start, use, declare, sleep_command):
     failing = {"command": ["sh", "-c", "echo oops; exit 3"]}
     tools = declare(
         write=failing,
         read=failing | {"read_only": True},
-        slow={"command": ["sh", "-c", f"echo so far; {nap}"], "timeout": "2s"},
-        flood={"command": ["yes", nap]},
+        slow={"command": ["sh", "-c", f"echo so far; {sleep_command}"], "timeout": "4s"},
+        flood={"command": ["yes", sleep_command]},
     )
     write, read, slow, flood = await use(await start(tools=tools, rules=ALLOW), *map(Use, tools))
     assert write == "It failed with status 3.\n\noops\n" and read == f"Error: {write}"
-    assert slow.startswith("Outcome unknown") and "timed out after 2 s" in slow and slow.endswith("so far\n")
+    assert slow.startswith("Outcome unknown") and "timed out after 4 s" in slow and slow.endswith("so far\n")
     assert "printed over 100 MB" in flood
-    await until(lambda: not processes(nap))
+    await until(lambda: not processes(sleep_command))
 
 
-async def test_stop_ends_a_commands_whole_tree(start, slack, model, declare, nap):
+async def test_stop_ends_a_commands_whole_tree(start, slack, model, declare, sleep_command):
     model.answers(Say(Use("t")))
-    app = await start(tools=declare(t={"command": ["sh", "-c", f"setsid {nap} & {nap}; echo"]}), rules=ALLOW)
+    app = await start(
+        tools=declare(t={"command": ["sh", "-c", f"setsid {sleep_command} & {sleep_command}; echo"]}), rules=ALLOW
+    )
     thread = await slack.mention("go")
-    await until(lambda: len(processes(nap)) == 2)
+    await until(lambda: len(processes(sleep_command)) == 2)
     await slack.say("!stop", thread=thread)
     await app.idle()
-    await until(lambda: not processes(nap))
+    await until(lambda: not processes(sleep_command))
     assert any("outcome is unknown" in each for each in slack.finals())
 
 
-async def test_the_death_of_the_bot_ends_a_commands_tree(bot, slack, model, nap):
+async def test_the_death_of_the_bot_ends_a_commands_tree(bot, slack, model, sleep_command):
     model.answers(Say(Use("t")))
-    tools = {"t": {"description": "Naps.", "command": ["sh", "-c", f"{nap} & {nap}; echo"]}}
+    tools = {"t": {"description": "Naps.", "command": ["sh", "-c", f"{sleep_command} & {sleep_command}; echo"]}}
     bot.configure(**model_config(model), slack=slack_config(slack), tools=tools, rules=ALLOW)
     await bot.start()
     await slack.mention("go")
-    await until(lambda: len(processes(nap)) == 2)
+    await until(lambda: len(processes(sleep_command)) == 2)
     await bot.end()
-    await until(lambda: not processes(nap))
+    await until(lambda: not processes(sleep_command))

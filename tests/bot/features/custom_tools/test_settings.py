@@ -13,13 +13,13 @@ POST = f'{URL}method = "post"\n'
 
 
 @pytest.fixture
-def loaded(tmp_path, monkeypatch):
-    def loaded(text):
+def load_tool(tmp_path, monkeypatch):
+    def load_tool(text):
         (tmp_path / "threadhand.toml").write_text(f'[tools.t]\ndescription = "T."\n{text}')
         return load_config(None, {"TOKEN": "hunter2-{x}", "LINES": "hunter2\nmore"})
 
     monkeypatch.chdir(tmp_path)
-    return loaded
+    return load_tool
 
 
 @pytest.mark.parametrize(
@@ -104,9 +104,9 @@ def loaded(tmp_path, monkeypatch):
         ),
     ],
 )
-def test_a_mistake_is_one_line_with_the_key_and_the_mend_and_no_secret(loaded, text, message):
+def test_a_mistake_is_one_line_with_the_key_and_the_fix_and_no_secret(load_tool, text, message):
     with pytest.raises(StartError) as raised:
-        build_custom_tools(loaded(text), None)
+        build_custom_tools(load_tool(text), None)
     [line] = str(raised.value).removeprefix("threadhand.toml: ").splitlines()
     assert line.startswith("tools.t") and message in line and "hunter2" not in line
 
@@ -123,8 +123,8 @@ def test_a_mistake_is_one_line_with_the_key_and_the_mend_and_no_secret(loaded, t
         "env NAME={x} make",
     ],
 )
-def test_a_value_that_is_only_data_to_an_interpreter_is_no_mistake(loaded, words):
-    template = loaded(f"{X}command = {words.split()}").settings.tools["t"].template
+def test_a_value_that_is_only_data_to_an_interpreter_is_no_mistake(load_tool, words):
+    template = load_tool(f"{X}command = {words.split()}").settings.tools["t"].template
     assert template.fill({"x": "v"}).arguments == words.format(x="v").split()
 
 
@@ -136,5 +136,5 @@ def test_a_value_that_is_only_data_to_an_interpreter_is_no_mistake(loaded, words
         ("${BASE:-https://h}/{x}?flag&key=${TOKEN}", "https://h/v?flag&key=hunter2-%7Bx%7D"),
     ],
 )
-def test_a_url_is_sent_as_it_was_meant(loaded, written, sent):
-    assert str(loaded(f'{X}url = "{written}"').settings.tools["t"].template.fill({"x": "v"}).url) == sent
+def test_a_url_is_sent_as_it_was_meant(load_tool, written, sent):
+    assert str(load_tool(f'{X}url = "{written}"').settings.tools["t"].template.fill({"x": "v"}).url) == sent

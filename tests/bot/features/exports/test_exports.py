@@ -19,13 +19,13 @@ from storage.deletion.markers import DELETED
 from storage.queries import sessions
 from storage.records import Thread
 from storage.reports import visible_sessions
-from tests.bot.features.automation.webhooks.test_webhooks import ROUTE, TO_OPS, Hook
 from tests.bot.features.subagents.test_subagents import cast, spawn
 from tests.support.fakes.model import Say, Use, violations
 from tests.support.real.bot import model_config
 from tests.support.real.harbor import objections
 from tests.support.sample_files import image
 from tests.support.waiting import until
+from tests.support.webhooks import ROUTE, TO_OPS, WebhookSender
 
 ASK = [{"tools": ["current_time"], "action": "ask"}]
 ADMINS = {"admins": ["slack:UBOSS"]}
@@ -324,7 +324,7 @@ async def test_what_a_webhook_sent_is_for_admins(talk, slack, model):
     thread = await talk(webhooks={"ci": ROUTE | TO_OPS}, access=ADMINS)
     model.answers(Say("All is well."))
     async with serve_http(thread.app, HttpSettings(port=0)) as port:
-        await Hook(thread.app, port).deliver("vault-7")
+        await WebhookSender(thread.app, port).deliver("vault-7")
     thread.channel, thread.root = slack.posts()[0].channel, slack.posts()[0].ts
     assert "vault-7" in await thread.handed("", "UBOSS")
     text = await thread.handed("", "UBEN")

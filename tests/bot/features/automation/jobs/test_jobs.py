@@ -1,34 +1,16 @@
 """Jobs from the config and from chat, as people see them."""
 
 import pytest
-from aiohttp import web
 
 from bot.features.automation.jobs import store
 from bot.web.chat_transcript import read_transcript
 from storage.queries import runs
 from storage.records import Run, RunState, Thread
 from tests.support.fakes.model import Say, Use
+from tests.support.jobs import ADMINS, JOB, MODEL_ERROR, slash_command, wait_for_ended_run
 from tests.support.waiting import until
 
-JOB = {"cron": "0 9 1 1 *", "prompt": "What is new?", "deliver_to": "slack:#ops"}
-ADMINS = {"admins": ["slack:UBOSS"]}
 STANDUP = Use("schedule", name="standup", prompt="Ask for updates.", cron="0 9 * * mon-fri")
-DOWN = web.Response(status=400)
-
-
-async def command(app, slack, text, user="UBOSS", channel="C1"):
-    await slack.slash(text, user=user, channel=channel)
-    await app.idle()
-    return slack.whispered(user)[-1]
-
-
-async def ended(app, name="digest"):
-    async def last():
-        return next((run for run in await app.db.read(runs.latest, [f"job:{name}"], 1) if run.ended_at), None)
-
-    run = await until(last)
-    await app.idle()
-    return run
 
 
 async def test_a_job_comes_by_the_clock_and_a_reply_under_it_is_answered_by_its_session(
@@ -50,36 +32,36 @@ async def test_a_job_comes_by_the_clock_and_a_reply_under_it_is_answered_by_its_
 async def test_a_job_with_nothing_to_say_posts_nothing(start, slack, model, nothing):
     model.answers(Say(nothing))
     app = await start(jobs={"digest": JOB}, access=ADMINS)
-    await command(app, slack, "jobs run digest")
-    assert not slack.posts() and ": silent in " in await command(app, slack, "jobs history digest")
+    await slash_command(app, slack, "jobs run digest")
+    assert not slack.posts() and ": silent in " in await slash_command(app, slack, "jobs history digest")
 
 
 async def test_a_long_answer_goes_on_in_its_own_thread(start, slack, model):
     model.answers(Say("\n\n".join(["word " * 1500] * 3)))
     app = await start(jobs={"digest": JOB}, access=ADMINS)
-    await command(app, slack, "jobs run digest")
+    await slash_command(app, slack, "jobs run digest")
     assert [post.thread for post in slack.posts()] == [None, *[slack.posts()[0].ts] * 2]
 
 
 async def test_a_retry_resumes_the_session_and_only_the_last_failure_is_posted(start, slack, model, bot):
     write = Say(Use("ledger__append", entry="mail"))
-    model.answers(write, DOWN, DOWN, Say("Sent."), DOWN)
+    model.answers(write, MODEL_ERROR, MODEL_ERROR, Say("Sent."), MODEL_ERROR)
     job = JOB | {"retries": 2, "backoff": 0.05}
     app = await start(jobs={"digest": job}, access=ADMINS, mcp=bot.ledger, rules=[{"action": "allow"}])
-    await command(app, slack, "jobs run digest")
-    assert (await ended(app)).backoff == 0.2 and model.heard[-1].results == ["wrote mail"]
-    await command(app, slack, "jobs run digest")
-    await ended(app)
+    await slash_command(app, slack, "jobs run digest")
+    assert (await wait_for_ended_run(app)).backoff == 0.2 and model.heard[-1].results == ["wrote mail"]
+    await slash_command(app, slack, "jobs run digest")
+    await wait_for_ended_run(app)
     assert [text[:14] for text in slack.finals()] == ["**digest**\n\nSe", "**digest**\n\n⚠️"] and len(model.heard) == 7
-    assert (await command(app, slack, "jobs history digest")).count("after 3 attempts") == 2
+    assert (await slash_command(app, slack, "jobs history digest")).count("after 3 attempts") == 2
 
 
 async def test_a_retry_that_makes_the_same_write_again_is_asked_about(start, slack, model, bot):
     write = Say(Use("ledger__append", entry="mail"))
-    model.answers(write, DOWN, write)
+    model.answers(write, MODEL_ERROR, write)
     job = JOB | {"retries": 1, "backoff": 0.01}
     app = await start(jobs={"digest": job}, access=ADMINS, mcp=bot.ledger, rules=[{"action": "allow"}])
-    await command(app, slack, "jobs run digest")
+    await slash_command(app, slack, "jobs run digest")
     assert "has already run once" in (await until(slack.prompt)).text and bot.entries == ["mail"]
 
 
@@ -87,17 +69,17 @@ async def test_a_prompt_opens_the_jobs_thread_and_holds_off_the_next_run_until_s
     model.answers(Say(Use("current_time")))
     rules = [{"users": ["job:digest"], "action": "ask"}]
     app = await start(jobs={"digest": JOB}, access=ADMINS, rules=rules, database=database_url)
-    await command(app, slack, "jobs run digest")
+    await slash_command(app, slack, "jobs run digest")
     heading, prompt = slack.posts()
     assert (heading.text, prompt.thread, prompt.mentions) == ("**digest**", heading.ts, ["UBOSS"])
-    assert "last run has not ended" in await command(app, slack, "jobs run digest")
+    assert "last run has not ended" in await slash_command(app, slack, "jobs run digest")
     await slack.say("!stop", channel="COPS", thread=heading.ts)
     await app.idle()
     assert not prompt.buttons and slack.finals(heading.ts)[-1] == "Stopped."
-    assert "stopped" in await command(app, slack, "jobs history digest")
+    assert "stopped" in await slash_command(app, slack, "jobs history digest")
 
 
-async def scheduled(app, slack, model, use=STANDUP, channel="C1"):
+async def schedule_and_approve(app, slack, model, use=STANDUP, channel="C1"):
     model.answers(Say(use), Say("Set."), Say("Updates, please."))
     thread = await slack.mention("every weekday at 9, ask for updates", channel=channel)
     await app.idle()
@@ -111,36 +93,36 @@ async def scheduled(app, slack, model, use=STANDUP, channel="C1"):
 async def test_a_job_from_chat_asks_first_and_is_in_the_persons_time_zone(start, slack, model, database_url):
     slack.people["UANA"] = {"name": "Ana", "tz": "Asia/Tokyo"}
     app = await start(access=ADMINS, database=database_url)
-    _, prompt = await scheduled(app, slack, model)
+    _, prompt = await schedule_and_approve(app, slack, model)
     assert "**At 09:00 on Monday through Friday (Asia/Tokyo)**, first on" in prompt.text
     [job] = await app.db.read(store.list_all)
     assert job.next_at % 86400 == 0  # 9:00 in Tokyo is midnight in UTC.
 
-    assert "for Ana; next on" in await command(app, slack, "jobs", user="UBEN")
-    assert "no jobs that you can see" in await command(app, slack, "jobs", user="UBEN", channel="COPS")
-    assert "Ask for updates" not in await command(app, slack, "jobs", channel="COPS")
-    assert "Only Ana or an admin can run" in await command(app, slack, "jobs run standup", user="UBEN")
-    assert "is paused" in await command(app, slack, "jobs pause standup", user="UANA")
-    await command(app, slack, "jobs run standup", user="UANA")
+    assert "for Ana; next on" in await slash_command(app, slack, "jobs", user="UBEN")
+    assert "no jobs that you can see" in await slash_command(app, slack, "jobs", user="UBEN", channel="COPS")
+    assert "Ask for updates" not in await slash_command(app, slack, "jobs", channel="COPS")
+    assert "Only Ana or an admin can run" in await slash_command(app, slack, "jobs run standup", user="UBEN")
+    assert "is paused" in await slash_command(app, slack, "jobs pause standup", user="UANA")
+    await slash_command(app, slack, "jobs run standup", user="UANA")
     assert (slack.posts(None)[0].channel, slack.finals(None)) == ("C1", ["**standup**\n\nUpdates, please."])
-    assert "runs next on" in await command(app, slack, "jobs resume standup", user="UANA")
-    assert "is deleted" in await command(app, slack, "jobs delete standup")
+    assert "runs next on" in await slash_command(app, slack, "jobs resume standup", user="UANA")
+    assert "is deleted" in await slash_command(app, slack, "jobs delete standup")
     assert not await app.db.read(store.list_all)
 
 
 async def test_an_admin_learns_that_a_job_from_a_dm_has_failed_and_only_its_owner_why(start, slack, model):
     app = await start(access=ADMINS)
-    await scheduled(app, slack, model, channel="DUANA")
+    await schedule_and_approve(app, slack, model, channel="DUANA")
     [job] = await app.db.read(store.list_all)
     failed = {"state": RunState.FAILED, "result": "The salary sheet is gone.", "ended_at": 2.0}
     await app.db.write(runs.add, Run(0, f"job:{job.name}", "automation", 1.0, **failed))
-    assert "failed. The salary sheet is gone." in await command(app, slack, "jobs history standup", user="UANA")
-    assert (await command(app, slack, "jobs history standup")).endswith(": failed.")
+    assert "failed. The salary sheet is gone." in await slash_command(app, slack, "jobs history standup", user="UANA")
+    assert (await slash_command(app, slack, "jobs history standup")).endswith(": failed.")
 
 
 async def test_a_one_off_in_a_dm_is_known_to_the_conversation_there(start, slack, model):
     app = await start()
-    await scheduled(app, slack, model, Use("schedule", name="once", prompt="Ask.", after="0.1s"), "DUANA")
+    await schedule_and_approve(app, slack, model, Use("schedule", name="once", prompt="Ask.", after="0.1s"), "DUANA")
     await until(lambda: "**once**\n\nUpdates, please." in slack.finals())
     await slack.say("what did you mean?", channel="DUANA")
     await app.idle()
@@ -153,11 +135,11 @@ async def test_a_job_has_its_owners_rights_as_they_are_when_it_runs(start, slack
     rules = [{"tools": ["current_time"], "users": ["slack:@sre"], "action": "allow"}]
     rules += [{"tools": ["current_time"], "action": "deny"}]
     app = await start(rules=rules, access=ADMINS | {"users": ["slack:@staff"]})
-    await scheduled(app, slack, model)
+    await schedule_and_approve(app, slack, model)
     model.script = lambda heard: Say(heard.last) if heard.results else Say(Use("current_time"))
     for leaves in (None, "sre", "staff"):
         slack.groups[leaves or "other"] = []
-        await command(app, slack, "jobs run standup")
+        await slash_command(app, slack, "jobs run standup")
     allowed, denied, barred = (post.text for post in slack.posts(None) if post.channel == "C1")
     assert "UTC" in allowed and "rules do not allow Ana" in denied and "Ana, who has no access any more" in barred
 
@@ -204,5 +186,5 @@ async def test_a_job_from_the_web_chat_has_a_fresh_session_and_shows_in_the_conv
 async def test_a_deactivated_owners_job_does_not_run(start, slack, model):
     slack.people["UCY"] = {"name": "Cy", "deleted": True}
     app = await start(jobs={"digest": JOB | {"owner": "slack:UCY"}}, access=ADMINS | {"users": ["slack:UCY"]})
-    await command(app, slack, "jobs run digest")
+    await slash_command(app, slack, "jobs run digest")
     assert not model.heard and "whose account is deactivated" in slack.dms("UBOSS")[0].text

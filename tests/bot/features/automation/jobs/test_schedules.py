@@ -25,7 +25,7 @@ def at(text):
     return datetime.fromisoformat(text).replace(tzinfo=BERLIN).timestamp()
 
 
-class Clockwork:
+class SimulatedScheduler:
     def __init__(self, db):
         self.db, self.jobs = db, JobService(LocalDispatcher(db, ()))
         self.scheduler = JobScheduler(db, self.jobs, {}, lambda: self.now)
@@ -51,7 +51,7 @@ class Clockwork:
 
 @pytest.fixture
 def clock(db):
-    return Clockwork(db)
+    return SimulatedScheduler(db)
 
 
 @pytest.mark.parametrize(

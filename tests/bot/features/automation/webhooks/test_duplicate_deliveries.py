@@ -11,6 +11,7 @@ from bot.app.http_server import serve_http
 from bot.config.http_settings import HttpSettings
 from bot.features.automation.webhooks import store
 from storage.queries import runs
+from storage.queries.counters import SIGNATURE_PREFIX
 from storage.schema import tables
 
 SECRET = "sesame-4f9a"
@@ -71,7 +72,7 @@ async def test_a_signature_is_kept_as_long_as_its_delivery(route, database_url):
     await app.db.write(runs.prune, time.time())
     await app.db.write(store.forget_bodies, "ci", time.time())
     names = await app.db.read(lambda conn: [row.name for row in conn.execute(tables.tallies.select())])
-    assert not any(name.startswith(store.SIGNATURES) for name in names)
+    assert not any(name.startswith(SIGNATURE_PREFIX) for name in names)
 
 
 async def test_credentials_in_other_headers_are_not_stored(route):

@@ -4,9 +4,7 @@ import asyncio
 import gzip
 import json
 import time
-from contextlib import AsyncExitStack
 
-import aiohttp
 import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
@@ -17,52 +15,19 @@ from bot.features.automation.jobs.scheduler import JobScheduler
 from bot.features.automation.webhooks import payloads, receiver, store
 from bot.features.automation.webhooks.large_bodies import LARGE_BYTES
 from storage.queries import runs, session_removal
+from tests.support import webhooks
 from tests.support.fakes.model import Say, Use
 from tests.support.fakes.serving import serving as serving_routes
 from tests.support.real.bot import model_config
 from tests.support.waiting import until
+from tests.support.webhooks import CALLBACK_SECRET, ROUTE, TO_OPS, WebhookSender
 
-ROUTE = {"verify": "bearer", "secret": "sesame", "prompt": "Look at {{ body.name }}."}
-TO_OPS = {"deliver_to": "slack:#ops"}
+route = webhooks.route
+
 KEYED = TO_OPS | {"session_key": "{{ body.group }}", "title": "{{ body.group }} is {{ body.state }}"}
 ASK = {"tools": ["current_time"], "action": "ask"}
 ADMINS = {"admins": ["slack:UBOSS"]}
 BIG, FILLING = {"max_megabytes": 5}, "é" * LARGE_BYTES
-CALLBACK_SECRET = "whsec_c2VjcmV0IGtleQ=="
-
-
-class Hook:
-    def __init__(self, app, port):
-        self.app, self.port = app, port
-
-    async def send(self, name="disk", *, headers=None, data=None, route="ci", **fields):
-        headers = {"Authorization": "Bearer sesame", "Content-Type": "application/json"} | (headers or {})
-        data = json.dumps({"name": name} | fields) if data is None else data
-        url = f"http://127.0.0.1:{self.port}/hooks/{route}"
-        async with aiohttp.request("POST", url, data=data, headers=headers) as response:
-            self.headers = response.headers
-            return response.status, await response.json()
-
-    async def deliver(self, *arguments, **fields):
-        status, body = await self.send(*arguments, **fields)
-        assert status == 202
-        await self.app.idle()
-        return body["id"]
-
-    async def states(self):
-        return [run.state for run in reversed(await self.app.db.read(runs.latest, ["webhook:ci"], 100))]
-
-
-@pytest.fixture
-async def route(start):
-    async with AsyncExitStack() as stack:
-
-        async def route(keys, **sections):
-            written = {key: value for key, value in (ROUTE | keys).items() if value is not None}
-            app = await start(webhooks={"ci": written}, **sections)
-            return Hook(app, await stack.enter_async_context(serve_http(app, HttpSettings(port=0))))
-
-        yield route
 
 
 def tells_the_time(heard):
@@ -95,7 +60,7 @@ async def test_one_who_turns_to_a_colleague_in_the_thread_is_not_answered(route,
     assert len(model.heard) == 1
 
 
-async def test_twins_make_one_turn_and_a_reminder_makes_another(route, model, database_url, monkeypatch):
+async def test_duplicates_make_one_turn_and_a_later_repeat_makes_another(route, model, database_url, monkeypatch):
     hook = await route({}, database=database_url)
     by_id = await asyncio.gather(*(hook.send(f"body {n}", headers={"Idempotency-Key": "1"}) for n in range(8)))
     by_body = await asyncio.gather(*(hook.send() for _ in range(8)))
@@ -114,7 +79,7 @@ async def test_a_burst_for_one_key_joins_the_running_turn(route, slack, model, d
     await until(lambda: model.heard)
     for name in "bc":
         await hook.send(name, group="db", state="firing")
-    await until(lambda: _working(hook, 3))
+    await until(lambda: _all_working(hook, 3))
     go_on.set()
     await hook.app.idle()
     await hook.deliver("d", group="web", state="firing")
@@ -126,7 +91,7 @@ async def test_a_burst_for_one_key_joins_the_running_turn(route, slack, model, d
     assert await hook.states() == ["done"] * 5
 
 
-async def _working(hook, count):
+async def _all_working(hook, count):
     return await hook.states() == ["working"] * count
 
 
@@ -192,12 +157,13 @@ async def test_with_no_place_a_call_that_needs_approval_is_denied_at_once(route,
     assert not slack.posts()
 
 
-async def test_a_caller_that_waits_gets_the_answer_or_the_cause_or_can_come_back(route, model):
-    hook, go_on = await route({"wait": 0.2, "filter": "body.name != 'skip'"}), asyncio.Event()
+async def test_a_caller_that_waits_gets_the_answer_or_the_cause_or_can_come_back(route, configured, model):
+    hook, go_on = await route({"wait": 0.2}), asyncio.Event()
     model.answers(Say("Looking. ", Use("current_time")), Say(go_on, "Fine."), web.Response(status=400))
     assert (await hook.send())[0] == 202
     go_on.set()
     await hook.app.idle()
+    await hook.app.reload(configured(webhooks={"ci": ROUTE | {"wait": 60, "filter": "body.name != 'skip'"}}))
     answer = {"id": 1, "route": "ci", "state": "done", "answer": "Fine.", "cause": None, "duplicate": True}
     assert await hook.send() == (200, answer)
     for name, expected in (("broken", (502, "failed")), ("skip", (200, "ignored"))):
@@ -260,14 +226,16 @@ async def test_a_route_that_may_be_silent_posts_only_when_there_is_something_to_
     assert slack.finals() == ["db is down\n\nIt is serious."] and await hook.states() == ["silent", "done"]
 
 
-async def test_a_failing_template_keeps_the_delivery_and_tells_the_operator_once(route, slack, model, database_url):
+async def test_a_failing_template_keeps_the_delivery_and_tells_the_operator_once(
+    route, configured, slack, model, database_url
+):
     hook = await route(TO_OPS | {"prompt": "{{ body.run.name }}"}, access=ADMINS, database=database_url)
     first = await hook.deliver("a")
     await hook.deliver("b")
-    [told], [here] = slack.dms("UBOSS"), [post for post in slack.posts() if post.channel == "COPS"]
-    assert "prompt, line 1: the payload has no field 'run'" in told.text and f"hooks replay {first}" in here.text
-    hook.app.receiver.routes["ci"] = hook.app.receiver.routes["ci"].model_copy(update=ROUTE | {"secret": None})
-    await hook.app.db.write(hook.app.receiver.replay, first, time.time())
+    [warning], [here] = slack.dms("UBOSS"), [post for post in slack.posts() if post.channel == "COPS"]
+    assert "prompt, line 1: the payload has no field 'run'" in warning.text and f"hooks replay {first}" in here.text
+    await hook.app.reload(configured(webhooks={"ci": ROUTE | TO_OPS}, access=ADMINS, database=database_url))
+    await hook.replay(first)
     await hook.app.idle()
     assert "Look at a." in model.heard[0].said and await hook.states() == ["failed", "failed", "done"]
 
@@ -276,11 +244,11 @@ async def test_a_replay_does_not_repeat_a_write_unasked(route, slack, model, bot
     hook = await route(TO_OPS, mcp=bot.ledger, rules=[{"action": "allow"}])
     model.script = lambda heard: Say("Done.") if heard.results else Say(Use("ledger__append", entry="restart"))
     first = await hook.deliver()
-    await hook.app.db.write(hook.app.receiver.replay, first, time.time())
+    await hook.replay(first)
     await hook.app.idle()
     assert bot.entries == ["restart"] and "has already run once" in slack.prompt().text
     with pytest.raises(LookupError, match="has not ended yet"):
-        await hook.app.db.write(hook.app.receiver.replay, first, time.time())
+        await hook.replay(first)
 
 
 @pytest.mark.parametrize(
@@ -290,8 +258,8 @@ async def test_a_replay_does_not_repeat_a_write_unasked(route, slack, model, bot
 async def test_a_place_that_cannot_be_posted_in_is_told_to_the_operator(route, slack, place, cause):
     hook = await route({"deliver_to": place}, access=ADMINS)
     await hook.deliver()
-    [told] = slack.posts()
-    assert told.channel == "DUBOSS" and cause in told.text
+    [warning] = slack.posts()
+    assert warning.channel == "DUBOSS" and cause in warning.text
 
 
 async def test_deliveries_wait_in_order_while_slack_cannot_say_where_the_place_is(route, slack, model):
@@ -345,13 +313,11 @@ async def test_overload_gets_503_and_a_pause_holds_deliveries_without_losing_any
 
 async def test_an_old_body_is_forgotten_but_its_id_is_still_known(route, database_url):
     hook = await route({}, database=database_url)
-    first, scheduler = (
-        await hook.deliver(headers={"Idempotency-Key": "1"}),
-        JobScheduler(None, None, hook.app.receiver.routes),
-    )
+    first = await hook.deliver(headers={"Idempotency-Key": "1"})
+    scheduler = JobScheduler(None, None, hook.routes)
     await hook.app.db.write(scheduler.prune, time.time() + 8 * 86400)
     with pytest.raises(LookupError, match="its body is gone"):
-        await hook.app.db.write(hook.app.receiver.replay, first, time.time())
+        await hook.replay(first)
     assert (await hook.send(headers={"Idempotency-Key": "1"}))[1]["duplicate"]
     await hook.app.db.write(scheduler.prune, time.time() + 91 * 86400)
     assert not (await hook.send(headers={"Idempotency-Key": "1"}))[1]["duplicate"]
@@ -377,7 +343,7 @@ async def test_deliveries_that_keep_coming_do_not_hold_the_answer_back(route, sl
     for number, name in enumerate("bc"):
         await until(lambda number=number: len(model.heard) > number)
         await hook.send(name, group="db", state="down")
-        await until(lambda number=number: _working(hook, number + 2))
+        await until(lambda number=number: _all_working(hook, number + 2))
         answers[number].set()
     assert await until(slack.finals) == ["db is down\n\nAnswer 0.\n\nAnswer 1."]
     answers[2].set()
@@ -401,7 +367,7 @@ async def test_another_turn_with_the_same_write_does_not_lift_a_replays_guard(ro
     first = await hook.deliver(group="db", state="down")
     await slack.say("once more", channel="COPS", thread=slack.posts()[0].ts)
     await until(lambda: len(model.heard) == 4)
-    await hook.app.db.write(hook.app.receiver.replay, first, time.time())
+    await hook.replay(first)
     await until(lambda: _has_state(hook, "working"))
     go_on.set()
     await hook.app.idle()
@@ -459,7 +425,7 @@ async def test_a_route_that_is_sent_too_many_bytes_at_once_leaves_another_route_
     async with serve_http(app, HttpSettings(port=0)) as port:
         _, slow = await asyncio.open_connection("127.0.0.1", port)
         slow.write(b"POST /hooks/ci HTTP/1.1\r\nHost: bot\r\nContent-Length: 5000\r\n\r\n" + b"x" * 2000)
-        hook = Hook(app, port)
+        hook = WebhookSender(app, port)
 
         async def is_refused():
             return (await hook.send())[0] == 503

@@ -12,16 +12,16 @@ from tests.support.waiting import until
 
 STEPS = [{"name": "Gather", "prompt": "Find them."}, "Write it up."]
 NUMBERS = {"type": "array", "items": {"type": "integer"}}
-DOWN = web.Response(status=400)
+MODEL_ERROR = web.Response(status=400)
 
 
-async def run(app, slack, text="", **options):
+async def run_notes_workflow(app, slack, text="", **options):
     thread = await slack.say(f"!workflow run notes {text}", **options)
     await app.idle()
     return thread
 
 
-def marks(checklist):
+def checklist_marks(checklist):
     return "".join(re.findall("^- (.)", checklist.text, re.MULTILINE))
 
 
@@ -37,7 +37,7 @@ async def test_each_step_is_a_turn_that_sees_the_input_and_earlier_outputs(start
     model.answers(Say("Hm.", Use("current_time")), Say("Three bugs."), Say(go_on, "The notes."), Say("It found three."))
     thread = await slack.say("!workflow run notes since v2")
     checklist = (await until(slack.posts))[0]
-    await until(lambda: marks(checklist) == "✓◐")
+    await until(lambda: checklist_marks(checklist) == "✓◐")
     go_on.set()
     await app.idle()
     assert slack.finals(thread) == ["**notes**, for Ana\n\n- ✓ Gather\n- ✓ Write it up.", "The notes."]
@@ -57,10 +57,14 @@ async def test_each_step_is_a_turn_that_sees_the_input_and_earlier_outputs(start
 async def test_an_output_that_does_not_fit_gets_one_repair(start, slack, model):
     app = await start(workflows={"notes": {"steps": ["Count."], "output_schema": NUMBERS}})
     model.answers(Say('["one"]'), Say("Here:\n```json\n[1]\n```"), Say("one"))
-    assert slack.finals(await run(app, slack))[-1] == "```json\n[\n  1\n]\n```"
+    assert slack.finals(await run_notes_workflow(app, slack))[-1] == "```json\n[\n  1\n]\n```"
     assert "at $[0]: 'one' is not of type 'integer'" in model.heard[1].last
-    checklist, told = slack.posts(await run(app, slack))
-    assert marks(checklist) == "✗" and "does not fit its schema: it is not JSON" in told.text and len(model.heard) == 4
+    checklist, told = slack.posts(await run_notes_workflow(app, slack))
+    assert (
+        checklist_marks(checklist) == "✗"
+        and "does not fit its schema: it is not JSON" in told.text
+        and len(model.heard) == 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,14 +95,23 @@ async def test_what_cannot_be_run_is_refused_with_its_cause(start, project, slac
 async def test_a_step_is_retried_and_a_failed_run_is_resumed_at_that_step(start, slack, model, database_url):
     workflow = {"steps": STEPS, "retries": 1, "backoff": 0.01}
     app = await start(workflows={"notes": workflow}, database=database_url)
-    model.answers(DOWN, Say("Three bugs."), DOWN, DOWN, Say("The notes."))
-    thread = await run(app, slack)
+    model.answers(MODEL_ERROR, Say("Three bugs."), MODEL_ERROR, MODEL_ERROR, Say("The notes."))
+    thread = await run_notes_workflow(app, slack)
     await until(lambda: len(slack.posts()) == 2)
+    await app.idle()  # The edit of the checklist may go out after the notice.
     checklist, told = slack.posts()
-    assert marks(checklist) == "✓✗" and told.text.startswith("⚠️ The workflow has failed.") and len(model.heard) == 4
+    assert (
+        checklist_marks(checklist) == "✓✗"
+        and told.text.startswith("⚠️ The workflow has failed.")
+        and len(model.heard) == 4
+    )
     await slack.say("!workflow resume", thread=thread)
     await app.idle()
-    assert marks(checklist) == "✓✓" and slack.finals()[-1] == "The notes." and "> Three bugs." in model.heard[4].said
+    assert (
+        checklist_marks(checklist) == "✓✓"
+        and slack.finals()[-1] == "The notes."
+        and "> Three bugs." in model.heard[4].said
+    )
 
 
 @pytest.mark.parametrize("how", ["!workflow cancel", "!stop"])
@@ -111,16 +124,16 @@ async def test_a_run_is_cancelled_in_mid_step_and_whoever_resumes_it_gains_no_ri
     await slack.say(how, thread=thread)
     await app.idle()
     checklist = slack.posts()[0]
-    assert marks(checklist) == "✓✗" and "Stopped by Ana." in checklist.text and len(slack.posts()) == 2
+    assert checklist_marks(checklist) == "✓✗" and "Stopped by Ana." in checklist.text and len(slack.posts()) == 2
     await slack.say("!workflow resume", user="UBEN", thread=thread)
     await app.idle()
-    assert marks(checklist) == "✓✓" and "do not allow Ben" in model.heard[-1].results[0]
+    assert checklist_marks(checklist) == "✓✓" and "do not allow Ben" in model.heard[-1].results[0]
 
 
 async def test_a_steps_prompt_is_in_the_thread_and_a_question_there_does_not_disturb_it(start, slack, model):
     app = await start(workflows={"notes": {"steps": ["Go."]}}, rules=[{"tools": ["current_time"], "action": "ask"}])
     model.answers(Say(Use("current_time")), Say("Still on it."), Say("The notes."))
-    thread = await run(app, slack)
+    thread = await run_notes_workflow(app, slack)
     await slack.say("how is it going?", thread=thread)
     await app.idle()
     await slack.say("!new", thread=thread)
@@ -156,18 +169,18 @@ async def test_a_job_runs_workflows_in_order_each_on_the_last_ones_output(start,
     [(["check", "pay", "mail"], ["pay", "check", "mail"]), (["pay now", "mail"], ["pay"])],
     ids=["a step is added", "a finished step is reworded"],
 )
-async def test_a_workflow_that_is_mended_and_resumed_repeats_no_write(
+async def test_a_workflow_that_is_fixed_and_resumed_repeats_no_write(
     start, configured, slack, model, bot, mended, entries
 ):
     def script(heard):
         task = heard.said.partition("of the workflow notes:\n")[2].split()[0]
         if task == "mail" and not app.wiring.config.settings.workflows["notes"].description:
-            return DOWN
+            return MODEL_ERROR
         return Say("Done.") if heard.results else Say(Use("ledger__append", entry=task))
 
     model.script, rest = script, {"mcp": bot.ledger, "rules": [{"action": "allow"}]}
     app = await start(workflows={"notes": {"steps": ["pay", "mail"]}}, **rest)
-    thread = await run(app, slack)
+    thread = await run_notes_workflow(app, slack)
     await app.reload(configured(workflows={"notes": {"steps": mended, "description": "Mended."}}, **rest))
     await slack.say("!retry", thread=thread)
     await slack.say("!fork", thread=thread)
@@ -182,15 +195,15 @@ async def test_a_run_in_an_old_thread_is_judged_by_the_places_names_as_they_are_
     await app.idle()
     rules = [{"places": ["slack:#ops"], "action": "deny"}]
     await app.reload(configured(rules=rules, workflows={"notes": {"steps": ["Go."]}}))
-    await run(app, slack, channel="COPS", thread=thread)
+    await run_notes_workflow(app, slack, channel="COPS", thread=thread)
     assert [bool(heard.tools) for heard in model.heard] == [True, False]
 
 
 async def test_a_step_that_is_cut_short_has_failed(start, slack, model):
     app = await start(workflows={"notes": {"steps": STEPS}}, **model_config(model, max_rounds=1))
     model.answers(Say(Use("current_time")))
-    checklist, told = slack.posts(await run(app, slack))
-    assert marks(checklist) == "✗○" and "Cut short at the limit on tool calls." in told.text
+    checklist, told = slack.posts(await run_notes_workflow(app, slack))
+    assert checklist_marks(checklist) == "✗○" and "Cut short at the limit on tool calls." in told.text
 
 
 async def test_deleting_the_command_stops_the_run_and_erases_its_input(start, slack, model):
@@ -208,9 +221,9 @@ async def test_deleting_the_command_stops_the_run_and_erases_its_input(start, sl
 
 async def test_a_stop_from_outside_the_thread_reaches_a_run_between_two_attempts(start, slack, model):
     app = await start(workflows={"notes": {"steps": ["Go."], "retries": 1, "backoff": "1h"}})
-    model.answers(DOWN)
+    model.answers(MODEL_ERROR)
     await slack.say("!workflow run notes")
     await until(lambda: "(trying again)" in "".join(slack.finals()))
     await slack.slash("stop")
     await app.idle()
-    assert marks(slack.posts()[0]) == "✗" and slack.whispered("UANA") == ["Stopped."]
+    assert checklist_marks(slack.posts()[0]) == "✗" and slack.whispered("UANA") == ["Stopped."]
