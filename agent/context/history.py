@@ -1,12 +1,13 @@
 """Loads a session's history: the messages on its active branch, from the latest summary on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from sqlalchemy import Connection
 
 from agent.llm.base import HistoryEntry
-from agent.util import formatting, model_texts
+from agent.util import model_texts
+from agent.util.formatting import paragraphs
 from storage.queries import calls, messages
 from storage.records import Message, MessageRole, Origin, Session, ToolCall, combine_origins
 from storage.records.redaction import OriginCheck, redact_call, redact_message
@@ -27,6 +28,7 @@ class SessionHistory:
 
     entries: Sequence[HistoryEntry]
     summary: str = ""
+    _: KW_ONLY
     gap: bool = False
     """Whether messages before the entries are missing, and no summary covers them."""
     trimmed_to: int = 0
@@ -49,7 +51,7 @@ class SessionHistory:
     @property
     def preamble(self) -> str:
         """The text that comes before the entries: the summary, and a note if messages are left out."""
-        return formatting.paragraphs(
+        return paragraphs(
             model_texts.summary_preamble(self.summary),
             model_texts.LEFT_OUT if self.gap or self.has_skipped_messages else "",
         )

@@ -14,7 +14,8 @@ from agent.hooks.base import Compaction
 from agent.hooks.runner import HookRunner
 from agent.llm.base import ContextOverflowError, HistoryEntry, ModelError
 from agent.tools.execution import result_id, truncate_middle
-from agent.util import formatting, model_texts
+from agent.util import model_texts
+from agent.util.formatting import paragraphs
 from storage.engine.database import Database
 from storage.queries import messages, sessions
 from storage.records import MessageRole
@@ -47,7 +48,7 @@ class HistorySummariser:
             if not lines:
                 break
             covered, rest = history.entries[: len(lines)], history.entries[len(lines) :]
-            earlier = formatting.paragraphs(history.summary, model_texts.LEFT_OUT if history.gap else "")
+            earlier = paragraphs(history.summary, model_texts.LEFT_OUT if history.gap else "")
             try:
                 summary = await self.utility_model.summary(earlier, "\n\n".join(lines), max_bytes)
             except ContextOverflowError:  # For example, a fallback model has a smaller window.

@@ -47,7 +47,7 @@ class TaskSettings(BaseModel, extra="forbid", frozen=True):
         return bool(self.model) if self.titles is None else self.titles
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class UtilityModel:
     """Makes one-shot model calls, such as for a title or a summary, for one payer. Each may raise `ModelError`."""
 

@@ -18,7 +18,8 @@ from agent.context.history import MAX_MESSAGES, SessionHistory
 from agent.context.truncation import squeeze_entries, visible_entries
 from agent.llm.base import HistoryEntry
 from agent.tools.execution import truncate_middle
-from agent.util import formatting, model_texts
+from agent.util import model_texts
+from agent.util.formatting import paragraphs
 from storage.records import MessageRole
 
 CROWDED_SHARE = 0.7
@@ -118,7 +119,7 @@ def _squeeze(fit: FittedHistory, room: int) -> FittedHistory:
     max_summary_bytes = room // 8
     if len(summary.encode(errors="replace")) > max_summary_bytes:
         summary = truncate_middle(summary, max_summary_bytes // 4)
-    lead = formatting.paragraphs(model_texts.summary_preamble(summary), model_texts.LEFT_OUT)
+    lead = paragraphs(model_texts.summary_preamble(summary), model_texts.LEFT_OUT)
     entries = squeeze_entries(fit.entries, room - sizes.text_size(lead))
     return FittedHistory(fit.history, lead, entries, sizes.text_size(lead) + sizes.entries_size(entries))
 

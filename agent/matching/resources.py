@@ -5,7 +5,7 @@ requesting a URL as `web_fetch`. Each is also judged as the calling tool, with t
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
 
@@ -63,6 +63,7 @@ class ResourceGuard:
     """For each use, a list of clauses for each of the turn's authors and each tool that the use is judged as."""
     denying: Collection[int] = ()
     """The positions of the rules that deny."""
+    _: KW_ONLY
     approved: Collection[Resource] = ()
     """The resources that the call named, once any approval that they need has been given."""
     met: Collection[int] = ()

@@ -5,7 +5,7 @@ Everything here is pure. `agent.turn.services.approval_gate` acts on the verdict
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
@@ -71,6 +71,7 @@ class PolicyContext:
     places: Sequence[str] = ()
     agent: str = "default"
     planning: bool = False
+    _: KW_ONLY
     delegated: bool = False
     """Whether the session belongs to a subagent or a workflow step."""
     project_refusal: str | None = None

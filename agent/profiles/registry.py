@@ -1,7 +1,7 @@
-"""The agents, each with its settings, its model and its tools, and what a session makes of one."""
+"""The configured agents, and the choice of the agent and the model for a session."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from fnmatch import fnmatchcase
 
@@ -19,65 +19,83 @@ from agent.profiles.instructions import fill_variables
 from agent.profiles.settings import AgentSettings
 from agent.projects.registry import ProjectRegistry
 from agent.tools.toolbox import Toolbox
-from agent.util import formatting, model_texts
+from agent.util import model_texts
+from agent.util.formatting import paragraphs
 from bot.features.memory.service import MemoryService
 from storage.records import Person, Session, SessionKind, SessionOverrides, Turn
 
 
 @dataclass(frozen=True)
 class Agent:
+    """One configured agent, with its settings, its model and its tools."""
+
     name: str
     settings: AgentSettings
-    """With the `model` and the `fallbacks` that it has in fact."""
+    """The agent's settings, with `model` and `fallbacks` set to those that it really uses."""
     model: Model
     toolbox: Toolbox
+    _: KW_ONLY
     choices: SessionOverrides = field(default_factory=SessionOverrides)
+    """What people have changed about the agent in one session, such as with `!model` or `!tools`."""
     reader: Model | None = None
-    """If not `model`, the one for a session that can only read."""
+    """The model for a review or a chat session, if it differs from `model`, as it does for an agent with a runner."""
 
     @property
     def snippets(self) -> list[str]:
-        """Those that are on, in the config's order."""
-        on = dict.fromkeys(self.settings.default_snippets, True) | {s[1:]: s[0] == "+" for s in self.choices.snippets}
-        return [name for name in self.settings.snippets if on.get(name)]
+        """The names of the instruction snippets that are switched on, in the config's order."""
+        switched = {switch[1:]: switch[0] == "+" for switch in self.choices.snippets}
+        is_on = dict.fromkeys(self.settings.default_snippets, True) | switched
+        return [name for name in self.settings.snippets if is_on.get(name)]
 
     def window(self, bytes_per_token: float | None = None) -> ContextWindow:
+        """Return the model's context window, limited by the setting `context_tokens`."""
         tokens = min(filter(None, (self.settings.context_tokens, self.model.window)), default=DEFAULT_WINDOW)
         return ContextWindow(tokens, self.settings.parameters.max_tokens, bytes_per_token or BYTES_PER_TOKEN)
 
     @property
     def max_result_chars(self) -> int:
+        """How much of one tool result the model gets: the setting, or less if the window is small."""
         return min(self.settings.max_result_chars, self.window().request_bytes // 4)
 
 
 @dataclass(frozen=True)
 class PlaceProfile:
+    """The agents and the extra instructions that the config gives to a place."""
+
     agents: tuple[str, ...] = ("default",)
-    """Its own, and then those that people may choose."""
+    """The place's default agent, followed by those that people may choose there."""
     instructions: str = ""
 
 
 @dataclass(frozen=True)
 class AgentRegistry:
+    """Holds the configured agents by name, and chooses the agent and the models that a session uses."""
+
     agents: Mapping[str, Agent]
     models: ModelRegistry = field(default_factory=ModelRegistry)
     task_settings: TaskSettings = field(default_factory=TaskSettings)
     places: Mapping[str, PlaceProfile] = field(default_factory=dict)
-    """Each under its pattern. The first that fits applies."""
+    """The profiles of places, each under its pattern. The first pattern that matches applies."""
     projects: ProjectRegistry = field(default_factory=ProjectRegistry)
     zone: tzinfo = UTC
     needs_prices: bool = False
-    """Whether a budget in money could be dodged by choosing a model of no known price."""
+    """Whether there is a budget in dollars, which people could avoid by choosing a model with no known price."""
     hooks: HookRunner = field(default_factory=HookRunner)
     memory: MemoryService | None = None
 
     def place_profile(self, names: Sequence[str]) -> PlaceProfile:
-        return next(
-            (place for pattern, place in self.places.items() if place_matches(names, [pattern])), PlaceProfile()
-        )
+        """Return the profile of the place that has these names."""
+        for pattern, profile in self.places.items():
+            if place_matches(names, [pattern]):
+                return profile
+        return PlaceProfile()
 
     def agent_for(self, session: Session, turn: Turn | None = None) -> Agent:
-        """A choice that the config no longer allows has no effect. For an agent that is gone there is the place's."""
+        """Return the agent that the turn names, or else the session's agent with people's overrides applied.
+
+        An override that the config no longer allows has no effect. If the agent has left the config, the place's
+        default agent takes over.
+        """
         allowed = self.place_profile(session.places).agents
         if turn and turn.agent:
             return self.agents.get(turn.agent) or self.agents[allowed[0]]
@@ -89,34 +107,46 @@ class AgentRegistry:
             return replace(agent, model=self.models.with_fallbacks([session.choices.model, *agent.settings.fallbacks]))
         return agent
 
-    def within_budget(self, agent: Agent, over: BudgetStatus | None) -> Agent | None:
-        """What a used-up budget leaves of it: nothing, or the cheaper model with no fallbacks, which cost more."""
-        if not over:
+    def within_budget(self, agent: Agent, exhausted: BudgetStatus | None) -> Agent | None:
+        """Return the agent as far as an exhausted budget still allows it: on the budget's cheaper model, or None.
+
+        The cheaper model gets no fallbacks, because those could cost more.
+        """
+        if not exhausted:
             return agent
-        cheaper = None if agent.settings.runner else over.budget.cheaper_model
+        cheaper = None if agent.settings.runner else exhausted.budget.cheaper_model
         return replace(agent, model=self.models.with_fallbacks([cheaper])) if cheaper else None
 
     def allows_model(self, agent: Agent, full_name: str) -> bool:
-        if agent.settings.runner or full_name.partition("/")[0] not in self.models.upstreams:
-            return False
-        named = [*map(self.models.full_name, (agent.settings.model or DEMO, *agent.settings.fallbacks))]
-        named += map(self.models.full_name, agent.settings.models)
-        if full_name in named or not any(fnmatchcase(full_name, each) for each in named):
-            return full_name in named
+        """Whether people may choose this model for the agent. A model that only a glob allows may need a price."""
         upstream, _, model = full_name.partition("/")
+        settings = agent.settings
+        if settings.runner or upstream not in self.models.upstreams:
+            return False
+        configured = (settings.model or DEMO, *settings.fallbacks, *settings.models)
+        patterns = [self.models.full_name(name) for name in configured]
+        if full_name in patterns:
+            return True
+        if not any(fnmatchcase(full_name, pattern) for pattern in patterns):
+            return False
         return not self.needs_prices or self.models.upstreams[upstream].model_settings(model).prices is not None
 
-    def utility_model(self, agent: Agent, tab: UsageTracker) -> UtilityModel:
-        """On the agent's own model they take its `extra` along, which may say where its data can go."""
+    def utility_model(self, agent: Agent, usage_tracker: UsageTracker) -> UtilityModel:
+        """Return the model for one-shot calls: the one that `[tasks]` names, or else the agent's own."""
         settings = self.task_settings
         if settings.model:
-            return UtilityModel(
-                self.models.with_fallbacks([settings.model]), DEFAULT_WINDOW, settings.timeout, tab, settings.parameters
-            )
-        parameters = settings.parameters.model_copy(
-            update={"extra": agent.settings.parameters.extra | settings.parameters.extra}
+            model = self.models.with_fallbacks([settings.model])
+            window = DEFAULT_WINDOW
+            parameters = settings.parameters
+        else:
+            model = agent.model
+            window = agent.window().tokens
+            # The agent's `extra` parameters are kept, because they may restrict where its data is sent.
+            extra = agent.settings.parameters.extra | settings.parameters.extra
+            parameters = settings.parameters.model_copy(update={"extra": extra})
+        return UtilityModel(
+            model=model, window=window, timeout=settings.timeout, usage_tracker=usage_tracker, parameters=parameters
         )
-        return UtilityModel(agent.model, agent.window().tokens, settings.timeout, tab, parameters)
 
     @property
     def visibility(self) -> ContentVisibility:
@@ -130,16 +160,12 @@ class AgentRegistry:
         project = self.projects.instructions(conn, session, authors)
         memory = self.memory if agent.toolbox.is_on("recall", agent.choices.tools) else None
         memories = memory.briefing(conn, session, authors, at) if memory else ""
-        return formatting.paragraphs(
-            model_texts.GROUND_RULES, written, project, memories, model_texts.session_role_note(session)
-        )
+        return paragraphs(model_texts.GROUND_RULES, written, project, memories, model_texts.session_role_note(session))
 
     def written(self, agent: Agent, session: Session, authors: Sequence[Person], at: float) -> str:
         """The instructions that the config has."""
         snippets = (agent.settings.snippets[name] for name in agent.snippets)
-        written = formatting.paragraphs(
-            agent.settings.instructions, self.place_profile(session.places).instructions, *snippets
-        )
+        written = paragraphs(agent.settings.instructions, self.place_profile(session.places).instructions, *snippets)
         if "{{" not in written:
             return written
         day = f"{datetime.fromtimestamp(at, self.zone):%A %Y-%m-%d}"

@@ -1,1 +1,4 @@
-"""The tool framework: what a tool is, how a function becomes one, and how a call is checked and run."""
+"""The tool framework: what a tool is (`base`), how a function becomes one (`decorator`), and how a call is run.
+
+A call is validated in `arguments`, and run in `execution`. `toolbox` says which tools an agent has.
+"""

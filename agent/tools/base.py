@@ -138,6 +138,7 @@ class TransactionContext:
     turn: Turn
     interrupted: bool
     """Whether a new request is waiting to be read."""
+    _: KW_ONLY
     offered: Callable[[], Sequence["Tool"]] = tuple
     """Returns the tools that the turn may use."""
     guard: ResourceGuard = field(default_factory=ResourceGuard)

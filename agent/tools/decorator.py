@@ -89,7 +89,9 @@ def tool(
 
         is_transactional = any(parameters[name].annotation is TransactionContext for name in injected)
         if is_transactional == inspect.iscoroutinefunction(function):
-            raise TypeError(f"{function.__name__} must be written with `async def`, unless it takes a Desk")
+            raise TypeError(
+                f"{function.__name__} must be written with `async def`, unless it takes a TransactionContext"
+            )
         waits = signature.return_annotation in get_args(WaitForPerson)
         return Tool(
             name=name or function.__name__,

@@ -25,8 +25,9 @@ from agent.tools.base import (
     TurnParticipants,
     WaitForPerson,
 )
-from agent.util import formatting, model_texts
+from agent.util import model_texts
 from agent.util.durations import format_duration
+from agent.util.formatting import paragraphs
 from storage.records import CallState, CopiedContent, Origin, StoredFile, ToolCall
 
 log = structlog.get_logger()
@@ -149,7 +150,7 @@ async def _run_with_timeout(call: ToolCall, tool: Tool, caller: Caller, seconds:
         return cut_off_result(call, f"it timed out after {format_duration(seconds)}")
     except CutOff as error:
         result = cut_off_result(call, str(error))
-        return replace(result, text=formatting.paragraphs(result.text, error.output))
+        return replace(result, text=paragraphs(result.text, error.output))
     except (Exception, SystemExit) as error:
         log.exception("a tool crashed", tool=call.tool, turn=call.turn_id)
         return cut_off_result(call, f"it crashed with {type(error).__name__}")

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 
 from agent.tools.base import Tool, ToolSource
@@ -18,6 +18,7 @@ class ToolCatalog:
     """A snapshot of an agent's tools, so that one step of a turn sees one consistent set."""
 
     tools: Mapping[str, Tool]
+    _: KW_ONLY
     connecting: bool = False
     """Whether a source's tools are expected so soon that the turn should wait for them."""
     is_expected_back: Callable[[str], bool] = lambda _: False

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from agent.turn.partial_markdown import stable_prefix
-from agent.util import formatting, reply_texts
+from agent.util import reply_texts
+from agent.util.formatting import paragraphs
 from storage.records import CallProgress, PostContent, ToolCall, Turn
 
 QUIET_SECONDS = 0.5
@@ -87,7 +88,7 @@ class ReplyDraft:
             return None
         self._changed = False
         streamed = stable_prefix(self.text).strip("\n")
-        text = formatting.paragraphs(self._stored.text, streamed, STILL_WAITING if self._says_slow else "")
+        text = paragraphs(self._stored.text, streamed, STILL_WAITING if self._says_slow else "")
         content = replace(self._stored, text=text or "…")
         if content == self._last_revision:
             return None

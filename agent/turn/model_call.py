@@ -19,7 +19,8 @@ from agent.turn import accounting
 from agent.turn.services import TurnServices
 from agent.turn.steps import ModelAnswered, ModelStep, ModelUnavailable, StepFailed, StepRecord, TurnContext
 from agent.turn.transaction import TurnTransaction
-from agent.util import formatting, model_texts, reply_texts
+from agent.util import model_texts, reply_texts
+from agent.util.formatting import paragraphs
 from storage.engine.database import Database
 from storage.files.blobs import BlobStore
 from storage.records import combine_origins
@@ -43,7 +44,7 @@ def build_model_step(
     )
     tools = tools_to_list(services.gate.offered_tools(tx, catalog), past.entries, agent.settings.max_listed_tools)
     zone = ConversationZone.of(past, agent_registry.zone)
-    instructions = formatting.paragraphs(
+    instructions = paragraphs(
         agent_registry.instructions(tx.conn, agent, session, turn.authors, turn.started_at),
         model_texts.UNINVITED if turn.uninvited else "",
         note_for_model(catalog),

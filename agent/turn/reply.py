@@ -7,7 +7,8 @@ from agent.context.history import MAX_MESSAGES
 from agent.sessions.writer import SessionWriter
 from agent.turn.mentions import find_mentions
 from agent.turn.tool_calls import ToolCalls
-from agent.util import formatting, reply_texts, silence
+from agent.util import reply_texts, silence
+from agent.util.formatting import escape_markdown, paragraphs
 from storage.queries import messages, outbox
 from storage.records import CallState, Person, PostContent, PostKind, Turn, TurnState
 from storage.schema.columns import new_id
@@ -56,11 +57,7 @@ class TurnReply:
 
     def finish(self, added_text: str, note: str, *, supports_mentions: bool) -> None:
         """Write the last reply of a turn that has ended."""
-        text = (
-            formatting.paragraphs(silence.without_mark(self.turn.reply_text), added_text)
-            or note
-            or reply_texts.NO_ANSWER
-        )
+        text = paragraphs(silence.without_mark(self.turn.reply_text), added_text) or note or reply_texts.NO_ANSWER
         content = self._content(text, note)
         if supports_mentions:
             self._write_and_notify(content)
@@ -98,9 +95,7 @@ class TurnReply:
         calls = self.calls.shown_in(self.turn.reply)
         footer = reply_texts.reply_footer(calls, self.model_label, "" if is_only_note else note)
         history = messages.path(self.writer.conn, self.leaf_id, MAX_MESSAGES) if "@" in text else ()
-        return PostContent(
-            formatting.escape_markdown(note) if is_only_note else text, footer, names=find_mentions(text, history)
-        )
+        return PostContent(escape_markdown(note) if is_only_note else text, footer, names=find_mentions(text, history))
 
     def _write(self, content: PostContent) -> None:
         self.writer.write_reply(self.turn.reply, content, self.turn)
@@ -111,9 +106,9 @@ def with_caveats(turn: Turn) -> Turn:
     if not turn.caveats or silence.is_silent(turn.result):
         return turn
     uncovered = "; ".join(dict.fromkeys(text for _, text in turn.caveats))
-    line = f"*Not covered: {formatting.escape_markdown(uncovered)}.*"
+    line = f"*Not covered: {escape_markdown(uncovered)}.*"
     return replace(turn, reply_text=f"{turn.reply_text}\n\n{line}", result=f"{turn.result}\n\n{line}")
 
 
 def _format_mentions(people: Sequence[Person]) -> str:
-    return " ".join(f"@{formatting.escape_markdown(person.name)}" for person in people)
+    return " ".join(f"@{escape_markdown(person.name)}" for person in people)

@@ -6,7 +6,7 @@ its outcome.
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from agent.context.history import SessionHistory
 from agent.context.sizes import ContextWindow
@@ -30,6 +30,7 @@ class StepRecord:
     """What a step used, and what it learned about its session. The next commit stores it, however the step ends."""
 
     usage: UsageTracker
+    _: KW_ONLY
     deletions: int = 0
     """The session's count of deletions when the step began."""
     origin: Origin = ()

@@ -7,7 +7,8 @@ from agent.permissions.approvals import user_prompts
 from agent.sessions.writer import SessionWriter
 from agent.tools.arguments import CheckedCall
 from agent.tools.execution import ToolResult
-from agent.util import formatting, model_texts, reply_texts
+from agent.util import model_texts, reply_texts
+from agent.util.formatting import escape_markdown
 from storage.deletion.quotes import contains_any, without_lines
 from storage.queries import calls, copies, prompts
 from storage.records import CallState, Origin, PostContent, PostKind, ToolCall, Turn, UserPrompt, combine_origins
@@ -107,9 +108,7 @@ class ToolCalls:
         if result.full_text:
             calls.save_whole_result(self._conn, call.id, result.full_text)
         if result.file:
-            self._outlet.post(
-                PostKind.NOTICE, PostContent(formatting.escape_markdown(result.file.name), file=result.file)
-            )
+            self._outlet.post(PostKind.NOTICE, PostContent(escape_markdown(result.file.name), file=result.file))
         if result.state is CallState.UNKNOWN:
             self._outlet.post(PostKind.NOTICE, PostContent(reply_texts.unknown_outcome_notice(call)))
         if withdrawn_because:

@@ -19,7 +19,8 @@ from agent.tools.toolbox import ToolCatalog
 from agent.turn.pending_inputs import PendingInputs
 from agent.turn.reply import TurnReply, with_caveats
 from agent.turn.tool_calls import ToolCalls
-from agent.util import formatting, model_texts, reply_texts, silence
+from agent.util import model_texts, reply_texts, silence
+from agent.util.formatting import paragraphs
 from storage.queries import calls, messages, prompts, sessions, turns
 from storage.records import (
     CallState,
@@ -360,7 +361,7 @@ class TurnTransaction:
         text = answer.text.strip("\n") if answer.text.strip() else ""
         self._answering_model = answer.model
         self._add_to_reply(text)
-        result = self.turn.result if new_calls else formatting.paragraphs(self.turn.result, text)
+        result = self.turn.result if new_calls else paragraphs(self.turn.result, text)
         self._turn = replace(self.turn, result=result, rounds=self.turn.rounds + 1, recoveries=0)
         if text or new_calls:
             message_id = self._append_answer(text, origin, answer.replay, is_last=not new_calls)
@@ -474,7 +475,7 @@ class TurnTransaction:
         self._turn = self._reply().end_early(text_if_empty, note)
 
     def _add_to_reply(self, text: str) -> None:
-        self._turn = replace(self.turn, reply_text=formatting.paragraphs(self.turn.reply_text, text))
+        self._turn = replace(self.turn, reply_text=paragraphs(self.turn.reply_text, text))
 
     def _reply(self) -> TurnReply:
         return TurnReply(

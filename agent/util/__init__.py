@@ -1,0 +1,1 @@
+"""Small helpers that the rest of the agent shares: texts, durations, child processes and the detection of secrets."""

@@ -14,7 +14,8 @@ from agent.permissions.approvals import prompt_texts, user_prompts, votes
 from agent.permissions.approvals.scopes import GRANT_SECONDS
 from agent.permissions.directory import API_CALLER, UserDirectory
 from agent.sessions.writer import SessionWriter
-from agent.util import formatting, model_texts
+from agent.util import model_texts
+from agent.util.formatting import escape_markdown, one_line
 from storage.queries import inputs, prompts, sessions
 from storage.records import Person, PromptKind, PromptState, UserPrompt
 
@@ -87,9 +88,7 @@ class DecisionService:
         if choice is DecisionChoice.ANSWER:
             if votes.may_answer(self.directory, prompt, person):
                 return None
-            return DecisionRefusal(
-                f"That question is for {formatting.escape_markdown(prompt.authors[0].name)}.", private=True
-            )
+            return DecisionRefusal(f"That question is for {escape_markdown(prompt.authors[0].name)}.", private=True)
         may_decide = votes.may_deny if choice is DecisionChoice.DENY else votes.may_approve
         if may_decide(self.directory, prompt, person):
             return None
@@ -98,7 +97,7 @@ class DecisionService:
         )
         if not self.directory.groups.is_complete:
             text += " I can't read the user groups at the moment."
-        return DecisionRefusal(formatting.escape_markdown(text), private=True)
+        return DecisionRefusal(escape_markdown(text), private=True)
 
     def _close_if_outdated(self, writer: SessionWriter, prompt: UserPrompt) -> UserPrompt:
         """Close a prompt whose time is up, or whose requester has sent a message that the turn has not read yet."""
@@ -113,7 +112,7 @@ class DecisionService:
     def _check_choice(self, prompt: UserPrompt, person: Person, choice: DecisionChoice) -> DecisionRefusal | None:
         """Refuse a choice that the prompt does not accept in its current state."""
         if prompt.state is not PromptState.OPEN:
-            return DecisionRefusal(f"That prompt is already closed. {formatting.escape_markdown(prompt.outcome)}")
+            return DecisionRefusal(f"That prompt is already closed. {escape_markdown(prompt.outcome)}")
         if choice is DecisionChoice.DENY:
             return None
         if (choice is DecisionChoice.ANSWER) != (prompt.kind is PromptKind.QUESTION):
@@ -145,7 +144,7 @@ class DecisionService:
 
 
 def _deny(writer: SessionWriter, prompt: UserPrompt, person: Person, text: str) -> None:
-    reason = formatting.one_line(text, 500).strip()
+    reason = one_line(text, 500).strip()
     outcome = f"Denied by {person.name}: {reason}" if reason else f"Denied by {person.name}."
     # The reason is also stored by itself, so that its words can be found and removed if their message is deleted.
     user_prompts.close_prompt(writer, replace(prompt, answer=reason), PromptState.DENIED, outcome, person)

@@ -35,7 +35,8 @@ def for_credentials(holds: Sequence[tuple[Resource, ResourceHold]]) -> ApprovalR
     files = [resource for resource, hold in holds if hold.rule == CREDENTIALS_RULE]
     if not files:
         return None
-    text = f"This uses {format_resource_names(files)}, which usually holds credentials. They may reach the model and this thread."
+    names = format_resource_names(files)
+    text = f"This uses {names}, which usually holds credentials. They may reach the model and this thread."
     return ApprovalRequired(text, grantable=True)
 
 

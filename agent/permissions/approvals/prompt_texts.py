@@ -69,7 +69,8 @@ def approval_text(request: ApprovalRequest, requester: Person, subagent: str) ->
         if not first_line_shows_all and name not in request.preview.shows
     }
     indirect = [resource for resource in request.held if resource.name not in arguments.values()]
-    covers = f"Approving for this session covers {escape_markdown(request.scope.covers)}, for {format_duration(GRANT_SECONDS)}."
+    scope = escape_markdown(request.scope.covers)
+    covers = f"Approving for this session covers {scope}, for {format_duration(GRANT_SECONDS)}."
     return paragraphs(
         _first_line(request, arguments, requester, subagent),
         _REPEAT_WARNINGS[verdict.repeat],

@@ -11,7 +11,7 @@ from agent.permissions import audiences
 from agent.permissions.directory import UserDirectory
 from agent.projects.registry import ProjectRegistry
 from bot.features.memory import store
-from bot.features.memory.store import Memory as Kept
+from bot.features.memory.store import Memory
 from storage.records import Person, Session
 
 MAX_BRIEFED = 20
@@ -27,24 +27,24 @@ class MemoryService:
     readable_since: Callable[[Session], Awaitable[float]]
     """Returns the time from which everyone who can see the session's answers can also read its place's history."""
 
-    def latest(self, conn: Connection, session: Session, authors: Sequence[Person], limit: int) -> list[Kept]:
+    def latest(self, conn: Connection, session: Session, authors: Sequence[Person], limit: int) -> list[Memory]:
         """Return up to `limit` of the project's newest memories, followed by up to `limit` of the place's."""
         tiers = self._audience_tiers(conn, session, authors)
         return [memory for tier in tiers for memory in store.latest(conn, tier, limit)]
 
     def search(
         self, conn: Connection, session: Session, authors: Sequence[Person], query: str, limit: int
-    ) -> list[Kept]:
+    ) -> list[Memory]:
         """Return up to `limit` of the project's matching memories, followed by up to `limit` of the place's."""
         tiers = self._audience_tiers(conn, session, authors)
         return [memory for tier in tiers for memory in store.search(conn, tier, query, limit)]
 
-    def get(self, conn: Connection, session: Session, authors: Sequence[Person], memory_id: int) -> Kept | None:
+    def get(self, conn: Connection, session: Session, authors: Sequence[Person], memory_id: int) -> Memory | None:
         """Return a memory, or None if it does not exist or the session may not use it."""
         readable = [audience for tier in self._audience_tiers(conn, session, authors) for audience in tier]
         return next(iter(store.get(conn, readable, [memory_id])), None)
 
-    def may_delete(self, memory: Kept, person: Person) -> bool:
+    def may_delete(self, memory: Memory, person: Person) -> bool:
         """Whether the person is the memory's author or an admin. Anybody may delete what a webhook or a job saved."""
         is_author = self.directory.person_key(memory.author) == self.directory.person_key(person)
         return is_author or memory.author.automatic or self.directory.is_admin(person)
@@ -72,7 +72,7 @@ class MemoryService:
         return [own]
 
 
-def describe_memory(memory: Kept) -> str:
+def describe_memory(memory: Memory) -> str:
     """Render a memory for the model. Its text is quoted as a JSON string, so it cannot leave its line."""
     day = f"{datetime.fromtimestamp(memory.created_at, UTC):%Y-%m-%d}"
     kind = memory.audience.partition(":")[0]

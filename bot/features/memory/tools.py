@@ -12,7 +12,7 @@ from agent.tools.decorator import tool
 from agent.util.formatting import code_block, escape_markdown, one_line
 from bot.features.memory import store
 from bot.features.memory.service import MemoryService, describe_memory
-from bot.features.memory.store import Memory as Kept
+from bot.features.memory.store import Memory
 from storage.engine.database import Database
 from storage.queries import messages
 from storage.records import CopiedContent, Message, Restriction, Thread
@@ -54,7 +54,7 @@ def memory_tools(db: Database, service: MemoryService) -> list[Tool]:
                 return f"That is memory {other.id} already."
         if len(existing) == MAX_MEMORIES:
             raise ToolError(f"There are {MAX_MEMORIES:,} memories here, which is the limit. Forget some first.")
-        new = Kept(
+        new = Memory(
             id=0, audience=audience, text=text.strip(), author=context.turn.requester, created_at=context.writer.now
         )
         return f"Kept as memory {store.add(conn, new).id}."
@@ -67,7 +67,7 @@ def memory_tools(db: Database, service: MemoryService) -> list[Tool]:
             caller.provenance.inherit((Restriction(project=caller.session.project),))
         return "\n".join(map(describe_memory, found)) or "No memory matches."
 
-    def find_deletable(context: TransactionContext, number: int) -> Kept:
+    def find_deletable(context: TransactionContext, number: int) -> Memory:
         found = service.get(context.writer.conn, context.writer.session, context.turn.authors, number)
         if not found:
             raise ToolError(f"There is no memory {number} here.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from agent.sessions.writer import SessionWriter
 from agent.util.formatting import escape_markdown
-from bot.features.subagents.service import SubagentService, subagent_states, working_subagents
+from bot.features.subagents.service import WORKING, SubagentService, subagent_states, working_subagents
 from bot.inbound.actions.requests import RequestService
 from bot.runtime.command_registry import Command, CommandRegistry, StatusSection
 from bot.runtime.message_context import MessageContext
@@ -48,7 +48,7 @@ class SubagentsCommand:
             return
 
         wanted = name.strip("`*")
-        working = [child for child, state in children.items() if state == "working" and wanted in ("", child.name)]
+        working = [child for child, state in children.items() if state == WORKING and wanted in ("", child.name)]
         if not working:
             ctx.reply(f"No subagent{' of that name' if name else ''} is at work. `!subagents` lists them.")
         elif verb.lower() == "stop":

@@ -133,7 +133,7 @@ async def converse(rng, window, failure_rate):
         )
         step = ModelStep(
             model=model,
-            utility_model=UtilityModel(model, window.tokens, 60, tab),
+            utility_model=UtilityModel(model=model, window=window.tokens, timeout=60, usage_tracker=tab),
             request=ModelRequest("Help.", (), TOOLS, tab),
             history=history.load(db.conn, replace(session, leaf_id=leaf), lambda _: True),
             window=window,

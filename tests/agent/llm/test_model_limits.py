@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from storage.queries import turns
-from tests.bot.features.subagents.test_subagents import cast, spawn
 from tests.support.fakes.model import KEY, Say, Use, refusal
 from tests.support.real.bot import model_config
+from tests.support.subagent_scripts import script_sessions, spawn
 from tests.support.waiting import until
 from tests.support.webhooks import (
     TO_OPS,
@@ -129,7 +129,7 @@ async def test_doctor_says_when_the_window_is_too_small(bot, model):
 async def test_subagents_wait_too_and_their_thread_is_told_once(start, slack, model):
     app, down = await start(), [refusal("Loading model", 503)] * 5
     parent = [Say(spawn("a"), spawn("b"), Use("await")), Say("Answered.")]
-    cast(model, parent=parent, a=[*down, Say("Found A.")], b=[*down, Say("Found B.")])
+    script_sessions(model, parent=parent, a=[*down, Say("Found A.")], b=[*down, Say("Found B.")])
     await slack.mention("Look into it.")
     await until(lambda: answered(slack))
     await app.idle()

@@ -19,11 +19,11 @@ from storage.deletion.markers import DELETED
 from storage.queries import sessions
 from storage.records import Thread
 from storage.reports import visible_sessions
-from tests.bot.features.subagents.test_subagents import cast, spawn
 from tests.support.fakes.model import Say, Use, violations
 from tests.support.real.bot import model_config
 from tests.support.real.harbor import objections
 from tests.support.sample_files import image
+from tests.support.subagent_scripts import script_sessions, spawn
 from tests.support.waiting import until
 from tests.support.webhooks import ROUTE, TO_OPS, WebhookSender
 
@@ -264,7 +264,7 @@ async def test_tries_are_compared_where_they_part_and_only_if_they_were_told_the
 async def test_subagents_are_in_the_export_of_whoever_started_them(talk, model, database_url, tmp_path):
     thread = await talk(database=database_url)
     parent = [Say(spawn("a"), spawn("b", "fork"), Use("await")), Say("Both agree.")]
-    cast(model, parent=parent, a=[Say("Found A.")], b=[Say("Found B.")])
+    script_sessions(model, parent=parent, a=[Say("Found A.")], b=[Say("Found B.")])
     await thread.say("the word is plum", "!fork")
 
     made = await thread.export("atif")

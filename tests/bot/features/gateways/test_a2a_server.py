@@ -10,11 +10,11 @@ from a2a.utils import errors
 
 from bot.features.gateways import request_status
 from tests.bot.features.mcp.test_third_party_servers import office_server, wait_for_tool
-from tests.bot.features.subagents.test_subagents import cast, spawn
 from tests.bot.web.test_api import ASK_RULE, TIME_CALL
 from tests.support import gateways
 from tests.support.fakes.model import Say, Use
 from tests.support.gateways import a2a_message, send
+from tests.support.subagent_scripts import script_sessions, spawn
 from tests.support.waiting import until
 
 front = gateways.front
@@ -152,7 +152,7 @@ async def test_cancel_takes_back_a_queued_task_alone_and_stops_a_running_one(fro
 async def test_a_task_is_not_done_before_its_subagents_have_reported(front, model):
     team, go_on = await front(), asyncio.Event()
     client = await team.ana.a2a()
-    heard = cast(model, parent=[Say(spawn("a")), Say("Started."), Say("It is 7.")], a=[Say(go_on, "7")])
+    heard = script_sessions(model, parent=[Say(spawn("a")), Say("Started."), Say("It is 7.")], a=[Say(go_on, "7")])
     task = await send(client, "look into it", id="1", at_once=True)
     await until(lambda: len(heard["parent"]) == 2 and model.streaming == 1)
     [session] = [each for each in await team.ana.api.items("/sessions") if not each["parent_id"]]

@@ -6,34 +6,17 @@ import pytest
 from aiohttp import web
 
 from tests.support.fakes.model import Say, Use
+from tests.support.subagent_scripts import script_sessions, spawn
 from tests.support.waiting import until
 
 AWAIT = Say(Use("await"))
-
-
-def spawn(name, tool="spawn"):
-    return Use(tool, name=name, task=f"TASK {name}")
-
-
-def cast(model, **parts):
-    """Each session's answers in order, and its last from then on. The thread's own session is `parent`."""
-    heard_by = {name: [] for name in parts}
-
-    def script(heard):
-        tasks = [(heard.said.rfind(f"TASK {name}"), name) for name in parts if f"TASK {name}" in heard.said]
-        name = max(tasks)[1] if tasks else "parent"
-        heard_by[name].append(heard)
-        return parts[name][min(len(heard_by[name]), len(parts[name])) - 1]
-
-    model.script = script
-    return heard_by
 
 
 async def test_spawn_starts_fresh_fork_has_the_history_and_await_gets_each_report_once(
     start, slack, model, database_url
 ):
     app, go_on = await start(database=database_url), asyncio.Event()
-    heard = cast(
+    heard = script_sessions(
         model,
         parent=[Say(spawn("a"), spawn("b", "fork"), Use("await")), Say(Use("list_subagents")), Say("Both agree.")],
         a=[Say("Hm.", Use("current_time")), Say(go_on, "Found A.")],
@@ -54,7 +37,7 @@ async def test_spawn_starts_fresh_fork_has_the_history_and_await_gets_each_repor
 async def test_a_report_wakes_an_idle_parent(start, slack, model, answer, report):
     app, go_on = await start(), asyncio.Event()
     parent = [Say(spawn("a")), Say("Started."), Say("It is back.")]
-    heard = cast(model, parent=parent, a=[Say(go_on, Use("current_time")), answer])
+    heard = script_sessions(model, parent=parent, a=[Say(go_on, Use("current_time")), answer])
     thread = await slack.mention("look into it")
     await until(slack.finals)
     go_on.set()
@@ -65,7 +48,7 @@ async def test_a_report_wakes_an_idle_parent(start, slack, model, answer, report
 async def test_reports_wake_a_parent_at_most_three_times_in_a_row(start, slack, model, database_url):
     app, turns = await start(database=database_url), [asyncio.Event() for _ in range(4)]
     parent = [each for n in range(4) for each in (Say(spawn(f"n{n}")), Say(f"Started {n}."))] + [Say("Read it.")]
-    heard = cast(model, parent=parent, **{f"n{n}": [Say(turns[n], f"Found {n}.")] for n in range(4)})
+    heard = script_sessions(model, parent=parent, **{f"n{n}": [Say(turns[n], f"Found {n}.")] for n in range(4)})
     thread = await slack.mention("go on for ever")
     for number, turn in enumerate(turns):
         await until(lambda number=number: f"Started {number}." in slack.finals())
@@ -82,7 +65,7 @@ async def test_its_prompt_is_in_the_parents_thread_and_it_has_no_more_rights(sta
     rules += [{"tools": ["send_file"], "users": ["slack:UBEN"], "action": "deny"}]
     app, go_on = await start(rules=rules), asyncio.Event()
     child = [Say(Use("send_file", name="a", text="b"), Use("current_time")), Say("Found A.")]
-    heard = cast(model, parent=[Say(go_on, "Hm."), Say(spawn("a"), Use("await")), Say("Done.")], a=child)
+    heard = script_sessions(model, parent=[Say(go_on, "Hm."), Say(spawn("a"), Use("await")), Say("Done.")], a=child)
     thread = await slack.mention("look into it")
     await until(lambda: model.heard)
     await slack.mention("me too", user="UBEN", thread=thread)
@@ -99,7 +82,7 @@ async def test_its_prompt_is_in_the_parents_thread_and_it_has_no_more_rights(sta
 async def test_its_question_is_answered_in_the_thread(start, slack, model):
     app = await start()
     child = [Say(Use("ask_user", question="Which host?")), Say("Found A.")]
-    heard = cast(model, parent=[Say(spawn("a"), Use("await")), Say("Done.")], a=child)
+    heard = script_sessions(model, parent=[Say(spawn("a"), Use("await")), Say("Done.")], a=child)
     thread = await slack.mention("look into it")
     await app.idle()
     await slack.say("db7", thread=thread)
@@ -109,7 +92,7 @@ async def test_its_question_is_answered_in_the_thread(start, slack, model):
 
 async def test_in_plan_mode_it_can_only_read(start, slack, model):
     app = await start(rules=[{"action": "allow"}])
-    heard = cast(model, parent=[Say(spawn("a"), Use("await")), Say("Done.")], a=[Say("Found A.")])
+    heard = script_sessions(model, parent=[Say(spawn("a"), Use("await")), Say("Done.")], a=[Say("Found A.")])
     await slack.say("!plan look into it")
     await app.idle()
     assert not {"schedule", "submit_plan"} & set(heard["a"][0].tools)
@@ -119,7 +102,9 @@ async def test_a_message_ends_the_wait_and_the_parent_can_steer_and_stop_them(st
     app, go_on = await start(database=database_url), asyncio.Event()
     change = Say(Use("steer_subagent", name="a", text="Only db7."), Use("stop_subagent", name="b"), Use("await"))
     parent = [Say(spawn("a"), spawn("b"), Use("await")), change, Say("Done.")]
-    heard = cast(model, parent=parent, a=[Say(go_on, "All hosts."), Say("Just db7.")], b=[Say(asyncio.Event())])
+    heard = script_sessions(
+        model, parent=parent, a=[Say(go_on, "All hosts."), Say("Just db7.")], b=[Say(asyncio.Event())]
+    )
     thread = await slack.mention("look into it")
     await until(lambda: slack.finals() and heard["a"] and heard["b"])
     await slack.say("only db7", thread=thread)
@@ -134,7 +119,9 @@ async def test_a_message_ends_the_wait_and_the_parent_can_steer_and_stop_them(st
 @pytest.mark.parametrize("parent", [AWAIT, Say("Started.")], ids=["waiting", "idle"])
 async def test_stop_ends_subagents_at_every_depth_and_wakes_nobody(start, slack, model, parent, database_url):
     app = await start(database=database_url)
-    heard = cast(model, parent=[Say(spawn("a")), parent], a=[Say(spawn("b")), AWAIT], b=[Say(asyncio.Event())])
+    heard = script_sessions(
+        model, parent=[Say(spawn("a")), parent], a=[Say(spawn("b")), AWAIT], b=[Say(asyncio.Event())]
+    )
     thread = await slack.mention("look into it")
     await until(lambda: slack.finals() and heard["b"] and len(heard["a"]) == 2)
     for command in ("!status", "!stop", "!subagents"):
@@ -148,7 +135,7 @@ async def test_stop_ends_subagents_at_every_depth_and_wakes_nobody(start, slack,
 async def test_a_person_can_steer_and_stop_one(start, slack, model):
     app, go_on = await start(), asyncio.Event()
     parent = [Say(spawn("a"), spawn("b"), Use("await")), Say("Done.")]
-    heard = cast(model, parent=parent, a=[Say(go_on, "All."), Say("Just db7.")], b=[Say(asyncio.Event())])
+    heard = script_sessions(model, parent=parent, a=[Say(go_on, "All."), Say("Just db7.")], b=[Say(asyncio.Event())])
     thread = await slack.mention("look into it")
     await until(lambda: heard["a"] and heard["b"])
     await slack.say("!subagents steer a only db7", thread=thread)
@@ -162,7 +149,7 @@ async def test_a_person_can_steer_and_stop_one(start, slack, model):
 async def test_number_and_depth_are_capped(start, slack, model):
     app = await start(subagents={"max_running": 2, "max_depth": 1})
     parent = [Say(spawn("a"), Use("spawn", name="a", task="TASK a too"), spawn("c"), Use("await")), Say("Done.")]
-    heard = cast(model, parent=parent, a=[Say(spawn("d")), Say("Alone, then.")])
+    heard = script_sessions(model, parent=parent, a=[Say(spawn("d")), Say("Alone, then.")])
     await slack.mention("look into it")
     await app.idle()
     results = heard["parent"][-1].results
@@ -173,7 +160,7 @@ async def test_number_and_depth_are_capped(start, slack, model):
 async def test_a_subagent_does_not_report_before_its_own_have(start, slack, model):
     app, go_on = await start(), asyncio.Event()
     a = [Say(spawn("b")), Say("Handed on."), Say("B says plum.")]
-    heard = cast(model, parent=[Say(spawn("a"), Use("await")), Say("Done.")], a=a, b=[Say(go_on, "Plum.")])
+    heard = script_sessions(model, parent=[Say(spawn("a"), Use("await")), Say("Done.")], a=a, b=[Say(go_on, "Plum.")])
     await slack.mention("look into it")
     await until(lambda: len(heard["a"]) == 2 and model.streaming == 1)
     go_on.set()
@@ -200,7 +187,9 @@ async def test_one_from_before_plan_mode_cannot_be_steered_into_a_write(start, s
     app = await start(mcp=bot.ledger, rules=[{"action": "allow"}])
     again = Say(Use("steer_subagent", name="a", text="Write it."), Use("await"))
     parent = [Say(spawn("a"), Use("await")), Say("Done."), again, Say("Planned.")]
-    heard = cast(model, parent=parent, a=[Say("Looked."), Say(Use("ledger__append", entry="x")), Say("Tried.")])
+    heard = script_sessions(
+        model, parent=parent, a=[Say("Looked."), Say(Use("ledger__append", entry="x")), Say("Tried.")]
+    )
     thread = await slack.mention("look")
     await app.idle()
     await slack.say("!plan change it", thread=thread)
@@ -211,7 +200,7 @@ async def test_one_from_before_plan_mode_cannot_be_steered_into_a_write(start, s
 async def test_a_step_that_fails_with_a_report_unread_does_not_go_on_unseen(start, slack, model):
     app, reports, fails = await start(workflows={"w": {"steps": ["Go."]}}), asyncio.Event(), asyncio.Event()
     step = [Say(spawn("a")), Say(fails, finish=False), web.Response(status=400)]
-    heard = cast(model, parent=step, a=[Say(reports, "Found A.")])
+    heard = script_sessions(model, parent=step, a=[Say(reports, "Found A.")])
     await slack.say("!workflow run w")
     await until(lambda: len(heard["parent"]) == 2)
     reports.set()
@@ -226,7 +215,7 @@ async def test_a_step_that_fails_with_a_report_unread_does_not_go_on_unseen(star
 async def test_stopping_a_side_question_leaves_a_steps_subagent_alone(start, slack, model):
     app, go_on = await start(workflows={"w": {"steps": ["TASK step"]}}), asyncio.Event()
     step = [Say(spawn("a"), Use("await")), Say("Done.")]
-    heard = cast(model, parent=[Say(asyncio.Event())], step=step, a=[Say(go_on, "Found A.")])
+    heard = script_sessions(model, parent=[Say(asyncio.Event())], step=step, a=[Say(go_on, "Found A.")])
     thread = await slack.say("!workflow run w")
     await until(lambda: heard["a"])
     question = await slack.mention("how is it going?", user="UBEN", thread=thread)
