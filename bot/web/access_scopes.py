@@ -36,6 +36,5 @@ class AccessScopeResolver:
         """
         scope = self.without_places(person)
         places = await self.db.read(visible_sessions.places_to_check, scope, session_id, turn_id)
-        return replace(
-            scope, places=await self.readers.readable_places(person, places, fresh=bool(session_id or turn_id))
-        )
+        readable = await self.readers.readable_places(person, places, fresh=bool(session_id or turn_id))
+        return replace(scope, places=readable)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from agent.permissions.directory import API_CALLER
+from agent.permissions.directory import API_CALLER, OPERATOR
 from bot.config.http_settings import HttpSettings
 from bot.runtime.identities import refresh_person
 from bot.web.errors import json_error
@@ -33,6 +33,11 @@ class Principal:
     @property
     def admin(self) -> bool:
         return self.scope.admin
+
+    @property
+    def is_operator(self) -> bool:
+        """Whether they signed in with the link from `threadhand login`, and so have a shell on the bot's host."""
+        return self.person.id == OPERATOR.id
 
     @property
     def is_browser(self) -> bool:

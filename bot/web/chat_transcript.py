@@ -12,7 +12,7 @@ MAX_ITEMS = 100
 _UNREAD_FOOTERS = {InputMode.QUEUE: "Queued", InputMode.CONTEXT: "Not answered"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WebChatItem:
     """One bubble of the web chat: a person's message, or a post of the bot."""
 
@@ -71,7 +71,7 @@ def _people_items(unread: Sequence[PendingMessage], path: Sequence[Message]) -> 
     for message in path:
         if message.author and not message.author.automatic:
             by_time[message.created_at] = PostContent(message.text)
-    return [WebChatItem(at, f"said-{at}", "said", content) for at, content in by_time.items()]
+    return [WebChatItem(at=at, key=f"said-{at}", kind="said", content=content) for at, content in by_time.items()]
 
 
 def _inherited_items(conn: Connection, session_id: str) -> list[WebChatItem]:
@@ -80,7 +80,10 @@ def _inherited_items(conn: Connection, session_id: str) -> list[WebChatItem]:
     branch_point = first.parent_id if first else sessions.get(conn, session_id).leaf_id
     return [
         WebChatItem(
-            message.created_at, f"from-{message.id}", "said" if message.author else "reply", PostContent(message.text)
+            at=message.created_at,
+            key=f"from-{message.id}",
+            kind="said" if message.author else "reply",
+            content=PostContent(message.text),
         )
         for message in messages.path(conn, branch_point, MAX_ITEMS)
         if message.text and message.role is not MessageRole.CONTEXT

@@ -3,19 +3,16 @@
 import re
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from aiohttp import web
 
 from agent.permissions.directory import OPERATOR
 from agent.util.formatting import one_line
-from bot.web import console
 from bot.web.auth import LOGIN_COOKIE, Authenticator
+from bot.web.console.layout import TEMPLATE_FOLDER
 from storage.engine.database import Database
 from storage.queries import logins
 
-_CONSOLE_FOLDER = Path(console.__file__).parent
-STATIC_FOLDER = _CONSOLE_FOLDER / "static"
 _PREVIEW_USER_AGENT = re.compile(r"\bbot\b|bot[-/]", re.IGNORECASE)
 """Synapse and Slack fetch a link to show its preview. That must not use the link up."""
 
@@ -28,7 +25,7 @@ async def create_operator_link(db: Database, base_url: str) -> str:
 
 def signed_out_page(root: str = "") -> web.Response:
     """Return the page that says how to get a login link. `root` is the relative path to the console's root."""
-    page = (_CONSOLE_FOLDER / "templates" / "signed-out.html").read_text().format(root=root)
+    page = (TEMPLATE_FOLDER / "signed-out.html").read_text().format(root=root)
     return web.Response(status=401, text=page, content_type="text/html")
 
 

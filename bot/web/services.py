@@ -10,6 +10,8 @@ from agent.profiles.registry import AgentRegistry
 from bot.app.application import App
 from bot.config.accounts import WEB_ACCOUNT
 from bot.config.base import Config
+from bot.inbound.actions.stop import StopService
+from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.health import HealthChecker
 from bot.web.access_scopes import AccessScopeResolver
 from channels.base import Channel
@@ -33,6 +35,8 @@ class WebServices:
     scopes: AccessScopeResolver
     health: HealthChecker
     backlog: BacklogLimit
+    commands: CommandRegistry
+    stops: StopService
 
     @property
     def web_channel(self) -> WebChannel:

@@ -148,6 +148,18 @@ def list_sessions(
     return [_visible_session(row) for row in rows]
 
 
+def top_level_sessions(
+    conn: Connection, scope: AccessScope, limit: int, before: tuple[float, str] | None
+) -> list[VisibleSession]:
+    """Like `list_sessions`, but without the sessions of subagents and of workflows' steps."""
+    return list_sessions(conn, scope, limit, before, sessions.c.descends_from.is_(None))
+
+
+def sessions_by_id(conn: Connection, scope: AccessScope, ids: Collection[str], limit: int) -> list[VisibleSession]:
+    """Return those of the sessions that are visible, newest first."""
+    return list_sessions(conn, scope, limit, None, sessions.c.id.in_(ids))
+
+
 def _visible_session(row: sa.Row[*tuple[Any, ...]]) -> VisibleSession:
     created_at, first_words, whole, *fields = row
     found = Session(*fields)

@@ -14,13 +14,14 @@ import openai
 import pytest
 from a2a import types as a2a
 from a2a.client import A2ACardResolver, ClientConfig, create_client
+from a2a.types import TaskState
 from mcp.client.streamable_http import streamable_http_client
 
 from bot.app.http_server import serve_http
 from bot.config.http_settings import HttpSettings
 from storage.queries import logins
 from storage.records import Person
-from tests.bot.web.test_api import ACCESS, OPERATOR_TOKEN, ApiClient
+from tests.support.api_client import ACCESS, OPERATOR_TOKEN, ApiClient
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 """Never used. Without one, each client would spend a while on loading certificates."""
@@ -113,3 +114,38 @@ def user(text):
 async def complete(client, *messages, agent="default", **options):
     messages = [user(each) if isinstance(each, str) else each for each in messages]
     return await client.chat.completions.create(model=agent, messages=messages, **options)
+
+
+def task_state(task):
+    return TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower()
+
+
+def task_answer(task):
+    return task.artifacts[0].parts[0].text
+
+
+def status_text(task):
+    return task.status.message.parts[0].text
+
+
+def get_task(client, task):
+    return client.get_task(a2a.GetTaskRequest(id=task.id))
+
+
+async def call_gateway_tool(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert not result.is_error and result.content[0].text == result.structured_content["text"], result
+    return result.structured_content
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+async def completion_text(client, *messages, stream=False, each=lambda _: None, **options):
+    answer, text = await complete(client, *messages, stream=stream, **options), ""
+    if not stream:
+        return answer.choices[0].message.content
+    async for chunk in answer:
+        each(text := text + (chunk.choices[0].delta.content or ""))
+    return text

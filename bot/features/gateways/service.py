@@ -147,7 +147,7 @@ class GatewayService:
             request.thread.root,
             request.key.message,
             self.ctx.principal.person.id,
-            as_plain_text(validate_text(text)),
+            as_plain_text(self.ctx.services.commands, validate_text(text)),
             direct=True,
             agent=self.agent,
         )
@@ -202,7 +202,7 @@ class GatewayService:
             return
         if status.turns:
             inbox.add(conn, request.effect_key(STOP_EFFECT), None, now)
-            self.ctx.app.services.stops.stop_session(conn, session, self.ctx.principal.person, now)
+            self.ctx.services.stops.stop_session(conn, session, self.ctx.principal.person, now)
         for _, pending in inputs.from_source(conn, WEB_ACCOUNT, request.place, request.key.message):
             inputs.remove(conn, pending.id)
 
@@ -214,12 +214,11 @@ class GatewayService:
         if question := status.question:
             return next(text for prompt, text in status.prompts if prompt is question)
         page = f"{self.ctx.services.config.url}/prompts"
-        return formatting.paragraphs(
-            *(
-                f"{text}\n\nFor {formatting.escape_markdown(prompt_texts.describe_deciders(prompt))} to decide at {page} (prompt `{prompt.id}`)."
-                for prompt, text in status.prompts
-            )
-        )
+        descriptions = []
+        for prompt, text in status.prompts:
+            deciders = formatting.escape_markdown(prompt_texts.describe_deciders(prompt))
+            descriptions.append(f"{text}\n\nFor {deciders} to decide at {page} (prompt `{prompt.id}`).")
+        return formatting.paragraphs(*descriptions)
 
 
 def _no_request_error() -> web.HTTPError:

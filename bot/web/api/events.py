@@ -151,9 +151,9 @@ def read_turn_snapshot(conn: Connection, scope: AccessScope, turn_id: str) -> Tu
         return None
     if turn.ended_at:
         return TurnSnapshot(details, final=to_whole_turn(conn, details))
-    if not (
-        reply and reply.draft and reply.content.text != "…" and visible_sessions.may_read_turn(conn, scope, turn_id)
-    ):
+    if not reply or not reply.draft or reply.content.text == "…":
+        return TurnSnapshot(details)
+    if not visible_sessions.may_read_turn(conn, scope, turn_id):
         return TurnSnapshot(details)
     # The post starts with the text of the turn's earlier messages, which the client has already received.
     if not reply.content.text.startswith(turn.reply_text):

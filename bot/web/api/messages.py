@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field
 from sqlalchemy import Connection
 
 from bot.config.accounts import WEB_ACCOUNT
-from bot.features.mcp.oauth import confirmation
 from bot.inbound.actions.edits import ANSWER_EFFECT
+from bot.runtime.command_registry import CommandRegistry
 from bot.web.api.operations import ApiContext, ApiOperation
 from bot.web.api.schemas import ApiModel, Once, WaitQuery
 from bot.web.api.sessions import Session, require_visible_session, to_session_schema
@@ -138,16 +138,16 @@ async def steer(ctx: ApiContext, session_id: str, body: Steer, query: WaitQuery)
 
     The turn reads it before its next model call. `wait` is for that.
     """
-    text = f"!now {body.text}" if body.interrupt else as_plain_text(body.text)
+    text = f"!now {body.text}" if body.interrupt else as_plain_text(ctx.services.commands, body.text)
     return await submit_message(ctx, session_id, body.id, text, query.wait)
 
 
-def as_plain_text(text: str) -> str:
+def as_plain_text(commands: CommandRegistry, text: str) -> str:
     """Return the text so that it cannot be taken for a command, since a program may pass on what strangers wrote.
 
     A message that starts with a space is never a command.
     """
-    return f" {text}" if text.startswith(("!", "/", "`")) or confirmation.CODE_PATTERN.search(text) else text
+    return f" {text}" if text.startswith(("!", "/", "`")) or commands.is_command(text) else text
 
 
 async def writable_thread(ctx: ApiContext, session_id: str) -> Thread | None:

@@ -65,9 +65,8 @@ class ApiContext:
 
         That is after each wake-up, and also on a timer that slows down, because not every change sends a wake-up.
         """
-        with self.services.dispatcher.listen(
-            account, WakeupTopic.HANDLED, WakeupTopic.WORK, WakeupTopic.OUTBOX
-        ) as wakeup:
+        topics = (WakeupTopic.HANDLED, WakeupTopic.WORK, WakeupTopic.OUTBOX)
+        with self.services.dispatcher.listen(account, *topics) as wakeup:
             pause = _MIN_POLL_SECONDS
             while True:
                 yield

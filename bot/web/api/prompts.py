@@ -124,16 +124,13 @@ async def _submit_decision(ctx: ApiContext, prompt_id: str, event_id: str, body:
         raise json_error(web.HTTPNotFound, "no_prompt", "There is no such open prompt that you may decide.")
     if body.choice == "answer" and not text:
         raise json_error(web.HTTPConflict, "no_answer", "Put the answer in `text`.")
-    if (
-        body.choice == "answer"
-        and prompt.kind is PromptKind.QUESTION
-        and not (prompt.live or find_option(prompt, text))
-    ):
+    answers_question = body.choice == "answer" and prompt.kind is PromptKind.QUESTION
+    if answers_question and not prompt.live and not find_option(prompt, text):
         # An answer in the person's own words reaches the model only as a message in the session.
         thread = await writable_thread(ctx, records.family_of(prompt.session_id))
         if not thread:
             raise json_error(web.HTTPConflict, "not_writable", "Choose one of its options, or answer in its thread.")
-        await channel.submit_message(person_id, event_id, as_plain_text(text), thread.root)
+        await channel.submit_message(person_id, event_id, as_plain_text(ctx.services.commands, text), thread.root)
         return "message"
     await channel.submit_decision(
         base.Decision(ctx.principal.place, event_id, event_id, person_id, prompt_id, body.choice, text)

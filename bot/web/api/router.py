@@ -6,7 +6,6 @@ from functools import cache, partial
 
 from aiohttp import web
 
-from bot.features.automation.jobs import api
 from bot.web.api import events, messages, prompts, reports, session_stop, sessions, turns
 from bot.web.api.openapi import build_document
 from bot.web.api.operations import API_PREFIX, ApiContext, ApiOperation
@@ -14,11 +13,20 @@ from bot.web.auth import Authenticator
 from bot.web.errors import as_json_errors, json_error
 
 _CONTEXT = web.RequestKey("context", ApiContext)
-OPERATIONS = [
-    each
-    for part in (sessions, messages, session_stop, turns, events, prompts, api, reports)
-    for each in part.OPERATIONS
-]
+
+
+def all_operations(feature_operations: Sequence[ApiOperation]) -> list[ApiOperation]:
+    """Return the core's operations and the features', in the order of the OpenAPI document."""
+    return [
+        *sessions.OPERATIONS,
+        *messages.OPERATIONS,
+        *session_stop.OPERATIONS,
+        *turns.OPERATIONS,
+        *events.OPERATIONS,
+        *prompts.OPERATIONS,
+        *feature_operations,
+        *reports.OPERATIONS,
+    ]
 
 
 class ApiRouter:
@@ -28,9 +36,9 @@ class ApiRouter:
     unknown path gets a JSON error too.
     """
 
-    def __init__(self, auth: Authenticator) -> None:
+    def __init__(self, auth: Authenticator, operations: Sequence[ApiOperation]) -> None:
         self._auth = auth
-        self._router = _build_router(OPERATIONS)
+        self._router = _build_router(operations)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", "/api/{rest:(?s:.*)}", self._handle)]

@@ -21,7 +21,7 @@ class Stop(ApiModel):
 async def stop(ctx: ApiContext, session_id: str) -> Stop:
     """End a session's turn with its subagents and its runs, and drop the messages that wait."""
     session = (await require_visible_session(ctx, session_id)).session
-    result = await ctx.db.write(ctx.app.services.stops.stop_session, session, ctx.principal.person, time.time())
+    result = await ctx.db.write(ctx.services.stops.stop_session, session, ctx.principal.person, time.time())
     return Stop(stopped=result.was_working, dropped=result.dropped)
 
 

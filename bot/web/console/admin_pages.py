@@ -4,7 +4,6 @@ from aiohttp import web
 from sqlalchemy import Connection
 
 from agent.dispatch.base import WakeupTopic
-from agent.permissions.directory import OPERATOR
 from bot.web.console.pages import PageError, PageRequest
 from storage.queries import backups, outbox, pauses, warnings
 from storage.reports import overview
@@ -14,7 +13,7 @@ PAGE_SIZE = 100
 
 async def undelivered_page(request: PageRequest) -> web.Response:
     posts = await request.db.read(overview.undelivered, await request.access_scope(), request.now, PAGE_SIZE)
-    return await request.render("undelivered", found=posts)
+    return await request.render("undelivered", posts=posts)
 
 
 async def retry_or_dismiss_post(request: PageRequest) -> web.Response:
@@ -34,23 +33,18 @@ async def retry_or_dismiss_post(request: PageRequest) -> web.Response:
 
 
 async def health_page(request: PageRequest) -> web.Response:
-    app, services = request.app, request.app.services
+    services = request.services
     return await request.render(
         "health",
-        connections=app.wiring.config.redactor.redact_json(services.health.connection_problems()),
-        servers=services.health.servers,
-        personal=app.wiring.personal,
-        upstreams=services.agent_registry.models.upstreams,
-        libraries=app.wirer.knowledge.libraries,
-        warnings=await app.db.read(warnings.latest, 20),
-        backup=await app.db.read(backups.last_backup_at),
-        pauser=await app.db.read(pauses.paused_by),
-        has_shell=request.principal.person.id == OPERATOR.id,
+        connections=services.config.redactor.redact_json(services.health.connection_problems()),
+        upstreams=services.agents.models.upstreams,
+        warnings=await services.db.read(warnings.latest, 20),
+        backup_at=await services.db.read(backups.last_backup_at),
+        paused_by=await services.db.read(pauses.paused_by),
     )
 
 
 async def audit_page(request: PageRequest) -> web.Response:
-    lines = await request.db.read(
-        overview.audit_trail, await request.access_scope(), request.int_parameter("before"), PAGE_SIZE + 1
-    )
+    scope = await request.access_scope()
+    lines = await request.db.read(overview.audit_trail, scope, request.int_parameter("before"), PAGE_SIZE + 1)
     return await request.render("audit", lines=lines[:PAGE_SIZE], more=len(lines) > PAGE_SIZE)

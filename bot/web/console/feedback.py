@@ -30,8 +30,8 @@ class PlaceFeedback:
 
 
 async def feedback_page(request: PageRequest) -> web.Response:
-    found = await request.db.read(_read_feedback, await request.access_scope(), request.now - DAYS * 86400)
-    return await request.render("feedback", standings=found, days=DAYS)
+    places = await request.db.read(_read_feedback, await request.access_scope(), request.now - DAYS * 86400)
+    return await request.render("feedback", places=places, days=DAYS)
 
 
 def _read_feedback(conn: Connection, scope: AccessScope, since: float) -> list[PlaceFeedback]:
@@ -41,13 +41,13 @@ def _read_feedback(conn: Connection, scope: AccessScope, since: float) -> list[P
         by_place[places[:1]].places = places
         return by_place[places[:1]]
 
-    verdicts = feedback.latest_ratings(conn, since)
-    places = overview.places_of(conn, scope, list({verdict.session_id for verdict in verdicts}))
-    for verdict in verdicts:
-        place_feedback = feedback_for(places.get(verdict.session_id, ()))
-        place_feedback.good += verdict.feedback.value > 0
-        place_feedback.bad += verdict.feedback.value < 0
-    poor_turn_ids = [verdict.feedback.turn_id for verdict in verdicts if verdict.feedback.value < 0][-MAX_QUESTIONS:]
+    ratings = feedback.latest_ratings(conn, since)
+    places = overview.places_of(conn, scope, list({rating.session_id for rating in ratings}))
+    for rating in ratings:
+        place_feedback = feedback_for(places.get(rating.session_id, ()))
+        place_feedback.good += rating.feedback.value > 0
+        place_feedback.bad += rating.feedback.value < 0
+    poor_turn_ids = [rating.feedback.turn_id for rating in ratings if rating.feedback.value < 0][-MAX_QUESTIONS:]
     rated = overview.questions(conn, scope, poor_turn_ids, "Rated poorly")
     for question in (*rated, *overview.unanswered(conn, scope, since, NO_MATCH, MAX_QUESTIONS)):
         feedback_for(question.places).questions.append(question)

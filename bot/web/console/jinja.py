@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import datetime, tzinfo
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
@@ -46,21 +47,33 @@ def _format_json(text: str) -> str:
         return truncate_middle(text, MAX_PRETTY_CHARS)
 
 
-templates = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-templates.filters |= {
-    "when": _format_time,
-    "place": _format_place,
-    "pretty": _format_json,
-    "dollars": format_dollars,
-    "number": "{:,}".format,
-    "seconds": lambda seconds: f"{seconds * 1000:.0f} ms" if seconds < 1 else format_duration(seconds),
+def _format_seconds(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else format_duration(seconds)
+
+
+def _format_markdown(text: str, maths: bool = False) -> Markup:
     # This is safe to mark as HTML, because `to_html` escapes any tags in the text.
-    "markdown": lambda text, maths=False: Markup(to_html(text, to_mathml if maths else None)),
-}
+    return Markup(to_html(text, to_mathml if maths else None))
+
+
+@cache
+def environment_for(template_folders: tuple[Path, ...]) -> Environment:
+    """Return the environment that loads templates from these folders. It is cached, and so are its templates."""
+    environment = Environment(
+        loader=FileSystemLoader(template_folders),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "when": _format_time,
+        "place": _format_place,
+        "pretty": _format_json,
+        "dollars": format_dollars,
+        "number": "{:,}".format,
+        "seconds": _format_seconds,
+        "markdown": _format_markdown,
+    }
+    return environment

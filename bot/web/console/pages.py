@@ -1,11 +1,10 @@
-"""What all console pages share: authentication, the admin and CSRF checks, and rendering."""
+"""Defines a console page, and the request object that its handler is called with."""
 
-import asyncio
 import hmac
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from aiohttp import web
 
@@ -13,7 +12,8 @@ from agent.util.time_zones import time_zone_of
 from bot.app.application import App
 from bot.config.accounts import WEB_ACCOUNT
 from bot.web.auth import Authenticator, Principal
-from bot.web.console.place_titles import PlaceTitleCache
+from bot.web.console.layout import MenuEntry
+from bot.web.console.renderer import PageRenderer
 from bot.web.login import signed_out_page
 from bot.web.services import WebServices
 from storage.engine.database import Database
@@ -35,7 +35,7 @@ class PageRequest:
     """One authenticated request to a console page, with the methods that a handler responds with."""
 
     services: WebServices
-    titles: PlaceTitleCache
+    renderer: PageRenderer
     principal: Principal
     request: web.Request
     form: Mapping[str, str]
@@ -68,11 +68,9 @@ class PageRequest:
 
     async def render(self, template: str, status: int = 200, **values: Any) -> web.Response:
         """Respond with `template`.html, rendered with these values."""
-        from bot.web.console.jinja import templates
-
         zone = time_zone_of(self.principal.person, self.services.config.settings.timezone)
-        values |= {"viewer": self.principal, "root": self.root, "zone": zone, "titles": await self.titles.get()}
-        html = await asyncio.to_thread(templates.get_template(f"{template}.html").render, values)
+        values |= {"principal": self.principal, "root": self.root, "zone": zone}
+        html = await self.renderer.render(f"{template}.html", values)
         return web.Response(
             body=html.encode(errors="replace"),
             status=status,
@@ -94,28 +92,37 @@ class PageRequest:
 PageHandler = Callable[[PageRequest], Awaitable[web.Response]]
 
 
-def page_route(
-    auth: Authenticator, titles: PlaceTitleCache, method: str, path: str, handler: PageHandler, *, admin: bool = False
-) -> web.RouteDef:
-    """Return the route for a page. It checks the login, admin rights and the CSRF token before it calls `handler`."""
+@dataclass(frozen=True, kw_only=True)
+class ConsolePage:
+    """One page of the console, or with `method="POST"` the handler of a form."""
 
-    async def handle(request: web.Request) -> web.Response:
+    path: str
+    handler: PageHandler
+    method: Literal["GET", "POST"] = "GET"
+    admin: bool = False
+    """Whether only admins may use it."""
+    menu: MenuEntry | None = None
+
+    async def handle(self, auth: Authenticator, renderer: PageRenderer, request: web.Request) -> web.Response:
+        """Check the login, the admin rights and the CSRF token, and then call the handler."""
         principal = await auth.authenticate(request)
         if not principal:
             return signed_out_page(_path_to_root(request))
-        form = await _read_form(request) if method == "POST" else {}
-        page = PageRequest(services=auth.services, titles=titles, principal=principal, request=request, form=form)
+        form = await _read_form(request) if self.method == "POST" else {}
+        page = PageRequest(services=auth.services, renderer=renderer, principal=principal, request=request, form=form)
         try:
-            if admin and not principal.admin:
+            if self.admin and not principal.admin:
                 raise PageError("This page is for admins.", 403)
-            offered = page.form.get("csrf", "").encode(errors="replace")
-            if method == "POST" and not (principal.csrf and hmac.compare_digest(offered, principal.csrf.encode())):
+            if self.method == "POST" and not _has_csrf_token(form, principal):
                 raise PageError("That form is not from your present login. Go back, reload, and try again.", 403)
-            return await handler(page)
+            return await self.handler(page)
         except PageError as error:
-            return await page.render("refusal", error.status, text=str(error))
+            return await page.render("error", error.status, text=str(error))
 
-    return web.route(method, path, handle)
+
+def _has_csrf_token(form: Mapping[str, str], principal: Principal) -> bool:
+    offered = form.get("csrf", "").encode(errors="replace")
+    return principal.is_browser and hmac.compare_digest(offered, principal.csrf.encode())
 
 
 def _path_to_root(request: web.Request) -> str:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from storage.queries import sessions
-from tests.bot.web.test_api import api_clients
+from tests.support.api_client import api_clients
 from tests.support.fakes.model import Say, Use
 from tests.support.waiting import until
 

@@ -9,8 +9,8 @@ from agent.tools.decorator import tool
 from bot.app import runtime
 from bot.features.automation.jobs import store
 from storage.schema import tables
-from tests.bot.web.test_console import console as console
-from tests.bot.web.test_console import row_ids
+from tests.support.console import console as console
+from tests.support.console import row_ids
 from tests.support.fakes.model import Reason, Say, Use
 from tests.support.waiting import until
 

@@ -16,8 +16,8 @@ import structlog
 from agent.tools.decorator import tool
 from bot.app import runtime
 from storage.schema import tables
-from tests.bot.web.test_console import console as console
-from tests.bot.web.test_console import row_ids
+from tests.support.console import console as console
+from tests.support.console import row_ids
 from tests.support.fakes.model import Reason, Say, Use
 from tests.support.stored_text import traces
 

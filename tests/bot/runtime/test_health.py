@@ -12,10 +12,10 @@ from bot.web.console.pages import PageError
 from storage.engine.database import StorageError
 from storage.files import owner_only
 from storage.queries import counters, turns
-from tests.bot.features.mcp.test_recovery import FAULTY_SERVER
 from tests.bot.monitoring import test_monitoring
 from tests.bot.monitoring.test_monitoring import ADMIN, TOKEN
 from tests.support.fakes.model import Say, Use
+from tests.support.mcp_servers import FAULTY_SERVER
 from tests.support.real.bot import model_config, slack_config
 from tests.support.waiting import until
 

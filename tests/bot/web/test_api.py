@@ -1,83 +1,20 @@
 """The JSON API, as programs use it."""
 
 import asyncio
-import json
 import os
 import re
-import time
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
 
-import aiohttp
 import pytest
 
 from bot.app.application import run_app
-from bot.app.http_server import serve_http
-from bot.config.http_settings import HttpSettings
-from bot.web.api.router import OPERATIONS
 from channels.web import WebChannel
 from storage.queries import logins
-from storage.records import Person
+from tests.support.api_client import ACCESS, ASK_RULE, TIME_CALL, api_clients
 from tests.support.fakes.model import Say, Use
 from tests.support.real.fuzzer import schemathesis
 from tests.support.real.programs import ROOT
 from tests.support.waiting import until
-
-OPERATOR_TOKEN = "the-operators-token"
-ACCESS = {"admins": ["slack:UBOSS"]}
-ASK_RULE = {"tools": ["current_time"], "action": "ask"}
-TIME_CALL = Use("current_time", timezone="Asia/Tokyo")
-
-
-@dataclass
-class ApiClient:
-    http: aiohttp.ClientSession
-    url: str
-    token: str
-
-    def request(self, method, path, headers=(), **options):
-        headers = {"Authorization": f"Bearer {self.token}"} | dict(headers)
-        return self.http.request(method, self.url + path, headers=headers, **options)
-
-    async def call(self, method, path, expect=None, **options):
-        async with self.request(method, path, **options) as response:
-            assert response.status == expect if expect else response.ok, await response.text()
-            return await response.json()
-
-    async def get(self, path, expect=None, **query):
-        return await self.call("GET", path, expect, params=query)
-
-    async def post(self, path, expect=None, **body):
-        return await self.call("POST", path, expect, json=body)
-
-    async def items(self, path, **query):
-        page = await self.get(path, **query)
-        return page["items"] + (await self.items(path, **query | {"cursor": page["next"]}) if page["next"] else [])
-
-    async def ask(self, text):
-        """Gives the paths of a new session and of its turn."""
-        session = f"/sessions/{(await self.post('/sessions'))['id']}"
-        return session, f"/turns/{(await self.post(f'{session}/messages', text=text))['turn_id']}"
-
-    async def events(self, turn, after="", upto="end"):
-        found = []
-        async with self.request("GET", f"{turn}/events", {"Last-Event-ID": after}) as response:
-            while not found or found[-1][1] != upto:
-                frame = (await response.content.readuntil(b"\n\n")).decode()
-                event_id, name, data = re.fullmatch(r"id: (.+)\nevent: (.+)\ndata: (.+)\n\n", frame).groups()
-                found.append((event_id, name, json.loads(data)))
-        return found
-
-
-@asynccontextmanager
-async def api_clients(app):
-    async with serve_http(app, HttpSettings(port=0, api_token=OPERATOR_TOKEN)) as port, aiohttp.ClientSession() as http:
-        tokens = {"operator": OPERATOR_TOKEN}
-        for name in ("Ana", "Ben", "Boss"):
-            person = Person(f"slack:U{name.upper()}", name)
-            tokens[name.lower()] = await app.db.write(logins.new_token, person, "", time.time(), 600)
-        made = {name: ApiClient(http, f"http://127.0.0.1:{port}/api/v1", token) for name, token in tokens.items()}
-        yield type("Team", (), made | {"app": app})
 
 
 @pytest.fixture
@@ -88,6 +25,16 @@ async def serve(start):
             return await stack.enter_async_context(api_clients(await start(**{"access": ACCESS} | sections)))
 
         yield serve
+
+
+async def documented_operations(client):
+    """Return the method, the path and the id of each operation in the OpenAPI document."""
+    paths = (await client.get("/openapi.json"))["paths"]
+    return [
+        (method.upper(), path.removeprefix("/api/v1"), operation["operationId"])
+        for path, methods in paths.items()
+        for method, operation in methods.items()
+    ]
 
 
 def calls_once(model, call):
@@ -317,13 +264,13 @@ async def test_nobody_reads_or_moves_anothers_dm_by_any_route(serve, slack, mode
     values = {"session_id": sessions, "turn_id": turns, "prompt_id": prompts, "name": [job["name"]], None: [""]}
     bodies = {"decide": {"choice": "deny"}, "send_message": {"text": "hi"}, "steer": {"text": "hi"}}
     for stranger in (team.ben, team.boss, team.operator):
-        for operation in OPERATIONS:
-            part = next(iter(re.findall(r"{(\w+)}", operation.path)), None)
-            if part == "name" and operation.method != "GET" and stranger is not team.ben:
+        for method, template, operation_id in await documented_operations(stranger):
+            part = next(iter(re.findall(r"{(\w+)}", template)), None)
+            if part == "name" and method != "GET" and stranger is not team.ben:
                 continue  # An admin may change any job.
             for value in values[part]:
-                path, body = re.sub(r"{\w+}", value, operation.path), bodies.get(operation.run.__name__)
-                async with stranger.request(operation.method, path, json=body) as response:
+                path, body = re.sub(r"{\w+}", value, template), bodies.get(operation_id)
+                async with stranger.request(method, path, json=body) as response:
                     assert response.status in ((200, 201, 404) if part in (None, "name") else (403, 404)), path
                     assert not re.search("|".join(["hush", *sessions, *turns, *prompts]), await response.text()), path
     assert [each["id"] for each in await team.ana.items("/prompts")] == prompts
@@ -346,9 +293,10 @@ async def test_in_a_shared_thread_a_person_sees_only_their_own_turns(serve, slac
 async def test_every_error_has_the_one_shape_and_names_its_cause(serve, database_url):
     ana = (await serve(database=database_url)).ana
     session, turn = await ana.ask("hello")
+    operations = await documented_operations(ana)
     nobody, sends = {"headers": {"Authorization": ""}}, f"{session}/messages"
     for method, path, options, status, cause in [
-        *((each.method, each.path.replace("{", "").replace("}", ""), nobody, 401, "token") for each in OPERATIONS),
+        *((method, re.sub("[{}]", "", path), nobody, 401, "token") for method, path, _ in operations),
         *(("GET", path, nobody, 401, "token") for path in ("/openapi.json", "/nothing")),
         ("GET", "/no%0Athing", {}, 404, "no such route"),
         ("PUT", "/sessions", {}, 405, "GET, POST"),
@@ -395,12 +343,12 @@ async def test_schemathesis_finds_no_500_and_no_answer_that_differs_from_the_doc
         "--suppress-health-check=all",
     )
     print(report)
-    assert code == 0 and f"Tested: {len(OPERATIONS)}" in report
+    assert code == 0 and f"Tested: {len(await documented_operations(team.boss))}" in report
 
 
-def test_the_manual_names_every_operation():
+async def test_the_manual_names_every_operation(serve):
     manual = (ROOT / "docs/api.md").read_text()
-    named = [
-        f"`{each.method} {re.sub(r'{name}', 'NAME', re.sub(r'{[a-z]+_id}', 'ID', each.path))}`" for each in OPERATIONS
-    ]
-    assert [each for each in named if each not in manual] == []
+    operations = await documented_operations((await serve()).ana)
+    placeholders = {"name": "NAME", "session_id": "ID", "turn_id": "ID", "prompt_id": "ID"}
+    named = [f"`{method} {path.format(**placeholders)}`" for method, path, _ in operations]
+    assert named and [each for each in named if each not in manual] == []

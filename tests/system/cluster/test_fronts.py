@@ -1,9 +1,7 @@
 import asyncio
 
-from tests.bot.features.gateways.test_a2a_server import status_text, task_answer
-from tests.bot.features.gateways.test_openai_server import assistant, completion_text
 from tests.support.fakes.model import Say, Use
-from tests.support.gateways import gateway_clients, send
+from tests.support.gateways import assistant, completion_text, gateway_clients, send, status_text, task_answer
 from tests.support.waiting import until
 
 

@@ -63,10 +63,10 @@ async def answer_request(
         return ElicitResult(action="decline")
     secret_field = next((name for name, field in fields.items() if _asks_for_a_secret(name, field)), None)
     if secret_field:
+        field_name = escape_markdown(one_line(secret_field, 80))
         await caller.people.whisper(
-            f"**{escape_markdown(server)}** asked for {escape_markdown(one_line(secret_field, 80))} in a form. I declined, because a "
-            "secret that is typed in chat is stored and shown there. An operator can give it to the server in the "
-            "config."
+            f"**{escape_markdown(server)}** asked for {field_name} in a form. I declined, because a secret "
+            "that is typed in chat is stored and shown there. An operator can give it to the server in the config."
         )
         return ElicitResult(action="decline")
     return await _fill_form(intro, fields, request.requested_schema.get("required") or (), caller.people)

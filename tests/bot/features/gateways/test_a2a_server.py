@@ -9,31 +9,15 @@ from a2a.types import TaskState
 from a2a.utils import errors
 
 from bot.features.gateways import request_status
-from tests.bot.features.mcp.test_third_party_servers import office_server, wait_for_tool
-from tests.bot.web.test_api import ASK_RULE, TIME_CALL
 from tests.support import gateways
+from tests.support.api_client import ASK_RULE, TIME_CALL
 from tests.support.fakes.model import Say, Use
-from tests.support.gateways import a2a_message, send
+from tests.support.gateways import a2a_message, get_task, send, status_text, task_answer, task_state
+from tests.support.mcp_servers import office_server, wait_for_tool
 from tests.support.subagent_scripts import script_sessions, spawn
 from tests.support.waiting import until
 
 front = gateways.front
-
-
-def task_state(task):
-    return TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower()
-
-
-def task_answer(task):
-    return task.artifacts[0].parts[0].text
-
-
-def status_text(task):
-    return task.status.message.parts[0].text
-
-
-def get_task(client, task):
-    return client.get_task(a2a.GetTaskRequest(id=task.id))
 
 
 def cancel_task(client, task):

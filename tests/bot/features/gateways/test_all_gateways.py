@@ -18,13 +18,21 @@ from bot.web.auth import LOGIN_COOKIE
 from channels.web import WebChannel
 from storage.queries import logins
 from storage.records import Person
-from tests.bot.features.gateways.test_a2a_server import get_task, status_text, task_answer, task_state
-from tests.bot.features.gateways.test_mcp_server import call_gateway_tool
-from tests.bot.features.gateways.test_openai_server import completion_text
-from tests.bot.web.test_api import ACCESS, ASK_RULE, TIME_CALL
 from tests.support import gateways
+from tests.support.api_client import ACCESS, ASK_RULE, TIME_CALL
 from tests.support.fakes.model import Say
-from tests.support.gateways import complete, gateway_clients, send, user
+from tests.support.gateways import (
+    call_gateway_tool,
+    complete,
+    completion_text,
+    gateway_clients,
+    get_task,
+    send,
+    status_text,
+    task_answer,
+    task_state,
+    user,
+)
 from tests.support.real.bot import model_config
 from tests.support.real.programs import ROOT
 from tests.support.waiting import until

@@ -5,18 +5,13 @@ import asyncio
 import mcp
 import pytest
 
-from tests.bot.web.test_api import ASK_RULE, TIME_CALL
 from tests.support import gateways
+from tests.support.api_client import ASK_RULE, TIME_CALL
 from tests.support.fakes.model import Say, Use, refusal
+from tests.support.gateways import call_gateway_tool
 from tests.support.waiting import until
 
 front = gateways.front
-
-
-async def call_gateway_tool(client, tool, **arguments):
-    result = await client.call_tool(tool, arguments)
-    assert not result.is_error and result.content[0].text == result.structured_content["text"], result
-    return result.structured_content
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

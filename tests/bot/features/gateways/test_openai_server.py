@@ -6,26 +6,13 @@ import openai
 import pytest
 
 from bot.features.gateways.openai_server import RESTART_NOTICE
-from tests.bot.web.test_api import ASK_RULE, TIME_CALL
 from tests.support import gateways
+from tests.support.api_client import ASK_RULE, TIME_CALL
 from tests.support.fakes.model import Say, Use, refusal
-from tests.support.gateways import complete, user
+from tests.support.gateways import assistant, complete, completion_text, user
 from tests.support.waiting import until
 
 front = gateways.front
-
-
-def assistant(text):
-    return {"role": "assistant", "content": text}
-
-
-async def completion_text(client, *messages, stream=False, each=lambda _: None, **options):
-    answer, text = await complete(client, *messages, stream=stream, **options), ""
-    if not stream:
-        return answer.choices[0].message.content
-    async for chunk in answer:
-        each(text := text + (chunk.choices[0].delta.content or ""))
-    return text
 
 
 async def test_an_answer_comes_whole_or_streamed_with_its_usage(front, model):

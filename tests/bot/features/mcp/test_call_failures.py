@@ -1,59 +1,15 @@
 """What becomes of a call when an MCP server, written by hand here, turns it away or breaks off."""
 
 import sys
-from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
 from agent.tools.base import CutOff, ToolError
-from tests.bot.features.mcp.test_supervisor import call_tool, supervised
+from tests.support.mcp_servers import WRITTEN, ScriptedMcpServer, call_tool, supervised
 from tests.support.turn_rig import CALLER
-from tests.support.waiting import free_port, until
-
-WRITTEN = {"content": [{"type": "text", "text": "written"}]}
-
-
-class ScriptedMcpServer:
-    """It speaks the older protocol, or the newer one. `instead` has a handler for each method that misbehaves."""
-
-    def __init__(self, *, newer=False):
-        self.instead, self.heard = {}, []
-        self._extra = {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"} if newer else {}
-        tools, about = {"capabilities": {"tools": {}}}, {"name": "hand", "version": "1"}
-        self._results = {
-            "initialize": {"protocolVersion": "2025-11-25", "serverInfo": about} | tools,
-            "server/discover": newer and {"supportedVersions": ["2026-07-28"]} | tools,
-            "tools/list": {"tools": [{"name": "write", "inputSchema": {"type": "object"}}]},
-            "tools/call": WRITTEN,
-        }
-
-    @asynccontextmanager
-    async def connected(self, folder):
-        app, port = web.Application(), free_port()
-        app.router.add_post("/mcp", self._take)
-        await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
-        self.site = web.TCPSite(runner, "127.0.0.1", port)
-        await self.site.start()
-        try:
-            async with supervised(folder, url=f"http://127.0.0.1:{port}/mcp") as supervisor:
-                yield supervisor
-        finally:
-            await runner.cleanup()
-
-    def answer(self, message, result):
-        response = web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": self._extra | result})
-        response.force_close()
-        return response
-
-    async def _take(self, request):
-        self.heard.append(message := await request.json())
-        if handler := self.instead.get(message["method"]):
-            return await handler(request, message)
-        if result := self._results.get(message["method"]):
-            return self.answer(message, result)
-        return web.Response(status=400 if "id" in message else 202)
+from tests.support.waiting import until
 
 
 def status(code):

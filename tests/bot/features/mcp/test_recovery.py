@@ -15,14 +15,11 @@ from aiohttp import web
 
 from agent.builtin_tools.tool_search import search_tools, tools_to_list
 from agent.tools.base import CutOff, Tool, ToolError
-from tests.bot.features.mcp.test_call_failures import ScriptedMcpServer
-from tests.bot.features.mcp.test_supervisor import call_tool, supervised
 from tests.support.fakes.serving import serving
-from tests.support.real.bot import LEDGER
+from tests.support.mcp_servers import FAULTY_SERVER, ScriptedMcpServer, call_tool, supervised
 from tests.support.turn_rig import CALLER
 from tests.support.waiting import until
 
-FAULTY_SERVER = str(LEDGER.with_name("mcp_faulty_server.py"))
 PICTURE = base64.b64encode(b"not much of a picture " * 9).decode()
 
 

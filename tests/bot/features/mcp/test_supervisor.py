@@ -6,44 +6,25 @@ import signal
 import subprocess
 import sys
 import tracemalloc
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import aiohttp
 import pytest
 from aiohttp import web
 
-from agent.files.file_reader import FileReader
 from agent.tools.base import CutOff, ToolError
 from agent.util.secret_redactor import SecretRedactor
 from bot.features.mcp.client.supervisor import McpSupervisor
 from bot.features.mcp.client.tool_catalog import qualified_tool_name
 from bot.features.mcp.settings import McpSettings
-from storage.files.blobs import BlobStore
 from storage.queries import sessions
 from tests.support.fakes.model import Say, Use
 from tests.support.fakes.serving import serving
+from tests.support.mcp_servers import call_tool, supervised
 from tests.support.real import fork_client
 from tests.support.real.bot import LEDGER
 from tests.support.turn_rig import BEN, CALLER
 from tests.support.waiting import free_port, until
-
-
-@asynccontextmanager
-async def supervised(folder, **settings):
-    supervisor = McpSupervisor(
-        "ledger", McpSettings(**settings), folder, FileReader(BlobStore(folder / "files")), SecretRedactor(())
-    )
-    task = asyncio.create_task(supervisor.run())
-    try:
-        yield supervisor
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
-
-
-async def call_tool(supervisor, name, **arguments):
-    [tool] = await until(lambda: [tool for tool in supervisor.tools if tool.name.startswith(f"ledger__{name}")])
-    return await tool.run(arguments, CALLER)
 
 
 @pytest.fixture(params=["stdio", "http"])

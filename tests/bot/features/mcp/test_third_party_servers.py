@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 
 from agent.util import process_tree
 from tests.support.fakes.model import Say, Use
-from tests.support.real import fork_client
+from tests.support.mcp_servers import office_server, wait_for_tool
 from tests.support.real.bot import LEDGER, model_config, slack_config
 from tests.support.real.npm import installed
 from tests.support.real.programs import require
@@ -21,15 +20,6 @@ from tests.support.waiting import free_port, until
 FORM = Use("all__trigger-elicitation-request")
 ALLOW = [{"action": "allow"}]
 EVERY_WAY = pytest.mark.parametrize("everything", ["stdio", "sse", "streamableHttp"], indirect=True)
-
-
-def office_server():
-    return {
-        "office": {
-            "command": sys.executable,
-            "args": fork_client.arguments_for(LEDGER.with_name("mcp_office_server.py")),
-        }
-    }
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +45,6 @@ def everything(request, node):
             stack.callback(process.kill)
             settings = {"url": f"http://127.0.0.1:{port}/{'sse' if way == 'sse' else 'mcp'}"}
         yield {"all": settings}
-
-
-async def wait_for_tool(app, name):
-    await until(lambda: name in app.services.agent_registry.agents["default"].toolbox.catalog().tools)
 
 
 async def reply(slack, thread, shown, text, user="UANA"):

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from storage.records import RunState
-from tests.bot.features.mcp.test_recovery import FAULTY_SERVER
 from tests.support import webhooks
 from tests.support.fakes.model import Say, Use, refusal
 from tests.support.jobs import ADMINS, JOB, MODEL_ERROR, slash_command, wait_for_ended_run
+from tests.support.mcp_servers import FAULTY_SERVER
 
 route = webhooks.route
 
