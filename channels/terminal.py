@@ -1,4 +1,4 @@
-"""A conversation in the terminal, or over a pipe."""
+"""The terminal channel: a conversation with one person, interactively or over a pipe."""
 
 import asyncio
 import os
@@ -22,17 +22,19 @@ from rich.panel import Panel
 from channels.base import ChannelLimits, Inbound, Inbox, PlainChannel, Post
 from channels.formatting.maths.unicode_text import text_with_unicode_maths
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class _Screen(Protocol):
+    """Reads the person's lines, and shows the bot's posts."""
+
     def lines(self) -> AsyncIterator[str]: ...
 
     def show(self, post: Post, text: str) -> None: ...
 
 
-class _Interactive:
-    """A draft grows just above the input line, and is printed for good once it is final."""
+class _InteractiveScreen:
+    """The screen for a real terminal. A draft grows just above the input line, and is printed for good once final."""
 
     def __init__(self) -> None:
         self._draft: StyleAndTextTuples = []
@@ -49,12 +51,13 @@ class _Interactive:
         if post.draft:
             width, height = shutil.get_terminal_size()
             rows = [row for line in text.split("\n") for row in textwrap.wrap(line, width - 1) or [""]]
-            quiet = "\n".join([*map(str, post.progress), post.footer])
-            fitting = rows[-max(height - 6 - len(post.progress), 1) :]
-            self._draft = [("", "\n".join(fitting)), ("ansibrightblack", f"\n{quiet}\n\n")]
+            status = "\n".join([*map(str, post.progress), post.footer])
+            visible_rows = rows[-max(height - 6 - len(post.progress), 1) :]
+            self._draft = [("", "\n".join(visible_rows)), ("ansibrightblack", f"\n{status}\n\n")]
         else:
             self._draft = [] if post.kind == "reply" else self._draft
-            console, body = self._console(), Markdown(text, hyperlinks=False)
+            console = self._console()
+            body = Markdown(text, hyperlinks=False)
             if text:
                 console.print(Panel(body, border_style="yellow") if post.prompt_id else body)
             console.print(post.footer + "\n" * bool(post.footer), style="dim", markup=False)
@@ -64,8 +67,8 @@ class _Interactive:
         return Console(force_terminal=True, highlight=False)
 
 
-class _Piped:
-    """Only ever appends, so that another program can read along."""
+class _PipedScreen:
+    """The screen for a pipe. It only ever appends, so that another program can read along."""
 
     def __init__(self) -> None:
         self._printed: dict[str, str] = {}
@@ -75,7 +78,7 @@ class _Piped:
         queue: asyncio.Queue[bytes] = asyncio.Queue()
 
         def read() -> None:
-            # Its own unbuffered file: a thread that is blocked in sys.stdin would hold up the exit.
+            # The thread opens its own unbuffered file, because a thread blocked in sys.stdin would hold up the exit.
             with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin, suppress(RuntimeError):
                 for line in stdin:
                     loop.call_soon_threadsafe(queue.put_nowait, line)
@@ -97,11 +100,13 @@ class _Piped:
         try:
             print(new, end="", flush=True)
         except BrokenPipeError:
-            # The reader has had enough, as `head` does. The turn still runs to its end.
+            # The reader has closed the pipe, as `head` does. The turn still runs to its end.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class TerminalChannel(PlainChannel):
+    """The channel of `threadhand chat`. It sets `closed` when the input ends."""
+
     allowance = ChannelLimits(draft_seconds=0.05)
 
     def __init__(self, account: str, user: str, inbox: Inbox) -> None:
@@ -109,14 +114,20 @@ class TerminalChannel(PlainChannel):
         self.interactive = sys.stdin.isatty() and sys.stdout.isatty()
         self.closed = asyncio.Event()
         self._person = f"terminal:{user}"
-        self._screen: _Screen = _Interactive() if self.interactive else _Piped()
+        self._screen: _Screen = _InteractiveScreen() if self.interactive else _PipedScreen()
 
     async def run(self) -> None:
         async for line in self._screen.lines():
             if text := line.strip():
-                await self.inbox.accept(
-                    [Inbound(self._person, "", secrets.token_hex(8), self._person, text, direct=True)]
+                message = Inbound(
+                    place=self._person,
+                    thread="",
+                    message=secrets.token_hex(8),
+                    sender=self._person,
+                    text=text,
+                    direct=True,
                 )
+                await self.inbox.accept([message])
         self.closed.set()
 
     async def create(self, post: Post) -> str:
@@ -125,10 +136,10 @@ class TerminalChannel(PlainChannel):
             if post.file
             else text_with_unicode_maths(post, growing=post.draft)
         )
-        self._screen.show(post, _CONTROLS.sub("", text))
+        self._screen.show(post, _CONTROL_CHARACTERS.sub("", text))
         return post.marker
 
     async def edit(self, ref: str, post: Post) -> None:
         # Only a prompt's footer ever changes.
         text = "" if post.kind in ("prompt", "question") else text_with_unicode_maths(post, growing=post.draft)
-        self._screen.show(post, _CONTROLS.sub("", text))
+        self._screen.show(post, _CONTROL_CHARACTERS.sub("", text))

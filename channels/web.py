@@ -1,4 +1,4 @@
-"""The web chat. Its page reads the outbox itself, so a post is shown as soon as it is stored."""
+"""The channel of the web chat and the HTTP API. Their clients read the outbox, so a post shows once it is stored."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,31 +10,35 @@ _NAMES = {"web:api": "API"}
 
 @dataclass(frozen=True, slots=True)
 class GatewayMessage(Inbound):
-    """A message that another protocol's client has sent to one agent. It is never a command."""
+    """A message that a client of another protocol, such as A2A, has sent to one agent. It is never a command."""
 
     agent: str = ""
     history: tuple[tuple[str, str], ...] = ()
-    """What the client says came before, each with its role."""
+    """The earlier conversation as the client reports it, in (role, text) pairs."""
     answers: str = ""
-    """The id of the question that it is for. Without one it gets a turn of its own."""
+    """The id of the question that this message answers. Without one, the message gets a turn of its own."""
 
 
 def web_place_of(person: str) -> str:
-    """Each person has a place of their own."""
+    """Return a person's place on the web channel. Each person has a place of their own."""
     return person if person.startswith("web:") else f"web:{person}"
 
 
 class WebChannel(PlainChannel):
+    """The channel for HTTP clients. Request handlers submit events through it, and it has nothing to send."""
+
     allowance = ChannelLimits(draft_seconds=0.08)
 
     def __init__(self, inbox: Inbox) -> None:
         super().__init__("web", inbox, {})
         self.look_up: Callable[[str], Awaitable[Profile]] | None = None
-        """For people who have signed in as their identity on another platform."""
+        """Looks up the profile of a person who has signed in with their identity on another platform."""
 
     async def submit_message(self, person: str, message: str, text: str, thread: str = "") -> None:
-        """The sender chooses the message's id, so that it can safely send again."""
-        await self.inbox.accept([Inbound(web_place_of(person), thread, message, person, text, direct=True)])
+        """Put a message into the inbox. The sender chooses its id, `message`, and so can safely send it again."""
+        place = web_place_of(person)
+        event = Inbound(place=place, thread=thread, message=message, sender=person, text=text, direct=True)
+        await self.inbox.accept([event])
 
     async def submit_decision(self, decision: Decision) -> None:
         await self.inbox.accept([decision])

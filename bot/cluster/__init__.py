@@ -1,1 +1,6 @@
-"""What makes a process one replica of several: leases on the accounts, and a way to those that others hold."""
+"""Runs the bot as one of several replicas that share a PostgreSQL database.
+
+Every replica runs turns, but only one at a time is connected to each account: the replica that holds the account's
+lease, also called its leader. Start with `replica.py`. `lease_manager.py` takes and renews the leases.
+`shared_channel.py` and `leader_rpc.py` let the other replicas make look-ups through the leader.
+"""

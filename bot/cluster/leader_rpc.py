@@ -1,4 +1,14 @@
-"""Puts a question about a platform to the replica that is connected to it. Only that one has Matrix's keys."""
+"""Remote calls from any replica to an account's leader, the replica that is connected to its platform.
+
+Only the leader has Matrix's keys, so the other replicas ask it for look-ups and history. A call is a row in the
+database, which names a method and holds its arguments as JSON. The leader runs the method on its own channel, and
+writes the result or the error into that row.
+
+The methods are called by name, so a search for a method's callers does not find this module. To make a method remote,
+add it to `CHANNEL_METHODS` or `HISTORY_METHODS`; its type hints say how to decode its arguments and its result. The
+keys of those tables, the parameter names and the results' field names are sent between replicas, which may be upgraded
+one at a time, so they must stay the same.
+"""
 
 import asyncio
 import inspect
@@ -24,120 +34,147 @@ from storage.schema.columns import new_id, values_of
 
 log = structlog.get_logger()
 
-Method = Callable[..., Awaitable[Any]]
+RemoteMethod = Callable[..., Awaitable[Any]]
 
-OF_CHANNEL = (
-    Channel.profile,
-    GroupChannel.place_names,
-    GroupChannel.find_place,
-    GroupChannel.open_direct,
-    HasUserGroups.groups,
-)
-OF_ARCHIVE = tuple(each for each in vars(HistoryReader).values() if inspect.iscoroutinefunction(each))
-"""All of these may be asked twice, as they are when the holder dies."""
+# Each of these methods must be safe to call twice, because that happens when the leader dies during a call.
+CHANNEL_METHODS: dict[str, RemoteMethod] = {
+    "profile": Channel.profile,
+    "place_names": GroupChannel.place_names,
+    "find_place": GroupChannel.find_place,
+    "open_direct": GroupChannel.open_direct,
+    "groups": HasUserGroups.groups,
+}
+HISTORY_METHODS: dict[str, RemoteMethod] = {
+    "link": HistoryReader.link,
+    "places": HistoryReader.places,
+    "public_places": HistoryReader.public_places,
+    "venue": HistoryReader.place_info,
+    "members": HistoryReader.members,
+    "guests": HistoryReader.guests,
+    "last_joined": HistoryReader.last_joined,
+    "read": HistoryReader.read,
+    "thread": HistoryReader.thread,
+}
+_DECLARATIONS = CHANNEL_METHODS | HISTORY_METHODS
+
 MAX_VACANT_POLLS = 3
-"""A referral fails once it has found the account without a holder so often, a second apart."""
+"""A call fails once it has found the account without a leader this many times, a second apart."""
 STALE_SECONDS = 600
-
-_DECLARED: dict[str, Any] = {each.__name__: each for each in (*OF_CHANNEL, *OF_ARCHIVE)}
+"""A request this old is deleted, since its caller has died."""
 
 
 @dataclass(frozen=True)
 class LeaderRpc:
+    """Both ends of the remote calls for one account: `call` runs on any replica, and `serve` on the leader."""
+
     account: str
     db: Database
     dispatcher: Dispatcher
-    is_held: Callable[[], bool]
-    """By anyone."""
+    has_leader: Callable[[], bool]
 
     async def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        arguments = inspect.signature(_DECLARED[method]).bind(None, *args, **kwargs).arguments
+        """Run a method on the leader, and return its result or raise its `ChannelError`."""
+        arguments = inspect.signature(_DECLARATIONS[method]).bind(None, *args, **kwargs).arguments
         del arguments["self"]
+        request = LeaderRequest(
+            id=new_id(), account=self.account, method=method, arguments=_to_json(arguments), asked_at=time.time()
+        )
         try:
-            answer = await self._answer_to(
-                LeaderRequest(new_id(), self.account, method, _written(arguments), time.time())
-            )
+            answer = await self._send_and_wait(request)
         except StorageError as error:
             raise Unreachable(f"the database is out of reach: {error}") from None
         match json.loads(answer):
             case {"value": value}:
-                return _shape(method, "return").validate_python(value)
+                return _decoder(method, "return").validate_python(value)
             case {"limited": seconds}:
                 raise RateLimited(seconds)
             case {"refused": cause}:
                 raise Refused(cause)
-            case fault:
-                raise Unreachable(fault["cause"], fault.get("seconds"), lasting=fault.get("lasting", True))
+            case failure:
+                raise Unreachable(failure["cause"], failure.get("seconds"), lasting=failure.get("lasting", True))
 
-    async def _answer_to(self, referral: LeaderRequest) -> str:
-        with self.dispatcher.listen(referral.id, WakeupTopic.REFERRAL) as wakeup:
-            await self.db.write(self._and_ring, self.account, referrals.add, referral)
+    async def _send_and_wait(self, request: LeaderRequest) -> str:
+        with self.dispatcher.listen(request.id, WakeupTopic.REFERRAL) as wakeup:
+            await self.db.write(self._store_request, request)
             try:
-                vacant = 0
-                while vacant < MAX_VACANT_POLLS:
+                vacant_polls = 0
+                while vacant_polls < MAX_VACANT_POLLS:
                     await wakeup.wait(1)
-                    if not (stored := await self.db.read(referrals.get, referral.id)):
+                    stored = await self.db.read(referrals.get, request.id)
+                    if not stored:
                         break
                     if stored.answer:
                         return stored.answer
-                    vacant += not self.is_held()
+                    if not self.has_leader():
+                        vacant_polls += 1
                 raise Unreachable(f"no replica is connected to {self.account}")
             finally:
-                await self.db.write(referrals.remove, referral.id)
+                await self.db.write(referrals.remove, request.id)
 
-    async def serve(self, methods: Mapping[str, Method]) -> None:
-        in_hand: set[str] = set()
+    async def serve(self, methods: Mapping[str, RemoteMethod]) -> None:
+        """Answer the other replicas' calls with these methods, concurrently, until cancelled."""
+        in_progress: set[str] = set()
         with self.dispatcher.listen(self.account, WakeupTopic.REFERRAL) as wakeup:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    # Taken before the read, which may still show one that is answered meanwhile.
-                    busy = set(in_hand)
-                    with suppress(StorageError):
-                        for each in await self.db.read(referrals.unanswered, self.account):
-                            if each.id not in busy:
-                                in_hand.add(each.id)
-                                group.create_task(self._see_to(each, methods, in_hand))
+                    # Copied before the read, which may still return a request that is answered meanwhile.
+                    busy = set(in_progress)
+                    try:
+                        for request in await self.db.read(referrals.unanswered, self.account):
+                            if request.id not in busy:
+                                in_progress.add(request.id)
+                                group.create_task(self._answer(request, methods, in_progress))
                         if not await wakeup.wait(SWEEP_SECONDS):
                             await self.db.write(referrals.prune, time.time() - STALE_SECONDS)
-                        continue
-                    await asyncio.sleep(1)
+                    except StorageError:
+                        await asyncio.sleep(1)
 
-    async def _see_to(self, referral: LeaderRequest, methods: Mapping[str, Method], in_hand: set[str]) -> None:
-        answer = await _answer(referral, methods)
+    async def _answer(self, request: LeaderRequest, methods: Mapping[str, RemoteMethod], in_progress: set[str]) -> None:
+        answer = await _run_request(request, methods)
         with suppress(StorageError):
-            await self.db.write(self._and_ring, referral.id, referrals.answer, referral.id, answer)
-        in_hand.remove(referral.id)
+            await self.db.write(self._store_answer, request.id, answer)
+        in_progress.remove(request.id)
 
-    def _and_ring(self, conn: Connection, key: str, write: Callable[..., None], *arguments: object) -> None:
-        write(conn, *arguments)
-        self.dispatcher.signal(conn, WakeupTopic.REFERRAL, key)
+    def _store_request(self, conn: Connection, request: LeaderRequest) -> None:
+        referrals.add(conn, request)
+        self.dispatcher.signal(conn, WakeupTopic.REFERRAL, self.account)
+
+    def _store_answer(self, conn: Connection, request_id: str, answer: str) -> None:
+        referrals.answer(conn, request_id, answer)
+        self.dispatcher.signal(conn, WakeupTopic.REFERRAL, request_id)
 
 
-async def _answer(referral: LeaderRequest, methods: Mapping[str, Method]) -> str:
-    method = referral.method
+async def _run_request(request: LeaderRequest, methods: Mapping[str, RemoteMethod]) -> str:
+    """Call the requested method, and return its result or its error as JSON."""
+    method = request.method
     try:
-        given = {name: _shape(method, name).validate_python(v) for name, v in json.loads(referral.arguments).items()}
-        bound = inspect.signature(_DECLARED[method]).bind(None, **given)
-        return _written({"value": await methods[method](*bound.args[1:], **bound.kwargs)})
+        encoded = json.loads(request.arguments)
+        arguments = {name: _decoder(method, name).validate_python(value) for name, value in encoded.items()}
+        bound = inspect.signature(_DECLARATIONS[method]).bind(None, **arguments)
+        return _to_json({"value": await methods[method](*bound.args[1:], **bound.kwargs)})
     except RateLimited as limited:
-        return _written({"limited": limited.seconds})
+        return _to_json({"limited": limited.seconds})
     except Refused as refusal:
-        return _written({"refused": str(refusal)})
+        return _to_json({"refused": str(refusal)})
     except Unreachable as error:
-        return _written({"cause": str(error), "seconds": error.seconds, "lasting": error.lasting})
+        return _to_json({"cause": str(error), "seconds": error.seconds, "lasting": error.lasting})
     except Exception:
-        log.exception("another replica's question crashed", account=referral.account, method=method)
-        return _written({"cause": "something went wrong in the replica that is connected"})
+        log.exception("another replica's question crashed", account=request.account, method=method)
+        return _to_json({"cause": "something went wrong in the replica that is connected"})
 
 
 @cache
-def _shape(method: str, name: str) -> TypeAdapter[Any]:
-    hint = get_type_hints(_DECLARED[method])[name]
+def _decoder(method: str, parameter: str) -> TypeAdapter[Any]:
+    """Return the decoder for one of a method's parameters, or for its result if `parameter` is "return"."""
+    hint = get_type_hints(_DECLARATIONS[method])[parameter]
     return TypeAdapter(list[str] if hint == Collection[str] else hint)
 
 
-def _written(value: object) -> str:
-    def plain(each: Any) -> object:
-        return values_of(each) if is_dataclass(each) else dict(each) if isinstance(each, Mapping) else list(each)
+def _to_json(value: object) -> str:
+    return json.dumps(value, default=_to_builtin)
 
-    return json.dumps(value, default=plain)
+
+def _to_builtin(value: Any) -> object:
+    if is_dataclass(value):
+        return values_of(value)
+    return dict(value) if isinstance(value, Mapping) else list(value)

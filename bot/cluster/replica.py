@@ -1,4 +1,4 @@
-"""One of any number of processes on one PostgreSQL."""
+"""The `Node` of a process that is one of several on one PostgreSQL database."""
 
 import asyncio
 import time
@@ -27,10 +27,12 @@ from storage.queries import outbox
 
 log = structlog.get_logger()
 
-_DAY = 86400
+_DAY_SECONDS = 86400
 
 
 class ClusterReplica(Node):
+    """This process as a member of the cluster. It shares accounts by lease, and model slots through the database."""
+
     db: PostgresDatabase
     dispatcher: ClusterDispatcher
 
@@ -43,78 +45,85 @@ class ClusterReplica(Node):
         *,
         holds: bool,
     ) -> None:
-        """One that never `holds` an account only runs turns."""
-        settings, self._names = config.settings.cluster, config.data_dir / "replicas"
+        """If `holds` is False, the replica never takes an account's lease, and only runs turns."""
+        settings = config.settings.cluster
+        self._name_folder = config.data_dir / "replicas"
         self.db = db
         self._slots = {}
         self.dispatcher = ClusterDispatcher(db, accounts, settings, observers)
-        self._holder = LeaseManager(db, accounts if holds else (), settings)
-        self._claims = db.with_own_connections(
-            1, "SET synchronous_commit = off"
-        )  # What a crash loses is declared again.
-        self._keeper = SlotClaimSynchroniser(self._claims, self.dispatcher, db.name)
+        self._leases = LeaseManager(db, accounts if holds else (), settings)
+        # Commits need not wait for the disk, because slot claims that a crash loses are written again.
+        self._claims_db = db.with_own_connections(1, "SET synchronous_commit = off")
+        self._slot_synchroniser = SlotClaimSynchroniser(self._claims_db, self.dispatcher, db.name)
         self._channels: list[Channel] = []
-        self._late: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+        self._late_sends: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+        """The account and the marker of each post whose send ended after its lease."""
 
     def _new_limiter(self, upstream: str, count: int) -> ConcurrencyLimiter:
-        return ClusterConcurrencyLimiter(self._keeper, upstream, count)
+        return ClusterConcurrencyLimiter(self._slot_synchroniser, upstream, count)
 
     def share_channel(self, channel: Channel) -> Channel:
         account = channel.account
         if not isinstance(channel, GroupChannel):
             return channel
 
-        def sent_late(post: Post) -> None:
-            self._late.put_nowait((account, post_marker_of_part(post.marker)))
+        def on_late_send(post: Post) -> None:
+            self._late_sends.put_nowait((account, post_marker_of_part(post.marker)))
 
         self._channels.append(channel)
-        referrals = LeaderRpc(account, self.db, self.dispatcher, lambda: account in self._holder.seen)
-        return cast(Channel, SharedChannel(channel, self._holder, referrals, sent_late))
+        rpc = LeaderRpc(account, self.db, self.dispatcher, lambda: account in self._leases.seen)
+        return cast(Channel, SharedChannel(channel, self._leases, rpc, on_late_send))
 
     def database_for(self, account: str) -> Database:
         return FencedDatabase(self.db, account)
 
-    async def run_for_account(self, account: str, duty: BackgroundTask) -> None:
-        await self._holder.run_while_held(account, duty)
+    async def run_for_account(self, account: str, task: BackgroundTask) -> None:
+        await self._leases.run_while_held(account, task)
 
     async def join(self) -> list[Coroutine[Any, Any, None]]:
-        self._names.mkdir(exist_ok=True)
-        (self._names / self.db.name).touch()
+        self._name_folder.mkdir(exist_ok=True)
+        (self._name_folder / self.db.name).touch()
         try:
             await self.dispatcher.install()
-            await self._holder.renew({})
+            await self._leases.renew({})
         except StorageError as error:
             raise StartError(f"the cluster can't be joined: {error}") from None
-        self._check_folder()
-        renewing = self._holder.run(lambda: {each.account: each.problem for each in self._channels})
-        return [renewing, self._keeper.run(), self._own_up()]
+        self._check_shared_data_dir()
+        renewing = self._leases.run(lambda: {channel.account: channel.problem for channel in self._channels})
+        return [renewing, self._slot_synchroniser.run(), self._report_late_sends()]
 
     async def leave(self) -> None:
-        await self._claims.close()
-        await self._holder.close()
+        await self._claims_db.close()
+        await self._leases.close()
 
-    def _check_folder(self) -> None:
-        """Each replica leaves its name in `data_dir` before it takes a lease, so one that is missing has another."""
-        living = {each.holder for each in self._holder.seen.values()}
-        if not all((self._names / each).exists() for each in living):
+    def _check_shared_data_dir(self) -> None:
+        """Warn if a live replica uses another `data_dir`, and delete the name files of long-dead replicas.
+
+        Each replica creates a file with its name there before it takes a lease, so a missing file means another folder.
+        """
+        living = {lease.holder for lease in self._leases.seen.values()}
+        if not all((self._name_folder / replica).exists() for replica in living):
             log.warning("another replica does not share this data_dir, so files and Matrix keys will be missing")
-        for left in self._names.iterdir():
+        for file in self._name_folder.iterdir():
             with suppress(FileNotFoundError):
-                if left.name not in living and left.stat().st_mtime < time.time() - _DAY:
-                    left.unlink()
+                if file.name not in living and file.stat().st_mtime < time.time() - _DAY_SECONDS:
+                    file.unlink()
 
-    async def _own_up(self) -> None:
-        """A send that outlasted the lease may be a twin, or a stale edit. The holder looks, and mends either."""
+    async def _report_late_sends(self) -> None:
+        """Mark each post whose send outlasted the lease as unconfirmed.
+
+        Such a send may have made a duplicate, or a stale edit. The new leader then checks the post, and repairs either.
+        """
         while True:
-            waiting = [await self._late.get()]
+            waiting = [await self._late_sends.get()]
             await asyncio.sleep(1)
-            waiting += [self._late.get_nowait() for _ in range(self._late.qsize())]
+            waiting += [self._late_sends.get_nowait() for _ in range(self._late_sends.qsize())]
             for late in set(waiting):
                 with suppress(StorageError):
-                    if await self.db.write(self._doubt, *late):
+                    if await self.db.write(self._mark_unconfirmed, *late):
                         continue
-                self._late.put_nowait(late)
+                self._late_sends.put_nowait(late)
 
-    def _doubt(self, conn: Connection, account: str, marker: str) -> bool:
+    def _mark_unconfirmed(self, conn: Connection, account: str, marker: str) -> bool:
         self.dispatcher.signal(conn, WakeupTopic.OUTBOX, account)
         return outbox.mark_unconfirmed(conn, marker)

@@ -1,72 +1,85 @@
-"""A platform's channel as every replica has it: its own while it holds the account, and else the holder's."""
+"""Wraps a platform's channel so that every replica can use it, whichever replica holds the account."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from bot.cluster.leader_rpc import OF_ARCHIVE, OF_CHANNEL, LeaderRpc, Method
+from bot.cluster.leader_rpc import CHANNEL_METHODS, HISTORY_METHODS, LeaderRpc, RemoteMethod
 from bot.cluster.lease_manager import LeaseManager
 from channels.base import Channel, Post
 from channels.history import HasHistory
 
 
 class SharedChannel:
-    """It has whatever `own` has, and so meets the same protocols."""
+    """A proxy for a channel, whose look-ups run here while this replica holds the account, and else on the leader.
+
+    The constructor copies the channel's public attributes by name, so the proxy meets exactly the same protocols. It
+    then replaces the methods that `bot.cluster.leader_rpc` lists with ones that choose where to run.
+    """
 
     def __init__(
-        self, own: Channel, holder: LeaseManager, referrals: LeaderRpc, sent_late: Callable[[Post], None]
+        self, channel: Channel, leases: LeaseManager, rpc: LeaderRpc, on_late_send: Callable[[Post], None]
     ) -> None:
-        self._own = own
-        self._holder = holder
-        self._referrals = referrals
-        self._sent_late = sent_late
-        self._methods: dict[str, Method] = {}
-        for name in set(dir(own)) - set(dir(self)):
+        """`on_late_send` is called for a post whose send ended after this replica had lost the account."""
+        self._channel = channel
+        self._leases = leases
+        self._rpc = rpc
+        self._on_late_send = on_late_send
+        self._local_methods: dict[str, RemoteMethod] = {}
+        for name in set(dir(channel)) - set(dir(self)):
             if not name.startswith("_"):
-                setattr(self, name, getattr(own, name))
-        vars(self).update(self._referred(own, OF_CHANNEL))
-        if isinstance(own, HasHistory):
-            self.archive = SimpleNamespace(links_in=own.archive.links_in, **self._referred(own.archive, OF_ARCHIVE))
+                setattr(self, name, getattr(channel, name))
+        vars(self).update(self._route_methods(channel, CHANNEL_METHODS))
+        if isinstance(channel, HasHistory):
+            routed = self._route_methods(channel.archive, HISTORY_METHODS)
+            self.archive = SimpleNamespace(links_in=channel.archive.links_in, **routed)
 
     @property
     def problem(self) -> str | None:
-        if self._is_ours:
-            return self._own.problem
-        lease = self._holder.seen.get(self._own.account)
+        if self._is_leader:
+            return self._channel.problem
+        lease = self._leases.seen.get(self._channel.account)
         return lease.problem if lease else "no replica is connected"
 
     async def run(self) -> None:
+        """Run the channel, and answer the other replicas' calls. Only the leader runs this."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._own.run())
-            await self._referrals.serve(self._methods)
+            group.create_task(self._channel.run())
+            await self._rpc.serve(self._local_methods)
 
     async def create(self, post: Post) -> str:
         try:
-            return await self._own.create(post)
+            return await self._channel.create(post)
         finally:
-            self._check_time(post)
+            self._report_if_late(post)
 
     async def edit(self, ref: str, post: Post) -> None:
         try:
-            await self._own.edit(ref, post)
+            await self._channel.edit(ref, post)
         finally:
-            self._check_time(post)
+            self._report_if_late(post)
 
     @property
-    def _is_ours(self) -> bool:
-        return self._holder.holds(self._own.account)
+    def _is_leader(self) -> bool:
+        return self._leases.holds(self._channel.account)
 
-    def _check_time(self, post: Post) -> None:
-        if not (self._is_ours or post.private_to):
-            self._sent_late(post)
+    def _report_if_late(self, post: Post) -> None:
+        if not (self._is_leader or post.private_to):
+            self._on_late_send(post)
 
-    def _referred(self, owner: object, methods: tuple[Any, ...]) -> dict[str, Method]:
-        found = {name: getattr(owner, name) for each in methods if hasattr(owner, name := each.__name__)}
-        self._methods |= found
-        return {name: partial(self._call, name) for name in found}
+    def _route_methods(self, owner: object, declarations: Mapping[str, RemoteMethod]) -> dict[str, RemoteMethod]:
+        """Register those of the declared methods that `owner` has, and return a stand-in for each, by its name."""
+        stand_ins: dict[str, RemoteMethod] = {}
+        for rpc_name, declaration in declarations.items():
+            name = declaration.__name__
+            if hasattr(owner, name):
+                self._local_methods[rpc_name] = getattr(owner, name)
+                stand_ins[name] = partial(self._call, rpc_name)
+        return stand_ins
 
-    async def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        call = self._methods[method] if self._is_ours else partial(self._referrals.call, method)
-        return await call(*args, **kwargs)
+    async def _call(self, rpc_name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_leader:
+            return await self._local_methods[rpc_name](*args, **kwargs)
+        return await self._rpc.call(rpc_name, *args, **kwargs)

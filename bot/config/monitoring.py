@@ -1,4 +1,4 @@
-"""The settings of the log, of warnings and of traces."""
+"""The settings of the log, of warnings to the operators, and of traces."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -24,6 +24,8 @@ def _check_header(value: SecretStr) -> SecretStr:
 
 
 class LogSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[log]` section of the config."""
+
     level: Literal["info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
     file: Path | None = None
@@ -33,6 +35,8 @@ class LogSettings(BaseModel, extra="forbid", frozen=True):
 
 
 class WarningSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[warnings]` section of the config: where warnings go, and how often."""
+
     place: PlaceName | None = None
     webhook_url: Annotated[SecretStr, AfterValidator(_check_url)] | None = None
     dm_admins: bool = True
@@ -41,6 +45,8 @@ class WarningSettings(BaseModel, extra="forbid", frozen=True):
 
 
 class TraceSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[traces]` section of the config."""
+
     endpoint: HttpUrl | None = None
     headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[SecretStr, AfterValidator(_check_header)]] = {}
     service_name: str = Field(default="threadhand", pattern=r"\S")

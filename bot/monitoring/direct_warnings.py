@@ -18,24 +18,28 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class DirectWarningSender:
-    operators: AdminNotifier
+    """Sends a warning straight to the admins, the warnings place and the warnings webhook."""
+
+    notifier: AdminNotifier
     destinations: DestinationResolver
 
     async def send(self, subject: str, text: str, now: float) -> bool:
-        """`text` is Markdown. Returns False if there are ways for warnings, and all of them have failed."""
-        settings, text = self.operators.settings, self.operators.scrub(text)
+        """Send a Markdown warning. Return False if destinations are configured, and all of them have failed."""
+        settings = self.notifier.settings
+        text = self.notifier.scrub(text)
         log.error(unescape_markdown(text), subject=subject)
-        ways: list[Awaitable[object]] = []
+        sends: list[Awaitable[object]] = []
         if settings.dm_admins:
-            ways += [self._to_admin(each, text, now) for each in self.operators.reachable_admins()]
+            sends += [self._to_admin(admin, text, now) for admin in self.notifier.reachable_admins()]
         if settings.place:
-            ways.append(self._to_place(settings.place, text, now))
+            sends.append(self._to_place(settings.place, text, now))
         if settings.webhook_url:
-            ways.append(call_webhook(settings.webhook_url, StoredWarning(subject, text, 1, now, now, now)))
-        return not ways or any(await asyncio.gather(*map(_succeeds, ways)))
+            sends.append(call_webhook(settings.webhook_url, StoredWarning(subject, text, 1, now, now, now)))
+        return not sends or any(await asyncio.gather(*map(_succeeds, sends)))
 
     async def _to_admin(self, admin: str, text: str, now: float) -> None:
-        channel = self.destinations.channels[account := self.operators.dm_account_for(admin)]
+        account = self.notifier.dm_account_for(admin)
+        channel = self.destinations.channels[account]
         if isinstance(channel, GroupChannel) and (place := await channel.open_direct(admin, "")):
             await self._post(account, place, text, now)
 
@@ -44,9 +48,8 @@ class DirectWarningSender:
         await self._post(thread.account, thread.place, text, now)
 
     async def _post(self, account: str, place: str, text: str, now: float) -> None:
-        await self.destinations.channels[account].create(
-            Post(new_id(), place, "", "notice", f"⚠️ {text}", created_at=now)
-        )
+        post = Post(marker=new_id(), place=place, thread="", kind="notice", text=f"⚠️ {text}", created_at=now)
+        await self.destinations.channels[account].create(post)
 
 
 async def _succeeds(sending: Awaitable[object]) -> bool:
@@ -54,7 +57,7 @@ async def _succeeds(sending: Awaitable[object]) -> bool:
         async with asyncio.timeout(TIMEOUT_SECONDS):
             await sending
     except Exception as error:
-        # Not its own words, which may quote the webhook's URL.
+        # The error's message is not logged, because it may quote the webhook's URL.
         log.warning("a warning could not be sent directly", cause=type(error).__name__)
         return False
     return True

@@ -1,6 +1,6 @@
-"""Prometheus's counters of what this process has committed, and its gauges of how things stand."""
+"""Prometheus metrics: counters of what this process has committed, and gauges of the current state."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
 import prometheus_client as prometheus
@@ -15,38 +15,49 @@ from storage.reports.metrics import QueueStats
 MAX_LABEL_VALUES = 300
 OTHER = "(other)"
 _PREFIX = "threadhand"
-_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+_BUCKET_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 
 
 @dataclass(frozen=True)
-class _Bounded:
-    """A label's values. A model can invent a tool's name, a person a model's, and a server can list ever new ones."""
+class _BoundedLabel:
+    """Limits the values of one label, and reports the rest as `OTHER`.
+
+    A model can invent a tool's name, a person can invent a model's, and a server can keep listing new tools.
+    """
 
     known: Callable[[], Container[str]]
     seen: set[str] = field(default_factory=set)
 
     def __call__(self, name: str, *, real: bool = False) -> str:
+        """Return the label's value for a name.
+
+        `real` means that the name is known to exist, even if it is not listed.
+        """
         if name not in self.seen and len(self.seen) < MAX_LABEL_VALUES and (real or name in self.known()):
             self.seen.add(name)
         return name if name in self.seen else OTHER
 
 
 class PrometheusMetrics:
+    """Counts telemetry events, and renders the `/metrics` page."""
+
     def __init__(self, agent_registry: Callable[[], AgentRegistry]) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._roster = agent_registry
+        self._agent_registry = agent_registry
         self._registry = registry = CollectorRegistry()
         prometheus.ProcessCollector(namespace=_PREFIX, registry=registry)
-        self._tool = _Bounded(
-            lambda: {t for agent in agent_registry().agents.values() for t in agent.toolbox.catalog().tools}
+        self._tool_label = _BoundedLabel(
+            lambda: {tool for agent in agent_registry().agents.values() for tool in agent.toolbox.catalog().tools}
         )
-        self._model = _Bounded(lambda: agent_registry().models.known_models)
+        self._model_label = _BoundedLabel(lambda: agent_registry().models.known_models)
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(name, meaning, labels, _PREFIX, registry=registry)
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(name, description, labels, _PREFIX, registry=registry)
 
-        def seconds(name: str, meaning: str, *labels: str) -> Histogram:
-            return Histogram(name, meaning, labels, _PREFIX, unit="seconds", registry=registry, buckets=_SECONDS)
+        def seconds(name: str, description: str, *labels: str) -> Histogram:
+            return Histogram(
+                name, description, labels, _PREFIX, unit="seconds", registry=registry, buckets=_BUCKET_SECONDS
+            )
 
         model = ("upstream", "model")
         self._requests = counter("llm_calls", "Requests to a model's server.", *model, "purpose", "outcome")
@@ -62,17 +73,17 @@ class PrometheusMetrics:
         self._refused = counter("posts_refused", "Posts that were given up.", "account")
         self._warnings = counter("warnings", "Warnings to the operators, with the repeats.")
 
-    def on_event(self, fact: telemetry.TelemetryEvent) -> None:
-        match fact:
+    def on_event(self, event: telemetry.TelemetryEvent) -> None:
+        match event:
             case telemetry.ModelsUsed(_, used):
-                for each in used:
-                    self._count_request(each)
+                for usage in used:
+                    self._count_request(usage)
             case telemetry.CallSettled(tool, state):
-                self._calls.labels(self._tool(tool), state).inc()
+                self._calls.labels(self._tool_label(tool), state).inc()
             case telemetry.ToolRan():
-                self._call_time.labels(self._tool(fact.call.tool, real=True)).observe(fact.seconds)
-            case telemetry.PromptChanged(event):
-                self._prompts.labels(event).inc()
+                self._call_time.labels(self._tool_label(event.call.tool, real=True)).observe(event.seconds)
+            case telemetry.PromptChanged(change):
+                self._prompts.labels(change).inc()
             case telemetry.TurnEnded(_, turn):
                 self._turns.labels(turn.state).inc()
                 self._turn_time.observe(max(0, (turn.ended_at or 0) - turn.started_at))
@@ -83,35 +94,39 @@ class PrometheusMetrics:
             case telemetry.WarningRaised():
                 self._warnings.inc()
 
-    def render(self, checkup: HealthReport, queues: Mapping[str, QueueStats], tasks: int, now: float) -> bytes:
-        """The gauges are made anew, so that a part that a reload has removed leaves none behind."""
+    def render(self, health: HealthReport, queues: Mapping[str, QueueStats], tasks: int, now: float) -> bytes:
+        """Return the `/metrics` page. The gauges are created anew, so a part that a reload removed leaves none."""
         gauges = CollectorRegistry()
 
-        def gauge(name: str, meaning: str, label: str, values: Iterable[tuple[str, float]]) -> None:
-            family = Gauge(name, meaning, [label], _PREFIX, registry=gauges)
-            for key, value in values:
+        def gauge(name: str, description: str, label: str, values: Mapping[str, float]) -> None:
+            family = Gauge(name, description, [label], _PREFIX, registry=gauges)
+            for key, value in values.items():
                 family.labels(key).set(value)
 
-        slots = [(name, each.slots) for name, each in self._roster().models.upstreams.items()]
-        ages = ((name, max(0, now - each.oldest_at)) for name, each in queues.items() if each.oldest_at)
-        gauge("queue_depth", "What is waiting or under way.", "queue", ((n, q.depth) for n, q in queues.items()))
+        depths = {name: queue.depth for name, queue in queues.items()}
+        ages = {name: max(0, now - queue.oldest_at) for name, queue in queues.items() if queue.oldest_at}
+        upstreams = self._agent_registry().models.upstreams
+        in_use = {name: upstream.slots.in_use for name, upstream in upstreams.items()}
+        waiting = {name: upstream.slots.waiting for name, upstream in upstreams.items()}
+        is_up = {name: not problem for name, problem in health.problems.items()}
+        gauge("queue_depth", "What is waiting or under way.", "queue", depths)
         gauge("queue_oldest_age_seconds", "How long the oldest has waited.", "queue", ages)
-        gauge("llm_slots_in_use", "Calls under way.", "upstream", ((n, each.in_use) for n, each in slots))
-        gauge("llm_slots_waiting", "Calls that wait for a slot.", "upstream", ((n, each.waiting) for n, each in slots))
-        gauge("up", "Whether a part is well.", "part", ((n, not problem) for n, problem in checkup.problems.items()))
-        Gauge("ready", "Whether /readyz gives 200.", (), _PREFIX, registry=gauges).set(checkup.ready)
+        gauge("llm_slots_in_use", "Calls under way.", "upstream", in_use)
+        gauge("llm_slots_waiting", "Calls that wait for a slot.", "upstream", waiting)
+        gauge("up", "Whether a part is well.", "part", is_up)
+        Gauge("ready", "Whether /readyz gives 200.", (), _PREFIX, registry=gauges).set(health.ready)
         Gauge("tasks", "Tasks on the event loop.", (), _PREFIX, registry=gauges).set(tasks)
-        if checkup.backup_age is not None:
-            Gauge("backup_age_seconds", "Since the last backup.", (), _PREFIX, registry=gauges).set(checkup.backup_age)
+        if health.backup_age is not None:
+            Gauge("backup_age_seconds", "Since the last backup.", (), _PREFIX, registry=gauges).set(health.backup_age)
         return prometheus.generate_latest(self._registry) + prometheus.generate_latest(gauges)
 
-    def _count_request(self, used: ModelUsage) -> None:
-        name = self._model(f"{used.upstream}/{used.model}", real=used.outcome == "done")
-        model = (used.upstream, OTHER if name == OTHER else used.model)
-        self._requests.labels(*model, used.purpose, used.outcome).inc()
-        self._request_time.labels(*model).observe(used.seconds)
-        fresh = used.input_tokens - used.cached_tokens
-        for kind, count in (("input", fresh), ("cached", used.cached_tokens), ("output", used.output_tokens)):
+    def _count_request(self, usage: ModelUsage) -> None:
+        name = self._model_label(f"{usage.upstream}/{usage.model}", real=usage.outcome == "done")
+        model = (usage.upstream, OTHER if name == OTHER else usage.model)
+        self._requests.labels(*model, usage.purpose, usage.outcome).inc()
+        self._request_time.labels(*model).observe(usage.seconds)
+        uncached = usage.input_tokens - usage.cached_tokens
+        for kind, count in (("input", uncached), ("cached", usage.cached_tokens), ("output", usage.output_tokens)):
             self._tokens.labels(*model, kind).inc(max(0, count))
-        if used.usd is not None:
-            self._cost.labels(*model).inc(max(0, used.usd))
+        if usage.usd is not None:
+            self._cost.labels(*model).inc(max(0, usage.usd))

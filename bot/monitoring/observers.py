@@ -1,4 +1,4 @@
-"""Those who hear of what was committed. Their libraries are imported only where they are wanted."""
+"""Creates the observers of telemetry events. Prometheus and OpenTelemetry are imported only when they are used."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -26,6 +26,7 @@ def create_metrics(agent_registry: Callable[[], AgentRegistry]) -> "PrometheusMe
 def create_trace_exporter(
     settings: TraceSettings, agent_registry: Callable[[], AgentRegistry]
 ) -> "TraceExporter | None":
+    """Return the exporter, or None if no endpoint is configured."""
     if not settings.endpoint:
         return None
     try:
@@ -35,7 +36,9 @@ def create_trace_exporter(
     return TraceExporter(settings, agent_registry)
 
 
-def log_turns(fact: TelemetryEvent) -> None:
-    if isinstance(fact, TurnEnded):
-        turn, seconds = fact.turn, round((fact.turn.ended_at or 0) - fact.turn.started_at, 2)
+def log_turns(event: TelemetryEvent) -> None:
+    """Log one line for each turn that ends."""
+    if isinstance(event, TurnEnded):
+        turn = event.turn
+        seconds = round((turn.ended_at or 0) - turn.started_at, 2)
         log.info("a turn ended", session=turn.session_id, turn=turn.id, outcome=turn.state, seconds=seconds)

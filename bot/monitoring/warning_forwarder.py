@@ -1,4 +1,4 @@
-"""Takes stored warnings on to the operators' place and webhook. Neither waits for the other."""
+"""Forwards stored warnings to the place and the webhook that the config names for them."""
 
 import asyncio
 import html
@@ -34,66 +34,76 @@ RETRY_PAUSES = (1.0, 5.0, 30.0, 300.0)
 
 @dataclass(frozen=True)
 class WarningForwarder:
+    """Delivers each stored warning once to each destination. Neither destination waits for the other."""
+
     db: Database
-    operators: AdminNotifier
+    notifier: AdminNotifier
     destinations: DestinationResolver
 
     def background_tasks(self) -> list[BackgroundTask]:
-        settings = self.operators.settings
-        ways = ((PLACE_SUBJECT, settings.place, self._post), (WEBHOOK_SUBJECT, settings.webhook_url, self._call))
-        return [partial(self._run, way, send) for way, wanted, send in ways if wanted]
+        """Return a task for each destination that is configured."""
+        tasks: list[BackgroundTask] = []
+        if self.notifier.settings.place:
+            tasks.append(partial(self._forward, PLACE_SUBJECT, self._send_to_place))
+        if self.notifier.settings.webhook_url:
+            tasks.append(partial(self._forward, WEBHOOK_SUBJECT, self._send_to_webhook))
+        return tasks
 
-    async def _run(self, way: str, send: Callable[[StoredWarning], Awaitable[None]]) -> None:
+    async def _forward(self, destination: str, send: Callable[[StoredWarning], Awaitable[None]]) -> None:
         failures = 0
-        with self.operators.dispatcher.listen(WARNINGS_KEY, WakeupTopic.DUE) as wakeup:
+        with self.notifier.dispatcher.listen(WARNINGS_KEY, WakeupTopic.DUE) as wakeup:
             while True:
                 try:
-                    for warning in await self.db.read(warnings.unrelayed, way, time.time() - STALE_SECONDS):
-                        # Word of a broken way only goes down the line: from the place to the webhook to the admins.
-                        if warning.subject not in (way, WEBHOOK_SUBJECT):
+                    for warning in await self.db.read(warnings.unrelayed, destination, time.time() - STALE_SECONDS):
+                        # A broken destination is only reported further down the line: from the place to the webhook,
+                        # and from the webhook to the admins.
+                        if warning.subject not in (destination, WEBHOOK_SUBJECT):
                             await send(warning)
                 except Exception as error:
-                    # Not its own words, which may quote the URL.
+                    # The error's message is not used, because it may quote the webhook's URL.
                     cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else None
-                    await self._failed(way, cause or type(error).__name__, failures := failures + 1)
+                    failures += 1
+                    await self._back_off(destination, cause or type(error).__name__, failures)
                 else:
                     failures = 0
                     await wakeup.wait(SWEEP_SECONDS)
 
-    async def _failed(self, way: str, cause: str, failures: int) -> None:
-        log.warning("a warning has to wait", way=way, cause=cause)
-        if way == WEBHOOK_SUBJECT and failures == len(RETRY_PAUSES):
+    async def _back_off(self, destination: str, cause: str, failures: int) -> None:
+        log.warning("a warning has to wait", way=destination, cause=cause)
+        if destination == WEBHOOK_SUBJECT and failures == len(RETRY_PAUSES):
             await self._warn(WEBHOOK_SUBJECT, f"I can't reach the webhook for warnings: {cause}.")
         await asyncio.sleep(RETRY_PAUSES[min(failures, len(RETRY_PAUSES)) - 1])
 
-    async def _post(self, warning: StoredWarning) -> None:
+    async def _send_to_place(self, warning: StoredWarning) -> None:
         def post(conn: Connection, thread: Thread) -> None:
-            self.operators.post_in_place(conn, thread, warning, time.time())
+            self.notifier.post_in_place(conn, thread, warning, time.time())
             warnings.mark_relayed(conn, PLACE_SUBJECT, warning)
 
         try:
-            await self.db.write(post, (await self.destinations.find(self.operators.settings.place)).thread)
+            await self.db.write(post, (await self.destinations.find(self.notifier.settings.place)).thread)
         except Refused as refusal:
             await self._warn(PLACE_SUBJECT, f"The place for warnings is of no use. {escape_markdown(str(refusal))}.")
             await self.db.write(warnings.mark_relayed, PLACE_SUBJECT, warning)
 
-    async def _call(self, warning: StoredWarning) -> None:
-        assert self.operators.settings.webhook_url
-        if (status := await call_webhook(self.operators.settings.webhook_url, warning)) >= 300:
+    async def _send_to_webhook(self, warning: StoredWarning) -> None:
+        assert self.notifier.settings.webhook_url
+        status = await call_webhook(self.notifier.settings.webhook_url, warning)
+        if status >= 300:
             await self._warn(WEBHOOK_SUBJECT, f"The webhook for warnings refused one: HTTP {status}.")
         await self.db.write(warnings.mark_relayed, WEBHOOK_SUBJECT, warning)
 
-    async def _warn(self, way: str, text: str) -> None:
+    async def _warn(self, subject: str, text: str) -> None:
         try:
-            await self.db.write(self.operators.warn, way, text, time.time())
+            await self.db.write(self.notifier.warn, subject, text, time.time())
         except StorageError as error:
             log.warning("can't store a warning", cause=str(error))
 
 
 async def call_webhook(url: SecretStr, warning: StoredWarning) -> int:
-    """Returns the answer's status. Raises if another try could succeed."""
-    address, message = url.get_secret_value(), unescape_markdown(warning.text)
-    # A chat's incoming webhook posts `text`, which must ping nobody.
+    """Post a warning, and return the answer's status. Raise if another attempt could succeed."""
+    address = url.get_secret_value()
+    message = unescape_markdown(warning.text)
+    # A chat platform's incoming webhook posts `text`, which must ping nobody.
     body = asdict(warning) | {"message": message, "text": html.escape(message, False).replace("@", "@\u200b")}
     async with (
         http_session(address, timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)) as http,

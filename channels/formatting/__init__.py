@@ -1,0 +1,1 @@
+"""Pure functions on Markdown that the channels share: splitting, mentions, safe HTML and maths."""

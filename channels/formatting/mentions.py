@@ -1,4 +1,4 @@
-"""Finds where names stand in Markdown's prose, and makes them a platform's mentions."""
+"""Turns names such as `@Ana` into a platform's mentions, where they stand in Markdown's prose."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ MAX_LINKED_NAMES = 10
 
 
 def link_names(text: str, links: Mapping[str, str]) -> tuple[str, list[str]]:
-    """Replace each name, such as `@Ana`, where it first stands in prose. Also gives the names that were found."""
+    """Replace the first occurrence of each name outside code and links. Return the text and the names replaced."""
     spellings = {form: name for name in links for form in (name, escape_name(name)) if form in text}
     if not spellings:
         return text, []
@@ -29,4 +29,5 @@ def link_names(text: str, links: Mapping[str, str]) -> tuple[str, list[str]]:
 
 
 def escape_name(text: str) -> str:
+    """Escape the characters of a name that Markdown would interpret."""
     return re.sub(r"([\\`*_\[\]~|])", r"\\\1", text)

@@ -1,4 +1,4 @@
-"""Markdown as HTML that can run no script and load no image."""
+"""Renders Markdown as HTML that can run no script and load no image."""
 
 import re
 import secrets
@@ -9,36 +9,40 @@ from markdown_it import MarkdownIt
 
 from channels.formatting.maths.formulas import Formula, replace_formulas
 
-# With `html` off every tag in the text is escaped, and with no `image` rule a picture is only a link.
+# With `html` off every tag in the text is escaped, and without the `image` rule a picture is only a link.
 _MARKDOWN = (
     MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("image")
 )
-_STAND_IN = "maths[0-9a-f]{16}"
+_PLACEHOLDER = "maths[0-9a-f]{16}"
 
 
 def to_html(text: str, maths: Callable[[Formula], str] | None = None) -> str:
-    """`maths` gives the HTML for a formula. Without it, LaTeX is text like any other."""
-    # Markdown would take a formula's `_`, `*` and `\\` for its own, so a word that nobody can guess stands in for it.
+    """Render Markdown. `maths` returns the HTML for a formula; without it, LaTeX is ordinary text."""
+    # Markdown would interpret a formula's `_`, `*` and `\\`, so an unguessable placeholder stands in for each formula.
     formulas: dict[str, Formula] = {}
 
-    def set_aside(formula: Formula) -> str:
-        formulas[word := f"maths{secrets.token_hex(8)}"] = formula
-        return word
+    def to_placeholder(formula: Formula) -> str:
+        placeholder = f"maths{secrets.token_hex(8)}"
+        formulas[placeholder] = formula
+        return placeholder
 
-    html = str(_MARKDOWN.render(replace_formulas(text, set_aside) if maths else text)).strip()
+    html = str(_MARKDOWN.render(replace_formulas(text, to_placeholder) if maths else text)).strip()
     if not (maths and formulas):
         return html
 
-    def put_back(match: re.Match[str]) -> str:
+    def unwrap_displayed(match: re.Match[str]) -> str:
+        # A displayed formula is a block, and needs neither a paragraph of its own nor a break beside it.
+        placeholder = match[1] or match[2]
+        return placeholder if placeholder in formulas and formulas[placeholder].display else match[0]
+
+    def restore_source(match: re.Match[str]) -> str:
+        return escape(formulas[match[0]].source) if match[0] in formulas else match[0]
+
+    def restore(match: re.Match[str]) -> str:
         if match[0] in formulas:
             return maths(formulas[match[0]])
         # Inside a tag, such as in a link's title, there can be no further tags.
-        return re.sub(_STAND_IN, lambda w: escape(formulas[w[0]].source) if w[0] in formulas else w[0], match[0])
+        return re.sub(_PLACEHOLDER, restore_source, match[0])
 
-    # A displayed formula is a block, and needs neither a paragraph of its own nor a break beside it.
-    def unwrap(match: re.Match[str]) -> str:
-        word = match[1] or match[2]
-        return word if word in formulas and formulas[word].display else match[0]
-
-    html = re.sub(rf"<p>({_STAND_IN})</p>|(?:<br />\n)?({_STAND_IN})(?:<br />\n)?", unwrap, html)
-    return re.sub(rf"<code[^>]*>[^<]*|<[^>]*>|{_STAND_IN}", put_back, html)
+    html = re.sub(rf"<p>({_PLACEHOLDER})</p>|(?:<br />\n)?({_PLACEHOLDER})(?:<br />\n)?", unwrap_displayed, html)
+    return re.sub(rf"<code[^>]*>[^<]*|<[^>]*>|{_PLACEHOLDER}", restore, html)

@@ -1,4 +1,4 @@
-"""Calls the client-server API once, and sorts each failure into the contract's kinds."""
+"""A client for Matrix's client-server API. It never retries, and turns each failure into a `ChannelError`."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -22,7 +22,7 @@ class LoggedOutError(Unreachable):
 
 
 class ConfirmationRequiredError(Refused):
-    """The homeserver wants the request confirmed first. `challenge` says how."""
+    """The homeserver wants the user to authenticate again for this request. `challenge` says how."""
 
     def __init__(self, cause: str, challenge: Json) -> None:
         super().__init__(cause)
@@ -30,12 +30,14 @@ class ConfirmationRequiredError(Refused):
 
 
 class MatrixApi:
+    """Sends requests to one homeserver with the current access token."""
+
     def __init__(self, homeserver: str, http: aiohttp.ClientSession) -> None:
         self.homeserver = homeserver.rstrip("/")
         self.token = ""
         self.http = http
         self.renew: Callable[[str, bool], Awaitable[bool]] | None = None
-        """Is given a refused token and whether the logout was soft. Returns whether `token` is now a new one."""
+        """Called with a refused token and whether the logout was soft. Returns whether `token` has been replaced."""
 
     async def call(
         self,
@@ -48,32 +50,36 @@ class MatrixApi:
         base: str = "client/v3",
         token: str | None = None,
     ) -> Json:
-        """The message of a `Refused` begins with the server's error code. A given `token` is never renewed."""
+        """Send a request and return its JSON. The message of a `Refused` begins with the server's error code.
+
+        An explicit `token` is used in place of the current one, and is never renewed.
+        """
         async with self._request(method, base, path, seconds, token, json=json, data=data, params=query) as reply:
-            return await _body(reply)
+            return await _read_json(reply)
 
     async def get_list(self, *path: str) -> list[Json]:
-        """For the few endpoints that answer with a list."""
+        """Send a GET request to one of the few endpoints that answer with a JSON array."""
         async with self._request("GET", "client/v3", path, 30) as reply:
             if not reply.ok:
-                await _body(reply)
+                await _read_json(reply)
             return list(await reply.json())
 
     async def download(self, server: str, media_id: str, write: Callable[[bytes], None]) -> None:
-        """A server may redirect to a cache. aiohttp leaves the token out of a request to any other origin."""
+        """Stream a media file to `write`. If the server redirects to another origin, aiohttp drops the token."""
         async with self._request("GET", "client/v1", ("media", "download", server, media_id), 300) as reply:
             if not reply.ok:
-                await _body(reply)
+                await _read_json(reply)
             async for chunk in reply.content.iter_chunked(2**16):
                 write(chunk)
 
     async def send_with_token(self, send: Callable[[str], Awaitable[aiohttp.ClientResponse]]) -> aiohttp.ClientResponse:
         """Send a request with the token. If the token is refused and can be renewed, send the request again."""
-        reply = await send(token := self.token)
+        token = self.token
+        reply = await send(token)
         if reply.status != 401 or not self.renew:
             return reply
         try:
-            await _body(reply)
+            await _read_json(reply)
         except LoggedOutError as logout:
             if await self.renew(token, logout.soft):
                 return await send(self.token)
@@ -101,17 +107,19 @@ class MatrixApi:
 
 
 def no_answer_error(error: Exception) -> Unreachable:
-    """Only a connection error's own text is passed on, since other errors may quote the request."""
+    """Describe a failed request. Only a connection error's text is kept, since other errors may quote the request."""
     cause = str(error) if isinstance(error, aiohttp.ClientConnectionError) else ""
     return Unreachable(f"no answer from the homeserver ({cause or type(error).__name__})")
 
 
-async def _body(reply: aiohttp.ClientResponse) -> Json:
+async def _read_json(reply: aiohttp.ClientResponse) -> Json:
+    """Return the body of a successful reply, or raise the `ChannelError` that fits the failure."""
     body = await reply.json() if reply.content_type == "application/json" else None
     if reply.status == 429:
-        wait = reply.headers.get("Retry-After", "")
-        millis = body.get("retry_after_ms") if isinstance(body, dict) else None
-        raise RateLimited(millis / 1000 if millis else int(wait) if wait.isdecimal() else 5)
+        if isinstance(body, dict) and body.get("retry_after_ms"):
+            raise RateLimited(body["retry_after_ms"] / 1000)
+        retry_after = reply.headers.get("Retry-After", "")
+        raise RateLimited(int(retry_after) if retry_after.isdecimal() else 5)
     if reply.status == 413 and not isinstance(body, dict):
         raise Refused("M_TOO_LARGE: a proxy refused the request")
     if reply.status >= 500 or not isinstance(body, dict):

@@ -1,4 +1,4 @@
-"""The Matrix channel. It runs on a thread of its own, because nio's cryptography can hold a loop for a second."""
+"""The Matrix channel. It runs on a thread of its own, because nio's cryptography can block a loop for a second."""
 
 import asyncio
 import threading
@@ -42,31 +42,38 @@ MAX_PAUSE_SECONDS = 5.0
 PAUSE_AFTER_REFUSED_LOGIN = 300.0
 
 
-async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+async def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on another thread's event loop, and wait for its result."""
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 @dataclass(frozen=True)
-class _InboxOn:
-    """The inbox, as seen from the Matrix thread."""
+class _CrossThreadInbox:
+    """The inbox for the Matrix thread. It runs each call on the application's event loop."""
 
     loop: asyncio.AbstractEventLoop
     inbox: Inbox
 
     async def accept(self, events: Sequence[ChannelEvent], cursor: str | None = None) -> None:
-        await _on(self.loop, self.inbox.accept(events, cursor))
+        await _run_on(self.loop, self.inbox.accept(events, cursor))
 
     async def cursor(self) -> str | None:
-        return await _on(self.loop, self.inbox.cursor())
+        return await _run_on(self.loop, self.inbox.cursor())
 
     async def live_threads(self, since: float, most: int) -> list[tuple[str, str]]:
-        return await _on(self.loop, self.inbox.live_threads(since, most))
+        return await _run_on(self.loop, self.inbox.live_threads(since, most))
 
     def admits(self, person: str) -> bool:
         return self.inbox.admits(person)
 
 
 class MatrixChannel:
+    """The `Channel` and `GroupChannel` for a Matrix account.
+
+    `run` starts the Matrix thread, which connects, syncs and reconnects. The other methods hand their work to that
+    thread.
+    """
+
     account = "matrix"
 
     def __init__(self, settings: MatrixSettings, folder: Path, inbox: Inbox, *, open_http: OpenHttp) -> None:
@@ -85,19 +92,20 @@ class MatrixChannel:
         self._settings = settings
         self._open_http = open_http
         self._folder = account_folder(folder, settings)
-        self._inbox = _InboxOn(asyncio.get_running_loop(), inbox)
+        self._inbox = _CrossThreadInbox(asyncio.get_running_loop(), inbox)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._connection: MatrixConnection | None = None
         self._connected = asyncio.Event()
 
     async def run(self) -> None:
         loop = self._loop = asyncio.new_event_loop()
-        self.problem, self._connected = "connecting", asyncio.Event()
-        staying = loop.create_task(self._stay_connected())
+        self.problem = "connecting"
+        self._connected = asyncio.Event()
+        main_task = loop.create_task(self._stay_connected())
 
         def serve() -> None:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(asyncio.wait([staying]))
+                runner.run(asyncio.wait([main_task]))
 
         thread = threading.Thread(target=serve, name="matrix", daemon=True)
         thread.start()
@@ -105,7 +113,7 @@ class MatrixChannel:
             await asyncio.Future()
         finally:
             self._loop = None
-            loop.call_soon_threadsafe(staying.cancel)
+            loop.call_soon_threadsafe(main_task.cancel)
             await asyncio.to_thread(thread.join, 5)
 
     async def profile(self, place: str, person: str) -> Profile:
@@ -127,11 +135,11 @@ class MatrixChannel:
         return await self._call(lambda connection: connection.lookup.open_direct(person, unless_in))
 
     async def acknowledge(self, event: Inbound) -> None:
-        """A reaction would cost as much as an answer. Typing is free."""
+        """Do nothing: a reaction would cost as much of the rate limit as an answer, while typing is free."""
 
     async def show_work(self, threads: Mapping[tuple[str, str], WorkState]) -> None:
         rooms = {place for (place, _), work in threads.items() if work == "working"}
-        await self._call(lambda connection: connection.signs.show_in(rooms))
+        await self._call(lambda connection: connection.typing.show_in(rooms))
 
     def split(self, text: str) -> list[str]:
         return split_markdown(text, render.MAX_BYTES, render.measure)
@@ -146,10 +154,14 @@ class MatrixChannel:
         await self._call(lambda connection: connection.sender.delete(place, ref))
 
     async def find(self, post: Post) -> list[str]:
+        """Find nothing: the marker is the transaction id, so a repeated `create` makes no duplicate."""
         return []
 
     async def _send(self, work: Callable[[MatrixConnection], Awaitable[T]]) -> T:
-        """A post that is refused only because the homeserver refuses everything must wait, and not be given up."""
+        """Work like `_call`, but raise `Unreachable` if the homeserver refuses every request.
+
+        The post then waits, and is not given up.
+        """
         try:
             return await self._call(work)
         except Refused:
@@ -160,6 +172,8 @@ class MatrixChannel:
             raise
 
     async def _call(self, work: Callable[[MatrixConnection], Awaitable[T]]) -> T:
+        """Run `work` on the Matrix thread. If there is no connection, wait up to ten seconds for one."""
+
         async def when_connected() -> T:
             with suppress(TimeoutError):
                 async with asyncio.timeout(10):
@@ -170,9 +184,11 @@ class MatrixChannel:
 
         try:
             if self._loop:
-                return await _on(self._loop, when_connected())
+                return await _run_on(self._loop, when_connected())
         except asyncio.CancelledError:
-            if (caller := asyncio.current_task()) and caller.cancelling():
+            # Unless the caller was cancelled, it is the Matrix thread that has stopped.
+            caller = asyncio.current_task()
+            if caller and caller.cancelling():
                 raise
         raise Unreachable("Matrix is not connected")
 
@@ -181,11 +197,11 @@ class MatrixChannel:
         while True:
             try:
                 async with connect(self._settings, self._folder, self._inbox, self._open_http) as connection:
-                    await self._follow(connection)
+                    await self._keep_syncing(connection)
             except Exception as error:
                 pause = await self._back_off(error, pause)
 
-    async def _follow(self, connection: MatrixConnection) -> None:
+    async def _keep_syncing(self, connection: MatrixConnection) -> None:
         """Sync until the token is revoked."""
         pause = 0.5
         try:
@@ -200,13 +216,16 @@ class MatrixChannel:
                     continue
                 if self.problem:
                     log.info("Matrix is connected", user=self._settings.user_id)
-                self._connection, self.problem, pause = connection, None, 0.5
+                self._connection = connection
+                self.problem = None
+                pause = 0.5
                 self._connected.set()
         finally:
             self._connection = None
             self._connected.clear()
 
     async def _back_off(self, error: Exception, pause: float) -> float:
+        """Record the problem, sleep, and return the pause to use after the next failure."""
         cause = str(error) or type(error).__name__
         if cause != self.problem:
             log.warning("Matrix is not connected", cause=cause, exc_info=not isinstance(error, ChannelError))

@@ -1,4 +1,4 @@
-"""One logged-in stretch of the Matrix account, and the parts that share it."""
+"""Logs in to Matrix, and builds the parts that share that login."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -27,6 +27,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class MatrixConnection:
+    """The parts of the Matrix channel that last as long as one login."""
+
     api: MatrixApi
     login: MatrixLogin
     device: MatrixDevice
@@ -36,15 +38,17 @@ class MatrixConnection:
     syncer: MatrixSyncer
     lookup: MatrixLookup
     sender: MatrixSender
-    signs: TypingIndicator
+    typing: TypingIndicator
 
 
 @asynccontextmanager
 async def connect(
     settings: MatrixSettings, folder: Path, inbox: Inbox, open_http: OpenHttp
 ) -> AsyncIterator[MatrixConnection]:
+    """Log in, publish the device's keys, and load the account's DMs and room upgrades."""
     async with open_api(settings, open_http) as api:
-        await (login := MatrixLogin(api, settings, folder)).start()
+        login = MatrixLogin(api, settings, folder)
+        await login.start()
         device = await _usable_device(api, login, settings, folder)
         await device.exchange_keys()
         await cross_sign(api, settings, login.credentials, device.public_keys())
@@ -53,26 +57,30 @@ async def connect(
         upgrades = RoomUpgrades(api, device, direct_rooms, settings.user_id)
         await upgrades.load()
         reader = RoomEventReader(
-            api, device, direct_rooms, settings.user_id, reactions_decide=settings.approvals == "reactions"
+            api=api,
+            device=device,
+            direct_rooms=direct_rooms,
+            me=settings.user_id,
+            reactions_decide=settings.approvals == "reactions",
         )
         yield MatrixConnection(
-            api,
-            login,
-            device,
-            direct_rooms,
-            upgrades,
-            reader,
-            MatrixSyncer(reader, upgrades, inbox),
-            MatrixLookup(api, device, direct_rooms, upgrades),
-            MatrixSender(api, device, direct_rooms, upgrades, reader),
-            TypingIndicator(api, settings.user_id),
+            api=api,
+            login=login,
+            device=device,
+            direct_rooms=direct_rooms,
+            upgrades=upgrades,
+            reader=reader,
+            syncer=MatrixSyncer(reader, upgrades, inbox),
+            lookup=MatrixLookup(api, device, direct_rooms, upgrades),
+            sender=MatrixSender(api=api, device=device, direct_rooms=direct_rooms, upgrades=upgrades, reader=reader),
+            typing=TypingIndicator(api, settings.user_id),
         )
 
 
 async def _usable_device(api: MatrixApi, login: MatrixLogin, settings: MatrixSettings, folder: Path) -> MatrixDevice:
-    """The login's device, or a new device if the key store is lost or is an older copy.
+    """Return the login's device, or a new device if the key store is lost or is an older copy.
 
-    An older copy lacks room keys that people's clients still use. They share those again only with a new device.
+    An older copy lacks room keys that people's clients still use. Clients share those again only with a new device.
     """
     device = MatrixDevice(api, settings.user_id, login.credentials, folder)
     if await device.owns_its_id():

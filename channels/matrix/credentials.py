@@ -1,4 +1,4 @@
-"""The file that keeps the tokens and the account's secrets beside the key store."""
+"""The file that holds a Matrix account's tokens and secrets, beside its key store."""
 
 import os
 import secrets
@@ -13,23 +13,25 @@ from channels.matrix.settings import MatrixSettings
 _FILE = "credentials.json"
 
 
-def _secret() -> str:
+def _new_secret() -> str:
     return secrets.token_hex(32)
 
 
 class MatrixCredentials(BaseModel):
+    """The saved tokens, device id and key seeds of a Matrix account."""
+
     token: str = ""
     refresh_token: str = ""
     refresh_at: float | None = None
-    """When half of the token's lifetime is over. None if its lifetime is not known."""
+    """When half of the token's lifetime is over. None if the lifetime is not known."""
     device_id: str = ""
     own_device: bool = False
-    """Whether the bot made this device with its password, so that no other client can be using the device."""
+    """Whether the bot created this device with its password, so that no other client can be using the device."""
     retired_token: str = ""
-    """A configured token whose device has keys that the bot does not hold. It is valid, but of no use."""
-    pickle_key: str = Field(default_factory=_secret)
-    master_seed: str = Field(default_factory=_secret)
-    self_signing_seed: str = Field(default_factory=_secret)
+    """A configured token whose device has keys that the bot does not hold. The token is valid, but useless."""
+    pickle_key: str = Field(default_factory=_new_secret)
+    master_seed: str = Field(default_factory=_new_secret)
+    self_signing_seed: str = Field(default_factory=_new_secret)
 
 
 def account_folder(root: Path, settings: MatrixSettings) -> Path:
@@ -37,6 +39,7 @@ def account_folder(root: Path, settings: MatrixSettings) -> Path:
 
 
 def load_credentials(folder: Path) -> MatrixCredentials:
+    """Return the saved credentials, or new ones if none are saved."""
     file = folder / _FILE
     try:
         return MatrixCredentials.model_validate_json(file.read_bytes()) if file.exists() else MatrixCredentials()
@@ -49,13 +52,16 @@ def save_credentials(folder: Path, credentials: MatrixCredentials) -> None:
 
 
 def renew_seeds(folder: Path) -> MatrixCredentials:
-    credentials = load_credentials(folder).model_copy(update={"master_seed": _secret(), "self_signing_seed": _secret()})
+    """Replace and save the seeds of the cross-signing keys."""
+    credentials = load_credentials(folder).model_copy(
+        update={"master_seed": _new_secret(), "self_signing_seed": _new_secret()}
+    )
     save_credentials(folder, credentials)
     return credentials
 
 
 def write_private_file(file: Path, text: str) -> None:
-    """Replace a file of the account's folder atomically, readable only by the bot's user."""
+    """Replace a file in the account's folder atomically. Only the bot's user can read it."""
     for folder in (file.parent.parent, file.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = file.with_suffix(".new")

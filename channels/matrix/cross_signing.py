@@ -1,6 +1,6 @@
-"""Gives the account an identity and signs the bot's device with it, which nio can't do.
+"""Gives the account a cross-signing identity and signs the bot's device with it, which nio can't do.
 
-Clients show a warning beside an unsigned device's messages, or share no keys with it at all.
+Clients show a warning beside an unsigned device's messages, or share no keys with that device at all.
 """
 
 import base64
@@ -28,39 +28,41 @@ _REMEDIES = (
 _BROWSER_STAGES = ("m.oauth", "org.matrix.cross_signing_reset")
 
 
-class _NoSigner(Refused):
-    """The identity is another client's, and its key is out of reach."""
+class _NoSigningKeyError(Refused):
+    """The account's identity was made by another client, and the bot can't get its signing key."""
 
 
-class _Key:
+class _SigningKey:
     def __init__(self, user_id: str, seed: bytes) -> None:
         self._user_id = user_id
         self._private = Ed25519PrivateKey.from_private_bytes(seed)
         self.public = _base64(self._private.public_key().public_bytes_raw())
         self.id = f"ed25519:{self.public}"
 
-    def described(self, usage: str) -> Json:
+    def to_json(self, usage: str) -> Json:
         return {"user_id": self._user_id, "usage": [usage], "keys": {self.id: self.public}}
 
-    def signed(self, value: Json) -> Json:
-        bare = {name: field for name, field in value.items() if name not in ("signatures", "unsigned")}
-        canonical = json.dumps(bare, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
-        return bare | {"signatures": {self._user_id: {self.id: _base64(self._private.sign(canonical))}}}
+    def sign(self, value: Json) -> Json:
+        unsigned = {name: field for name, field in value.items() if name not in ("signatures", "unsigned")}
+        canonical = json.dumps(unsigned, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+        return unsigned | {"signatures": {self._user_id: {self.id: _base64(self._private.sign(canonical))}}}
 
 
 class _OwnIdentity:
-    def __init__(self, user_id: str, credentials: MatrixCredentials) -> None:
-        self.master = _Key(user_id, bytes.fromhex(credentials.master_seed))
-        self.signer = _Key(user_id, bytes.fromhex(credentials.self_signing_seed))
+    """The master key and the self-signing key that follow from the bot's saved seeds."""
 
-    def described(self) -> Json:
+    def __init__(self, user_id: str, credentials: MatrixCredentials) -> None:
+        self.master = _SigningKey(user_id, bytes.fromhex(credentials.master_seed))
+        self.signer = _SigningKey(user_id, bytes.fromhex(credentials.self_signing_seed))
+
+    def to_json(self) -> Json:
         return {
-            "master_key": self.master.described("master"),
-            "self_signing_key": self.master.signed(self.signer.described("self_signing")),
+            "master_key": self.master.to_json("master"),
+            "self_signing_key": self.master.sign(self.signer.to_json("self_signing")),
         }
 
 
-class _Published(BaseModel):
+class _PublishedKeys(BaseModel):
     """The account's public keys, as the homeserver shows them to everyone."""
 
     master_ids: set[str]
@@ -83,17 +85,21 @@ class _Challenge(BaseModel):
 async def cross_sign(
     api: MatrixApi, settings: MatrixSettings, credentials: MatrixCredentials, device_keys: dict[str, str]
 ) -> None:
-    """Never replaces an identity that something else made. The bot works without one, so a refusal is only logged."""
-    user_id, own = settings.user_id, _OwnIdentity(settings.user_id, credentials)
+    """Sign the bot's device, and first publish an identity if the account has none.
+
+    An identity that another client made is never replaced. The bot works unsigned too, so a refusal is only logged.
+    """
+    user_id = settings.user_id
+    own = _OwnIdentity(user_id, credentials)
     try:
-        published = await _published(api, user_id)
+        published = await _fetch_published_keys(api, user_id)
         device = published.devices.get(credentials.device_id, {})
-        # Else the homeserver could have the identity vouch for keys of its own.
+        # Without this check, the homeserver could get keys of its own signed.
         if device.get("keys") != device_keys:
             raise Refused("the homeserver shows keys for this device that are not the bot's")
 
         if not published.master_ids:
-            await api.call("POST", "keys", "device_signing", "upload", json=own.described())
+            await api.call("POST", "keys", "device_signing", "upload", json=own.to_json())
             if settings.recovery_key:
                 log.warning("matrix.recovery_key is not used: the account had no identity, so the bot made its own")
             signer = own.signer
@@ -102,31 +108,36 @@ async def cross_sign(
         elif own.signer.id in published.signer_ids:
             signer = own.signer
         else:
-            signer = await _recovered_signer(api, settings, published)
+            signer = await _recover_signer(api, settings, published)
 
-        signatures = {user_id: {credentials.device_id: signer.signed(device)}}
-        if failures := (await api.call("POST", "keys", "signatures", "upload", json=signatures)).get("failures"):
+        signatures = {user_id: {credentials.device_id: signer.sign(device)}}
+        uploaded = await api.call("POST", "keys", "signatures", "upload", json=signatures)
+        if failures := uploaded.get("failures"):
             raise Refused(str(failures))
         log.info("cross-signed the Matrix device", device=credentials.device_id)
     except Refused as refusal:
-        advice = {"remedy": _REMEDIES} if isinstance(refusal, _NoSigner) else {}
+        advice = {"remedy": _REMEDIES} if isinstance(refusal, _NoSigningKeyError) else {}
         log.warning("the Matrix device is not cross-signed", cause=str(refusal), **advice)
 
 
 async def reset_identity(settings: MatrixSettings, folder: Path, open_http: OpenHttp) -> bool:
-    """Publish a new identity, with which the next start signs the device. False if it is the bot's own already."""
+    """Publish a new identity, with which the next start signs the device.
+
+    Return False if the account's identity is the bot's own already.
+    """
     async with open_api(settings, open_http) as api:
-        await (login := MatrixLogin(api, settings, folder)).start()
+        login = MatrixLogin(api, settings, folder)
+        await login.start()
         api.renew = None  # A renewal would save the old seeds over the new seeds.
         own = _OwnIdentity(settings.user_id, login.credentials)
-        if own.master.id in (await _published(api, settings.user_id)).master_ids:
+        if own.master.id in (await _fetch_published_keys(api, settings.user_id)).master_ids:
             return False
-        # New keys, because the saved ones may be those of an identity that someone had reason to replace.
-        keys = _OwnIdentity(settings.user_id, renew_seeds(folder)).described()
+        # Use new keys, because the saved ones may belong to an identity that someone had reason to replace.
+        keys = _OwnIdentity(settings.user_id, renew_seeds(folder)).to_json()
         try:
             await api.call("POST", "keys", "device_signing", "upload", json=keys)
-        except ConfirmationRequiredError as asked:
-            auth = _answer(_Challenge.model_validate(asked.challenge), settings)
+        except ConfirmationRequiredError as required:
+            auth = _answer_challenge(_Challenge.model_validate(required.challenge), settings)
             try:
                 await api.call("POST", "keys", "device_signing", "upload", json=keys | {"auth": auth})
             except Refused as refusal:
@@ -134,30 +145,33 @@ async def reset_identity(settings: MatrixSettings, folder: Path, open_http: Open
         return True
 
 
-async def _published(api: MatrixApi, user_id: str) -> _Published:
+async def _fetch_published_keys(api: MatrixApi, user_id: str) -> _PublishedKeys:
     known = await api.call("POST", "keys", "query", json={"device_keys": {user_id: []}})
     masters, signers, devices = (
         known.get(kind, {}).get(user_id, {}) for kind in ("master_keys", "self_signing_keys", "device_keys")
     )
-    return _Published(master_ids=set(masters.get("keys", ())), signer_ids=set(signers.get("keys", ())), devices=devices)
+    return _PublishedKeys(
+        master_ids=set(masters.get("keys", ())), signer_ids=set(signers.get("keys", ())), devices=devices
+    )
 
 
-async def _recovered_signer(api: MatrixApi, settings: MatrixSettings, published: _Published) -> _Key:
-    """The other client's self-signing key, which is used once and never saved."""
+async def _recover_signer(api: MatrixApi, settings: MatrixSettings, published: _PublishedKeys) -> _SigningKey:
+    """Fetch the other client's self-signing key with the recovery key. The key is used once and never saved."""
     if not settings.recovery_key:
-        raise _NoSigner("the account has an identity from another client, or from a data_dir that was lost")
+        raise _NoSigningKeyError("the account has an identity from another client, or from a data_dir that was lost")
     recovery_key = settings.recovery_key.get_secret_value()
     try:
         seed = await secret_storage.read_key(api, settings.user_id, "m.cross_signing.self_signing", recovery_key)
     except Refused as refusal:
-        raise _NoSigner(str(refusal)) from None
-    signer = _Key(settings.user_id, seed)
+        raise _NoSigningKeyError(str(refusal)) from None
+    signer = _SigningKey(settings.user_id, seed)
     if signer.id not in published.signer_ids:
-        raise _NoSigner("the account's secret storage holds an identity that has since been replaced")
+        raise _NoSigningKeyError("the account's secret storage holds an identity that has since been replaced")
     return signer
 
 
-def _answer(challenge: _Challenge, settings: MatrixSettings) -> Json:
+def _answer_challenge(challenge: _Challenge, settings: MatrixSettings) -> Json:
+    """Return the `auth` field that confirms a request, or raise `Refused` with what the operator must do."""
     flows = [flow.stages for flow in challenge.flows]
     if ["m.login.password"] in flows:
         if not settings.password:

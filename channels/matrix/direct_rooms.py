@@ -1,4 +1,4 @@
-"""Which rooms are DMs. The list is the account's `m.direct`, which the server does not fill in."""
+"""Keeps track of which Matrix rooms are DMs."""
 
 import asyncio
 
@@ -8,6 +8,8 @@ from channels.matrix.device import MatrixDevice
 
 
 class DirectRooms:
+    """The account's DM rooms, by person. The list is the `m.direct` account data, which the server does not fill in."""
+
     def __init__(self, api: MatrixApi, device: MatrixDevice, user_id: str) -> None:
         self._api = api
         self._device = device
@@ -27,6 +29,7 @@ class DirectRooms:
         await self._api.call("PUT", *self._path, json=self._rooms)
 
     async def carry_over(self, old: str, new: str) -> None:
+        """Mark the new room as a DM in place of the old one, after an upgrade."""
         for person in [person for person, rooms in self._rooms.items() if old in rooms]:
             self._rooms[person].remove(old)
             await self.add(person, new)
@@ -35,20 +38,20 @@ class DirectRooms:
         return any(self.is_direct(room_id, person) for person in self._rooms)
 
     def is_direct(self, room_id: str, person: str) -> bool:
-        """A DM stops being one when a third person is invited."""
+        """Return whether the room is a DM with this person. It stops being one when a third person is invited."""
         room = self._device.room(room_id)
         return room_id in self._rooms.get(person, ()) and bool(room and set(room.users) == {person, self._user_id})
 
     async def room_with(self, person: str) -> str:
-        """A DM with this person, made if there is none."""
+        """Return a DM with this person. If there is none, create an encrypted one."""
         async with self._opening:
             for room_id in self._rooms.get(person, ()):
                 if self.is_direct(room_id, person):
                     return room_id
             encryption = {"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
-            wanted = {"preset": "private_chat", "is_direct": True, "invite": [person], "initial_state": [encryption]}
+            options = {"preset": "private_chat", "is_direct": True, "invite": [person], "initial_state": [encryption]}
             try:
-                room_id = str((await self._api.call("POST", "createRoom", json=wanted))["room_id"])
+                room_id = str((await self._api.call("POST", "createRoom", json=options))["room_id"])
             except RateLimited as limited:
                 # New rooms and invites have limits of their own, which must not hold other posts back.
                 raise Unreachable("no new DM can be opened yet", limited.seconds) from None

@@ -1,4 +1,4 @@
-"""Finds the homeserver's client API from the configured address, which may only be the server's name."""
+"""Finds the homeserver's client API from the configured address, which may be just the server's name."""
 
 import json
 from collections.abc import AsyncIterator, Callable
@@ -13,7 +13,7 @@ from channels.matrix.api import MatrixApi, no_answer_error
 from channels.matrix.settings import MatrixSettings
 
 OpenHttp = Callable[[str], aiohttp.ClientSession]
-"""Makes the HTTP session for an address. The application chooses the proxy."""
+"""Creates the HTTP session for an address, so that the application can choose the proxy."""
 
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 _MAX_BYTES = 100_000
@@ -21,17 +21,19 @@ _MAX_BYTES = 100_000
 
 @asynccontextmanager
 async def open_api(settings: MatrixSettings, open_http: OpenHttp) -> AsyncIterator[MatrixApi]:
-    """The homeserver's API, not yet logged in."""
+    """Find the homeserver, and yield a client for it that is not logged in yet."""
     homeserver = await find_homeserver(str(settings.homeserver).rstrip("/"), open_http)
     async with open_http(homeserver) as http:
         yield MatrixApi(homeserver, http)
 
 
 async def find_homeserver(address: str, open_http: OpenHttp) -> str:
-    """`address` itself if a homeserver answers there, or else the homeserver that its `.well-known` file names."""
-    if not (problem := await _why_no_homeserver(address, open_http)):
+    """Return `address` if a homeserver answers there, or else the homeserver that its `.well-known` file names."""
+    problem = await _why_no_homeserver(address, open_http)
+    if not problem:
         return address
-    if not (named := await _well_known(URL(address), open_http)):
+    named = await _read_well_known(URL(address), open_http)
+    if not named:
         raise Unreachable(f"{problem}, and {address} has no /.well-known/matrix/client that names another address")
     if named.scheme == "http" and address.startswith("https:") and not _is_loopback(named):
         raise Unreachable(f"the .well-known file of {address} names {named}, where the login would not be encrypted")
@@ -42,7 +44,10 @@ async def find_homeserver(address: str, open_http: OpenHttp) -> str:
 
 
 async def _why_no_homeserver(address: str, open_http: OpenHttp) -> str | None:
-    """A redirect does not count, because a client drops its token when it follows one."""
+    """Return None if a homeserver answers here.
+
+    A redirect does not count: a client that follows one drops its token.
+    """
     try:
         status, body = await _get(f"{address}/_matrix/client/versions", open_http, follow=False)
     except Unreachable as error:
@@ -52,7 +57,7 @@ async def _why_no_homeserver(address: str, open_http: OpenHttp) -> str | None:
     return "the answer is not that of a homeserver" if status == 200 else f"the homeserver answered HTTP {status}"
 
 
-async def _well_known(address: URL, open_http: OpenHttp) -> URL | None:
+async def _read_well_known(address: URL, open_http: OpenHttp) -> URL | None:
     with suppress(Unreachable, ValueError):
         match await _get(str(address.with_path("/.well-known/matrix/client")), open_http, follow=True):
             case 200, {"m.homeserver": {"base_url": str(text)}}:
@@ -62,7 +67,7 @@ async def _well_known(address: URL, open_http: OpenHttp) -> URL | None:
 
 
 async def _get(url: str, open_http: OpenHttp, *, follow: bool) -> tuple[int, object]:
-    """The status and the JSON, whatever content type the server claims. The body is None if it is no JSON."""
+    """Return the status and the parsed JSON, whatever content type the server claims. The body is None if not JSON."""
     data = b""
     try:
         async with open_http(url) as http, http.get(url, timeout=_TIMEOUT, allow_redirects=follow) as reply:

@@ -1,4 +1,4 @@
-"""Turns a room's decrypted events into the contract's types."""
+"""Parses a room's decrypted events, and converts them to the types of `channels.base`. It makes no requests."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from channels.matrix.render import PROMPT_FIELD
 
 _CHOICES: dict[str, Literal["approve", "deny"]] = {"✅": "approve", "❌": "deny"}
 _THUMBS = {"👍": 1, "👎": -1}
-_FILES = ("m.image", "m.file", "m.audio", "m.video")
+_FILE_MSGTYPES = ("m.image", "m.file", "m.audio", "m.video")
 
 
 class _Reply(BaseModel):
@@ -49,6 +49,8 @@ class _Content(BaseModel):
 
 
 class RoomEvent(BaseModel):
+    """The fields of a Matrix room event that the bot uses."""
+
     type: str
     event_id: str
     sender: str
@@ -58,16 +60,23 @@ class RoomEvent(BaseModel):
 
     @property
     def replaces(self) -> str:
+        """The id of the event that this event edits, or an empty string."""
         return self.content.relation.event_id if self.content.relation.rel_type == "m.replace" else ""
 
     @property
     def replies_to(self) -> str:
-        """Within a thread, clients name its last message for the sake of those that know no threads."""
+        """The id of the event that this event really replies to, or an empty string.
+
+        In a thread, clients also name the last message as a fallback for clients without threads. That does not count.
+        """
         relation = self.content.relation
         return relation.reply.event_id if relation.reply and not relation.is_falling_back else ""
 
     def edited_by(self, edit: "RoomEvent") -> "RoomEvent | None":
-        """The server accepts anyone's edit of anything, so it is for us to refuse."""
+        """Return this event with the edit applied, or None if the edit is not valid.
+
+        The server accepts anyone's edit of anything, so the client has to check.
+        """
         if (edit.sender, edit.type, edit.replaces) != (self.sender, "m.room.message", self.event_id):
             return None
         if self.replaces or not edit.content.new:
@@ -80,6 +89,7 @@ class RoomEvent(BaseModel):
         return self.content.relation.event_id if self.content.relation.rel_type == "m.thread" else ""
 
     def thread_of_answer(self, *, direct: bool) -> str:
+        """Return where the bot answers: in the event's thread, in a new thread under it, or at the top of a DM."""
         return self.thread or ("" if direct else self.event_id)
 
     @property
@@ -89,42 +99,41 @@ class RoomEvent(BaseModel):
 
     @property
     def reaction(self) -> str:
-        """Without a skin tone or a variation selector."""
+        """The emoji of a reaction, without a skin tone or a variation selector. Empty for any other event."""
         relation = self.content.relation
-        reacts = self.type == "m.reaction" and relation.rel_type == "m.annotation"
-        return re.sub("[\ufe0f\U0001f3fb-\U0001f3ff]", "", relation.key) if reacts else ""
+        is_reaction = self.type == "m.reaction" and relation.rel_type == "m.annotation"
+        return re.sub("[\ufe0f\U0001f3fb-\U0001f3ff]", "", relation.key) if is_reaction else ""
 
 
 @dataclass(frozen=True)
 class MatrixBotUser:
+    """The bot's id, and its display name in one room."""
+
     user_id: str
     display_name: str
 
 
 def to_inbound(event: RoomEvent, room_id: str, me: MatrixBotUser, *, direct: bool) -> Inbound | None:
-    """None for an edit, and for anything but a message."""
+    """Convert a message. Return None for an edit, and for any event that is not a message."""
     content = event.content
     if event.type != "m.room.message" or not content.msgtype or content.relation.rel_type not in ("", "m.thread"):
         return None
     text = content.body
     files: tuple[Attachment, ...] = ()
-    if content.msgtype in _FILES:
+    if content.msgtype in _FILE_MSGTYPES:
+        files = (_to_attachment(content),)
         # A voice note's body is only a label, such as "Voice message".
-        captioned = content.filename and content.filename != text and content.voice is None
-        text, files = text if captioned else "", (_attachment(content),)
+        has_caption = content.filename and content.filename != text and content.voice is None
+        if not has_caption:
+            text = ""
     if content.relation.reply:
+        # Older clients begin a reply with a quote of the original.
         text = re.sub(r"\A> <@[^\n]*\n(?:>[^\n]*\n)*\n", "", text)
 
-    whole_id = rf"{re.escape(me.user_id)}(?![\w-]|[.:]\w)"
-    if content.mentions:
-        mentioned = me.user_id in content.mentions.user_ids or bool(re.search(whole_id, text))
-    else:
-        html = (content.formatted_body or "").rpartition("</mx-reply>")[2]
-        mentioned = bool(re.search(whole_id, f"{text} {unquote(html)}"))
+    mentioned = _mentions_bot(content, text, me)
     if mentioned:
-        pill = r"\[[^\]]*\]\(https://matrix\.to/#/" + re.escape(me.user_id) + r"\)"
-        text = re.sub(rf"\A\s*(?:{pill}|{whole_id}|@?{re.escape(me.display_name)}(?!\w))[:,]?", "", text)
-    others = [each for each in content.mentions.user_ids if each != me.user_id] if content.mentions else []
+        text = _strip_leading_mention(text, me)
+    mentioned_ids = content.mentions.user_ids if content.mentions else []
 
     return Inbound(
         place=room_id,
@@ -136,30 +145,62 @@ def to_inbound(event: RoomEvent, room_id: str, me: MatrixBotUser, *, direct: boo
         direct=direct,
         from_bot=content.msgtype == "m.notice",
         files=files,
-        people=tuple(f"matrix:{each}" for each in others),
+        people=tuple(f"matrix:{user_id}" for user_id in mentioned_ids if user_id != me.user_id),
     )
 
 
-def _attachment(content: _Content) -> Attachment:
+def _mentions_bot(content: _Content, text: str, me: MatrixBotUser) -> bool:
+    if content.mentions:
+        return me.user_id in content.mentions.user_ids or bool(re.search(_whole_id_pattern(me), text))
+    html_without_quote = (content.formatted_body or "").rpartition("</mx-reply>")[2]
+    return bool(re.search(_whole_id_pattern(me), f"{text} {unquote(html_without_quote)}"))
+
+
+def _strip_leading_mention(text: str, me: MatrixBotUser) -> str:
+    pill = r"\[[^\]]*\]\(https://matrix\.to/#/" + re.escape(me.user_id) + r"\)"
+    return re.sub(rf"\A\s*(?:{pill}|{_whole_id_pattern(me)}|@?{re.escape(me.display_name)}(?!\w))[:,]?", "", text)
+
+
+def _whole_id_pattern(me: MatrixBotUser) -> str:
+    """Return a pattern for the bot's id that does not match the start of a longer id."""
+    return rf"{re.escape(me.user_id)}(?![\w-]|[.:]\w)"
+
+
+def _to_attachment(content: _Content) -> Attachment:
     info = content.info or {}
     size = info["size"] if isinstance(info.get("size"), int) else 0
     locator = json.dumps(content.file or {"url": content.url})
     media_type = str(info.get("mimetype", ""))
     if content.msgtype == "m.audio" and not media_type.startswith("audio/"):
         media_type = "audio/x-unknown"
-    return Attachment(content.filename or content.body, media_type, size, locator, content.voice is not None)
+    name = content.filename or content.body
+    return Attachment(name=name, media_type=media_type, size=size, locator=locator, voice=content.voice is not None)
 
 
 def to_decision(reaction: RoomEvent, target: RoomEvent, room_id: str) -> Decision | None:
-    """`target` is the bot's own event that was reacted to."""
+    """Convert a ✅ or ❌ reaction on `target`, one of the bot's own events, if that event is a prompt."""
     if not (reaction.choice and target.content.prompt_id):
         return None
-    sender = f"matrix:{reaction.sender}"
-    return Decision(room_id, target.thread, reaction.event_id, sender, target.content.prompt_id, reaction.choice)
+    return Decision(
+        place=room_id,
+        thread=target.thread,
+        message=reaction.event_id,
+        sender=f"matrix:{reaction.sender}",
+        prompt_id=target.content.prompt_id,
+        choice=reaction.choice,
+    )
 
 
 def to_rating(event: RoomEvent, room_id: str) -> Rating | None:
-    if not (value := _THUMBS.get(event.reaction)):
+    """Convert a 👍 or 👎 reaction. Return None for any other event."""
+    if event.reaction not in _THUMBS:
         return None
-    target, at = event.content.relation.event_id, event.origin_server_ts / 1000
-    return Rating(room_id, "", event.event_id, f"matrix:{event.sender}", target, value, at)
+    return Rating(
+        place=room_id,
+        thread="",
+        message=event.event_id,
+        sender=f"matrix:{event.sender}",
+        target=event.content.relation.event_id,
+        value=_THUMBS[event.reaction],
+        at=event.origin_server_ts / 1000,
+    )

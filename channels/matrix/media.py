@@ -1,4 +1,4 @@
-"""Files on the homeserver, which in an encrypted room it can't read."""
+"""Downloads and uploads Matrix media. Files in an encrypted room are encrypted, so the homeserver can't read them."""
 
 import asyncio
 import base64
@@ -14,20 +14,20 @@ from nio.crypto import encrypt_attachment
 from channels.base import Attachment, FileUpload, Refused, Unreachable
 from channels.matrix.api import Json, MatrixApi
 
-_ADDRESS = re.compile(r"mxc://([A-Za-z0-9\[][A-Za-z0-9.:\[\]-]*)/([A-Za-z0-9_-]+)")
+_MXC_URI = re.compile(r"mxc://([A-Za-z0-9\[][A-Za-z0-9.:\[\]-]*)/([A-Za-z0-9_-]+)")
 _SHOWN_INLINE = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 async def download(api: MatrixApi, file: Attachment, write: Callable[[bytes], None]) -> None:
-    """Only ever from our own homeserver, which fetches another's media by itself."""
-    described = json.loads(file.locator)
-    if not (address := _ADDRESS.fullmatch(str(described.get("url")))):
+    """Download and decrypt a file. Only the bot's own homeserver is asked, and it fetches other servers' media."""
+    location = json.loads(file.locator)
+    if not (address := _MXC_URI.fullmatch(str(location.get("url")))):
         raise Refused("its address is not one of Matrix's")
-    if "key" not in described:
+    if "key" not in location:
         return await api.download(address[1], address[2], write)
     try:
-        key, counter = _decoded(described["key"]["k"]), _decoded(described["iv"])
-        expected = _decoded(described["hashes"]["sha256"])
+        key, counter = _decode_base64(location["key"]["k"]), _decode_base64(location["iv"])
+        expected = _decode_base64(location["hashes"]["sha256"])
         cipher = Cipher(algorithms.AES256(key), modes.CTR(counter)).decryptor()
     except (ValueError, TypeError, LookupError):
         raise Refused("its key is malformed") from None
@@ -44,9 +44,12 @@ async def download(api: MatrixApi, file: Attachment, write: Callable[[bytes], No
 
 
 async def upload(api: MatrixApi, file: FileUpload, *, encrypted: bool) -> Json:
-    """The content of the event that shares it. The server is told neither its name nor its type."""
+    """Upload a file, and return the content of the event that shares it.
+
+    The upload names neither the file nor its type.
+    """
     data = await file.read()
-    # Synapse breaks the connection off for a file that is too large, which would look like a passing fault.
+    # Synapse drops the connection for a file that is too large, which would look like a temporary failure.
     limit = None
     with suppress(Refused):
         limit = (await api.call("GET", "media", "config", base="client/v1")).get("m.upload.size")
@@ -59,7 +62,9 @@ async def upload(api: MatrixApi, file: FileUpload, *, encrypted: bool) -> Json:
         "info": {"mimetype": file.media_type, "size": len(data)},
         "m.mentions": {},
     }
-    data, keys = await asyncio.to_thread(encrypt_attachment, data) if encrypted else (data, None)
+    keys = None
+    if encrypted:
+        data, keys = await asyncio.to_thread(encrypt_attachment, data)
     try:
         url = (await api.call("POST", "upload", data=data, base="media/v3", seconds=300))["content_uri"]
     except Unreachable as error:
@@ -67,5 +72,5 @@ async def upload(api: MatrixApi, file: FileUpload, *, encrypted: bool) -> Json:
     return content | ({"file": keys | {"url": url}} if keys else {"url": url})
 
 
-def _decoded(text: str) -> bytes:
+def _decode_base64(text: str) -> bytes:
     return base64.urlsafe_b64decode(text + "==")

@@ -16,6 +16,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class OldKeyStore:
+    """The keys of one of the bot's earlier devices that are still useful."""
+
     identity_key: str
     """The device's Curve25519 key, by which the bot recognises its own earlier messages."""
     room_keys: list[Any]
@@ -25,6 +27,7 @@ class OldKeyStore:
 def read_old_stores(
     folder: Path, user_id: str, credentials: MatrixCredentials, *, with_room_keys: bool
 ) -> Iterator[OldKeyStore]:
+    """Yield the key store of every device in the folder except the current one."""
     for file in folder.glob("*.db"):
         device_id = file.stem.removeprefix(f"{user_id}_")
         if device_id in (credentials.device_id, file.stem):

@@ -1,4 +1,4 @@
-"""Renders a post as the content of a Matrix event that mentions only whom the post names."""
+"""Renders a post as the content of a Matrix event, which mentions only the people whom the post names."""
 
 import json
 import re
@@ -15,25 +15,29 @@ from channels.matrix.api import Json
 
 PROMPT_FIELD = "org.threadhand.prompt"
 MAX_BYTES = 34_000
-"""An event may have 65,536 bytes. Encryption adds a third, and the footer, mentions and fallback need room."""
-_ROOM = re.compile(r"@(?=room\b)", re.IGNORECASE)
+"""The limit for a post's text.
+
+An event may have 65,536 bytes, but encryption adds a third, and the footer, mentions and fallback need room.
+"""
+_ROOM_MENTION = re.compile(r"@(?=room\b)", re.IGNORECASE)
 _DISARMED = "@\u2060"
 _FALLBACK_CHARS = 100
 _FOOTER_CHARS = 300
 
 
 def measure(text: str) -> int:
-    # As nio encrypts it: JSON with everything outside ASCII escaped.
+    """Return how many bytes of an event the text takes, with its HTML."""
+    # nio encrypts JSON in which everything outside ASCII is escaped, so that form is measured.
     text = _disarm(text)
-    html = to_html(text, _maths)
-    # The text may be a prompt's or a notice's, whose LaTeX stays as it is.
+    html = to_html(text, _formula_html)
+    # The text may be for a prompt or a notice, whose LaTeX is not converted.
     forms = [html, to_html(text)] if "data-mx-maths" in html else [html]
     return max(len(json.dumps([text, form])) for form in forms)
 
 
-def message_content(post: Post, shown: Json | None = None) -> Json:
-    """`shown` takes the place of the post's text."""
-    content = shown or _shown(post)
+def message_content(post: Post, file_content: Json | None = None) -> Json:
+    """Return the content of a new message. `file_content` takes the place of the post's text."""
+    content = file_content or _text_content(post)
     if post.thread and not post.private_to:
         fallback = {"is_falling_back": True, "m.in_reply_to": {"event_id": post.thread}}
         content["m.relates_to"] = {"rel_type": "m.thread", "event_id": post.thread} | fallback
@@ -47,7 +51,8 @@ def is_decided_by_reaction(post: Post) -> bool:
 
 
 def edit_content(event_id: str, post: Post) -> Json:
-    new = _shown(post)
+    """Return the content of an event that edits the message `event_id` to show the post."""
+    new = _text_content(post)
     return {
         "msgtype": new["msgtype"],
         "body": f"* {new['body'][:_FALLBACK_CHARS]}",
@@ -57,26 +62,29 @@ def edit_content(event_id: str, post: Post) -> Json:
     }
 
 
-def _shown(post: Post) -> Json:
+def _text_content(post: Post) -> Json:
+    """Render the text, the mentions, the progress lines and the footer, both as plain text and as HTML."""
     body = _disarm(post.text)
     people = {f"@{name}": person.removeprefix("matrix:") for name, person in post.names}
-    pills = {name: f"[{escape_name(_disarm(name))}]({_link(user_id)})" for name, user_id in people.items()}
+    pills = {name: f"[{escape_name(_disarm(name))}]({_user_link(user_id)})" for name, user_id in people.items()}
     # Push rules read only `body`, so the HTML can keep code as it is.
-    linked, named = link_names(replace_by_context(_ROOM, post.text, in_prose=lambda _: _DISARMED), pills)
-    html = to_html(linked, _maths if post.kind in POST_KINDS_WITH_MATHS else None)
-    if notified := [person.removeprefix("matrix:") for person in post.notify]:
+    markdown = replace_by_context(_ROOM_MENTION, post.text, in_prose=lambda _: _DISARMED)
+    markdown, linked_names = link_names(markdown, pills)
+    html = to_html(markdown, _formula_html if post.kind in POST_KINDS_WITH_MATHS else None)
+
+    notified = [person.removeprefix("matrix:") for person in post.notify]
+    if notified:
         body += f"\n\n{' '.join(notified)}"
-        links = (f'<a href="{_link(user_id)}">{escape(user_id)}</a>' for user_id in notified)
+        links = (f'<a href="{_user_link(user_id)}">{escape(user_id)}</a>' for user_id in notified)
         html += f"<p>{' '.join(links)}</p>"
-    # A prompt's footer ends in how to decide it, so a long one loses its middle.
-    half = _FOOTER_CHARS // 2
-    footer = post.footer if len(post.footer) <= _FOOTER_CHARS else f"{post.footer[:half]}…{post.footer[-half:]}"
-    if lines := [_disarm(str(line)) for line in (*post.progress, footer) if line]:
-        body += "\n\n" + "\n".join(lines)
-        html += f'<p><span data-mx-color="#808080">{"<br>".join(map(escape, lines))}</span></p>'
-    mentioned = list(dict.fromkeys([*notified, *(people[name] for name in named)]))
+    status_lines = [_disarm(str(line)) for line in (*post.progress, _shorten_footer(post.footer)) if line]
+    if status_lines:
+        body += "\n\n" + "\n".join(status_lines)
+        html += f'<p><span data-mx-color="#808080">{"<br>".join(map(escape, status_lines))}</span></p>'
+
+    mentioned = list(dict.fromkeys([*notified, *(people[name] for name in linked_names)]))
     return {
-        # A notice notifies nobody, even with a mention.
+        # An `m.notice` notifies nobody, even with a mention.
         "msgtype": "m.notice" if post.kind == "notice" and not (post.private_to or mentioned) else "m.text",
         "body": body,
         "format": "org.matrix.custom.html",
@@ -86,18 +94,24 @@ def _shown(post: Post) -> Json:
     }
 
 
-def _maths(formula: Formula) -> str:
-    """A client that can't typeset it shows what is inside."""
+def _shorten_footer(footer: str) -> str:
+    """Cut the middle out of a long footer, because a prompt's footer ends with how to decide it."""
+    half = _FOOTER_CHARS // 2
+    return footer if len(footer) <= _FOOTER_CHARS else f"{footer[:half]}…{footer[-half:]}"
+
+
+def _formula_html(formula: Formula) -> str:
+    """Render a formula. A client that can't typeset it shows the element's content."""
     text = latex_to_unicode(formula.latex)
-    inside = escape(_disarm(text)).replace("\n", "<br>") if text else f"<code>{escape(formula.source)}</code>"
+    fallback = escape(_disarm(text)).replace("\n", "<br>") if text else f"<code>{escape(formula.source)}</code>"
     tag = "div" if formula.display else "span"
-    return f'<{tag} data-mx-maths="{escape(formula.latex)}">{inside}</{tag}>'
+    return f'<{tag} data-mx-maths="{escape(formula.latex)}">{fallback}</{tag}>'
 
 
-def _link(user_id: str) -> str:
+def _user_link(user_id: str) -> str:
     return f"https://matrix.to/#/{quote(user_id, safe='@:')}"
 
 
 def _disarm(text: str) -> str:
-    """Older clients ignore `m.mentions`, and ping everyone for this word."""
-    return _ROOM.sub(_DISARMED, text)
+    """Break up `@room`. Older clients ignore `m.mentions`, and notify everyone when they see that word."""
+    return _ROOM_MENTION.sub(_DISARMED, text)

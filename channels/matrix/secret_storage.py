@@ -1,4 +1,4 @@
-"""Reads a secret that another client keeps, encrypted under the recovery key, in the account's data."""
+"""Reads a secret that another client keeps in the account's data, encrypted with the recovery key."""
 
 import base64
 import hmac
@@ -27,22 +27,22 @@ def _from_base64(text: object) -> bytes:
 _Base64 = Annotated[bytes, BeforeValidator(_from_base64)]
 
 
-class _Encrypted(BaseModel):
-    """A secret under m.secret_storage.v1.aes-hmac-sha2."""
+class _EncryptedSecret(BaseModel):
+    """A secret that is encrypted with the algorithm m.secret_storage.v1.aes-hmac-sha2."""
 
     iv: _Base64
     ciphertext: _Base64
     mac: _Base64
 
 
-class _Stored(BaseModel):
-    encrypted: dict[str, _Encrypted] = {}
+class _StoredSecret(BaseModel):
+    encrypted: dict[str, _EncryptedSecret] = {}
     """One copy for each recovery key. A deleted secret has none."""
 
 
 async def read_key(api: MatrixApi, user_id: str, name: str, recovery_key: str) -> bytes:
-    """The private key that is stored under this name. A `Refused` tells the operator why there is none."""
-    derived = HKDF(SHA256(), length=64, salt=bytes(32), info=name.encode()).derive(_decode(recovery_key))
+    """Return the private key that is stored under this name. A `Refused` tells the operator why there is none."""
+    derived = HKDF(SHA256(), length=64, salt=bytes(32), info=name.encode()).derive(_decode_recovery_key(recovery_key))
     aes_key, mac_key = derived[:32], derived[32:]
     try:
         copies = (await _fetch(api, user_id, name)).encrypted.values()
@@ -60,17 +60,17 @@ async def read_key(api: MatrixApi, user_id: str, name: str, recovery_key: str) -
     raise Refused("matrix.recovery_key does not open the account's secret storage: it is an old one, or another's")
 
 
-async def _fetch(api: MatrixApi, user_id: str, name: str) -> _Stored:
+async def _fetch(api: MatrixApi, user_id: str, name: str) -> _StoredSecret:
     try:
-        return _Stored.model_validate(await api.call("GET", "user", user_id, "account_data", name))
+        return _StoredSecret.model_validate(await api.call("GET", "user", user_id, "account_data", name))
     except Refused as refusal:
         if str(refusal).startswith("M_NOT_FOUND"):
-            return _Stored()
+            return _StoredSecret()
         raise
 
 
-def _decode(recovery_key: str) -> bytes:
-    """A recovery key is base 58 of a prefix, the key and a parity byte, with spaces anywhere."""
+def _decode_recovery_key(recovery_key: str) -> bytes:
+    """Decode a recovery key: base 58 of a prefix, the key and a parity byte, with spaces anywhere."""
     digits = [_BASE58.find(letter) for letter in "".join(recovery_key.split())]
     number = 0 if -1 in digits else reduce(lambda high, digit: high * 58 + digit, digits, 0)
     raw = number.to_bytes((number.bit_length() + 7) // 8)

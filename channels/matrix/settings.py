@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator, mode
 
 
 class MatrixSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[matrix]` section of the config."""
+
     homeserver: HttpUrl
     user_id: str
     password: SecretStr | None = None
@@ -19,19 +21,19 @@ class MatrixSettings(BaseModel, extra="forbid", frozen=True):
 
     @field_validator("homeserver", mode="before")
     @classmethod
-    def _with_scheme(cls, address: object) -> object:
+    def _add_scheme(cls, address: object) -> object:
         """A server's name, such as `example.org`, stands for its HTTPS address."""
         return f"https://{address.strip()}" if isinstance(address, str) and "://" not in address else address
 
     @field_validator("user_id")
     @classmethod
-    def _whole_id(cls, user_id: str) -> str:
+    def _check_user_id(cls, user_id: str) -> str:
         if not re.fullmatch(r"@[^\s:]+:\S+", user_id):
             raise ValueError('write the whole id, as in "@hand:example.org"')
         return user_id
 
     @model_validator(mode="after")
-    def _can_log_in(self) -> Self:
+    def _check_login(self) -> Self:
         if not (self.password or self.access_token):
             raise ValueError("set password or access_token")
         if self.refresh_token and not self.access_token:

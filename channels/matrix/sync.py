@@ -1,4 +1,4 @@
-"""Follows the account's sync stream. The cursor moves only in the commit that stores a batch's events."""
+"""Follows the account's sync stream. The cursor moves only in the same commit that stores a batch's events."""
 
 import json
 import secrets
@@ -17,25 +17,28 @@ from channels.matrix.upgrades import RoomUpgrades
 log = structlog.get_logger()
 
 POLL_SECONDS = 10
-"""A homeserver does not end a waiting sync when it revokes the token, so this is how soon that is noticed."""
+"""How long a sync waits for news.
+
+A homeserver does not end a waiting sync when it revokes the token, so this is also how soon a revocation is noticed.
+"""
 MAX_HELD = 200
 HELD_SECONDS = 3600
 SILENT_SECONDS = 20
 """How long a key may be late before the message's author is told."""
 JOIN_TRIES = 16
-"""The pause between two tries doubles, so these take most of a day."""
-_NONE: Json = {"types": []}
+"""How often joining a room is tried. The pause between two tries doubles, so all of them take most of a day."""
+_NO_EVENTS: Json = {"types": []}
 _FILTER = json.dumps(
     {
-        "presence": _NONE,
-        "account_data": _NONE,
-        "room": {"timeline": {"limit": 50}, "ephemeral": _NONE, "account_data": _NONE},
+        "presence": _NO_EVENTS,
+        "account_data": _NO_EVENTS,
+        "room": {"timeline": {"limit": 50}, "ephemeral": _NO_EVENTS, "account_data": _NO_EVENTS},
     }
 )
 
 
-class _Held(BaseModel):
-    """An event that can't be read yet, mostly because its key has not come."""
+class _HeldEvent(BaseModel):
+    """An event that can't be read yet, mostly because its key has not arrived. It is retried at each sync."""
 
     room_id: str
     event: Json
@@ -52,107 +55,134 @@ class _Invite(BaseModel):
 
 
 class _Cursor(BaseModel):
+    """The sync position, with the work that is left from earlier batches. The inbox stores it as JSON."""
+
     user_id: str
     since: str | None = None
-    held: list[_Held] = []
+    held: list[_HeldEvent] = []
     invites: list[_Invite] = []
 
 
 class MatrixSyncer:
+    """Fetches sync batches, answers invites, and puts new messages into the inbox."""
+
     def __init__(self, reader: RoomEventReader, upgrades: RoomUpgrades, inbox: Inbox) -> None:
         self._reader = reader
-        self._api, self._device, self._directs, self._me = reader.api, reader.device, reader.direct_rooms, reader.me
+        self._api = reader.api
+        self._device = reader.device
+        self._direct_rooms = reader.direct_rooms
+        self._me = reader.me
         self._upgrades = upgrades
         self._inbox = inbox
         self._cursor: _Cursor | None = None
 
     async def sync_once(self, *, wait: bool = True) -> None:
         """Fetch and store one batch, and `wait` for news if there is none. After a failure, the batch comes again."""
-        cursor = self._cursor or await self._stored_cursor()
-        # nio keeps no room state on disk, so the first sync of a process asks for all of it.
-        pending = cursor.invites or not all(each.reported for each in cursor.held)
-        seconds = 0 if not (self._cursor and wait) else 3 if pending else POLL_SECONDS
-        query = {"filter": _FILTER, "timeout": str(seconds * 1000), "full_state": "false" if self._cursor else "true"}
-        # Synapse caches a first sync by its query. An old answer would have a restored bot hear things again.
-        query |= {"since": cursor.since} if cursor.since else {"timeout": str(secrets.randbelow(10_000))}
-        sync = await self._api.call("GET", "sync", query=query, seconds=seconds + 20 if self._cursor else 300)
+        cursor = self._cursor or await self._load_cursor()
+        sync = await self._fetch_batch(cursor, wait=wait)
         await self._device.apply_sync(sync)
         with suppress(Unreachable):  # What is left undone is tried again with the next batch.
             await self._device.exchange_keys()
 
         rooms = sync.get("rooms", {})
-        invites = [*cursor.invites, *self._invites(rooms.get("invite", {}))]
-        moved = _Cursor(user_id=self._me, since=sync["next_batch"])
-        moved.invites = [invite for invite in invites if not await self._answer(invite)]
+        invites = [*cursor.invites, *self._parse_invites(rooms.get("invite", {}))]
+        next_cursor = _Cursor(user_id=self._me, since=sync["next_batch"])
+        next_cursor.invites = [invite for invite in invites if not await self._answer_invite(invite)]
         await self._upgrades.follow()
 
-        waiting = list(cursor.held)
-        # The very first sync holds only history.
-        for room_id, room in rooms.get("join", {}).items() if cursor.since else ():
-            timeline = await self._timeline(room_id, room.get("timeline", {}), cursor.since or "")
-            waiting += [_Held(room_id=room_id, event=e, until=time.time() + HELD_SECONDS) for e in timeline]
-        found = [event for each in waiting if (event := await self._read(each, moved.held))]
-        dropped, moved.held = moved.held[:-MAX_HELD], moved.held[-MAX_HELD:]
-        found += self._give_up_on(dropped)
-        if found or moved != cursor:
-            await self._inbox.accept(found, json.dumps(moved.model_dump()))
-        self._cursor = moved
+        unread = list(cursor.held)
+        if cursor.since:  # The very first sync holds only history.
+            for room_id, room in rooms.get("join", {}).items():
+                events = await self._new_events_of(room_id, room.get("timeline", {}), cursor.since)
+                until = time.time() + HELD_SECONDS
+                unread += [_HeldEvent(room_id=room_id, event=event, until=until) for event in events]
+        found: list[ChannelEvent] = []
+        still_held: list[_HeldEvent] = []
+        for held in unread:
+            if event := await self._read(held, still_held):
+                found.append(event)
+        next_cursor.held = still_held[-MAX_HELD:]
+        found += self._give_up_on(still_held[:-MAX_HELD])
+        if found or next_cursor != cursor:
+            await self._inbox.accept(found, json.dumps(next_cursor.model_dump()))
+        self._cursor = next_cursor
 
-    async def _stored_cursor(self) -> _Cursor:
+    async def _fetch_batch(self, cursor: _Cursor, *, wait: bool) -> Json:
+        is_first = self._cursor is None
+        if is_first or not wait:
+            seconds = 0
+        elif cursor.invites or not all(held.reported for held in cursor.held):
+            seconds = 3
+        else:
+            seconds = POLL_SECONDS
+        # nio keeps no room state on disk, so the first sync of a connection asks for all of it.
+        query = {"filter": _FILTER, "timeout": str(seconds * 1000), "full_state": "true" if is_first else "false"}
+        if cursor.since:
+            query["since"] = cursor.since
+        else:
+            # Synapse caches an initial sync by its query. A cached answer would make a restored bot repeat old events.
+            query["timeout"] = str(secrets.randbelow(10_000))
+        return await self._api.call("GET", "sync", query=query, seconds=300 if is_first else seconds + 20)
+
+    async def _load_cursor(self) -> _Cursor:
         stored = await self._inbox.cursor()
         cursor = _Cursor.model_validate(json.loads(stored)) if stored else None
         return cursor if cursor and cursor.user_id == self._me else _Cursor(user_id=self._me)
 
-    async def _timeline(self, room_id: str, timeline: Json, since: str) -> list[Json]:
-        """Other people's messages, reactions and redactions."""
+    async def _new_events_of(self, room_id: str, timeline: Json, since: str) -> list[Json]:
+        """Return other people's new messages, reactions and redactions in one room."""
         try:
             new = await new_events(self._api, self._me, room_id, timeline, since)
         except Refused as refusal:
             log.warning("can't read a Matrix room's missed events", room=room_id, cause=str(refusal))
             new = await new_events(self._api, self._me, room_id, timeline | {"limited": False}, since)
-        # Once a room is encrypted, a message in the clear could have come from the homeserver.
+        # Once a room is encrypted, an unencrypted message could have been forged by the homeserver.
         room = self._device.room(room_id)
         encrypted = room and room.encrypted and not any(map(_turns_on_encryption, new))
         kept = []
         for event in new:
             encrypted = encrypted or _turns_on_encryption(event)
-            wanted = ("m.room.encrypted", "m.reaction") + (() if encrypted else ("m.room.message",))
-            said = event.get("type") in wanted and event.get("content")
-            if event.get("sender") != self._me and (said or event.get("type") == "m.room.redaction"):
+            wanted_types = ("m.room.encrypted", "m.reaction") + (() if encrypted else ("m.room.message",))
+            is_wanted = event.get("type") in wanted_types and event.get("content")
+            if event.get("sender") != self._me and (is_wanted or event.get("type") == "m.room.redaction"):
                 kept.append(event)
         return kept
 
-    async def _read(self, each: _Held, still_held: list[_Held]) -> ChannelEvent | None:
-        where = {"room": each.room_id, "event_id": each.event.get("event_id")}
+    async def _read(self, held: _HeldEvent, still_held: list[_HeldEvent]) -> ChannelEvent | None:
+        """Convert an event, or add it to `still_held` if it can't be read yet."""
+        log_fields = {"room": held.room_id, "event_id": held.event.get("event_id")}
         try:
-            if event := await self._reader.decrypt(each.room_id, each.event):
-                return await self._reader.normalise(each.room_id, event)
-            if not each.reported and time.time() > each.until - HELD_SECONDS + SILENT_SECONDS:
-                sealed = self._reader.to_undecryptable(each.room_id, each.event)
-                still_held.append(each.model_copy(update={"reported": True}))
-                return sealed
+            if event := await self._reader.decrypt(held.room_id, held.event):
+                return await self._reader.normalise(held.room_id, event)
+            if not held.reported and time.time() > held.until - HELD_SECONDS + SILENT_SECONDS:
+                undecryptable = self._reader.to_undecryptable(held.room_id, held.event)
+                still_held.append(held.model_copy(update={"reported": True}))
+                return undecryptable
         except (RateLimited, Unreachable) as error:
-            log.warning("a Matrix event has to wait", **where, cause=str(error))
+            log.warning("a Matrix event has to wait", **log_fields, cause=str(error))
         except Exception as error:
-            log.warning("skipped a malformed Matrix event", **where, cause=type(error).__name__)
+            log.warning("skipped a malformed Matrix event", **log_fields, cause=type(error).__name__)
             return None
-        if time.time() < each.until:
-            still_held.append(each)
+        if time.time() < held.until:
+            still_held.append(held)
         else:
-            log.warning("gave up on a Matrix event that stayed unreadable", **where)
+            log.warning("gave up on a Matrix event that stayed unreadable", **log_fields)
         return None
 
-    def _give_up_on(self, dropped: list[_Held]) -> list[UndecryptableMessage]:
-        """The events that no longer fit among those held, so that their authors are asked to send them again."""
+    def _give_up_on(self, dropped: list[_HeldEvent]) -> list[UndecryptableMessage]:
+        """Report the events that exceed `MAX_HELD`, so that their authors are asked to send them again."""
         if dropped:
             log.warning("gave up on Matrix events, because too many are unreadable", count=len(dropped))
-        sealed = []
-        for each in dropped:
+        messages = []
+        for held in dropped:
+            if held.reported:
+                continue
             with suppress(ValueError):
-                sealed.append(None if each.reported else self._reader.to_undecryptable(each.room_id, each.event))
-        return [each for each in sealed if each]
+                if message := self._reader.to_undecryptable(held.room_id, held.event):
+                    messages.append(message)
+        return messages
 
-    def _invites(self, rooms: Json) -> list[_Invite]:
+    def _parse_invites(self, rooms: Json) -> list[_Invite]:
         invites = []
         for room_id, room in rooms.items():
             # The invite itself comes last. The events before it are only what the inviter's server claims.
@@ -168,19 +198,20 @@ class MatrixSyncer:
                         break
         return invites
 
-    async def _answer(self, invite: _Invite) -> bool:
-        """Join or decline. False if it should be tried again."""
+    async def _answer_invite(self, invite: _Invite) -> bool:
+        """Join the room if the inviter may use the bot, or else decline. Return False if this should be tried again."""
         if time.time() < invite.not_before:
             return False
         welcome = self._inbox.admits(f"matrix:{invite.sender}")
         try:
             if welcome and invite.direct:
-                await self._directs.add(invite.sender, invite.room_id)
+                await self._direct_rooms.add(invite.sender, invite.room_id)
             await self._api.call("POST", "rooms", invite.room_id, "join" if welcome else "leave", json={}, seconds=10)
-            what = "joined a Matrix room" if welcome else "declined a Matrix invite from someone not in access.users"
-            log.info(what, room=invite.room_id, inviter=invite.sender)
+            outcome = "joined a Matrix room" if welcome else "declined a Matrix invite from someone not in access.users"
+            log.info(outcome, room=invite.room_id, inviter=invite.sender)
         except RateLimited as limited:
-            # Synapse allows ten joins at once. The invites of a long downtime wait their turn, however many.
+            # Synapse allows ten joins at once. A rate limit is no failed try, however many invites piled up in a
+            # downtime.
             invite.not_before = time.time() + limited.seconds
             return False
         except ChannelError as error:

@@ -1,4 +1,4 @@
-"""Calls Slack's Web API once, and sorts each failure into the contract's kinds."""
+"""A client for Slack's Web API. It never retries, and turns each failure into a `ChannelError`."""
 
 import asyncio
 import re
@@ -21,18 +21,19 @@ from channels.slack.settings import SlackAppSettings
 
 TIMEOUT_SECONDS = 20
 TEAMS_SECONDS = 600
-# Slack's own faults, and a token that an operator can mend. A post waits for either.
-_PASSING = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
-_BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
-_UNEDITABLE = {"message_not_found", "cant_update_message", "edit_window_closed", "block_mismatch"}
+# Slack's own failures, and a bad token that an operator can replace. A post waits for either to be resolved.
+_TEMPORARY_ERRORS = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
+_TOKEN_ERRORS = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
+_UNEDITABLE_ERRORS = {"message_not_found", "cant_update_message", "edit_window_closed", "block_mismatch"}
 
 Json = dict[str, Any]
 ApiCall = Callable[..., Awaitable[Json]]
+"""A function like `SlackApi.call`, possibly with rate limiting around it."""
 
 
 @dataclass(frozen=True)
 class SlackBotIdentity:
-    """The bot, as its workspace knows it."""
+    """The bot's ids in its workspace, from `auth.test`."""
 
     user: str
     team: str
@@ -53,13 +54,15 @@ class SlackPage(list[Any]):
     """Whether another page follows."""
 
 
-class _TokenRefused(Unreachable):
+class _TokenRefusedError(Unreachable):
     def __init__(self, code: str) -> None:
         super().__init__(f"Slack answered {code}")
         self.code = code
 
 
 class SlackApi:
+    """Calls the Web API for one app. It records each call's outcome in `health`, and counts the call in `usage`."""
+
     http: aiohttp.ClientSession
 
     def __init__(self, settings: SlackAppSettings) -> None:
@@ -67,7 +70,7 @@ class SlackApi:
         self.health = SlackApiHealth()
         self.usage = SlackCallCounter()
         self._teams: tuple[list[str], float] = ([], 0)
-        # No retry handlers: the stock one sends a post again after a dropped connection.
+        # No retry handlers: the SDK's default handler sends a post again after a dropped connection.
         self.client = AsyncWebClient(
             token=settings.bot_token.get_secret_value(),
             base_url=str(settings.api_url),
@@ -78,23 +81,26 @@ class SlackApi:
         self.client.proxy = self.proxy_for(str(settings.api_url))
 
     def proxy_for(self, address: str | URL) -> str | None:
-        """The environment's proxy, unless NO_PROXY names this host. The SDK does not read NO_PROXY."""
+        """Return the environment's proxy, unless NO_PROXY names this host. The SDK does not read NO_PROXY."""
         url = URL(address)
         return None if self._proxy and proxy_bypass(f"{url.host}:{url.port}") else self._proxy
 
     def open_session(self) -> aiohttp.ClientSession:
-        """For the caller to close. Without it, each call makes a connection of its own."""
+        """Create the shared HTTP session, which the caller must close. Without it, each call opens a connection."""
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         self.http = self.client.session = aiohttp.ClientSession(timeout=timeout)
         return self.http
 
     async def call(self, method: str, **arguments: Any) -> Json:
-        """`method` is the SDK's name, such as `chat_update`. A `Refused` holds Slack's error code alone."""
-        # The app token is another token than the bot's, and the receiver reports on it.
+        """Call a method by the SDK's name for it, such as `chat_update`.
+
+        The message of a `Refused` is Slack's error code.
+        """
+        # A call with the app token says nothing about the bot token, and the receiver reports its failures.
         health = SlackApiHealth() if "app_token" in arguments else self.health
         try:
             answer = await self._request(method, arguments)
-        except _TokenRefused as error:
+        except _TokenRefusedError as error:
             health.record_refused_token(error.code)
             raise
         except Unreachable as error:
@@ -107,7 +113,7 @@ class SlackApi:
         return answer
 
     async def keep_probing(self) -> None:
-        """Calls `auth.test` whenever no other call has shown how Slack is doing, so that `health` stays current."""
+        """Call `auth.test` whenever no other call has shown how Slack is doing, so that `health` stays current."""
         while True:
             await asyncio.sleep(RETRY_SECONDS / 2)
             if self.known_identity and self.health.seconds_until_probe <= 0:
@@ -120,29 +126,20 @@ class SlackApi:
         try:
             return dict((await request(**arguments)).data)
         except SlackApiError as error:
-            response = error.response
-            data = getattr(response, "data", None)
-            code = data.get("error") if isinstance(data, dict) else None
-            status = getattr(response, "status_code", None) or response.status
-            if status == 429 or code in ("ratelimited", "rate_limited"):
-                wait = str(response.headers.get("Retry-After", ""))
-                self.usage.pause(method, seconds := int(wait) if wait.isdecimal() else 5)
-                raise RateLimited(seconds) from None
-            if code in _BAD_TOKEN:
-                raise _TokenRefused(code) from None
-            if not code or status >= 500 or code in _PASSING:
-                raise Unreachable(f"Slack answered {code or status}") from None
-            raise (UneditableError if code in _UNEDITABLE else Refused)(code) from None
+            failure = _to_channel_error(error.response)
+            if isinstance(failure, RateLimited):
+                self.usage.pause(method, failure.seconds)
+            raise failure from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unreachable(f"no answer from Slack ({type(error).__name__})") from None
-        except AttributeError:  # The SDK takes any 200 for a JSON object, also a gateway's plain text.
+        except AttributeError:  # The SDK treats any 200 as a JSON object, even a gateway's plain text.
             raise Unreachable("the answer is not one of Slack's") from None
 
     def paginate(self, method: str, field: str, **arguments: Any) -> AsyncIterator[SlackPage]:
         return paginate(self.call, method, field, **arguments)
 
     async def list_all(self, method: str, field: str, call: ApiCall | None = None, **arguments: Any) -> list[Json]:
-        """Every item of a list method. An org-wide install has to ask each of its workspaces by `team_id`."""
+        """Return every item of a list method. An org-wide install has to ask each of its workspaces by `team_id`."""
         found: list[Json] = []
         teams: Sequence[str | None] = await self.org_teams()
         for team in teams or [None]:
@@ -151,34 +148,34 @@ class SlackApi:
         return found
 
     async def org_teams(self) -> Sequence[str]:
-        """The workspaces of an org-wide install. Empty for any other."""
+        """Return the workspaces of an org-wide install. The list is empty for any other install."""
         me = await self.identity()
         if me.org_wide and time.monotonic() > self._teams[1]:
             try:
-                teams = [each["id"] async for page in self.paginate("auth_teams_list", "teams") for each in page]
+                teams = [team["id"] async for page in self.paginate("auth_teams_list", "teams") for team in page]
             except Refused:
                 teams = [me.team]
             self._teams = teams, time.monotonic() + TEAMS_SECONDS
         return self._teams[0]
 
     async def identity(self) -> SlackBotIdentity:
+        """Return who the bot is. Slack is asked only once."""
         if not self.known_identity:
-            me = await self.call("auth_test")
-            url = me.get("url") or "https://slack.com"
+            answer = await self.call("auth_test")
             self.known_identity = SlackBotIdentity(
-                me["user_id"],
-                me.get("team_id") or me["enterprise_id"],
-                me.get("enterprise_id"),
-                me.get("bot_id"),
-                url,
-                org_wide=bool(me.get("is_enterprise_install")),
+                user=answer["user_id"],
+                team=answer.get("team_id") or answer["enterprise_id"],
+                enterprise=answer.get("enterprise_id"),
+                bot=answer.get("bot_id"),
+                url=answer.get("url") or "https://slack.com",
+                org_wide=bool(answer.get("is_enterprise_install")),
             )
         return self.known_identity
 
     async def respond(self, response_url: str, *forms: Json) -> bool:
-        """Answer a slash command privately, in the first of these forms that Slack takes. No token goes along.
+        """Answer a slash command privately, in the first of these forms that Slack accepts. No token is sent.
 
-        False if it takes none, or if the URL is used up.
+        Return False if Slack accepts none of them, or if the URL is used up.
         """
         for form in forms:
             body = form | {"response_type": "ephemeral"}
@@ -194,6 +191,7 @@ class SlackApi:
 
 
 async def paginate(call: ApiCall, method: str, field: str, **arguments: Any) -> AsyncIterator[SlackPage]:
+    """Yield the pages of a list method. `field` is the key under which Slack's answer holds the items."""
     cursor = None
     while True:
         answer = await call(method, cursor=cursor, **arguments)
@@ -203,3 +201,18 @@ async def paginate(call: ApiCall, method: str, field: str, **arguments: Any) -> 
         yield page
         if not cursor:
             return
+
+
+def _to_channel_error(response: Any) -> ChannelError:
+    """Classify a failed response. The SDK passes either its own response object or aiohttp's."""
+    data = getattr(response, "data", None)
+    code = data.get("error") if isinstance(data, dict) else None
+    status = getattr(response, "status_code", None) or response.status
+    if status == 429 or code in ("ratelimited", "rate_limited"):
+        retry_after = str(response.headers.get("Retry-After", ""))
+        return RateLimited(int(retry_after) if retry_after.isdecimal() else 5)
+    if code in _TOKEN_ERRORS:
+        return _TokenRefusedError(code)
+    if not code or status >= 500 or code in _TEMPORARY_ERRORS:
+        return Unreachable(f"Slack answered {code or status}")
+    return UneditableError(code) if code in _UNEDITABLE_ERRORS else Refused(code)

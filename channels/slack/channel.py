@@ -1,4 +1,4 @@
-"""The Slack channel."""
+"""The Slack channel, which puts the parts in this folder together."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -32,6 +32,8 @@ from channels.slack.thread_cache import SlackThreadCache
 
 
 class SlackChannel:
+    """The `Channel` and `GroupChannel` for one Slack app. Each method delegates to one of its parts."""
+
     def __init__(self, settings: SlackAppSettings, inbox: Inbox, account: str = "slack") -> None:
         self.account = account
         draft_seconds = None if settings.streaming == "off" else 1.0
@@ -42,12 +44,12 @@ class SlackChannel:
         self._api = SlackApi(settings)
         self._lookup = SlackLookup(self._api)
         self.archive = SlackHistoryReader(self._api, self._lookup)
-        self._signs = SlackStatusIndicator(self._api, agent_pane=settings.agent_pane)
+        self._indicator = SlackStatusIndicator(self._api, agent_pane=settings.agent_pane)
         self._sender = SlackSender(
-            self._api, self._lookup, streams.SlackStreams(self._api, self._signs), native=self._native
+            self._api, self._lookup, streams.SlackStreams(self._api, self._indicator), native=self._native
         )
-        self._threads = SlackThreadCache()
-        self._receiver = SlackReceiver(settings, self._api, self._lookup, inbox, self._threads, self._heard)
+        self._thread_cache = SlackThreadCache()
+        self._receiver = SlackReceiver(settings, self._api, self._lookup, inbox, self._thread_cache, self._on_event)
 
     @property
     def problem(self) -> str | None:
@@ -75,7 +77,9 @@ class SlackChannel:
         return await self._lookup.groups()
 
     async def thread_history(self, event: Inbound, most: int) -> ThreadHistory:
-        return await thread_reader.read_thread_history(self._api, await self._reader(), self._threads, event, most)
+        return await thread_reader.read_thread_history(
+            self._api, await self._new_reader(), self._thread_cache, event, most
+        )
 
     def connected_at(self) -> float:
         return self._receiver.connected_at
@@ -83,7 +87,7 @@ class SlackChannel:
     async def missed_changes(
         self, place: str, thread: str, stored: Mapping[str, float]
     ) -> list[MessageDeletion | Inbound]:
-        return await find_missed_changes(self._api, await self._reader(), self._threads, place, thread, stored)
+        return await find_missed_changes(self._api, await self._new_reader(), self._thread_cache, place, thread, stored)
 
     async def download(self, file: Attachment, write: Callable[[bytes], None]) -> None:
         await files.download(self._api, file, write)
@@ -94,10 +98,10 @@ class SlackChannel:
     # Writing
 
     async def acknowledge(self, event: Inbound) -> None:
-        await self._signs.acknowledge(event)
+        await self._indicator.acknowledge(event)
 
     async def show_work(self, threads: Mapping[tuple[str, str], WorkState]) -> None:
-        await self._signs.show_work(threads)
+        await self._indicator.show_work(threads)
 
     async def open_direct(self, person: str, unless_in: str) -> str | None:
         return await self._lookup.open_direct(person, unless_in)
@@ -114,9 +118,9 @@ class SlackChannel:
     async def delete(self, place: str, ref: str) -> None:
         await self._sender.delete(place, ref)
 
-    def _heard(self, event: ChannelEvent) -> None:
-        self._signs.on_event(event)
-        self._threads.on_event(event)
+    def _on_event(self, event: ChannelEvent) -> None:
+        self._indicator.on_event(event)
+        self._thread_cache.on_event(event)
 
-    async def _reader(self) -> SlackMessageReader:
+    async def _new_reader(self) -> SlackMessageReader:
         return SlackMessageReader((await self._api.identity()).user, self._lookup, self._agent_pane)

@@ -1,4 +1,7 @@
-"""Which places the bot is in, and who else is. The caller chooses whether its calls are rationed."""
+"""Lists the Slack conversations that the bot is in, and their members.
+
+Each function takes the `call` to use, so that the caller chooses how its requests are rate limited.
+"""
 
 import structlog
 
@@ -15,29 +18,34 @@ def is_direct(place: str) -> bool:
 
 
 async def joined_channels(api: SlackApi, call: ApiCall | None = None) -> dict[str, str]:
-    """Each one's name, by its id. All of a workspace's channels may take more pages than the rate limit allows."""
+    """Return the name of each channel that the bot is in, by id.
+
+    Listing every channel of a workspace could take more pages than the rate limit allows.
+    """
     try:
         return await joined_of_type(api, "public_channel,private_channel", call)
-    except Refused:  # As for an app that may not list private channels.
+    except Refused:  # The app may not be allowed to list private channels.
         return await joined_of_type(api, "public_channel", call)
 
 
 async def joined_of_type(api: SlackApi, types: str, call: ApiCall | None = None) -> dict[str, str]:
     listed = await api.list_all("users_conversations", "channels", call, types=types, exclude_archived=True, limit=999)
-    return {each["id"]: each.get("name") or "" for each in listed}
+    return {channel["id"]: channel.get("name") or "" for channel in listed}
 
 
 async def list_conversations(api: SlackApi, call: ApiCall) -> list[str]:
-    """The ids of all the bot's channels, DMs and group DMs, as far as its scopes let it list them."""
+    """Return the ids of all the bot's channels, DMs and group DMs, as far as its scopes let it list them."""
     try:
         return list(await joined_of_type(api, ",".join(_TYPES), call))
     except Refused:
         found: list[str] = []
-        for each in _TYPES:
+        for conversation_type in _TYPES:
             try:
-                found += await joined_of_type(api, each, call)
+                found += await joined_of_type(api, conversation_type, call)
             except Refused as refusal:
-                log.warning("can't list the bot's Slack conversations of one type", type=each, cause=str(refusal))
+                log.warning(
+                    "can't list the bot's Slack conversations of one type", type=conversation_type, cause=str(refusal)
+                )
         return found
 
 

@@ -1,4 +1,4 @@
-"""Downloads people's files and uploads ours. The token goes to Slack's own hosts alone."""
+"""Downloads people's files from Slack, and uploads the bot's. The token is sent only to Slack's own hosts."""
 
 from collections.abc import Callable
 
@@ -11,10 +11,10 @@ from channels.slack.api import Json, SlackApi
 
 REF_PREFIX = "file:"
 SHARING_SECONDS = 5.0
-"""Slack scans a file before it shows it."""
-_TRANSFER = aiohttp.ClientTimeout(total=300, sock_connect=10, sock_read=30)
-_REDIRECTS = 4
-_CACHES = ("slack-edge.com", "slack-files.com")
+"""How long an uploaded file may take to appear in the history, because Slack scans it first."""
+_TRANSFER_TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=10, sock_read=30)
+_MAX_REDIRECTS = 4
+_CDN_DOMAINS = ("slack-edge.com", "slack-files.com")
 _NO_ACCESS = "Slack refused me access to it. An operator should check that the app has the files:read scope"
 _UNAVAILABLE = {
     "hidden_by_limit": "Slack hides it, because of the workspace's plan",
@@ -22,26 +22,27 @@ _UNAVAILABLE = {
     "file_not_found": "it was deleted",
     "tombstone": "it was deleted",
 }
-"""By a file's `mode` or `file_access`."""
+"""Why a file can't be downloaded, by its `mode` or `file_access`."""
 _START_BYTES = 200
 
 
 def may_receive_token(url: URL, api_url: URL) -> bool:
-    """The API's own origin does, and on Slack proper so do the hosts under its domain."""
+    """Return whether the URL is on the API's own origin or, for the real Slack, on a host under its domain."""
     on_slack = api_url.host in ("slack.com", "slack-gov.com")
-    return _origin(url) == _origin(api_url) or (on_slack and _under(url, api_url.host or ""))
+    return _origin(url) == _origin(api_url) or (on_slack and _is_under(url, api_url.host or ""))
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:
     return url.scheme, url.host, url.port
 
 
-def _under(url: URL, domain: str) -> bool:
+def _is_under(url: URL, domain: str) -> bool:
     return (url.scheme, url.port) == ("https", 443) and f".{url.host}".endswith(f".{domain}")
 
 
 async def download(api: SlackApi, file: Attachment, write: Callable[[bytes], None]) -> None:
-    # An event from another organisation has only the file's id, so the rest is always asked for.
+    """Download a file. Redirects are followed by hand, so that each host is checked before it is asked."""
+    # An event from another organisation has only the file's id, so the details are always fetched.
     try:
         info = (await api.call("files_info", file=file.locator))["file"]
     except Refused as refusal:
@@ -55,59 +56,62 @@ async def download(api: SlackApi, file: Attachment, write: Callable[[bytes], Non
         raise Refused("it is not stored in Slack")
     try:
         url = URL(address)
-        for _ in range(_REDIRECTS):
+        for _ in range(_MAX_REDIRECTS):
             trusted = may_receive_token(url, URL(api.client.base_url))
-            if not (trusted or any(_under(url, cache) for cache in _CACHES)):
+            if not (trusted or any(_is_under(url, domain) for domain in _CDN_DOMAINS)):
                 raise Refused("its address is not one of Slack's")
             headers = {"Authorization": f"Bearer {api.client.token}"} if trusted else {}
             request = api.http.get(
-                url, headers=headers, allow_redirects=False, timeout=_TRANSFER, proxy=api.proxy_for(url)
+                url, headers=headers, allow_redirects=False, timeout=_TRANSFER_TIMEOUT, proxy=api.proxy_for(url)
             )
             async with request as response:
                 if response.status // 100 != 3:
-                    return await _take(response, info, write)
+                    return await _read_download(response, info, write)
                 url = url.join(URL(response.headers.get("Location", "")))
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         raise Unreachable(f"the download failed ({type(error).__name__})") from None
     raise Refused(_NO_ACCESS)
 
 
-async def _take(response: aiohttp.ClientResponse, info: Json, write: Callable[[bytes], None]) -> None:
+async def _read_download(response: aiohttp.ClientResponse, info: Json, write: Callable[[bytes], None]) -> None:
     if response.status == 429 or response.status >= 500:
         raise Unreachable(f"Slack answered {response.status}")
     if not response.ok:
         raise Refused(_NO_ACCESS)
-    size, start = 0, b""
+    size = 0
+    start = b""
     async for chunk in response.content.iter_chunked(2**16):
         write(chunk)
-        size, start = size + len(chunk), (start + chunk[:_START_BYTES])[:_START_BYTES]
+        size += len(chunk)
+        start = (start + chunk[:_START_BYTES])[:_START_BYTES]
     # Without access, Slack sends its sign-in page as if that were the file.
     if response.content_type == "text/html" and size != info.get("size"):
-        # A canvas is made into HTML on request, so its size says nothing. Unlike that page, it has no doctype.
+        # A canvas is converted to HTML on request, so its size says nothing. Unlike the sign-in page, it has no
+        # doctype.
         is_canvas = info.get("filetype") in ("quip", "canvas") and b"<!doctype" not in start.lower()
         if not is_canvas:
             raise Refused(_NO_ACCESS)
 
 
 def _email_text(info: Json) -> str:
-    """An email that was sent into Slack. Its download is only the body, as HTML."""
+    """Return the text of an email that was sent into Slack. Its download would be only the body, as HTML."""
     lines = []
     for header in ("from", "to", "cc"):
-        if people := [each.get("original") or each.get("address") or "" for each in info.get(header) or ()]:
+        if people := [entry.get("original") or entry.get("address") or "" for entry in info.get(header) or ()]:
             lines.append(f"{header.capitalize()}: {', '.join(people)}")
     lines.append(f"Subject: {info.get('subject') or ''}")
-    if names := [each.get("filename") or "file" for each in info.get("attachments") or ()]:
+    if names := [entry.get("filename") or "file" for entry in info.get("attachments") or ()]:
         lines.append(f"Attachments, which were not read: {', '.join(names)}")
     return "\n".join([*lines, "", info["plain_text"]])
 
 
 async def upload(api: SlackApi, post: Post, file: FileUpload) -> str:
-    """Nothing shows before the last call, so only that one can have an unknown fate."""
+    """Upload a file and return its ref. Nothing shows before the last call, so only that call can leave doubt."""
     data = await file.read()
     slot = await api.call("files_getUploadURLExternal", filename=file.name, length=len(data))
     try:
         url = slot["upload_url"]
-        async with api.http.post(url, data=data, timeout=_TRANSFER, proxy=api.proxy_for(url)) as response:
+        async with api.http.post(url, data=data, timeout=_TRANSFER_TIMEOUT, proxy=api.proxy_for(url)) as response:
             if response.status == 429:
                 raise RateLimited(5)
             if response.status // 100 == 4:
@@ -126,5 +130,5 @@ async def upload(api: SlackApi, post: Post, file: FileUpload) -> str:
 
 
 def file_ref_of(message: Json) -> str:
-    """An upload does not say which message it made, so a file is known by its own id."""
+    """Return the ref of a message with a file. An upload does not report its message, so the file's id is used."""
     return f"{REF_PREFIX}{message['files'][0]['id']}" if message.get("files") else str(message["ts"])

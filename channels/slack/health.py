@@ -3,12 +3,14 @@
 import time
 
 OUTAGE_SECONDS = 5.0
-"""Calls must fail for this long, with no answer in between, before that counts as an outage."""
+"""Calls must fail for this long, with no success in between, before that counts as an outage."""
 PROBE_SECONDS = 10.0
 RETRY_SECONDS = 2.0
 
 
 class SlackApiHealth:
+    """The state of Slack's Web API for one app. `problem` is set during an outage, or while the token is refused."""
+
     def __init__(self) -> None:
         self.problem: str | None = None
         self._failing_since: float | None = None
@@ -21,11 +23,13 @@ class SlackApiHealth:
 
     @property
     def seconds_until_probe(self) -> float:
-        """How long until a call is needed only to learn how Slack is doing."""
+        """How long until a call should be made just to learn how Slack is doing."""
         return self._last_outcome_at + (RETRY_SECONDS if self.failing else PROBE_SECONDS) - time.monotonic()
 
     def record_answer(self) -> None:
-        self.problem, self._failing_since, self._last_outcome_at = None, None, time.monotonic()
+        self.problem = None
+        self._failing_since = None
+        self._last_outcome_at = time.monotonic()
 
     def record_failure(self, cause: str) -> None:
         now = self._last_outcome_at = time.monotonic()

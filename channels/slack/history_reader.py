@@ -1,4 +1,4 @@
-"""Slack's channels as a reader finds them. A bot's token can't use Slack's search, so there is only the history."""
+"""Reads the details and history of Slack's channels. There is no search, because a bot's token can't use Slack's."""
 
 import asyncio
 import math
@@ -19,98 +19,111 @@ from channels.slack.read_limiter import ReadRateLimiter
 
 PAGE_SIZE = 999
 THREADS_PER_PAGE = 5
-"""For every so many threads that a reading may open, it looks through a page of older messages for new replies."""
+"""For every so many threads that a reading may open, it checks one page of older messages for new replies."""
 MAX_REPLIES = 5000
 MAX_SINGLE_LOOKUPS = 20
-"""So many are looked up one by one. For more, the workspace's list is cheaper."""
+"""Up to this many people are looked up one by one. For more, listing the whole workspace is cheaper."""
 
-_PERMALINK = re.compile(r"https?://[^\s/]+/archives/([CDG][A-Z0-9]*)/p(\d{10})(\d{6})\b(?:\?thread_ts=(\d+\.\d+))?")
+_PERMALINK = re.compile(
+    r"https?://[^\s/]+/archives/([CDG][A-Z0-9]*)/p(\d{10})(\d{6})\b(?:\?thread_ts=(\d+\.\d+))?"
+)
 
 
 class SlackHistoryReader:
+    """The `HistoryReader` for a Slack workspace. A `ReadRateLimiter` keeps it to a share of Slack's limits."""
+
     def __init__(self, api: SlackApi, lookup: SlackLookup) -> None:
         self._api = api
         self._lookup = lookup
-        self._ration = ReadRateLimiter(api)
+        self._limiter = ReadRateLimiter(api)
 
     def links_in(self, text: str) -> list[Permalink]:
-        return [Permalink(at[1], f"{at[2]}.{at[3]}", at[0], at[4] or "") for at in _PERMALINK.finditer(text)]
+        return [
+            Permalink(place=match[1], message=f"{match[2]}.{match[3]}", written=match[0], thread=match[4] or "")
+            for match in _PERMALINK.finditer(text)
+        ]
 
     async def link(self, place: str, message: str) -> str:
         return _permalink(await self._api.identity(), place, message)
 
     async def places(self) -> dict[str, list[str]]:
-        return {place: [name] for place, name in (await joined_channels(self._api, self._ration.call)).items()}
+        return {place: [name] for place, name in (await joined_channels(self._api, self._limiter.call)).items()}
 
     async def public_places(self) -> set[str]:
-        return set(await joined_of_type(self._api, "public_channel", self._ration.call))
+        return set(await joined_of_type(self._api, "public_channel", self._limiter.call))
 
     async def place_info(self, place: str) -> PlaceInfo:
         if is_direct(place):
             return PlaceInfo("a direct message", PlaceVisibility.MEMBERS, PlaceVisibility.MEMBERS, direct=True)
-        about = (await self._ration.call("conversations_info", channel=place))["channel"]
-        reach = PlaceVisibility.ORGANISATION if about.get("is_private") is False else PlaceVisibility.MEMBERS
+        channel = (await self._limiter.call("conversations_info", channel=place))["channel"]
+        open_to = PlaceVisibility.ORGANISATION if channel.get("is_private") is False else PlaceVisibility.MEMBERS
         # Another organisation decides by itself who sees its side of a shared channel.
-        shared = any(about.get(f"is_{each}") for each in ("shared", "ext_shared", "pending_ext_shared"))
-        written = dict.fromkeys((about.get(each) or {}).get("value") or "" for each in ("topic", "purpose"))
-        topic = mrkdwn.to_markdown(" · ".join(filter(None, written)), (await self._api.identity()).user)
+        is_shared = any(channel.get(flag) for flag in ("is_shared", "is_ext_shared", "is_pending_ext_shared"))
+        descriptions = dict.fromkeys((channel.get(key) or {}).get("value") or "" for key in ("topic", "purpose"))
+        me = await self._api.identity()
         return PlaceInfo(
-            f"#{about.get('name') or place}", reach, PlaceVisibility.WORLD if shared else reach, topic=topic
+            title=f"#{channel.get('name') or place}",
+            open_to=open_to,
+            seen_by=PlaceVisibility.WORLD if is_shared else open_to,
+            topic=mrkdwn.to_markdown(" · ".join(filter(None, descriptions)), me.user),
         )
 
     async def members(self, place: str, *, invited: bool) -> set[str]:
         me = await self._api.identity()
-        return {f"slack:{user}" for user in await list_members(self._ration.call, place) if user != me.user}
+        return {f"slack:{user}" for user in await list_members(self._limiter.call, place) if user != me.user}
 
     async def guests(self, people: Collection[str]) -> set[str]:
-        doubtful = set(people) - (await self._lookup.full_members() if len(people) > MAX_SINGLE_LOOKUPS else set())
-        for person in sorted(doubtful)[:MAX_SINGLE_LOOKUPS]:
+        unconfirmed = set(people) - (await self._lookup.full_members() if len(people) > MAX_SINGLE_LOOKUPS else set())
+        for person in sorted(unconfirmed)[:MAX_SINGLE_LOOKUPS]:
             with suppress(Refused):
                 if not (await self._lookup.profile(person)).guest:
-                    doubtful.remove(person)
-        return doubtful
+                    unconfirmed.remove(person)
+        return unconfirmed
 
     async def last_joined(self, place: str, people: Collection[str]) -> float:
         return 0  # A member sees all of a channel's past.
 
     async def read(self, place: str, span: TimeRange, most: int, threads: int) -> HistoryExcerpt:
-        reading = await self._reading(partial(self._ration.call, bulk=True), place)
-        roots, cut_at = await reading.top_level(span, most, older_pages=max(1, threads // THREADS_PER_PAGE))
+        collector = await self._new_collector(partial(self._limiter.call, bulk=True), place)
+        roots, cut_at = await collector.top_level(span, most, older_pages=max(1, threads // THREADS_PER_PAGE))
         since = cut_at or span.since
-        active = [each for each in roots if float(each.get("latest_reply") or 0) > since]
-        active.sort(key=lambda each: float(each["latest_reply"]), reverse=True)
-        opened, cause = 0, "there are too many"
+        active = [raw for raw in roots if float(raw.get("latest_reply") or 0) > since]
+        active.sort(key=lambda raw: float(raw["latest_reply"]), reverse=True)
+        opened = 0
+        cause = "there are too many"
         try:
             for root in active[:threads]:
-                with suppress(Refused):  # It was deleted meanwhile.
-                    await reading.replies(root["ts"], TimeRange(since, span.until))
+                with suppress(Refused):  # The thread was deleted meanwhile.
+                    await collector.replies(root["ts"], TimeRange(since, span.until))
                 opened += 1
         except ChannelError as error:
             cause = str(error)
         if opened < len(active):
-            reading.gaps.append(f"the replies in {len(active) - opened} of {len(active)} threads ({cause})")
-        return HistoryExcerpt(list(reading.found.values()), cut_at, list(dict.fromkeys(reading.gaps)))
+            collector.gaps.append(f"the replies in {len(active) - opened} of {len(active)} threads ({cause})")
+        return HistoryExcerpt(list(collector.found.values()), cut_at, list(dict.fromkeys(collector.gaps)))
 
     async def thread(self, place: str, link: Permalink, most: int) -> HistoryExcerpt:
-        reading = await self._reading(self._ration.call, place)
-        root = await reading.replies(link.thread or link.message, TimeRange(0))
+        collector = await self._new_collector(self._limiter.call, place)
+        root = await collector.replies(link.thread or link.message, TimeRange(0))
         if root not in (link.thread, link.message):
-            await reading.replies(root, TimeRange(0))
-        if not reading.found:
+            await collector.replies(root, TimeRange(0))
+        if not collector.found:
             raise Refused("message_not_found")
-        by_age = sorted(reading.found, key=float)
-        kept = {root, link.message, *by_age[-most:]} & reading.found.keys()
+        by_age = sorted(collector.found, key=float)
+        kept = {root, link.message, *by_age[-most:]} & collector.found.keys()
         if len(kept) < len(by_age):
-            reading.gaps.append(f"{len(by_age) - len(kept)} earlier replies")
-        return HistoryExcerpt([reading.found[each] for each in kept], gaps=list(dict.fromkeys(reading.gaps)))
+            collector.gaps.append(f"{len(by_age) - len(kept)} earlier replies")
+        return HistoryExcerpt([collector.found[ts] for ts in kept], gaps=list(dict.fromkeys(collector.gaps)))
 
-    async def _reading(self, call: ApiCall, place: str) -> "_Reading":
+    async def _new_collector(self, call: ApiCall, place: str) -> "_MessageCollector":
         me = await self._api.identity()
-        return _Reading(call, me, SlackMessageReader(me.user, self._lookup, agent_pane=True), place)
+        return _MessageCollector(call, me, SlackMessageReader(me.user, self._lookup, agent_pane=True), place)
 
 
 @dataclass
-class _Reading:
+class _MessageCollector:
+    """Collects the messages of one reading of a channel, and notes what it has to leave out."""
+
     call: ApiCall
     me: SlackBotIdentity
     reader: SlackMessageReader
@@ -119,21 +132,30 @@ class _Reading:
     gaps: list[str] = field(default_factory=list)
 
     async def top_level(self, span: TimeRange, most: int, older_pages: int) -> tuple[list[Json], float | None]:
-        """Gives all that it saw, and where it was cut. It reads on past its end, for old threads' new replies."""
+        """Collect up to `most` top-level messages of the period, the newest first.
+
+        Old threads can have new replies, so up to `older_pages` further pages are fetched too. Return every message
+        that was fetched, and the time at which collecting stopped if that was inside the period.
+        """
         seen: list[Json] = []
-        taken, cut_at, over = 0, None, False
-        asked = {"channel": self.place, "limit": PAGE_SIZE, **_bounds(TimeRange(0, span.until))}
+        taken = 0
+        cut_at = None
+        past_end = False
+        arguments = {"channel": self.place, "limit": PAGE_SIZE, **_range_arguments(TimeRange(0, span.until))}
         try:
-            async for page in paginate(self.call, "conversations_history", "messages", **asked):
-                older_pages -= over
+            async for page in paginate(self.call, "conversations_history", "messages", **arguments):
+                if past_end:
+                    older_pages -= 1
                 for raw in page:
                     if float(raw["ts"]) > span.since and taken < most:
                         taken += 1
-                        await self._keep(raw)
-                    elif not over:
-                        over, cut_at = True, float(seen[-1]["ts"]) if float(raw["ts"]) > span.since else None
-                        # A reading that is cut is often continued, and needs its calls for that.
-                        older_pages = 1 if cut_at else older_pages
+                        await self._collect(raw)
+                    elif not past_end:
+                        past_end = True
+                        if float(raw["ts"]) > span.since:
+                            cut_at = float(seen[-1]["ts"])
+                            # A reading that was cut is often continued, so save the rate limit for that.
+                            older_pages = 1
                     seen.append(raw)
                 if page.more and not older_pages:
                     break
@@ -142,40 +164,41 @@ class _Reading:
         except ChannelError as error:
             if not seen:
                 raise
-            if not over:
+            if not past_end:
                 cut_at = float(seen[-1]["ts"])
                 self.gaps.append(f"anything older ({error})")
         self.gaps.append(f"new replies in threads that began more than {len(seen):,} messages back")
         return seen, cut_at
 
     async def replies(self, ts: str, span: TimeRange) -> str:
-        """Gives the thread's root. Asked for a reply, Slack answers with that alone."""
-        root, count = ts, 0
-        asked = {"channel": self.place, "ts": ts, "limit": PAGE_SIZE, **_bounds(span)}
-        async for page in paginate(self.call, "conversations_replies", "messages", **asked):
+        """Collect a thread, and return its root's `ts`. If `ts` is a reply, Slack returns only that reply."""
+        root = ts
+        count = 0
+        arguments = {"channel": self.place, "ts": ts, "limit": PAGE_SIZE, **_range_arguments(span)}
+        async for page in paginate(self.call, "conversations_replies", "messages", **arguments):
             for raw in page:
                 root = raw.get("thread_ts") or root
                 count += raw["ts"] != root
-                await self._keep(raw)
+                await self._collect(raw)
             if page.more and count >= MAX_REPLIES:
                 self.gaps.append(f"the latest replies in a thread that has more than {count:,}")
                 break
         return root
 
-    async def _keep(self, raw: Json) -> None:
+    async def _collect(self, raw: Json) -> None:
         try:
-            said = await self.reader.read(self.place, raw, notices=True)
+            message = await self.reader.read(self.place, raw, notices=True)
         except ValueError:
             self.gaps.append("a message whose form I don't know")
             return
-        if said:
-            link = _permalink(self.me, self.place, said.message, said.thread)
-            self.found[said.message] = HistoryMessage(said, float(said.message), link)
+        if message:
+            link = _permalink(self.me, self.place, message.message, message.thread)
+            self.found[message.message] = HistoryMessage(message, float(message.message), link)
         if len(self.found) % 100 == 0:
-            await asyncio.sleep(0)  # A page has up to a thousand messages.
+            await asyncio.sleep(0)  # A page has up to a thousand messages, so let other tasks run.
 
 
-def _bounds(span: TimeRange) -> dict[str, str]:
+def _range_arguments(span: TimeRange) -> dict[str, str]:
     return {name: f"{at:.6f}" for name, at in (("oldest", span.since), ("latest", span.until)) if 0 < at < math.inf}
 
 

@@ -1,4 +1,4 @@
-"""What Slack knows of people, user groups and places, kept for a while."""
+"""Looks up people, user groups and places on Slack, and caches the answers."""
 
 import asyncio
 import math
@@ -13,14 +13,14 @@ from channels.slack.conversations import is_direct, joined_channels, list_member
 
 KEEP_SECONDS = 600
 REFRESH_SECONDS = 1.0
-"""How long a message waits for news of what is known already."""
+"""How long a caller waits for a fresh answer when an expired one could be used."""
 MEMBERS_SECONDS = 30
 
 T = TypeVar("T")
 
 
 class _Cache(Generic[T]):
-    """While Slack is slow or down, the last answer stands."""
+    """Caches the results of `fetch` for `seconds`. While Slack is slow or down, an expired result is used."""
 
     def __init__(
         self, fetch: Callable[[str], Awaitable[T]], seconds: float, refresh_seconds: float | None = REFRESH_SECONDS
@@ -33,40 +33,43 @@ class _Cache(Generic[T]):
 
     async def get(self, key: str) -> T:
         async with self._fetching.setdefault(key, asyncio.Lock()):
-            known = self._known.get(key)
-            if known and time.monotonic() < known[1]:
-                return known[0]
+            cached = self._known.get(key)
+            if cached and time.monotonic() < cached[1]:
+                return cached[0]
             try:
-                async with asyncio.timeout(self._refresh_seconds if known else None):
+                async with asyncio.timeout(self._refresh_seconds if cached else None):
                     self._known[key] = await self._fetch(key), time.monotonic() + self._seconds
             except (TimeoutError, RateLimited, Unreachable):
-                if not known:
+                if not cached:
                     raise
-                self._known[key] = known[0], time.monotonic() + self._seconds / 10
+                self._known[key] = cached[0], time.monotonic() + self._seconds / 10
             return self._known[key][0]
 
 
 class SlackLookup:
+    """Implements the look-ups of `GroupChannel` for Slack."""
+
     def __init__(self, api: SlackApi) -> None:
         self.places: dict[str, str] = {}
         """The id of each `#name` that has been looked up."""
         self._api = api
-        self._users = _Cache(self._user, KEEP_SECONDS)
-        self._people = _Cache(self._is_person, math.inf)
-        self._titles = _Cache(self._title, KEEP_SECONDS)
-        self._members = _Cache(self._members_of, MEMBERS_SECONDS)
-        self._ids = _Cache(self._id_of, KEEP_SECONDS)
-        self._full = _Cache(self._full_members, KEEP_SECONDS, refresh_seconds=None)
+        self._users = _Cache(self._fetch_user, KEEP_SECONDS)
+        self._is_person = _Cache(self._fetch_is_person, math.inf)
+        self._titles = _Cache(self._fetch_title, KEEP_SECONDS)
+        self._members = _Cache(self._fetch_members, MEMBERS_SECONDS)
+        self._ids = _Cache(self._fetch_channel_id, KEEP_SECONDS)
+        self._full_members = _Cache(self._fetch_full_members, KEEP_SECONDS, refresh_seconds=None)
 
     async def profile(self, person: str) -> Profile:
         return (await self._users.get(person.removeprefix("slack:")))[0]
 
     async def is_person(self, user: str) -> bool:
-        """False for an app's user, and for an id that Slack does not know."""
-        return await self._people.get(user)
+        """Return False for an app's user, and for an id that Slack does not know."""
+        return await self._is_person.get(user)
 
     async def full_members(self) -> set[str]:
-        return await self._full.get("")
+        """Return everyone in the organisation who is not a guest."""
+        return await self._full_members.get("")
 
     async def team_of(self, person: str) -> str:
         return (await self._users.get(person.removeprefix("slack:")))[1]
@@ -99,7 +102,8 @@ class SlackLookup:
             for name in (group["handle"], group["id"])
         }
 
-    async def _user(self, user_id: str) -> tuple[Profile, str]:
+    async def _fetch_user(self, user_id: str) -> tuple[Profile, str]:
+        """Return a user's profile and the id of their workspace."""
         me = await self._api.identity()
         user = (await self._api.call("users_info", user=user_id))["user"]
         names = user.get("profile") or {}
@@ -108,25 +112,26 @@ class SlackLookup:
         profile = Profile(name or user_id, guest, str(user.get("tz") or ""), bool(user.get("deleted")))
         return profile, user.get("team_id") or me.team
 
-    async def _is_person(self, user_id: str) -> bool:
+    async def _fetch_is_person(self, user_id: str) -> bool:
         try:
             user = (await self._api.call("users_info", user=user_id))["user"]
         except Refused:
             return False
         return not (user.get("is_bot") or user.get("is_workflow_bot"))
 
-    async def _full_members(self, _: str) -> set[str]:
-        me, teams = await self._api.identity(), await self._api.org_teams()
+    async def _fetch_full_members(self, _: str) -> set[str]:
+        me = await self._api.identity()
+        teams = await self._api.org_teams()
         users = await self._api.list_all("users_list", "members", limit=1000)
         return {f"slack:{user['id']}" for user in users if not _is_guest(user, me, teams)}
 
-    async def _id_of(self, name: str) -> str:
+    async def _fetch_channel_id(self, name: str) -> str:
         for place, title in (await joined_channels(self._api)).items():
             if f"#{title}" == name:
                 return place
         raise Refused(f"the bot is in no channel {name}; invite it")
 
-    async def _title(self, place: str) -> str | None:
+    async def _fetch_title(self, place: str) -> str | None:
         try:
             title = (await self._api.call("conversations_info", channel=place))["channel"].get("name")
         except Refused as refusal:
@@ -134,14 +139,16 @@ class SlackLookup:
                 raise
             return None  # A private channel that the bot is not in.
         if title:
-            self.places = {name: each for name, each in self.places.items() if each != place} | {f"#{title}": place}
+            self.places = {name: place_id for name, place_id in self.places.items() if place_id != place} | {
+                f"#{title}": place
+            }
         return title and str(title).lower()
 
-    async def _members_of(self, place: str) -> set[str]:
+    async def _fetch_members(self, place: str) -> set[str]:
         try:
             return await list_members(self._api.call, place)
         except Refused:
-            return set()  # Better a DM too many than an approver who never hears.
+            return set()  # A needless DM is better than an approver who is never notified.
 
 
 def _is_guest(user: Json, me: SlackBotIdentity, org_teams: Sequence[str]) -> bool:

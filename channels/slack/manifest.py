@@ -1,4 +1,4 @@
-"""The manifest from which Slack creates the app."""
+"""Builds the manifest from which Slack creates the app."""
 
 import json
 from typing import Any
@@ -17,36 +17,43 @@ _DESCRIPTION = "An agent that the whole team shares."
 
 
 def events_route(account: str) -> str:
-    """`slack.eu` is at `/slack/eu/events`."""
+    """Return the path at which an account receives events. For `slack.eu` it is `/slack/eu/events`."""
     return f"/{account.replace('.', '/')}/events"
 
 
 def build_manifest(name: str, command: str, request_url: str | None, *, agent_pane: bool) -> dict[str, Any]:
-    """With no `request_url`, the app uses Socket Mode."""
-    url = {"request_url": request_url} if request_url else {}
-    slash = {"command": command, "description": "Ask the agent, or give it a command", "should_escape": True}
+    """Return the app's manifest. Without a `request_url`, the app uses Socket Mode."""
+    slash_command = {"command": command, "description": "Ask the agent, or give it a command", "should_escape": True}
+    delivery = {}
+    if request_url:
+        slash_command["url"] = request_url
+        delivery["request_url"] = request_url
+    features: dict[str, Any] = {
+        "bot_user": {"display_name": command.removeprefix("/"), "always_online": False},
+        # A read-only tab would block DMs with no error.
+        "app_home": {"messages_tab_enabled": True, "messages_tab_read_only_enabled": False},
+        "slash_commands": [slash_command],
+    }
+    scopes = list(SCOPES)
+    events = list(_EVENTS)
+    if agent_pane:
+        features["agent_view"] = {"agent_description": _DESCRIPTION}
+        scopes.append("assistant:write")
+        events += ["app_home_opened", "agent_session_stopped"]
     return {
         "display_information": {"name": name, "description": _DESCRIPTION},
-        "features": {
-            "bot_user": {"display_name": command.removeprefix("/"), "always_online": False},
-            # A read-only tab would block DMs with no error.
-            "app_home": {"messages_tab_enabled": True, "messages_tab_read_only_enabled": False},
-            "slash_commands": [slash | ({"url": request_url} if request_url else {})],
-        }
-        | ({"agent_view": {"agent_description": _DESCRIPTION}} if agent_pane else {}),
-        "oauth_config": {"scopes": {"bot": [*SCOPES, *["assistant:write"] * agent_pane]}},
+        "features": features,
+        "oauth_config": {"scopes": {"bot": scopes}},
         "settings": {
             "socket_mode_enabled": not request_url,
             "token_rotation_enabled": False,
-            "interactivity": {"is_enabled": True} | url,
-            "event_subscriptions": {
-                "bot_events": [*_EVENTS, *["app_home_opened", "agent_session_stopped"] * agent_pane]
-            }
-            | url,
+            "interactivity": {"is_enabled": True, **delivery},
+            "event_subscriptions": {"bot_events": events, **delivery},
         },
     }
 
 
-def creation_link(written: dict[str, Any]) -> str:
-    query = {"new_app": 1, "manifest_json": json.dumps(written, separators=(",", ":"))}
+def creation_link(manifest: dict[str, Any]) -> str:
+    """Return the link that opens Slack's page for a new app, with this manifest filled in."""
+    query = {"new_app": 1, "manifest_json": json.dumps(manifest, separators=(",", ":"))}
     return f"https://api.slack.com/apps?{urlencode(query)}"

@@ -1,4 +1,4 @@
-"""The one reader of Slack messages, for events, a thread's history, catching up, searches and links."""
+"""Converts a Slack message to an `Inbound`. Events, thread history, the backfill, searches and links all use it."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -14,13 +14,13 @@ from channels.slack.content import BlockKitReader
 from channels.slack.conversations import is_direct
 from channels.slack.lookup import SlackLookup
 
-LOOK_UP_SECONDS = 2.0
+LOOKUP_TIMEOUT_SECONDS = 2.0
 """An event has to be acknowledged within three seconds."""
 
-_WRITTEN = (None, "bot_message", "file_share", "thread_broadcast", "reply_broadcast", "me_message")
+_AUTHORED_SUBTYPES = (None, "bot_message", "file_share", "thread_broadcast", "reply_broadcast", "me_message")
 """Any other subtype is a notice by Slack, such as a new topic."""
-_WITHOUT_CONTENT = ("channel_join", "channel_leave", "group_join", "group_leave", "tombstone", "assistant_app_thread")
-_SLACK_ITSELF = ("USLACKBOT", "USLACK")
+_EMPTY_SUBTYPES = ("channel_join", "channel_leave", "group_join", "group_leave", "tombstone", "assistant_app_thread")
+_SLACK_SYSTEM_USERS = ("USLACKBOT", "USLACK")
 _PREVIEW_FIELDS = {"from_url", "original_url", "app_unfurl_url", "is_app_unfurl", "is_msg_unfurl"}
 
 
@@ -38,10 +38,14 @@ class _File(BaseModel):
     url_private: str | None = None
 
     def attachment(self) -> Attachment:
-        media_type, voice = self.mimetype or "", self.subtype == "slack_audio"
-        if voice:  # Some clients label it as a video, after its container.
+        media_type = self.mimetype or ""
+        voice = self.subtype == "slack_audio"
+        if voice:  # Some clients label a voice note as a video, after its container format.
             media_type = f"audio/{media_type.partition('/')[2] or 'mp4'}"
-        return Attachment(self.name or self.title or "file", media_type, self.size or 0, self.id, voice, self.id)
+        name = self.name or self.title or "file"
+        return Attachment(
+            name=name, media_type=media_type, size=self.size or 0, locator=self.id, voice=voice, id=self.id
+        )
 
     @property
     def details(self) -> str:
@@ -75,71 +79,81 @@ class _Message(BaseModel):
 
 @dataclass(frozen=True)
 class _Content:
-    """All that a message holds. The texts are `mrkdwn`."""
+    """Everything that a message holds. The texts are `mrkdwn`."""
 
     body: str
     attachments: list[tuple[Json, str]]
     files: list[_File]
-    """With the tombstones of deleted ones, and with those inside blocks and attachments."""
+    """The files, including the tombstones of deleted files, and the files inside blocks and attachments."""
     unreadable: tuple[str, ...]
     people: dict[str, bool]
-    """As `BlockKitReader.people`, for the body alone."""
+    """Like `BlockKitReader.people`, for the body only."""
 
     @classmethod
-    def of(cls, message: _Message) -> "_Content":
+    def parse(cls, message: _Message) -> "_Content":
         reader = BlockKitReader()
         body = reader.read_body(message.text or "", message.blocks or [])
         people = dict(reader.people)
-        attachments = [
-            # The author of a person's forward is named as the author of the quote.
-            (
-                each,
-                reader.read_attachment(
-                    each | {"author_name": ""} if each.get("is_share") and not message.bot_id else each
-                ),
-            )
-            for each in message.attachments or ()
-            if each
-        ]
+        attachments = []
+        for attachment in filter(None, message.attachments or ()):
+            # The original author of a person's forward is named as the author of the quote, and not again in its text.
+            is_forward = attachment.get("is_share") and not message.bot_id
+            text = reader.read_attachment(attachment | {"author_name": ""} if is_forward else attachment)
+            attachments.append((attachment, text))
+        # A forwarded voice note is not the sender's own words, so it loses its subtype.
+        embedded_files = [raw | {"subtype": None} for raw in reader.files]
         files: dict[str, _File] = {}
-        # A voice note that is forwarded is not the sender's own words.
-        for raw in [*filter(None, message.files or ()), *(each | {"subtype": None} for each in reader.files)]:
+        for raw in [*filter(None, message.files or ()), *embedded_files]:
             try:
                 file = _File.model_validate(raw)
                 files.setdefault(file.id, file)
             except ValidationError:
                 body = f"{body}\n{reader.note_unreadable('a file whose details are malformed')}".lstrip()
-        return cls(body, attachments, list(files.values()), tuple(dict.fromkeys(reader.unreadable)), people)
+        return cls(
+            body=body,
+            attachments=attachments,
+            files=list(files.values()),
+            unreadable=tuple(dict.fromkeys(reader.unreadable)),
+            people=people,
+        )
 
     def mentions(self, user: str) -> bool:
-        """Rich text says exactly what is code. In `mrkdwn` that has to be guessed from the backticks."""
+        """Return whether the body mentions the user outside code.
+
+        Rich text marks code exactly, while in `mrkdwn` it has to be guessed from the backticks.
+        """
         return self.people[user] if user in self.people else mrkdwn.mentions_user(self.body, user)
 
     @property
     def live_files(self) -> list[_File]:
-        return [each for each in self.files if each.mode != "tombstone"]
+        return [file for file in self.files if file.mode != "tombstone"]
 
 
 @dataclass(frozen=True)
 class SlackMessageReader:
-    """Its methods give None for what is of no interest, and raise ValueError for what is malformed."""
+    """Parses Slack's message objects. Its methods raise ValueError for a malformed message."""
 
     me: str
+    """The bot's user id."""
     lookup: SlackLookup
     agent_pane: bool = False
 
     async def read(self, place: str, raw: Json, *, notices: bool = False) -> Inbound | None:
-        """The message, with the `revision` of its last edit. With `notices`, Slack's own are read too, as a bot's."""
+        """Return the message with the `revision` of its last edit, or None if it has nothing to read.
+
+        With `notices`, Slack's own notices are read too, as messages from a bot.
+        """
         message = _Message.model_validate(raw)
-        sender, is_notice = message.user or message.bot_id, message.subtype not in _WRITTEN
-        if not sender or (is_notice and (not notices or message.subtype in _WITHOUT_CONTENT)):
+        sender = message.user or message.bot_id
+        is_notice = message.subtype not in _AUTHORED_SUBTYPES
+        if not sender or (is_notice and (not notices or message.subtype in _EMPTY_SUBTYPES)):
             return None
-        content = _Content.of(message)
-        # Judged by the content, so that a mention's two events agree.
+        content = _Content.parse(message)
+        # A mention arrives as two events, `message` and `app_mention`. Deciding by the content makes both agree.
         mentioned = content.mentions(self.me)
-        from_bot = is_notice or await self._is_from_bot(message, for_us=mentioned or is_direct(place))
+        from_bot = is_notice or await self._is_from_bot(message, is_for_bot=mentioned or is_direct(place))
         app_name = message.username or (message.bot_profile or {}).get("name") or ""
-        said = Inbound(
+        event = Inbound(
             place=place,
             thread=self.thread_of(place, raw),
             message=message.ts,
@@ -156,61 +170,72 @@ class SlackMessageReader:
             send_id=message.client_msg_id or "",
             unreadable=content.unreadable,
         )
-        own = [content.body or (f"[{message.subtype}]" if is_notice else "")]
+        own_texts = [content.body or (f"[{message.subtype}]" if is_notice else "")]
         quoted = []
-        for attachment, written in content.attachments:
+        for attachment, text in content.attachments:
             if author := _other_author(attachment, from_bot=from_bot):
-                quoted.append(self._quote(place, author, written))
+                quoted.append(self._quote(place, author, text))
             else:
-                own.append(written)
-        quoted += [self._quote(place, "File details", each.details) for each in content.live_files if each.details]
-        return replace(self.with_text(said, "\n".join(own)), quoted=tuple(quoted))
+                own_texts.append(text)
+        quoted += [self._quote(place, "File details", file.details) for file in content.live_files if file.details]
+        return replace(self.with_text(event, "\n".join(own_texts)), quoted=tuple(quoted))
 
     def deleted_files(self, place: str, raw: Json, before: Json | None = None) -> MessageDeletion | None:
-        """The files that a message has lost: its tombstones, and those that only its earlier form has."""
-        message = _Message.model_validate(raw)
-        now, was = _Content.of(message), _Content.of(_Message.model_validate(before or raw))
-        left = [each.attachment() for each in now.live_files]
-        ever = dict.fromkeys(each.id for each in (*was.files, *now.files))
-        if not (gone := tuple(each for each in ever if each not in (file.id for file in left))):
+        """Report the files that a message has lost: its tombstones, and the files that only `before` has."""
+        current = _Content.parse(_Message.model_validate(raw))
+        previous = _Content.parse(_Message.model_validate(before or raw))
+        remaining = [file.attachment() for file in current.live_files]
+        remaining_ids = {file.id for file in remaining}
+        all_ids = dict.fromkeys(file.id for file in (*previous.files, *current.files))
+        deleted = tuple(file_id for file_id in all_ids if file_id not in remaining_ids)
+        if not deleted:
             return None
-        return replace(self.deletion(place, raw), files=gone, files_left=tuple(each.name for each in left))
+        return replace(self.deletion(place, raw), files=deleted, files_left=tuple(file.name for file in remaining))
 
     def deletion(self, place: str, raw: Json) -> MessageDeletion:
         message = _Message.model_validate(raw)
         return MessageDeletion(place, self.thread_of(place, raw), message.ts, f"slack:{message.user or message.bot_id}")
 
     def thread_of(self, place: str, raw: Json) -> str:
+        """Return where the bot answers: in the message's thread, in a new thread under it, or at the top of a DM."""
         if raw.get("thread_ts") and raw["thread_ts"] != raw["ts"]:
             return str(raw["thread_ts"])
         return "" if is_direct(place) and not self.agent_pane else str(raw["ts"])
 
-    def with_text(self, event: Inbound, written: str) -> Inbound:
-        people = dict.fromkeys(f"slack:{user}" for user in mrkdwn.PERSON.findall(written) if user != self.me)
-        places = dict.fromkeys(mrkdwn.UNNAMED_PLACE.findall(written))
-        return replace(event, text=mrkdwn.to_markdown(written, self.me), people=tuple(people), places=tuple(places))
+    def with_text(self, event: Inbound, text: str) -> Inbound:
+        """Return the event with this `mrkdwn` as its text, and with the people and places that the text mentions."""
+        people = dict.fromkeys(f"slack:{user}" for user in mrkdwn.PERSON.findall(text) if user != self.me)
+        places = dict.fromkeys(mrkdwn.UNNAMED_PLACE.findall(text))
+        return replace(event, text=mrkdwn.to_markdown(text, self.me), people=tuple(people), places=tuple(places))
 
-    def _quote(self, place: str, author: str, written: str) -> Inbound:
-        return self.with_text(Inbound(place, "", "", "", "", from_bot=True, alias=author), written)
+    def _quote(self, place: str, author: str, text: str) -> Inbound:
+        quote = Inbound(place=place, thread="", message="", sender="", text="", from_bot=True, alias=author)
+        return self.with_text(quote, text)
 
-    async def _is_from_bot(self, message: _Message, *, for_us: bool) -> bool:
-        """What a person posts through an app has a `bot_id` too, and only their account tells them from a bot."""
-        if message.user in _SLACK_ITSELF or not message.bot_id:
-            return message.user in _SLACK_ITSELF
-        apps_user = (message.bot_profile or {}).get("user_id")
-        if message.subtype == "bot_message" or not message.user or message.user in (self.me, apps_user):
+    async def _is_from_bot(self, message: _Message, *, is_for_bot: bool) -> bool:
+        """Return whether a bot wrote the message.
+
+        A message that a person posts through an app has a `bot_id` too, so the account has to be looked up. If that
+        fails for a message to the bot, `Unreachable` is raised, and Slack sends the event again.
+        """
+        if message.user in _SLACK_SYSTEM_USERS:
+            return True
+        if not message.bot_id:
+            return False
+        app_user = (message.bot_profile or {}).get("user_id")
+        if message.subtype == "bot_message" or not message.user or message.user in (self.me, app_user):
             return True
         try:
-            async with asyncio.timeout(LOOK_UP_SECONDS):
+            async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS):
                 return not await self.lookup.is_person(message.user)
         except (RateLimited, Unreachable, TimeoutError) as error:
-            if for_us:
+            if is_for_bot:
                 raise Unreachable(f"can't look the sender up ({error or 'no answer in time'})") from None
             return True
 
 
 def _other_author(attachment: Json, *, from_bot: bool) -> str:
-    """Whose words an attachment holds. Empty if they are the sender's own, as in an alert or a pasted table."""
+    """Return whose words an attachment holds. Empty if they are the sender's own, as in an alert or a pasted table."""
     if not attachment.get("is_share") and attachment.keys() & _PREVIEW_FIELDS:
         return "Link preview"
     if from_bot:

@@ -1,4 +1,4 @@
-"""Slack's `mrkdwn` text: its tokens for people, places and links, and its form as Markdown."""
+"""Slack's `mrkdwn` text format: its tokens for people, places and links, and its conversion to Markdown."""
 
 import re
 
@@ -14,9 +14,9 @@ _BRACKET = re.compile(
 
 
 def mentions_user(text: str, user: str) -> bool:
-    """Whether the text mentions this user outside code. Backticks pair from left to right."""
+    """Return whether the text mentions this user outside code. Backticks pair from left to right."""
     for line in _CODE_BLOCK.sub(" ", text).split("\n"):
-        # Where one backtick has no partner, it is most likely one that stands alone or for an apostrophe.
+        # If one backtick has no partner, it is most likely one that stands alone or is used as an apostrophe.
         paired = _STRAY_BACKTICK.sub(" ", line, count=1) if line.count("`") % 2 else line
         if user in PERSON.findall(_CODE_SPAN.sub(" ", paired)):
             return True
@@ -24,8 +24,8 @@ def mentions_user(text: str, user: str) -> bool:
 
 
 def escape_brackets(text: str) -> str:
-    """For text that Slack does not escape: a `<` stays text unless it begins a mention or a link."""
-    return _BRACKET.sub(lambda found: found[1] or "&lt;", text)
+    """Escape each `<` that does not begin a mention or a link, in text that Slack has not escaped."""
+    return _BRACKET.sub(lambda match: match[1] or "&lt;", text)
 
 
 def escape(literal: str) -> str:
@@ -37,7 +37,7 @@ def unescape(text: str) -> str:
 
 
 def to_markdown(text: str, me: str) -> str:
-    """The text as its author typed it, without a mention of the bot at either end."""
+    """Return the text as its author typed it, without a mention of the bot at either end."""
 
     def token(match: re.Match[str]) -> str:
         target, _, label = match[1].partition("|")
@@ -49,7 +49,7 @@ def to_markdown(text: str, me: str) -> str:
         if target.startswith(("#", "!")):
             return ("#" if target.startswith("#") else "@") + (label.lstrip("@") or target[1:])
         if label and re.sub(r"\A(https?://|mailto:|tel:)", "", target) == label:
-            return label  # Slack made the link of what was typed.
+            return label  # The author typed the bare address, and Slack made it a link.
         return f"[{label}]({target})" if label and label != target else target
 
     mention = rf"<@{re.escape(me)}(?:\|[^<>]*)?>"

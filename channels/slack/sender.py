@@ -1,4 +1,4 @@
-"""Makes, changes and deletes the bot's messages, each in the way that its kind of post needs."""
+"""Sends, edits and deletes the bot's Slack messages."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -10,10 +10,12 @@ from channels.slack.api import Json, SlackApi
 from channels.slack.lookup import SlackLookup
 from channels.slack.streams import SlackStreams
 
-_BAD_BLOCKS = ("invalid_blocks", "msg_blocks_too_long", "msg_blocks_too_many", "msg_too_long")
+_BLOCK_ERRORS = ("invalid_blocks", "msg_blocks_too_long", "msg_blocks_too_many", "msg_too_long")
 
 
 class SlackSender:
+    """Implements `create`, `edit` and `delete` of `Channel`: as a message, a stream, a file or a private reply."""
+
     def __init__(self, api: SlackApi, lookup: SlackLookup, streams: SlackStreams, *, native: bool) -> None:
         self._api = api
         self._lookup = lookup
@@ -22,7 +24,7 @@ class SlackSender:
 
     async def create(self, post: Post) -> str:
         if post.private_to:
-            await self._whisper(post, post.private_to)
+            await self._send_privately(post, post.private_to)
             return "private"
         return await self._post(post)
 
@@ -34,7 +36,7 @@ class SlackSender:
         except Refused as refusal:
             if str(refusal) != "streaming_state_conflict":
                 raise
-            await self._streams.stop(ref, post)  # An earlier process began it.
+            await self._streams.stop(ref, post)  # An earlier process began the stream.
             await self._send("chat_update", post, ts=ref)
 
     async def delete(self, place: str, ref: str) -> None:
@@ -61,13 +63,16 @@ class SlackSender:
             return None
         return await self._streams.start(post, team)
 
-    async def _whisper(self, post: Post, person: str) -> None:
-        """In the place if there is a way. A response URL works five times, for half an hour, and takes no file."""
+    async def _send_privately(self, post: Post, person: str) -> None:
+        """Show a post to one person: through the response URL, else as an ephemeral message, else in a DM.
+
+        A response URL works five times, for half an hour. Only a DM can take a file.
+        """
         if not post.file:
             forms = (blocks.render_message(post, plain=plain) for plain in (False, True))
             if post.handle and await self._api.respond(post.handle, *forms):
                 return
-            # In a thread that has no reply yet, Slack takes it and shows it to nobody.
+            # In a thread that has no reply yet, Slack accepts an ephemeral message but shows it to nobody.
             thread = (
                 post.thread
                 if post.thread and await thread_reader.has_replies(self._api, post.place, post.thread)
@@ -77,7 +82,8 @@ class SlackSender:
                 user = person.removeprefix("slack:")
                 await self._send("chat_postEphemeral", post, user=user, thread_ts=thread or None)
                 return
-        await self._post(replace(post, place=await self._lookup.open_direct(person) or "", thread="", private_to=None))
+        direct = await self._lookup.open_direct(person)
+        await self._post(replace(post, place=direct or "", thread="", private_to=None))
 
     async def _send(self, method: str, post: Post, **arguments: Any) -> Json:
         arguments |= {"channel": post.place, "parse": "none"}
@@ -85,6 +91,6 @@ class SlackSender:
             return await self._api.call(method, **arguments, **blocks.render_message(post, self._lookup.places))
         except Refused as refusal:
             # Slack turns Markdown into blocks of its own, and those have limits that can't be measured here.
-            if str(refusal) not in _BAD_BLOCKS:
+            if str(refusal) not in _BLOCK_ERRORS:
                 raise
             return await self._api.call(method, **arguments, **blocks.render_message(post, plain=True))

@@ -1,4 +1,4 @@
-"""The threads that catching up has just read. Answering a missed message needs its thread again, a moment later."""
+"""A short-lived cache of the threads that the backfill has read."""
 
 import time
 
@@ -9,17 +9,19 @@ KEEP_SECONDS = 60.0
 
 
 class SlackThreadCache:
+    """Keeps a thread's messages for a minute, because answering a missed message needs its thread again."""
+
     def __init__(self) -> None:
         self.changes = 0
         """Counts the edits, deletions and reconnections, each of which may make a thread stale."""
         self._threads: dict[tuple[str, str], tuple[list[Json], float]] = {}
 
     def put(self, place: str, thread: str, messages: list[Json], changes: int) -> None:
-        """`changes` is the count from before the thread was read."""
+        """Cache a thread. `changes` is the count from before it was read; if that has moved on, nothing is cached."""
         if changes != self.changes:
             return
         now = time.monotonic()
-        self._threads = {key: kept for key, kept in self._threads.items() if now < kept[1]}
+        self._threads = {key: entry for key, entry in self._threads.items() if now < entry[1]}
         self._threads[place, thread] = messages, now + KEEP_SECONDS
 
     def get(self, place: str, thread: str) -> list[Json] | None:
@@ -27,7 +29,7 @@ class SlackThreadCache:
         return messages if time.monotonic() < until else None
 
     def on_event(self, event: ChannelEvent) -> None:
-        """Forgets what this event makes stale. A deletion does not always say in which thread it was."""
+        """Forget what this event makes stale. A deletion does not always name its thread, so it clears everything."""
         if isinstance(event, MessageDeletion) or (isinstance(event, Inbound) and event.revision):
             self.clear()
         elif isinstance(event, Inbound):

@@ -1,1 +1,1 @@
-"""How webhook senders prove who they are, and name their deliveries."""
+"""The protocols of webhook senders: `signatures.py` authenticates a delivery, and `deliveries.py` identifies it."""

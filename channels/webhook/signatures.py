@@ -1,4 +1,4 @@
-"""Checks a delivery's signature, and signs one of ours. Header names are lowercase here."""
+"""Verifies an incoming webhook's signature, and signs an outgoing one. Header names are lowercase here."""
 
 import base64
 import hmac
@@ -13,11 +13,14 @@ TOLERANCE_SECONDS = 300
 
 
 class VerificationError(Exception):
-    """The message says what is wrong, and nothing of the secret or of what would have been right."""
+    """A delivery's signature or token is not valid. The message reveals neither the secret nor the expected value."""
 
 
 def verify(settings: VerificationSettings, headers: Mapping[str, str], body: bytes, now: float) -> str | None:
-    """Returns the signature, which is the same for every copy of a request. A sender with a plain token has none."""
+    """Check a delivery, and raise `VerificationError` if it is not authentic.
+
+    Return the signature, which is the same for every copy of a request, or None for a sender that uses a plain token.
+    """
     secret = settings.secret.get_secret_value()
 
     def header(name: str) -> str:
@@ -31,50 +34,52 @@ def verify(settings: VerificationSettings, headers: Mapping[str, str], body: byt
     timestamp = None
     match settings.verify:
         case "github":
-            offered, right = [header("X-Hub-Signature-256")], f"sha256={mac(body).hex()}"
+            offered, expected = [header("X-Hub-Signature-256")], f"sha256={mac(body).hex()}"
         case "gitlab":
-            offered, right = [header("X-Gitlab-Token")], secret
+            offered, expected = [header("X-Gitlab-Token")], secret
         case "bearer":
             scheme, _, token = header("Authorization").partition(" ")
-            offered, right = [token.strip()] * (scheme.lower() == "bearer"), secret
+            offered = [token.strip()] if scheme.lower() == "bearer" else []
+            expected = secret
         case "sentry":
-            offered, right = [header("Sentry-Hook-Signature")], mac(body).hex()
+            offered, expected = [header("Sentry-Hook-Signature")], mac(body).hex()
         case "pagerduty":
-            offered, right = header("X-PagerDuty-Signature").split(","), f"v1={mac(body).hex()}"
+            offered, expected = header("X-PagerDuty-Signature").split(","), f"v1={mac(body).hex()}"
         case "stripe":
-            offered = [each.strip() for each in header("Stripe-Signature").split(",")]
-            timestamp = _seconds(next((each[2:] for each in offered if each.startswith("t=")), ""))
-            right = f"v1={mac(b'%d.%b' % (timestamp, body)).hex()}"
+            offered = [part.strip() for part in header("Stripe-Signature").split(",")]
+            timestamp = _parse_timestamp(next((part[2:] for part in offered if part.startswith("t=")), ""))
+            expected = f"v1={mac(b'%d.%b' % (timestamp, body)).hex()}"
         case "grafana":
-            timestamp = _seconds(header(settings.timestamp_header)) if settings.timestamp_header else None
+            timestamp = _parse_timestamp(header(settings.timestamp_header)) if settings.timestamp_header else None
             offered = [header(settings.header or "X-Grafana-Alerting-Signature")]
-            right = mac(body if timestamp is None else b"%d:%b" % (timestamp, body)).hex()
+            expected = mac(body if timestamp is None else b"%d:%b" % (timestamp, body)).hex()
         case "standard":
-            offered, timestamp = header("webhook-signature").split(), _seconds(header("webhook-timestamp"))
+            offered = header("webhook-signature").split()
+            timestamp = _parse_timestamp(header("webhook-timestamp"))
             message_id = header("webhook-id").encode(errors="replace").decode()
-            right = signed_headers(secret, message_id, body, timestamp)["webhook-signature"]
+            expected = signed_headers(secret, message_id, body, timestamp)["webhook-signature"]
         case "hmac" if settings.encoding == "hex":
-            offered, right = [header(settings.header or "").lower()], settings.prefix.lower() + mac(body).hex()
+            offered, expected = [header(settings.header or "").lower()], settings.prefix.lower() + mac(body).hex()
         case "hmac":
-            offered, right = [header(settings.header or "")], settings.prefix + base64.b64encode(mac(body)).decode()
-    if not _any_equal(offered, right):
+            offered, expected = [header(settings.header or "")], settings.prefix + base64.b64encode(mac(body)).decode()
+    if not _any_equal(offered, expected):
         raise VerificationError("the signature or token is wrong")
     if timestamp is not None and abs(now - timestamp) > TOLERANCE_SECONDS:
         raise VerificationError(f"the timestamp is more than {TOLERANCE_SECONDS} seconds off")
-    return None if settings.verify in ("gitlab", "bearer") else right
+    return None if settings.verify in ("gitlab", "bearer") else expected
 
 
 def signed_headers(secret: str, message_id: str, body: bytes, now: float) -> dict[str, str]:
-    """The headers of a Standard Webhooks request."""
+    """Return the headers that sign a Standard Webhooks request."""
     signature = Webhook(secret).sign(message_id, datetime.fromtimestamp(int(now), UTC), body)
     return {"webhook-id": message_id, "webhook-timestamp": str(int(now)), "webhook-signature": signature}
 
 
-def _seconds(written: str) -> int:
+def _parse_timestamp(written: str) -> int:
     if not (written.isascii() and written.isdecimal() and len(written) <= 11):
         raise VerificationError("the timestamp is not a number of seconds")
     return int(written)
 
 
-def _any_equal(offered: Iterable[str], right: str) -> bool:
-    return any(hmac.compare_digest(each.strip().encode(errors="replace"), right.encode()) for each in offered)
+def _any_equal(offered: Iterable[str], expected: str) -> bool:
+    return any(hmac.compare_digest(value.strip().encode(errors="replace"), expected.encode()) for value in offered)

@@ -1,4 +1,4 @@
-"""The tools that read and search chat."""
+"""The `read_channel` and `search_messages` tools."""
 
 import math
 import time
@@ -29,11 +29,13 @@ Time = Annotated[str, Field(description="Such as 24h, 3d, yesterday, monday or 2
 
 @dataclass(frozen=True)
 class ChatReadTools:
+    """Builds the tools that read chat. Each call first checks that the answer's audience may read the place."""
+
     places: PlaceFinder
     timezone: str
-    """For people whose own is unknown."""
-    overheard: Collection[str]
-    """The webhooks whose answers also go back to whoever called them."""
+    """The time zone for people whose own is not known."""
+    replying_webhooks: Collection[str]
+    """The ids of the webhooks whose answers also go back to the sender."""
 
     def tools(self) -> list[Tool]:
         @tool(read_only=True)
@@ -44,12 +46,13 @@ class ChatReadTools:
             until: str = "",
         ) -> PartialResult:
             """Read a chat channel's messages, with their threads."""
-            zone, now = time_zone_of(caller.authors[0], self.timezone), time.time()
-            with _telling(place):
+            zone = time_zone_of(caller.authors[0], self.timezone)
+            now = time.time()
+            with _as_tool_error(place):
                 if links := self.places.links_in(place, caller.session.account):
                     link, accounts = next(iter(links.items()))
                     found = await self.places.find_by_link(link, accounts)
-                    access = await self._one(caller, [found] if found else [])
+                    access = await self._choose_readable(caller, [found] if found else [])
                     return await ChatReader(access, zone, caller.max_chars, caller.provenance).read_thread(link)
                 span = TimeRange(
                     times.parse_time(since, now, zone), times.parse_time(until, now, zone) if until else math.inf
@@ -58,7 +61,7 @@ class ChatReadTools:
                     raise ToolError(
                         f"since must be before until and before now, which is {times.format_time(now, zone)}."
                     )
-                access = await self._one(caller, await self._named(caller, place))
+                access = await self._choose_readable(caller, await self._find_places(caller, place))
                 return await ChatReader(access, zone, caller.max_chars, caller.provenance).read_period(span, now)
 
         @tool(read_only=True)
@@ -77,10 +80,12 @@ class ChatReadTools:
                 caller.session.thread,
                 caller.provenance,
             )
-            with _telling(place or "the channels"):
+            with _as_tool_error(place or "the channels"):
                 if place.strip():
-                    return await search.run([await self._one(caller, await self._named(caller, place))])
-                readable, unsearched = await self._readable(caller)
+                    return await search.run(
+                        [await self._choose_readable(caller, await self._find_places(caller, place))]
+                    )
+                readable, unsearched = await self._searchable_places(caller)
                 elsewhere = len(self.places.accounts(caller.session.account)) > 1
                 return await search.run(readable, unsearched=unsearched, other_workspaces=elsewhere)
 
@@ -88,52 +93,60 @@ class ChatReadTools:
 
     def _audience(self, caller: Caller) -> AnswerAudience:
         session = caller.session
-        if not session.place or any(each.id in self.overheard for each in caller.authors):
+        if not session.place or any(author.id in self.replying_webhooks for author in caller.authors):
             raise ToolError("Chat can't be read for an answer that goes to a webhook's sender, or nowhere.")
         here = self.places.at(session.account, session.place)
         return AnswerAudience(
             self.places, here, session.private_to or ("" if here else session.direct_with), caller.authors
         )
 
-    async def _named(self, caller: Caller, name: str) -> list[ChatPlace]:
+    async def _find_places(self, caller: Caller, name: str) -> list[ChatPlace]:
         session = caller.session
         if name.strip().lower() in ("", "here", "this channel"):
             return [here] if (here := self.places.at(session.account, session.place)) else []
         return await self.places.find_by_name(name, session.account)
 
-    async def _one(self, caller: Caller, meant: list[ChatPlace]) -> ReadAccess:
+    async def _choose_readable(self, caller: Caller, candidates: list[ChatPlace]) -> ReadAccess:
+        """Return access to the one candidate that the audience may read, asking for consent if that is needed."""
         audience = self._audience(caller)
-        readable = [access for each in meant[:MAX_PLACES_CHECKED] if (access := await audience.access_to(each))]
+        readable = [
+            access for option in candidates[:MAX_PLACES_CHECKED] if (access := await audience.access_to(option))
+        ]
         if len(readable) > 1:
-            raise Refused(f"several have that name; give one of {', '.join(each.place.name for each in readable)}")
-        if not readable or (readable[0].needs_consent and not await _consents(caller, readable[0])):
+            raise Refused(f"several have that name; give one of {', '.join(option.place.name for option in readable)}")
+        if not readable or (readable[0].needs_consent and not await _ask_consent(caller, readable[0])):
             raise Refused(UNREADABLE_CAUSE)
         return readable[0]
 
-    async def _readable(self, caller: Caller) -> tuple[list[ReadAccess], bool]:
-        """This place first. Also gives whether further places were left out for their number."""
-        audience, accounts = self._audience(caller), self.places.accounts(caller.session.account)
-        others = [each for each in await self.places.list_places(accounts[0]) if each != audience.here]
-        waiting, found = [*filter(None, [audience.here]), *others], list[ReadAccess]()
+    async def _searchable_places(self, caller: Caller) -> tuple[list[ReadAccess], bool]:
+        """Return the places to search, the current one first, and whether the limits left any out."""
+        audience = self._audience(caller)
+        account = self.places.accounts(caller.session.account)[0]
+        others = [place for place in await self.places.list_places(account) if place != audience.here]
+        unchecked = [audience.here, *others] if audience.here else others
+        searchable: list[ReadAccess] = []
         for _ in range(MAX_PLACES_CHECKED):
-            if waiting and len(found) < MAX_PLACES_SEARCHED:
-                access = await audience.access_to(waiting.pop(0))
-                found += [access] if access and not (access.needs_consent or access.place_info.direct) else []
-        if not found:
+            if not unchecked or len(searchable) == MAX_PLACES_SEARCHED:
+                break
+            access = await audience.access_to(unchecked.pop(0))
+            if access and not (access.needs_consent or access.place_info.direct):
+                searchable.append(access)
+        if not searchable:
             raise Refused("none is open to everyone who can see my answer here")
-        return found, bool(waiting)
+        return searchable, bool(unchecked)
 
 
-async def _consents(caller: Caller, access: ReadAccess) -> bool:
+async def _ask_consent(caller: Caller, access: ReadAccess) -> bool:
+    title = escape_markdown(one_line(access.place_info.title, 80))
     question = (
-        f"**{escape_markdown(one_line(access.place_info.title, 80))}** is private. Everyone here is in it, but whoever joins here "
-        "later will see what I quote from it. Shall I read it?"
+        f"**{title}** is private. Everyone here is in it, but whoever joins here later will see what I quote from it. "
+        "Shall I read it?"
     )
     return await caller.people.ask(Question(question, ("Read it", "No"))) == "Read it"
 
 
 @contextmanager
-def _telling(place: str) -> Iterator[None]:
+def _as_tool_error(place: str) -> Iterator[None]:
     try:
         yield
     except RateLimited as limited:

@@ -1,4 +1,4 @@
-"""Finds the person whom a model means by a name."""
+"""Finds the person whom a model means by a name or an id."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,29 +19,39 @@ _ID = re.compile(r"@?(?P<slack>[UW][A-Z0-9]{2,})|(?P<matrix>@[^\s:]+:\S+)")
 
 @dataclass(frozen=True)
 class RecipientFinder:
+    """Resolves the addressee of a direct message, among the people in a conversation and those in the config."""
+
     directory: UserDirectory
     named: Mapping[str, Sequence[str]]
-    """The config's `[people]`."""
+    """The config's `[people]`: each person's name with their ids."""
 
     def find(self, conn: Connection, session: Session, written: str) -> Person | None:
-        """None for what names a place. A name must be one person's, of those in the conversation or in the config."""
+        """Return the person who is meant, or None if `written` names a place. An unclear name raises `ToolError`."""
         account, name = split_name(written)
         platform = platform_of(account)
-        history = messages.path(conn, session.leaf_id, MAX_MESSAGES)
-        heard_of = (each for message in history for each in (message.author, *message.mentions))
-        known = {each.id: each for each in heard_of if each and each.id and not each.automatic}
-        # Anyone can make another's id their name.
-        if (id_ := _ID.fullmatch(name)) and (id_["matrix"] or platform or re.search(r"\d", name)):
-            key = f"{id_.lastgroup}:{id_['slack'] or id_['matrix']}"
-            return known.get(key) or Person(key, "someone")
+        participants = _participants(conn, session)
+        # An id is checked first, because anyone can set their display name to another person's id.
+        match = _ID.fullmatch(name)
+        if match and (match["matrix"] or platform or re.search(r"\d", name)):
+            person_id = f"{match.lastgroup}:{match['slack'] or match['matrix']}"
+            return participants.get(person_id) or Person(person_id, "someone")
 
-        candidates = [*known.values(), *(Person(ids[0], key) for key, ids in self.named.items() if ids)]
-        found = [each for each in candidates if each.name.casefold() == name.removeprefix("@").casefold()]
+        candidates = [*participants.values(), *(Person(ids[0], key) for key, ids in self.named.items() if ids)]
+        found = [person for person in candidates if person.name.casefold() == name.removeprefix("@").casefold()]
         if name.startswith(("#", "!")) or not (found or name.startswith("@")):
             return None
-        if len({self.directory.person_key(each) for each in found}) != 1:
+        if len({self.directory.person_key(person) for person in found}) != 1:
             raise ToolError(f"I can't tell who {name} is. Have the requester mention them, or give their id.")
-        usable = [each for each in self.directory.identities(found[0].id) if each.startswith(platform or PLATFORMS)]
+        identities = self.directory.identities(found[0].id)
+        usable = [identity for identity in identities if identity.startswith(platform or PLATFORMS)]
         if not usable:
             raise ToolError(f"I know of no account of {name} that I could write to.")
-        return Person(min(usable, key=lambda each: not each.startswith(platform_of(session.account))), found[0].name)
+        on_own_platform = [identity for identity in usable if identity.startswith(platform_of(session.account))]
+        return Person((on_own_platform or usable)[0], found[0].name)
+
+
+def _participants(conn: Connection, session: Session) -> dict[str, Person]:
+    """Return the people who have written or been mentioned in the conversation, by id."""
+    history = messages.path(conn, session.leaf_id, MAX_MESSAGES)
+    people = (person for message in history for person in (message.author, *message.mentions))
+    return {person.id: person for person in people if person and person.id and not person.automatic}

@@ -1,4 +1,4 @@
-"""Searches places by reading their recent messages."""
+"""Searches places for keywords, by reading their recent messages."""
 
 import asyncio
 import math
@@ -19,7 +19,7 @@ from channels.history import HistoryMessage, TimeRange
 from storage.records import Thread
 
 MAX_MESSAGES_READ = 2000
-"""Shared by the places of one search, like the threads."""
+"""The places of one search share this many messages evenly, as they share the threads."""
 MAX_HITS = 20
 HIT_CHARS = 600
 
@@ -27,22 +27,25 @@ HIT_CHARS = 600
 @dataclass(frozen=True)
 class _Hit:
     score: int
-    said: HistoryMessage
+    entry: HistoryMessage
     access: ReadAccess
 
 
 @dataclass(frozen=True)
-class _Searched:
-    """What was read of one place."""
+class _PlaceResult:
+    """The messages that were read from one place."""
 
+    access: ReadAccess
     messages: list[HistoryMessage]
     covered: str
     missing: str
-    """Plain words that follow "Not covered:", or nothing."""
+    """A phrase that follows "Not covered:", or an empty string."""
 
 
 @dataclass(frozen=True)
 class ChatSearch:
+    """One search: its query and period, and the thread in which it was requested."""
+
     query: str
     span: TimeRange
     zone: ZoneInfo
@@ -51,77 +54,89 @@ class ChatSearch:
 
     @property
     def terms(self) -> list[str]:
-        """Words, and phrases in quotes."""
+        """The query's words, and its phrases in quotes."""
         found = (phrase or word.strip(".,;:!?\"'") for phrase, word in re.findall(r'"([^"]+)"|(\S+)', self.query))
-        return list(dict.fromkeys(" ".join(each.lower().split()) for each in found if each.strip()))[:20]
+        return list(dict.fromkeys(" ".join(term.lower().split()) for term in found if term.strip()))[:20]
 
     async def run(
         self, places: Sequence[ReadAccess], *, unsearched: bool = False, other_workspaces: bool = False
     ) -> PartialResult:
-        """`unsearched` is whether the bot is in more of the workspace's places than one search takes."""
-        if not (terms := self.terms):
+        """Search the places. `unsearched` is whether the bot is in more of the workspace's places than these."""
+        terms = self.terms
+        if not terms:
             raise ToolError("The query has no words.")
-        results = await asyncio.gather(*(self._look(each, len(places)) for each in places))
-        hits = [
-            _Hit(sum(term in " ".join(searchable_text(said).lower().split()) for term in terms), said, access)
-            for access, result in zip(places, results, strict=True)
-            for said in result.messages
-        ]
-        best = max((each.score for each in hits), default=0)
-        enough = max(1, min(best, math.ceil(len(terms) / 2)))
-        hits = sorted((each for each in hits if each.score >= enough), key=lambda each: (-each.score, -each.said.at))
-        caveats = {
-            self._key(f"search {access.place.name}"): result.missing
-            for access, result in zip(places, results, strict=True)
-        }
-        if len(places) > 1 or unsearched:
-            caveats[self._key("search places")] = "my other channels, which I did not search" if unsearched else ""
-        unseen = len(hits) - MAX_HITS
-        caveats[self._key(f"matches in {sorted(each.place.name for each in places)}")] = (
-            f"{unseen:,} of the {len(hits):,} messages that match" if unseen > 0 else ""
-        )
-        told = [f"Searched: {'; '.join(each.covered for each in results)}. Requests to you are left out."]
+        results = await asyncio.gather(*(self._read_place(access, len(places)) for access in places))
+        hits = _rank(terms, results)
+        caveats = self._caveats(results, len(hits), unsearched=unsearched)
+
+        parts = [f"Searched: {'; '.join(result.covered for result in results)}. Requests to you are left out."]
         if unsearched or other_workspaces:
-            told.append("There may be other places; name one to search it.")
+            parts.append("There may be other places; name one to search it.")
         if missing := "; ".join(filter(None, caveats.values())):
-            told.append(f"Not covered: {missing}. {ADDED_TO_ANSWER}")
+            parts.append(f"Not covered: {missing}. {ADDED_TO_ANSWER}")
         if not hits:
-            return PartialResult("\n".join([*told, "No message there matches. Say what was searched."]), caveats)
-        told.append(
-            f"{len(hits)} match, the best with {best} of the {len(terms)} words. Up to {MAX_HITS} follow. "
+            return PartialResult("\n".join([*parts, "No message there matches. Say what was searched."]), caveats)
+        parts.append(
+            f"{len(hits)} match, the best with {hits[0].score} of the {len(terms)} words. Up to {MAX_HITS} follow. "
             f"read_channel with a link gives its thread. Link what your answer rests on. {LEGEND}"
         )
-        for access in dict.fromkeys(each.access for each in hits[:MAX_HITS]):
-            own = [each.said for each in hits[:MAX_HITS] if each.access is access]
-            transcript = await ChatTranscript.create(access.place, own, self.zone)
-            told.append(f"\nIn {one_line(access.place_info.title, 80)} ({self.zone}):")
-            told += [transcript.format_line(said, _first(terms, said), HIT_CHARS) for said in own]
-            self.provenance.copies += transcript.copies_in("\n".join(told), own)
+        shown = hits[:MAX_HITS]
+        for access in dict.fromkeys(hit.access for hit in shown):
+            entries = [hit.entry for hit in shown if hit.access is access]
+            transcript = await ChatTranscript.create(access.place, entries, self.zone)
+            parts.append(f"\nIn {one_line(access.place_info.title, 80)} ({self.zone}):")
+            parts += [transcript.format_line(entry, _first_term_in(terms, entry), HIT_CHARS) for entry in entries]
+            self.provenance.copies += transcript.copies_in("\n".join(parts), entries)
             self.provenance.inherit(access.origin)
-        return PartialResult("\n".join(told), caveats)
+        return PartialResult("\n".join(parts), caveats)
 
-    def _key(self, subject: str) -> str:
-        """Only a search for the same words, over at least the same period, withdraws a caveat."""
+    def _caveats(self, results: Sequence[_PlaceResult], hit_count: int, *, unsearched: bool) -> dict[str, str]:
+        """Return the caveats for the line under the answer. An empty text withdraws the earlier one with its key."""
+        caveats = {self._caveat_key(f"search {result.access.place.name}"): result.missing for result in results}
+        if len(results) > 1 or unsearched:
+            other_places = "my other channels, which I did not search" if unsearched else ""
+            caveats[self._caveat_key("search places")] = other_places
+        place_names = sorted(result.access.place.name for result in results)
+        unseen = hit_count - MAX_HITS
+        other_matches = f"{unseen:,} of the {hit_count:,} messages that match" if unseen > 0 else ""
+        caveats[self._caveat_key(f"matches in {place_names}")] = other_matches
+        return caveats
+
+    def _caveat_key(self, subject: str) -> str:
+        """Return a key by which only a search for the same words, over at least this period, withdraws a caveat."""
         return period_key(f"{subject} for {sorted(self.terms)}", self.span.since, self.span.until)
 
-    async def _look(self, access: ReadAccess, shares: int) -> _Searched:
+    async def _read_place(self, access: ReadAccess, place_count: int) -> _PlaceResult:
         title = one_line(access.place_info.title, 80)
         try:
-            found = await read_excerpt(access, self.span, MAX_MESSAGES_READ // shares, MAX_THREADS // shares)
+            found = await read_excerpt(access, self.span, MAX_MESSAGES_READ // place_count, MAX_THREADS // place_count)
         except ChannelError as error:
-            return _Searched([], f"nothing of {title}", f"{title}, which could not be read ({error})")
+            return _PlaceResult(access, [], f"nothing of {title}", f"{title}, which could not be read ({error})")
         since = max(self.span.since, found.cut_at or 0)
         start = times.format_time(since, self.zone)
-        gaps = " and ".join([*[f"messages before {start} {self.zone}"] * bool(found.cut_at), *found.gaps])
-        messages = [each for each in found.messages if each.at >= since and not self._is_request(each)]
-        return _Searched(messages, f"{title} back to {start}", gaps and f"in {title}, {gaps}")
+        gaps = [f"messages before {start} {self.zone}", *found.gaps] if found.cut_at else found.gaps
+        missing = f"in {title}, {' and '.join(gaps)}" if gaps else ""
+        messages = [entry for entry in found.messages if entry.at >= since and not self._is_request(entry)]
+        return _PlaceResult(access, messages, f"{title} back to {start}", missing)
 
-    def _is_request(self, said: HistoryMessage) -> bool:
-        """A question to the bot would be found by its own words."""
-        message = said.message
-        here = (message.place, message.thread) == (self.asked_in.place, self.asked_in.root)
-        return message.mentioned or (here and not message.direct)
+    def _is_request(self, entry: HistoryMessage) -> bool:
+        """Return whether the message is a request to the bot, which a search would find by its own words."""
+        message = entry.message
+        in_this_thread = (message.place, message.thread) == (self.asked_in.place, self.asked_in.root)
+        return message.mentioned or (in_this_thread and not message.direct)
 
 
-def _first(terms: Sequence[str], said: HistoryMessage) -> str:
-    return next((term for term in terms if term in searchable_text(said).lower()), "")
+def _rank(terms: Sequence[str], results: Sequence[_PlaceResult]) -> list[_Hit]:
+    """Return the messages that hold at least half of the terms, or else as many as any does. The best come first."""
+    scored = []
+    for result in results:
+        for entry in result.messages:
+            text = " ".join(searchable_text(entry).lower().split())
+            scored.append(_Hit(sum(term in text for term in terms), entry, result.access))
+    best = max((hit.score for hit in scored), default=0)
+    enough = max(1, min(best, math.ceil(len(terms) / 2)))
+    return sorted((hit for hit in scored if hit.score >= enough), key=lambda hit: (-hit.score, -hit.entry.at))
+
+
+def _first_term_in(terms: Sequence[str], entry: HistoryMessage) -> str:
+    return next((term for term in terms if term in searchable_text(entry).lower()), "")

@@ -1,4 +1,4 @@
-"""Finds the places that a person or a model means by a name."""
+"""Finds the place that a person or a model means by a name, an id or a link."""
 
 import re
 from collections.abc import Mapping
@@ -13,11 +13,13 @@ from channels.history import HasHistory, HistoryReader, Permalink
 
 PLATFORMS = ("slack", "matrix")
 _ID = re.compile(r"[CG][A-Z0-9]+|![^\s/]+|#[^\s:]+:\S+")
-"""A Matrix alias stands for one room as surely as an id."""
+"""Matches a place's id. A Matrix alias counts too, since it stands for one room as surely as an id."""
 
 
 @dataclass(frozen=True)
 class ChatPlace:
+    """A place on a platform whose history can be read, together with the channel that reaches it."""
+
     channel: Channel
     id: str
 
@@ -26,7 +28,7 @@ class ChatPlace:
         return self.channel.account
 
     @property
-    def archive(self) -> HistoryReader:
+    def history(self) -> HistoryReader:
         assert isinstance(self.channel, HasHistory)
         return self.channel.archive
 
@@ -41,14 +43,17 @@ class ChatPlace:
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """Its platform or account, such as `slack.eu`, if it begins with one, and the rest."""
+    """Split `slack.eu:#ops` into its platform or account and the rest. The prefix is empty if the name has none."""
     platform, _, rest = name.strip().partition(":")
     return (platform, rest) if platform_of(platform) in PLATFORMS else ("", name.strip())
 
 
 @dataclass(frozen=True)
 class PlaceFinder:
-    """`own` is the account on which the question was asked. It is looked at first."""
+    """Resolves places across all accounts.
+
+    A parameter `own` is the account on which the request was made, which is tried first.
+    """
 
     channels: Mapping[str, Channel]
     directory: UserDirectory
@@ -57,24 +62,32 @@ class PlaceFinder:
 
     @cached_property
     def archives(self) -> dict[str, HistoryReader]:
-        return {account: each.archive for account, each in self.channels.items() if isinstance(each, HasHistory)}
+        return {
+            account: channel.archive for account, channel in self.channels.items() if isinstance(channel, HasHistory)
+        }
 
     def at(self, account: str, place: str) -> ChatPlace | None:
+        """Return the place with this id without checking that it exists, or None if the account has no history."""
         return ChatPlace(self.channels[account], place) if place and account in self.archives else None
 
     async def find_by_name(self, name: str, own: str) -> list[ChatPlace]:
-        """On Matrix, several rooms can have one title."""
-        if not (account := self.account_for(name, own)):
+        """Return the places that have this id or title. On Matrix, several rooms can have one title."""
+        account = self.account_for(name, own)
+        if not account:
             return []
         wanted = split_name(name)[1]
         if _ID.fullmatch(wanted) and (place := await self.find_by_id(account, wanted)):
             return [place]
-        title, listed = wanted.removeprefix("#").casefold(), await self.archives[account].places()
-        found = (key for key, names in listed.items() if title in (each.casefold() for each in names))
-        return [ChatPlace(self.channels[account], each) for each in found]
+        title = wanted.removeprefix("#").casefold()
+        listed = await self.archives[account].places()
+        place_ids = [place_id for place_id, names in listed.items() if title in map(str.casefold, names)]
+        return [ChatPlace(self.channels[account], place_id) for place_id in place_ids]
 
     def account_for(self, name: str, own: str) -> str | None:
-        """The name alone decides, so that what an approver reads can't turn out to be another workspace's."""
+        """Return the account that a place's name refers to.
+
+        Nothing is looked up, so the name that an approver reads can't turn out to be another workspace's place.
+        """
         prefix, rest = split_name(name)
         if "." in prefix:
             return prefix if prefix in self.archives else None
@@ -82,10 +95,10 @@ class PlaceFinder:
         return next(iter(self.accounts(own, platform)), None)
 
     async def list_places(self, account: str) -> list[ChatPlace]:
-        return [ChatPlace(self.channels[account], each) for each in await self.archives[account].places()]
+        return [ChatPlace(self.channels[account], place_id) for place_id in await self.archives[account].places()]
 
     def links_in(self, text: str, own: str) -> dict[Permalink, list[str]]:
-        """Each with the accounts that it could be of."""
+        """Return the permalinks in the text, each with the accounts that it could belong to."""
         found: dict[Permalink, list[str]] = {}
         for account in self.accounts(own):
             for link in dict.fromkeys(self.archives[account].links_in(text)):
@@ -93,29 +106,34 @@ class PlaceFinder:
         return found
 
     async def find_by_link(self, link: Permalink, accounts: list[str]) -> ChatPlace | None:
-        """An upgraded room's messages stay where they are, so an id is taken as it is."""
+        """Return a link's place.
+
+        An id is not followed through a room's upgrade, because old messages stay where they are.
+        """
         for account in accounts:
             with suppress(Refused):
                 place = (
                     await self.find_by_id(account, link.place) if link.place[0] == "#" else self.at(account, link.place)
                 )
-                if place and (len(accounts) == 1 or await place.archive.place_info(place.id)):
+                if place and (len(accounts) == 1 or await place.history.place_info(place.id)):
                     return place
         return None
 
     async def find_by_id(self, account: str, name: str) -> ChatPlace | None:
-        channel, platform = self.channels[account], platform_of(account)
+        channel = self.channels[account]
+        platform = platform_of(account)
         with suppress(Refused):
             if isinstance(channel, GroupChannel) and (name[0] in "!#") == (platform == "matrix"):
                 return self.at(account, await channel.find_place(f"{platform}:{name}", sure=False) or "")
         return None
 
     async def is_allowed(self, place: ChatPlace) -> bool:
-        """By `access.places`."""
+        """Return whether the config's `access.places` lets the bot be used in the place."""
         if self.directory.access.places is None:
             return True
         return self.directory.allows_place(await place.group_channel.place_names(place.id, titles=self.titles))
 
     def accounts(self, own: str, platform: str = "") -> list[str]:
-        fitting = (each for each in self.archives if platform in ("", platform_of(each)))
-        return sorted(fitting, key=lambda each: each != own)
+        """Return the accounts whose history can be read, `own` first, optionally only those of one platform."""
+        fitting = (account for account in self.archives if platform in ("", platform_of(account)))
+        return sorted(fitting, key=lambda account: account != own)

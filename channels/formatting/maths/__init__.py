@@ -1,1 +1,1 @@
-"""LaTeX in the model's answers: finding it, and showing it as Unicode or as MathML."""
+"""LaTeX in the model's answers. `formulas.py` finds it; `unicode_text.py` and `mathml.py` render it."""

@@ -1,4 +1,4 @@
-"""Finds the formulas in Markdown, and tells them from money, shell variables and escaped brackets."""
+"""Finds the LaTeX formulas in Markdown, and tells them from prices, shell variables and escaped brackets."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,13 +8,13 @@ from itertools import accumulate
 from markdown_it import MarkdownIt
 
 POST_KINDS_WITH_MATHS = ("reply", "question")
-"""The posts that have maths. A prompt must show exactly what will run, and a notice is not the model's."""
+"""An approval prompt must show exactly what will run, and a notice is not written by the model."""
 MAX_DISPLAY_CHARS = 2000
 _MAX_INLINE_CHARS = 400
 
 _BLOCKS = MarkdownIt("commonmark", {"html": False}).disable("inline")
 _CLOSERS = {"$$": "$$", "$": "$", r"\[": r"\]", r"\(": r"\)"}
-_STOP = re.compile(
+_OPENER_OR_SKIPPED = re.compile(
     r"""(?P<opener>\\[\[(] | (?<![$A-Za-z0-9])\$\$?(?!\$))
     | \\.
     | (?P<ticks>`+)(?!`)(?:(?:[^`\n]++|`++|\n(?![ \t]*\n))*?(?P=ticks)(?!`))?
@@ -23,9 +23,10 @@ _STOP = re.compile(
     """,
     re.VERBOSE,
 )
-_ENDS_THE_SEARCH = r"`|://|\n[ \t>]*\n"
-_END = {
-    opener: re.compile(rf"(?P<closer>{re.escape(closer)})|(?P<never>{_ENDS_THE_SEARCH}|{never})|\\.")
+"""Matches a formula's opener, or text in which none counts: an escape, a code span, a link's target or a URL."""
+_NEVER_IN_FORMULA = r"`|://|\n[ \t>]*\n"
+_FORMULA_END = {
+    opener: re.compile(rf"(?P<closer>{re.escape(closer)})|(?P<never>{_NEVER_IN_FORMULA}|{never})|\\.")
     for (opener, closer), never in zip(_CLOSERS.items(), (r"\$(?!\Z)", r"\n", r"\\\[", r"\\\("), strict=True)
 }
 _COMMAND = re.compile(r"\\[A-Za-z]{2}")
@@ -38,49 +39,59 @@ _WORD = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Formula:
+    """A LaTeX formula that was found in a text."""
+
     source: str
-    """As it was written, with its delimiters."""
+    """The formula as it was written, with its delimiters."""
     latex: str
     display: bool
+    """Whether the formula is a block of its own, as in `$$...$$`, and not inline."""
 
 
-def replace_formulas(text: str, shown: Callable[[Formula], str], *, growing: bool = False) -> str:
-    """With `growing` the result stops short of a formula that is still being written, so it can be appended to."""
+def replace_formulas(text: str, render: Callable[[Formula], str], *, growing: bool = False) -> str:
+    """Replace each formula with what `render` returns for it.
+
+    `growing` is for a text that is still being streamed. The result then stops before an unfinished formula, so that
+    later results only append to it.
+    """
     if "$" not in text and "\\(" not in text and "\\[" not in text:
         return text
-    done: list[str] = []
+    parts: list[str] = []
     at = 0
-    for start, formula in _formulas(text, growing):
+    for start, formula in _find_formulas(text, growing):
         if formula is None:
-            return ("".join(done) + text[at:start]).rstrip()
-        done += [text[at:start], shown(formula)]
+            return ("".join(parts) + text[at:start]).rstrip()
+        parts += [text[at:start], render(formula)]
         at = start + len(formula.source)
-    return "".join(done) + text[at:]
+    return "".join(parts) + text[at:]
 
 
-def _formulas(text: str, growing: bool) -> Iterator[tuple[int, Formula | None]]:
-    for at, end in _prose(text):
-        while stop := _STOP.search(text, at, end):
-            at = stop.end()
-            if not (opener := stop["opener"]):
+def _find_formulas(text: str, growing: bool) -> Iterator[tuple[int, Formula | None]]:
+    """Yield each formula with its offset. None stands for an unfinished formula at the end of a growing text."""
+    for at, end in _prose_ranges(text):
+        while found := _OPENER_OR_SKIPPED.search(text, at, end):
+            at = found.end()
+            if not (opener := found["opener"]):
                 continue
             display = opener in ("$$", r"\[")
-            reach = at + (MAX_DISPLAY_CHARS if display else _MAX_INLINE_CHARS)
-            last = next((mark for mark in _END[opener].finditer(text, at, min(reach, end)) if mark.lastgroup), None)
-            if last and last["closer"]:
-                # In a quotation, each further line begins with its mark.
+            limit = at + (MAX_DISPLAY_CHARS if display else _MAX_INLINE_CHARS)
+            ending = next(
+                (mark for mark in _FORMULA_END[opener].finditer(text, at, min(limit, end)) if mark.lastgroup), None
+            )
+            if ending and ending["closer"]:
+                # In a block quote, each further line of the formula begins with the quote's mark.
                 line = text[text.rfind("\n", 0, at) + 1 : at]
-                body = text[at : last.start()]
+                body = text[at : ending.start()]
                 body = re.sub(r"\n[ \t>]*", "\n", body) if line.lstrip().startswith(">") else body
-                if _is_maths(opener, body, line[: -len(opener)][-1:], text[last.end() : last.end() + 3]):
-                    yield stop.start(), Formula(text[stop.start() : last.end()], body.strip(), display)
-                    at = last.end()
-            elif growing and not last and end == len(text) < reach and _may_become_maths(opener, text[at:]):
-                yield stop.start(), None
+                if _is_maths(opener, body, line[: -len(opener)][-1:], text[ending.end() : ending.end() + 3]):
+                    yield found.start(), Formula(text[found.start() : ending.end()], body.strip(), display)
+                    at = ending.end()
+            elif growing and not ending and end == len(text) < limit and _may_become_maths(opener, text[at:]):
+                yield found.start(), None
 
 
-def _prose(text: str) -> Iterator[tuple[int, int]]:
-    """The stretches between code blocks."""
+def _prose_ranges(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each stretch of text between code blocks."""
     at = 0
     if any(sign in text for sign in ("```", "~~~", "    ", "\t")):
         starts = [0, *accumulate(map(len, re.findall(r"[^\r\n]*(?:\r\n?|\n|\Z)", text)))]
@@ -92,31 +103,37 @@ def _prose(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _is_maths(opener: str, body: str, before: str, after: str) -> bool:
-    # What Markdown's own escapes hide is no sign of LaTeX, as in `\[C:\\Users\\a\_b\]`.
+    """Guess whether the text between two delimiters is maths. `before` and `after` are the text just outside them."""
+    # A character that Markdown escapes is no sign of LaTeX, as in `\[C:\\Users\\a\_b\]`.
     bare = re.sub(r"\\[^A-Za-z]", " ", body)
     if not re.search(r"\w", bare):
         return False
-    command = bool(_COMMAND.search(bare))
-    marked, wordy = command or bool(_SCRIPT.search(bare)), bool(_WORD.search(bare))
+    has_command = bool(_COMMAND.search(bare))
+    has_notation = has_command or bool(_SCRIPT.search(bare))
+    has_words = bool(_WORD.search(bare))
     match opener:
         case "$":
             # The second `$` of `$5-$10` or `$HOME/${USER}` begins something, and what is before it is unfinished.
-            if re.match(r"(?!(?:th|st|nd|s)\b)[A-Za-z0-9_{$]|\([a-z]", after) or re.search(
-                r'"|[A-Z]{2}_[A-Z]{2}', bare
-            ):
+            closer_begins_something = re.match(r"(?!(?:th|st|nd|s)\b)[A-Za-z0-9_{$]|\([a-z]", after)
+            looks_like_shell = re.search(r'"|[A-Z]{2}_[A-Z]{2}', bare)
+            if closer_begins_something or looks_like_shell:
                 return False
             if body != body.strip():
-                return body[0] == body[-1] == " " and (command or (marked and not wordy))
+                return body[0] == body[-1] == " " and (has_command or (has_notation and not has_words))
             if re.search(r"(?<![\^\\])[-+*/=:;,~(\[\u2013\u2014]\Z", body) or body[0] in ")],;:/?":
                 return False
-            return command or not wordy or (marked and not re.search(r"[A-Za-z]{2} [A-Za-z]{3}|[A-Z]{4}", bare))
+            return (
+                has_command
+                or not has_words
+                or (has_notation and not re.search(r"[A-Za-z]{2} [A-Za-z]{3}|[A-Z]{4}", bare))
+            )
         case "$$":
-            return not after.startswith("$") and (marked or not wordy or " = " in bare)
+            return not after.startswith("$") and (has_notation or not has_words or " = " in bare)
         case r"\(":
-            return marked or not (wordy or (before.isascii() and before.isalnum()))
-    if body.startswith("\n") or command:
+            return has_notation or not (has_words or (before.isascii() and before.isalnum()))
+    if body.startswith("\n") or has_command:
         return True
-    return not wordy and (marked or bool(re.search(r"\w [-+=<>] \S", bare)))
+    return not has_words and (has_notation or bool(re.search(r"\w [-+=<>] \S", bare)))
 
 
 def _may_become_maths(opener: str, body: str) -> bool:
