@@ -33,8 +33,8 @@ class SharedChannel:
                 setattr(self, name, getattr(channel, name))
         vars(self).update(self._route_methods(channel, CHANNEL_METHODS))
         if isinstance(channel, HasHistory):
-            routed = self._route_methods(channel.archive, HISTORY_METHODS)
-            self.archive = SimpleNamespace(links_in=channel.archive.links_in, **routed)
+            routed = self._route_methods(channel.history_reader, HISTORY_METHODS)
+            self.history_reader = SimpleNamespace(links_in=channel.history_reader.links_in, **routed)
 
     @property
     def problem(self) -> str | None:

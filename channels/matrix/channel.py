@@ -88,7 +88,7 @@ class MatrixChannel:
             shows_work=True,
         )
         self.problem: str | None = "connecting"
-        self.archive = MatrixHistoryReader(settings.user_id, self._call)
+        self.history_reader = MatrixHistoryReader(settings.user_id, self._call)
         self._settings = settings
         self._open_http = open_http
         self._folder = account_folder(folder, settings)

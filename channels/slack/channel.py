@@ -43,7 +43,7 @@ class SlackChannel:
         self._agent_pane = settings.agent_pane
         self._api = SlackApi(settings)
         self._lookup = SlackLookup(self._api)
-        self.archive = SlackHistoryReader(self._api, self._lookup)
+        self.history_reader = SlackHistoryReader(self._api, self._lookup)
         self._indicator = SlackStatusIndicator(self._api, agent_pane=settings.agent_pane)
         self._sender = SlackSender(
             self._api, self._lookup, streams.SlackStreams(self._api, self._indicator), native=self._native

@@ -24,9 +24,7 @@ MAX_REPLIES = 5000
 MAX_SINGLE_LOOKUPS = 20
 """Up to this many people are looked up one by one. For more, listing the whole workspace is cheaper."""
 
-_PERMALINK = re.compile(
-    r"https?://[^\s/]+/archives/([CDG][A-Z0-9]*)/p(\d{10})(\d{6})\b(?:\?thread_ts=(\d+\.\d+))?"
-)
+_PERMALINK = re.compile(r"https?://[^\s/]+/archives/([CDG][A-Z0-9]*)/p(\d{10})(\d{6})\b(?:\?thread_ts=(\d+\.\d+))?")
 
 
 class SlackHistoryReader:

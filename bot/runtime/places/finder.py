@@ -30,7 +30,7 @@ class ChatPlace:
     @property
     def history(self) -> HistoryReader:
         assert isinstance(self.channel, HasHistory)
-        return self.channel.archive
+        return self.channel.history_reader
 
     @property
     def group_channel(self) -> GroupChannel:
@@ -63,7 +63,9 @@ class PlaceFinder:
     @cached_property
     def archives(self) -> dict[str, HistoryReader]:
         return {
-            account: channel.archive for account, channel in self.channels.items() if isinstance(channel, HasHistory)
+            account: channel.history_reader
+            for account, channel in self.channels.items()
+            if isinstance(channel, HasHistory)
         }
 
     def at(self, account: str, place: str) -> ChatPlace | None:

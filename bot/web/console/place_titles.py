@@ -33,6 +33,6 @@ class PlaceTitleCache:
         platform = platform_of(account)
         with suppress(ChannelError, TimeoutError):
             async with asyncio.timeout(FETCH_TIMEOUT_SECONDS):
-                listed = await channel.archive.places() if isinstance(channel, HasHistory) else {}
+                listed = await channel.history_reader.places() if isinstance(channel, HasHistory) else {}
             prefix = "#" if platform == "slack" else ""
             self._titles |= {f"{platform}:{place}": prefix + names[0] for place, names in listed.items() if names}

@@ -169,10 +169,10 @@ async def test_an_org_wide_install_lists_each_of_its_workspaces(slack):
     slack.org_teams, slack.groups = {"T1": ["C1"], "T2": ["COPS"]}, {"oncall": ["UANA"]}
     crowd = [f"slack:U{number}" for number in range(30)]
     async with running(slack) as (channel, _):
-        assert await channel.archive.places() == {"C1": ["general"], "COPS": ["ops"]}
+        assert await channel.history_reader.places() == {"C1": ["general"], "COPS": ["ops"]}
         assert await channel.find_place("slack:#ops", sure=True) == "COPS"
         assert (await channel.groups())["slack:@oncall"] == ["slack:UANA"]
-        assert await channel.archive.guests(["slack:UANA", "slack:UOTHER", *crowd]) == {"slack:UOTHER", *crowd}
+        assert await channel.history_reader.guests(["slack:UANA", "slack:UOTHER", *crowd]) == {"slack:UOTHER", *crowd}
         assert not (await channel.profile("C1", "slack:UANA")).guest
 
 
@@ -279,8 +279,8 @@ async def test_an_idle_channel_reports_a_failing_api_and_recovers_by_itself(slac
 async def test_a_channels_topic_and_purpose_are_read(slack):
     slack.topics["C1"], slack.purposes["C1"] = "Q&amp;A: <https://example.org|wiki>", "Ask here"
     async with running(slack) as (channel, _):
-        assert (await channel.archive.place_info("C1")).topic == "Q&A: [wiki](https://example.org) · Ask here"
-        assert (await channel.archive.place_info("COPS")).topic == ""
+        assert (await channel.history_reader.place_info("C1")).topic == "Q&A: [wiki](https://example.org) · Ask here"
+        assert (await channel.history_reader.place_info("COPS")).topic == ""
 
 
 async def test_one_failed_call_is_no_outage(slack):

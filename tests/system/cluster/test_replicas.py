@@ -163,7 +163,7 @@ async def test_an_encrypted_room_moves_on_and_a_worker_can_read_it(processes, re
     assert "heron" in model.heard[-1].said and not team.ana.unreadable
 
     matrix = (await replica(worker=True, slack=None, **team.config)).channels["matrix"]
-    archive, people = matrix.archive, {f"matrix:{each.id}" for each in (team.ana, team.ben)}
+    archive, people = matrix.history_reader, {f"matrix:{each.id}" for each in (team.ana, team.ben)}
     [link] = archive.links_in(await archive.link(room, asked))
     for excerpt in (await archive.read(room, TimeRange(0), 50, 5), await archive.thread(room, link, 50)):
         assert "the code word is heron" in [each.message.text for each in excerpt.messages]
