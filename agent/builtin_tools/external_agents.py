@@ -12,9 +12,6 @@ from agent.tools.base import Caller, CallPreview, Tool, ToolError, ToolOutput, T
 from agent.tools.decorator import tool
 from storage.queries import calls
 
-CONVERSATION_PREFIX = "conversation: "
-"""Starts the first line of a result whose conversation can be continued."""
-
 
 class ExternalAgent(Protocol):
     """An agent that is not one of the bot's own, and that the model can send a message to."""
@@ -84,7 +81,7 @@ def _is_known_conversation(context: TransactionContext, agent: str, conversation
     """
     return any(
         call.tool == "invoke_agent"
-        and call.result.partition("\n")[0] == CONVERSATION_PREFIX + conversation
+        and conversation in call.facts.names
         and json.loads(call.arguments)["agent"] == agent
         for call in calls.writes_since(context.writer.conn, context.writer.session.id, 0)
     )

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 import structlog
 
 from agent.llm.base import HistoryEntry
-from agent.tools.base import Tool, ToolRole, TransactionContext
+from agent.tools.base import ResultWithFacts, Tool, ToolRole, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import one_line
+from storage.records import ResultFacts
 from storage.search import tokenizer
 
 log = structlog.get_logger()
@@ -28,12 +29,13 @@ _STEM_CHARS = 5
 
 
 @tool(read_only=True, role=ToolRole.SEARCH_TOOLS)
-def search_tools(context: TransactionContext, query: str) -> str:
+def search_tools(context: TransactionContext, query: str) -> str | ResultWithFacts:
     """Find further tools by keywords. You have many that are not listed; those that this finds can then be called."""
     searchable = _searchable(context.offered())
     found = rank_tools(searchable, query)[:MAX_FOUND]
     if found:
-        return "\n".join(f"- {tool.name}: {one_line(tool.description, 200)}" for tool in found)
+        listing = "\n".join(f"- {tool.name}: {one_line(tool.description, 200)}" for tool in found)
+        return ResultWithFacts(listing, ResultFacts(names=tuple(tool.name for tool in found)))
     servers = Counter(tool.name.partition("__")[0] if _is_from_server(tool) else "the bot's own" for tool in searchable)
     return "No tool matches. The servers: " + ", ".join(f"{name} ({count} tools)" for name, count in servers.items())
 
@@ -59,7 +61,7 @@ def _found_or_called(history: Sequence[HistoryEntry]) -> list[str]:
     for entry in history:
         for call in entry.calls:
             if call.tool == search_tools.name:
-                names += reversed(re.findall(r"^- ([\w-]+):", call.result, re.M))
+                names += reversed(call.facts.names)
             else:
                 names.append(call.tool)
     return names

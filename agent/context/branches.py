@@ -72,6 +72,7 @@ def as_input(message: Message, mode: InputMode) -> PendingMessage:
         plans=message.plans,
         behalf=message.behalf,
         origin=message.origin,
+        annotation=message.annotation,
     )
 
 

@@ -78,9 +78,9 @@ def shorten_entry(entry: HistoryEntry, max_chars: int) -> HistoryEntry:
     message = replace(
         entry.message, text=truncate_for_model(entry.message.text, max_chars, message_id(entry)), files=files
     )
-    return HistoryEntry(
-        message, [_shorten_arguments(_shorten_result(call, max_chars), max_chars) for call in entry.calls]
-    )
+    calls = [_shorten_arguments(_shorten_result(call, max_chars), max_chars) for call in entry.calls]
+    texts = [entry.message.text, *(call.result for call in entry.calls)]
+    return HistoryEntry(message, calls, truncated=entry.truncated or any(len(text) > max_chars for text in texts))
 
 
 def _shorten_result(call: ToolCall, max_chars: int) -> ToolCall:

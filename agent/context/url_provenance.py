@@ -56,7 +56,8 @@ def _trusted_urls(conn: Connection, session: Session, authors: Sequence[Person])
             yield from _urls_in_text(message.text)
     for call in calls.of_messages(conn, [message.id for message in history if message.role is MessageRole.ASSISTANT]):
         if call.tool == SEARCH_TOOL and call.state is CallState.DONE:
-            yield from _urls_in_search_results(call.result)
+            # Only the results' own URLs count. A URL in a title or a snippet may just echo the query.
+            yield from call.facts.names
 
 
 def _is_trusted_message(message: Message, authors: Sequence[Person]) -> bool:
@@ -84,11 +85,6 @@ def _urls_in_text(text: str) -> Iterator[str]:
         shortest = len(candidate.rstrip(".,;:!?)]*_'"))
         longest = min(len(candidate), shortest + 4)
         yield from (candidate[:end] for end in range(shortest, longest + 1))
-
-
-def _urls_in_search_results(result: str) -> list[str]:
-    """Return the results' own URLs. A URL in a title or a snippet does not count, since it may only echo the query."""
-    return re.findall(r"^URL: (\S+)$", result, re.MULTILINE)
 
 
 def _comparison_key(url: URL) -> tuple[object, ...]:

@@ -17,6 +17,8 @@ class HistoryEntry:
 
     message: Message
     calls: Sequence[ToolCall] = ()
+    truncated: bool = False
+    """Whether the message's text or a result was cut to fit the model's window."""
 
 
 @dataclass(frozen=True, slots=True)

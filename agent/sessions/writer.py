@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from agent.dispatch.base import Dispatcher, WakeupTopic
-from agent.dispatch.telemetry import CallSettled, PromptChanged
 from storage.queries import audit, outbox
-from storage.records import AuditEvent, CallState, OutboxEntry, Person, PostContent, PostKind, Session, Thread, Turn
-from storage.reports import metrics
+from storage.records import AuditEvent, OutboxEntry, Person, PostContent, PostKind, Session, Thread, Turn
 from storage.schema.columns import new_id
 
 
@@ -69,14 +67,9 @@ class SessionWriter:
         detail: str,
         prompt_id: str | None = None,
     ) -> None:
-        """Add an event to the audit log. Events of prompts and of finished calls are also reported as telemetry."""
+        """Add an event to the audit log."""
         where = (self.session.account, self.session.place, self.session.id)
         audit.add(self.conn, AuditEvent(self.now, what, person, *where, call_id, prompt_id, rule, detail))
-        kind, _, event = what.partition(" ")
-        if kind == "prompt":
-            self.dispatcher.report(self.conn, PromptChanged(event))
-        elif kind == "call" and call_id and event != CallState.STARTED:
-            self.dispatcher.report(self.conn, CallSettled(metrics.tool_of(self.conn, call_id), event))
 
     def _new_post(self, marker: str, kind: PostKind, content: PostContent) -> OutboxEntry:
         session = self.session

@@ -18,6 +18,7 @@ from storage.records import (
     ModelUsage,
     Origin,
     Person,
+    ResultFacts,
     Session,
     StoredFile,
     ToolCall,
@@ -174,6 +175,16 @@ class ResultWithFiles:
 
 
 @dataclass(frozen=True)
+class ResultWithFacts:
+    """A result that the bot's own code reads later. The facts are stored with the call, so nothing parses the text."""
+
+    text: str
+    facts: ResultFacts
+    files: tuple[StoredFile, ...] = ()
+    """Files for the model, as in `ResultWithFiles`."""
+
+
+@dataclass(frozen=True)
 class PartialResult:
     """A tool result that may be incomplete. The turn's answer ends with its caveats, whatever the model writes."""
 
@@ -216,7 +227,7 @@ class ApprovalScope:
 
 WaitForPerson = Question | PlanProposal
 """A tool output that parks the turn until a person responds. The response becomes the call's result."""
-ToolOutput = str | PartialResult | ResultWithFiles | StoredFile | WaitForPerson
+ToolOutput = str | ResultWithFacts | PartialResult | ResultWithFiles | StoredFile | WaitForPerson
 """What an async tool may return. A `StoredFile` is posted in the thread, in the commit that stores the result."""
 
 
@@ -227,7 +238,7 @@ class TransactionalTool:
     It runs inside the turn's transaction, so its effect is committed together with its result, or not at all.
     """
 
-    apply: Callable[[dict[str, Any], TransactionContext], str | PendingResult]
+    apply: Callable[[dict[str, Any], TransactionContext], str | ResultWithFacts | PendingResult]
     """Runs the call. If it raises a `ToolError`, it must do so before its first write."""
 
 

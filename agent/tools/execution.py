@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple
 
 import structlog
@@ -16,6 +16,7 @@ from agent.tools.base import (
     PartialResult,
     PendingResult,
     Question,
+    ResultWithFacts,
     ResultWithFiles,
     Tool,
     ToolError,
@@ -28,13 +29,14 @@ from agent.tools.base import (
 from agent.util import model_texts
 from agent.util.durations import format_duration
 from agent.util.formatting import paragraphs
-from storage.records import CallState, CopiedContent, Origin, StoredFile, ToolCall
+from storage.records import CallState, CopiedContent, Origin, ResultFacts, StoredFile, ToolCall
 
 log = structlog.get_logger()
 
 MAX_STORED_CHARS = 2_000_000
 _REDACTION_MARGIN_CHARS = 20_000
-READ_MORE_HINT = "; read_attachment gives them under the name "
+MAX_CAUSE_CHARS = 4000
+"""How much of an error is kept as a fact. An error may hold a command's whole output."""
 
 ResultReviser = Callable[[CallState, str], Awaitable[str]]
 """Takes a result's state and text, and returns the text to store. It runs before the text is cut for the model."""
@@ -64,6 +66,7 @@ class ToolResult:
     wait: WaitForPerson | None = None
     """A question or a plan to put to a person, whose response will be the real result."""
     caveats: tuple[tuple[str, str], ...] = ()
+    facts: ResultFacts = field(default_factory=ResultFacts)
     timing: CallTiming | None = None
     """Set only if `run_call` ran the tool."""
     origin: Origin = ()
@@ -128,6 +131,7 @@ async def run_call(
         result,
         text=text,
         full_text=full_text if text != full_text else "",
+        facts=replace(result.facts, cause=redact(result.facts.cause), truncated=text != full_text),
         timing=timing,
         origin=caller.provenance.origin,
         copies=tuple(caller.provenance.copies),
@@ -145,7 +149,7 @@ async def _run_with_timeout(call: ToolCall, tool: Tool, caller: Caller, seconds:
             raise TypeError(f"a tool must return text, not {type(output).__name__}")
         return _result_of(output)
     except ToolError as error:
-        return ToolResult(CallState.FAILED, f"Error: {error}")
+        return failed_result(str(error))
     except TimeoutError:
         return cut_off_result(call, f"it timed out after {format_duration(seconds)}")
     except CutOff as error:
@@ -163,14 +167,16 @@ def run_transactional_call(
     try:
         output = run.apply(json.loads(call.arguments), context)
     except ToolError as error:
-        return ToolResult(CallState.FAILED, f"Error: {error}")
-    return output if isinstance(output, PendingResult) else ToolResult(CallState.DONE, output)
+        return failed_result(str(error))
+    return output if isinstance(output, PendingResult) else _result_of(output)
 
 
 def _result_of(output: ToolOutput) -> ToolResult:
     match output:
         case str():
             return ToolResult(CallState.DONE, output)
+        case ResultWithFacts(text, facts, files):
+            return ToolResult(CallState.DONE, text, facts=facts, attached=files)
         case PartialResult(text, caveats):
             return ToolResult(CallState.DONE, text, caveats=tuple(caveats.items()))
         case ResultWithFiles(text, files):
@@ -180,11 +186,15 @@ def _result_of(output: ToolOutput) -> ToolResult:
     return ToolResult(CallState.WAITING, "", wait=output)
 
 
+def failed_result(cause: str) -> ToolResult:
+    return ToolResult(CallState.FAILED, f"Error: {cause}", facts=ResultFacts(cause=cause[:MAX_CAUSE_CHARS]))
+
+
 def cut_off_result(call: ToolCall, cause: str) -> ToolResult:
     """Return the result of an interrupted call. A read has simply failed, but a write has an unknown outcome."""
     if call.read_only:
-        return ToolResult(CallState.FAILED, f"Error: the call did not finish: {cause}.")
-    return ToolResult(CallState.UNKNOWN, model_texts.unknown_outcome_result(cause))
+        return failed_result(f"the call did not finish: {cause}.")
+    return ToolResult(CallState.UNKNOWN, model_texts.unknown_outcome_result(cause), facts=ResultFacts(cause=cause))
 
 
 def vetoed_result(hook: str, cause: str) -> ToolResult:
@@ -198,7 +208,9 @@ def result_id(call: ToolCall) -> str:
 
 def truncate_for_model(text: str, max_chars: int, name: str) -> str:
     """Cut out the middle of a long text, and tell the model that it can read the rest under this name."""
-    return truncate_middle(text, max_chars, f"{READ_MORE_HINT}{name}, from offset {max_chars // 2}")
+    return truncate_middle(
+        text, max_chars, f"; read_attachment gives them under the name {name}, from offset {max_chars // 2}"
+    )
 
 
 def truncate_middle(text: str, max_chars: int, hint: str = "") -> str:

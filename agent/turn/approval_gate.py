@@ -35,7 +35,7 @@ from agent.tools.base import (
     TransactionContext,
     WaitForPerson,
 )
-from agent.tools.execution import ToolResult
+from agent.tools.execution import ToolResult, failed_result
 from agent.tools.toolbox import ToolCatalog
 from agent.turn.transaction import TurnTransaction
 from agent.util import model_texts, reply_texts
@@ -199,7 +199,7 @@ class ApprovalGate:
             may_ask = self.live or not _must_wait_to_ask(tx, call, catalog)
             return self._apply_rules(tx, self._gather_facts(tx, call, tool), call_prompts, may_ask=may_ask)
         except ToolError as error:
-            tx.settle(call, ToolResult(CallState.FAILED, f"Error: {error}"), "the call can't be made")
+            tx.settle(call, failed_result(str(error)), "the call can't be made")
             return None
 
     def _apply_rules(
@@ -312,6 +312,7 @@ class ApprovalGate:
             scope=request.scope if request.verdict.grantable else None,
             basis=request.basis,
             text_outside_place=prompt_texts.approval_text(without_preview, requester, tx.session.name),
+            warns_of_restore=request.verdict.repeat is RepeatReason.RESTORED,
         )
         self._open_prompt(tx, request.call, spec)
 

@@ -12,7 +12,6 @@ from agent.llm.base import ContextOverflowError, ModelAnswer, ModelError, ModelR
 from agent.profiles.registry import Agent
 from agent.tools.arguments import check_call
 from agent.tools.base import ToolRole
-from agent.tools.execution import READ_MORE_HINT
 from agent.tools.missing_tools import note_for_model
 from agent.tools.toolbox import ToolCatalog
 from agent.turn import accounting
@@ -166,6 +165,6 @@ async def _fit_and_send(db: Database, blobs: BlobStore, context: TurnContext, st
 
 def _has_truncated_text(fit: window_fit.FittedHistory) -> bool:
     """Whether the history tells the model anywhere that `read_attachment` gives the rest of a text."""
-    texts = (text for entry in fit.entries for text in (entry.message.text, *(call.result for call in entry.calls)))
+    cut_results = (call for entry in fit.entries for call in entry.calls if call.facts.truncated)
     long_files = (file for entry in fit.entries for file in entry.message.files if 0 < len(file.excerpt) < file.chars)
-    return any(READ_MORE_HINT in text for text in texts) or any(long_files)
+    return any(entry.truncated for entry in fit.entries) or any(cut_results) or any(long_files)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from agent.dispatch.telemetry import CallSettled
 from agent.permissions.approvals import user_prompts
 from agent.sessions.writer import SessionWriter
 from agent.tools.arguments import CheckedCall
@@ -100,8 +101,9 @@ class ToolCalls:
         call = self[call_id]
         result = self._without_outdated_quotes(result)
         origin = combine_origins(call.origin, result.origin)
+        facts = result.facts.limited_to(result.text)
         settled = self._save(
-            replace(call, state=result.state, result=result.text, rule=rule or call.rule, origin=origin)
+            replace(call, state=result.state, result=result.text, facts=facts, rule=rule or call.rule, origin=origin)
         )
         self._audit(turn, settled)
         copies.add(self._conn, turn.session_id, call.id, result.copies, self._outlet.now)
@@ -157,6 +159,8 @@ class ToolCalls:
         steerers = ", ".join(author.id for author in turn.authors[1:])
         detail = f"steered by {steerers}" if steerers else ""
         self._outlet.audit(f"call {call.state}", turn.requester, call.id, call.rule, detail)
+        if call.state is not CallState.STARTED:
+            self._outlet.dispatcher.report(self._conn, CallSettled(call.tool, call.state))
 
     def _save(self, call: ToolCall) -> ToolCall:
         calls.save(self._conn, call, self._outlet.now)

@@ -400,6 +400,7 @@ class TurnTransaction:
             plans=self._planning,
             behalf=pending.behalf,
             origin=pending.origin,
+            annotation=pending.annotation,
         )
         self._append_message(message)
         self.inputs.remove(pending)

@@ -26,6 +26,11 @@ def one_line(text: str, max_chars: int) -> str:
     return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
 
 
+def without_warning_sign(text: str) -> str:
+    """Return a failed turn's or run's result without its leading sign, if it has one, for use within a sentence."""
+    return text.removeprefix("⚠️ ")
+
+
 def paragraphs(*texts: str) -> str:
     """Join the texts that are not empty with blank lines."""
     return "\n\n".join(filter(None, texts))

@@ -5,7 +5,6 @@ import json
 from collections.abc import Collection
 
 from agent.util import silence
-from storage.deletion.markers import EDITED, EDITED_SINCE
 from storage.records import Message, MessageRole, Person, Session, StoredFile
 
 GROUND_RULES = """\
@@ -100,15 +99,6 @@ def _render_file(file: StoredFile, shown: bool) -> str:
     # A text cannot contain its own hash, so it cannot fake its end and continue as somebody's message.
     mark = file.transcript[:16]
     return f"[{head} follows, up to the line END {mark}.{rest}]\n{file.excerpt}\nEND {mark}"
-
-
-def mark_edited(text: str) -> str:
-    """Add the prefix that tells the model that a message is an edit of an earlier one."""
-    return EDITED + text
-
-
-def strip_edit_marks(text: str) -> str:
-    return text.removeprefix(EDITED).removesuffix(EDITED_SINCE)
 
 
 def new_message_from(person: Person) -> str:

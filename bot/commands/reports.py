@@ -12,14 +12,12 @@ from agent.util.formatting import code_block, escape_markdown, paragraphs
 from bot.commands.common import NO_SESSION, sender_may_see
 from bot.runtime.message_context import MessageContext
 from storage.queries import audit, turns, usage
-from storage.records import AuditEvent, CallState, PromptState, Spending, ToolCall
+from storage.records import AuditEvent, CallState, Spending, ToolCall
 from storage.records.redaction import redact_call
 
 MAX_TRACED_CALLS = 20
 MAX_TRACED_CHARS = 600
 """The limit for a call's arguments, and again for its result."""
-
-_PROMPT_CLOSED_EVENTS = {f"prompt {state}" for state in PromptState}
 
 
 @dataclass(frozen=True)
@@ -83,11 +81,11 @@ class UsageCommand:
 
 
 def _describe_call(call: ToolCall, events: Sequence[AuditEvent], *, with_details: bool) -> str:
-    started_at = next((event.at for event in events if event.what == "call started"), None)
+    started_at = next((event.at for event in events if event.call_state is CallState.STARTED), None)
     state = "outcome unknown" if call.state is CallState.UNKNOWN else call.state
     duration = f" after {format_duration(events[-1].at - started_at)}" if started_at and not call.open else ""
     rule = f" (rule: {escape_markdown(call.rule)})" if call.rule else ""
-    decisions = (escape_markdown(event.detail) for event in events if event.what in _PROMPT_CLOSED_EVENTS)
+    decisions = (escape_markdown(event.detail) for event in events if event.closes_prompt)
     head = " ".join([f"**{escape_markdown(call.tool)}**: {state}{duration}{rule}.", *decisions])
     if not with_details:
         return head

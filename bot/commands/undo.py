@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 from agent.context import branches
 from agent.context.branches import TurnHistory
 from agent.sessions.steering import SteeringService
-from agent.util import formatting, model_texts
+from agent.util import formatting
 from bot.commands.common import lock_idle_session
 from bot.inbound.actions.requests import RequestService
 from bot.runtime.message_context import MessageContext
-from storage.deletion.markers import DELETED, EDITED
 from storage.queries import inputs, messages, runs, sessions, turns
-from storage.records import InputMode, Message, MessageRole, PendingMessage, RunState, Session
+from storage.records import (
+    Annotation,
+    AnnotationKind,
+    InputMode,
+    Message,
+    MessageRole,
+    PendingMessage,
+    RunState,
+    Session,
+)
 
 _ASK_AGAIN = "(Please answer this again.)"
 
@@ -43,7 +51,7 @@ class UndoCommands:
         if not last:
             return
         session, exchange = last
-        if _first_request(exchange).text == DELETED:
+        if _first_request(exchange).is_annotated(AnnotationKind.DELETED):
             ctx.reply("The last request was deleted, so there is nothing to ask again.")
             return
         if not self.requests.accept(ctx):
@@ -53,10 +61,14 @@ class UndoCommands:
         sessions.change(ctx.conn, session.id, places=ctx.places)
         asked = [message for message in exchange.messages if message.role in (MessageRole.REQUEST, MessageRole.STEER)]
         originals = [branches.as_input(message, InputMode.PLAIN) for message in asked]
-        repeated = [_take_latest_edit(ctx, request) for request in originals if request.text != DELETED]
+        repeated = [
+            _take_latest_edit(ctx, request) for request in originals if not request.is_annotated(AnnotationKind.DELETED)
+        ]
         if not any(author.id == ctx.person.id for request in repeated for author in request.authors):
             # It goes first, because the first message's author is the requester, who decides the prompts.
-            repeated.insert(0, PendingMessage(0, ctx.person, _ASK_AGAIN, InputMode.PLAIN, ctx.now))
+            annotation = Annotation(AnnotationKind.RETRY_REQUEST)
+            note = PendingMessage(0, ctx.person, _ASK_AGAIN, InputMode.PLAIN, ctx.now, annotation=annotation)
+            repeated.insert(0, note)
         for request in repeated:
             self.steering.submit(ctx.conn, session.id, request)
 
@@ -90,16 +102,20 @@ def _workflow_came_last(ctx: MessageContext) -> bool:
 def _first_request(exchange: TurnHistory) -> Message:
     """Return the message that began the exchange, passing over context and the note that `!retry` adds."""
     asked = (message for message in exchange.messages if message.role is not MessageRole.CONTEXT)
-    return next((message for message in asked if message.text != _ASK_AGAIN), exchange.messages[0])
+    return next(
+        (message for message in asked if not message.is_annotated(AnnotationKind.RETRY_REQUEST)), exchange.messages[0]
+    )
 
 
 def _take_latest_edit(ctx: MessageContext, request: PendingMessage) -> PendingMessage:
     """Return the request with the text of its latest edit, and remove the unread notes about its edits."""
-    if not request.source or request.text.startswith(EDITED):
+    if not request.source or request.is_annotated(AnnotationKind.EDIT_NOTE):
         return request
     source = (ctx.thread.account, ctx.thread.place, request.source)
-    versions = [message.text for _, message in messages.from_source(ctx.conn, *source)]
+    versions: list[Message | PendingMessage] = [message for _, message in messages.from_source(ctx.conn, *source)]
     for _, note in inputs.from_source(ctx.conn, *source):
-        versions.append(note.text)
+        versions.append(note)
         inputs.remove(ctx.conn, note.id)
-    return replace(request, text=model_texts.strip_edit_marks(versions[-1]))
+    latest = versions[-1]
+    was_edited = latest.is_annotated(AnnotationKind.EDITED, AnnotationKind.EDIT_NOTE)
+    return replace(request, text=latest.unmarked_text, annotation=None if was_edited else latest.annotation)

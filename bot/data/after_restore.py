@@ -55,11 +55,12 @@ def _reopen_prompt(conn: Connection, prompt: UserPrompt, now: float) -> None:
     """Reopen a prompt for a new decision. It keeps its id and its messages, and gets its full time again."""
     posts = [post for marker in prompt.posts if (post := outbox.get(conn, marker))]
     allowed = max([MIN_DECISION_SECONDS, *(prompt.deadline - post.created_at for post in posts)])
-    prompt = replace(prompt, deadline=now + allowed, remind_at=None, votes=())
+    is_approval = prompt.kind is PromptKind.APPROVAL
+    warning = prompt_texts.RESTORED_WARNING if is_approval and not prompt.warns_of_restore else ""
+    prompt = replace(prompt, deadline=now + allowed, remind_at=None, votes=(), warns_of_restore=is_approval)
     prompts.save_if_open(conn, prompt)
     for post in posts:
-        warns = prompt.kind is PromptKind.APPROVAL and prompt_texts.RESTORED_WARNING not in post.content.text
-        text = paragraphs(post.content.text, prompt_texts.RESTORED_WARNING if warns else "")
+        text = paragraphs(post.content.text, warning)
         outbox.revise(conn, post.marker, replace(post.content, text=text, footer=prompt_texts.footer_text(prompt, now)))
 
 

@@ -1,4 +1,4 @@
-"""The placeholder texts that take the place of removed content."""
+"""The placeholder texts that take the place of removed content. Code never looks for them in a text."""
 
 DELETED = "[This message was deleted.]"
 DELETED_FILE = "it was deleted"

@@ -7,10 +7,9 @@ import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection
 
 from storage.deletion.changes import ExposureQueue
-from storage.deletion.markers import REMOVED
 from storage.deletion.threads import ThreadCleaner
 from storage.queries import turns as turn_rows
-from storage.records import Job, Thread
+from storage.records import CallState, Job, Thread
 from storage.schema.columns import columns_of
 from storage.schema.tables import jobs, memories, runs, sessions, turns
 from storage.search import fulltext
@@ -77,14 +76,15 @@ def _jobs_made(conn: Connection, thread: ThreadCleaner) -> Iterator[Job]:
     if not (reminding or scheduling):
         return
     # A result names its job. If an earlier deletion has removed that result, the job's owner and place must do.
-    owners = {turn_rows.get(conn, call.turn_id).requester.id for call in scheduling if call.result == REMOVED}
+    unnamed = [call for call in scheduling if call.state is CallState.DONE and not call.facts.names]
+    owners = {turn_rows.get(conn, call.turn_id).requester.id for call in unnamed}
     places = {name for session in thread.sessions for name in session.places}
     for row in conn.execute(sa.select(*columns_of(Job, jobs)).order_by(jobs.c.name)).all():
         job = Job(*row)
         if job.session_id:
             made = bool(reminding) and job.session_id in thread.ids
         else:
-            named = any(f" {job.name}:" in call.result for call in scheduling)
+            named = any(job.name in call.facts.names for call in scheduling)
             posts_here = json.loads(job.settings).get("deliver_to") in places
             made = bool(job.authors) and (named or (posts_here and job.authors[0].id in owners))
         if made:

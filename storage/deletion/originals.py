@@ -14,11 +14,11 @@ from storage.deletion.changes import (
     blobs_of,
     quote_source,
 )
-from storage.deletion.markers import DELETED, EDITED, EDITED_SINCE
+from storage.deletion.markers import DELETED, EDITED_SINCE
 from storage.deletion.text_matcher import TextMatcher, removes_words
 from storage.files.blobs import BlobStore
 from storage.queries import copies, inputs, messages, runs, sessions
-from storage.records import Message, MessageRole, PendingMessage, Run, StoredFile, Thread
+from storage.records import Annotation, AnnotationKind, Message, MessageRole, PendingMessage, Run, StoredFile, Thread
 from storage.schema import tables
 
 MAX_FILE_BYTES = 1_000_000
@@ -70,32 +70,28 @@ class OriginalCleaner:
                 self._change_one(sessions.lock(self.conn, session_id).thread, held, change)
 
     def _change_one(self, thread: Thread, held: PendingMessage | Message, change: MessageChange) -> None:
-        text, files = _changed(held.text, held.files, change)
-        if files == held.files and held.text in (text, text + EDITED_SINCE):
+        text, files = _changed(held.unmarked_text, held.files, change)
+        if (text, files) == (held.unmarked_text, held.files) and not change.deletes_message:
             return
-        if isinstance(held, Message) and change.edited_to is not None and not text.startswith(EDITED):
-            text += EDITED_SINCE
-        self._store(held, text, files, deleted=change.deletes_message)
+        self._store(_with_content(held, text, files, change), deleted=change.deletes_message)
         if isinstance(held, PendingMessage) and not held.files:
             return  # No model has read the message yet.
-        exposure = self._expose(thread, held.created_at, held.text, held.files, change)
+        exposure = self._expose(thread, held.created_at, held.unmarked_text, held.files, change)
         is_sensitive = exposure and (exposure.blobs or exposure.matcher.secrets)
         if exposure and is_sensitive and isinstance(held, Message) and held.role is not MessageRole.CONTEXT:
             exposure.turns.add(held.turn_id)
 
-    def _store(
-        self, held: PendingMessage | Message, text: str, files: tuple[StoredFile, ...], *, deleted: bool
-    ) -> None:
-        match held:
+    def _store(self, changed: PendingMessage | Message, *, deleted: bool) -> None:
+        match changed:
             case Message() if deleted:
-                messages.hide_from_search(self.conn, held.id)
-                messages.rewrite(self.conn, replace(held, text=text, files=files, source="", mentions=()))
+                messages.hide_from_search(self.conn, changed.id)
+                messages.rewrite(self.conn, replace(changed, source="", mentions=()))
             case Message():
-                messages.rewrite(self.conn, replace(held, text=text, files=files))
+                messages.rewrite(self.conn, changed)
             case PendingMessage() if deleted:
-                inputs.remove(self.conn, held.id)
+                inputs.remove(self.conn, changed.id)
             case PendingMessage():
-                inputs.set_content(self.conn, held.id, text, files)
+                inputs.rewrite(self.conn, changed)
 
     def _change_run(self, run: Run, change: MessageChange) -> None:
         """Apply the change to a run.
@@ -103,9 +99,10 @@ class OriginalCleaner:
         A workflow's input is the message that started it, and each step's task quotes that.
         """
         text, files = _changed(run.input, run.files, change)
-        runs.change(self.conn, run.id, input=text, files=files, source="" if change.deletes_message else run.source)
+        runs.change(self.conn, run.id, input=text, files=files)
         self._expose(sessions.get(self.conn, run.session_id or "").thread, run.created_at, run.input, run.files, change)
         if change.deletes_message:
+            runs.change(self.conn, run.id, source="", input_deleted=True)
             for number in range(run.asked + 1):
                 self._change_stored(replace(change, message=f"run:{run.id}:{number}"))
 
@@ -113,13 +110,12 @@ class OriginalCleaner:
         self, thread: Thread, since: float, text: str, files: tuple[StoredFile, ...], change: MessageChange
     ) -> ThreadExposure | None:
         """Queue a thread for cleaning. Return None for an edit that only adds words, which needs no cleaning."""
-        text = text.removesuffix(EDITED_SINCE)
         kept, _ = _changed(text, files, change)
         gone = [file for file in files if change.deletes_file(file)]
         if not (gone or removes_words(text, kept)):
             return None
         others = (file.excerpt for file in files if file not in gone)
-        matcher = TextMatcher.of(text.removeprefix(EDITED)) | TextMatcher.of(*self._texts_of(gone)).without_plain_words
+        matcher = TextMatcher.of(text) | TextMatcher.of(*self._texts_of(gone)).without_plain_words
         exposure = self.exposures.add(thread, since, matcher.excluding("\n".join([kept, *others])))
         exposure.blobs |= blobs_of(gone)
         read = copies.of_blobs(self.conn, thread, blobs_of(gone))
@@ -133,10 +129,25 @@ class OriginalCleaner:
             yield self.blobs.read_text(file.transcript, MAX_FILE_BYTES) if file.transcript else file.excerpt
 
 
+def _with_content(
+    held: PendingMessage | Message, text: str, files: tuple[StoredFile, ...], change: MessageChange
+) -> PendingMessage | Message:
+    """Return the message with its new text and files, annotated with what has happened to it."""
+    annotation = held.annotation
+    if change.deletes_message:
+        annotation = Annotation(AnnotationKind.DELETED)
+    elif change.edited_to is not None and not held.is_annotated(AnnotationKind.EDIT_NOTE):
+        # A pending message needs no mark, since no model has read its earlier version.
+        annotation = Annotation(AnnotationKind.EDITED, suffix=EDITED_SINCE) if isinstance(held, Message) else None
+    if annotation:
+        text = annotation.prefix + text + annotation.suffix
+    return replace(held, text=text, files=files, annotation=annotation)
+
+
 def _changed(text: str, files: tuple[StoredFile, ...], change: MessageChange) -> tuple[str, tuple[StoredFile, ...]]:
     """Return a message's text and files as they are after the change."""
     if change.deletes_message:
         return DELETED, ()
     if change.edited_to is not None:
-        text = (EDITED if text.startswith(EDITED) else "") + change.edited_to
+        text = change.edited_to
     return text, tuple(DELETED_FILE_STUB if change.deletes_file(file) else file for file in files)

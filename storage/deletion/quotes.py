@@ -18,6 +18,8 @@ LineTest = Callable[[str], bool]
 
 LINK_SECONDS = 120
 """A linked thread is read, and its message is created, up to this long before its copies are recorded."""
+_UNRECORDED_MARK = ': "'
+"""What precedes a message's text in the results from before copies, and so their marks, were recorded."""
 
 
 def without_lines(text: str, should_remove: LineTest) -> str:
@@ -67,7 +69,9 @@ class QuoteCleaner:
                         table.update().where(table.c.id == key).values({name: without_lines(text, should_remove)})
                     )
         if removed:
-            self._expose(stored, TextMatcher.of(*_quoted_words(removed)).without_plain_words.excluding(kept))
+            self._expose(
+                stored, TextMatcher.of(*_quoted_words(removed, stored.copy.mark)).without_plain_words.excluding(kept)
+            )
 
     def _expose(self, stored: StoredCopy, matcher: TextMatcher) -> set[int]:
         """Queue the thread that holds a copy. Return its set of calls that are to be removed whole."""
@@ -87,6 +91,6 @@ def _holders(stored: StoredCopy) -> Iterator[tuple[Table, str, ColumnElement[boo
         yield table, "text", (table.c.session_id == stored.session_id) & from_tool
 
 
-def _quoted_words(lines: Iterable[str]) -> Iterator[str]:
-    """Yield each line's message text, which is a JSON string that follows a time, a link and a name."""
-    return (line.partition(': "')[2] or line for line in lines)
+def _quoted_words(lines: Iterable[str], mark: str) -> Iterator[str]:
+    """Yield the message's own text from each line, without the time, the link and the name that precede it."""
+    return (line.partition(mark or _UNRECORDED_MARK)[2] or line for line in lines)

@@ -136,6 +136,7 @@ class ThreadCleaner:
             if not arguments_changed and results == [call.result, whole]:
                 return
             changes |= {"result": results[0], "whole_result": results[1]}
+        changes["facts"] = call.facts.limited_to(str(changes["result"]))
         settled_at = self.conn.scalar(sa.select(calls.c.settled_at).where(calls.c.id == call.id))
         self.changed_calls[call.id] = ChangedCall(call, asked_at, settled_at or self.now)
         self.conn.execute(calls.update().where(calls.c.id == call.id).values(changes))

@@ -176,7 +176,9 @@ class PersonErasure:
         for holder in self.conn.scalars(holders).all():
             self._remove_summaries_and_titles(session_rows.get(self.conn, holder))
         session_removal.WORDS.remove_all(self.conn, sa.select(messages.c.id).where(theirs))
-        self.counts["messages"] += self._update(messages, theirs, text=ERASED, source="", files=(), mentions=())
+        self.counts["messages"] += self._update(
+            messages, theirs, text=ERASED, annotation=None, source="", files=(), mentions=()
+        )
 
     def _remove_summaries_and_titles(self, session: Session) -> None:
         """Remove the summaries and titles of a session and of its forks."""

@@ -11,6 +11,8 @@ from storage.records import CallState, Origin, ToolCall
 from storage.schema.columns import columns_of, values_without_id
 from storage.schema.tables import calls, messages, sessions, turns, undone
 
+_MUTABLE_FIELDS = ("state", "result", "facts", "read_only", "reply", "rule", "origin")
+
 _INSERT = calls.insert().returning(calls.c.id)
 _UPDATE = calls.update().where(calls.c.id == bindparam("key"))
 _ALL = sa.select(*columns_of(ToolCall, calls)).order_by(calls.c.id)
@@ -53,7 +55,7 @@ def add(conn: Connection, call: ToolCall) -> ToolCall:
 
 
 def save(conn: Connection, call: ToolCall, now: float) -> None:
-    changes = {name: getattr(call, name) for name in ("state", "result", "read_only", "reply", "rule", "origin")}
+    changes = {name: getattr(call, name) for name in _MUTABLE_FIELDS}
     conn.execute(_UPDATE, changes | {"key": call.id, "settled_at": None if call.open else now})
 
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, bindparam
 
 from storage.queries.sessions import in_place
-from storage.records import InputMode, PendingMessage, Person, StoredFile
+from storage.records import InputMode, PendingMessage, Person
 from storage.schema.columns import columns_of, values_without_id
 from storage.schema.tables import inputs, sessions
 
@@ -49,8 +49,10 @@ def set_mode(conn: Connection, input_id: int, mode: InputMode) -> None:
     conn.execute(_UPDATE, {"key": input_id, "mode": mode})
 
 
-def set_content(conn: Connection, input_id: int, text: str, files: tuple[StoredFile, ...]) -> None:
-    conn.execute(_UPDATE, {"key": input_id, "text": text, "files": files})
+def rewrite(conn: Connection, message: PendingMessage) -> None:
+    """Store a pending message's new content."""
+    changes = {"text": message.text, "annotation": message.annotation, "files": message.files}
+    conn.execute(_UPDATE, changes | {"key": message.id})
 
 
 def remove(conn: Connection, input_id: int) -> None:

@@ -136,7 +136,7 @@ def threads_of(conn: Connection, keys: Sequence[int]) -> dict[int, Thread]:
 
 def rewrite(conn: Connection, message: Message) -> None:
     """Store a message's new content. If the message is in the search index, only its new words find it."""
-    changes = {name: getattr(message, name) for name in ("text", "source", "files", "mentions", "replay")}
+    changes = {name: getattr(message, name) for name in ("text", "annotation", "source", "files", "mentions", "replay")}
     conn.execute(_UPDATE, changes | {"key": message.id})
     _INDEX.replace_text(conn, message.id, message.text)
 

@@ -9,6 +9,8 @@ from storage.records import CallState, PromptKind, PromptState, UserPrompt
 from storage.schema.columns import columns_of, values_of
 from storage.schema.tables import calls, grants, prompts
 
+_MUTABLE_FIELDS = ("state", "votes", "outcome", "answer", "remind_at", "deadline", "warns_of_restore")
+
 _INSERT = prompts.insert()
 _ALL = sa.select(*columns_of(UserPrompt, prompts))
 _GET = _ALL.where(prompts.c.id == bindparam("key"))
@@ -75,7 +77,7 @@ def save_if_open(conn: Connection, prompt: UserPrompt) -> bool:
 
     Decision, expiry and withdrawal race in this one update.
     """
-    changes = {name: getattr(prompt, name) for name in ("state", "votes", "outcome", "answer", "remind_at", "deadline")}
+    changes = {name: getattr(prompt, name) for name in _MUTABLE_FIELDS}
     return conn.execute(_IF_OPEN, changes | {"key": prompt.id}).rowcount == 1
 
 

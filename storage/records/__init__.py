@@ -4,6 +4,8 @@ A record's field names are its column names or JSON keys, so renaming a field ne
 """
 
 from storage.records.messages import (
+    Annotation,
+    AnnotationKind,
     InboxRow,
     InputMode,
     Message,
@@ -18,11 +20,13 @@ from storage.records.posts import CallProgress, OutboxEntry, PostContent, PostKi
 from storage.records.prompts import ApprovalRequirement, AuditEvent, PromptKind, PromptState, UserPrompt
 from storage.records.runs import Job, Run, RunState, StepOutput, WebhookDelivery
 from storage.records.sessions import ANYONE, Session, SessionKind, SessionOverrides, Thread, ThreadBinding, family_of
-from storage.records.turns import CallState, Chore, ChoreKind, ModelOutage, ToolCall, Turn, TurnState
+from storage.records.turns import CallState, Chore, ChoreKind, ModelOutage, ResultFacts, ToolCall, Turn, TurnState
 from storage.records.usage import BillingScope, ClaimState, ModelUsage, SlotClaim, Spending
 
 __all__ = [
     "ANYONE",
+    "Annotation",
+    "AnnotationKind",
     "ApprovalRequirement",
     "AuditEvent",
     "AuthorRights",
@@ -51,6 +55,7 @@ __all__ = [
     "PromptState",
     "ProviderState",
     "Restriction",
+    "ResultFacts",
     "Run",
     "RunState",
     "Session",

@@ -41,6 +41,53 @@ class StoredFile:
     """The platform's id for the file. A deletion finds the file by this id."""
 
 
+class AnnotationKind(StrEnum):
+    """The ways in which a message's text can be something other than what its author typed."""
+
+    DELETED = auto()
+    """The message was deleted, and its text is a placeholder."""
+    EDITED = auto()
+    """The message was edited after a model had read it, and its text is the new version."""
+    EDIT_NOTE = auto()
+    """The message tells the model that an earlier message was edited, and gives the new version."""
+    VOICE_NOTE = auto()
+    """The text is the transcript of a voice note."""
+    RETRY_REQUEST = auto()
+    """The text was written by the bot, for a person who retries somebody else's request."""
+    FOR_OWN_MODEL = auto()
+    """The text was written by a command, and needs the bot's own model and tools even if the agent is a runner."""
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """Records what the bot did to a message's text, so that code never has to recognise that from the wording."""
+
+    kind: AnnotationKind
+    prefix: str = ""
+    """What the bot put before the author's words to mark an edit."""
+    suffix: str = ""
+    """What the bot put after the author's words to mark an edit."""
+
+
+class _Annotatable:
+    """The helpers that pending and stored messages share."""
+
+    __slots__ = ()
+    text: str
+    annotation: Annotation | None
+
+    def is_annotated(self, *kinds: AnnotationKind) -> bool:
+        """Return whether the message has an annotation of one of these kinds."""
+        return self.annotation is not None and self.annotation.kind in kinds
+
+    @property
+    def unmarked_text(self) -> str:
+        """The text without the words that mark it as an edit."""
+        if not self.annotation:
+            return self.text
+        return self.text.removeprefix(self.annotation.prefix).removesuffix(self.annotation.suffix)
+
+
 class InputMode(StrEnum):
     """How a pending message reaches the model, especially while a turn is running."""
 
@@ -62,7 +109,7 @@ class InputMode(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class PendingMessage:
+class PendingMessage(_Annotatable):
     """A message that waits in a session because the model has not read it yet."""
 
     id: int
@@ -87,6 +134,7 @@ class PendingMessage:
     preface: str = ""
     """Text that goes at the start of the reply to this message."""
     origin: Origin = ()
+    annotation: Annotation | None = None
 
     @property
     def authors(self) -> tuple[Person, ...]:
@@ -122,7 +170,7 @@ class ProviderState:
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class Message(_Annotatable):
     """A message in a session's history. Messages form a tree through `parent_id`."""
 
     id: int
@@ -149,3 +197,4 @@ class Message:
     posted: bool = False
     """Whether this is an answer that the thread shows. Its origin then does not hide its text."""
     summary_origin: Origin = ()
+    annotation: Annotation | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from storage.records.people import Person
+from storage.records.turns import CallState
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,13 @@ class UserPrompt:
     """The same scope, in the words that the prompt shows."""
     timeout: float = 0
     """The seconds that people get once the prompt is delivered. With 0, delivery does not move the deadline."""
+    warns_of_restore: bool = False
+    """Whether the prompt's posts say that the call may have run after the restored backup was taken."""
+
+
+ATTEMPT_REFUSED = "attempt refused"
+"""The action of the audit event for someone who tried to decide a prompt without the right to."""
+_CALL_STATES = {f"call {state}": state for state in CallState}
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +91,10 @@ class AuditEvent:
 
     at: float
     what: str
-    """The kind of event, such as `call started` or `prompt approved`."""
+    """A code for the kind of event, such as `call started`. Its first word is the subject, and the rest is the action.
+
+    The codes are stored and exported, so they are never reworded.
+    """
     person: Person | None
     """Who decided, or for whom a call was made. None if nobody caused the event, as with a timeout."""
     account: str
@@ -93,3 +104,18 @@ class AuditEvent:
     prompt_id: str | None = None
     rule: str = ""
     detail: str = ""
+
+    @property
+    def call_state(self) -> CallState | None:
+        """The state that a tool call entered, if that is what the event records."""
+        return _CALL_STATES.get(self.what)
+
+    @property
+    def prompt_change(self) -> str:
+        """How a prompt changed, such as `approved`. Empty for any other event, including a refused attempt."""
+        subject, _, action = self.what.partition(" ")
+        return action if subject == "prompt" and action != ATTEMPT_REFUSED else ""
+
+    @property
+    def closes_prompt(self) -> bool:
+        return self.prompt_change in list(PromptState)

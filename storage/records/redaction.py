@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from storage.records import Message, Origin, ProviderState, ToolCall
+from storage.records import Message, Origin, ProviderState, ResultFacts, ToolCall
 
 OriginCheck = Callable[[Origin], bool]
 """Tells whether a reader may see content with a given origin."""
@@ -37,7 +37,9 @@ def redact_call(call: ToolCall, may_see: OriginCheck) -> ToolCall:
 def withhold_message(message: Message) -> Message:
     """Return the message with a placeholder in place of its content."""
     text = WITHHELD if message.text or message.files else ""
-    return replace(message, text=text, files=(), mentions=(), summary="", replay=_without_data(message.replay))
+    return replace(
+        message, text=text, annotation=None, files=(), mentions=(), summary="", replay=_without_data(message.replay)
+    )
 
 
 def withhold_call(call: ToolCall) -> ToolCall:
@@ -46,7 +48,7 @@ def withhold_call(call: ToolCall) -> ToolCall:
     The tool's name and the outcome stay, so that nobody concludes that a write was never made.
     """
     result = "" if call.open else f"{WITHHELD} The call's outcome: {call.state}."
-    return replace(call, arguments="{}", result=result, origin=())
+    return replace(call, arguments="{}", result=result, facts=ResultFacts(), origin=())
 
 
 def _without_data(state: ProviderState | None) -> ProviderState | None:

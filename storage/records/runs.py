@@ -78,6 +78,8 @@ class Run:
     callback_outcome: str = ""
     input_checked: bool = False
     """Whether the input was checked against the first workflow's schema before it was truncated."""
+    input_deleted: bool = False
+    """Whether the message that was the input has been deleted, so that `input` is only a placeholder."""
 
     @property
     def kind(self) -> str:

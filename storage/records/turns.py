@@ -1,6 +1,6 @@
 """Records of turns, their tool calls, and the background chores that they leave behind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from storage.records.origins import Origin
@@ -83,6 +83,31 @@ class CallState(StrEnum):
     """The call was interrupted, and may or may not have had its effect."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResultFacts:
+    """What the bot's own code needs to know about a tool's result.
+
+    A result's text is written for the model and may be reworded, so code reads these facts and never parses the text.
+    """
+
+    names: tuple[str, ...] = ()
+    """What the call found or created: a search's URLs or tools, or the name of a subagent, a job or a conversation."""
+    cause: str = ""
+    """Why the call failed, was cut off or stopped early."""
+    found_nothing: bool = False
+    """Whether the call was a search of the team's documents that found no match."""
+    truncated: bool = False
+    """Whether the text is only the beginning and the end of the whole result."""
+
+    def limited_to(self, text: str) -> "ResultFacts":
+        """Drop the names and the cause that the result's text no longer contains.
+
+        Redaction, hooks and deletions take content out of a text, and the facts must not keep that content.
+        """
+        names = tuple(name for name in self.names if name in text)
+        return replace(self, names=names, cause=self.cause if self.cause in text else "")
+
+
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     """A tool call that the model made, together with its result."""
@@ -105,6 +130,7 @@ class ToolCall:
     """The rules under which the call ran or was refused."""
     origin: Origin = ()
     """Who may see the arguments and the result."""
+    facts: ResultFacts = ResultFacts()
 
     @property
     def open(self) -> bool:

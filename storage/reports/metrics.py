@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from storage.records import InputMode, PromptState
-from storage.schema.tables import calls, chores, inbox, inputs, posts, prompts, runs, turns
+from storage.schema.tables import chores, inbox, inputs, posts, prompts, runs, turns
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +32,8 @@ _QUEUES = {
     "chores": sa.select(sa.func.count(), sa.null()).select_from(chores),
     "prompts": sa.select(sa.func.count(), sa.null()).select_from(prompts).where(prompts.c.state == PromptState.OPEN),
 }
-_TOOL = sa.select(calls.c.tool).where(calls.c.id == sa.bindparam("key"))
 
 
 def queue_stats(conn: Connection) -> dict[str, QueueStats]:
     """Return the state of each queue by its name."""
     return {name: QueueStats(*conn.execute(query).one()) for name, query in _QUEUES.items()}
-
-
-def tool_of(conn: Connection, call_id: int) -> str:
-    return conn.scalar(_TOOL, {"key": call_id}) or ""

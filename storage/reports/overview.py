@@ -88,16 +88,14 @@ def questions(conn: Connection, scope: AccessScope, turn_ids: list[str], why: st
     return [AskedQuestion(*row) for row in conn.execute(query)]
 
 
-def unanswered(conn: Connection, scope: AccessScope, since: float, no_match: str, limit: int) -> list[AskedQuestion]:
-    """Return people's requests that failed, found nothing in the documents, or were met with silence.
-
-    `no_match` is how the result of a search starts when the search has found nothing.
-    """
-    missed, found = calls.alias("missed"), calls.alias("found")
-    other_luck = sa.exists().where(
-        found.c.turn_id == missed.c.turn_id, found.c.tool == missed.c.tool, ~found.c.result.startswith(no_match)
+def unanswered(conn: Connection, scope: AccessScope, since: float, limit: int) -> list[AskedQuestion]:
+    """Return people's requests that failed, found nothing in the documents, or were met with silence."""
+    missed = calls.alias("missed")
+    found = calls.alias("found")
+    found_later = sa.exists().where(
+        found.c.turn_id == missed.c.turn_id, found.c.tool == missed.c.tool, ~_found_nothing(found)
     )
-    in_vain = sa.exists().where(missed.c.turn_id == turns.c.id, missed.c.result.startswith(no_match), ~other_luck)
+    in_vain = sa.exists().where(missed.c.turn_id == turns.c.id, _found_nothing(missed), ~found_later)
     silent = turns.c.uninvited & turns.c.quiet & messages.c.text.contains("?")
     failed = turns.c.state == TurnState.FAILED
     why = sa.case((failed, "The turn failed"), (in_vain, "Not in the documents"), else_="The bot kept silent")
@@ -133,6 +131,11 @@ def audit_trail(conn: Connection, scope: AccessScope, before_id: int | None, lim
         (AuditRow(row.id, row.tool, row.arguments, AuditEvent(*row[5:])), bool(row[3]) and may_see(row.origin or ()))
         for row in rows
     ]
+
+
+def _found_nothing(table: sa.FromClause) -> sa.ColumnElement[bool]:
+    """Match the calls whose `ResultFacts` say that they found nothing. Quotes within JSON strings are escaped."""
+    return sa.type_coerce(table.c.facts, sa.Text).contains('"found_nothing": true', autoescape=True)
 
 
 def _question_query(scope: AccessScope) -> sa.Select[*tuple[Any, ...]]:

@@ -17,6 +17,7 @@ from storage.queries import audit, calls
 from storage.queries import messages as message_rows
 from storage.records import (
     AuditEvent,
+    CallState,
     Message,
     MessageRole,
     Origin,
@@ -111,7 +112,7 @@ class TurnDetails:
     def seconds(self, call: ToolCall) -> float | None:
         """Return how long a call ran, or None if it has not started or not ended."""
         events = [event for event in self.deeds if event.call_id == call.id]
-        started = next((event.at for event in events if event.what == "call started"), None)
+        started = next((event.at for event in events if event.call_state is CallState.STARTED), None)
         return events[-1].at - started if started and not call.open else None
 
 

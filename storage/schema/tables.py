@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table
 
 from storage.records import (
+    Annotation,
     ApprovalRequirement,
     CallProgress,
     CallState,
@@ -22,6 +23,7 @@ from storage.records import (
     PromptState,
     ProviderState,
     Restriction,
+    ResultFacts,
     RunState,
     SessionKind,
     SessionOverrides,
@@ -143,6 +145,7 @@ inputs = Table(
     Column("uninvited", Boolean, nullable=False),
     Column("preface", SafeText, nullable=False),
     Column("origin", _ORIGIN, nullable=False),
+    Column("annotation", JsonColumn(Annotation)),
     Index("inputs_of_session", "session_id"),
 )
 
@@ -197,6 +200,7 @@ messages = Table(
     Column("origin", _ORIGIN, nullable=False),
     Column("posted", Boolean, nullable=False),
     Column("summary_origin", _ORIGIN, nullable=False),
+    Column("annotation", JsonColumn(Annotation)),
     _partial_index("messages_with_files", "id", where="files <> '[]'"),
     Index("messages_of_session", "session_id", "id"),
     Index("messages_of_turn", "turn_id"),
@@ -222,6 +226,7 @@ calls = Table(
     Column("settled_at", Double),
     Column("whole_result", SafeText),
     Column("origin", _ORIGIN, nullable=False),
+    Column("facts", JsonColumn(ResultFacts), nullable=False, server_default="{}"),
     Index("calls_of_turn", "turn_id"),
     Index("calls_of_message", "message_id"),
     Index("calls_alike", "fingerprint", "settled_at"),
@@ -259,6 +264,7 @@ prompts = Table(
     Column("scope", SafeText, nullable=False),
     Column("covers", SafeText, nullable=False),
     Column("timeout", Double, nullable=False, server_default="0"),
+    Column("warns_of_restore", Boolean, nullable=False, server_default=sa.false()),
     Index("prompts_of_call", "call_id"),
     Index("prompts_of_session", "session_id", "state"),
     _partial_index("prompts_one_open", "call_id", where="state = 'open'", unique=True),
@@ -423,6 +429,7 @@ runs = Table(
     Column("callback_tries", Integer, nullable=False),
     Column("callback_outcome", SafeText, nullable=False),
     Column("input_checked", Boolean, nullable=False, server_default=sa.false()),
+    Column("input_deleted", Boolean, nullable=False, server_default=sa.false()),
     Index("runs_of_origin", "origin", "created_at"),
     Index("runs_of_key", "origin", "key", "id"),
     Index("runs_of_session", "session_id"),

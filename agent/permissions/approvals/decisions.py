@@ -18,6 +18,7 @@ from agent.util import model_texts
 from agent.util.formatting import escape_markdown, one_line
 from storage.queries import inputs, prompts, sessions
 from storage.records import Person, PromptKind, PromptState, UserPrompt
+from storage.records.prompts import ATTEMPT_REFUSED
 
 
 class DecisionChoice(StrEnum):
@@ -62,7 +63,7 @@ class DecisionService:
         # Read again under the lock, so that no vote is lost.
         prompt = prompts.get(conn, prompt_id) or prompt
         if refusal := self._check_person(prompt, person, choice):
-            user_prompts.audit_prompt(writer, prompt, "attempt refused", person, choice)
+            user_prompts.audit_prompt(writer, prompt, ATTEMPT_REFUSED, person, choice)
             return refusal
         prompt = self._close_if_outdated(writer, prompt)
         if refusal := self._check_choice(prompt, person, choice):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
+from agent.dispatch.telemetry import PromptChanged
 from agent.permissions.approvals import prompt_texts
 from agent.permissions.approvals.notifier import ApproverNotifier
 from agent.permissions.policy import REPEAT_SUFFIX
@@ -49,6 +50,8 @@ class PromptSpec:
     """A fingerprint of the state that the text assumes. An approval holds only while it stays the same."""
     text_outside_place: str = ""
     """The text for approvers who are not in the place, if the full text would tell them more than the call does."""
+    warns_of_restore: bool = False
+    """Whether the text says that the call may have run after a restored backup was taken."""
 
 
 def open_prompt(
@@ -72,6 +75,7 @@ def open_prompt(
         basis=spec.basis,
         scope=(spec.scope and spec.scope.key) or "",
         covers=spec.scope.covers if spec.scope else "",
+        warns_of_restore=spec.warns_of_restore,
     )
     prompt = _with_deadline_from(prompt, writer.now)
     options = spec.options if spec.kind is PromptKind.QUESTION else None
@@ -176,3 +180,4 @@ def audit_prompt(
     writer: SessionWriter, prompt: UserPrompt, event: str, person: Person | None, detail: str = ""
 ) -> None:
     writer.audit(f"prompt {event}", person, prompt.call_id, rule_labels(prompt.terms), detail, prompt.id)
+    writer.dispatcher.report(writer.conn, PromptChanged(event))

@@ -142,7 +142,8 @@ async def _ask_consent(caller: Caller, access: ReadAccess) -> bool:
         f"**{title}** is private. Everyone here is in it, but whoever joins here later will see what I quote from it. "
         "Shall I read it?"
     )
-    return await caller.people.ask(Question(question, ("Read it", "No"))) == "Read it"
+    consent = "Read it"
+    return await caller.people.ask(Question(question, (consent, "No"))) == consent
 
 
 @contextmanager

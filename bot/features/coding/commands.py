@@ -23,7 +23,7 @@ from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, Int
 from bot.runtime.message_context import MessageContext, PrepareContext
 from storage.files.blobs import BlobStore
 from storage.queries import sessions
-from storage.records import InputMode, Person, Session, SessionKind, StoredFile
+from storage.records import Annotation, AnnotationKind, InputMode, Person, Session, SessionKind, StoredFile
 from storage.schema.columns import new_id
 
 MAX_INLINE_BYTES = 6000
@@ -216,7 +216,8 @@ class PullRequestCommand:
         elif refusal := _missing_tool_refusal(self.agents, session, SHOW_CHANGES, OPEN_PULL_REQUEST):
             ctx.reply(refusal)
         else:
-            self.requests.submit(ctx, paragraphs(PULL_REQUEST_PROMPT, notes), InputMode.QUEUE)
+            annotation = Annotation(AnnotationKind.FOR_OWN_MODEL)
+            self.requests.submit(ctx, paragraphs(PULL_REQUEST_PROMPT, notes), InputMode.QUEUE, annotation=annotation)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from agent.llm.apis.base import Json, ProviderQuirks
 from agent.llm.base import HistoryEntry, ModelRequest, UsageTracker
 from agent.util import formatting, model_texts
 from bot.features.exports.transcript import SessionTranscript, TurnTranscript
-from storage.deletion.markers import DELETED, EDITED_SINCE
-from storage.records import BillingScope, Message, MessageRole, Session, TurnState
+from storage.records import AnnotationKind, BillingScope, Message, MessageRole, Session, TurnState
 
 
 def render_conversations(transcript: SessionTranscript) -> str:
@@ -123,7 +122,7 @@ def _is_answer(entry: HistoryEntry) -> bool:
 def _is_whole(record: TurnTranscript) -> bool:
     """Return whether a turn ran to its end, and the export has everything that the model based it on."""
     turn_messages = [message.message for message in record.entries]
-    changed = any(message.text == DELETED or message.text.endswith(EDITED_SINCE) for message in turn_messages)
+    changed = any(message.is_annotated(AnnotationKind.DELETED, AnnotationKind.EDITED) for message in turn_messages)
     lost = changed or any(file.picture for message in turn_messages for file in message.files)
     asked = any(message.role is MessageRole.REQUEST for message in turn_messages)
     return record.turn.state is TurnState.DONE and asked and not (lost or record.withheld)

@@ -11,14 +11,12 @@ from agent.llm.base import HistoryEntry
 from bot.features.exports import store
 from bot.features.exports.transcript import ExportLimits, SessionTranscript, TurnTranscript
 from storage.queries import audit, calls, messages, sessions
-from storage.records import MessageRole, PromptState, Session
+from storage.records import MessageRole, Session
 
 T = TypeVar("T")
 
 PAGE_SIZE = 20
 CUT_SHORT = "The session is too long for this export, which has its newest part. `threadhand export` gives all of it."
-CLOSINGS = {f"prompt {state}" for state in PromptState}
-"""The kinds of audit event that say how a prompt was closed."""
 
 
 def load_transcript(conn: Connection, session: Session, limits: ExportLimits) -> SessionTranscript:
@@ -64,16 +62,17 @@ class _TurnLoader:
     def children(self, session: Session, turns: Sequence[TurnTranscript]) -> tuple[SessionTranscript, ...]:
         """Load the session's workflow steps, and the subagents that these turns started, even before a fork."""
         starts = {
-            (record.turn.session_id, call.result.partition(" has started.")[0]): call
+            (record.turn.session_id, name): call
             for record in turns
             for entry in record.entries
             for call in entry.calls
             if call.tool in ("spawn", "fork")
+            for name in call.facts.names
         }
         found = []
         for parent_id in dict.fromkeys([*(parent_id for parent_id, _ in starts), session.id]):
             for child in sessions.descendants(self._conn, parent_id):
-                call = starts.get((parent_id, f"Subagent {child.name}"))
+                call = starts.get((parent_id, child.name))
                 is_step = not child.name and parent_id == session.id
                 if child.parent_id == parent_id and (call or is_step) and self._has_room():
                     first = messages.first_request(self._conn, child.id)
@@ -120,7 +119,7 @@ class _TurnLoader:
         scores = store.scores_of(conn, turn_ids)
         usage = store.usage_of(conn, turn_ids)
         events = audit.of_calls(conn, [call.id for entries in page for entry in entries for call in entry.calls])
-        closed = {event.call_id: event.detail for event in events if event.what in CLOSINGS}
+        closed = {event.call_id: event.detail for event in events if event.closes_prompt}
         for turn_id, entries in zip(turn_ids, page, strict=True):
             decisions = {call.id: closed[call.id] for entry in entries for call in entry.calls if call.id in closed}
             yield TurnTranscript(

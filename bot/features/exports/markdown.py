@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from agent.llm.apis.base import tool_result_text
 from agent.llm.base import HistoryEntry
 from agent.util.formatting import code_block, one_line, paragraphs
-from bot.features.exports.redaction import WITHHELD
 from bot.features.exports.transcript import SessionTranscript, TurnTranscript
 from storage.records import MessageRole, ModelUsage, StoredFile, ToolCall, TurnState
 
@@ -61,15 +60,16 @@ def _entry_blocks(entry: HistoryEntry, record: TurnTranscript) -> Iterator[str]:
         yield _verbatim(message.text) if author else _quoted(message.text)
     yield "\n".join(map(_file_line, message.files))
     for call in entry.calls:
-        yield from _call_blocks(call, record.decisions.get(call.id, ""))
+        yield from _call_blocks(call, record)
     if message.summary:
         yield from ("## Summary of all above", _verbatim(message.summary))
 
 
-def _call_blocks(call: ToolCall, decision: str) -> Iterator[str]:
+def _call_blocks(call: ToolCall, record: TurnTranscript) -> Iterator[str]:
+    decision = record.decisions.get(call.id, "")
     yield f"### Call {_escaped(call.tool)}: {call.state}"
     yield decision and f"Prompt: {_escaped(decision)}"
-    if call.result == WITHHELD:
+    if record.calls_withheld:
         yield "Its arguments and its result are withheld."
     else:
         yield from (code_block(call.arguments, "json"), _verbatim(tool_result_text(call)))

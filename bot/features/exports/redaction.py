@@ -56,8 +56,16 @@ class _Redactor:
         withheld = entries != record.entries
         if not self.whole:
             entries = tuple(replace(entry, message=replace(entry.message, summary="")) for entry in entries)
+        calls_withheld = any(entry.calls for entry in entries) and not self.may_trace(record.turn)
         turn = replace(record.turn, result="") if withheld and record.turn.quiet else record.turn
-        return replace(record, turn=turn, entries=entries, earlier=self._turns(record.earlier), withheld=withheld)
+        return replace(
+            record,
+            turn=turn,
+            entries=entries,
+            earlier=self._turns(record.earlier),
+            withheld=withheld,
+            calls_withheld=calls_withheld,
+        )
 
     def _entry(self, entry: HistoryEntry, record: TurnTranscript) -> HistoryEntry:
         message = redact_message(entry.message, self.may_read)

@@ -24,6 +24,8 @@ class TurnTranscript:
     """The earlier attempts at the same request, which `!retry` took back."""
     withheld: bool = False
     """Whether some of the turn is replaced by a placeholder."""
+    calls_withheld: bool = False
+    """Whether the reader may see only the names and the outcomes of the turn's calls."""
 
     def usage_of_answer(self, entry: HistoryEntry) -> ModelUsage | None:
         """Return the model request that produced an answer: the last to end before the answer was stored."""

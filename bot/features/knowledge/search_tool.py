@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agent.matching.resources import Resource, ResourceGuard, ResourceUse
-from agent.tools.base import Caller, Tool
+from agent.tools.base import Caller, ResultWithFacts, Tool
 from agent.tools.decorator import tool
 from agent.util.formatting import paragraphs
 from bot.features.knowledge.documents import printable_path
@@ -16,8 +16,8 @@ from bot.features.knowledge.keyword_index import IndexedChunk
 from bot.features.knowledge.knowledge_base import KnowledgeBase
 from bot.features.knowledge.settings import KnowledgeSettings
 from bot.features.knowledge.source_links import source_link
+from storage.records import ResultFacts
 
-NO_MATCH = "No good match."
 _PARTIAL = "The folder is still being indexed, so only a part of it was searched. Say so."
 _LEFT_OUT = "Some matches are left out, because their files are denied or need an approval to be read."
 _KEYWORDS = "3 to 6 other words that the answer may use, in the documents' language: terms, names, synonyms."
@@ -43,13 +43,13 @@ def search_tool(base: KnowledgeBase, settings: KnowledgeSettings, root: Path, pr
         caller: Caller,
         question: Annotated[str, Field(pattern=r"\S", max_length=400)],
         keywords: Annotated[str, Field(max_length=200, description=_KEYWORDS)],
-    ) -> str:
+    ) -> str | ResultWithFacts:
         result = await base.search(question, keywords, settings.min_similarity)
         hits = [hit for hit in result.hits if not _is_restricted(root / hit.path, overlapping, caller.guard)]
         left_out = _LEFT_OUT if len(hits) < len(result.hits) else ""
         if not hits:
             advice = _PARTIAL if result.partial else f"Try other words once. Else do not guess: {if_no_answer}."
-            return paragraphs(f"{NO_MATCH} {advice}", left_out)
+            return ResultWithFacts(paragraphs(f"No good match. {advice}", left_out), ResultFacts(found_nothing=True))
         advice = f"{how_to_cite}. If none answers the question, {if_no_answer}."
         introduction = paragraphs(_PARTIAL if result.partial else "", left_out, advice)
         return paragraphs(introduction, *_format_hits(hits, settings, caller.max_chars - len(introduction)))

@@ -5,6 +5,7 @@ import asyncio
 from agent.files.file_reader import FileReader
 from agent.util.formatting import one_line
 from bot.config.base import Config
+from bot.features.mcp.client.supervisor import FIRST_ATTEMPT
 from bot.features.mcp.server_manager import LOCKED_PROBLEM
 from bot.runtime.findings import Check, fault, ok, warning
 
@@ -24,7 +25,7 @@ async def check_server(config: Config, name: str, reader: FileReader) -> Check:
     supervisor = McpSupervisor(name, settings, config.folder, reader, config.redactor)
     async with asyncio.TaskGroup() as group:
         running = group.create_task(supervisor.run())
-        while supervisor.problem == "connecting":
+        while supervisor.problem == FIRST_ATTEMPT:
             await asyncio.sleep(0.05)
         problem = supervisor.problem
         tool_count = len(supervisor.tools)

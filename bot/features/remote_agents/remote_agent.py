@@ -10,10 +10,9 @@ from urllib.parse import quote, unquote
 from a2a.helpers import get_data_parts
 from a2a.types import AgentCard, Message, Part, Role, Task, TaskState
 
-from agent.builtin_tools.external_agents import CONVERSATION_PREFIX
 from agent.files.file_reader import FileReader
 from agent.files.names import safe_name
-from agent.tools.base import Caller, CutOff, ResultWithFiles, ToolError
+from agent.tools.base import Caller, CutOff, ResultWithFacts, ToolError
 from agent.util.formatting import one_line, paragraphs
 from agent.util.secret_redactor import SecretRedactor
 from bot.features.remote_agents.a2a_connection import RemoteAgentError, connect
@@ -25,7 +24,7 @@ from bot.features.remote_agents.remote_task import (
     TaskOutcomeUnknownError,
 )
 from bot.features.remote_agents.settings import RemoteAgentSettings
-from storage.records import StoredFile
+from storage.records import ResultFacts, StoredFile
 
 MAX_SKILLS = 20
 MAX_FILES = 5
@@ -71,7 +70,7 @@ class RemoteAgent:
         ]
         return "\n".join([self.settings.description or self._clean_line(card.description, 500), *skills])
 
-    async def invoke(self, message: str, conversation: str, caller: Caller) -> str | ResultWithFiles:
+    async def invoke(self, message: str, conversation: str, caller: Caller) -> ResultWithFacts:
         context_id, _, task_id = map(unquote, conversation.partition("/"))
         try:
             async with connect(self.settings) as connection:
@@ -82,7 +81,7 @@ class RemoteAgent:
             raise CutOff(self._clean_line(str(error), 500)) from None
         return await self._to_result(answer)
 
-    async def _to_result(self, answer: Task | Message) -> str | ResultWithFiles:
+    async def _to_result(self, answer: Task | Message) -> ResultWithFacts:
         state = answer.status.state if isinstance(answer, Task) else TaskState.TASK_STATE_COMPLETED
         groups = _part_groups(answer)
         text = await asyncio.to_thread(lambda: self.scrub(paragraphs(*map(_join_parts, groups))))
@@ -92,8 +91,10 @@ class RemoteAgent:
         file_parts = [part for group in groups for part in group if part.HasField("raw")]
         files = [file for part in file_parts[:MAX_FILES] if (file := await self._store_file(part))]
         omitted_note = f"[Files that are left out, as too many or for holding a secret: {len(file_parts) - len(files)}]"
-        text = paragraphs(_conversation_line(answer), head, text, omitted_note if len(file_parts) > len(files) else "")
-        return ResultWithFiles(text, tuple(files)) if files else text
+        conversation = _conversation_id(answer)
+        id_line = f"conversation: {conversation}" if conversation else ""
+        text = paragraphs(id_line, head, text, omitted_note if len(file_parts) > len(files) else "")
+        return ResultWithFacts(text, ResultFacts(names=(conversation,) if conversation else ()), tuple(files))
 
     async def _store_file(self, part: Part) -> StoredFile | None:
         """Store a file of the answer. Return None if it contains one of the bot's secrets."""
@@ -116,11 +117,11 @@ async def fetch_usable_card(settings: RemoteAgentSettings) -> AgentCard:
     return card
 
 
-def _conversation_line(answer: Task | Message) -> str:
-    """Return the line that tells the model how to continue this conversation, or "" if it can't."""
+def _conversation_id(answer: Task | Message) -> str:
+    """Return the id with which the model can continue this conversation, or "" if it can't."""
     waiting = answer.id if isinstance(answer, Task) and answer.status.state in WAITING_STATES else ""
     ids = f"{quote(answer.context_id, safe='')}/{quote(waiting, safe='')}".removesuffix("/")
-    return CONVERSATION_PREFIX + ids if 0 < len(ids) <= MAX_CONVERSATION_ID_CHARS else ""
+    return ids if 0 < len(ids) <= MAX_CONVERSATION_ID_CHARS else ""
 
 
 def _part_groups(answer: Task | Message) -> list[Sequence[Part]]:

@@ -17,7 +17,6 @@ from agent.tools.toolbox import Toolbox
 from bot.config import extras
 from bot.config.base import Config, StartError
 from bot.config.folder_guard import CheckedFolders
-from bot.features.coding.commands import PULL_REQUEST_PROMPT
 from bot.features.coding.tools import OPEN_PULL_REQUEST, SHOW_CHANGES
 from bot.features.runners.model_adapter import RunnerModelAdapter
 from bot.features.runners.runner_launcher import RunnerLauncher
@@ -91,5 +90,5 @@ class Runners:
             blobs=workdirs.blobs,
         )
         ours = [tool for name, tool in agent.toolbox.catalog().tools.items() if name in _FOR_THE_MODEL]
-        usher = RunnerModelAdapter(launcher.settings.label, agent.model, PULL_REQUEST_PROMPT)
+        usher = RunnerModelAdapter(launcher.settings.label, agent.model)
         return replace(agent, model=usher, reader=agent.model, toolbox=Toolbox([runner.tool, *ours], (), ["*"]))

@@ -10,11 +10,10 @@ from agent.context.history import last_request
 from agent.llm.base import Model, ModelAnswer, ModelError, ModelRequest, RawToolCall, TextSink
 from agent.tools.execution import truncate_middle
 from agent.util.formatting import escape_markdown
-from storage.records import CallState, MessageRole
+from storage.records import AnnotationKind, CallState, MessageRole, ToolCall
 from storage.schema.columns import new_id
 
 RUNNER_TOOL = "runner"
-FINISHED = "It has finished."
 WINDOW = 10_000_000
 """A context window so large that the bot never shortens the history. A runner does that itself."""
 
@@ -29,14 +28,12 @@ class RunnerModelAdapter:
 
     It writes titles, and answers side questions and requests that need the bot's own tools.
     """
-    own_request_prefix: str
-    """The start of a request that needs the bot's own tools."""
     window: int = WINDOW
 
     async def answer(self, request: ModelRequest, deltas: TextSink) -> ModelAnswer:
         current = last_request(request.history)
         is_side_task = request.purpose == "aside" or (request.history and not request.history[-1].message.id)
-        if is_side_task or (current and current.message.text.startswith(self.own_request_prefix)):
+        if is_side_task or (current and current.message.is_annotated(AnnotationKind.FOR_OWN_MODEL)):
             without_runner = replace(request, tools=[tool for tool in request.tools if tool.name != RUNNER_TOOL])
             return await self.own_model.answer(without_runner, deltas)
         for entry in reversed(request.history):
@@ -45,14 +42,14 @@ class RunnerModelAdapter:
                 return ModelAnswer(self.label, "", [RawToolCall(new_id(), RUNNER_TOOL, arguments)])
             for call in (call for call in entry.calls if call.tool == RUNNER_TOOL):
                 if call.state is CallState.DONE:
-                    return ModelAnswer(self.label, "", cut="" if call.result == FINISHED else call.result)
-                raise ModelError(escape_markdown(_failure_notice(call.state, call.result)))
+                    return ModelAnswer(self.label, "", cut=call.facts.cause)
+                raise ModelError(escape_markdown(_failure_notice(call)))
         raise ModelError("There is no request to give the runner.")
 
 
-def _failure_notice(state: CallState, result: str) -> str:
-    """Reword a failed call's result, which was written for a model, for the people in the thread."""
-    if state is not CallState.UNKNOWN:
-        return result.removeprefix("Error: ")
-    cause = result.partition("because ")[2].partition(". It may or may not")[0]
-    return f"The runner was cut off because {cause}. I have not sent the request again. Write to me to go on."
+def _failure_notice(call: ToolCall) -> str:
+    """Tell the people in the thread why a call failed. Its result was written for a model."""
+    cause = call.facts.cause
+    if cause and call.state is CallState.UNKNOWN:
+        return f"The runner was cut off because {cause}. I have not sent the request again. Write to me to go on."
+    return cause or call.result

@@ -15,19 +15,19 @@ from agent.context.history import MAX_MESSAGES, MAX_PICTURES
 from agent.context.sizes import BYTES_PER_TOKEN
 from agent.files.converter_child import media_type_of
 from agent.profiles.runner_settings import RunnerSettings
-from agent.tools.base import Caller, CutOff, NestedAgentHost, Tool, ToolError
+from agent.tools.base import Caller, CutOff, NestedAgentHost, ResultWithFacts, Tool, ToolError
 from agent.util import formatting, model_texts
 from bot.features.runners import prompt_builder, store
 from bot.features.runners.acp_connection import AcpConnection, RunnerDeclinedError, RunnerError
 from bot.features.runners.event_handler import MAX_ANSWER_CHARS, AcpEventHandler
-from bot.features.runners.model_adapter import FINISHED, RUNNER_TOOL
+from bot.features.runners.model_adapter import RUNNER_TOOL
 from bot.features.runners.runner_pool import RunnerPool
 from bot.features.runners.runner_process import RunnerLaunchSpec
 from bot.features.runners.store import RunnerSession
 from storage.engine.database import Database, StorageError
 from storage.files.blobs import BlobStore
 from storage.queries import messages, sessions
-from storage.records import Message, ModelUsage, Session
+from storage.records import Message, ModelUsage, ResultFacts, Session
 from storage.records.redaction import redact_message
 
 _MAX_TOKENS = 2**31 - 1
@@ -64,7 +64,7 @@ class RunnerTool:
             harmless=True,
         )
 
-    async def _run(self, _: dict[str, Any], caller: Caller) -> str:
+    async def _run(self, _: dict[str, Any], caller: Caller) -> str | ResultWithFacts:
         assert caller.stage
         launch = await self.launch_for(caller)
         path, stored = await self.db.read(self._load, caller, str(launch.folder))
@@ -136,7 +136,7 @@ class RunnerTool:
 
     async def _send_prompt(
         self, connection: AcpConnection, blocks: list[Any], handler: AcpEventHandler, stored: RunnerSession
-    ) -> str:
+    ) -> str | ResultWithFacts:
         started_at = time.time()
         cost_before = connection.cost_usd
         answer = None
@@ -153,9 +153,10 @@ class RunnerTool:
         handler.finish()
         if " ".join(self._commands(connection, stored)) != stored.offers:
             await self._save(handler.caller.session, connection, stored)
+        notice = _STOP_NOTICES.get(answer.stop_reason)
         if handler.chars > MAX_ANSWER_CHARS:
-            return f"Cut short at {MAX_ANSWER_CHARS:,} characters."
-        return _STOP_NOTICES.get(answer.stop_reason, FINISHED)
+            notice = f"Cut short at {MAX_ANSWER_CHARS:,} characters."
+        return ResultWithFacts(notice, ResultFacts(cause=notice)) if notice else "It has finished."
 
     async def _save(self, session: Session, connection: AcpConnection, stored: RunnerSession) -> bool:
         """Store the record with the runner's commands. False if that fails, or this process has lost the session."""

@@ -8,26 +8,27 @@ from typing import Annotated
 from pydantic import Field
 
 from agent.builtin_tools.questions import NonBlankText
-from agent.tools.base import PendingResult, Tool, ToolError, TransactionContext
+from agent.tools.base import PendingResult, ResultWithFacts, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import escape_markdown
 from bot.features.subagents.service import PARENT, WORKING, SubagentService, subagent_states
-from storage.records import Session
+from storage.records import ResultFacts, Session
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$", description="One word.")]
 
 
 def subagent_tools(subagents: SubagentService) -> list[Tool]:
-    def describe_start(child: Session) -> str:
-        return f"Subagent {child.name} has started. Its report will come as a message; call await to wait for it."
+    def describe_start(child: Session) -> ResultWithFacts:
+        text = f"Subagent {child.name} has started. Its report will come as a message; call await to wait for it."
+        return ResultWithFacts(text, ResultFacts(names=(child.name,)))
 
     @tool(read_only=True)
-    def spawn(context: TransactionContext, task: NonBlankText, name: Name = "helper") -> str:
+    def spawn(context: TransactionContext, task: NonBlankText, name: Name = "helper") -> ResultWithFacts:
         """Start a subagent in the background. It has your tools, and knows nothing but the task."""
         return describe_start(subagents.start(context, name, task, with_history=False))
 
     @tool(read_only=True)
-    def fork(context: TransactionContext, task: NonBlankText, name: Name = "fork") -> str:
+    def fork(context: TransactionContext, task: NonBlankText, name: Name = "fork") -> ResultWithFacts:
         """Start a subagent in the background that also knows this conversation."""
         return describe_start(subagents.start(context, name, task, with_history=True))
 

@@ -11,8 +11,9 @@ from yarl import URL
 from agent.net.page_fetcher import TIMEOUT_SECONDS, read_up_to
 from agent.net.proxies import ProxyError, http_session
 from agent.net.settings import BRAVE, SearchSettings
-from agent.tools.base import ToolError
+from agent.tools.base import ResultWithFacts, ToolError
 from agent.util.formatting import one_line
+from storage.records import ResultFacts
 
 MAX_RESULTS = 8
 _MAX_BYTES = 5_000_000
@@ -24,12 +25,13 @@ _ADVICE = {
 }
 
 
-async def search_web(query: str, settings: SearchSettings) -> str:
+async def search_web(query: str, settings: SearchSettings) -> ResultWithFacts:
     """Return the title, the URL and a snippet of each result. Raises `ToolError`."""
     try:
         body = await _request(query, settings)
         results = (body.get("web") or {}).get("results", ()) if settings.provider == "brave" else body["results"]
-        entries = [_format_result(result) for result in results if _RESULT_URL.fullmatch(str(result.get("url")))]
+        usable = [result for result in results if _RESULT_URL.fullmatch(str(result.get("url")))][:MAX_RESULTS]
+        entries = [_format_result(result) for result in usable]
     except ProxyError as error:
         raise ToolError(f"The search engine can't be reached: {error}.") from None
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -38,7 +40,8 @@ async def search_web(query: str, settings: SearchSettings) -> str:
         raise ToolError(f"The search engine's answer is not that of {settings.provider}.") from None
     if not entries and body.get("unresponsive_engines"):
         raise ToolError("The search engine got no answer from its own sources. Try again later.")
-    return "\n\n".join(entries[:MAX_RESULTS]) or "Nothing was found."
+    urls = tuple(result["url"] for result in usable)
+    return ResultWithFacts("\n\n".join(entries) or "Nothing was found.", ResultFacts(names=urls))
 
 
 async def _request(query: str, settings: SearchSettings) -> Any:

@@ -14,7 +14,15 @@ from agent.files.names import safe_name
 from agent.llm.base import ModelError
 from agent.net.page_fetcher import FetchedPage, decode_body, fetch_page, host_scope, parse_url, url_resource
 from agent.net.settings import SearchSettings, WebSettings
-from agent.tools.base import ApprovalRequired, Caller, ResultWithFiles, Tool, ToolError, TransactionContext
+from agent.tools.base import (
+    ApprovalRequired,
+    Caller,
+    ResultWithFacts,
+    ResultWithFiles,
+    Tool,
+    ToolError,
+    TransactionContext,
+)
 from agent.tools.decorator import tool
 from agent.util.subprocesses import SubprocessError
 from bot.features.web_tools.search_client import search_web
@@ -75,7 +83,7 @@ def _fetch_tool(settings: WebSettings, reader: FileReader) -> Tool:
 
 def _search_tool(settings: SearchSettings) -> Tool:
     @tool(read_only=True, name=SEARCH_TOOL)
-    async def web_search(query: Annotated[str, Field(pattern=r"\S", max_length=400)]) -> str:
+    async def web_search(query: Annotated[str, Field(pattern=r"\S", max_length=400)]) -> ResultWithFacts:
         """Search the web."""
         return await search_web(query, settings)
 

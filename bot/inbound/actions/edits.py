@@ -12,21 +12,22 @@ from agent.hooks.runner import HookRunner
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from agent.turn import chore_worker
-from agent.util import model_texts
 from bot.data import purge
 from bot.data.older_copies import has_older_copies
-from bot.inbound.enrichment.audio import VOICE_NOTE_PREFIX
 from bot.inbound.ordering import overtaken_events
 from bot.inbound.routing import is_addressed
 from bot.runtime.command_registry import CommandRegistry, ParsedCommand
 from bot.runtime.message_context import MessageContext
 from channels.base import Inbound, MessageDeletion
 from storage.deletion.changes import MessageChange
+from storage.deletion.markers import EDITED
 from storage.deletion.remover import ContentRemover
 from storage.files.blobs import BlobStore
 from storage.files.keyring import Keyring
 from storage.queries import feedback, inbox, inputs, messages, sessions, turns
 from storage.records import (
+    Annotation,
+    AnnotationKind,
     Chore,
     ChoreKind,
     InputMode,
@@ -133,7 +134,7 @@ class EditService:
         if stored.unread or not stored.read:
             return
         session_id, message = stored.read[-1]
-        if model_texts.strip_edit_marks(message.text) == text:
+        if message.unmarked_text == text:
             return
         if ctx.binding and ctx.binding.session_id != session_id and _has_message(ctx, ctx.binding.session_id, message):
             session_id = ctx.binding.session_id  # The thread is now in a fork, which shares the message.
@@ -142,7 +143,8 @@ class EditService:
         steers = turn and turn.id == message.turn_id and message.role is not MessageRole.CONTEXT and ctx.is_admitted
         note = replace(
             ctx.message,
-            text=model_texts.mark_edited(text),
+            text=EDITED + text,
+            annotation=Annotation(AnnotationKind.EDIT_NOTE, prefix=EDITED),
             mode=InputMode.PLAIN if steers else InputMode.CONTEXT,
             files=(),
             uninvited=bool(turn and turn.uninvited and not event.mentioned),
@@ -244,8 +246,8 @@ def _stored_text(event: Inbound, command: ParsedCommand | None) -> str:
 
 
 def _is_voice_note(stored: StoredCopies) -> bool:
-    texts = [pending.text for _, pending in stored.unread] + [message.text for _, message in stored.read]
-    return any(text.startswith(VOICE_NOTE_PREFIX) for text in texts)
+    copies: list[tuple[str, PendingMessage | Message]] = [*stored.unread, *stored.read]
+    return any(copy.is_annotated(AnnotationKind.VOICE_NOTE) for _, copy in copies)
 
 
 def _has_message(ctx: MessageContext, session_id: str, message: Message) -> bool:

@@ -10,7 +10,7 @@ from bot.inbound.actions import limits
 from bot.runtime.message_context import CAPTION_SECONDS, MessageContext, post_notice
 from channels.base import Inbound
 from storage.queries import copies, inputs, pauses, sessions, turns
-from storage.records import InputMode, PendingMessage, PostContent
+from storage.records import Annotation, InputMode, PendingMessage, PostContent
 
 NO_TEXT = "(no text)"
 
@@ -22,13 +22,23 @@ class RequestService:
     steering: SteeringService
     backlog: BacklogLimit
 
-    def submit(self, ctx: MessageContext, text: str, mode: InputMode, *, plans: bool = False) -> None:
+    def submit(
+        self,
+        ctx: MessageContext,
+        text: str,
+        mode: InputMode,
+        *,
+        plans: bool = False,
+        annotation: Annotation | None = None,
+    ) -> None:
         """Submit the message, with this text, as a request to the thread's session. `plans` turns plan mode on."""
         if not self.accept(ctx):
             return
         if not (text or ctx.message.files):
             text = NO_TEXT
-        request = replace(ctx.message, text=text, mode=mode, plans=plans)
+        request = replace(
+            ctx.message, text=text, mode=mode, plans=plans, annotation=annotation or ctx.message.annotation
+        )
         if ctx.is_slash and not ctx.binding:
             # There is no turn to interrupt or to wait for, so in "/hand queue depth?" the first word is no command.
             _open_thread(ctx, request if plans else replace(ctx.message, mode=InputMode.PLAIN))

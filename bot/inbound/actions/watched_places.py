@@ -9,7 +9,7 @@ from dataclasses import replace
 import structlog
 
 from agent.sessions.writer import SessionWriter
-from agent.util.formatting import escape_markdown, one_line
+from agent.util.formatting import escape_markdown, one_line, without_warning_sign
 from bot.inbound.actions import limits
 from bot.inbound.actions.requests import RequestService
 from bot.runtime.admin_notifier import AdminNotifier
@@ -44,7 +44,7 @@ def warn_if_turn_failed(notifier: AdminNotifier, writer: SessionWriter, turn: Tu
     """
     if turn.uninvited and turn.quiet and turn.state is TurnState.FAILED:
         place = escape_markdown(writer.session.places[-1].partition(":")[2])
-        text = f"I left a message in {place} unanswered. {turn.result.removeprefix('⚠️ ')}"
+        text = f"I left a message in {place} unanswered. {without_warning_sign(turn.result)}"
         notifier.warn(writer.conn, f"watching {writer.session.place}", text, writer.now)
 
 

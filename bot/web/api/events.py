@@ -22,7 +22,7 @@ from bot.web.sse import open_event_stream
 from storage import records
 from storage.engine.database import StorageError
 from storage.queries import calls, outbox
-from storage.records import AuditEvent, CallState, MessageRole
+from storage.records import AuditEvent, MessageRole
 from storage.reports import visible_sessions
 from storage.reports.visible_sessions import AccessScope, TurnDetails
 
@@ -130,13 +130,12 @@ def _draft_delta(draft: str, position: StreamPosition) -> Iterator[tuple[StreamP
 
 
 def _event_for_audit(audited: AuditEvent, call: records.ToolCall) -> ApiModel | None:
-    subject, _, change = audited.what.partition(" ")
-    if subject == "call" and change in list(CallState):
-        result = call.result if change == call.state else ""
-        return Call.model_validate(replace(call, state=CallState(change), result=result))
-    if subject == "prompt" and audited.prompt_id and change != "attempt refused":
+    if state := audited.call_state:
+        result = call.result if state is call.state else ""
+        return Call.model_validate(replace(call, state=state, result=result))
+    if audited.prompt_id and audited.prompt_change:
         by = Person.model_validate(audited.person) if audited.person else None
-        return PromptChange(id=audited.prompt_id, call_id=call.id, change=change, by=by)
+        return PromptChange(id=audited.prompt_id, call_id=call.id, change=audited.prompt_change, by=by)
     return None
 
 

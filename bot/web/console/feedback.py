@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from aiohttp import web
 from sqlalchemy import Connection
 
-from bot.features.knowledge.search_tool import NO_MATCH
 from bot.web.console.pages import PageRequest
 from storage.queries import feedback
 from storage.reports import overview
@@ -49,6 +48,6 @@ def _read_feedback(conn: Connection, scope: AccessScope, since: float) -> list[P
         place_feedback.bad += rating.feedback.value < 0
     poor_turn_ids = [rating.feedback.turn_id for rating in ratings if rating.feedback.value < 0][-MAX_QUESTIONS:]
     rated = overview.questions(conn, scope, poor_turn_ids, "Rated poorly")
-    for question in (*rated, *overview.unanswered(conn, scope, since, NO_MATCH, MAX_QUESTIONS)):
+    for question in (*rated, *overview.unanswered(conn, scope, since, MAX_QUESTIONS)):
         feedback_for(question.places).questions.append(question)
     return sorted(by_place.values(), key=lambda place: (-len(place.questions), -place.bad))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 
 from agent.permissions.directory import UserDirectory
-from agent.tools.base import CallPreview, Tool, ToolError, TransactionContext
+from agent.tools.base import CallPreview, ResultWithFacts, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.durations import Seconds
 from agent.util.formatting import code_block, escape_markdown, paragraphs
@@ -19,7 +19,7 @@ from bot.features.automation.jobs.schedule import MAX_INTERVAL_SECONDS
 from bot.features.automation.jobs.service import JobService, load_spec
 from bot.features.automation.settings import AutomationSettings, JobSpec
 from storage.queries import audit
-from storage.records import AuditEvent, Job, Person
+from storage.records import AuditEvent, Job, Person, ResultFacts
 
 CHAT_JOB_RETRIES = 2
 _DELAY: TypeAdapter[float] = TypeAdapter(Annotated[Seconds, Field(le=MAX_INTERVAL_SECONDS)])
@@ -73,16 +73,18 @@ class ScheduleTools:
             at: AtArgument = "",
             after: AfterArgument = "",
             timezone: TimezoneArgument = "",
-        ) -> str:
+        ) -> ResultWithFacts:
             """Schedule a job that posts here. Give a prompt, and one of cron, every, at and after.
             To change or move a job or a reminder, give its name from list_jobs and only what changes."""
             plan = self._plan(context, name, prompt, timezone, cron=cron, every=every, at=at, after=after)
             when = f"{plan.spec.in_words()}, {plan.describe_next_run()}"
             if plan.existing:
                 self._update_job(context, plan.existing, plan)
-                return f"Changed {plan.existing.name}: {when}."
+                text = f"Changed {plan.existing.name}: {when}."
+                return ResultWithFacts(text, ResultFacts(names=(plan.existing.name,)))
             full_name = self.create_job(context, name, plan.spec, first_at=plan.next_at, authors=context.turn.authors)
-            return f"Scheduled as {full_name}: {when}. People list, pause and delete jobs with the command !jobs."
+            text = f"Scheduled as {full_name}: {when}. People list, pause and delete jobs with the command !jobs."
+            return ResultWithFacts(text, ResultFacts(names=(full_name,)))
 
         return [list_jobs, schedule]
 

@@ -10,6 +10,7 @@ from agent.dispatch.base import Dispatcher, WakeupTopic
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from agent.util import formatting, reply_texts, silence
+from agent.util.formatting import without_warning_sign
 from bot.config.accounts import SERVER_ACCOUNT
 from bot.features.automation.settings import WebhookSettings
 from bot.runtime.run_support import RUNS_WAKEUP_KEY, automation_identity, own_post_note
@@ -109,7 +110,7 @@ class RunTransaction:
 
     def continue_after_failure(self) -> None:
         """Tell the session why its last turn failed, and ask it to go on from there."""
-        cause = self.run.result.removeprefix("⚠️ ")
+        cause = without_warning_sign(self.run.result)
         self.send_follow_up(
             formatting.paragraphs(f"That was cut short: {cause}", "Go on from there. Repeat nothing you did.")
         )

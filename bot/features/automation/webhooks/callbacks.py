@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from agent.dispatch.base import SWEEP_SECONDS, Wakeup, WakeupTopic
 from agent.net.proxies import ProxyError, http_session
-from agent.util.formatting import escape_markdown
+from agent.util.formatting import escape_markdown, without_warning_sign
 from bot.features.automation.runs.transaction import CALLBACKS_WAKEUP_KEY
 from bot.features.automation.settings import WebhookSettings
 from bot.runtime.admin_notifier import AdminNotifier
@@ -39,7 +39,7 @@ def result_json(run: Run) -> dict[str, Any]:
         "route": run.name,
         "state": run.state,
         "answer": run.result if has_answer else None,
-        "cause": run.result.removeprefix("⚠️ ") if run.ended_at and not has_answer else None,
+        "cause": without_warning_sign(run.result) if run.ended_at and not has_answer else None,
     }
 
 

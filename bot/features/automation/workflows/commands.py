@@ -12,7 +12,6 @@ from bot.inbound.ordering import EventNotReadyError
 from bot.runtime.command_registry import Command, CommandRegistry, StatusSection
 from bot.runtime.message_context import MessageContext
 from channels.base import Inbound, MessageDeletion
-from storage.deletion.markers import DELETED
 from storage.queries import runs, sessions
 from storage.records import Run, RunState
 
@@ -105,7 +104,7 @@ class WorkflowCommand:
         working = sessions.descendants(ctx.conn, run.session_id or "", at_work=True)
         if any(run.worker_id == child.id for child in working):
             raise EventNotReadyError  # The step that was stopped ends in a moment.
-        if run.input == DELETED:
+        if run.input_deleted:
             ctx.reply("The message that began it was deleted, so it can't go on.")
         elif run.session_id and self.requests.accept(ctx):
             sessions.lock(ctx.conn, run.session_id)

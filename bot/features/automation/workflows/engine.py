@@ -7,7 +7,7 @@ from agent.permissions.directory import UserDirectory
 from agent.projects.registry import ProjectRegistry
 from agent.tools.execution import truncate_middle
 from agent.util import formatting, silence
-from agent.util.formatting import escape_markdown
+from agent.util.formatting import escape_markdown, without_warning_sign
 from bot.features.automation.runs import incomplete_checks
 from bot.features.automation.runs.transaction import RunTransaction
 from bot.features.automation.settings import WorkflowSettings
@@ -110,7 +110,8 @@ class WorkflowEngine:
             if post.content != content:
                 writer.revise_post(post, content)
             if run.state is RunState.FAILED:  # An edit notifies nobody.
-                writer.post(PostKind.NOTICE, PostContent(f"⚠️ The workflow has failed. {run.result.removeprefix('⚠️ ')}"))
+                cause = without_warning_sign(run.result)
+                writer.post(PostKind.NOTICE, PostContent(f"⚠️ The workflow has failed. {cause}"))
         elif not run.may_be_silent or run.state in (RunState.FAILED, RunState.STOPPED):
             tx.update(checklist=writer.post_headline(content))
 

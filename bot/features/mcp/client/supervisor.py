@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
+FIRST_ATTEMPT = "connecting"
+"""The `problem` of a server until its first attempt to connect has ended."""
+
 TURN_WAIT_SECONDS = 10.0
 """How long turns wait for the server's tools after a start or a lost connection."""
 MIN_PAUSE_SECONDS = 0.25
@@ -46,7 +49,7 @@ class McpSupervisor:
         self, name: str, settings: McpSettings, folder: Path, reader: FileReader, scrub: SecretRedactor
     ) -> None:
         self.name = name
-        self.problem: str | None = "connecting"
+        self.problem: str | None = FIRST_ATTEMPT
         self._settings = settings
         self._folder = folder
         self._reader = reader
