@@ -1,8 +1,8 @@
-"""Builds the parts in start order, and stops them in reverse. Heavy libraries are imported only if configured."""
+"""Starts the bot's parts in order, and stops them in reverse. Heavy libraries are imported only if configured."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,20 +13,22 @@ from sqlalchemy import Connection
 from agent.dispatch.telemetry import TelemetryObserver
 from agent.turn.chore_worker import ChoreWorker
 from agent.turn.machine import TurnMachine
-from bot.app.runtime import Runtime, Services, Wirer
+from bot.app import pending_work
+from bot.app.background_tasks import background_tasks
+from bot.app.process import ProcessResources
+from bot.app.runtime import Runtime, build_runtime
+from bot.app.unconverted import OldView
 from bot.config import data_folder
 from bot.config.accounts import WEB_ACCOUNT
 from bot.config.base import Config, StartError
-from bot.features.automation.runs import transaction
+from bot.features.automation.runs.transaction import SERVER_ACCOUNT
 from bot.features.automation.webhooks.receiver import DeliveryReceiver
 from bot.inbound.stored_inbox import StoredInbox
 from bot.monitoring import observers
 from bot.monitoring.direct_warnings import DirectWarningSender
 from bot.monitoring.watchdog import HealthWatchdog
-from bot.outbound.activity_indicator import ActivityIndicator
 from bot.outbound.publisher import OutboxPublisher
 from bot.outbound.thread_opener import ThreadOpener
-from bot.runtime.destinations import DestinationResolver
 from bot.runtime.identities import fetch_home_profile
 from bot.runtime.node import Node
 from channels.base import Channel, Inbox
@@ -34,108 +36,112 @@ from channels.web import WebChannel
 from storage.engine.database import Database, StorageError
 from storage.engine.postgres import PostgresDatabase
 from storage.open import open_database
-from storage.queries import chores, inbox, outbox, pauses, prompts, purges, runs, sessions
+from storage.queries import prompts, sessions
 
 if TYPE_CHECKING:
     from bot.monitoring.metrics import PrometheusMetrics
 
 DRAIN_SECONDS = 5.0
+"""How long the running steps get to finish when the bot stops."""
 FLUSH_SECONDS = 2.0
+"""How long finished answers get to be sent when the bot stops. The rest stay in the outbox for the next start."""
 LISTING_SECONDS = 1.0
 """How long the first turns wait for the upstreams to say what their models can do."""
 STALE_DOWNLOAD_SECONDS = 600
-"""One that is younger may belong to another process."""
+"""The age at which an unfinished download is removed. A younger download may belong to another process."""
 NEED_A_RESTART = ("data_dir", "database", "cluster", "http", "slack", "matrix", "extensions", "traces")
+"""The sections of the config that a reload leaves as they are."""
 
 ChannelBuilder = Callable[[Inbox], Channel]
 
 
 class App:
-    wiring: Runtime
+    """A running bot. `run_app` starts and stops it."""
+
+    runtime: Runtime
+    """The services under the present config. A reload replaces them, so a long-lived part reads this at each use."""
 
     def __init__(
         self,
         config: Config,
-        group: asyncio.TaskGroup,
-        station: Node,
+        *,
+        task_group: asyncio.TaskGroup,
+        node: Node,
         builders: Mapping[str, ChannelBuilder],
         accounts: Collection[str],
         observers: list[TelemetryObserver],
     ) -> None:
-        self.db = db = station.db
+        self.db = node.db
+        self.dispatcher = node.dispatcher
         self.accounts = accounts
-        self.metrics: PrometheusMetrics | None = None
         self.observers = observers
-        self.dispatcher = station.dispatcher
-        self.channels = {
-            name: station.share_channel(build(StoredInbox(name, db, self.dispatcher, lambda: self.services.directory)))
-            for name, build in builders.items()
-        }
-        if isinstance(web := self.channels.get(WEB_ACCOUNT), WebChannel):
+        self.metrics: PrometheusMetrics | None = None
+        self.channels: dict[str, Channel] = {}
+        for account, build in builders.items():
+            stored_inbox = StoredInbox(account, self.db, self.dispatcher, lambda: self.runtime.core.directory)
+            self.channels[account] = node.share_channel(build(stored_inbox))
+        web = self.channels.get(WEB_ACCOUNT)
+        if isinstance(web, WebChannel):
             web.look_up = partial(fetch_home_profile, self.channels)
-        self.activities = {
-            name: ActivityIndicator(channel, db, self.dispatcher) for name, channel in self.channels.items()
-        }
-        self.wirer = Wirer(config, group, station, self.channels, accounts)
-        self.blobs = self.wirer.blobs
-        self._group = group
-        self._station = station
-        self._loops: list[asyncio.Task[None]] = []
-
-    @property
-    def services(self) -> Services:
-        return self.wiring.services
+        self.process = ProcessResources(
+            config, task_group=task_group, node=node, channels=self.channels, accounts=accounts
+        )
+        self.blobs = self.process.blobs
+        self._background_tasks: list[asyncio.Task[None]] = []
+        self.wiring: Any = OldView(self)
+        self.services = self.wirer = self.wiring
 
     @property
     def receiver(self) -> DeliveryReceiver:
-        return self.wiring.receiver
-
-    @property
-    def direct_warnings(self) -> DirectWarningSender:
-        by_title = self.wiring.config.settings.names_places_by_title
-        return DirectWarningSender(
-            self.wiring.operators, DestinationResolver(self.channels, self.services.directory, by_title)
-        )
+        return self.process.unconverted.receiver
 
     async def reload(self, config: Config) -> list[str]:
-        """Turns go on, each by the new config from its next step. Gives the changed sections that need a restart."""
-        old = self.wiring.config.settings
-        held = {key: getattr(old, key) for key in NEED_A_RESTART if getattr(old, key) != getattr(config.settings, key)}
-        config = replace(config, settings=config.settings.model_copy(update=held), port=self.wiring.config.port)
-        wiring = await self.wirer.wire(config, self.wiring)
-        await self.stop_loops()
-        self.wiring = wiring
+        """Switches to a new config, and returns the changed sections that need a restart. Raises `StartError`.
+
+        Running turns go on, and use the new config from their next step.
+        """
+        old = self.runtime.config
+        kept = {key: getattr(old.settings, key) for key in NEED_A_RESTART}
+        ignored = [key for key, value in kept.items() if value != getattr(config.settings, key)]
+        settings = config.settings.model_copy(update={key: kept[key] for key in ignored})
+        runtime = await build_runtime(replace(config, settings=settings, port=old.port), self.process, self.runtime)
+        await self.stop_background_tasks()
+        self.runtime = runtime
         while True:
             try:
-                await self.db.write(self._wake_parked)
-                await self.start_loops()
-                return list(held)
+                await self.db.write(self._apply_rules_to_unfinished_turns)
+                await self.start_background_tasks()
+                return ignored
             except StorageError:
                 await asyncio.sleep(1)
 
-    async def start_loops(self) -> None:
-        duties = await self.wirer.duties(self.wiring, self.activities)
-        self._loops = [
-            self._group.create_task(self._station.run_for_account(account, duty)) for account, duty in duties
+    async def start_background_tasks(self) -> None:
+        for prepare in self.runtime.registry.task_preparations:
+            await prepare()
+        self._background_tasks = [
+            self.process.task_group.create_task(self.process.node.run_for_account(account, task))
+            for account, task in background_tasks(self.runtime, self.process)
         ]
 
-    async def stop_loops(self) -> None:
-        await asyncio.gather(*map(_cancel, self._loops))
+    async def stop_background_tasks(self) -> None:
+        await asyncio.gather(*map(_cancel, self._background_tasks))
 
     async def idle(self) -> None:
-        """Return when every message is handled, every turn has ended or parked, and every post is shown."""
-        while await self.db.read(_busy, self.accounts):
+        """Returns when every message is handled, every turn has ended or is waiting, and every post is shown."""
+        while await self.db.read(pending_work.any_due, self.accounts):
             await asyncio.sleep(0.05)
 
     def wake_prompts(self, conn: Connection) -> None:
-        """The config may have changed while the bot was down, so each open prompt's call is judged again."""
+        """Has each open prompt's call judged again, since the config may have changed while the bot was down."""
         for session_id in sorted({prompt.session_id for prompt in prompts.all_open(conn)}):
-            if (session := sessions.get(conn, session_id)).account in self.accounts:
+            session = sessions.get(conn, session_id)
+            if session.account in self.accounts:
                 self.dispatcher.wake(conn, session)
 
-    def _wake_parked(self, conn: Connection) -> None:
-        """Their open calls are judged by the new rules, and the turns of people who are now blocked end."""
-        self.services.steering.stop_blocked(conn, self.services.directory)
+    def _apply_rules_to_unfinished_turns(self, conn: Connection) -> None:
+        """Ends the turns of people who are now blocked, and has the other turns' open calls judged again."""
+        core = self.runtime.core
+        core.steering.stop_blocked(conn, core.directory)
         for session in sessions.unfinished(conn):
             if session.leaf_id and session.account in self.accounts:
                 self.dispatcher.wake(conn, session)
@@ -153,106 +159,104 @@ async def open_storage(config: Config) -> Database:
 async def run_app(
     config: Config, builders: Mapping[str, ChannelBuilder], *, serves: bool = True, holds: bool = True
 ) -> AsyncIterator[App]:
-    """Run the bot for these accounts, whose lock the caller holds. A part that dies takes the rest with it.
+    """Runs the bot for the accounts of `builders`, whose lock the caller holds. If one part fails, all parts stop.
 
-    The process that `serves` also runs the webhooks and the jobs, and has metrics. On PostgreSQL it is a replica,
-    and one that never `holds` an account is a worker.
+    A process that `serves` also does the work that belongs to no channel, and has metrics. On PostgreSQL it is a
+    replica. A replica that never `holds` an account is a worker, which only runs turns.
     """
-    async with asyncio.TaskGroup() as group, AsyncExitStack() as stack:
+    async with asyncio.TaskGroup() as task_group, AsyncExitStack() as stack:
 
         def start(part: Coroutine[Any, Any, None]) -> None:
-            stack.push_async_callback(_cancel, group.create_task(part))
+            stack.push_async_callback(_cancel, task_group.create_task(part))
 
         db = await open_storage(config)
         stack.push_async_callback(db.close)
         data_folder.create_folders(config.data_dir)
-        accounts: list[str] = [*builders, transaction.SERVER_ACCOUNT] if serves else [*builders]
-        hearers: list[TelemetryObserver] = [observers.log_turns]
+        accounts = [*builders, SERVER_ACCOUNT] if serves else [*builders]
+        telemetry: list[TelemetryObserver] = [observers.log_turns]
         if serves and isinstance(db, PostgresDatabase):
             from bot.cluster.replica import ClusterReplica
 
-            station: Node = ClusterReplica(db, accounts, hearers, config, holds=holds)
+            node: Node = ClusterReplica(db, accounts, telemetry, config, holds=holds)
         else:
-            station = Node(db, accounts, hearers)
-        app = App(config, group, station, builders, accounts, hearers)
-        dispatcher, channels, blobs = app.dispatcher, app.channels, app.blobs
-        await asyncio.to_thread(blobs.remove_partial_uploads, time.time() - STALE_DOWNLOAD_SECONDS)
-        stack.push_async_callback(app.wirer.close)
-        if traces := observers.create_trace_exporter(config.settings.traces, lambda: app.services.agent_registry):
+            node = Node(db, accounts, telemetry)
+        app = App(config, task_group=task_group, node=node, builders=builders, accounts=accounts, observers=telemetry)
+        await asyncio.to_thread(app.blobs.remove_partial_uploads, time.time() - STALE_DOWNLOAD_SECONDS)
+        stack.push_async_callback(app.process.close)
+        if traces := observers.create_trace_exporter(config.settings.traces, lambda: app.runtime.core.agents):
             app.observers.append(traces.on_event)
             stack.push_async_callback(asyncio.to_thread, traces.close)
-        app.wiring = await app.wirer.wire(config)
+        app.runtime = await build_runtime(config, app.process)
         if serves:
-            app.metrics = observers.create_metrics(lambda: app.services.agent_registry)
-            app.observers.append(app.metrics.on_event)
-            start(HealthWatchdog(db, lambda: app.services.health, lambda: app.direct_warnings).run())
+            start(_start_monitoring(app).run())
 
-        stack.push_async_callback(station.leave)
-        for loop in await station.join():
+        stack.push_async_callback(node.leave)
+        for loop in await node.join():
             start(loop)
-        threads = ThreadOpener(db, dispatcher, channels, lambda: app.wiring.operators)
+        for loop in _channel_loops(app):
+            start(loop)
+        stack.push_async_callback(_flush_outbox, db, app.channels)
 
-        async def publish(channel: Channel) -> None:
-            own_db = station.database_for(channel.account)
-            await OutboxPublisher(channel, own_db, dispatcher, blobs, threads, lambda: app.services.keyring).run()
-
-        for account, channel in channels.items():
-            for duty in (channel.run, partial(publish, channel), app.activities[account].run):
-                start(station.run_for_account(account, duty))
-        stack.push_async_callback(_flush, db, channels)
-
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LISTING_SECONDS):
-                for upstream in app.wiring.setup.agent_registry.models.upstreams.values():
-                    await upstream.first_check_done.wait()
-        drafts = {name: channel.allowance.draft_seconds for name, channel in channels.items()}
+        await _wait_for_model_lists(app.runtime)
         machine = TurnMachine(
-            db=db, dispatcher=dispatcher, blobs=blobs, current_services=lambda: app.wiring.setup, draft_seconds=drafts
+            db=db,
+            dispatcher=app.dispatcher,
+            blobs=app.blobs,
+            current_services=lambda: app.runtime.turn_services,
+            draft_seconds={account: channel.allowance.draft_seconds for account, channel in app.channels.items()},
         )
         with suppress(StorageError):
             if await db.read(prompts.all_open):
                 await db.write(app.wake_prompts)
-        start(dispatcher.run(machine.advance))
-        stack.push_async_callback(dispatcher.drain, DRAIN_SECONDS)
-        chores = ChoreWorker(db, dispatcher, lambda: app.wiring.setup, accounts)
-        start(station.run_for_account(transaction.SERVER_ACCOUNT, chores.run))
+        start(app.dispatcher.run(machine.advance))
+        stack.push_async_callback(app.dispatcher.drain, DRAIN_SECONDS)
+        chores = ChoreWorker(db, app.dispatcher, lambda: app.runtime.turn_services, accounts)
+        start(node.run_for_account(SERVER_ACCOUNT, chores.run))
 
-        stack.push_async_callback(app.stop_loops)
-        await app.start_loops()
+        stack.push_async_callback(app.stop_background_tasks)
+        await app.start_background_tasks()
         yield app
+
+
+def _start_monitoring(app: App) -> HealthWatchdog:
+    """Starts to count the metrics, and returns the watchdog for the caller to run."""
+
+    def warning_sender() -> DirectWarningSender:
+        return DirectWarningSender(app.runtime.core.admin_notifier, app.runtime.core.destinations)
+
+    app.metrics = observers.create_metrics(lambda: app.runtime.core.agents)
+    app.observers.append(app.metrics.on_event)
+    return HealthWatchdog(app.db, lambda: app.runtime.health, warning_sender)
+
+
+def _channel_loops(app: App) -> Iterator[Coroutine[Any, Any, None]]:
+    """Yields three loops for each account: its connection, its outbox publisher, and its activity indicator."""
+    node = app.process.node
+    threads = ThreadOpener(app.db, app.dispatcher, app.channels, lambda: app.runtime.core.admin_notifier)
+
+    async def publish(channel: Channel) -> None:
+        db = node.database_for(channel.account)
+        await OutboxPublisher(channel, db, app.dispatcher, app.blobs, threads, lambda: app.runtime.config.keyring).run()
+
+    for account, channel in app.channels.items():
+        for task in (channel.run, partial(publish, channel), app.process.activity_indicators[account].run):
+            yield node.run_for_account(account, task)
+
+
+async def _wait_for_model_lists(runtime: Runtime) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LISTING_SECONDS):
+            for upstream in runtime.core.models.upstreams.values():
+                await upstream.first_check_done.wait()
+
+
+async def _flush_outbox(db: Database, accounts: Collection[str]) -> None:
+    with suppress(TimeoutError, StorageError):
+        async with asyncio.timeout(FLUSH_SECONDS):
+            while await db.read(pending_work.any_unsent_answer, accounts):
+                await asyncio.sleep(0.05)
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:
     task.cancel()
     await asyncio.wait([task])
-
-
-async def _flush(db: Database, accounts: Collection[str]) -> None:
-    """Give finished answers a moment to go out. The rest stay in the outbox for the next start."""
-
-    def unsent(conn: Connection) -> bool:
-        return any(not post.draft for account in accounts for post in outbox.due(conn, account))
-
-    with suppress(TimeoutError, StorageError):
-        async with asyncio.timeout(FLUSH_SECONDS):
-            while await db.read(unsent):
-                await asyncio.sleep(0.05)
-
-
-def _busy(conn: Connection, accounts: Collection[str]) -> bool:
-    def runs_due() -> bool:
-        # A workflow that a person began is waited for through its pauses too.
-        times = runs.due_times(conn, accounts).items()
-        return any(at <= time.time() or of.startswith("workflow:") for of, at in times) and not pauses.paused_by(conn)
-
-    def sessions_due() -> bool:
-        return bool(sessions.due(conn, accounts, time.time())[0])
-
-    # In the order in which work flows, so that none slips between two looks. Runs and sessions hand it to and fro.
-    return (
-        any(inbox.unhandled(conn, account) for account in accounts)
-        or any(due() for due in (runs_due, sessions_due) * 2)
-        or bool(chores.waiting(conn, accounts, 1) and not pauses.paused_by(conn))
-        or any(outbox.due(conn, account) for account in accounts)
-        or purges.any_waiting(conn)
-    )

@@ -1,7 +1,7 @@
 """Collects the credentials of a config, so that they can be removed from results, errors and the log."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,24 +19,30 @@ from agent.util.secret_detection import (
 from bot.config.sealed_variables import PREFIX as SEALED_PREFIX
 from bot.config.settings import Settings
 
-_TABLES = ("env", "headers", "body")
-"""Their keys are names that the operator chose, and their values may or may not be credentials."""
+_NAMED_VALUE_TABLES = ("env", "headers", "body")
+"""The tables whose keys are names that the operator chose, and whose values may or may not be credentials."""
 _ARGUMENTS = ("args", "command")
 _ADDRESS = re.compile(r"url|\w+_url|endpoint|homeserver|remote")
-_SHOWN_TO_PEOPLE = ("knowledge", "http")
-"""The sections whose URLs become links in chat."""
 _SHORTEST_URL_VARIABLE = 12
 
 
 def find_secrets(settings: Settings, env: Mapping[str, str]) -> set[str]:
-    """Settings that only hold credentials always count. Any other value counts if its name or its shape says so."""
+    """Returns the credentials in the settings and the environment.
+
+    A setting that only ever holds a credential always counts. Any other value counts if its name or its shape says so.
+    """
     variables = {name: value.strip() for name, value in env.items() if value.strip()}
-    variables |= {each.name: each.value for tool in settings.tools.values() for each in tool.variables if each.value}
+    free_form: dict[str, Any] = {"extensions": settings.extensions}
+    public_url_sections = {"http"}
+    for declared in settings.declarations:
+        variables |= declared.variables
+        free_form |= declared.free_form_values
+        public_url_sections.update(declared.public_url_sections)
     found = set(_in_environment(variables))
     previous = ""
-    for key, value in _values(settings):
+    for key, value in _text_values(settings.model_dump(exclude=set(free_form)) | free_form):
         text = _as_text(value)
-        if _is_free_form(key, value):
+        if key[0] in free_form or _may_hold_credential(key, value, public_url_sections):
             is_argument = any(part in _ARGUMENTS for part in key[-3:])
             found.update(_in_value(_option_name(previous, text) if is_argument else str(key[-1]), text))
             found.update(_variables_in(text, variables))
@@ -47,15 +53,9 @@ def find_secrets(settings: Settings, env: Mapping[str, str]) -> set[str]:
     return {secret.removeprefix("Bearer ") for secret in found if secret}
 
 
-def _values(settings: Settings) -> Iterator[tuple[ConfigPath, object]]:
-    tree: dict[str, Any] = settings.model_dump(exclude={"tools"})
-    tree["tools"] = {
-        name: {field: getattr(tool, field) for field in ("url", "headers", "body", "command", "env")}
-        for name, tool in settings.tools.items()
-    }
-    return (
-        (key, value) for key, value in walk_leaves(tree) if isinstance(value, str | SecretStr | AnyUrl | ConfigTemplate)
-    )
+def _text_values(tree: Mapping[str, Any]) -> Iterator[tuple[ConfigPath, object]]:
+    text_types = (str, SecretStr, AnyUrl, ConfigTemplate)
+    return ((key, value) for key, value in walk_leaves(tree) if isinstance(value, text_types))
 
 
 def _as_text(value: object) -> str:
@@ -64,27 +64,27 @@ def _as_text(value: object) -> str:
     return value.outline if isinstance(value, ConfigTemplate) else str(value)
 
 
-def _is_free_form(key: ConfigPath, value: object) -> bool:
+def _may_hold_credential(key: ConfigPath, value: object, public_url_sections: Collection[str]) -> bool:
     """Whether the setting can hold a credential, an ordinary value, or a mix of both."""
-    if key[0] in ("extensions", "tools"):
+    if len(key) > 2 and (key[-2] in _NAMED_VALUE_TABLES or key[-2] in _ARGUMENTS):
         return True
-    if len(key) > 2 and (key[-2] in _TABLES or key[-2] in _ARGUMENTS):
-        return True
-    is_address = bool(_ADDRESS.fullmatch(str(key[-1]))) and key[0] not in _SHOWN_TO_PEOPLE
+    is_address = bool(_ADDRESS.fullmatch(str(key[-1]))) and key[0] not in public_url_sections
     return is_address and not isinstance(value, SecretStr)
 
 
 def _option_name(previous: str, argument: str) -> str:
-    """The option that an argument is the value of, if that option takes a credential."""
+    """Returns the option before a command-line argument, if that option takes a credential."""
     follows_option = re.fullmatch(r"--?[\w-]+", previous) and not argument.startswith("--")
     return previous if follows_option and is_secret_name(previous) else ""
 
 
 def _in_value(name: str, text: str) -> Iterator[str]:
+    """Yields the whole text if its name marks it as a credential, and any credentials inside the text."""
     if name and is_credential(name, text) and "\0" not in text:
         yield text
     for start, end in secret_spans(text):
-        secret, lead = text[start:end], text[:start]
+        secret = text[start:end]
+        lead = text[:start]
         if "\0" in secret:  # A declared tool's placeholder.
             continue
         if lead.endswith(f"//{secret}:"):  # As in postgres:postgres@, where the password alone is a common word.
@@ -94,7 +94,10 @@ def _in_value(name: str, text: str) -> Iterator[str]:
 
 
 def _variables_in(text: str, variables: Mapping[str, str]) -> Iterator[str]:
-    """A variable is a credential by its own name and shape, or if it fills a long part of a URL's path or query."""
+    """Yields the values of the variables in this text that are credentials.
+
+    A variable counts by its own name and shape, or if it fills a long part of a URL's path or query.
+    """
     decoded = unquote(text)
     url = re.search(r"://[^/?]*(.*)", decoded)
     for name, value in variables.items():
@@ -106,7 +109,7 @@ def _variables_in(text: str, variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def _in_environment(variables: Mapping[str, str]) -> Iterator[str]:
-    """The credentials that no setting names, such as those that a library reads by itself."""
+    """Yields the credentials that no setting names, such as those that a library reads by itself."""
     for name, value in variables.items():
         is_model_key = name == "OPENAI_API_KEY" and not is_plain_word(value)
         if is_model_key or name.startswith(SEALED_PREFIX) or (is_secret_name(name) and looks_like_a_key(value)):

@@ -1,4 +1,4 @@
-"""Says what is wrong with a config in the operator's terms: the file or the variable, the key, and the mend."""
+"""Turns pydantic's errors into messages for the operator, each with the file or variable, the key, and the fix."""
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -8,45 +8,48 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from bot.config.settings import Settings
+from agent.util.config_templates import ConfigPath
+from bot.config.environment import SECTION_VARIABLES
 
 
 def explain_errors(
-    errors: list[ErrorDetails], path: Path, from_env: Mapping[str, Any], sections: Mapping[str, Mapping[str, str]]
+    errors: list[ErrorDetails], model: type[BaseModel], path: Path, from_env: Mapping[str, Any]
 ) -> Iterator[str]:
-    """`from_env` is what the environment filled in, and `sections` has the variable behind each such key."""
+    """Yields one line for each error. `from_env` has the sections and keys that the environment filled in."""
     for error in errors:
-        location, problem = error["loc"], _problem(error)
-        if error["type"] == "too_short" and any(e["loc"][: len(location)] == location != e["loc"] for e in errors):
+        location = error["loc"]
+        if error["type"] == "too_short" and any(_is_inside(other["loc"], location) for other in errors):
             continue  # The list is only empty because its one item is wrong.
-        variables = sections[str(location[0])] if location and location[0] in from_env else {}
-        key = str(location[1]) if location[1:] else None
-        if variables and (not key or key in from_env[str(location[0])] or error["type"] == "missing"):
-            if not key:
-                problem = " ".join(variables.get(word, word) for word in problem.split())
-            yield f"environment: {variables[key] if key else location[0]}: {problem}"
+        problem = _describe(error, model)
+        section = str(location[0]) if location else ""
+        key = str(location[1]) if len(location) > 1 else None
+        if section in from_env and not key:
+            in_variables = " ".join(SECTION_VARIABLES[section].get(word, word) for word in problem.split())
+            yield f"environment: {section}: {in_variables}"
+        elif section in from_env and key and (key in from_env[section] or error["type"] == "missing"):
+            yield f"environment: {SECTION_VARIABLES[section][key]}: {problem}"
         else:
             yield ": ".join(filter(None, (str(path), dotted_key(location), problem)))
 
 
-def _problem(error: ErrorDetails) -> str:
+def _is_inside(inner: ConfigPath, outer: ConfigPath) -> bool:
+    return inner != outer and inner[: len(outer)] == outer
+
+
+def _describe(error: ErrorDetails, model: type[BaseModel]) -> str:
     match error["type"]:
         case "extra_forbidden":
-            known = _keys_beside(error["loc"])
-            near = get_close_matches(str(error["loc"][-1]), known, n=1)
-            return (
-                f"unknown key; did you mean {near[0]}?"
-                if near
-                else f"unknown key; the keys here are {', '.join(known)}"
-            )
+            known = _keys_beside(error["loc"], model)
+            if similar := get_close_matches(str(error["loc"][-1]), known, n=1):
+                return f"unknown key; did you mean {similar[0]}?"
+            return f"unknown key; the keys here are {', '.join(known)}"
         case "missing":
             return "is missing; set it"
+        case "tuple_type" if error["loc"] in (("rules",), ("budgets",)):
+            section = str(error["loc"][0])
+            return f"must be a list: [[{section}]] for each {section.removesuffix('s')}"
         case "tuple_type":
-            return (
-                f"must be a list: [[{error['loc'][0]}]] for each {str(error['loc'][0])[:-1]}"
-                if error["loc"] in (("rules",), ("budgets",))
-                else 'must be a list, as in ["a"]'
-            )
+            return 'must be a list, as in ["a"]'
         case "too_short":
             return "is empty; fill it in, or leave it out"
         case "model_type" | "dict_type":
@@ -63,13 +66,15 @@ def _problem(error: ErrorDetails) -> str:
     return error["msg"].removeprefix("Value error, ").replace("Input should", "must")
 
 
-def dotted_key(location: tuple[str | int, ...]) -> str:
+def dotted_key(location: ConfigPath) -> str:
+    """Returns a place in the config as the operator would write it, such as `rules[2].tools`."""
     steps = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in location if step != "[key]")
     return "".join(steps).lstrip(".")
 
 
-def _keys_beside(location: tuple[str | int, ...]) -> list[str]:
-    shape: Any = Settings
+def _keys_beside(location: ConfigPath, model: type[BaseModel]) -> list[str]:
+    """Returns the keys that are allowed in the table which holds this location."""
+    shape: Any = model
     for step in location[:-1]:
         shape = shape.model_fields[step].annotation if _is_model(shape) else _model_in(shape)
         if type(None) in get_args(shape):
@@ -82,5 +87,5 @@ def _is_model(shape: Any) -> bool:
 
 
 def _model_in(shape: Any) -> Any:
-    """The one inside a list, a table or an annotation."""
+    """Returns the model inside a list, a table or an annotation."""
     return shape if _is_model(shape) else next(filter(None, map(_model_in, get_args(shape))), None)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from storage.files.keyring import Keyring
 
 FILE = "mcp-credentials.json"
+SECTION = "mcp"
+"""The section of the config that may refer to sealed variables."""
 PREFIX = "SEALED_MCP_"
 """How the name of every sealed variable begins."""
 

@@ -21,9 +21,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent.util.durations import Seconds
 from bot.app.application import open_storage
+from bot.app.features import FEATURES
 from bot.config import data_folder
-from bot.config.base import Config, StartError, load_config
+from bot.config.base import Config, StartError
 from bot.config.file_editor import OperatorFileError
+from bot.config.loader import load_config
 from bot.monitoring import logs
 from storage.engine.database import Database
 from storage.engine.migrate import SQLITE_FILE
@@ -52,7 +54,7 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     with exit_on_operator_error():
-        config = load_config(file, os.environ)
+        config = load_config(file, os.environ, FEATURES)
         logs.configure(config.secrets, log_level, config.settings.log)
         if needs_data:
             _require_database(config)

@@ -1,1 +1,1 @@
-"""Services and types that the rest of `bot` shares."""
+"""The services that the other parts of the application share, such as health, warnings and the command registry."""

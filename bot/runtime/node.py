@@ -32,7 +32,6 @@ class Node:
         """
         if upstream not in self._slots:
             self._slots[upstream] = self._new_limiter(upstream, count)
-        self._slots[upstream].resize(count)
         return self._slots[upstream]
 
     def _new_limiter(self, upstream: str, count: int) -> ConcurrencyLimiter:

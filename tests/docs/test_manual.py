@@ -18,9 +18,8 @@ import yaml
 from pydantic import BaseModel, TypeAdapter
 
 from bot.cli import main
-from bot.config.base import load_config
-from bot.config.settings import Settings
 from bot.features.skills import loader
+from tests.support.config import Settings, load_config
 from tests.support.manual import PAGES, blocks, cells, prose, spans
 from tests.support.real.programs import ROOT
 

@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 
 from bot import extending
-from bot.config.base import load_config
+from tests.support.config import load_config
 from tests.support.fakes.model import FakeModel
 from tests.support.fakes.serving import serving
 from tests.support.fakes.slack import FakeSlack

@@ -12,9 +12,9 @@ import pytest
 
 from bot.app.application import run_app
 from bot.config.base import Config
-from bot.config.settings import Settings
 from channels.slack.channel import SlackChannel
 from channels.web import WebChannel
+from tests.support.config import Settings
 from tests.support.fakes.model import Say
 from tests.support.real.bot import model_config, slack_config
 from tests.support.real.programs import ROOT, require

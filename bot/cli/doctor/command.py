@@ -11,7 +11,9 @@ from typing import Annotated
 
 import typer
 
-from bot.config.base import StartError, load_config
+from bot.app.features import FEATURES
+from bot.config.base import StartError
+from bot.config.loader import load_config
 from bot.feature_api.cli_support import ConfigOption
 from bot.monitoring import logs
 from bot.runtime.findings import Finding, FindingLevel, fault
@@ -30,7 +32,7 @@ def doctor(
     from bot.cli.doctor.runner import run_checks
 
     try:
-        loaded = load_config(config, os.environ)
+        loaded = load_config(config, os.environ, FEATURES)
     except StartError as error:
         parts = {"config": [fault(line) for line in str(error).splitlines()]}
     else:

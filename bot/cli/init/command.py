@@ -10,8 +10,10 @@ from typing import Annotated
 
 import typer
 
-from bot.config.base import DEFAULT_FILE, StartError, read_environment
+from bot.config.base import StartError
+from bot.config.environment import read_environment
 from bot.config.file_editor import errors_naming, read_if_exists, write
+from bot.config.loader import DEFAULT_FILE
 from bot.feature_api.cli_support import exit_on_operator_error
 from bot.features.mcp.importer.config_text import append_variables, parse_variables
 

@@ -20,7 +20,7 @@ from bot.cli.init.answers import (
     validate_users_for_platforms,
 )
 from bot.cli.init.config_writer import MATRIX_PASSWORD_VARIABLE, SLACK_TOKEN_VARIABLES
-from bot.config.base import strip_quotes
+from bot.config.environment import strip_quotes
 from channels.slack import manifest as manifests
 
 _Validator = Callable[[str], str]

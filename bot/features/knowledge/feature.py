@@ -26,11 +26,11 @@ def check(config: Config) -> None:
 class Knowledge:
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self.libraries: dict[str, KnowledgeBase] = {}
-        self._running = ConnectionSet(group, KnowledgeBase, calm_seconds=0)
+        self._running = ConnectionSet(group, KnowledgeBase, idle_seconds=0)
 
     def tools(self, config: Config, models: ModelRegistry, directory: UserDirectory) -> list[Tool]:
         folders, cache = config.settings.knowledge, config.data_dir / "cache" / "knowledge"
-        self.libraries = self._running.get(
+        self.libraries = self._running.prepare(
             {
                 name: KnowledgeSource(
                     config.resolve_path(each.path), cache / name, _embedder(models, each.embedding_model)
@@ -38,6 +38,7 @@ class Knowledge:
                 for name, each in folders.items()
             }
         )
+        self._running.activate()
         projects = [config.resolve_path(each.path) for each in config.settings.projects.values()]
         searches = [
             search_tool(self.libraries[name], each, config.resolve_path(each.path), projects)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from bot.config.base import DEFAULT_FILE
 from bot.config.file_editor import errors_naming, read
+from bot.config.loader import DEFAULT_FILE
 from bot.feature_api.cli_support import ConfigOption, exit_on_operator_error
 from bot.features.mcp.importer.config_change import prepare_change
 from bot.features.mcp.importer.json_reader import parse_servers

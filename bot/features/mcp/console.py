@@ -10,13 +10,14 @@ from filelock import Timeout
 
 from agent.permissions.directory import OPERATOR
 from agent.util.formatting import escape_markdown
-from bot.app.reload import request_reload
-from bot.config.base import DEFAULT_FILE, Config
+from bot.config.base import Config
 from bot.config.file_editor import OperatorFileError, errors_naming, read_if_exists, write
+from bot.config.loader import DEFAULT_FILE
 from bot.config.sealed_variables import PREFIX as SEALED_PREFIX
 from bot.features.mcp.importer.config_text import append_tables, configured_servers
 from bot.features.mcp.importer.planner import plan_import
 from bot.features.mcp.importer.variable_rewriter import VARIABLE_REFERENCE
+from bot.runtime.reload_requests import request_reload
 from bot.web.console.pages import PageError, PageRequest
 from storage.files import owner_only
 

@@ -41,7 +41,9 @@ class McpServerManager:
         for name, supervisor in locked.items():
             supervisor.mark_unavailable(LOCKED_PROBLEM)
             log.warning("an MCP server is not connected", server=name, cause=LOCKED_PROBLEM)
-        return self._shared.get(wanted) | locked
+        servers = self._shared.prepare(wanted) | locked
+        self._shared.activate()
+        return servers
 
     async def per_user_servers(self, config: Config, directory: UserDirectory) -> dict[str, "PerUserMcpServer"]:
         """The servers to which each person signs in."""

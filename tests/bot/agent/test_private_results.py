@@ -1,5 +1,6 @@
 """A result is seen only by those who could have had it themselves, and a private place only by its members."""
 
+from tests.support.config import add_tools
 import asyncio
 import json
 
@@ -21,13 +22,12 @@ ADMINS = {"admins": ["slack:UBOSS"]}
 @pytest.fixture(params=["account", "project", "role", "denied to one", "path", "private channel"])
 def private(request, monkeypatch, project, slack):
     """A call whose result is for Ana, and not for Ben or the admin, with the config that makes it so."""
-    toolkit = runtime.toolkit
 
     @tool(read_only=True, personal=request.param == "account")
     async def payslip() -> str:
         return f"{SECRET} " * 4000
 
-    monkeypatch.setattr("bot.app.runtime.toolkit", lambda *arguments: [*toolkit(*arguments), payslip])
+    add_tools(monkeypatch, payslip)
     (project / "pay.txt").write_text(SECRET)
     in_project = {"projects": {"hr": {"path": project}}, "places": {"*": {"project": "hr"}}}
     others = ["slack:UBEN", "slack:UBOSS"]
@@ -293,13 +293,12 @@ async def test_what_is_made_of_a_projects_instructions_is_for_its_users(start, s
 
 
 async def test_a_scratch_file_has_the_origin_of_the_call_that_wrote_it(start, slack, use, monkeypatch):
-    toolkit = runtime.toolkit
 
     @tool(read_only=True, personal=True)
     async def payslip() -> str:
         return SECRET
 
-    monkeypatch.setattr("bot.app.runtime.toolkit", lambda *arguments: [*toolkit(*arguments), payslip])
+    add_tools(monkeypatch, payslip)
     rules = [{"tools": ["edit_file"], "action": "ask"}, {"action": "allow"}]
     app = await start(rules=rules, agents={"default": {"model": "main/scripted", "tools": ["*", "shell"]}})
     await use(app, Use("shell", command="echo lunch > menu.txt"), user="UBEN")

@@ -53,12 +53,12 @@ async def test_an_admin_stops_turns_prompts_waiting_requests_subagents_and_runs_
 
 async def test_a_request_that_is_still_in_the_inbox_starts_no_turn(start, slack, model):
     app = await start(access=ADMINS)
-    await app.stop_loops()
+    await app.stop_background_tasks()
     thread = await slack.mention("think")
     await slack.mention("!stop all", user="UBOSS", channel="C5")
     await until(lambda: app.db.read(lambda conn: len(inbox.unhandled(conn, "slack")) >= 2))
     model.script = never_ending
-    await app.start_loops()
+    await app.start_background_tasks()
     await app.idle()
     assert slack.finals(thread)[-1].startswith("Stopped by Boss.") and not await app.db.read(sessions.unfinished)
 

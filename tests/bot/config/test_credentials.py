@@ -6,8 +6,8 @@ import pytest
 import structlog
 
 from agent.util.secret_redactor import SecretRedactor
-from bot.config.base import load_config
 from bot.monitoring import logs
+from tests.support.config import load_config
 
 KEY = "q7Zk29xLm4Tt81Vb"
 UUID = "3f2b8c1e-9d4a-4e7b-a1c6-5e8f0d2b7a93"

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 import structlog
 
-from bot.config.base import StartError, load_config
+from bot.config.base import StartError
 from bot.monitoring import logs
+from tests.support.config import load_config
 from tests.support.manual import PAGES, blocks
 
 ROUTE = '[webhooks.ci]\nverify = "bearer"\nsecret = "s"\n'

@@ -4,6 +4,7 @@ No secret may reach a model request, a post, a page, an export or the log outsid
 in the data folder after its deletion.
 """
 
+from tests.support.config import add_tools
 import json
 import os
 import random
@@ -223,7 +224,7 @@ class Day:
 @pytest.fixture
 def day(slack, model, console, configured, project, monkeypatch):
     def day(seed):
-        made, toolkit = Day(slack, model, console, configured, project, random.Random(seed)), runtime.toolkit
+        made = Day(slack, model, console, configured, project, random.Random(seed))
 
         @tool(read_only=True, personal=True)
         async def my_account() -> str:
@@ -233,7 +234,7 @@ def day(slack, model, console, configured, project, monkeypatch):
         async def payroll() -> str:
             return made.new_secret("payroll", made.asker)
 
-        monkeypatch.setattr("bot.app.runtime.toolkit", lambda *arguments: [*toolkit(*arguments), my_account, payroll])
+        add_tools(monkeypatch, my_account, payroll)
         return made
 
     # A day of a few seconds asks Slack far more often than any team does.

@@ -12,7 +12,6 @@ import sqlalchemy as sa
 
 from bot.config.base import Config, StartError
 from bot.config.process_locks import lock_server, lock_terminal
-from bot.config.settings import Settings
 from bot.data.backup import back_up, database_of
 from bot.data.restore import restore_backup
 from storage.engine import migrate
@@ -20,6 +19,7 @@ from storage.engine.database import StorageError
 from storage.lifecycle.archive import BadArchiveError
 from storage.open import UNFINISHED_RESTORE_FILE, open_database
 from storage.queries import credentials, inbox
+from tests.support.config import Settings
 
 pytestmark = pytest.mark.unmigrated
 

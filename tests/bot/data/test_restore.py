@@ -75,10 +75,10 @@ async def test_writes_that_unfinished_work_has_yet_to_ask_for_need_an_approval_a
         await until(lambda: model.heard)
         await slack.mention("!queue pay Cem", thread=thread)
         await until(lambda: site.rows("SELECT 1 FROM inputs"))
-        await app.stop_loops()
+        await app.stop_background_tasks()
         await slack.mention("pay Dee")
         await site.aside(back_up, config, file)
-        await app.start_loops()
+        await app.start_background_tasks()
         go_on.set()
         await app.idle()
     assert sorted(site.paid) == ["Ben", "Cem", "Dee"]
@@ -99,7 +99,7 @@ async def test_writes_that_unfinished_work_has_yet_to_ask_for_need_an_approval_a
 async def test_the_doubt_passes_to_a_subagent_and_to_a_workflow(site, slack, model, file):
     config = site.config(rules=ALLOW, workflows={"payday": {"steps": ["pay Cem"]}})
     async with site.serving(config) as app:
-        await app.stop_loops()
+        await app.stop_background_tasks()
         await slack.mention("delegate")
         await slack.mention("!workflow run payday")
         await site.aside(back_up, config, file)
@@ -124,7 +124,7 @@ async def test_an_approval_that_the_backup_holds_is_asked_for_again(site, slack,
     async with site.serving(config) as app:
         thread = await site.say("pay Ben")
         [asked] = await app.db.read(prompts.all_open)
-        await app.stop_loops()
+        await app.stop_background_tasks()
         if stored_as == "approved prompt":
             await app.db.write(lambda conn: conn.execute(tables.prompts.update().values(state="approved")))
             await app.db.write(lambda conn: conn.execute(tables.sessions.update().values(wake_at=time.time() + 0.1)))
@@ -150,7 +150,7 @@ async def test_what_happened_after_the_backup_does_not_happen_again(site, slack,
     async with site.serving(config) as app:
         thread = await site.say("hello")
         await create_operator_link(app.db, "http://127.0.0.1")
-        await app.stop_loops()
+        await app.stop_background_tasks()
         for name, timing in (("once.1", '"at": "2020-01-01T00:00:00"'), ("daily.1", '"every": 86400')):
             spec = f'{{{timing}, "post": "Ping", "deliver_to": "slack:C1"}}'
             await app.db.write(store.add, Job(name, spec, time.time() - 60, authors=ana, account="slack"))

@@ -7,12 +7,12 @@ from zipfile import ZipFile
 import pytest
 
 from bot.config.base import Config
-from bot.config.settings import Settings
 from bot.data.backup import back_up, database_of
 from bot.data.restore import LockedCredentials, restore_backup
 from storage.engine import migrate
 from storage.lifecycle import archive
 from storage.queries import credentials
+from tests.support.config import Settings
 
 pytestmark = pytest.mark.unmigrated
 

@@ -1,5 +1,6 @@
 """The application in this process, with a tool whose effects can be counted."""
 
+from tests.support.config import add_tools
 import asyncio
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,8 +12,8 @@ from agent.tools.decorator import tool
 from bot.app import runtime
 from bot.app.application import run_app
 from bot.config.base import Config
-from bot.config.settings import Settings
 from channels.slack.channel import SlackChannel
+from tests.support.config import Settings
 from tests.support.fakes.model import Say, Use
 from tests.support.real.bot import model_config, slack_config
 from tests.support.waiting import until
@@ -57,7 +58,7 @@ def pays_when_asked(heard):
 
 @pytest.fixture
 def site(slack, model, tmp_path, monkeypatch):
-    paid, toolkit = [], runtime.toolkit
+    paid = []
 
     @tool(read_only=False)
     async def pay(whom: str) -> str:
@@ -65,7 +66,7 @@ def site(slack, model, tmp_path, monkeypatch):
         paid.append(whom)
         return "paid"
 
-    monkeypatch.setattr("bot.app.runtime.toolkit", lambda *arguments: [*toolkit(*arguments), pay])
+    add_tools(monkeypatch, pay)
     monkeypatch.setattr("bot.app.application.DRAIN_SECONDS", 0)
     monkeypatch.setattr("bot.app.application.FLUSH_SECONDS", 0)
     monkeypatch.setattr("channels.slack.thread_reader.SETTLE_SECONDS", 0)

@@ -8,7 +8,7 @@ import pytest
 from bot.app.application import run_app
 from bot.cli.serve import channel_builders
 from bot.config.base import Config
-from bot.config.settings import Settings
+from tests.support.config import Settings
 from tests.support.real.bot import Bot, model_config, slack_config
 from tests.support.waiting import until
 

@@ -25,9 +25,6 @@ def worlds(monkeypatch, tmp_path, seed_database):
         return LIFE.get().wrap(await open_database(*arguments, **options))
 
     monkeypatch.setattr("bot.app.application.open_database", open_mortal)
-    monkeypatch.setattr(
-        "bot.app.runtime.toolkit", lambda *_: []
-    )  # None of these is used, and they are a third of a start.
     for name, value in SHORTER.items():
         monkeypatch.setattr(name, value)
     for name, module in list(sys.modules.items()):

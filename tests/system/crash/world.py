@@ -11,9 +11,9 @@ from aiohttp import web
 
 from bot.app.application import run_app
 from bot.config.base import Config
-from bot.config.settings import Settings
 from channels.slack.channel import SlackChannel
 from storage.engine.database import StorageError
+from tests.support.config import Settings
 from tests.support.fakes.model import FakeModel
 from tests.support.fakes.serving import serving
 from tests.support.fakes.slack import FakeSlack

@@ -15,8 +15,10 @@ import typer
 from agent.dispatch.local import LocalDispatcher
 from agent.util.durations import format_duration
 from agent.util.formatting import one_line
-from bot.config.base import Config, StartError, load_config
+from bot.app.features import FEATURES
+from bot.config.base import Config, StartError
 from bot.config.file_editor import errors_naming
+from bot.config.loader import load_config
 from bot.feature_api.cli_support import ConfigOption, exit_on_operator_error, format_utc, run_with_database
 from bot.features.automation.settings import WebhookSettings
 from bot.features.automation.webhooks.receiver import DeliveryReceiver, load_delivery, read_body
@@ -46,7 +48,7 @@ def test(
     headers = _parse_headers(header or [])
     headers.setdefault("content-type", "application/json" if file.suffix.lower() == ".json" else _DEFAULT_CONTENT_TYPE)
     with exit_on_operator_error():
-        route = _require_route(load_config(config, os.environ), name)
+        route = _require_route(load_config(config, os.environ, FEATURES), name)
         with errors_naming(file):
             raw = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
     accepted, text = _dry_run(name, route, headers, raw)

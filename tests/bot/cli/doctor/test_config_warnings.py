@@ -3,8 +3,8 @@
 import pytest
 
 from bot.cli.doctor.config_warnings import find_config_gaps
-from bot.config.settings import Settings
 from bot.runtime.findings import FindingLevel
+from tests.support.config import Settings
 
 PLATFORMS = {
     "slack": {"bot_token": "xoxb-1", "app_token": "xapp-1"},

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from agent.permissions.directory import UserDirectory
 from bot.cli import main
-from bot.config.base import load_config
 from storage.records import Person
+from tests.support.config import load_config
 from tests.support.fakes.model import KEY
 from tests.support.waiting import until
 

@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 from agent.net.page_fetcher import MAX_BYTES
 from agent.util.output_capture import END_BYTES
 from agent.util.secret_redactor import SecretRedactor
-from bot.config.base import load_config
 from tests.bot.features.project_tools.test_shell import processes
 from tests.support import sample_files
+from tests.support.config import load_config
 from tests.support.fakes.model import KEY, Say, Use
 from tests.support.fakes.serving import serving
 from tests.support.real.bot import model_config, slack_config, toml

@@ -2,8 +2,9 @@
 
 import pytest
 
-from bot.config.base import StartError, load_config
+from bot.config.base import StartError
 from bot.features.custom_tools.feature import build_custom_tools
+from tests.support.config import load_config
 
 X = 'parameters = {x = "string"}\n'
 MAYBE = "parameters = {x = {optional = true}}\n"

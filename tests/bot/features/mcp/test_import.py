@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from bot.cli import main
-from bot.config.base import load_config
+from tests.support.config import load_config
 
 CONFIG, DOTENV = Path("threadhand.toml"), Path(".env")
 GIT = {"git": {"command": "uvx", "args": ["mcp-server-git"]}}

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from pydantic import ValidationError
 
-from bot.config.settings import Settings
 from storage.queries import turns
 from tests.support import shells
+from tests.support.config import Settings
 from tests.support.fakes.model import Say
 from tests.support.real.bot import model_config
 from tests.support.shells import EVERY, SANDBOXES, run

@@ -1,0 +1,44 @@
+"""The list of features. This is the only file outside a feature's folder that names the feature."""
+
+from typing import Any
+
+from bot.feature_api.feature import Feature
+
+FEATURES: list[type[Feature[Any]]] = [
+    # McpFeature
+    #
+    # KnowledgeFeature
+    #
+    # ProjectToolsFeature
+    #
+    # RunnersFeature
+    #
+    # CodingFeature
+    #
+    # RemoteAgentsFeature
+    #
+    # WasmFeature
+    #
+    # BrowserFeature
+    #
+    # CustomToolsFeature
+    #
+    # ChatToolsFeature
+    #
+    # SkillsFeature
+    #
+    # WebToolsFeature
+    #
+    # MemoryFeature
+    #
+    # ChartsFeature
+    #
+    # SubagentsFeature
+    #
+    # ExportsFeature
+    #
+    # AutomationFeature
+    #
+    # GatewaysFeature
+]
+"""In the order in which features are set up, their listeners are called, and `doctor` prints their checks."""

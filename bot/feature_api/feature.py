@@ -1,0 +1,71 @@
+"""`Feature`, the one interface through which an optional capability plugs into the bot."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from agent.files.file_reader import FileReader
+from bot.config.base import Config
+from bot.config.declarations import ConfigT, ConfigurableFeature
+from bot.feature_api.core import Core
+from bot.feature_api.registry import FeatureRegistry
+from bot.runtime.findings import Check
+
+
+@dataclass(frozen=True)
+class DoctorContext:
+    """What a check of `threadhand doctor` can use. No bot is running, and the data folder must not be changed."""
+
+    config: Config
+    scratch: Path
+    """A temporary folder, which is removed after the checks."""
+    file_reader: FileReader
+    """Stores its files in `scratch`."""
+
+
+@dataclass(frozen=True)
+class CliCommand:
+    """A subcommand of `threadhand`, or a group of subcommands, with the heading that `--help` lists it under."""
+
+    heading: str
+    command: Callable[..., None] | typer.Typer
+
+
+class Feature(ConfigurableFeature[ConfigT]):
+    """An optional capability, which lives in one folder of `bot/features` and is listed in `bot.app.features`.
+
+    A subclass overrides only what it needs, here and in `ConfigurableFeature`. Its `settings` arguments are typed as
+    its `config_model`. Each bot makes one instance with no arguments, and keeps that instance through reloads.
+    """
+
+    def validate(self, settings: ConfigT, config: Config) -> None:
+        """Raises `StartError` if the feature can't work on this machine, as when an extra is not installed.
+
+        It changes nothing. It runs before every `setup`, and in `threadhand doctor`.
+        """
+
+    async def setup(self, settings: ConfigT, core: Core, registry: FeatureRegistry) -> None:
+        """Builds the feature's objects and adds them to the registry, at the start and at each reload.
+
+        The config may still be refused afterwards, and then the old config stays in force. So anything that changes
+        what is running belongs in `registry.on_activate`.
+        """
+
+    async def close(self) -> None:
+        """Ends what the feature has kept through reloads, when the bot stops."""
+
+    def doctor_checks(self, settings: ConfigT, context: DoctorContext) -> dict[str, Check]:
+        """Returns the feature's checks for `threadhand doctor`, each under the heading that it is printed with."""
+        return {}
+
+    def cli_commands(self) -> Sequence[CliCommand]:
+        """Returns the feature's subcommands of `threadhand`."""
+        return ()
+
+
+def create_features(config: Config) -> list[Feature[Any]]:
+    """Makes an instance of each feature that the config was loaded with."""
+    return [feature() for feature in config.settings.features if issubclass(feature, Feature)]
