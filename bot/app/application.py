@@ -19,9 +19,8 @@ from bot.app.process import ProcessResources
 from bot.app.runtime import Runtime, build_runtime
 from bot.app.unconverted import OldView
 from bot.config import data_folder
-from bot.config.accounts import WEB_ACCOUNT
+from bot.config.accounts import SERVER_ACCOUNT, WEB_ACCOUNT
 from bot.config.base import Config, StartError
-from bot.features.automation.runs.transaction import SERVER_ACCOUNT
 from bot.features.automation.webhooks.receiver import DeliveryReceiver
 from bot.inbound.stored_inbox import StoredInbox
 from bot.monitoring import observers

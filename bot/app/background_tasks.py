@@ -6,10 +6,10 @@ from agent.llm.registry import ModelRegistry
 from agent.llm.transcriber import Transcriber, VoiceSettings
 from bot.app.process import ProcessResources
 from bot.app.runtime import Runtime
+from bot.config.accounts import SERVER_ACCOUNT
 from bot.data import prune
 from bot.data.backup import database_of
 from bot.data.purge import PurgeWorker
-from bot.features.automation.runs.transaction import SERVER_ACCOUNT
 from bot.inbound.enrichment.audio import AttachmentTranscriber
 from bot.inbound.enrichment.downloads import AttachmentDownloader
 from bot.inbound.enrichment.enricher import EventEnricher

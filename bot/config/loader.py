@@ -1,6 +1,5 @@
 """Reads threadhand.toml, .env and the environment into a `Config`, or says what is wrong with them."""
 
-from bot.config.settings import Settings
 import re
 import tomllib
 from collections.abc import Mapping
@@ -23,7 +22,7 @@ from bot.config.environment import (
 )
 from bot.config.error_messages import dotted_key, explain_errors
 from bot.config.file_editor import OperatorFileError
-from bot.config.settings import settings_model
+from bot.config.settings import Settings, settings_model
 
 DEFAULT_FILE = Path("threadhand.toml")
 

@@ -1,11 +1,11 @@
 """The config's loader and model, with all features."""
 
-from bot.feature_api.feature import Feature
 from functools import partial
 
 from bot.app.features import FEATURES
 from bot.config import loader
 from bot.config.settings import settings_model
+from bot.feature_api.feature import Feature
 
 load_config = partial(loader.load_config, features=FEATURES)
 Settings = settings_model(FEATURES)

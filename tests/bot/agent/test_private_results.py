@@ -1,15 +1,14 @@
 """A result is seen only by those who could have had it themselves, and a private place only by its members."""
 
-from tests.support.config import add_tools
 import asyncio
 import json
 
 import pytest
 
 from agent.tools.decorator import tool
-from bot.app import runtime
 from bot.features.automation.jobs import store
 from storage.schema import tables
+from tests.support.config import add_tools
 from tests.support.console import console as console
 from tests.support.console import row_ids
 from tests.support.fakes.model import Reason, Say, Use

@@ -4,7 +4,6 @@ No secret may reach a model request, a post, a page, an export or the log outsid
 in the data folder after its deletion.
 """
 
-from tests.support.config import add_tools
 import json
 import os
 import random
@@ -15,8 +14,8 @@ import pytest
 import structlog
 
 from agent.tools.decorator import tool
-from bot.app import runtime
 from storage.schema import tables
+from tests.support.config import add_tools
 from tests.support.console import console as console
 from tests.support.console import row_ids
 from tests.support.fakes.model import Reason, Say, Use

@@ -1,6 +1,5 @@
 """The application in this process, with a tool whose effects can be counted."""
 
-from tests.support.config import add_tools
 import asyncio
 from contextlib import asynccontextmanager
 from functools import partial
@@ -9,11 +8,10 @@ import pytest
 import sqlalchemy as sa
 
 from agent.tools.decorator import tool
-from bot.app import runtime
 from bot.app.application import run_app
 from bot.config.base import Config
 from channels.slack.channel import SlackChannel
-from tests.support.config import Settings
+from tests.support.config import Settings, add_tools
 from tests.support.fakes.model import Say, Use
 from tests.support.real.bot import model_config, slack_config
 from tests.support.waiting import until
