@@ -1,4 +1,4 @@
-"""Brings in the threads that a request links to."""
+"""Reads the threads that a request links to, and adds them to the request as context."""
 
 import asyncio
 import time
@@ -24,9 +24,47 @@ THREAD_CHARS = 12_000
 TIMEOUT_SECONDS = 20
 
 
+class _ExpansionBuilder:
+    """Collects the texts for the model and the warnings for the thread, while one message's links are followed."""
+
+    def __init__(self) -> None:
+        self.provenance = ResultProvenance()
+        self.texts: list[str] = []
+        self._warnings: list[str] = []
+        self._links_read: list[str] = []
+
+    def add_thread(self, link: Permalink, thread: PartialResult) -> None:
+        self.texts.append(thread.text)
+        self._links_read.append(link.written)
+        gaps = "; ".join(dict.fromkeys(filter(None, thread.caveats.values())))
+        if gaps:
+            self._warnings.append(escape_markdown(f"I read only part of a linked thread. Not covered: {gaps}."))
+
+    def add_notice(self, notice: str) -> None:
+        """Tell both the model and the thread about something that was not read."""
+        self.texts.append(f"Your answer comes with this notice: {notice}")
+        self._warnings.append(escape_markdown(notice))
+
+    def build(self) -> MessageExpansion:
+        inputs = [
+            PendingMessage(
+                id=0,
+                author=TOOL_AUTHOR,
+                text=text,
+                mode=InputMode.CONTEXT,
+                created_at=time.time(),
+                origin=self.provenance.origin,
+            )
+            for text in self.texts
+        ]
+        return MessageExpansion(
+            inputs=inputs, warnings=self._warnings, links_read=self._links_read, copies=self.provenance.copies
+        )
+
+
 @dataclass(frozen=True)
 class LinkExpander:
-    """Following a link is as much as calling `read_channel` with it, so the same rules hold."""
+    """Follows the permalinks in a message. That amounts to calling `read_channel`, so the tool's rules apply."""
 
     places: PlaceFinder
     timezone: str
@@ -37,43 +75,36 @@ class LinkExpander:
         return bool(self._links_in(account, event))
 
     def _links_in(self, account: str, event: Inbound) -> dict[Permalink, list[str]]:
-        return self.places.links_in("\n".join(each.text for each in (event, *event.quoted)), account)
+        return self.places.links_in("\n".join(message.text for message in (event, *event.quoted)), account)
 
     async def expand(self, account: str, event: Inbound, asker: Person, session: Session) -> MessageExpansion:
-        """`session` is the one that will get the request, or one like it."""
-        if not (links := list(self._links_in(account, event).items())):
+        """Read the linked threads. `session` is the one that will get the request, or one like it."""
+        links = list(self._links_in(account, event).items())
+        if not links:
             return MessageExpansion()
         audience = AnswerAudience(self.places, self.places.at(account, event.place), askers=[asker])
-        texts, lacks, read, provenance = [], [], [], ResultProvenance()
+        result = _ExpansionBuilder()
         for number, (link, accounts) in enumerate(links[:MAX_LINKS], 1):
+            thread = None
             try:
                 async with asyncio.timeout(TIMEOUT_SECONDS):
-                    free = self._free(link, asker, session, provenance)
-                    found = await self._read(audience, link, accounts, provenance) if free else None
+                    if self._may_read_unasked(link, asker, session, result.provenance):
+                        thread = await self._read_thread(audience, link, accounts, result.provenance)
             except (ChannelError, TimeoutError) as error:
                 which = "the linked message" if len(links) == 1 else f"link {number}"
-                lack = f"I could not read the thread of {which}: {one_line(str(error), 200) or 'it took too long'}."
-                texts.append(f"Your answer comes with this notice: {lack}")
-                lacks.append(escape_markdown(lack))
+                cause = one_line(str(error), 200) or "it took too long"
+                result.add_notice(f"I could not read the thread of {which}: {cause}.")
+                continue
+            if thread is None:
+                result.texts.append(f"To read the thread of {link.written}, call {READ_TOOL} with it. That will ask.")
             else:
-                if found is None:
-                    texts.append(f"To read the thread of {link.written}, call {READ_TOOL} with it. That will ask.")
-                    continue
-                texts.append(found.text)
-                read.append(link.written)
-                if gaps := "; ".join(dict.fromkeys(filter(None, found.caveats.values()))):
-                    lacks.append(escape_markdown(f"I read only part of a linked thread. Not covered: {gaps}."))
+                result.add_thread(link, thread)
         if len(links) > MAX_LINKS:
-            lacks.append(lack := f"I followed only the first {MAX_LINKS} links.")
-            texts.append(f"Your answer comes with this notice: {lack}")
-        context = [
-            PendingMessage(0, TOOL_AUTHOR, text, InputMode.CONTEXT, time.time(), origin=provenance.origin)
-            for text in texts
-        ]
-        return MessageExpansion(inputs=context, warnings=lacks, links_read=read, copies=provenance.copies)
+            result.add_notice(f"I followed only the first {MAX_LINKS} links.")
+        return result.build()
 
-    def _free(self, link: Permalink, asker: Person, session: Session, provenance: ResultProvenance) -> bool:
-        """False if it needs an approval."""
+    def _may_read_unasked(self, link: Permalink, asker: Person, session: Session, provenance: ResultProvenance) -> bool:
+        """Return False if the rules want an approval for reading the link. Raise `Refused` if they deny it."""
         agent = self.agent_registry.agent_for(session)
         tool = agent.toolbox.apply_switches(agent.toolbox.catalog(), agent.choices.tools).tools.get(READ_TOOL)
         policy_context = PolicyContext([asker], session.places, agent.name)
@@ -83,15 +114,15 @@ class LinkExpander:
         provenance.inherit(self.policy.result_origin(tool, policy_context))
         return isinstance(verdict, AllowVerdict)
 
-    async def _read(
+    async def _read_thread(
         self, audience: AnswerAudience, link: Permalink, accounts: list[str], provenance: ResultProvenance
     ) -> PartialResult | None:
-        """None if it needs a person's consent."""
+        """Read a link's thread. Return None if that needs a person's consent."""
         place = await self.places.find_by_link(link, accounts)
-        if not (access := place and await audience.access_to(place)):
+        access = await audience.access_to(place) if place else None
+        if not access:
             raise Refused(UNREADABLE_CAUSE.replace("it is not open", "its place is not open", 1))
         if access.needs_consent:
             return None
-        return await ChatReader(
-            access, time_zone_of(audience.askers[0], self.timezone), THREAD_CHARS, provenance
-        ).read_thread(link)
+        zone = time_zone_of(audience.askers[0], self.timezone)
+        return await ChatReader(access, zone, THREAD_CHARS, provenance).read_thread(link)
