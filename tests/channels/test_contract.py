@@ -29,8 +29,8 @@ def empty_seat(request):
 @pytest.fixture
 async def seat(empty_seat, bot, model):
     rules = [{"tools": ["current_time"], "action": "ask"}]
-    async with empty_seat.taken(bot, model_config(model) | {"rules": rules}) as taken:
-        yield taken
+    async with empty_seat.connected(bot, model_config(model) | {"rules": rules}) as connected:
+        yield connected
 
 
 async def test_an_answer_streams_into_one_place_and_a_follow_up_has_the_history(seat, bot, model):

@@ -1,4 +1,7 @@
-"""A person's seat in each channel, behind one interface, so that one suite can try them all."""
+"""A simulated user for each channel, behind one interface, so that one suite can test all channels.
+
+Each of these "seats" has `connected`, which starts the bot, `say`, `decide`, and `screen`, the text that the user sees.
+"""
 
 import asyncio
 import json
@@ -19,7 +22,7 @@ class SlackSeat:
         self.slack, self.mode, self.thread = slack, mode, None
 
     @asynccontextmanager
-    async def taken(self, bot, config):
+    async def connected(self, bot, config):
         bot.configure(**config, slack=slack_config(self.slack, self.mode))
         self.slack.courier.request_url = f"{bot.url}/slack/events" if self.mode == "http" else None
         await bot.start()
@@ -42,7 +45,7 @@ class MatrixSeat:
         self.synapse, self.team, self.ana, self.thread = synapse, team, team.ana, None
 
     @asynccontextmanager
-    async def taken(self, bot, config):
+    async def connected(self, bot, config):
         await self.synapse.lift_limit(self.team.hand)
         self.team.config["matrix"]["messages_per_second"] = 50
         bot.configure(**config, **self.team.config)
@@ -64,7 +67,7 @@ class MatrixSeat:
 
 class WebSeat:
     @asynccontextmanager
-    async def taken(self, bot, config):
+    async def connected(self, bot, config):
         bot.configure(**config)
         await bot.start()
         self.items, self.order = {}, []
@@ -101,7 +104,7 @@ class WebSeat:
 
 class TerminalSeat:
     @asynccontextmanager
-    async def taken(self, bot, config):
+    async def connected(self, bot, config):
         bot.configure(**config)
         bot.spawn("chat", stdin=subprocess.PIPE)
         self.bot = bot

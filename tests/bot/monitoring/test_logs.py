@@ -1,3 +1,5 @@
+"""What the log shows and hides, on standard error and in its file."""
+
 import json
 import logging
 

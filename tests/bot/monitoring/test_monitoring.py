@@ -1,63 +1,30 @@
+"""Metrics, readiness, traces and warnings to the operators."""
+
 import asyncio
 import sys
 import time
-from contextlib import AsyncExitStack
 
-import aiohttp
 import pytest
 import sqlalchemy as sa
-from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from agent.dispatch.telemetry import CallSettled, WarningRaised
 from bot.app.application import run_app
-from bot.app.http_server import serve_http as bot_serving
 from bot.config.base import StartError
-from bot.config.http_settings import HttpSettings
 from storage.engine.database import StorageError
 from storage.queries import backups, warnings
+from tests.support import monitoring
 from tests.support.fakes.model import KEY, Say, Use
-from tests.support.fakes.serving import serving
+from tests.support.monitoring import ADMIN, TOKEN
 from tests.support.real.bot import model_config
-from tests.support.waiting import free_port, until
+from tests.support.waiting import until
 
-ADMIN = {"admins": ["slack:UBOSS"]}
-TOKEN = {"Authorization": "Bearer operator-token"}
-
-
-@pytest.fixture
-async def stack():
-    async with AsyncExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def client(stack):
-    async def client(app):
-        settings = HttpSettings(port=free_port(), api_token="operator-token")
-        port = await stack.enter_async_context(bot_serving(app, settings))
-        return await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{port}"))
-
-    return client
-
-
-@pytest.fixture
-async def hook(stack):
-    """A receiver that answers with its `statuses` in order, and then with 200."""
-
-    async def hook(request):
-        hook.heard.append((request.path, request.headers, await request.read()))
-        hook.json += [await request.json()] if request.content_type == "application/json" else []
-        return web.Response(status=hook.statuses.pop(0) if hook.statuses else 200)
-
-    hook.heard, hook.json, hook.statuses = [], [], []
-    hook.url = await stack.enter_async_context(serving([web.post("/{path:.*}", hook)]))
-    return hook
+client, hook, stack = monitoring.client, monitoring.hook, monitoring.stack
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
+def short_intervals(monkeypatch):
     monkeypatch.setattr("bot.monitoring.watchdog.POLL_SECONDS", 0.05)
     monkeypatch.setattr("bot.monitoring.warning_forwarder.RETRY_PAUSES", (0.01, 0.01))
 
@@ -75,7 +42,7 @@ async def warn(app, subject="test", text="It broke."):
     await app.db.write(app.wiring.operators.warn, subject, text, time.time())
 
 
-async def stored(app):
+async def stored_warnings(app):
     return {each.subject: each for each in await app.db.read(warnings.latest, 10)}
 
 
@@ -185,8 +152,8 @@ async def test_traces_without_their_extra_name_it(configured, hook, monkeypatch)
 
 
 async def test_a_warning_goes_each_way_once_and_without_secrets(start, slack, hook, database_url):
-    ways = {"place": "slack:C1", "webhook_url": hook.url}
-    app = await start(access=ADMIN, warnings=ways, database=database_url)
+    destinations = {"place": "slack:C1", "webhook_url": hook.url}
+    app = await start(access=ADMIN, warnings=destinations, database=database_url)
     hook.statuses = [503]
     await asyncio.gather(*(warn(app, text=f"A\\_b <!channel> has {KEY}.") for _ in range(3)))
     await until(lambda: len(hook.json) == 2 and len(slack.finals()) == 2)
@@ -196,20 +163,20 @@ async def test_a_warning_goes_each_way_once_and_without_secrets(start, slack, ho
     assert [each["subject"] for each in hook.json] == ["test", "test", "other"]
     assert hook.json[1]["message"] == "A_b <!channel> has [secret]." and "<!" not in hook.json[1]["text"]
     assert not any(KEY in text or "<!channel>" in text for text in slack.finals())
-    assert [(each.subject, each.count) for each in (await stored(app)).values()] == [("other", 1), ("test", 3)]
+    assert [(each.subject, each.count) for each in (await stored_warnings(app)).values()] == [("other", 1), ("test", 3)]
 
     await app.db.write(app.wiring.operators.warn, "test", "Again.", time.time() + 901)
     await until(lambda: slack.finals().count("⚠️ Again. That makes 4 times.") == 2)
 
 
 async def test_warnings_about_the_ways_for_warnings_come_to_an_end(start, slack, hook):
-    ways = {"place": "slack:C1", "webhook_url": hook.url, "quiet_for": 0.000001}
-    app = await start(access=ADMIN, warnings=ways)
+    destinations = {"place": "slack:C1", "webhook_url": hook.url, "quiet_for": 0.000001}
+    app = await start(access=ADMIN, warnings=destinations)
     slack.errors["chat.postMessage"], hook.statuses = ["is_archived"] * 100, [404] * 100
 
     async def counts():
         await app.idle()
-        return {subject: each.count for subject, each in (await stored(app)).items()}
+        return {subject: each.count for subject, each in (await stored_warnings(app)).items()}
 
     async def settled():
         return await counts() == {"test": 1, "warnings.place": 1, "warnings.webhook_url": 2}
@@ -234,7 +201,13 @@ async def test_lasting_faults_are_told_once_and_shown_to_admins_alone(start, con
     sections = {"access": ADMIN, "backup": {"max_age": "1d"}, "warnings": {"down_for": 0.05, "quiet_for": 0.001}}
     sections["mcp"] = {"gone": {"command": "no-such-program"}}
     app = await start(**sections)
+
+    async def both_are_stored():
+        return {"MCP gone", "backup"} <= (await stored_warnings(app)).keys()
+
+    await until(both_are_stored)
     await until(lambda: len(slack.dms("UBOSS")) >= 2)
+    await app.idle()  # Or a warning's DM could use up the error below.
     await app.reload(configured(**sections))
     slack.errors["chat.postMessage"] = ["is_archived"]
     thread = await slack.mention("!help")
@@ -242,7 +215,7 @@ async def test_lasting_faults_are_told_once_and_shown_to_admins_alone(start, con
     for user in ("UANA", "UBOSS"):
         await slack.mention("!status", user=user, thread=thread)
     await app.idle()
-    found = await stored(app)
+    found = await stored_warnings(app)
     assert [found[subject].count for subject in ("MCP gone", "backup", "post C1")] == [1, 1, 1]
     [shown] = slack.whispered("UBOSS")
     assert "Backup needs attention: none has been made" in shown and "I gave up on a post to C1" in shown

@@ -12,14 +12,14 @@ from bot.web.console.pages import PageError
 from storage.engine.database import StorageError
 from storage.files import owner_only
 from storage.queries import counters, turns
-from tests.bot.monitoring import test_monitoring
-from tests.bot.monitoring.test_monitoring import ADMIN, TOKEN
+from tests.support import monitoring
 from tests.support.fakes.model import Say, Use
 from tests.support.mcp_servers import FAULTY_SERVER
+from tests.support.monitoring import ADMIN, TOKEN
 from tests.support.real.bot import model_config, slack_config
 from tests.support.waiting import until
 
-client, hook, stack = test_monitoring.client, test_monitoring.hook, test_monitoring.stack
+client, hook, stack = monitoring.client, monitoring.hook, monitoring.stack
 
 
 @pytest.fixture(autouse=True)

@@ -7,36 +7,20 @@ from urllib.parse import quote
 import pytest
 
 from agent.net.proxies import http_session
-from channels.base import Inbound, Post
+from channels.base import Post
 from channels.matrix import account_checks
 from channels.matrix.api import MatrixApi
 from channels.matrix.connection import connect
 from channels.matrix.settings import MatrixSettings
+from tests.support.fakes.inbox import FakeInbox
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)  # The first run installs Synapse.
 
 
-class Inbox:
-    def __init__(self):
-        self.events, self.stored = [], None
-
-    async def cursor(self):
-        return self.stored
-
-    async def accept(self, events, cursor=None):
-        self.events, self.stored = [*self.events, *events], cursor
-
-    def admits(self, person):
-        return True
-
-    def said(self):
-        return [event for event in self.events if isinstance(event, Inbound)]
-
-
 @pytest.fixture
 def inbox():
-    return Inbox()
+    return FakeInbox()
 
 
 @pytest.fixture
@@ -103,8 +87,8 @@ async def test_a_message_that_names_no_sending_device_is_read_and_is_still_only_
             _, content = ana.client.encrypt(room, "m.room.message", {"msgtype": "m.text", "body": text})
             del content["sender_key"], content["device_id"]
             await synapse.call(person.account, "PUT", f"rooms/{room}/send/m.room.encrypted/bare", content)
-        await until(lambda: len(inbox.said()) > 1)
-    assert [said.text for said in inbox.said()] == ["with a device", "without"]
+        await until(lambda: len(inbox.messages()) > 1)
+    assert [message.text for message in inbox.messages()] == ["with a device", "without"]
 
 
 async def test_a_garbled_message_to_the_device_costs_no_other_key_and_no_room(online, synapse, team, inbox):
@@ -121,7 +105,7 @@ async def test_a_garbled_message_to_the_device_costs_no_other_key_and_no_room(on
     await ana.say(room, "hello")
     async with online() as connection:
         assert connection.device.room(room)
-        assert [said.text for said in inbox.said()] == ["hello"]
+        assert [message.text for message in inbox.messages()] == ["hello"]
 
 
 async def test_the_doctor_takes_a_token_with_a_line_break_as_the_bot_does(synapse, team, tmp_path):

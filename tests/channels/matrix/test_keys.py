@@ -82,7 +82,7 @@ def device_of(bot):
     return json.loads(credentials.read_text())["device_id"]
 
 
-async def knows(person, bot, signed=True):
+async def wait_for_bot_device(person, bot, signed=True):
     """Wait until the person's client has the bot's present device."""
 
     async def known():
@@ -94,7 +94,7 @@ async def knows(person, bot, signed=True):
 async def converse(person, bot, room=None):
     """A question gets an answer that decrypts and has no shield."""
     room, word = room or await person.open_room(), secrets.token_hex(4)
-    await knows(person, bot)
+    await wait_for_bot_device(person, bot)
     question = await person.mention(room, word)
     await person.sees(room, word, thread=question)
     last = (await person.events(room))[-1]
@@ -108,7 +108,7 @@ async def test_a_client_that_trusts_only_signed_devices_holds_a_streamed_convers
     await start()
     ana = await online("Ana")
     room = await ana.open_room()
-    await knows(ana, bot)
+    await wait_for_bot_device(ana, bot)
 
     thread = await ana.mention(room, "a question")
     await ana.sees(room, "The first half", thread)
@@ -137,8 +137,8 @@ async def test_an_unsigned_bot_is_shut_out_by_such_a_client_and_names_both_remed
 
     ana, ben = await online("Ana"), await online("Ben", signed_only=False)
     room = await ana.open_room(ben)
-    await knows(ana, bot, signed=False)
-    await knows(ben, bot, signed=False)
+    await wait_for_bot_device(ana, bot, signed=False)
+    await wait_for_bot_device(ben, bot, signed=False)
     await ana.mention(room, "from the strict client")
     await ben.mention(room, "from the lenient client")
     await ben.sees(room, "from the lenient client")
@@ -193,12 +193,12 @@ async def test_a_recovery_key_that_does_not_work_gives_its_cause_and_the_bot_run
         return warning
 
     element, ana = await online(hand), await online("Ana", signed_only=False)
-    anothers = await ana.set_up_recovery()
+    foreign_key = await ana.set_up_recovery()
     identity, _ = await keys_of(synapse, hand)
-    assert "secret storage is not set up" in await cause(anothers)
+    assert "secret storage is not set up" in await cause(foreign_key)
 
     right = await element.set_up_recovery()
-    assert "does not open the account's secret storage" in await cause(anothers)
+    assert "does not open the account's secret storage" in await cause(foreign_key)
     assert "is mistyped" in await cause(right[:-1] + ("a" if right[-1] != "a" else "b"))
     assert "is mistyped" in await cause("my pass phrase, 100% wrong")
 
@@ -207,11 +207,11 @@ async def test_a_recovery_key_that_does_not_work_gives_its_cause_and_the_bot_run
     assert "secret storage is damaged" in await cause(right)
     # A sound secret under a key that opens it, but of another identity.
     await synapse.call(hand, "PUT", path, await synapse.call(ana.account, "GET", path.replace(hand.user_id, ana.id)))
-    assert "has since been replaced" in await cause(anothers)
+    assert "has since been replaced" in await cause(foreign_key)
 
     assert (await keys_of(synapse, hand))[0] == identity
     room = await ana.open_room()
-    await knows(ana, bot, signed=False)
+    await wait_for_bot_device(ana, bot, signed=False)
     await ana.mention(room, "still there?")
     await ana.sees(room, "still there?")
 
@@ -291,7 +291,7 @@ async def test_after_losing_the_whole_folder_a_reset_brings_the_conversation_bac
     shutil.rmtree(bot.folder / "data/matrix")
     await start()
     assert "reset-identity" in bot.log
-    await knows(ana, bot, signed=False)
+    await wait_for_bot_device(ana, bot, signed=False)
     await bot.end()
 
     assert (await bot.run(*RESET, "--yes")).returncode == 0
@@ -323,7 +323,7 @@ async def test_a_message_whose_key_is_late_is_answered_once(key_comes, start, bo
     await start()
     ana, ben = await online("Ana", server=proxy), await online("Ben")
     room = await ana.open_room()
-    await knows(ana, bot)
+    await wait_for_bot_device(ana, bot)
     proxy.intercept = hold_back
     await ana.mention(room, "the key is late")
     other_room = await converse(ben, bot)  # So the bot has been past Ana's message.
@@ -384,7 +384,7 @@ async def test_a_revoked_token_without_a_password_causes_no_storm_and_a_new_one_
     await start(homeserver=proxy.url, password=None, access_token=hand.token, streaming="off")
     ana = await online("Ana", signed_only=False)
     room = await ana.open_room()
-    await knows(ana, bot)
+    await wait_for_bot_device(ana, bot)
     await ana.mention(room, "hello")
     await until(lambda: model.heard)
 

@@ -14,7 +14,7 @@ from channels.matrix.channel import MatrixChannel
 from channels.matrix.credentials import account_folder, load_credentials
 from channels.matrix.discovery import find_homeserver
 from channels.matrix.settings import MatrixSettings
-from tests.channels.matrix.test_device import Inbox
+from tests.support.fakes.inbox import FakeInbox
 from tests.support.fakes.serving import serving
 from tests.support.real.gateway import gateway_to
 from tests.support.real.matrix_user import MatrixUser
@@ -42,11 +42,11 @@ async def gateway(synapse):
         yield running
 
 
-class Hand:
+class ChannelUnderTest:
     """The bot's channel, with its inbox and its folder."""
 
     def __init__(self, team, homeserver, folder):
-        self.team, self.folder, self.inbox = team, folder, Inbox()
+        self.team, self.folder, self.inbox = team, folder, FakeInbox()
         self.settings = team.config["matrix"] | {"homeserver": homeserver}
 
     @property
@@ -85,7 +85,7 @@ class Hand:
         """An encrypted message in each direction."""
         await self.known_to(person)
         question = await person.say(room, "hello")
-        await until(lambda: question in [each.message for each in self.inbox.said()])
+        await until(lambda: question in [each.message for each in self.inbox.messages()])
         answer = await self.post(Post(question[1:9], room, "", "reply", "Hello."))
         await until(lambda: answer in person.seen)
 
@@ -93,7 +93,7 @@ class Hand:
 @pytest.fixture
 def hand(team, gateway, tmp_path, monkeypatch):
     monkeypatch.setattr("channels.matrix.sync.POLL_SECONDS", 1)
-    return Hand(team, gateway.url, tmp_path / "matrix")
+    return ChannelUnderTest(team, gateway.url, tmp_path / "matrix")
 
 
 def count(gateway, name):
@@ -205,7 +205,7 @@ async def test_a_new_device_takes_a_reaction_to_an_older_encrypted_prompt(loss, 
         device, room = hand.saved.device_id, await ana.open_room()
         await hand.known_to(ana)
         root = await ana.mention(room, "deploy")
-        await until(hand.inbox.said)
+        await until(hand.inbox.messages)
         sent = await hand.post(Post("marker", room, root, "prompt", "May I?", prompt_id="k7"))
         prompt = await until(lambda: ana.seen.get(sent))
     if loss == "token":
@@ -218,8 +218,8 @@ async def test_a_new_device_takes_a_reaction_to_an_older_encrypted_prompt(loss, 
         [decision] = await until(lambda: [each for each in hand.inbox.events if isinstance(each, Decision)])
         await hand.known_to(ana)
         await ana.mention(room, "and then?", thread=root)
-        await until(lambda: len(hand.inbox.said()) == 2)
-        earlier = await hand.channel.earlier(hand.inbox.said()[1], 10)
+        await until(lambda: len(hand.inbox.messages()) == 2)
+        earlier = await hand.channel.thread_history(hand.inbox.messages()[1], 10)
     assert (decision.prompt_id, decision.thread, decision.choice) == ("k7", root, "approve")
     assert hand.saved.device_id != device
     readable = [each.text.partition("\n")[0] for each in earlier.messages]

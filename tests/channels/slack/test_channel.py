@@ -13,25 +13,13 @@ from channels.base import FileUpload, Post, Refused, Unreachable
 from channels.slack.api import SlackApi
 from channels.slack.channel import SlackChannel
 from channels.slack.settings import SlackSettings
+from tests.support.fakes.inbox import FakeInbox
 from tests.support.fakes.serving import serving
 from tests.support.fakes.slack_events import signed
 from tests.support.real.bot import slack_config
 from tests.support.waiting import until
 
 MENTION = {"type": "app_mention", "channel": "C1", "ts": "1.1", "user": "UANA", "text": "<@UBOT> hi"}
-
-
-class Inbox:
-    def __init__(self):
-        self.events, self.full = [], False
-
-    async def cursor(self):
-        return None
-
-    async def accept(self, events, cursor=None):
-        if self.full:
-            raise OSError("the disk is full")
-        self.events += events
 
 
 @asynccontextmanager
@@ -42,7 +30,7 @@ async def connected(slack, mode):
 
 @asynccontextmanager
 async def running(slack, mode="socket"):
-    channel = SlackChannel(SlackSettings(**slack_config(slack, mode)), inbox := Inbox())
+    channel = SlackChannel(SlackSettings(**slack_config(slack, mode)), inbox := FakeInbox())
     task = asyncio.create_task(channel.run())
     async with serving(channel.routes()) as url:
         slack.courier.request_url = f"{url}/slack/events" if mode == "http" else None

@@ -1,15 +1,10 @@
-"""Messages to other places and people, reminders, and feedback."""
-
-import time
+"""Messages to other places and people."""
 
 import pytest
 
-from bot.features.automation.jobs import store
-from storage.queries import feedback, turns
 from tests.support.fakes.model import Use
 from tests.support.fakes.slack import FakeSlack
 from tests.support.real.bot import slack_config
-from tests.support.waiting import until
 
 
 def post(place, text="The deploy is done. <!channel>"):
@@ -85,83 +80,3 @@ async def test_a_name_never_falls_through_to_another_workspace(start, slack, mod
         prompt, result = await approve(app, slack, model)
         assert "To #release on Slack.eu" in prompt.earlier[0] and result == f"Posted: {other.link(other.posts()[0])}"
         assert len(other.posts()) == 1
-
-
-async def test_a_reminder_needs_no_approval_and_no_model(start, slack, model, use, database_url):
-    slack.people["UANA"] = {"name": "Ana", "tz": "Asia/Tokyo"}
-    app = await start(database=database_url)
-    [result] = await use(app, Use("remind", text="Stretch. <!here>", at="2040-01-31T09:00"))
-    echo, _ = slack.finals(thread := use.thread)
-    assert echo.startswith("⏰ I will remind Ana on Tue 31 Jan 2040, 09:00 (Asia/Tokyo).") and "09:00" in result
-    await slack.say(echo.split("`")[1], thread=thread)
-    await app.idle()
-    assert not await app.db.read(store.list_all)
-
-    await use(app, Use("remind", text="Stretch. <!here>", after="1s"))
-    fired = await until(lambda: next((each for each in slack.posts(use.thread) if each.footer == "Reminder"), None))
-    await app.idle()
-    assert (fired.text, fired.mentions, len(model.heard)) == ("⏰ Stretch. &lt;!here>", ["UANA"], 4)
-    assert not await app.db.read(store.list_all)
-    await use(app, Use("current_time"), text="what was that?", thread=use.thread)
-    assert "You posted this reminder for Ana" in model.heard[-1].said
-
-
-async def test_reminders_have_limits_and_heed_the_rules(start, slack, use):
-    rules = [{"tools": ["remind"], "users": ["slack:UBEN"], "action": "ask"}]
-    app = await start(automation={"reminders_per_person": 1}, rules=rules)
-    results = await use(
-        app,
-        Use("remind", text="a", at="2020-01-01T09:00"),
-        Use("remind", text="b"),
-        Use("remind", text="c", after="1h", who="Ben"),
-        Use("remind", text="d", cron="0 9 * * mon"),
-        Use("remind", text="e", after="1h"),
-    )
-    wanted = (
-        "has passed",
-        "exactly one of",
-        "only for someone who has asked",
-        "on Monday (UTC)",
-        "may have 1 reminders",
-    )
-    assert [each for each, result in zip(wanted, results, strict=True) if each not in result] == []
-    assert await use(app, Use("remind", text="f", after="1h"), user="UBEN") is None and slack.prompt()
-
-
-async def test_a_job_can_post_its_own_words(start, slack, model):
-    await start(jobs={"standup": {"every": 1, "runs_per_day": 1, "post": "Stand-up!", "deliver_to": "slack:#ops"}})
-    assert await until(slack.finals) == ["Stand-up!"] and not model.heard
-
-
-async def test_thumbs_are_stored_by_person_and_turn(start, slack, database_url):
-    async def verdicts():
-        await app.idle()
-        found = [each.feedback for each in await app.db.read(feedback.latest_ratings, 0)]
-        texts = [(await app.db.read(turns.get, each.turn_id)).result[-3:] for each in found]
-        return sorted((text, each.person.name, each.value) for text, each in zip(texts, found, strict=True))
-
-    app = await start(database=database_url)
-    thread = await slack.mention("one")
-    await app.idle()
-    for text in ("two", "!status"):
-        await slack.say(text, thread=thread)
-        await app.idle()
-    one, two, notice = slack.posts()
-    for message, name, user in [
-        (one, "+1", "UANA"),
-        (one, "-1::skin-tone-3", "UBEN"),
-        (two, "+1", "UANA"),
-        (two, "-1", "UANA"),
-        (two, "tada", "UBEN"),
-        (two, "+1", "UGUEST"),
-        (notice, "+1", "UBEN"),
-        (slack.message(thread), "+1", "UBEN"),
-    ]:
-        await slack.react(message, name, user)
-    assert await verdicts() == [("one", "Ana", 1), ("one", "Ben", -1), ("two", "Ana", -1)]
-
-    await slack.react(two, "-1", added=False)
-    await slack.react(one, "+1", added=False)
-    await slack.react(one, "+1", at=str(time.time() - 60))  # A late retry.
-    assert await verdicts() == [("one", "Ben", -1), ("two", "Ana", 1)]
-    assert len(slack.posts()) == 3

@@ -1,4 +1,4 @@
-"""Reading and searching Slack's channels, and who may hear of which."""
+"""Reading and searching Slack's channels, and who may read which."""
 
 import re
 import time
