@@ -1,24 +1,21 @@
-"""Finds and changes the copies of its data that the bot sets aside before a restore and before a migration.
+"""Changes the copies of its data that the bot sets aside before a restore and before a migration.
 
 Deletions and erasures must reach these copies too.
 """
 
 import json
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import sqlalchemy as sa
-from sqlalchemy import Connection
 
 from storage.engine import migrate
 from storage.files import atomic
-from storage.lifecycle import archive, table_dump
+from storage.lifecycle import archive, set_aside, table_dump
 
-REPLACED_PREFIX = "replaced_"
-"""Starts the name of a folder or a PostgreSQL schema that holds data which was set aside."""
 _TABLES_WITH_MESSAGE_IDS = ("messages", "inputs", "runs", "calls", "copies")
 
 
@@ -32,10 +29,6 @@ class DataStore:
     """False if only the database was set aside, so that its files are those of the running bot."""
 
 
-def has_older_copies(conn: Connection, data_dir: Path) -> bool:
-    return any(data_dir.glob(f"{REPLACED_PREFIX}*")) or any(_archives(data_dir)) or any(_schemas(conn))
-
-
 def apply_to_each(
     live: DataStore, work: Callable[[DataStore], object], mentioning: Collection[str] | None = None
 ) -> None:
@@ -43,9 +36,9 @@ def apply_to_each(
 
     With `mentioning`, a backup archive is skipped unless it contains one of those ids.
     """
-    stores = [(migrate.database_url(path, None), path) for path in sorted(live.folder.glob(f"{REPLACED_PREFIX}*"))]
+    stores = [(migrate.database_url(path, None), path) for path in set_aside.replaced_folders(live.folder)]
     with migrate.transaction(live.database, snapshot=True) as conn:
-        for schema in _schemas(conn):
+        for schema in set_aside.replaced_schemas(conn):
             options = f"{live.database.query.get('options', '')} -csearch_path={schema}".strip()
             stores.append((live.database.update_query_dict({"options": options}), live.folder / schema))
     for database, folder in stores:
@@ -57,19 +50,10 @@ def apply_to_each(
                 migrate.upgrade(conn)
         has_files = any((folder / name).exists() for name in ("files", "scratch"))
         work(DataStore(database, folder) if has_files else DataStore(database, live.folder, owns_folder=False))
-    for file in _archives(live.folder):
+    for file in set_aside.migration_backups(live.folder):
         with archive.open_verified(file) as (source, manifest):
             if mentioning is None or _mentions_any(source, mentioning):
                 _rewrite(file, source, manifest.revision, live.folder, work)
-
-
-def _archives(data_dir: Path) -> list[Path]:
-    return sorted(data_dir.glob("backups/schema-*.zip"))
-
-
-def _schemas(conn: Connection) -> Iterator[str]:
-    if conn.dialect.name == "postgresql":
-        yield from (name for name in sa.inspect(conn).get_schema_names() if name.startswith(REPLACED_PREFIX))
 
 
 def _mentions_any(source: ZipFile, ids: Collection[str]) -> bool:

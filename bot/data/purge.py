@@ -1,7 +1,6 @@
 """Finishes deletions on disk: in blobs, scratch folders, older copies, and the database's own files."""
 
 import asyncio
-import base64
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,28 +8,24 @@ from functools import partial
 
 import sqlalchemy as sa
 import structlog
-from pydantic import TypeAdapter
-from sqlalchemy import Connection
 
 from agent.dispatch.base import Dispatcher, WakeupTopic
 from bot.config.base import Config
 from bot.config.process_locks import files_lock
 from bot.data import older_copies, scratch
 from bot.data.older_copies import DataStore
+from bot.runtime.purge_queue import PURGES, decrypt_purge
 from storage.deletion.changes import MessageChange, PendingPurge
 from storage.deletion.remover import ContentRemover
 from storage.engine import migrate, vacuum
 from storage.engine.database import Database, StorageError
 from storage.files.blobs import BlobStore
-from storage.files.keyring import Keyring
 from storage.lifecycle.archive import BadArchiveError
 from storage.queries import purges, session_removal
 from storage.search import fulltext
 
 log = structlog.get_logger()
 
-PURGES = "purges"
-"""The key under which the worker is woken, and the name under which its work is encrypted."""
 POLL_SECONDS = 60
 PAUSE_FACTOR = 20
 """After a slow purge, the worker pauses this many times as long, so that a large database is not kept busy."""
@@ -40,24 +35,15 @@ MAX_PAUSE_SECONDS = 600
 MERGED_PAGES = 200
 """How many pages of a search index one write merges."""
 
-_PENDING_PURGE = TypeAdapter(PendingPurge)
-
-
-def schedule_purge(conn: Connection, dispatcher: Dispatcher, keyring: Keyring, leftovers: PendingPurge) -> None:
-    """Store a deletion's remaining work in the deletion's own transaction, and wake the worker."""
-    sealed = keyring.seal(PURGES, _PENDING_PURGE.dump_json(leftovers).decode())
-    purges.add(conn, base64.b64encode(sealed).decode())
-    dispatcher.signal(conn, WakeupTopic.DUE, PURGES)
-
 
 def purge_files(config: Config, database: sa.URL) -> list[int]:
     """Do the stored work on files, and return the ids of its rows. The caller holds the lock on the files."""
     live = DataStore(database, config.data_dir)
     with migrate.transaction(live.database, snapshot=True) as conn:
         waiting = purges.waiting(conn)
-    opened = (config.keyring.open(PURGES, base64.b64decode(sealed)) for sealed in waiting.values())
+    opened = (decrypt_purge(config.keyring, sealed) for sealed in waiting.values())
     # Work that no key opens is lost, as after a restore elsewhere. Retention still finds its blobs and attachments.
-    work = [_PENDING_PURGE.validate_json(text) for text in opened if text]
+    work = [pending for pending in opened if pending is not None]
     if changes := [change for pending in work for change in pending.changes]:
         # The older copies go first, since cleaning them may need the text of a file that is about to be removed.
         ids = {key for change in changes for key in (change.message, *change.files) if key}

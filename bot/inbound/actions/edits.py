@@ -12,18 +12,18 @@ from agent.hooks.runner import HookRunner
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from agent.turn import chore_worker
-from bot.data import purge
-from bot.data.older_copies import has_older_copies
 from bot.inbound.ordering import overtaken_events
 from bot.inbound.routing import is_addressed
 from bot.runtime.command_registry import CommandRegistry, ParsedCommand
 from bot.runtime.message_context import MessageContext
+from bot.runtime.purge_queue import schedule_purge
 from channels.base import Inbound, MessageDeletion
 from storage.deletion.changes import MessageChange
 from storage.deletion.markers import EDITED
 from storage.deletion.remover import ContentRemover
 from storage.files.blobs import BlobStore
 from storage.files.keyring import Keyring
+from storage.lifecycle.set_aside import has_older_copies
 from storage.queries import feedback, inbox, inputs, messages, sessions, turns
 from storage.records import (
     Annotation,
@@ -172,7 +172,7 @@ class EditService:
             ctx.dispatcher.signal(ctx.conn, WakeupTopic.OUTBOX, account)
         _update_cleaned_sessions(ctx, remover)
         if remover.cleaned or has_older_copies(ctx.conn, self.blobs.folder.parent):
-            purge.schedule_purge(ctx.conn, ctx.dispatcher, self.keyring, remover.leftovers)
+            schedule_purge(ctx.conn, ctx.dispatcher, self.keyring, remover.leftovers)
 
     def _stop_turn(self, ctx: MessageContext, session_id: str, turn_id: str, author: Person) -> None:
         """Stop the turn of a deleted request. What other people said to that turn is submitted again."""
