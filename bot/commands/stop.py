@@ -33,9 +33,8 @@ class StopCommand:
         elif ctx.is_admin:
             self._stop_everything(ctx)
         else:
-            audit.add(
-                ctx.conn, AuditEvent(ctx.now, "stop all refused", ctx.person, ctx.thread.account, ctx.thread.place)
-            )
+            event = AuditEvent(ctx.now, "stop all refused", ctx.person, ctx.thread.account, ctx.thread.place)
+            audit.add(ctx.conn, event)
             refusal = "Only an admin can stop everything, so I stopped nothing. `!stop` ends what I am doing here."
             ctx.reply(refusal, visibility="prefer_private")
 

@@ -257,7 +257,7 @@ def _update_sole_participant(ctx: MessageContext, event: Inbound) -> None:
 
 
 def _report_undecryptable(ctx: MessageContext, event: UndecryptableMessage) -> None:
-    """Ask the sender to send a message again whose key has not arrived, if the message is surely for the bot.
+    """Ask the sender to repeat a message whose key has not arrived, if the message is surely for the bot.
 
     In any other place the bot cannot tell whom the message is for, so the message goes on waiting for its key.
     """

@@ -119,6 +119,7 @@ class MissedChangeDetector:
 
 
 def _is_missed(event: ChannelEvent) -> bool:
-    return isinstance(event, MessageDeletion) or (
-        isinstance(event, Inbound) and event.overtaken and bool(event.revision)
-    )
+    """Whether the event is a deletion, or an edit that was found after an outage."""
+    if isinstance(event, Inbound):
+        return event.overtaken and bool(event.revision)
+    return isinstance(event, MessageDeletion)

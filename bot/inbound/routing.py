@@ -156,6 +156,7 @@ Route = (
     | ExplainApproval
     | AnswerQuestion
 )
+"""What is to be done with a chat message. `InboxEventHandler` carries it out."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,8 +20,7 @@ from agent.sessions import post_secrets
 from bot.outbound import post_groups
 from bot.outbound.post_parts import to_channel_posts
 from bot.outbound.thread_opener import ThreadOpener
-from channels import base
-from channels.base import Channel, RateLimited, Refused, UneditableError
+from channels.base import Channel, Post, RateLimited, Refused, UneditableError
 from storage.engine.database import Database
 from storage.files.blobs import BlobStore
 from storage.files.keyring import Keyring
@@ -74,7 +73,7 @@ class PostDelivery:
             raise
         await self._save_parts(self._mark_delivered)
 
-    async def _build_messages(self) -> list[base.Post]:
+    async def _build_messages(self) -> list[Post]:
         post = await self._combine_with_group() if self._post.automation else self._post
         text = post.content.text
         if post_secrets.has_secret(self._post.kind, self._post.content.text):
@@ -92,7 +91,7 @@ class PostDelivery:
         self._shares_thread = bool(headings or (self._followers and post.opens_thread))
         return post_groups.combine(post, [post, *self._followers], headings)
 
-    async def _show_part(self, number: int, message: base.Post) -> None:
+    async def _show_part(self, number: int, message: Post) -> None:
         """Make one part's message show this content, by an edit if the message exists."""
         if number not in self._parts:
             await self._create_part(number, message)
@@ -112,7 +111,7 @@ class PostDelivery:
         else:
             self._parts[number] = replace(part, digest=_digest(message))
 
-    async def _create_part(self, number: int, message: base.Post) -> None:
+    async def _create_part(self, number: int, message: Post) -> None:
         # The marker includes the revision, so that a part which was deleted and is needed again gets a new marker.
         marker = f"{self._post.marker}-{number}-{self._post.revision}"
         part = PostPart(number, marker, _digest(message))
@@ -126,7 +125,7 @@ class PostDelivery:
             del self._parts[number]  # After these two errors it is certain that no message was created.
             raise
 
-    async def _find_or_resend(self, number: int, message: base.Post) -> str:
+    async def _find_or_resend(self, number: int, message: Post) -> str:
         """Return the id of a part's message. If its send had an unknown result, look for it before sending again."""
         part = self._parts[number]
         if part.ref:
@@ -146,7 +145,7 @@ class PostDelivery:
         self._parts[number] = replace(part, ref=refs[0])
         return refs[0]
 
-    async def _remove_part(self, number: int, message: base.Post) -> None:
+    async def _remove_part(self, number: int, message: Post) -> None:
         await self._delete_message(await self._find_or_resend(number, message))
         del self._parts[number]
 
@@ -199,19 +198,10 @@ class PostDelivery:
                 dispatcher.report(conn, PostShown(member.thread.account, now - member.created_at))
 
 
-def _digest(message: base.Post) -> str:
+def _digest(message: Post) -> str:
     """Hash what a message shows, so that an edit which would change nothing can be skipped."""
-    shown = repr(
-        (
-            message.text,
-            message.footer,
-            message.prompt_id,
-            message.draft,
-            message.progress,
-            message.notify,
-            message.names,
-        )
-    )
+    content = (message.text, message.footer, message.prompt_id, message.draft, message.progress)
+    shown = repr((*content, message.notify, message.names))
     return hashlib.blake2b(shown.encode(), digest_size=8).hexdigest()
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from channels import base
+from channels.base import ChannelPostKind, FileUpload, Post, ProgressLine
 from storage.files.blobs import BlobStore
 from storage.records import OutboxEntry, PostKind
 
-_KINDS: dict[PostKind, base.ChannelPostKind] = {
+_KINDS: dict[PostKind, ChannelPostKind] = {
     PostKind.REPLY: "reply",
     PostKind.PROMPT: "prompt",
     PostKind.QUESTION: "question",
@@ -15,11 +15,11 @@ _KINDS: dict[PostKind, base.ChannelPostKind] = {
 }
 
 
-def to_channel_posts(post: OutboxEntry, texts: Sequence[str], blobs: BlobStore) -> list[base.Post]:
+def to_channel_posts(post: OutboxEntry, texts: Sequence[str], blobs: BlobStore) -> list[Post]:
     """Make one message for each of the texts. The footer, the buttons and the file go with the last message."""
     content = post.content
     file = content.file
-    leading_part = base.Post(
+    leading_part = Post(
         marker=post.marker,
         place=post.thread.place,
         thread=post.thread.root,
@@ -40,8 +40,8 @@ def to_channel_posts(post: OutboxEntry, texts: Sequence[str], blobs: BlobStore) 
         grantable=content.grantable,
         options=content.options,
         draft=post.draft,
-        progress=tuple(base.ProgressLine(step.key, step.label, step.state) for step in content.progress),
+        progress=tuple(ProgressLine(step.key, step.label, step.state) for step in content.progress),
         notify=content.notify,
-        file=base.FileUpload(file.name, file.media_type, blobs.path(file.blob)) if file else None,
+        file=FileUpload(file.name, file.media_type, blobs.path(file.blob)) if file else None,
     )
     return [*(replace(leading_part, text=text) for text in texts[:-1]), last_part]

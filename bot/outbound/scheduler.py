@@ -44,6 +44,7 @@ class SendPriority(IntEnum):
 
     PROMPT = 0
     FINAL = 1
+    """A finished answer or a notice for a person."""
     AUTOMATION_PROMPT = 2
     """Comes after people's answers, because a storm of alerts can bring as many prompts."""
     COPY = 3
@@ -51,6 +52,10 @@ class SendPriority(IntEnum):
     CLOSED_PROMPT = 4
     AUTOMATION = 5
     DRAFT = 6
+
+
+_CAN_INHERIT_URGENCY = (SendPriority.FINAL, SendPriority.AUTOMATION, SendPriority.AUTOMATION_PROMPT)
+"""The posts that become as urgent as a post which waits behind them."""
 
 
 def _line_of(post: OutboxEntry) -> Line:
@@ -99,7 +104,7 @@ class SendScheduler:
         self._created_at_by_place: dict[str, float] = {}
         """For each place, when a message was last created in it."""
         self._slow_until = _NEVER
-        """Until when automation's new posts are slowdown down."""
+        """Until when automation's new posts are slowed down."""
         self._automation_created_at = _NEVER
         self._automation_paused_until: dict[str, float] = {}
         """For each place in which a post of automation's has failed, until when the others wait."""
@@ -196,21 +201,16 @@ class SendScheduler:
         has_spare_tokens = self._tokens >= self._limits.prompt_cost + 1
         line_urgency: dict[Line, SendPriority] = {}
         for post in due:
-            line_urgency[_line_of(post)] = min(_priority_of(post), line_urgency.get(_line_of(post), SendPriority.DRAFT))
+            line = _line_of(post)
+            line_urgency[line] = min(_priority_of(post), line_urgency.get(line, SendPriority.DRAFT))
         group_urgency: dict[str | None, SendPriority] = {}
         for post in due:
             if post.leader:
-                group_urgency[post.leader] = min(
-                    line_urgency[_line_of(post)], group_urgency.get(post.leader, SendPriority.DRAFT)
-                )
+                so_far = group_urgency.get(post.leader, SendPriority.DRAFT)
+                group_urgency[post.leader] = min(line_urgency[_line_of(post)], so_far)
 
         def urgency(post: OutboxEntry) -> SendPriority:
-            can_inherit = _priority_of(post) in (
-                SendPriority.FINAL,
-                SendPriority.AUTOMATION,
-                SendPriority.AUTOMATION_PROMPT,
-            )
-            if can_inherit and (has_spare_tokens or _is_new(post)):
+            if _priority_of(post) in _CAN_INHERIT_URGENCY and (has_spare_tokens or _is_new(post)):
                 return group_urgency.get(post.leader, line_urgency[_line_of(post)])
             return _priority_of(post)
 
@@ -265,17 +265,11 @@ class SendScheduler:
         earned = (now - self._counted_at) * self._limits.per_second
         self._tokens = min(self._limits.burst, self._tokens + earned)
         self._counted_at = now
-        self._lane_paused_until = {
-            lane: end for lane, end in self._lane_paused_until.items() if now < end + STRAIN_SECONDS
-        }
-        self._created_at_by_place = {
-            place: at for place, at in self._created_at_by_place.items() if now < at + AUTOMATION_PLACE_GAP
-        }
-        self._automation_paused_until = {
-            place: end for place, end in self._automation_paused_until.items() if now < end
-        }
-        self._storm_until = {place: end for place, end in self._storm_until.items() if now < end}
-        self._served_at = {name: at for name, at in self._served_at.items() if now < at + SLOW_SECONDS}
+        self._lane_paused_until = _later_than(self._lane_paused_until, now - STRAIN_SECONDS)
+        self._created_at_by_place = _later_than(self._created_at_by_place, now - AUTOMATION_PLACE_GAP)
+        self._automation_paused_until = _later_than(self._automation_paused_until, now)
+        self._storm_until = _later_than(self._storm_until, now)
+        self._served_at = _later_than(self._served_at, now - SLOW_SECONDS)
 
     def _seconds_until_affordable(self, post: OutboxEntry, now: float) -> float:
         """Return the seconds until there are spare tokens for a closed prompt or a draft. Other posts never wait."""
@@ -309,6 +303,10 @@ class SendScheduler:
             self._draft_sent_at[post.marker] = now
         else:
             self._draft_sent_at.pop(post.marker, None)
+
+
+def _later_than(times: dict[str, float], cutoff: float) -> dict[str, float]:
+    return {key: at for key, at in times.items() if at > cutoff}
 
 
 def _yields_to_people(post: OutboxEntry, urgency: SendPriority) -> bool:

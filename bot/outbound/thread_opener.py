@@ -80,10 +80,8 @@ class ThreadOpener:
         asker = _find_asker(conn, session)
         if not asker:
             outbox.mark_shown(conn, post, cause)
-            text = (
-                f"I could not post for a webhook or a job in "
-                f"{escape_markdown(session.places[0])}: {escape_markdown(cause)}."
-            )
+            place = escape_markdown(session.places[0])
+            text = f"I could not post for a webhook or a job in {place}: {escape_markdown(cause)}."
             self.operators().warn(conn, f"post {session.place}", text, now)
             return
         if not session.heading:

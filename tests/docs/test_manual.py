@@ -194,7 +194,7 @@ def test_the_variables_of_the_manual_are_those_that_are_read():
 
 async def test_the_chat_commands_of_the_manual_are_those_that_exist(start):
     app = await start()
-    commands = {command.name for command in app.services.commands.all()}
+    commands = {command.name for command in app.runtime.registry.commands.all()}
 
     def named(text):
         return {found[1] for each in spans(text) if (found := re.match(r"!([a-z]+)\b", each))}

@@ -21,7 +21,7 @@ RunStopper = Callable[[Connection, Run, Person, float], bool]
 
 
 @dataclass(frozen=True)
-class StopResult:
+class SessionStopSummary:
     """What the stop of one session has achieved."""
 
     was_working: bool
@@ -39,7 +39,7 @@ class StopService:
     commands: CommandRegistry
     run_stoppers: Sequence[RunStopper] = ()
 
-    def stop_session(self, conn: Connection, session: Session, by: Person, now: float) -> StopResult:
+    def stop_session(self, conn: Connection, session: Session, by: Person, now: float) -> SessionStopSummary:
         """Stop a session from outside its thread, on any channel.
 
         This cannot be an event in the session's inbox, because a run's session may have no thread.
@@ -52,7 +52,7 @@ class StopService:
             writer = SessionWriter(conn, self.dispatcher, sessions.get(conn, session.id), now)
             writer.post(PostKind.NOTICE, stopped_notice(by))
         self.dispatcher.signal(conn, WakeupTopic.WORK, session.account)
-        return StopResult(was_working=bool(stopped_runs or stopped.turn or stopped.children), dropped=dropped)
+        return SessionStopSummary(was_working=bool(stopped_runs or stopped.turn or stopped.children), dropped=dropped)
 
     def stop_runs(self, conn: Connection, unfinished: Iterable[Run], by: Person, now: float) -> int:
         """Stop these runs, and return how many of them had not ended yet."""

@@ -1,4 +1,4 @@
-"""Turns a chat message into a session's inputs, with names, attachments, quotes and the thread's earlier messages."""
+"""Converts a chat message for a session, with names, attachments, quotes and the thread's earlier messages."""
 
 import asyncio
 import time
@@ -53,12 +53,11 @@ def client_history(event: Inbound, author: Person) -> list[PendingMessage]:
     """Convert the history that a gateway's client has sent along. Whatever its roles, all of it is only context."""
     if not isinstance(event, GatewayMessage):
         return []
-    return [
-        PendingMessage(
-            0, author if role == "user" else Person("", f"The client's {role}"), text, InputMode.CONTEXT, time.time()
-        )
-        for role, text in event.history
-    ]
+    history = []
+    for role, text in event.history:
+        speaker = author if role == "user" else Person("", f"The client's {role}")
+        history.append(PendingMessage(0, speaker, text, InputMode.CONTEXT, time.time()))
+    return history
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,11 +82,16 @@ class InputBuilder:
     async def build(
         self, event: Inbound, author: Person, *, with_history: bool, request_to: Session | None
     ) -> MessageContent:
-        """Build the content. Links are followed and audio is transcribed only for a `request_to` some session."""
+        """Build the content of a message, with the thread's earlier messages if `with_history`.
+
+        `request_to` is the session that the message asks something of, or None if the message is mere context. Links
+        are followed and audio is transcribed only for a request.
+        """
         message = await self._build_input(event, author, MAX_DOWNLOADS)
-        thread, history_warnings = (
-            await self._read_thread(event) if with_history else (ThreadHistory((), complete=True), [])
-        )
+        if with_history:
+            thread, history_warnings = await self._read_thread(event)
+        else:
+            thread, history_warnings = ThreadHistory((), complete=True), []
         context = await self._build_context([*map(inline_quotes, thread.messages), *_quotes_outside(thread, event)])
 
         if request_to:
@@ -153,7 +157,8 @@ class InputBuilder:
 
     async def _build_context(self, messages: Sequence[Inbound]) -> list[PendingMessage]:
         """Convert the messages around a request, oldest first. Of too many files, the latest are downloaded."""
-        authors = await asyncio.gather(*(self.names.resolve_person(m.place, m.sender, m.alias) for m in messages))
+        lookups = (self.names.resolve_person(message.place, message.sender, message.alias) for message in messages)
+        authors = await asyncio.gather(*lookups)
         newest_first = []
         downloads_left = MAX_DOWNLOADS
         for message, author in reversed(list(zip(messages, authors, strict=True))):

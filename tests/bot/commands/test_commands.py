@@ -1,10 +1,13 @@
 """The commands for turns and sessions, seen through Slack."""
 
 import asyncio
+import time
+from dataclasses import replace
 
 import pytest
 
 from channels.base import Inbound
+from storage.queries import prompts, sessions
 from tests.support.fakes.model import Say, Use
 from tests.support.waiting import until
 
@@ -13,7 +16,7 @@ ALLOW = [{"action": "allow"}]
 
 @pytest.fixture
 def thread(start, slack):
-    """Starts the bot. The function that it gives says things in one thread, and returns the bot's last words."""
+    """Starts the bot, and returns a function that mentions it in one thread and returns its last post there."""
 
     async def begin(**sections):
         app, root = await start(**sections), None
@@ -31,46 +34,51 @@ def thread(start, slack):
     return begin
 
 
-@pytest.mark.parametrize(
-    ("text", "slash", "parsed"),
-    [
-        ("!stpo", False, "slip"),
-        ("/stpo", False, "slip"),
-        ("/aprove abc234", False, "slip"),
-        ("/qeueu this too", False, "slip"),
-        ("stauts", True, "slip"),
-        ("!unmute", False, "slip"),
-        ("!st0p", False, "slip"),
-        ("!switch2", False, "slip"),
-        ("!retry but on staging", False, "slip"),
-        ("!help?", False, "help"),
-        ("! stop", False, "stop"),
-        ("/stop please", False, "stop"),
-        ("! that hurt", False, None),
-        ("stop the deploy", True, None),
-        ("/etc is full", False, None),
-        ("/news is down", False, None),
-        ("hello", True, None),
-        ("how do I deploy?", True, None),
-        ("know any jokes?", True, None),
-        ("pause the rollout", True, None),
-        ("switch to the blue cluster", True, None),
-        ("list open incidents", True, None),
-        ("deny access to the bucket", True, None),
-        ("pause off", True, "pause"),
-        ("deny abc234 too late", True, "deny"),
-        ("/switch 2", False, "switch"),
-    ],
-)
-async def test_a_slip_is_told_from_a_command_and_from_a_request(start, text, slash, parsed):
-    app = await start()
-    typed = app.services.commands.parse(Inbound("C1", "", "1", "slack:U1", text, slash=slash))
-    assert (typed and (typed.name or "slip" * typed.looks_like_ours)) == parsed
+PARSED_AS = {
+    ("!stpo", False): "typo",
+    ("/stpo", False): "typo",
+    ("/aprove abc234", False): "typo",
+    ("/qeueu this too", False): "typo",
+    ("stauts", True): "typo",
+    ("!unmute", False): "typo",
+    ("!st0p", False): "typo",
+    ("!switch2", False): "typo",
+    ("!retry but on staging", False): "typo",
+    ("!help?", False): "help",
+    ("! stop", False): "stop",
+    ("/stop please", False): "stop",
+    ("! that hurt", False): None,
+    ("stop the deploy", True): None,
+    ("/etc is full", False): None,
+    ("/news is down", False): None,
+    ("hello", True): None,
+    ("how do I deploy?", True): None,
+    ("know any jokes?", True): None,
+    ("pause the rollout", True): None,
+    ("switch to the blue cluster", True): None,
+    ("list open incidents", True): None,
+    ("deny access to the bucket", True): None,
+    ("pause off", True): "pause",
+    ("deny abc234 too late", True): "deny",
+    ("/switch 2", False): "switch",
+}
+"""For a text, and whether it came as a slash command: the command's name, "typo", or None for ordinary text."""
 
 
-async def test_a_slip_never_reaches_the_model_even_with_no_mention(start, slack, model):
+async def test_a_typo_is_told_from_a_command_and_from_a_request(start):
+    registry = (await start()).runtime.registry.commands
+
+    def parse(text, slash):
+        parsed = registry.parse(Inbound("C1", "", "1", "slack:U1", text, slash=slash))
+        return parsed and (parsed.name or ("typo" if parsed.looks_like_ours else "unknown"))
+
+    assert {case: parse(*case) for case in PARSED_AS} == PARSED_AS
+
+
+async def test_a_typo_never_reaches_the_model_even_with_no_mention(start, slack, model):
     app = await start()
     root = await slack.mention("hi")
+    await app.idle()
     await slack.say("!stpo", user="UBEN", thread=root)
     await slack.say("!deploy web", user="UBEN", thread=root)
     await slack.mention("again", thread=root)
@@ -219,12 +227,20 @@ async def test_a_muted_dm_is_silent(start, slack, model):
 
 async def test_prompts_keep_their_time_in_a_pause_and_an_approver_is_told_of_it(start, slack, model):
     model.answers(Say(Use("current_time")))
-    rules = [{"users": ["slack:UANA"], "action": "ask", "timeout": "4s"}, {"action": "ask"}]
-    app = await start(rules=rules, access={"admins": ["slack:UBOSS"]})
+    app = await start(rules=[{"action": "ask"}], access={"admins": ["slack:UBOSS"]})
     anas, bens = await slack.mention("time?"), await slack.mention("time?", user="UBEN", channel="C2")
     await app.idle()
     await slack.slash("pause", user="UBOSS")
     await until(lambda: slack.private)
+
+    def expire_soon(conn):
+        """A timeout in the config could run out before the pause has begun."""
+        [prompt] = [prompt for prompt in prompts.all_open(conn) if prompt.authors[0].name == "Ana"]
+        deadline = time.time() + 0.2
+        prompts.save_if_open(conn, replace(prompt, deadline=deadline))
+        app.dispatcher.wake(conn, sessions.lock(conn, prompt.session_id), deadline)
+
+    await app.db.write(expire_soon)
     await slack.click(slack.prompt(bens), "Approve", user="UBEN")
     await until(lambda: slack.posts(anas)[0].footer.startswith("Denied: it timed out"))
     await app.idle()

@@ -20,7 +20,7 @@ def never_ending(heard):
     return Say(asyncio.Event())
 
 
-async def deeds(app):
+async def audit_events(app):
     return {line.deed.what: line.deed for line in await app.db.read(audit.page, 0, 0, 100)}
 
 
@@ -48,7 +48,7 @@ async def test_an_admin_stops_turns_prompts_waiting_requests_subagents_and_runs_
         assert other.finals(elsewhere) == ["Stopped by Boss."] and not prompt.buttons
     assert "Stopped by Boss. I won't answer what was waiting." in slack.finals(running)
     assert slack.finals(command)[0].startswith("Stopped everything. Turns: 6. Waiting requests: 1. Runs: 1.")
-    assert (await deeds(app))["all stopped"].person.name == "Boss"
+    assert (await audit_events(app))["all stopped"].person.name == "Boss"
 
 
 async def test_a_request_that_is_still_in_the_inbox_starts_no_turn(start, slack, model):
@@ -72,4 +72,4 @@ async def test_a_member_who_is_no_admin_stops_nothing(start, slack, model):
     assert "Only an admin" in (await until(lambda: slack.whispered("UBEN")))[0]
     released.set()
     await app.idle()
-    assert slack.finals(thread) == ["Done."] and (await deeds(app))["stop all refused"].person.name == "Ben"
+    assert slack.finals(thread) == ["Done."] and (await audit_events(app))["stop all refused"].person.name == "Ben"

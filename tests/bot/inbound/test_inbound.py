@@ -15,11 +15,11 @@ ASK = [{"tools": ["current_time"], "action": "ask"}]
 
 
 @pytest.mark.parametrize("earlier_messages", [0, 1], ids=["message first", "app_mention first"])
-async def test_a_mention_its_twin_a_retry_an_unfurl_and_our_own_edits_make_one_turn(
+async def test_a_mention_its_duplicate_a_retry_an_unfurl_and_our_own_edits_make_one_turn(
     start, slack, model, database_url, earlier_messages
 ):
     for _ in range(earlier_messages):
-        slack.add("The fake sends every other message's twins the other way round.")
+        slack.add("The fake sends every other message's two events the other way round.")
     seen = asyncio.Event()
     model.answers(Say("One", seen, " answer."))
     app = await start(database=database_url)
@@ -121,7 +121,7 @@ async def test_a_message_that_trips_a_bug_gets_an_apology_and_the_next_an_answer
         raise RuntimeError("a bug")
 
     app = await start()
-    app.services.commands.add_command(Command(usage="boom", summary="fails", position=0, run=fail))
+    app.runtime.registry.commands.add_command(Command(usage="boom", summary="fails", position=0, run=fail))
     await slack.say("!boom", channel="D1")
     await slack.say("next", channel="D1")
     await app.idle()

@@ -1,4 +1,4 @@
-"""What a session gets to know of its thread on Slack: earlier messages, names, edits and deletions."""
+"""What a session learns of its thread on Slack: earlier messages, names, edits and deletions."""
 
 import asyncio
 

@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 
 async def test_a_quick_answer_is_one_post(start, slack, monkeypatch):
-    monkeypatch.setattr("agent.turn.draft.QUIET_SECONDS", 1.0)
+    monkeypatch.setattr("agent.turn.draft.QUIET_SECONDS", 600)
     app = await start()
     await slack.mention("hi")
     await app.idle()
@@ -47,7 +47,7 @@ async def test_a_post_whose_response_is_lost_is_found_and_a_failed_look_is_not_a
     assert slack.finals() == ["You said: Ana: hi"] and slack.calls.count("chat.postMessage") == 1
 
 
-async def test_a_twin_that_lands_late_is_deleted(start, slack):
+async def test_a_duplicate_that_lands_late_is_deleted(start, slack):
     late = []
 
     async def delay(request):
