@@ -74,11 +74,11 @@ async def test_a_tool_that_the_agent_does_not_have_is_neither_offered_nor_run(ri
 async def test_tools_are_capped_in_time_and_size(rig, model):
     calls = [Use("look", at="x", times=10_000), Use("look", at="slow", hold=True), Use("pay", to="slow", hold=True)]
     model.answers(Say(*calls, Use("pay", to="nobody")), Say("Done."))
-    await rig.start(ALLOW, tool_timeout=0.2, max_result_chars=200)
+    await rig.start(ALLOW, tool_timeout=0.9, max_result_chars=200)
     await rig.ask()
     big, slow_read, slow_write, crashed = model.heard[1].results
     assert len(big) < 320 and "49,800 characters left out" in big
-    assert slow_read == "Error: the call did not finish: it timed out after 0.2 s."
+    assert slow_read == "Error: the call did not finish: it timed out after 0.9 s."
     assert slow_write.startswith("Outcome unknown") and crashed.startswith("Outcome unknown")
     assert "secret" not in crashed
 

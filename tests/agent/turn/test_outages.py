@@ -32,7 +32,7 @@ def quick_tries(monkeypatch):
     monkeypatch.setattr("agent.turn.outages.NOTIFY_PEOPLE_AFTER", 0)
 
 
-async def said(rig, kind=PostKind.REPLY):
+async def post_texts(rig, kind=PostKind.REPLY):
     return [each.text for each in await rig.posts(kind)]
 
 
@@ -60,8 +60,8 @@ async def test_a_turn_tells_once_and_goes_on_by_itself_across_restarts(rig, mode
         await rig.start({"action": "allow"})
     model.answers(Say(Use("pay", to="Ben")), *[DOWN] * 5, Say("Paid."))
     await until(lambda: is_over(rig))
-    assert (await said(rig))[-1] == "Paid." and rig.paid == ["Ben"]
-    assert await said(rig, PostKind.NOTICE) == [
+    assert (await post_texts(rig))[-1] == "Paid." and rig.paid == ["Ben"]
+    assert await post_texts(rig, PostKind.NOTICE) == [
         "⏳ The model's server is not answering. I am waiting, and will keep trying for 30 min."
     ]
 
@@ -78,7 +78,7 @@ async def test_a_wait_that_an_error_in_the_stream_names_is_kept_with_no_task(rig
     await until(
         lambda: not any("advance" in repr(task.get_stack()) or "_drive" in repr(task) for task in asyncio.all_tasks())
     )
-    assert len(model.heard) == 1 and "over its rate limit" in (await said(rig, PostKind.NOTICE))[0]
+    assert len(model.heard) == 1 and "over its rate limit" in (await post_texts(rig, PostKind.NOTICE))[0]
     await rig.stop()
     assert await rig.replies() == ["Stopped by Ana."]
 
@@ -88,11 +88,11 @@ async def test_a_message_during_the_wait_is_answered_too(rig, model):
     model.answers(DOWN)
     await rig.start()
     await rig.say("one")
-    await until(lambda: said(rig, PostKind.NOTICE))
+    await until(lambda: post_texts(rig, PostKind.NOTICE))
     await rig.say("two")
     model.script = lambda heard: Say(heard.said) if "two" in heard.said else DOWN
     await until(lambda: is_over(rig))
-    assert await said(rig) == ["Ana: one\n\nAna: two"]
+    assert await post_texts(rig) == ["Ana: one\n\nAna: two"]
 
 
 @pytest.mark.usefixtures("quick_tries")
@@ -109,7 +109,7 @@ async def test_a_turn_gives_up_and_says_so(rig, model, script, agent, told):
     await rig.start(**agent)
     await rig.say("go")
     await until(lambda: is_over(rig))
-    replies = await said(rig)
+    replies = await post_texts(rig)
     assert told in replies[-1] and "Half" not in "".join(replies)
 
 
@@ -159,7 +159,7 @@ async def test_a_stalled_answer_is_asked_for_again_and_may_then_pause_for_longer
     await rig.start()
     await rig.say("go")
     await until(lambda: is_over(rig))
-    *before, last = [*await said(rig, PostKind.NOTICE), *await said(rig)]
+    *before, last = [*await post_texts(rig, PostKind.NOTICE), *await post_texts(rig)]
     assert (len(before), last) == (1, "A whole answer.") and "The model stopped responding" in before[0]
 
 
@@ -168,7 +168,7 @@ async def test_a_model_that_is_slow_to_begin_is_not_cut_off_and_the_draft_says_s
     model.answers(Say(begin := asyncio.Event(), "At last."))
     await rig.start()
     await rig.say("go")
-    assert await until(lambda: said(rig)) == [draft.STILL_WAITING]
+    assert await until(lambda: post_texts(rig)) == [draft.STILL_WAITING]
     begin.set()
     assert await rig.replies() == ["At last."] and len(model.heard) == 1
 

@@ -26,7 +26,7 @@ def priced(model):
     return config
 
 
-async def rows(app):
+async def usage_rows(app):
     return [(payer, call) for _, payer, call in await app.db.read(usage.page, 0, 0, 100)]
 
 
@@ -46,7 +46,7 @@ async def test_every_call_has_a_row_however_it_ends_and_usage_sums_them(start, s
     await until(lambda: slack.posts(thread))
     await slack.say("!stop", channel="COPS", thread=thread)
     await app.idle()
-    (_, failed), (payer, done), (other, stopped) = await rows(app)
+    (_, failed), (payer, done), (other, stopped) = await usage_rows(app)
     assert (payer.person, payer.place, other.person, other.place) == (
         "slack:UANA",
         "slack:C1",
@@ -108,7 +108,7 @@ async def test_subagents_workflows_and_jobs_count_toward_their_owner(start, slac
         await slack.say(text, user=user)
         await app.idle()
     ana = [("slack:UANA", purpose) for purpose in ("turn", "subagent", "turn", "step", "job")]
-    assert [(payer.person, call.purpose) for payer, call in await rows(app)] == [*ana, ("job:ours", "job")]
+    assert [(payer.person, call.purpose) for payer, call in await usage_rows(app)] == [*ana, ("job:ours", "job")]
 
 
 async def test_days_and_months_begin_in_the_configs_zone_and_linked_identities_share_a_budget(db):

@@ -80,13 +80,13 @@ async def refuse(_):
     return Veto("not on a Friday")
 
 
-async def mumble(_):
+async def return_false(_):
     return False
 
 
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [(refuse, "not on a Friday"), (hang, "timed out"), (crash, "RuntimeError"), (mumble, "neither")],
+    [(refuse, "not on a Friday"), (hang, "timed out"), (crash, "RuntimeError"), (return_false, "neither")],
 )
 async def test_a_hook_before_a_tool_vetoes_and_fails_closed(hooked, use, tmp_path, function, cause):
     app = await hooked(function, [BeforeTool])

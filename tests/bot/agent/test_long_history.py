@@ -15,7 +15,7 @@ from tests.support.waiting import until
 FILLER = " ".join(f"w{number}" for number in range(300))
 
 
-def small(model, **agent):
+def small_window_config(model, **agent):
     return model_config(model, **{"context_tokens": 4000, "tools": ["current_time"]} | agent)
 
 
@@ -27,7 +27,7 @@ def summarising(answer=lambda heard: Say("Noted."), summary=None):
     return script
 
 
-async def tell(app, slack, *texts):
+async def send_in_one_thread(app, slack, *texts):
     for text in texts:
         await slack.say(text, channel="DUANA")
         await app.idle()
@@ -38,7 +38,7 @@ def no_rate_limits(slack):
     slack.tiers.seconds_to_wait = lambda *_: 0
 
 
-def turns(model):
+def turn_requests(model):
     return [heard for heard in model.heard if not heard.is_task]
 
 
@@ -49,9 +49,9 @@ async def test_a_long_thread_is_summarised_between_turns_and_its_prefix_is_other
     model.script = summarising(
         lambda h: Say("Noted.") if h.messages[-1]["role"] == "tool" else Say(Reason("Hm."), Use("current_time"))
     )
-    app = await start(**small(model, context_tokens=6000), database=database_url)
-    await tell(app, slack, *(f"fact{number} {FILLER}" for number in range(14)))
-    asked, last = turns(model), turns(model)[-1]
+    app = await start(**small_window_config(model, context_tokens=6000), database=database_url)
+    await send_in_one_thread(app, slack, *(f"fact{number} {FILLER}" for number in range(14)))
+    asked, last = turn_requests(model), turn_requests(model)[-1]
     assert all(f"fact{number} " in last.said + " " or f"fact{number}\n" in last.said for number in range(14))
     assert (
         last.said.count("SUMMARY") == 1
@@ -68,7 +68,7 @@ async def test_a_long_thread_is_summarised_between_turns_and_its_prefix_is_other
 
 async def test_no_answer_waits_for_a_summary_that_is_not_needed_yet(start, slack, model):
     model.script = summarising(summary=Say(asyncio.Event()))
-    await start(**small(model, context_tokens=4200))
+    await start(**small_window_config(model, context_tokens=4200))
     for number in range(6):
         await slack.say(f"fact{number} {FILLER[:1200]}", channel="DUANA")
         await until(lambda number=number: len(slack.finals()) > number)
@@ -77,13 +77,13 @@ async def test_no_answer_waits_for_a_summary_that_is_not_needed_yet(start, slack
 
 async def test_a_failed_summary_fails_no_turn_and_is_made_up_for(start, slack, model):
     model.script = summarising(summary=web.Response(status=400))
-    app = await start(**small(model))
-    await tell(app, slack, *(f"fact{number} {FILLER}" for number in range(9)))
-    assert [each.split("\n")[0] for each in slack.finals()] == ["Noted."] * 9 and "fact0" not in turns(model)[-1].said
-    assert turns(model)[-1].said.startswith("[Some earlier messages are left out.]")
+    app = await start(**small_window_config(model))
+    await send_in_one_thread(app, slack, *(f"fact{number} {FILLER}" for number in range(9)))
+    assert [each.split("\n")[0] for each in slack.finals()] == ["Noted."] * 9 and "fact0" not in turn_requests(model)[-1].said
+    assert turn_requests(model)[-1].said.startswith("[Some earlier messages are left out.]")
     model.script = summarising()
-    await tell(app, slack, "and", "now?")
-    assert "SUMMARY fact0 fact1" in turns(model)[-1].said and "left out" not in turns(model)[-1].said
+    await send_in_one_thread(app, slack, "and", "now?")
+    assert "SUMMARY fact0 fact1" in turn_requests(model)[-1].said and "left out" not in turn_requests(model)[-1].said
 
 
 async def test_a_summary_holds_only_on_its_own_branch_and_not_after_a_deletion(start, slack, model, database_url):
@@ -91,20 +91,20 @@ async def test_a_summary_holds_only_on_its_own_branch_and_not_after_a_deletion(s
     app = await start(database=database_url)
     secret = await slack.say("fact0", channel="DUANA")
     await app.idle()
-    await tell(app, slack, "fact1", "fact2", "!compact", "!fork", "so?")
+    await send_in_one_thread(app, slack, "fact1", "fact2", "!compact", "!fork", "so?")
     assert slack.finals()[3].startswith("I have summarised 4 messages.")
     assert "SUMMARY fact0 fact1\n\nAna: fact2" in model.heard[-1].said
-    await tell(app, slack, "!switch 1", "!undo", "!undo", "so?")
+    await send_in_one_thread(app, slack, "!switch 1", "!undo", "!undo", "so?")
     assert model.heard[-1].said == "Ana: fact0\nAna: so?"
     await slack.delete(secret)
-    await tell(app, slack, "!switch 2", "so?")
+    await send_in_one_thread(app, slack, "!switch 2", "so?")
     assert "fact0" not in model.heard[-1].said and "Ana: fact1" in model.heard[-1].said
 
 
 async def test_compact_says_when_it_cannot_and_context_shows_the_sums(start, slack, model):
     model.script = summarising(summary=web.Response(status=400))
-    app = await start(**small(model))
-    await tell(app, slack, "one", "!compact", "two", "!compact", "!context")
+    app = await start(**small_window_config(model))
+    await send_in_one_thread(app, slack, "one", "!compact", "two", "!compact", "!context")
     _, nothing, _, failed, context = slack.finals()
     assert nothing.startswith("There is nothing to summarise") and failed.startswith("⚠️ I could not summarise")
     assert re.match(r"About \*\*\d+ of 4,000 tokens", context) and "- 4 messages:" in context
@@ -114,21 +114,21 @@ async def test_compact_says_when_it_cannot_and_context_shows_the_sums(start, sla
 @pytest.mark.parametrize("message", ["This model's maximum context length is 3000 tokens.", "context_length_exceeded"])
 async def test_an_overflow_compacts_and_retries(start, slack, model, message):
     model.script = summarising(lambda heard: refusal(message) if heard.size > 9000 else Say("Noted."))
-    app = await start(**small(model, context_tokens=100_000))
-    await tell(app, slack, *(f"fact{number} {FILLER}" for number in range(8)))
-    assert slack.finals() == ["Noted."] * 8 and "SUMMARY fact0" in turns(model)[-1].said
+    app = await start(**small_window_config(model, context_tokens=100_000))
+    await send_in_one_thread(app, slack, *(f"fact{number} {FILLER}" for number in range(8)))
+    assert slack.finals() == ["Noted."] * 8 and "SUMMARY fact0" in turn_requests(model)[-1].said
 
 
 async def test_an_overflow_that_nothing_mends_fails_in_plain_words(start, slack, model):
     model.answers(refusal("context_length_exceeded"))
-    await tell(await start(), slack, "hi")
+    await send_in_one_thread(await start(), slack, "hi")
     assert "too long for the model, even shortened" in slack.finals()[0] and len(model.heard) == 4
 
 
 @pytest.mark.parametrize(("bytes_per_token", "summarised"), [(1.5, True), (4, False), (500, False)])
 async def test_the_count_is_corrected_by_what_the_server_reports(start, slack, model, bytes_per_token, summarised):
     model.script = summarising(lambda heard: Say("Noted.", usage=(int(heard.size / bytes_per_token), 0, 2)))
-    await tell(await start(**small(model)), slack, *(f"fact{number} {FILLER}" for number in range(3)))
+    await send_in_one_thread(await start(**small_window_config(model)), slack, *(f"fact{number} {FILLER}" for number in range(3)))
     assert any(heard.is_task for heard in model.heard) == summarised
 
 
@@ -146,8 +146,8 @@ async def test_a_message_larger_than_the_window_can_be_read_in_parts_or_as_a_dig
         return Say("Read.") if heard.results else Say(*uses, Use("read_attachment", name="message-999"))
 
     model.script = script
-    await tell(await start(**small(model)), slack, text)
-    first, last = turns(model)
+    await send_in_one_thread(await start(**small_window_config(model)), slack, text)
+    first, last = turn_requests(model)
     part, digest, other = last.results
     assert first.size < 9600 and first.said.endswith("w5999") and "read_attachment" in first.tools
     assert text.startswith(first.said.removeprefix("Ana: ").partition("\n")[0] + part.partition("\n")[0])
@@ -169,9 +169,9 @@ async def test_a_large_result_is_stored_whole_and_old_ones_are_trimmed_before_an
 
     model.script = script
     app = await start(
-        **small(model, context_tokens=8000, tools=["ledger__lines"]), mcp=bot.ledger, database=database_url
+        **small_window_config(model, context_tokens=8000, tools=["ledger__lines"]), mcp=bot.ledger, database=database_url
     )
-    await tell(app, slack, "first", "a", "b")
+    await send_in_one_thread(app, slack, "first", "a", "b")
     assert model.heard[0].tools == ["ledger__lines"] and model.heard[2].last.startswith("line 2500 of")
     assert not any(heard.is_task for heard in model.heard) and slack.finals() == ["Read."] * 3
     assert len(model.heard[-1].results[0]) < 600 < len(model.heard[-1].results[-1])
@@ -181,9 +181,9 @@ async def test_in_a_small_window_built_in_tools_give_way_and_instructions_that_f
     start, configured, slack, model
 ):
     app = await start(**model_config(model, context_tokens=1500))
-    await tell(app, slack, "hi")
+    await send_in_one_thread(app, slack, "hi")
     await app.reload(configured(**model_config(model, context_tokens=1500, instructions=FILLER * 3)))
-    await tell(app, slack, "hi")
+    await send_in_one_thread(app, slack, "hi")
     assert "current_time" in model.heard[0].tools and "schedule" not in model.heard[0].tools
     assert "My instructions alone fill the model's window of 1,500 tokens" in slack.finals()[1]
 
@@ -197,7 +197,7 @@ async def test_titles_and_follow_ups_come_from_the_cheaper_model_after_the_answe
     [post] = await until(slack.posts)
     go_on.set()
     await app.idle()
-    await tell(app, slack, "!list")
+    await send_in_one_thread(app, slack, "!list")
     assert post.footer == "You could ask: Why? · Since when?\nscripted" and "“Disk space on db7”" in slack.finals()[-1]
     assert [heard.body["model"] for heard in model.heard] == ["scripted", "cheap", "cheap"]
 
@@ -209,18 +209,18 @@ async def test_a_title_gives_the_only_slot_up_to_a_person(start, slack, model):
     app = await start(**config, tasks={"titles": True})
     await slack.say("first", channel="DUANA")
     await until(lambda: len(model.heard) == 2)
-    await tell(app, slack, "second", "!list")
+    await send_in_one_thread(app, slack, "second", "!list")
     assert slack.finals()[:2] == ["One.", "Two."] and "“A title”" in slack.finals()[2]
 
 
 async def test_what_was_left_out_for_a_small_window_comes_back_with_a_large_one(start, configured, slack, model):
     model.script = summarising(summary=Say("The us", finish="length"))
-    app = await start(**small(model))
-    await tell(app, slack, *(f"fact{number} {FILLER}" for number in range(9)))
-    assert "fact0" not in turns(model)[-1].said and "The us" not in turns(model)[-1].said
+    app = await start(**small_window_config(model))
+    await send_in_one_thread(app, slack, *(f"fact{number} {FILLER}" for number in range(9)))
+    assert "fact0" not in turn_requests(model)[-1].said and "The us" not in turn_requests(model)[-1].said
     await app.reload(configured())
-    await tell(app, slack, "so?")
-    assert turns(model)[-1].said.startswith("Ana: fact0")
+    await send_in_one_thread(app, slack, "so?")
+    assert turn_requests(model)[-1].said.startswith("Ana: fact0")
 
 
 async def test_words_that_are_deleted_while_a_summary_or_a_title_is_written_stay_deleted(start, slack, model):
@@ -247,8 +247,8 @@ async def test_words_that_are_deleted_while_a_summary_or_a_title_is_written_stay
     titled.set()
     summarised.set()
     await app.idle()
-    await tell(app, slack, "!list", "so?")
-    assert "fact0" not in turns(model)[-1].said + slack.finals()[-2]
+    await send_in_one_thread(app, slack, "!list", "so?")
+    assert "fact0" not in turn_requests(model)[-1].said + slack.finals()[-2]
 
 
 async def test_a_deletion_far_back_has_the_summaries_written_anew(start, slack, model, monkeypatch):
@@ -259,8 +259,8 @@ async def test_a_deletion_far_back_has_the_summaries_written_anew(start, slack, 
     app = await start()
     typo = await slack.say("fact0", channel="DUANA")
     await app.idle()
-    await tell(app, slack, *(f"fact{number}" for number in range(1, 10)))
+    await send_in_one_thread(app, slack, *(f"fact{number}" for number in range(1, 10)))
     await slack.delete(typo)
     await app.idle()
-    await tell(app, slack, "so?")
-    assert "SUMMARY fact1 fact2" in turns(model)[-1].said
+    await send_in_one_thread(app, slack, "so?")
+    assert "SUMMARY fact1 fact2" in turn_requests(model)[-1].said

@@ -25,7 +25,7 @@ def tells_the_time(model, monkeypatch):
     )
 
 
-async def trail(app):
+async def audit_trail(app):
     lines = await app.db.read(audit.page, 0, 0, 100)
     return [(line.deed.person and line.deed.person.name, line.deed.what, line.deed.rule) for line in lines]
 
@@ -54,7 +54,7 @@ async def test_two_of_a_group_approve_one_in_the_thread_and_one_by_dm_and_the_tr
     await app.idle()
     assert slack.dms("UCY")[-1].text.startswith("A plain yes approves nothing")
     assert [(each.footer, each.buttons) for each in (prompt, copy)] == [("Approved by Ben and Cy.", {})] * 2
-    assert await trail(app) == [
+    assert await audit_trail(app) == [
         (name, what, "two on call")
         for name, what in [
             ("Ana", "prompt asked"),
@@ -77,7 +77,7 @@ async def test_those_who_have_not_decided_are_reminded_once_before_silence_denie
     await app.idle()
     reminders = [(post.channel, post.mentions) for post in slack.posts() if "still waits" in post.text]
     assert sorted(reminders) == [("C1", ["UBOSS", "UCY"]), ("DUCY", ["UCY"])]
-    assert (await trail(app))[-2:] == [(None, "prompt expired", "two on call"), ("Ana", "call denied", "two on call")]
+    assert (await audit_trail(app))[-2:] == [(None, "prompt expired", "two on call"), ("Ana", "call denied", "two on call")]
 
 
 async def test_a_group_is_read_when_the_decision_comes(start, slack, monkeypatch):
@@ -135,7 +135,7 @@ async def test_a_place_has_its_own_agent_rules_and_manners(start, slack, model):
     in_ops, _, elsewhere, _ = model.heard
     assert in_ops.tools == ["current_time"] and "You are on call." in in_ops.messages[0]["content"]
     assert elsewhere.tools[:3] == ["ask_user", "read_attachment", "send_file"]
-    assert [each[1:] for each in await trail(app)][1:] == [("call done", "rules[1]"), ("call denied", "rules[2]")]
+    assert [each[1:] for each in await audit_trail(app)][1:] == [("call done", "rules[1]"), ("call denied", "rules[2]")]
 
 
 async def test_outside_the_allowed_places_it_declines_but_still_takes_a_decision(start, slack, model):
