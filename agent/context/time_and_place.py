@@ -7,12 +7,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from agent.context.history import SessionHistory
 from agent.llm.base import HistoryEntry
 from agent.util.formatting import one_line
-from storage.records import MessageRole, Person, Session
+from agent.util.time_zones import find_time_zone
+from storage.records import MessageRole, Session
 
 MAX_NAME_CHARS = 100
 MAX_TOPIC_CHARS = 500
@@ -39,7 +39,7 @@ class ConversationZone:
     def of(cls, history: SessionHistory, team_zone: tzinfo) -> "ConversationZone":
         authors = (entry.message.author for entry in history.entries if entry.message.role in _ADDRESSED_TO_BOT)
         first = next((person for person in authors if person and not person.automatic), None)
-        zone = _zone_of(first) if first else None
+        zone = find_time_zone(first.timezone) if first else None
         return cls(zone, f"{first.name}'s") if first and zone else cls(team_zone)
 
     def describe_date(self, now: float) -> str:
@@ -67,18 +67,11 @@ def describe_place(session: Session, details: PlaceDetails) -> str:
 
 def _with_local_time(entry: HistoryEntry, conversation_zone: tzinfo) -> HistoryEntry:
     message = entry.message
-    zone = message.author and message.role in _ADDRESSED_TO_BOT and _zone_of(message.author)
+    zone = message.author and message.role in _ADDRESSED_TO_BOT and find_time_zone(message.author.timezone)
     if not zone or str(zone) == str(conversation_zone):
         return entry
     sent = f"[Sent from the time zone {zone}, on {datetime.fromtimestamp(message.created_at, zone):%A %Y-%m-%d} there.]"
     return replace(entry, message=replace(message, text=f"{message.text}\n{sent}"))
-
-
-def _zone_of(person: Person) -> ZoneInfo | None:
-    try:
-        return ZoneInfo(person.timezone) if person.timezone else None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        return None
 
 
 def _channel_name(names: Sequence[str]) -> str:

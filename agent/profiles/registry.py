@@ -2,27 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from fnmatch import fnmatchcase
-
-from sqlalchemy import Connection
 
 from agent.context.sizes import BYTES_PER_TOKEN, DEFAULT_WINDOW, ContextWindow
 from agent.context.utility_model import TaskSettings, UtilityModel
-from agent.hooks.runner import HookRunner
 from agent.llm.base import Model, UsageTracker
 from agent.llm.registry import DEMO, ModelRegistry
 from agent.matching.patterns import place_matches
 from agent.permissions.budgets import BudgetStatus
 from agent.permissions.visibility import ContentVisibility
-from agent.profiles.instructions import fill_variables
 from agent.profiles.settings import AgentSettings
 from agent.projects.registry import ProjectRegistry
 from agent.tools.toolbox import Toolbox
-from agent.util import model_texts
-from agent.util.formatting import paragraphs
-from bot.features.memory.service import MemoryService
-from storage.records import Person, Session, SessionKind, SessionOverrides, Turn
+from storage.records import Session, SessionKind, SessionOverrides, Turn
 
 
 @dataclass(frozen=True)
@@ -67,7 +60,7 @@ class PlaceProfile:
     instructions: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AgentRegistry:
     """Holds the configured agents by name, and chooses the agent and the models that a session uses."""
 
@@ -78,10 +71,9 @@ class AgentRegistry:
     """The profiles of places, each under its pattern. The first pattern that matches applies."""
     projects: ProjectRegistry = field(default_factory=ProjectRegistry)
     zone: tzinfo = UTC
+    """The team's time zone."""
     needs_prices: bool = False
     """Whether there is a budget in dollars, which people could avoid by choosing a model with no known price."""
-    hooks: HookRunner = field(default_factory=HookRunner)
-    memory: MemoryService | None = None
 
     def place_profile(self, names: Sequence[str]) -> PlaceProfile:
         """Return the profile of the place that has these names."""
@@ -150,29 +142,5 @@ class AgentRegistry:
 
     @property
     def visibility(self) -> ContentVisibility:
+        """Decides which stored content people may see, given their access to the projects."""
         return ContentVisibility(self.projects.directory, self.projects.refusal_reason)
-
-    def instructions(
-        self, conn: Connection, agent: Agent, session: Session, authors: Sequence[Person], at: float
-    ) -> str:
-        """From the general to the particular. It seldom changes within a turn, so a cache still fits."""
-        written = self.written(agent, session, authors, at)
-        project = self.projects.instructions(conn, session, authors)
-        memory = self.memory if agent.toolbox.is_on("recall", agent.choices.tools) else None
-        memories = memory.briefing(conn, session, authors, at) if memory else ""
-        return paragraphs(model_texts.GROUND_RULES, written, project, memories, model_texts.session_role_note(session))
-
-    def written(self, agent: Agent, session: Session, authors: Sequence[Person], at: float) -> str:
-        """The instructions that the config has."""
-        snippets = (agent.settings.snippets[name] for name in agent.snippets)
-        written = paragraphs(agent.settings.instructions, self.place_profile(session.places).instructions, *snippets)
-        if "{{" not in written:
-            return written
-        day = f"{datetime.fromtimestamp(at, self.zone):%A %Y-%m-%d}"
-        return fill_variables(written, {"date": day, "place": _place_name(session.places), "person": authors[0].name})
-
-
-def _place_name(names: Sequence[str]) -> str:
-    if any(each.endswith(":dm") for each in names):
-        return "a direct message"
-    return next((each.partition(":")[2] for each in names if ":#" in each), names[0] if names else "")

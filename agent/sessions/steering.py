@@ -1,11 +1,11 @@
 """The ways to act on a session from outside its turn: add a message to it, or stop it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
 from agent.dispatch.base import Dispatcher, WakeupTopic
-from agent.permissions.directory import OPERATOR, UserDirectory
 from storage.queries import inputs, sessions, turns
 from storage.records import InputMode, PendingMessage, Person, Session, Turn
 
@@ -65,11 +65,11 @@ class SteeringService:
         self._mark_stopped(conn, session, turn, person)
         return True
 
-    def stop_blocked(self, conn: Connection, directory: UserDirectory) -> None:
-        """Stop every turn that a blocked person has requested or steered, even in the middle of a step."""
+    def stop_turns_of(self, conn: Connection, is_affected: Callable[[Person], bool], stopped_by: Person) -> None:
+        """Stop every turn that one of the affected people has requested or steered, even in the middle of a step."""
         for turn in turns.all_active(conn):
-            if any(map(directory.is_blocked, turn.authors)):
-                self.stop_turn(conn, turn.session_id, turn.id, OPERATOR)
+            if any(map(is_affected, turn.authors)):
+                self.stop_turn(conn, turn.session_id, turn.id, stopped_by)
 
     def _stop_session(self, conn: Connection, session: Session, person: Person) -> StopResult:
         waiting = [message for message in inputs.unread(conn, session.id) if message.mode is not InputMode.CONTEXT]

@@ -114,7 +114,7 @@ class ChoreWorker:
         agent = await self._agent_within_budget(chore, session)
         agent_registry = self.current_services().agent_registry
         model = agent_registry.utility_model(agent, usage)
-        summariser = HistorySummariser(self.db, model, agent_registry.hooks)
+        summariser = HistorySummariser(self.db, model, self.current_services().hooks)
         past = await self.db.read(self._load_history, chore)
         match chore.kind:
             case ChoreKind.TITLE:
@@ -151,9 +151,7 @@ class ChoreWorker:
 
     def _room_for_history(self, conn: Connection, agent: Agent, session: Session, chore: Chore) -> int:
         """Estimate how many bytes the instructions and the tools will leave for the history in the next turn."""
-        instructions = self.current_services().agent_registry.instructions(
-            conn, agent, session, (chore.person,), time.time()
-        )
+        instructions = self.current_services().system_prompt.build(conn, agent, session, (chore.person,), time.time())
         catalog = agent.toolbox.apply_switches(agent.toolbox.catalog(), agent.choices.tools)
         tools = tools_to_list(list(catalog.tools.values()), (), agent.settings.max_listed_tools)
         window = agent.window(session.bytes_per_token)

@@ -190,7 +190,7 @@ async def _run_hooks(context: TurnContext, step: HookStep) -> HooksRan:
     vetoes = {}
     for call in step.calls:
         event = BeforeTool(context.hook_origin, call.tool, json.loads(call.arguments))
-        vetoes[call.id] = await context.services.agent_registry.hooks.find_veto(event)
+        vetoes[call.id] = await context.services.hooks.find_veto(event)
     return HooksRan(vetoes)
 
 
@@ -200,7 +200,7 @@ async def _run_tool(context: TurnContext, allowed: AllowedCall, caller: Caller) 
 
     async def revise(state: CallState, text: str) -> str:
         event = AfterTool(context.hook_origin, call.tool, json.loads(call.arguments), state, text)
-        return await context.services.agent_registry.hooks.revise_text(event)
+        return await context.services.hooks.revise_text(event)
 
     timeout = context.agent.settings.tool_timeout
     return await run_call(call, allowed.tool, caller, timeout, context.services.redact, revise)

@@ -53,7 +53,7 @@ class InCallPrompter:
         writer = self._lock_session(conn)
         if writer.session.direct_with or writer.session.private_to:
             writer.post(PostKind.NOTICE, PostContent(text))
-        elif self.context.services.gate.notifier.supports_mentions(writer.session):
+        elif self.context.services.notifier.supports_mentions(writer.session):
             writer.send_direct(
                 writer.session.account, self.context.turn.requester.id, PostKind.NOTICE, PostContent(text)
             )
@@ -79,7 +79,7 @@ class InCallPrompter:
             options=question.options,
             live=True,
         )
-        return user_prompts.open_prompt(writer, context.services.gate.notifier, turn, self.call, spec)
+        return user_prompts.open_prompt(writer, context.services.notifier, turn, self.call, spec)
 
     def _check_prompt(self, conn: Connection, prompt_id: str) -> UserPrompt | None:
         """Expire the prompt or send its reminder if either is due, and return its current state."""
@@ -88,7 +88,7 @@ class InCallPrompter:
         if prompt:
             prompt = user_prompts.expire_if_due(writer, prompt)
             if prompt.state is PromptState.OPEN:
-                user_prompts.remind_if_due(writer, self.context.services.gate.notifier, prompt)
+                user_prompts.remind_if_due(writer, self.context.services.notifier, prompt)
         return prompts.get(conn, prompt_id)
 
     def _withdraw_prompt(self, conn: Connection, prompt: UserPrompt) -> None:

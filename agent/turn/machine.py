@@ -320,7 +320,7 @@ class _Commit:
         seen_by_hooks: Container[int],
     ) -> HookStep | ToolStep | None:
         """Have the gate judge the open calls, and return the step for those that may run now."""
-        has_hooks = bool(self.services.agent_registry.hooks.for_stage(BeforeTool))
+        has_hooks = bool(self.services.hooks.for_stage(BeforeTool))
         while True:
             batch = gate.judge_calls(tx, catalog)
             new_calls = [allowed.call for allowed in batch if allowed.call.state is not CallState.WAITING]

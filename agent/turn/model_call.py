@@ -44,7 +44,7 @@ def build_model_step(
     tools = tools_to_list(services.gate.offered_tools(tx, catalog), past.entries, agent.settings.max_listed_tools)
     zone = ConversationZone.of(past, agent_registry.zone)
     instructions = paragraphs(
-        agent_registry.instructions(tx.conn, agent, session, turn.authors, turn.started_at),
+        services.system_prompt.build(tx.conn, agent, session, turn.authors, turn.started_at),
         model_texts.UNINVITED if turn.uninvited else "",
         note_for_model(catalog),
         zone.describe_date(tx.writer.now),
@@ -89,7 +89,7 @@ async def call_model(
         return ModelUnavailable(error.fault, str(error), error.wait, broke_off)
 
     called = tuple(call.name for call in answer.calls)
-    await context.services.agent_registry.hooks.notify(AfterModel(context.hook_origin, answer.text, called))
+    await context.services.hooks.notify(AfterModel(context.hook_origin, answer.text, called))
     if request.must_answer:
         text = answer.text.strip() or reply_texts.OUT_OF_ROUNDS
         return ModelAnswered(ModelAnswer(answer.model, text, cut=reply_texts.NO_MORE_ROUNDS), calls=())
@@ -105,13 +105,13 @@ async def _final_instructions(context: TurnContext, instructions: str) -> str:
     find_details = context.services.find_place_details
     details = await find_details(context.session) if find_details else PlaceDetails()
     instructions = f"{instructions} {time_and_place.describe_place(context.session, details)}".rstrip()
-    return await context.services.agent_registry.hooks.revise_text(BeforeModel(context.hook_origin, instructions))
+    return await context.services.hooks.revise_text(BeforeModel(context.hook_origin, instructions))
 
 
 async def _fit_and_send(db: Database, blobs: BlobStore, context: TurnContext, step: ModelStep) -> ModelAnswer:
     """Fit the history into the window, and send the request. If the server finds it too long, shrink it and retry."""
     record = context.record
-    summariser = HistorySummariser(db, step.utility_model, context.services.agent_registry.hooks)
+    summariser = HistorySummariser(db, step.utility_model, context.services.hooks)
     window = step.window
     past = step.history
     max_history_bytes = None

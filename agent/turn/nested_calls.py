@@ -106,7 +106,7 @@ class NestedCalls:
                     judgement = await self._commit(partial(_judge, call, tool))
                     state = judgement.state
                     if judgement.allowed:
-                        veto = await self.context.services.agent_registry.hooks.find_veto(event)
+                        veto = await self.context.services.hooks.find_veto(event)
                         state = await self._commit(partial(_start_unless_vetoed, call, tool, veto))
                 except StorageError:
                     await asyncio.sleep(1)
@@ -136,7 +136,7 @@ class NestedCalls:
 
 
 def _configured_instructions(tx: TurnTransaction, services: TurnServices) -> str:
-    return services.agent_registry.written(tx.agent, tx.session, tx.turn.authors, tx.turn.started_at)
+    return services.system_prompt.configured_instructions(tx.agent, tx.session, tx.turn.authors, tx.turn.started_at)
 
 
 def _judge(call: ToolCall, tool: Tool, tx: TurnTransaction, services: TurnServices) -> _Judgement:

@@ -1,28 +1,38 @@
 """The services that a turn gets from the config."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from agent.context.time_and_place import PlaceDetails
+from agent.hooks.runner import HookRunner
 from agent.permissions.approvals.extra_reasons import OutsiderPresence
+from agent.permissions.approvals.notifier import ApproverNotifier
 from agent.permissions.budgets import BudgetService
+from agent.permissions.policy import ToolPolicy
 from agent.profiles.registry import AgentRegistry
+from agent.profiles.system_prompt import PromptSection, SystemPrompt
 from agent.sessions.writer import SessionWriter
 from agent.turn.approval_gate import ApprovalGate
 from agent.turn.transaction import TurnEndListener, TurnTransaction
 from storage.records import Session
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TurnServices:
     """Everything that a turn needs and that depends on the config.
 
     A reload builds a new instance, and each commit of a turn uses the latest one.
     """
 
-    gate: ApprovalGate
+    policy: ToolPolicy
     agent_registry: AgentRegistry
     budgets: BudgetService
+    hooks: HookRunner = field(default_factory=HookRunner)
+    prompt_sections: Sequence[PromptSection] = ()
+    """What the features add to the system prompt."""
+    platform_accounts: Mapping[str, str] = field(default_factory=dict)
+    """For each platform that has mentions and DMs, the account through which approvers there are reached."""
     on_end: Sequence[TurnEndListener] = ()
     refreshers: Sequence[Callable[[], Awaitable[None]]] = ()
     """Functions that `refresh` calls, such as one that updates an MCP server's list of tools."""
@@ -33,12 +43,24 @@ class TurnServices:
     find_place_details: Callable[[Session], Awaitable[PlaceDetails]] | None = None
     """Asks the platform for the name and the topic of a session's place."""
 
+    @cached_property
+    def notifier(self) -> ApproverNotifier:
+        return ApproverNotifier(self.policy.directory, self.platform_accounts)
+
+    @cached_property
+    def gate(self) -> ApprovalGate:
+        return ApprovalGate(self.policy, self.notifier)
+
+    @cached_property
+    def system_prompt(self) -> SystemPrompt:
+        return SystemPrompt(self.agent_registry, self.prompt_sections)
+
     async def refresh(self) -> None:
         """Update the user groups and the tool lists before a transaction, which cannot make network calls."""
-        for refresh in (self.gate.policy.directory.groups.refresh, *self.refreshers):
+        for refresh in (self.policy.directory.groups.refresh, *self.refreshers):
             await refresh()
 
     def open_transaction(self, writer: SessionWriter) -> TurnTransaction:
         """Load the turn of the writer's session, whose lock the caller must hold."""
-        supports_mentions = self.gate.notifier.supports_mentions(writer.session)
+        supports_mentions = self.notifier.supports_mentions(writer.session)
         return TurnTransaction(writer, self.agent_registry, self.on_end, supports_mentions=supports_mentions)

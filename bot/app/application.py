@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection
 
 from agent.dispatch.telemetry import TelemetryObserver
+from agent.permissions.directory import OPERATOR
 from agent.turn.chore_worker import ChoreWorker
 from agent.turn.machine import TurnMachine
 from bot.app import pending_work
@@ -140,7 +141,7 @@ class App:
     def _apply_rules_to_unfinished_turns(self, conn: Connection) -> None:
         """Ends the turns of people who are now blocked, and has the other turns' open calls judged again."""
         core = self.runtime.core
-        core.steering.stop_blocked(conn, core.directory)
+        core.steering.stop_turns_of(conn, core.directory.is_blocked, stopped_by=OPERATOR)
         for session in sessions.unfinished(conn):
             if session.leaf_id and session.account in self.accounts:
                 self.dispatcher.wake(conn, session)

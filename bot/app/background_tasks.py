@@ -63,7 +63,7 @@ def _build_inbox_worker(account: str, runtime: Runtime, process: ProcessResource
         directory=core.directory,
         commands=runtime.registry.commands,
         input_builder=input_builder,
-        hooks=core.agents.hooks,
+        hooks=core.hooks,
         places=settings.places,
         use_place_titles=core.places.titles,
     )

@@ -20,7 +20,6 @@ from bot.config.folder_guard import CheckedFolders
 from bot.config.place_settings import settings_for_place
 from bot.feature_api.core import Core
 from bot.feature_api.registry import FeatureRegistry
-from bot.features.memory.service import MemoryService
 from bot.inbound.actions.requests import RequestService
 from bot.inbound.actions.stop import StopService
 from bot.runtime.admin_notifier import AdminNotifier
@@ -65,8 +64,6 @@ def build_core(
         projects=projects,
         zone=ZoneInfo(settings.timezone),
         needs_prices=any(budget.in_money for budget in settings.budgets),
-        hooks=hooks,
-        memory=MemoryService(directory, projects, place_read_checker.shared_since),
     )
     steering = SteeringService(process.dispatcher)
     most_slots = max((upstream.slots for upstream in selection.upstreams.values()), default=0)
@@ -93,6 +90,7 @@ def build_core(
         workdirs=benches_of(config, process.db, process.blobs, projects),
         models=models,
         agents=agent_registry,
+        hooks=hooks,
         steering=steering,
         backlog=backlog,
         requests=RequestService(steering=steering, backlog=backlog),

@@ -3,6 +3,8 @@
 from typing import Any
 
 from bot.feature_api.feature import Feature
+from bot.features.memory.feature import MemoryFeature
+from bot.features.subagents.feature import SubagentsFeature
 
 FEATURES: list[type[Feature[Any]]] = [
     # McpFeature
@@ -29,11 +31,11 @@ FEATURES: list[type[Feature[Any]]] = [
     #
     # WebToolsFeature
     #
-    # MemoryFeature
+    MemoryFeature,
     #
     # ChartsFeature
     #
-    # SubagentsFeature
+    SubagentsFeature,
     #
     # ExportsFeature
     #

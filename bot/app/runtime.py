@@ -12,12 +12,10 @@ from agent.hooks.runner import HookRunner
 from agent.llm.demo_model import note_tool
 from agent.llm.registry import DEMO
 from agent.permissions.approvals.decisions import DecisionService
-from agent.permissions.approvals.notifier import ApproverNotifier
 from agent.permissions.budgets import BudgetService
 from agent.profiles.registry import Agent
 from agent.tools.toolbox import Toolbox
 from agent.turn import chore_worker
-from agent.turn.approval_gate import ApprovalGate
 from agent.turn.services import TurnServices
 from bot.app import extensions
 from bot.app.core_builder import build_core
@@ -120,14 +118,17 @@ def _build_turn_services(core: Core, registry: FeatureRegistry) -> TurnServices:
     settings = core.config.settings
     dispatcher = core.dispatcher
     return TurnServices(
-        gate=ApprovalGate(core.policy, ApproverNotifier(core.directory, settings.platforms)),
+        policy=core.policy,
         agent_registry=core.agents,
         budgets=BudgetService(core.directory, settings.budgets, core.agents.zone),
+        hooks=core.hooks,
+        prompt_sections=registry.prompt_sections,
+        platform_accounts=settings.platforms,
         on_end=(
             *registry.turn_end_listeners,
             partial(watched_places.warn_if_turn_failed, core.admin_notifier),
             partial(chore_worker.queue_chores_after_turn, settings.tasks),
-            partial(core.agents.hooks.on_turn_end, core.task_group),
+            partial(core.hooks.on_turn_end, core.task_group),
             lambda writer, turn: dispatcher.report(writer.conn, TurnEnded(writer.session, turn)),
         ),
         refreshers=registry.tool_refreshers,
@@ -159,7 +160,7 @@ def _build_event_handler(
     edits = EditService(
         steering=core.steering,
         commands=commands,
-        hooks=core.agents.hooks,
+        hooks=core.hooks,
         blobs=core.blobs,
         keyring=config.keyring,
         deletion_listeners=registry.deletion_listeners,

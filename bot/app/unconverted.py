@@ -32,9 +32,6 @@ from bot.features.exports import commands as export_commands
 from bot.features.knowledge import feature as knowledge_feature
 from bot.features.mcp import commands as mcp_commands
 from bot.features.mcp.server_manager import McpServerManager
-from bot.features.memory import commands as memory_commands
-from bot.features.memory.service import MemoryService
-from bot.features.memory.tools import memory_tools
 from bot.features.project_tools.create_project_tool import create_project_tool
 from bot.features.project_tools.edit_tools import file_editing_tools
 from bot.features.project_tools.python_tool import python_tool
@@ -43,9 +40,6 @@ from bot.features.project_tools.shell_tool import ConfiguredShell, shell_tool
 from bot.features.runners import commands as runner_commands
 from bot.features.runners.feature import Runners, build_launchers
 from bot.features.skills import loader
-from bot.features.subagents import commands as subagent_commands
-from bot.features.subagents.service import SubagentService
-from bot.features.subagents.tools import subagent_tools
 from bot.features.wasm.feature import OtherAgents
 from bot.features.web_tools.tools import web_tools
 from storage.engine.database import Database
@@ -165,20 +159,9 @@ class Unconverted:
     async def _set_up_web_tools(self, core: Core, registry: FeatureRegistry) -> None:
         registry.add_tools(web_tools(core.config.settings.web, core.file_reader), rank=80)
 
-    async def _set_up_memory(self, core: Core, registry: FeatureRegistry) -> None:
-        memory = MemoryService(core.directory, core.projects, core.place_read_checker.shared_since)
-        registry.add_tools(memory_tools(core.db, memory), rank=90)
-        memory_commands.add_commands(registry.commands, memory=memory)
-
     async def _set_up_charts(self, core: Core, registry: FeatureRegistry) -> None:
         cache = core.config.resolve_path(core.config.settings.data_dir) / "cache"
         registry.add_tools([chart_tool(core.blobs, cache)], rank=110)
-
-    async def _set_up_subagents(self, core: Core, registry: FeatureRegistry) -> None:
-        subagents = SubagentService(core.config.settings.subagents, core.steering)
-        registry.add_tools(subagent_tools(subagents), rank=130)
-        registry.on_turn_end(subagents.on_turn_end)
-        subagent_commands.add_commands(registry.commands, subagents=subagents, requests=core.requests)
 
     async def _set_up_exports(self, core: Core, registry: FeatureRegistry) -> None:
         export_commands.add_commands(

@@ -34,7 +34,7 @@ class ContextWindowCommands:
         session = ctx.sessions.current()
         agent = agents.agent_for(session)
         window = agent.window(session.bytes_per_token)
-        instructions = agents.instructions(ctx.conn, agent, session, (ctx.person,), ctx.now)
+        instructions = self.turn_services.system_prompt.build(ctx.conn, agent, session, (ctx.person,), ctx.now)
         past = history.load(ctx.conn, session, sender_may_see(ctx, agents))
         offered = tools_to_list(self._usable_tools(ctx, session, agent), past.entries, agent.settings.max_listed_tools)
         tools, preamble_size = sizes.fit_tools(instructions, offered, window)
@@ -67,7 +67,7 @@ class ContextWindowCommands:
     def _usable_tools(self, ctx: MessageContext, session: Session, agent: Agent) -> list[Tool]:
         """Return the tools that are switched on in the session and that the rules offer to the sender."""
         toolbox, switches = agent.toolbox, agent.choices.tools
-        policy = self.turn_services.gate.policy
+        policy = self.turn_services.policy
         policy_context = PolicyContext(
             (ctx.person,), session.places, agent.name, project=session.project, kind=session.kind
         )

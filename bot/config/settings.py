@@ -38,7 +38,6 @@ from bot.features.knowledge.settings import KnowledgeSettings
 from bot.features.mcp.settings import McpSettings, ServerName
 from bot.features.remote_agents.settings import RemoteAgentSettings
 from bot.features.skills.loader import SkillSettings
-from bot.features.subagents.service import SubagentSettings
 from bot.features.wasm.settings import WasmSettings
 from channels.matrix.settings import MatrixSettings
 from channels.slack.settings import SlackSettings
@@ -89,7 +88,6 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     wasm: WasmSettings | None = None
     skills: SkillSettings = SkillSettings()
     extensions: dict[Name, dict[str, Any]] = {}
-    subagents: SubagentSettings = SubagentSettings()
     automation: AutomationSettings = AutomationSettings()
     webhooks: dict[Name, WebhookSettings] = {}
     jobs: dict[Name, JobSettings] = {}

@@ -23,17 +23,8 @@ def declare_web_tools(settings: Any) -> Declarations:
     return Declarations(tool_groups={"web": ("web_fetch", "web_search")})
 
 
-def declare_memory(settings: Any) -> Declarations:
-    return Declarations(tool_groups={"memory": ("remember", "recall", "forget", "search_history")})
-
-
 def declare_chat_tools(settings: Any) -> Declarations:
     return Declarations(tool_groups={"chat": ("read_channel", "search_messages", "post_message")})
-
-
-def declare_subagents(settings: Any) -> Declarations:
-    tools = ("spawn", "fork", "await", "list_subagents", "steer_subagent", "stop_subagent")
-    return Declarations(tool_groups={"subagents": tools})
 
 
 def declare_browser(settings: Any) -> Declarations:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 
+from agent.profiles.system_prompt import PromptSection
 from agent.tools.base import Tool, ToolSource
 from agent.turn.transaction import TurnEndListener
 from bot.config.base import StartError
@@ -35,6 +36,7 @@ class FeatureRegistry:
         self._tools: list[_RankedTool] = []
         self.tool_sources: list[ToolSource] = []
         self.tool_refreshers: list[Callable[[], Awaitable[None]]] = []
+        self.prompt_sections: list[PromptSection] = []
         self.commands = CommandRegistry()
         """The chat commands, with further slots such as sections of `!status`."""
         self.message_expanders: list[MessageExpander] = []
@@ -73,6 +75,12 @@ class FeatureRegistry:
                 _check_name(entry.tool.name, entry.config_key, taken)
                 taken.add(entry.tool.name)
         return [entry.tool for entry in ranked]
+
+    # The system prompt
+
+    def add_instructions(self, section: PromptSection) -> None:
+        """Adds a section to every agent's system prompt, after the instructions of the config and of the project."""
+        self.prompt_sections.append(section)
 
     # Chat
 

@@ -13,7 +13,6 @@ from agent.llm.provider_model import ProviderModel
 from agent.llm.settings import UpstreamSettings
 from agent.llm.upstreams.upstream import Upstream
 from agent.permissions.approvals.decisions import DecisionChoice, DecisionService
-from agent.permissions.approvals.notifier import ApproverNotifier
 from agent.permissions.budgets import BudgetService
 from agent.permissions.directory import AccessSettings, UserDirectory
 from agent.permissions.policy import Rule, ToolPolicy
@@ -23,7 +22,6 @@ from agent.sessions.steering import SteeringService
 from agent.tools.base import Caller
 from agent.tools.decorator import tool
 from agent.tools.toolbox import Toolbox
-from agent.turn.approval_gate import ApprovalGate
 from agent.turn.machine import TurnMachine
 from agent.turn.services import TurnServices
 from storage.engine.postgres import PostgresDatabase
@@ -91,8 +89,11 @@ class Rig:
         self.dispatcher, settings = await self._new_dispatcher(), AgentSettings(**agent)
         toolbox = Toolbox(self._tools(), sources, settings.tools)
         agents = {"default": Agent("default", settings, self.model, toolbox)}
-        gate = ApprovalGate(ToolPolicy([Rule(**rule) for rule in rules], DIRECTORY), ApproverNotifier(DIRECTORY, {}))
-        services = TurnServices(gate, AgentRegistry(agents), BudgetService(DIRECTORY))
+        services = TurnServices(
+            policy=ToolPolicy([Rule(**rule) for rule in rules], DIRECTORY),
+            agent_registry=AgentRegistry(agents=agents),
+            budgets=BudgetService(DIRECTORY),
+        )
         self.machine = TurnMachine(
             db=self.db,
             dispatcher=self.dispatcher,

@@ -9,13 +9,14 @@ from sqlalchemy import Connection
 
 from agent.permissions import audiences
 from agent.permissions.directory import UserDirectory
+from agent.profiles.registry import Agent
 from agent.projects.registry import ProjectRegistry
 from bot.features.memory import store
 from bot.features.memory.store import Memory
 from storage.records import Person, Session
 
-MAX_BRIEFED = 20
-BRIEFING_CHARS = 2500
+MAX_IN_PROMPT = 20
+PROMPT_SECTION_CHARS = 2500
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,19 @@ class MemoryService:
         is_author = self.directory.person_key(memory.author) == self.directory.person_key(person)
         return is_author or memory.author.automatic or self.directory.is_admin(person)
 
-    def briefing(self, conn: Connection, session: Session, authors: Sequence[Person], before: float) -> str:
-        """Return the section of the system prompt that lists the latest memories.
+    def prompt_section(
+        self, conn: Connection, agent: Agent, session: Session, authors: Sequence[Person], started_at: float
+    ) -> str:
+        """Return the section of the system prompt that lists the latest memories. It is empty if `recall` is off.
 
         A memory made during the turn is left for the next turn, so that the provider's prompt cache stays valid.
         """
-        older = [memory for memory in self.latest(conn, session, authors, MAX_BRIEFED) if memory.created_at < before]
+        if not agent.toolbox.is_on("recall", agent.choices.tools):
+            return ""
+        latest = self.latest(conn, session, authors, MAX_IN_PROMPT)
+        older = [memory for memory in latest if memory.created_at < started_at]
         lines = []
-        room = BRIEFING_CHARS
+        room = PROMPT_SECTION_CHARS
         for line in map(describe_memory, older):
             if len(line) <= room:
                 lines.append(line)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import count
 
-from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from agent.sessions.steering import SteeringService
@@ -12,6 +11,7 @@ from agent.tools.base import ToolError, TransactionContext
 from agent.tools.execution import truncate_middle
 from agent.util.formatting import paragraphs
 from agent.util.reply_texts import NO_ANSWER
+from bot.features.subagents.settings import SubagentSettings
 from storage.queries import messages, sessions, turns
 from storage.records import InputMode, Origin, PendingMessage, Person, Session, Turn, TurnState
 
@@ -20,13 +20,6 @@ PARENT = Person("agent:parent", "the agent")
 """The author of the messages that a subagent gets from the agent that started it."""
 WORKING = "working"
 """The state of a subagent that has not reported yet."""
-
-
-class SubagentSettings(BaseModel, extra="forbid", frozen=True):
-    """The `[subagents]` section of the config: how many may work at once in a thread, and how deeply they may nest."""
-
-    max_running: int = Field(default=8, ge=1, le=100)
-    max_depth: int = Field(default=2, ge=1, le=10)
 
 
 def working_subagents(conn: Connection, session_id: str) -> list[Session]:

@@ -15,7 +15,6 @@ from agent.context.utility_model import UtilityModel
 from agent.llm.apis import chat_completions, responses
 from agent.llm.apis.base import ProviderQuirks
 from agent.llm.base import ModelAnswer, ModelError, ModelRequest, UsageTracker
-from agent.profiles.registry import AgentRegistry
 from agent.tools.base import Tool
 from agent.turn.draft import ReplyDraft
 from agent.turn.model_call import call_model
@@ -39,7 +38,7 @@ from tests.support.fakes.model import Heard, chat_violations, violations
 from tests.support.turn_rig import ANA
 
 TOOLS = [Tool(f"tool{n}", "Does a thing. " * 20, {"type": "object"}, True, None) for n in range(12)]
-SERVICES = TurnServices(gate=None, agent_registry=AgentRegistry({}), budgets=None)
+SERVICES = TurnServices(policy=None, agent_registry=None, budgets=None)
 
 
 class InMemoryDatabase:
@@ -85,12 +84,17 @@ def add_random_message(conn, rng, session, turn, parent, role):
     count = rng.choice([0, 1, 1, 3, 64]) * (role is MessageRole.ASSISTANT)
     replay = ProviderState("main", json.dumps({"message": {}, "pad": random_text(rng)})) if count else None
     author = None if role is MessageRole.ASSISTANT else ANA
-    said = Message(0, role, author, f"<m{number}> {random_text(rng)}", 0, files=files, turn_id=turn.id, parent_id=parent)
+    said = Message(
+        0, role, author, f"<m{number}> {random_text(rng)}", 0, files=files, turn_id=turn.id, parent_id=parent
+    )
     messages.add(conn, session.id, replace(said, replay=replay))
     for index in range(count):
         arguments = json.dumps({"text": random_text(rng)}, ensure_ascii=False)
         calls.add(
-            conn, ToolCall(0, turn.id, number, f"c{index}", "tool1", arguments, "", True, "", CallState.DONE, random_text(rng))
+            conn,
+            ToolCall(
+                0, turn.id, number, f"c{index}", "tool1", arguments, "", True, "", CallState.DONE, random_text(rng)
+            ),
         )
     return number, bool(count)
 
@@ -99,7 +103,9 @@ def add_random_message(conn, rng, session, turn, parent, role):
 @example(49936, 2378, 3.0, 0)  # A full window, of which many small tools take most.
 @given(st.integers(0, 2**32), st.integers(2000, 40_000), st.floats(1, 4.5), st.sampled_from([0, 0.5, 1]))
 def test_every_request_fits_and_is_well_formed_and_of_its_own_branch(seed, tokens, bytes_per_token, failure_rate):
-    asyncio.run(check_random_conversation(random.Random(seed), ContextWindow(tokens, None, bytes_per_token), failure_rate))
+    asyncio.run(
+        check_random_conversation(random.Random(seed), ContextWindow(tokens, None, bytes_per_token), failure_rate)
+    )
 
 
 async def check_random_conversation(rng, window, failure_rate):
@@ -144,9 +150,9 @@ async def check_random_conversation(rng, window, failure_rate):
         session = replace(session, **record.session_updates)
 
         request, path = model.requests[-1], {each.id for each in messages.path(db.conn, leaf, 10_000)}
-        stateless = responses.build_responses_body(request, ProviderQuirks("main")) | {"model": "m"}
+        stateless = responses.build_responses_body(request, ProviderQuirks(origin="main")) | {"model": "m"}
         assert not list(fake_responses.violations(stateless))
-        plain = chat_completions.build_chat_body(request, ProviderQuirks("main")) | {"model": "m"}
+        plain = chat_completions.build_chat_body(request, ProviderQuirks(origin="main")) | {"model": "m"}
         assert not list(chat_violations(plain))
         for body in (plain, fake_responses.as_chat(stateless)):
             heard = Heard(body, (), {}, body)

@@ -37,7 +37,9 @@ def test_a_line_fits_if_each_of_its_commands_does(line):
     ],
 )
 def test_a_chained_command_spoils_an_allowance_and_meets_a_denial(rest):
-    assert match_command(f"git status{rest}", "git status*") is match_command(f"git status{rest}", "rm *") is Match.MAYBE
+    assert (
+        match_command(f"git status{rest}", "git status*") is match_command(f"git status{rest}", "rm *") is Match.MAYBE
+    )
 
 
 def test_a_redirection_fits_only_a_rule_that_spells_the_line_out_or_allows_all():
@@ -65,7 +67,10 @@ def test_a_denial_meets_a_command_by_its_path_in_quotes_or_behind_a_starter_and_
 
 
 def test_a_path_in_a_command_is_in_doubt_only_if_it_climbs():
-    assert match_command("./gradlew test", "./gradlew *") is Match.YES and match_command("./test.sh // x", "rm -rf /*") is Match.NO
+    assert (
+        match_command("./gradlew test", "./gradlew *") is Match.YES
+        and match_command("./test.sh // x", "rm -rf /*") is Match.NO
+    )
     assert match_command("cat docs/a ../x", "cat docs/*") is Match.MAYBE
 
 

@@ -1,3 +1,5 @@
+"""Messages and stop requests that reach a session while its turn is running."""
+
 import asyncio
 
 from storage.records import InputMode, PostKind

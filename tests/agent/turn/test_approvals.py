@@ -1,3 +1,5 @@
+"""Approvals: who may decide a prompt, what an approval covers, and that the call runs only once."""
+
 import asyncio
 
 import pytest

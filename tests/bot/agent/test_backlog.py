@@ -1,3 +1,5 @@
+"""The limit on requests that wait for a model slot."""
+
 import asyncio
 import time
 
@@ -20,7 +22,7 @@ async def test_people_and_each_route_have_their_own_backlog_and_nothing_taken_is
     model.answers(Say(release, "Done."))
     route = {"verify": "bearer", "secret": "s"}
     app = await start(**config, backlog=2, database=database_url, webhooks={"flood": route, "quiet": route})
-    slots = app.services.agent_registry.models.upstreams["main"].slots
+    slots = app.runtime.core.agents.models.upstreams["main"].slots
 
     async def deliver(name, key):
         headers = {"Authorization": "Bearer s", "Idempotency-Key": key}

@@ -79,7 +79,9 @@ async def test_a_failed_summary_fails_no_turn_and_is_made_up_for(start, slack, m
     model.script = summarising(summary=web.Response(status=400))
     app = await start(**small_window_config(model))
     await send_in_one_thread(app, slack, *(f"fact{number} {FILLER}" for number in range(9)))
-    assert [each.split("\n")[0] for each in slack.finals()] == ["Noted."] * 9 and "fact0" not in turn_requests(model)[-1].said
+    assert [each.split("\n")[0] for each in slack.finals()] == ["Noted."] * 9 and "fact0" not in turn_requests(model)[
+        -1
+    ].said
     assert turn_requests(model)[-1].said.startswith("[Some earlier messages are left out.]")
     model.script = summarising()
     await send_in_one_thread(app, slack, "and", "now?")
@@ -128,7 +130,9 @@ async def test_an_overflow_that_nothing_mends_fails_in_plain_words(start, slack,
 @pytest.mark.parametrize(("bytes_per_token", "summarised"), [(1.5, True), (4, False), (500, False)])
 async def test_the_count_is_corrected_by_what_the_server_reports(start, slack, model, bytes_per_token, summarised):
     model.script = summarising(lambda heard: Say("Noted.", usage=(int(heard.size / bytes_per_token), 0, 2)))
-    await send_in_one_thread(await start(**small_window_config(model)), slack, *(f"fact{number} {FILLER}" for number in range(3)))
+    await send_in_one_thread(
+        await start(**small_window_config(model)), slack, *(f"fact{number} {FILLER}" for number in range(3))
+    )
     assert any(heard.is_task for heard in model.heard) == summarised
 
 
@@ -169,7 +173,9 @@ async def test_a_large_result_is_stored_whole_and_old_ones_are_trimmed_before_an
 
     model.script = script
     app = await start(
-        **small_window_config(model, context_tokens=8000, tools=["ledger__lines"]), mcp=bot.ledger, database=database_url
+        **small_window_config(model, context_tokens=8000, tools=["ledger__lines"]),
+        mcp=bot.ledger,
+        database=database_url,
     )
     await send_in_one_thread(app, slack, "first", "a", "b")
     assert model.heard[0].tools == ["ledger__lines"] and model.heard[2].last.startswith("line 2500 of")

@@ -105,7 +105,7 @@ async def test_an_outage_of_the_platform_delays_a_call_and_raises_no_prompt(star
     await slack.mention("go")
     await until(lambda: model.heard)
     slack.outage_status = 503
-    await until(lambda: app.services.health.channels["slack"].problem)
+    await until(lambda: app.runtime.health.channels["slack"].problem)
     with capture_logs() as logs:
         is_down.set()
         await until(lambda: sum(each["event"] == "can't find out who reads a place" for each in logs) > 1)

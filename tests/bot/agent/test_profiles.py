@@ -103,10 +103,10 @@ async def test_status_and_readiness_know_which_upstream_is_down(start, configure
     await slack.say("!status")
     await app.idle()
     assert "**Upstream main:** up, 0 of 128 slots in use\n- **Upstream dead:** it can't be reached" in slack.finals()[0]
-    assert app.services.health.ready
+    assert app.runtime.health.ready
     del config["agents"]["default"]["fallbacks"]
     await app.reload(configured(**config))
-    assert not app.services.health.ready
+    assert not app.runtime.health.ready
 
 
 async def test_a_reload_lets_a_running_call_finish_and_the_next_step_goes_by_the_new_config(
@@ -124,7 +124,7 @@ async def test_a_reload_lets_a_running_call_finish_and_the_next_step_goes_by_the
         await app.idle()
     pid, time = other.heard[0].results
     assert pid.isdecimal() and "rules do not allow" in time and slack.finals() == ["Done."] and held == ["http"]
-    assert len(model.heard) == 1 and app.wiring.config.settings.http.port == 8780
+    assert len(model.heard) == 1 and app.runtime.config.settings.http.port == 8780
 
 
 async def test_a_reload_that_removes_an_mcp_server_does_not_cut_its_write_off(start, configured, slack, model, bot):

@@ -77,7 +77,10 @@ async def test_those_who_have_not_decided_are_reminded_once_before_silence_denie
     await app.idle()
     reminders = [(post.channel, post.mentions) for post in slack.posts() if "still waits" in post.text]
     assert sorted(reminders) == [("C1", ["UBOSS", "UCY"]), ("DUCY", ["UCY"])]
-    assert (await audit_trail(app))[-2:] == [(None, "prompt expired", "two on call"), ("Ana", "call denied", "two on call")]
+    assert (await audit_trail(app))[-2:] == [
+        (None, "prompt expired", "two on call"),
+        ("Ana", "call denied", "two on call"),
+    ]
 
 
 async def test_a_group_is_read_when_the_decision_comes(start, slack, monkeypatch):
