@@ -6,12 +6,13 @@ import gc
 def main() -> None:
     # Imported modules are never freed. Freezing them keeps the garbage collector from scanning them again and again.
     gc.disable()
-    from bot import cli
+    from bot.cli.main import build_cli
 
+    cli = build_cli()
     gc.freeze()
     gc.set_threshold(10_000)
     gc.enable()
-    cli.main()
+    cli()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from bot.app.runtime import Runtime, build_runtime
 from bot.app.unconverted import OldView
 from bot.config import data_folder
 from bot.config.accounts import SERVER_ACCOUNT, WEB_ACCOUNT
-from bot.config.base import Config, StartError
+from bot.config.base import Config
 from bot.features.automation.webhooks.receiver import DeliveryReceiver
 from bot.inbound.stored_inbox import StoredInbox
 from bot.monitoring import observers
@@ -29,13 +29,13 @@ from bot.monitoring.direct_warnings import DirectWarningSender
 from bot.monitoring.watchdog import HealthWatchdog
 from bot.outbound.publisher import OutboxPublisher
 from bot.outbound.thread_opener import ThreadOpener
+from bot.runtime.database import open_storage
 from bot.runtime.identities import fetch_home_profile
 from bot.runtime.node import Node
 from channels.base import Channel, Inbox
 from channels.web import WebChannel
 from storage.engine.database import Database, StorageError
 from storage.engine.postgres import PostgresDatabase
-from storage.open import open_database
 from storage.queries import prompts, sessions
 
 if TYPE_CHECKING:
@@ -145,14 +145,6 @@ class App:
         for session in sessions.unfinished(conn):
             if session.leaf_id and session.account in self.accounts:
                 self.dispatcher.wake(conn, session)
-
-
-async def open_storage(config: Config) -> Database:
-    url = config.settings.database
-    try:
-        return await open_database(config.data_dir, url.get_secret_value() if url else None)
-    except (StorageError, ValueError) as error:
-        raise StartError(f"the database can't be opened: {error}") from None
 
 
 @asynccontextmanager

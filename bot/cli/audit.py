@@ -16,12 +16,13 @@ _PAGE_SIZE = 1000
 
 
 def audit(
+    ctx: typer.Context,
     since: SinceOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line, with nothing shortened.")] = False,
     config: ConfigOption = None,
 ) -> None:
     """Print every call and decision, oldest first: when, who, what, and under which rule."""
-    run_with_database(config, partial(_print_trail, parse_since(since), as_json))
+    run_with_database(ctx, config, partial(_print_trail, parse_since(since), as_json))
 
 
 async def _print_trail(start: float, as_json: bool, config: Config, db: Database) -> None:

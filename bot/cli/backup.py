@@ -13,6 +13,7 @@ from bot.feature_api.cli_support import ConfigOption, run_command
 
 
 def backup(
+    ctx: typer.Context,
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A ZIP file. An earlier backup of that name is replaced.")
     ],
@@ -22,7 +23,7 @@ def backup(
 
     The server can keep running.
     """
-    run_command(config, partial(_back_up, file), needs_data=True)
+    run_command(ctx, config, partial(_back_up, file), needs_data=True)
 
 
 async def _back_up(file: Path, config: Config) -> None:

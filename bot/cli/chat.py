@@ -4,18 +4,20 @@ import asyncio
 import getpass
 from contextlib import ExitStack
 
+import typer
+
 from bot.app.application import App, run_app
 from bot.config.base import Config
 from bot.config.process_locks import lock_terminal
 from bot.feature_api.cli_support import ConfigOption, run_command, termination_event
 
 
-def chat(config: ConfigOption = None) -> None:
+def chat(ctx: typer.Context, config: ConfigOption = None) -> None:
     """Talk to the agent in this terminal.
 
     It works beside a running server.
     """
-    run_command(config, _chat)
+    run_command(ctx, config, _chat)
 
 
 async def _chat(config: Config) -> None:
@@ -36,7 +38,8 @@ async def _chat(config: Config) -> None:
             terminal = app.channels[account]
             assert isinstance(terminal, TerminalChannel)
             if terminal.interactive:
-                print(f"Threadhand, with {app.services.model}. !help lists the commands, and Ctrl-D leaves.\n")
+                model = app.runtime.core.agents.agents["default"].model.label
+                print(f"Threadhand, with {model}. !help lists the commands, and Ctrl-D leaves.\n")
             async with asyncio.TaskGroup() as group:
                 watcher = group.create_task(stop_at_end_of_input(app, terminal))
                 await stopping.wait()

@@ -11,6 +11,7 @@ from bot.feature_api.cli_support import ConfigOption, run_command
 
 
 def copy_sqlite(
+    ctx: typer.Context,
     replace: Annotated[bool, typer.Option("--replace", help="Set aside what PostgreSQL holds now.")] = False,
     config: ConfigOption = None,
 ) -> None:
@@ -18,7 +19,7 @@ def copy_sqlite(
 
     The server must be stopped.
     """
-    run_command(config, partial(_copy, replace))
+    run_command(ctx, config, partial(_copy, replace))
 
 
 async def _copy(replace: bool, config: Config) -> None:

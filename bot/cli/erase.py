@@ -9,11 +9,11 @@ import typer
 
 from agent.permissions.directory import UserDirectory
 from agent.util.formatting import one_line
-from bot.app.application import open_storage
 from bot.config.base import Config, StartError
 from bot.config.process_locks import lock_everything
 from bot.data.errors import as_start_error
 from bot.feature_api.cli_support import ConfigOption, ask_to_confirm, run_command
+from bot.runtime.database import open_storage
 from storage.engine import migrate
 
 _WHAT_STAYS = (
@@ -23,6 +23,7 @@ _WHAT_STAYS = (
 
 
 def erase(
+    ctx: typer.Context,
     person: Annotated[
         str, typer.Argument(metavar="PERSON", help="slack:U123, matrix:@ana:example.org, or a name in `people`.")
     ],
@@ -34,7 +35,7 @@ def erase(
 
     The server must be stopped.
     """
-    run_command(config, partial(_erase, person, dry_run, yes), needs_data=True)
+    run_command(ctx, config, partial(_erase, person, dry_run, yes), needs_data=True)
 
 
 async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:

@@ -14,12 +14,13 @@ from storage.queries.feedback import TurnRating, latest_ratings
 
 
 def feedback(
+    ctx: typer.Context,
     since: SinceOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
     config: ConfigOption = None,
 ) -> None:
     """Print each person's 👍 or 👎 on each answer, oldest first."""
-    run_with_database(config, partial(_print_ratings, parse_since(since), as_json))
+    run_with_database(ctx, config, partial(_print_ratings, parse_since(since), as_json))
 
 
 async def _print_ratings(start: float, as_json: bool, config: Config, db: Database) -> None:

@@ -10,9 +10,9 @@ keys = typer.Typer(name="keys", no_args_is_help=True, help="Replace the key that
 
 
 @keys.command()
-def rotate(config: ConfigOption = None) -> None:
+def rotate(ctx: typer.Context, config: ConfigOption = None) -> None:
     """Seal every credential under the first of secret_keys, or else under a new key. The server can keep running."""
-    run_with_database(config, _rotate)
+    run_with_database(ctx, config, _rotate)
 
 
 async def _rotate(config: Config, db: Database) -> None:

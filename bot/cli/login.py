@@ -13,12 +13,13 @@ from storage.queries import logins
 
 
 def login(
+    ctx: typer.Context,
     revoke_all: Annotated[bool, typer.Option("--revoke-all", help="First end everyone's logins and tokens.")] = False,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="The port that `serve` was given.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Print a new one-time link to the running server's console."""
-    run_with_database(config, partial(_login, revoke_all, port))
+    run_with_database(ctx, config, partial(_login, revoke_all, port))
 
 
 async def _login(revoke_all: bool, port: int | None, config: Config, db: Database) -> None:

@@ -22,11 +22,12 @@ To keep the identity, set matrix.recovery_key instead."""
 
 @matrix.command()
 def reset_identity(
+    ctx: typer.Context,
     config: ConfigOption = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Replace the account's cross-signing identity with one of the bot's own."""
-    run_command(config, partial(_reset_identity, yes=yes))
+    run_command(ctx, config, partial(_reset_identity, yes=yes))
 
 
 async def _reset_identity(config: Config, *, yes: bool) -> None:

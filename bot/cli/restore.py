@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def restore(
+    ctx: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="What `threadhand backup` wrote, from either database.")],
     replace: Annotated[bool, typer.Option("--replace", help="Set aside the data that is there now.")] = False,
     config: ConfigOption = None,
@@ -24,7 +25,7 @@ def restore(
 
     The server must be stopped.
     """
-    run_command(config, partial(_restore, file, replace))
+    run_command(ctx, config, partial(_restore, file, replace))
 
 
 async def _restore(file: Path, replace: bool, config: Config) -> None:

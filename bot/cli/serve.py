@@ -30,24 +30,28 @@ log = structlog.get_logger()
 
 
 def serve(
+    ctx: typer.Context,
     config: ConfigOption = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="In place of http.port.")] = None,
 ) -> None:
     """Run the bot: the web chat, and Slack and Matrix if they are configured."""
-    _run_and_log_crashes(config, partial(_serve, port))
+    _run_and_log_crashes(ctx, config, partial(_serve, port))
 
 
 def worker(
+    ctx: typer.Context,
     config: ConfigOption = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="For /healthz, /readyz and /metrics.")] = None,
 ) -> None:
     """Run turns only, beside the servers of a cluster."""
-    _run_and_log_crashes(config, partial(_run_worker, port))
+    _run_and_log_crashes(ctx, config, partial(_run_worker, port))
 
 
-def _run_and_log_crashes(file: Path | None, work: Callable[[Config], Coroutine[Any, Any, None]]) -> None:
+def _run_and_log_crashes(
+    ctx: typer.Context, file: Path | None, work: Callable[[Config], Coroutine[Any, Any, None]]
+) -> None:
     try:
-        run_command(file, work, logging.INFO)
+        run_command(ctx, file, work, logging.INFO)
     except Exception:
         # Python's own traceback would bypass the log file, and would not redact secrets.
         logging.getLogger("threadhand").exception("the bot has crashed")

@@ -38,13 +38,14 @@ class _Totals:
 
 
 def usage(
+    ctx: typer.Context,
     since: SinceOption = "30d",
     by: Annotated[UsageGrouping, typer.Option(help="What to sum by.")] = UsageGrouping.MODEL,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object for each call, and no sums.")] = False,
     config: ConfigOption = None,
 ) -> None:
     """Print the tokens and the cost of the model calls."""
-    run_with_database(config, partial(_print_usage, parse_since(since), by, as_json))
+    run_with_database(ctx, config, partial(_print_usage, parse_since(since), by, as_json))
 
 
 async def _print_usage(start: float, by: UsageGrouping, as_json: bool, config: Config, db: Database) -> None:

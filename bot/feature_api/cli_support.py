@@ -20,13 +20,12 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from agent.util.durations import Seconds
-from bot.app.application import open_storage
-from bot.app.features import FEATURES
 from bot.config import data_folder
 from bot.config.base import Config, StartError
 from bot.config.file_editor import OperatorFileError
 from bot.config.loader import load_config
 from bot.monitoring import logs
+from bot.runtime.database import open_storage
 from storage.engine.database import Database
 from storage.engine.migrate import SQLITE_FILE
 from storage.files import owner_only
@@ -38,7 +37,13 @@ ConfigOption = Annotated[
 ]
 
 
+def load_cli_config(ctx: typer.Context, file: Path | None) -> Config:
+    """Load the config with the features that the CLI was built with. Raises `StartError`."""
+    return load_config(file, os.environ, features=ctx.obj)
+
+
 def run_command(
+    ctx: typer.Context,
     file: Path | None,
     work: Callable[[Config], Coroutine[Any, Any, None]],
     log_level: int = logging.WARNING,
@@ -54,7 +59,7 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     with exit_on_operator_error():
-        config = load_config(file, os.environ, FEATURES)
+        config = load_cli_config(ctx, file)
         logs.configure(config.secrets, log_level, config.settings.log)
         if needs_data:
             _require_database(config)
@@ -66,7 +71,9 @@ def run_command(
         asyncio.run(work(config))
 
 
-def run_with_database(file: Path | None, work: Callable[[Config, Database], Coroutine[Any, Any, None]]) -> None:
+def run_with_database(
+    ctx: typer.Context, file: Path | None, work: Callable[[Config, Database], Coroutine[Any, Any, None]]
+) -> None:
     """Run a command that works on the stored data, perhaps while the bot is running."""
 
     async def with_database(config: Config) -> None:
@@ -78,7 +85,7 @@ def run_with_database(file: Path | None, work: Callable[[Config, Database], Coro
         finally:
             await db.close()
 
-    run_command(file, with_database, needs_data=True)
+    run_command(ctx, file, with_database, needs_data=True)
 
 
 def _require_database(config: Config) -> None:

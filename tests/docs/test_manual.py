@@ -17,14 +17,14 @@ import typer
 import yaml
 from pydantic import BaseModel, TypeAdapter
 
-from bot.cli import main
+from bot.cli.main import build_cli
 from bot.features.skills import loader
 from tests.support.config import Settings, load_config
 from tests.support.manual import PAGES, blocks, cells, prose, spans
 from tests.support.real.programs import ROOT
 
 REFERENCE = PAGES["docs/configuration.md"]
-CLI = typer.main.get_command(main)
+CLI = typer.main.get_command(build_cli())
 NO_KEYS = {"matrix.to", "mcp.json"}
 PACKAGES = ("agent", "bot", "channels", "storage")
 

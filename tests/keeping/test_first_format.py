@@ -7,10 +7,10 @@ from zipfile import ZipFile
 import pytest
 import sqlalchemy as sa
 
-from bot.app.application import open_storage
 from bot.data.backup import database_of
 from bot.data.erase import erase_person
 from bot.data.restore import restore_backup
+from bot.runtime.database import open_storage
 from storage.engine import migrate
 from tests.keeping.test_releases import RELEASES, RULES, put_in_place
 from tests.support.fakes.slack_api import Message

@@ -15,9 +15,9 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from bot.app.application import open_storage
 from bot.data.backup import back_up, database_of
 from bot.data.restore import restore_backup
+from bot.runtime.database import open_storage
 from storage.cluster import queue
 from storage.engine import migrate
 from storage.schema import tables

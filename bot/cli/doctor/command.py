@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import sys
 from collections import Counter
 from dataclasses import asdict
@@ -11,10 +10,8 @@ from typing import Annotated
 
 import typer
 
-from bot.app.features import FEATURES
 from bot.config.base import StartError
-from bot.config.loader import load_config
-from bot.feature_api.cli_support import ConfigOption
+from bot.feature_api.cli_support import ConfigOption, load_cli_config
 from bot.monitoring import logs
 from bot.runtime.findings import Finding, FindingLevel, fault
 
@@ -22,6 +19,7 @@ _COLOURS = {FindingLevel.OK: "green", FindingLevel.WARNING: "yellow", FindingLev
 
 
 def doctor(
+    ctx: typer.Context,
     config: ConfigOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
@@ -32,7 +30,7 @@ def doctor(
     from bot.cli.doctor.runner import run_checks
 
     try:
-        loaded = load_config(config, os.environ, FEATURES)
+        loaded = load_cli_config(ctx, config)
     except StartError as error:
         parts = {"config": [fault(line) for line in str(error).splitlines()]}
     else:

@@ -1,32 +1,27 @@
-"""Checks what a start would refuse in a config that loads, and what it would only regret."""
+"""Checks a config that loads: for what would still keep the bot from starting, and for likely oversights."""
 
+import stat
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from agent.files.file_reader import FileReader
 from bot.app import extensions
-from bot.cli.doctor.config_warnings import find_config_gaps
+from bot.cli.doctor.config_warnings import find_config_gaps, has_automatic_senders
 from bot.config import folder_guard
 from bot.config.base import Config, StartError
+from bot.feature_api.feature import create_features
 from bot.features.custom_tools.feature import build_custom_tools
 from bot.features.gateways import routes as fronts
 from bot.features.knowledge import feature
 from bot.runtime.findings import Check, fault, ok, warning
 
 
-async def check(config: Config, reader: FileReader) -> Check:
+async def check_config(config: Config) -> Check:
     settings = config.settings
     yield ok(f"{config.file} loads" if config.file else "there is no threadhand.toml, so the environment is used")
-    steps: list[Callable[[], object]] = [
-        lambda: feature.check(config),
-        lambda: folder_guard.check_folders(config),
-        lambda: extensions.load_extensions(settings.extensions),
-        lambda: build_custom_tools(config, reader),
-        lambda: fronts.check(settings.http),
-    ]
-    for step in steps:
+    for validate in _start_validations(config):
         try:
-            step()
+            validate()
         except StartError as error:
             yield fault(str(error))
     for finding in find_config_gaps(settings):
@@ -36,8 +31,21 @@ async def check(config: Config, reader: FileReader) -> Check:
             "neither Slack nor Matrix is set up, so people can reach the bot only in the web chat and the terminal",
             "Fill in SLACK_BOT_TOKEN and SLACK_APP_TOKEN in .env, or add [matrix].",
         )
-    elif not (settings.access.admins or settings.webhooks or settings.jobs):
+    elif not (settings.access.admins or has_automatic_senders(settings)):
         yield warning("nobody in chat is an admin", 'Set access.admins, as in ["slack:U123"].')
     for dotenv in sorted({Path(".env").absolute(), config.folder / ".env"}):
-        if dotenv.is_file() and dotenv.stat().st_mode & 0o004:
+        if dotenv.is_file() and dotenv.stat().st_mode & stat.S_IROTH:
             yield warning(f"{dotenv} is readable by every user", f"Run `chmod 600 {dotenv}`.")
+
+
+def _start_validations(config: Config) -> list[Callable[[], object]]:
+    """Return the validations that a start runs. A start ends at the first that fails, but `doctor` runs them all."""
+    return [
+        *(partial(instance.validate, config.settings, config) for instance in create_features(config)),
+        # Not on `Feature` yet. Each owner deletes their own line.
+        lambda: feature.check(config),
+        partial(folder_guard.check_folders, config),
+        lambda: build_custom_tools(config, None),  # type: ignore[arg-type]
+        partial(extensions.load_extensions, config.settings.extensions),
+        lambda: fronts.check(config.settings.http),
+    ]

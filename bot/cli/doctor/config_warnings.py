@@ -12,19 +12,25 @@ from bot.runtime.findings import Finding, fault, ok, warning
 _EXAMPLE_USERS = {"slack": "slack:*", "matrix": "matrix:*:example.org"}
 
 
-def destinations(settings: Settings) -> dict[str, str]:
-    """Each place that the config has the bot post in, by its key."""
-    places = {f"webhooks.{name}.deliver_to": each.deliver_to for name, each in settings.webhooks.items()}
-    places |= {f"jobs.{name}.deliver_to": each.deliver_to for name, each in settings.jobs.items()}
-    places["warnings.place"] = settings.warnings.place
-    return {key: place for key, place in places.items() if place}
+def configured_destinations(settings: Settings) -> dict[str, str]:
+    """Return each place in which the config has the bot post by itself, by the key of its setting."""
+    places = {key: place for declared in settings.declarations for key, place in declared.destinations.items()}
+    if settings.warnings.place:
+        places["warnings.place"] = settings.warnings.place
+    return places
+
+
+def has_automatic_senders(settings: Settings) -> bool:
+    """Return whether anything but people, such as a webhook or a job, can start a turn."""
+    return any(names for declared in settings.declarations for names in declared.senders.values())
 
 
 def find_config_gaps(settings: Settings) -> Iterator[Finding]:
-    for key, place in destinations(settings).items():
-        if (platform := place.partition(":")[0]) not in settings.platforms:
+    for key, place in configured_destinations(settings).items():
+        platform = place.partition(":")[0]
+        if platform not in settings.platforms:
             yield fault(f"{key}: {place} is on a platform that is not configured", f"Add [{platform}].")
-    if not settings.access.admins and (settings.webhooks or settings.jobs):
+    if not settings.access.admins and has_automatic_senders(settings):
         yield warning(
             "access.admins is not set, so only a rule's approvers can decide a webhook's or a job's prompts",
             'Set it, as in ["slack:U123"].',
@@ -34,7 +40,7 @@ def find_config_gaps(settings: Settings) -> Iterator[Finding]:
 
 def _check_access(settings: Settings) -> Iterator[Finding]:
     directory = UserDirectory(settings.access, settings.people, settings.roles)
-    posted_to = {place.partition(":")[0] for place in destinations(settings).values()}
+    posted_to = {place.partition(":")[0] for place in configured_destinations(settings).values()}
     users_are_default = "users" not in settings.access.model_fields_set
     for platform in sorted(settings.platforms):
         fix = f"Name people in access.users or THREADHAND_USERS, as in {_EXAMPLE_USERS[platform]}."

@@ -15,7 +15,7 @@ from storage.queries import backups
 _HOW_TO_BACK_UP = "Run `threadhand backup FILE`."
 
 
-async def check(config: Config) -> Check:
+async def check_database(config: Config) -> Check:
     nearest_existing = next(path for path in (config.data_dir, *config.data_dir.parents) if os.path.lexists(path))
     if not (nearest_existing.is_dir() and os.access(nearest_existing, os.W_OK | os.X_OK)):
         yield fault(f"can't write to {config.data_dir}", "Run this as the bot's user, or set another data_dir.")

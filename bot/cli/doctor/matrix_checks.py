@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, ExitStack
 import aiohttp
 
 from agent.net.proxies import http_session
-from bot.cli.doctor.config_warnings import destinations
+from bot.cli.doctor.config_warnings import configured_destinations
 from bot.config.base import Config, StartError
 from bot.config.process_locks import lock_server
 from bot.runtime.findings import Check, Finding, fault, ok, warning
@@ -22,7 +22,7 @@ SYNAPSE_DEFAULT_RATE = 0.2
 ADMIN_TOKEN = "SYNAPSE_ADMIN_TOKEN"
 
 
-async def check(config: Config, settings: MatrixSettings) -> Check:
+async def check_matrix(config: Config, settings: MatrixSettings) -> Check:
     async with AsyncExitStack() as stack:
         configured = str(settings.homeserver).rstrip("/")
         try:
@@ -36,7 +36,7 @@ async def check(config: Config, settings: MatrixSettings) -> Check:
             yield problem
             return
         yield ok(f"{settings.user_id} is logged in")
-        for key, place in destinations(config.settings).items():
+        for key, place in configured_destinations(config.settings).items():
             if place.startswith("matrix:"):
                 yield await _check_destination(api, key, place.removeprefix("matrix:"))
         yield await _check_rate_limit(api, settings, config.env.get(ADMIN_TOKEN, "").strip())

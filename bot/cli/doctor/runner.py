@@ -1,13 +1,15 @@
-"""Runs the checks that a config calls for, side by side."""
+"""Collects the core's and the features' checks for a config, and runs them concurrently."""
 
 import asyncio
 import tempfile
 from pathlib import Path
 
 from agent.files.file_reader import FileReader
-from bot.cli.doctor import config_checks as of_config
-from bot.cli.doctor import database_checks, model_checks
+from bot.cli.doctor.config_checks import check_config
+from bot.cli.doctor.database_checks import check_database
+from bot.cli.doctor.model_checks import check_models
 from bot.config.base import Config, StartError
+from bot.feature_api.feature import DoctorContext, create_features
 from bot.features.browser import doctor as browser_doctor
 from bot.features.coding import doctor as coding_doctor
 from bot.features.knowledge.doctor import check_documents
@@ -19,52 +21,75 @@ from bot.runtime.findings import Check, Finding, fault
 from channels.base import ChannelError
 from storage.files.blobs import BlobStore
 
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 
 
 async def run_checks(config: Config) -> dict[str, list[Finding]]:
-    """By the part that they are about. One that has nothing to check has no findings."""
-    settings, scrub = config.settings, config.redactor
+    """Return the findings under the heading of each check, with secrets redacted. A check may find nothing."""
     with tempfile.TemporaryDirectory(prefix="threadhand-") as folder:
         scratch = Path(folder)
-        reader = FileReader(BlobStore(scratch / "files"))
-        checks = {
-            "config": of_config.check(config, reader),
-            "database": database_checks.check(config),
-            "models": model_checks.check_models(config),
-        }
-        if settings.slack:
-            from bot.cli.doctor import slack_checks
-
-            checks["slack"] = slack_checks.check(settings, settings.slack.apps)
-        if settings.matrix:
-            from bot.cli.doctor import matrix_checks
-
-            checks["matrix"] = matrix_checks.check(config, settings.matrix)
-        checks |= {f"mcp.{name}": check_server(config, name, reader) for name in settings.mcp}
-        checks |= {f"knowledge.{name}": check_documents(config, name, scratch) for name in settings.knowledge}
-        checks["shell"] = check_shells(config, scratch)
-        agents = (name for name, agent in settings.agents.items() if agent.runner)
-        checks |= {f"agents.{name}.runner": runners_doctor.check(config, name, scratch) for name in agents}
-        checks |= coding_doctor.checks(config) | wasm_doctor.checks(config) | browser_doctor.checks(config)
-        results = await asyncio.gather(*map(_run, checks.values()))
+        context = DoctorContext(config, scratch, FileReader(BlobStore(scratch / "files")))
+        checks = _core_checks(config) | _unconverted_checks(config, scratch, context.file_reader)
+        for feature in create_features(config):
+            checks |= feature.doctor_checks(config.settings, context)
+        results = await asyncio.gather(*map(_collect_findings, checks.values()))
+    redact = config.redactor
     return {
-        part: [Finding(each.level, scrub(each.message), scrub(each.mend)) for each in findings]
-        for part, findings in zip(checks, results, strict=True)
+        heading: [Finding(finding.level, redact(finding.message), redact(finding.mend)) for finding in findings]
+        for heading, findings in zip(checks, results, strict=True)
     }
 
 
-async def _run(check: Check) -> list[Finding]:
-    """A check that breaks off keeps what it has found, and stops no other."""
+def _core_checks(config: Config) -> dict[str, Check]:
+    """Return the core's checks by their headings. A platform's library is imported only if it is configured."""
+    settings = config.settings
+    checks = {"config": check_config(config), "database": check_database(config), "models": check_models(config)}
+    if settings.slack:
+        from bot.cli.doctor.slack_checks import check_slack
+
+        checks["slack"] = check_slack(settings, settings.slack.apps)
+    if settings.matrix:
+        from bot.cli.doctor.matrix_checks import check_matrix
+
+        checks["matrix"] = check_matrix(config, settings.matrix)
+    return checks
+
+
+async def _collect_findings(check: Check) -> list[Finding]:
+    """Run one check. If it fails or times out, it keeps what it has found, and the other checks go on."""
     findings = []
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             async for finding in check:
                 findings.append(finding)
     except TimeoutError:
-        findings.append(fault(f"the check did not end within {PATIENCE_SECONDS} s"))
+        findings.append(fault(f"the check did not end within {TIMEOUT_SECONDS} s"))
     except (StartError, ChannelError) as error:
         findings.append(fault(str(error)))
     except Exception as error:
         findings.append(fault(f"the check broke off: {type(error).__name__}: {error}"))
     return findings
+
+
+def _unconverted_checks(config: Config, scratch: Path, reader: FileReader) -> dict[str, Check]:
+    """Not on `Feature` yet. Each owner deletes their own lines."""
+    settings = config.settings
+    checks: dict[str, Check] = {}
+
+    checks |= {f"mcp.{name}": check_server(config, name, reader) for name in settings.mcp}
+
+    checks |= {f"knowledge.{name}": check_documents(config, name, scratch) for name in settings.knowledge}
+
+    checks["shell"] = check_shells(config, scratch)
+
+    agents = (name for name, agent in settings.agents.items() if agent.runner)
+
+    checks |= {f"agents.{name}.runner": runners_doctor.check(config, name, scratch) for name in agents}
+
+    checks |= coding_doctor.checks(config)
+
+    checks |= wasm_doctor.checks(config)
+
+    checks |= browser_doctor.checks(config)
+
+    return checks

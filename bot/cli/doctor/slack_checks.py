@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
 
 from agent.permissions.directory import UserDirectory
-from bot.cli.doctor.config_warnings import destinations
+from bot.cli.doctor.config_warnings import configured_destinations
 from bot.config.settings import Settings
 from bot.runtime.findings import Check, Finding, fault, ok, warning
 from channels.base import ChannelError, RateLimited, Refused
@@ -17,7 +17,7 @@ from channels.slack.settings import SlackAppSettings
 _ADD_SCOPES = "Add that under OAuth & Permissions, and reinstall the app."
 
 
-async def check(settings: Settings, apps: Mapping[str, SlackAppSettings]) -> Check:
+async def check_slack(settings: Settings, apps: Mapping[str, SlackAppSettings]) -> Check:
     async with AsyncExitStack() as stack:
         working_apis = []
         for account, app in apps.items():
@@ -41,7 +41,9 @@ async def check(settings: Settings, apps: Mapping[str, SlackAppSettings]) -> Che
             return
         if settings.groups:
             yield await _check_user_groups(working_apis, settings.groups)
-        slack_destinations = {key: place for key, place in destinations(settings).items() if place.startswith("slack:")}
+        slack_destinations = {
+            key: place for key, place in configured_destinations(settings).items() if place.startswith("slack:")
+        }
         if slack_destinations:
             async for finding in _check_destinations(
                 working_apis, slack_destinations, UserDirectory(settings.access, {}, {})

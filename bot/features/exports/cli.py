@@ -14,6 +14,7 @@ from storage.engine.database import Database
 
 
 def export(
+    ctx: typer.Context,
     session: Annotated[str, typer.Argument(metavar="SESSION", help="Its id, as `!status` shows it.")],
     kind: Annotated[
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to write it as.")
@@ -21,7 +22,7 @@ def export(
     config: ConfigOption = None,
 ) -> None:
     """Write a session to standard output: to read, to fine-tune on, or as a trajectory."""
-    run_with_database(config, partial(_write, session.strip(), kind))
+    run_with_database(ctx, config, partial(_write, session.strip(), kind))
 
 
 async def _write(session_id: str, kind: ExportFormat, config: Config, db: Database) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from bot.cli import main
+from bot.cli.main import build_cli
 from bot.features.memory import store
 from storage.engine import migrate
 from storage.open import UNFINISHED_RESTORE_FILE
@@ -40,7 +40,7 @@ def run(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     for target in ("bot.monitoring.logs.configure", "sys.setswitchinterval", "signal.signal"):
         monkeypatch.setattr(target, lambda *_: None)
-    return lambda line: asyncio.to_thread(CliRunner().invoke, main, line.split())
+    return lambda line: asyncio.to_thread(CliRunner().invoke, build_cli(), line.split())
 
 
 def remember(data_dir):

@@ -13,7 +13,7 @@ from tests.support.real import fork_server
 from tests.support.real.programs import ROOT
 
 _IMPORTED = [
-    *("bot.cli.serve", "bot.app.application", "bot.app.http_server", "bot.monitoring.metrics", "bot.cluster.replica"),
+    *("bot.cli.main", "bot.app.application", "bot.app.http_server", "bot.monitoring.metrics", "bot.cluster.replica"),
     *(
         "channels.slack.channel",
         "channels.matrix.channel",

@@ -24,7 +24,7 @@ def worlds(monkeypatch, tmp_path, seed_database):
     async def open_mortal(*arguments, **options):
         return LIFE.get().wrap(await open_database(*arguments, **options))
 
-    monkeypatch.setattr("bot.app.application.open_database", open_mortal)
+    monkeypatch.setattr("bot.runtime.database.open_database", open_mortal)
     for name, value in SHORTER.items():
         monkeypatch.setattr(name, value)
     for name, module in list(sys.modules.items()):

@@ -1,6 +1,5 @@
 """`threadhand hooks`: tries a payload on a route, and lists, shows and replays stored deliveries."""
 
-import os
 import re
 import sys
 import time
@@ -15,11 +14,15 @@ import typer
 from agent.dispatch.local import LocalDispatcher
 from agent.util.durations import format_duration
 from agent.util.formatting import one_line
-from bot.app.features import FEATURES
 from bot.config.base import Config, StartError
 from bot.config.file_editor import errors_naming
-from bot.config.loader import load_config
-from bot.feature_api.cli_support import ConfigOption, exit_on_operator_error, format_utc, run_with_database
+from bot.feature_api.cli_support import (
+    ConfigOption,
+    exit_on_operator_error,
+    format_utc,
+    load_cli_config,
+    run_with_database,
+)
 from bot.features.automation.settings import WebhookSettings
 from bot.features.automation.webhooks.receiver import DeliveryReceiver, load_delivery, read_body
 from storage.engine.database import Database
@@ -39,6 +42,7 @@ RunId = Annotated[int, typer.Argument(metavar="ID", help="As `hooks list` and th
 
 @hooks.command()
 def test(
+    ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The route.")],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The body, or - for standard input.")],
     header: Annotated[list[str] | None, typer.Option("--header", "-H", help='As in "X-GitHub-Event: push".')] = None,
@@ -48,7 +52,7 @@ def test(
     headers = _parse_headers(header or [])
     headers.setdefault("content-type", "application/json" if file.suffix.lower() == ".json" else _DEFAULT_CONTENT_TYPE)
     with exit_on_operator_error():
-        route = _require_route(load_config(config, os.environ, FEATURES), name)
+        route = _require_route(load_cli_config(ctx, config), name)
         with errors_naming(file):
             raw = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
     accepted, text = _dry_run(name, route, headers, raw)
@@ -110,12 +114,13 @@ def _describe_run(route: WebhookSettings, rendered: "RenderedDelivery") -> str:
 
 @hooks.command(name="list")
 def list_(
+    ctx: typer.Context,
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this route's.")] = None,
     most: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many.")] = 50,
     config: ConfigOption = None,
 ) -> None:
     """Print the latest deliveries, and what became of each."""
-    run_with_database(config, partial(_list, name, most))
+    run_with_database(ctx, config, partial(_list, name, most))
 
 
 async def _list(name: str | None, limit: int, config: Config, db: Database) -> None:
@@ -132,9 +137,9 @@ async def _list(name: str | None, limit: int, config: Config, db: Database) -> N
 
 
 @hooks.command()
-def show(run_id: RunId, config: ConfigOption = None) -> None:
+def show(ctx: typer.Context, run_id: RunId, config: ConfigOption = None) -> None:
     """Write a kept delivery's body to standard output, and its headers to standard error."""
-    run_with_database(config, partial(_show, run_id))
+    run_with_database(ctx, config, partial(_show, run_id))
 
 
 async def _show(run_id: int, config: Config, db: Database) -> None:
@@ -147,9 +152,9 @@ async def _show(run_id: int, config: Config, db: Database) -> None:
 
 
 @hooks.command()
-def replay(run_id: RunId, config: ConfigOption = None) -> None:
+def replay(ctx: typer.Context, run_id: RunId, config: ConfigOption = None) -> None:
     """Run a kept delivery again, with its route as it is now. A write that it made before needs an approval."""
-    run_with_database(config, partial(_replay, run_id))
+    run_with_database(ctx, config, partial(_replay, run_id))
 
 
 async def _replay(run_id: int, config: Config, db: Database) -> None:

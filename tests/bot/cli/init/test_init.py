@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from agent.permissions.directory import UserDirectory
-from bot.cli import main
+from bot.cli.main import build_cli
 from storage.records import Person
 from tests.support.config import load_config
 from tests.support.fakes.model import KEY
@@ -22,7 +22,7 @@ def init(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SLACK_", "MATRIX_", "OPENAI_", "THREADHAND_", "MODEL_")):
             monkeypatch.delenv(name)
-    return lambda *options, **env: CliRunner().invoke(main, ["init", *options], env=env)
+    return lambda *options, **env: CliRunner().invoke(build_cli(), ["init", *options], env=env)
 
 
 def test_a_script_gets_a_config_and_its_secrets_in_a_private_dotenv(init):

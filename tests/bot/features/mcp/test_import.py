@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from bot.cli import main
+from bot.cli.main import build_cli
 from tests.support.config import load_config
 
 CONFIG, DOTENV = Path("threadhand.toml"), Path(".env")
@@ -22,7 +22,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def run(document, *options, file=".mcp.json"):
     Path(file).parent.mkdir(parents=True, exist_ok=True)
     Path(file).write_bytes(document if isinstance(document, bytes) else json.dumps(document).encode())
-    return CliRunner().invoke(main, ["mcp", "import", file, *options])
+    return CliRunner().invoke(build_cli(), ["mcp", "import", file, *options])
 
 
 def written():
