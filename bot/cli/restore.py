@@ -39,8 +39,8 @@ async def _restore(file: Path, replace: bool, config: Config) -> None:
         raise StartError(f"{file} {error}. Nothing was changed.") from None
     print(f"Restored the backup of {format_utc(result.taken_at)}. Open prompts: {result.resumed.open_prompts}.")
     print("Unfinished work asks before each write. Every login and API token has ended.")
-    if paused := result.resumed.paused_jobs:
-        print(f"Paused, since they may have run: {', '.join(paused)}. `!jobs resume NAME` runs one.")
+    for note in result.resumed.notes:
+        print(note)
     if result.kept_keys:
         print("The Matrix keys that were here stay, since they are the same device's and newer.")
     if result.set_aside:

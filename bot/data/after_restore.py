@@ -1,6 +1,6 @@
 """Makes a restored database safe to continue from. Any work that it lists as pending may have been done since."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -9,8 +9,7 @@ from sqlalchemy import Connection
 from agent.permissions.approvals import prompt_texts
 from agent.util.formatting import paragraphs
 from bot.commands.approvals import is_approval
-from bot.features.automation.jobs import store
-from bot.features.automation.jobs.service import load_spec
+from bot.data.hooks import DataHooks
 from bot.inbound.stored_inbox import decode_event
 from storage.queries import audit, backups, inbox, outbox, prompts
 from storage.records import AuditEvent, PostPart, PromptKind, UserPrompt
@@ -24,10 +23,11 @@ class ResumedWork:
     """The work in a restored database that needs people's attention."""
 
     open_prompts: int
-    paused_jobs: list[str]
+    notes: list[str]
+    """The features' sentences for the operator."""
 
 
-def prepare_to_resume(conn: Connection, taken_at: float, now: float) -> ResumedWork:
+def prepare_to_resume(conn: Connection, taken_at: float, now: float, hooks: Sequence[DataHooks] = ()) -> ResumedWork:
     """Revoke, withdraw or question everything in the restored database that may have changed since the backup."""
     backups.record_restore(conn, now)
     backups.record_backup(conn, taken_at)
@@ -39,8 +39,11 @@ def prepare_to_resume(conn: Connection, taken_at: float, now: float) -> ResumedW
         _reopen_prompt(conn, prompt, now)
     _mark_due_posts_unconfirmed(conn)
     taken = datetime.fromtimestamp(taken_at, UTC).isoformat(timespec="seconds")
-    audit.add(conn, AuditEvent(now, "backup restored", None, "", "", detail=f"taken at {taken}"))
-    return ResumedWork(len(waiting), _skip_missed_jobs(conn, now))
+    audit.add(
+        conn, AuditEvent(at=now, what="backup restored", person=None, account="", place="", detail=f"taken at {taken}")
+    )
+    notes = [note for feature in hooks for note in feature.after_restore(conn, now)]
+    return ResumedWork(len(waiting), notes)
 
 
 def _drop_unhandled_approvals(conn: Connection) -> None:
@@ -55,9 +58,9 @@ def _reopen_prompt(conn: Connection, prompt: UserPrompt, now: float) -> None:
     """Reopen a prompt for a new decision. It keeps its id and its messages, and gets its full time again."""
     posts = [post for marker in prompt.posts if (post := outbox.get(conn, marker))]
     allowed = max([MIN_DECISION_SECONDS, *(prompt.deadline - post.created_at for post in posts)])
-    is_approval = prompt.kind is PromptKind.APPROVAL
-    warning = prompt_texts.RESTORED_WARNING if is_approval and not prompt.warns_of_restore else ""
-    prompt = replace(prompt, deadline=now + allowed, remind_at=None, votes=(), warns_of_restore=is_approval)
+    needs_warning = prompt.kind is PromptKind.APPROVAL
+    warning = prompt_texts.RESTORED_WARNING if needs_warning and not prompt.warns_of_restore else ""
+    prompt = replace(prompt, deadline=now + allowed, remind_at=None, votes=(), warns_of_restore=needs_warning)
     prompts.save_if_open(conn, prompt)
     for post in posts:
         text = paragraphs(post.content.text, warning)
@@ -75,20 +78,3 @@ def _mark_due_posts_unconfirmed(conn: Connection) -> None:
         for post in outbox.due(conn, account):
             if not (post.parts or post.is_follower or post.private_to or post.content.file):
                 outbox.save_part(conn, post.marker, PostPart(0, f"{post.marker}-0-{post.revision}", digest=""))
-
-
-def _skip_missed_jobs(conn: Connection, now: float) -> list[str]:
-    """Move each overdue job to its next time, and return the names of the jobs that have no next time.
-
-    Those jobs are paused, so that a person decides whether they still have to run.
-    """
-    paused = []
-    for job in store.list_all(conn):
-        if not job.paused and job.next_at is not None and job.next_at <= now:
-            next_at = None
-            with suppress(ValueError):  # Such as a time zone that this machine does not know.
-                next_at = load_spec(job).next_after(now, job.next_at)
-            store.change(conn, job.name, next_at=next_at or job.next_at, paused=not next_at)
-            if not next_at:
-                paused.append(job.name)
-    return paused

@@ -11,12 +11,11 @@ from bot.config.base import Config
 from bot.config.process_locks import files_lock
 from bot.data import older_copies, scratch
 from bot.data.backup import database_of
+from bot.data.hooks import DataHooks, FileRemoval, data_hooks_of
 from bot.data.older_copies import DataStore
 from bot.data.purge import purge_files
-from bot.features.coding.worktree import list_worktrees
 from storage.engine import migrate
 from storage.files.blobs import BlobStore
-from storage.lifecycle import retention
 from storage.lifecycle.erasure import PersonErasure
 from storage.queries import audit, session_removal
 from storage.records import AuditEvent
@@ -28,6 +27,7 @@ def erase_person(config: Config, identities: Sequence[str], *, for_real: bool) -
     A dry run does the same work and rolls it back. For a real run, the caller ensures that no turn runs.
     """
     live = DataStore(database_of(config), config.data_dir)
+    erase_from = partial(_erase_from, identities=identities, hooks=data_hooks_of(config), for_real=for_real)
     with files_lock(config.data_dir):
         if for_real:
             purge_files(config, live.database)
@@ -35,37 +35,42 @@ def erase_person(config: Config, identities: Sequence[str], *, for_real: bool) -
             with migrate.transaction(live.database, snapshot=True) as conn:
                 names = PersonErasure(conn, identities, time.time(), BlobStore(live.folder / "files")).find_names()
             # The older copies go first, so that a second attempt after a crash still finds the person's names.
-            older_copies.apply_to_each(live, partial(_erase_from, identities=identities, for_real=True, names=names))
-        return _erase_from(live, identities, for_real=for_real)
+            older_copies.apply_to_each(live, partial(erase_from, names=names))
+        return erase_from(live)
 
 
 def _erase_from(
-    store: DataStore, identities: Sequence[str], *, for_real: bool, names: Collection[str] = ()
+    store: DataStore,
+    *,
+    identities: Sequence[str],
+    hooks: Sequence[DataHooks],
+    for_real: bool,
+    names: Collection[str] = (),
 ) -> PersonErasure:
+    """Erase the person from one database and its folder."""
     blobs = BlobStore(store.folder / "files")
     with migrate.transaction(store.database) as conn:
         referenced = session_removal.referenced_blobs(conn)
-        checked_out = retention.worktree_names(conn)
         erasure = PersonErasure(conn, identities, time.time(), blobs, names=set(names))
         erasure.run(map(StoreKey.user_prefix, identities))
         still_referenced = session_removal.referenced_blobs(conn)
         erasure.counts["files"] = len(referenced - still_referenced - {""})
-        theirs = checked_out - retention.worktree_names(conn)
-        if worktrees := [
-            worktree for worktree in list_worktrees(store.folder / "worktrees") if worktree.name in theirs
-        ]:
-            erasure.counts["worktrees, pushed or not"] = len(worktrees)
+        removals: list[FileRemoval] = []
+        for feature in hooks:
+            for label, found in feature.files_to_erase(store.folder, erasure).items():
+                erasure.counts[label] += len(found)
+                removals += found
         if not for_real:
             conn.rollback()
             return erasure
-        audit.add(conn, AuditEvent(erasure.now, "person erased", None, "", ""))
+        audit.add(conn, AuditEvent(at=erasure.now, what="person erased", person=None, account="", place=""))
         if store.owns_folder:
             # Files go before the commit, so that after a crash the rows still say which files to remove. Every
             # unreferenced blob goes, since nothing records who owned a file once its message has been deleted.
             blobs.remove(blobs.keys() - still_referenced, before=float("inf"))
             scratch.withdraw_deleted_attachments(conn, store.folder / "scratch")
-            for worktree in worktrees:
-                worktree.remove()
+            for remove in removals:
+                remove()
             for name in scratch.ROOTS:
                 _clean_family_folders(store.folder / name, erasure)
     migrate.compact(store.database)

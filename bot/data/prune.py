@@ -13,7 +13,7 @@ from bot.config.base import Config
 from bot.config.process_locks import files_lock
 from bot.data import scratch
 from bot.data.backup import database_of
-from bot.features.coding import cleanup
+from bot.data.hooks import data_hooks_of
 from storage.engine import migrate
 from storage.engine.database import Database, StorageError
 from storage.files.blobs import BlobStore
@@ -74,9 +74,8 @@ async def prune(config: Config, db: Database, now: float) -> Counter[str]:
         while age and (count := await db.write(delete_some, max(now - age, 0))):
             removed[name] += count
     with suppress(Timeout), files_lock(config.data_dir).acquire(timeout=0):
-        removed["worktrees"] = await cleanup.prune_worktrees(
-            config.data_dir.resolve() / "worktrees", db, now - ages.worktrees
-        )
+        for feature in data_hooks_of(config):
+            removed.update(await feature.prune_files(config, db, now))
         await asyncio.to_thread(_prune_files, config, now)
     return +removed
 

@@ -17,6 +17,7 @@ from bot.config.process_locks import files_lock, lock_everything
 from bot.config.sealed_variables import SealedVariables
 from bot.data import after_restore
 from bot.data.backup import BACKED_UP, MATRIX_FOLDER, database_of
+from bot.data.hooks import data_hooks_of
 from storage import open
 from storage.engine import migrate
 from storage.files.atomic import sync
@@ -79,7 +80,7 @@ def restore_backup(config: Config, file: Path, *, replace: bool) -> RestoreResul
             if in_use:
                 table_dump.set_aside(conn, aside)
             _load_tables(conn, source, manifest.revision)
-            resumed = after_restore.prepare_to_resume(conn, manifest.taken_at, time.time())
+            resumed = after_restore.prepare_to_resume(conn, manifest.taken_at, time.time(), data_hooks_of(config))
             locked_variables = _merge_secrets(config, staging)
             locked = LockedCredentials(matrix_locked, credentials.count_locked_tokens(conn, keys), locked_variables)
             (data_dir / open.UNFINISHED_RESTORE_FILE).touch()

@@ -10,6 +10,7 @@ import typer
 from agent.files.file_reader import FileReader
 from bot.config.base import Config
 from bot.config.declarations import ConfigT, ConfigurableFeature
+from bot.data.hooks import DataHooks
 from bot.feature_api.core import Core
 from bot.feature_api.registry import FeatureRegistry
 from bot.runtime.findings import Check
@@ -34,11 +35,12 @@ class CliCommand:
     command: Callable[..., None] | typer.Typer
 
 
-class Feature(ConfigurableFeature[ConfigT]):
+class Feature(ConfigurableFeature[ConfigT], DataHooks):
     """An optional capability, which lives in one folder of `bot/features` and is listed in `bot.app.features`.
 
-    A subclass overrides only what it needs, here and in `ConfigurableFeature`. Its `settings` arguments are typed as
-    its `config_model`. Each bot makes one instance with no arguments, and keeps that instance through reloads.
+    A subclass overrides only what it needs, here, in `ConfigurableFeature` and in `DataHooks`. Its `settings`
+    arguments are typed as its `config_model`. Each bot makes one instance with no arguments, and keeps that instance
+    through reloads.
     """
 
     def validate(self, settings: ConfigT, config: Config) -> None:

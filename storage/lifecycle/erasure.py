@@ -15,6 +15,7 @@ from storage.deletion.memories_and_jobs import remove_memory
 from storage.deletion.quotes import contains_any
 from storage.deletion.remover import ContentRemover
 from storage.files.blobs import BlobStore
+from storage.lifecycle import retention
 from storage.queries import copies, session_removal
 from storage.queries import sessions as session_rows
 from storage.records import Person, Restriction, RunState, Session
@@ -53,6 +54,8 @@ class PersonErasure:
     """The display names that the person has had."""
     families: list[str] = field(default_factory=list)
     """The ids of the session families that were deleted."""
+    worktrees: set[str] = field(default_factory=set)
+    """The names of the worktrees that only the deleted sessions used."""
     leftovers: PendingPurge = field(default_factory=PendingPurge)
 
     def find_names(self) -> set[str]:
@@ -66,7 +69,9 @@ class PersonErasure:
         """Erase the person. `credential_prefixes` are how the names of their stored credentials start."""
         self.find_names()
         self._stop_work()
+        worktrees = retention.worktree_names(self.conn)
         self._remove_private_sessions()
+        self.worktrees = worktrees - retention.worktree_names(self.conn)
         self._remove_copies()
         self._blank_messages()
         self._remove_records(credential_prefixes)

@@ -1,11 +1,13 @@
-"""Deletes idle worktrees, but never one that has a file which exists nowhere else."""
+"""Deletes the worktrees of an erased person, and the idle worktrees whose files all exist somewhere else."""
 
 import asyncio
+from collections.abc import Collection
 from pathlib import Path
 
 import structlog
 
 from agent.tools.base import ToolError
+from bot.data.hooks import FileRemoval
 from bot.features.coding.worktree import Worktree, list_worktrees
 from storage.engine.database import Database
 from storage.lifecycle import retention
@@ -15,6 +17,12 @@ log = structlog.get_logger()
 
 _KEPT_MARKER = "kept"
 """A file whose time says when a worktree was last found to have unpushed work."""
+
+
+def worktrees_to_erase(folder: Path, names: Collection[str]) -> dict[str, list[FileRemoval]]:
+    """Return the removals of these worktrees. An erasure, unlike retention, does not spare unpushed work."""
+    removals: list[FileRemoval] = [worktree.remove for worktree in list_worktrees(folder) if worktree.name in names]
+    return {"worktrees, pushed or not": removals} if removals else {}
 
 
 async def prune_worktrees(folder: Path, db: Database, before: float) -> int:

@@ -31,7 +31,7 @@ async def _write(session_id: str, kind: ExportFormat, config: Config, db: Databa
         raise StartError(f"there is no session {session_id!r}; `!status` in a thread shows its id")
     try:
         # Whoever can run this command can read the database itself.
-        file = await db.read(export_session, session, kind, lambda _: True, may_read=lambda _: True, bound=NO_LIMITS)
+        file = await db.read(export_session, session, kind, lambda _: True, may_read=lambda _: True, limits=NO_LIMITS)
     except NothingToExportError as error:
         raise StartError(str(error)) from None
     sys.stdout.buffer.write(file.data)

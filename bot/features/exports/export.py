@@ -43,7 +43,9 @@ _RENDERERS: dict[ExportFormat, tuple[str, str, Callable[[SessionTranscript], str
 }
 """The file suffix, the media type and the rendering function of each format."""
 _WHY_EMPTY = {
-    ExportFormat.JSONL: "There is no answer to train on. It takes a turn that ended well, has no 👎, and is whole here.",
+    ExportFormat.JSONL: (
+        "There is no answer to train on. It takes a turn that ended well, has no 👎, and is whole here."
+    ),
     ExportFormat.PAIRS: "There is no preference pair. It takes a `!retry` that got another answer to the same request.",
 }
 
@@ -66,12 +68,12 @@ class ExportFile:
 def export_session(
     conn: Connection,
     session: Session,
-    kind: ExportFormat,
+    export_format: ExportFormat,
     may_see: TurnCheck,
     *,
     may_read: OriginCheck,
     may_trace: TurnCheck | None = None,
-    bound: ExportLimits = SERVER_LIMITS,
+    limits: ExportLimits = SERVER_LIMITS,
 ) -> ExportFile:
     """Load a session, redact it for its reader, and render it. Raises `NothingToExportError`.
 
@@ -79,17 +81,17 @@ def export_session(
     session that it was forked from. Turns that fail `may_trace` keep only what their thread showed. `may_read` is asked
     about the origin of each message and call.
     """
-    transcript = load_transcript(conn, session, bound)
-    return render_export(redact_transcript(transcript, may_see, may_trace or may_see, may_read), kind)
+    transcript = load_transcript(conn, session, limits)
+    return render_export(redact_transcript(transcript, may_see, may_trace or may_see, may_read), export_format)
 
 
-def render_export(transcript: SessionTranscript, kind: ExportFormat) -> ExportFile:
+def render_export(transcript: SessionTranscript, export_format: ExportFormat) -> ExportFile:
     """Render a transcript that is already redacted for its reader. Raises `NothingToExportError`."""
     if not (transcript.turns or transcript.children):
         raise NothingToExportError("This session has no turn that you can export.")
-    suffix, media_type, render = _RENDERERS[kind]
+    suffix, media_type, render = _RENDERERS[export_format]
     text = render(transcript)
     if not text:
-        raise NothingToExportError(" ".join([_WHY_EMPTY[kind], *transcript.notes]))
+        raise NothingToExportError(" ".join([_WHY_EMPTY[export_format], *transcript.notes]))
     name = f"session-{transcript.session.id}.{suffix}"
     return ExportFile(name, media_type, text.encode(errors="replace"), transcript.notes)

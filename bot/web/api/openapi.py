@@ -27,6 +27,9 @@ def build_document(operations: Sequence[ApiOperation]) -> Json:
     """Return the OpenAPI 3.1 document for these operations."""
     refs_by_use, schemas = models_json_schema(_model_uses(operations), ref_template="#/components/schemas/{model}")
     refs: _Refs = {model: ref for (model, _), ref in refs_by_use.items()}
+    for schema in schemas["$defs"].values():
+        if "enum" in schema:
+            schema.pop("description", None)  # A stored enum's docstring is for the bot's developers.
     paths: dict[str, Json] = {}
     for operation in operations:
         paths.setdefault(API_PREFIX + operation.path, {})[operation.method.lower()] = _describe(operation, refs)

@@ -162,7 +162,8 @@ async def test_what_happened_after_the_backup_does_not_happen_again(site, slack,
         await site.say("pay Ben", thread=thread)
     before = slack.finals()
 
-    assert (await site.aside(restore_backup, config, file, replace=True)).resumed.paused_jobs == ["once.1"]
+    [note] = (await site.aside(restore_backup, config, file, replace=True)).resumed.notes
+    assert note.startswith("Paused, since they may have run: once.1. ")
     async with site.serving(config) as app:
         await until(lambda: site.rows("SELECT 1 FROM cursors"))
         await app.idle()
