@@ -3,11 +3,13 @@
 from typing import Any
 
 from bot.feature_api.feature import Feature
+from bot.features.gateways.feature import GatewaysFeature
+from bot.features.mcp.feature import McpFeature
 from bot.features.memory.feature import MemoryFeature
 from bot.features.subagents.feature import SubagentsFeature
 
 FEATURES: list[type[Feature[Any]]] = [
-    # McpFeature
+    McpFeature,
     #
     # KnowledgeFeature
     #
@@ -41,6 +43,6 @@ FEATURES: list[type[Feature[Any]]] = [
     #
     # AutomationFeature
     #
-    # GatewaysFeature
+    GatewaysFeature,
 ]
 """In the order in which features are set up, their listeners are called, and `doctor` prints their checks."""

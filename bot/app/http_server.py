@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -11,18 +10,10 @@ from aiohttp.typedefs import Handler
 from bot.app.application import App
 from bot.config.base import StartError
 from bot.config.http_settings import HttpSettings
-from bot.features.automation import console as automation_console
-from bot.features.automation.jobs import api as job_api
-from bot.features.automation.webhooks.endpoint import WebhookEndpoint
-from bot.features.exports import console as export_console
-from bot.features.gateways import routes as fronts
-from bot.features.mcp.console import add_server
-from bot.features.mcp.routes import OAuthRoutes
 from bot.web.api.router import ApiRouter, all_operations
 from bot.web.auth import Authenticator
 from bot.web.chat import WebChatRoutes
-from bot.web.console.layout import STATIC_FOLDER, MenuEntry, PageSection
-from bot.web.console.pages import ConsolePage
+from bot.web.console.layout import STATIC_FOLDER
 from bot.web.console.place_titles import PlaceTitleCache
 from bot.web.console.routes import console_routes
 from bot.web.errors import storage_unavailable_error
@@ -49,9 +40,11 @@ def serve_http(app: App, settings: HttpSettings, port: int | None = None) -> Abs
     auth = Authenticator(partial(_web_services, app), settings)
     server = _with_probes(app, auth)
     server.add_routes([*LoginRoutes(auth).routes(), web.static("/static", STATIC_FOLDER)])
-    registry = _unconverted_features(app)
+
     titles = PlaceTitleCache(app.channels)
-    server.add_routes(ReloadableRoutes(lambda: registry, partial(_registry_routes, auth, titles)).routes())
+    server.add_routes(
+        ReloadableRoutes(lambda: app.runtime.registry.web, partial(_registry_routes, auth, titles)).routes()
+    )
     for channel in app.channels.values():
         if isinstance(channel, WebChannel):
             server.add_routes(WebChatRoutes(auth, channel).routes())
@@ -75,62 +68,23 @@ def _registry_routes(auth: Authenticator, titles: PlaceTitleCache, registry: Web
     ]
 
 
-def _unconverted_features(app: App) -> WebRegistry:
-    registry = WebRegistry()
-    features = Path(__file__).parents[1] / "features"
-
-    registry.add_templates(features / "mcp" / "templates")
-    registry.add_section(
-        PageSection(
-            slot="health.connection_details",
-            template="mcp_connection_details.html",
-            data=lambda: {f"MCP {name}": server for name, server in app.services.health.servers.items()},
-        )
-    )
-    registry.add_section(
-        PageSection(slot="health.connections", template="mcp_per_user_servers.html", data=lambda: app.wiring.personal)
-    )
-    registry.add_section(PageSection(slot="health.forms", template="mcp_add_server.html"))
-    registry.add_page(ConsolePage(path="/health", method="POST", handler=add_server, admin=True))
-    registry.add_routes(lambda _: OAuthRoutes(app).routes())
-    registry.add_routes(fronts.routes)
-
-    registry.add_templates(features / "knowledge" / "templates")
-    registry.add_section(
-        PageSection(slot="health.status", template="knowledge_health.html", data=lambda: app.wirer.knowledge.libraries)
-    )
-
-    export_console.add_to_console(registry)
-
-    registry.add_templates(features / "automation" / "templates")
-    registry.add_page(
-        ConsolePage(path="/automation", handler=automation_console.page, menu=MenuEntry("Automation", 50))
-    )
-    registry.add_page(ConsolePage(path="/automation", method="POST", handler=automation_console.change_job))
-    registry.add_page(ConsolePage(path="/deliveries/{id}", handler=automation_console.delivery, admin=True))
-    registry.add_page(
-        ConsolePage(path="/deliveries/{id}", method="POST", handler=automation_console.replay, admin=True)
-    )
-    registry.add_api_operations(job_api.OPERATIONS)
-    registry.add_routes(lambda _: WebhookEndpoint(app).routes())
-    return registry
-
-
 def _web_services(app: App) -> WebServices:
+    runtime = app.runtime
+    core = runtime.core
     return WebServices(
         app=app,
-        config=app.wiring.config,
-        db=app.db,
-        dispatcher=app.dispatcher,
-        blobs=app.blobs,
-        channels=app.channels,
-        users=app.services.directory,
-        agents=app.services.agent_registry,
-        scopes=app.wiring.sights,
-        health=app.services.health,
-        backlog=app.services.backlog,
-        commands=app.services.commands,
-        stops=app.services.stops,
+        config=runtime.config,
+        db=core.db,
+        dispatcher=core.dispatcher,
+        blobs=core.blobs,
+        channels=core.channels,
+        users=core.directory,
+        agents=core.agents,
+        scopes=runtime.access_scopes,
+        health=runtime.health,
+        backlog=core.backlog,
+        commands=runtime.registry.commands,
+        stops=core.stops,
     )
 
 

@@ -83,7 +83,11 @@ async def build_runtime(config: Config, process: ProcessResources, previous: Run
 
     turn_services = _build_turn_services(core, registry)
     health = HealthChecker(
-        core.channels, process.unconverted.servers, core.agents, process.storage_check, settings.backup.max_age
+        channels=core.channels,
+        connections=registry.connections,
+        agent_registry=core.agents,
+        storage=process.storage_check,
+        max_backup_age=settings.backup.max_age,
     )
     runtime = Runtime(
         config=config,

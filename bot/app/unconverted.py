@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from agent.files.file_reader import FileReader
@@ -13,7 +14,9 @@ from bot.app.toolkit import backend_of
 from bot.config.base import Config
 from bot.feature_api.core import Core
 from bot.feature_api.registry import FeatureRegistry
+from bot.features.automation import console as automation_console
 from bot.features.automation.feature import Automation
+from bot.features.automation.jobs import api as job_api
 from bot.features.automation.jobs import commands as job_commands
 from bot.features.automation.jobs.controls import JobControls
 from bot.features.automation.runs import transaction
@@ -29,9 +32,8 @@ from bot.features.coding import commands as coding_commands
 from bot.features.coding.tools import worktree_tools
 from bot.features.custom_tools.feature import build_custom_tools
 from bot.features.exports import commands as export_commands
+from bot.features.exports import console as export_console
 from bot.features.knowledge import feature as knowledge_feature
-from bot.features.mcp import commands as mcp_commands
-from bot.features.mcp.server_manager import McpServerManager
 from bot.features.project_tools.create_project_tool import create_project_tool
 from bot.features.project_tools.edit_tools import file_editing_tools
 from bot.features.project_tools.python_tool import python_tool
@@ -42,6 +44,8 @@ from bot.features.runners.feature import Runners, build_launchers
 from bot.features.skills import loader
 from bot.features.wasm.feature import OtherAgents
 from bot.features.web_tools.tools import web_tools
+from bot.web.console.layout import MenuEntry, PageSection
+from bot.web.console.pages import ConsolePage
 from storage.engine.database import Database
 
 
@@ -56,9 +60,6 @@ class Unconverted:
         self._runners = Runners(group, config.resolve_path(config.settings.data_dir))
         self._other_agents = OtherAgents(group)
 
-        self._mcp = McpServerManager(config, group, db, reader)
-        self.servers: dict[str, Any] = {}
-
     async def close(self) -> None:
         await self.knowledge.close()
 
@@ -66,8 +67,6 @@ class Unconverted:
 
         await self._runners.close()
         await self._other_agents.close()
-
-        await self._mcp.close()
 
     def validate(self, config: Config) -> None:
         knowledge_feature.check(config)
@@ -81,21 +80,19 @@ class Unconverted:
             if name.startswith("_set_up_"):
                 await getattr(self, name)(core, registry)
 
+    def _webhook_routes(self, auth: Any) -> Any:
+        from bot.features.automation.webhooks.endpoint import WebhookEndpoint
+
+        return WebhookEndpoint(auth.services.app).routes()
+
     def wrap_agents(self, agents: dict[str, Agent], core: Core) -> dict[str, Agent]:
         return self._runners.take_over(agents, build_launchers(core.config, core.folders), core.workdirs)
 
-    async def _set_up_mcp(self, core: Core, registry: FeatureRegistry) -> None:
-        self.personal = await self._mcp.per_user_servers(core.config, core.directory)
-        self.servers = await self._mcp.shared_servers(core.config)
-        for shared in self.servers.values():
-            registry.add_tool_source(shared)
-        for server in self.personal.values():
-            registry.add_tool_source(server, refresh=server.load_catalog)
-        mcp_commands.add_commands(
-            registry.commands, servers=self.servers, keyring=core.config.keyring, steering=core.steering
-        )
-
     async def _set_up_knowledge(self, core: Core, registry: FeatureRegistry) -> None:
+        registry.web.add_templates(Path(knowledge_feature.__file__).with_name("templates"))
+        registry.web.add_section(
+            PageSection(slot="health.status", template="knowledge_health.html", data=lambda: self.knowledge.libraries)
+        )
         keys = {t: f"knowledge.{n}" for n, each in core.config.settings.knowledge.items() for t in each.tool_names(n)}
         for tool in self.knowledge.tools(core.config, core.models, core.directory):
             registry.add_tools([tool], rank=10, config_key=keys[tool.name])
@@ -164,11 +161,20 @@ class Unconverted:
         registry.add_tools([chart_tool(core.blobs, cache)], rank=110)
 
     async def _set_up_exports(self, core: Core, registry: FeatureRegistry) -> None:
+        export_console.add_to_console(registry.web)
         export_commands.add_commands(
             registry.commands, readers=core.place_read_checker, agents=core.agents, blobs=core.blobs
         )
 
     async def _set_up_automation(self, core: Core, registry: FeatureRegistry) -> None:
+        web = registry.web
+        web.add_templates(Path(automation_console.__file__).with_name("templates"))
+        web.add_page(ConsolePage(path="/automation", handler=automation_console.page, menu=MenuEntry("Automation", 50)))
+        web.add_page(ConsolePage(path="/automation", method="POST", handler=automation_console.change_job))
+        web.add_page(ConsolePage(path="/deliveries/{id}", handler=automation_console.delivery, admin=True))
+        web.add_page(ConsolePage(path="/deliveries/{id}", method="POST", handler=automation_console.replay, admin=True))
+        web.add_api_operations(job_api.OPERATIONS)
+        web.add_routes(self._webhook_routes)
         automation = Automation(core.config.settings, core.admin_notifier, core.projects)
         self.controls = controls = automation.controls
         self.receiver = DeliveryReceiver(core.dispatcher, core.config.settings.webhooks, core.backlog)

@@ -25,7 +25,6 @@ from bot.cli.usage import usage
 from bot.feature_api.feature import Feature
 from bot.features.automation.webhooks.cli import hooks
 from bot.features.exports.cli import export
-from bot.features.mcp.cli import mcp
 
 _CORE_COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Set up": [init, doctor, slack, matrix],
@@ -47,9 +46,6 @@ def build_cli(features: Sequence[type[Feature[Any]]] = FEATURES) -> typer.Typer:
         for entry in feature().cli_commands():
             commands.setdefault(entry.heading, []).append(entry.command)
     # Not on `Feature` yet. Each owner deletes their own two lines.
-    if mcp not in commands["Set up"]:
-        commands["Set up"].append(mcp)
-
     if export not in commands["Look back"]:
         commands["Look back"].append(export)
 

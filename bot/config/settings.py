@@ -35,7 +35,6 @@ from bot.features.automation.settings import AutomationSettings, JobSettings, We
 from bot.features.browser.settings import BrowserSettings
 from bot.features.custom_tools.settings import CustomToolSettings
 from bot.features.knowledge.settings import KnowledgeSettings
-from bot.features.mcp.settings import McpSettings, ServerName
 from bot.features.remote_agents.settings import RemoteAgentSettings
 from bot.features.skills.loader import SkillSettings
 from bot.features.wasm.settings import WasmSettings
@@ -74,7 +73,6 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     places: dict[PlacePattern, PlaceSettings] = {}
     files: FileSettings = FileSettings()
     voice: VoiceSettings = VoiceSettings()
-    mcp: dict[ServerName, McpSettings] = {}
     tools: dict[Name, CustomToolSettings] = {}
     knowledge: dict[Name, KnowledgeSettings] = {}
     rules: tuple[Rule, ...] = ()

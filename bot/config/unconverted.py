@@ -31,10 +31,6 @@ def declare_browser(settings: Any) -> Declarations:
     return Declarations(reserved_tool_names=["browser"])
 
 
-def declare_mcp(settings: Any) -> Declarations:
-    return Declarations(tool_groups={name: [f"{name}__*"] for name in settings.mcp})
-
-
 def declare_knowledge(settings: Any) -> Declarations:
     named, tools = [], []
     for name, folder in settings.knowledge.items():

@@ -12,7 +12,9 @@ from bot.inbound.actions.edits import DeletionListener
 from bot.inbound.actions.stop import RunStopper
 from bot.inbound.enrichment.input_builder import MessageExpander
 from bot.runtime.command_registry import Command, CommandRegistry
+from bot.runtime.health import MonitoredConnection
 from bot.runtime.node import BackgroundTask
+from bot.web.registry import WebRegistry
 
 LAST_RANK = 1000
 
@@ -39,6 +41,9 @@ class FeatureRegistry:
         self.prompt_sections: list[PromptSection] = []
         self.commands = CommandRegistry()
         """The chat commands, with further slots such as sections of `!status`."""
+        self.web = WebRegistry()
+        """The HTTP routes, API operations and console pages."""
+        self.connections: dict[str, MonitoredConnection] = {}
         self.message_expanders: list[MessageExpander] = []
         self.run_stoppers: list[RunStopper] = []
         self.deletion_listeners: list[DeletionListener] = []
@@ -91,6 +96,12 @@ class FeatureRegistry:
     def add_message_expander(self, expander: MessageExpander) -> None:
         """Lets a feature add content to an incoming message, such as the thread that a link points to."""
         self.message_expanders.append(expander)
+
+    # Health
+
+    def add_connection(self, name: str, connection: MonitoredConnection) -> None:
+        """Includes a connection in the readiness probe, the console's health page and the warnings to admins."""
+        self.connections[name] = connection
 
     # Events. Each listener runs inside the transaction that stores the event.
 

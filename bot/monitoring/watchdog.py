@@ -55,7 +55,8 @@ class HealthWatchdog:
         self._have_worked = {DATABASE}
         self._quiet_until: dict[str, float] = {}
         """When each directly sent warning may be repeated. The database knows nothing about those warnings."""
-        self._seen: dict[str, object] = {}
+        self._reported_events: dict[str, object] = {}
+        """The event of the last connection notice that was reported, by the notice's subject."""
         self._recoveries: dict[str, tuple[str, float]] = {}
         """Recovery notices by subject, with their times. Each waits until the warning before it has been sent."""
         self._unstored: dict[str, str] = {}
@@ -87,7 +88,7 @@ class HealthWatchdog:
             report = await health.check(self._db)
             now = time.time()
             self._note_faults(health, report, now)
-            self._note_server_events(health)
+            self._note_connection_notices(health)
             for name, fault in self._faults.items():
                 if fault.due <= now:
                     await self._warn_about(name, fault, now)
@@ -130,17 +131,12 @@ class HealthWatchdog:
         default = URGENT_GRACE_SECONDS if urgent and name in self._have_worked else GRACE_SECONDS
         return self._notifier.settings.down_for or default
 
-    def _note_server_events(self, health: HealthChecker) -> None:
-        for name, server in health.servers.items():
-            if restart := server.last_restart:
-                self._note_once(f"MCP {name} restart", restart, f"I restarted the MCP server {name}: {restart.cause}.")
-            if tools := one_line("; ".join(server.left_out), 600):
-                self._note_once(f"MCP {name} tools", tools, f"I left out tools of the MCP server {name}: {tools}.")
-
-    def _note_once(self, subject: str, event: object, text: str) -> None:
-        if self._seen.get(subject) != event:
-            self._seen[subject] = event
-            self._unstored[subject] = escape_markdown(text)
+    def _note_connection_notices(self, health: HealthChecker) -> None:
+        for connection in health.connections.values():
+            for notice in connection.notices():
+                if self._reported_events.get(notice.subject) != notice.event:
+                    self._reported_events[notice.subject] = notice.event
+                    self._unstored[notice.subject] = escape_markdown(notice.text)
 
     async def _warn_about(self, name: str, fault: _Fault, now: float) -> None:
         """Store the warning, or send it directly if it can't be stored, and set when it is due again."""

@@ -1,15 +1,15 @@
-"""How the storage and the connections are doing, for `!status` and for readiness."""
+"""Checks the health of the storage and of the connections, for `!status`, the watchdog and the readiness probe."""
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from sqlalchemy import Connection
 
 from agent.llm.registry import DEMO
-from agent.profiles.registry import AgentRegistry
+from agent.profiles.registry import Agent, AgentRegistry
 from agent.util.durations import format_duration
 from bot.runtime.storage_check import StorageCheck
 from channels.base import Channel, GroupChannel
@@ -17,81 +17,107 @@ from storage.engine import migrate
 from storage.engine.database import Database, StorageError
 from storage.queries import backups
 
-if TYPE_CHECKING:
-    from bot.features.mcp.client.supervisor import McpSupervisor
-
-DATABASE, DISK = "database", "disk"
+DATABASE = "database"
+DISK = "disk"
 DATABASE_SECONDS = 3.0
+"""How long the database has to answer before it counts as down."""
+
+
+@dataclass(frozen=True)
+class ConnectionNotice:
+    """Something about a connection that the admins should be told once, although the connection works."""
+
+    subject: str
+    event: object
+    """Identifies what happened. The admins are told again only when this changes."""
+    text: str
+
+
+class MonitoredConnection(Protocol):
+    """A feature's connection to another system. The bot is not ready while it has a problem."""
+
+    @property
+    def problem(self) -> str | None:
+        """What is wrong with the connection, or None if it works."""
+
+    def notices(self) -> Iterable[ConnectionNotice]: ...
 
 
 @dataclass(frozen=True)
 class HealthReport:
+    """The result of one health check."""
+
     ready: bool
     problems: Mapping[str, str | None]
-    """Each part's name, with what is wrong with it."""
+    """The name of each part, with what is wrong with it, or None if it works."""
     backup_age: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HealthChecker:
+    """Collects the problems of the database, the disk, the chat platforms, the upstreams and features' connections."""
+
     channels: Mapping[str, Channel]
-    servers: Mapping[str, "McpSupervisor"]
+    connections: Mapping[str, MonitoredConnection]
+    """The connections that features have added, by the name that people see."""
     agent_registry: AgentRegistry
     storage: StorageCheck
     max_backup_age: float | None = None
 
     async def check(self, db: Database) -> HealthReport:
-        """An old backup is a problem, and no reason to take the bot out of service."""
+        """Check every part. A backup that is too old is reported as a problem, but the bot stays ready."""
         await self.storage.check_disk()
         parts = {DISK: self.storage.disk_problem} | self.connection_problems() | self.upstream_problems()
         try:
             async with asyncio.timeout(DATABASE_SECONDS):
-                migrations, backed_up_at = await db.read(_stored)
-                if not (migrations or parts[DISK]):
+                migration_problem, backed_up_at = await db.read(_read_database_state)
+                if not (migration_problem or parts[DISK]):
                     await self.storage.check_writes(db)
         except (StorageError, TimeoutError) as error:
-            return HealthReport(
-                False, {DATABASE: str(error) or f"no answer in {format_duration(DATABASE_SECONDS)}", **parts}
-            )
-        problems = {DATABASE: None, "migrations": migrations, **parts}
-        age = None if backed_up_at is None else max(0, time.time() - backed_up_at)
-        if self.max_backup_age and not migrations:
-            problems["backup"] = _backup_problem(age, self.max_backup_age)
-        return HealthReport(self.ready and not migrations, problems, age)
+            problem = str(error) or f"no answer in {format_duration(DATABASE_SECONDS)}"
+            return HealthReport(ready=False, problems={DATABASE: problem, **parts})
+        problems = {DATABASE: None, "migrations": migration_problem, **parts}
+        backup_age = None if backed_up_at is None else max(0, time.time() - backed_up_at)
+        if self.max_backup_age and not migration_problem:
+            problems["backup"] = _backup_problem(backup_age, self.max_backup_age)
+        return HealthReport(ready=self.ready and not migration_problem, problems=problems, backup_age=backup_age)
 
     def connection_problems(self) -> dict[str, str | None]:
-        """Each one's name, with what is wrong with it."""
-        return {f"MCP {name}": each.problem for name, each in self.servers.items()} | self.platform_problems()
+        """Return the problem, or None, of each feature's connection and of each chat platform."""
+        return {name: connection.problem for name, connection in self.connections.items()} | self.platform_problems()
 
     def platform_problems(self) -> dict[str, str | None]:
         return {
-            name.capitalize(): each.problem for name, each in self.channels.items() if isinstance(each, GroupChannel)
+            account.capitalize(): channel.problem
+            for account, channel in self.channels.items()
+            if isinstance(channel, GroupChannel)
         }
 
     def upstream_problems(self) -> dict[str, str | None]:
-        return {f"Upstream {name}": each.problem for name, each in self.agent_registry.models.upstreams.items()}
+        upstreams = self.agent_registry.models.upstreams
+        return {f"Upstream {name}": upstream.problem for name, upstream in upstreams.items()}
 
     @property
     def ready(self) -> bool:
-        """An upstream that is down does not count while every agent has a fallback that is up."""
-        chains = (
-            (each.settings.model or DEMO, *each.settings.fallbacks) for each in self.agent_registry.agents.values()
-        )
-        answers = (
-            any(name == DEMO or self.agent_registry.models.provider_model(name).healthy for name in each)
-            for each in chains
-        )
-        return not (self.storage.disk_problem or any(self.connection_problems().values())) and all(answers)
+        """Whether the disk and all connections work, and every agent has a model or a fallback that is up."""
+        if self.storage.disk_problem or any(self.connection_problems().values()):
+            return False
+        return all(self._has_healthy_model(agent) for agent in self.agent_registry.agents.values())
+
+    def _has_healthy_model(self, agent: Agent) -> bool:
+        names = (agent.settings.model or DEMO, *agent.settings.fallbacks)
+        return any(name == DEMO or self.agent_registry.models.provider_model(name).healthy for name in names)
 
 
-def _stored(conn: Connection) -> tuple[str | None, float | None]:
+def _read_database_state(conn: Connection) -> tuple[str | None, float | None]:
+    """Return what is wrong with the schema's version, and the time of the last backup if that can be read."""
     problem = migrate.describe_mismatch(conn)
     return problem, None if problem else backups.last_backup_at(conn)
 
 
-def _backup_problem(age: float | None, most: float) -> str | None:
+def _backup_problem(age: float | None, max_age: float) -> str | None:
     if age is None:
         return "none has been made"
-    return (
-        f"the last is {format_duration(age)} old, and backup.max_age is {format_duration(most)}" if age > most else None
-    )
+    if age > max_age:
+        return f"the last is {format_duration(age)} old, and backup.max_age is {format_duration(max_age)}"
+    return None

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from agent.dispatch.backlog import BacklogLimit
 from agent.dispatch.base import Dispatcher
 from agent.permissions.directory import UserDirectory
 from agent.profiles.registry import AgentRegistry
-from bot.app.application import App
 from bot.config.accounts import WEB_ACCOUNT
 from bot.config.base import Config
 from bot.inbound.actions.stop import StopService
@@ -24,7 +24,7 @@ from storage.files.blobs import BlobStore
 class WebServices:
     """The services that HTTP handlers need, as built from one version of the config."""
 
-    app: App
+    app: Any
     config: Config
     db: Database
     dispatcher: Dispatcher

@@ -11,7 +11,6 @@ from bot.config import folder_guard
 from bot.config.base import Config, StartError
 from bot.feature_api.feature import create_features
 from bot.features.custom_tools.feature import build_custom_tools
-from bot.features.gateways import routes as fronts
 from bot.features.knowledge import feature
 from bot.runtime.findings import Check, fault, ok, warning
 
@@ -47,5 +46,4 @@ def _start_validations(config: Config) -> list[Callable[[], object]]:
         partial(folder_guard.check_folders, config),
         lambda: build_custom_tools(config, None),  # type: ignore[arg-type]
         partial(extensions.load_extensions, config.settings.extensions),
-        lambda: fronts.check(config.settings.http),
     ]

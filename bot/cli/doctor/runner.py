@@ -13,7 +13,6 @@ from bot.feature_api.feature import DoctorContext, create_features
 from bot.features.browser import doctor as browser_doctor
 from bot.features.coding import doctor as coding_doctor
 from bot.features.knowledge.doctor import check_documents
-from bot.features.mcp.doctor import check_server
 from bot.features.project_tools.doctor import check_shells
 from bot.features.runners import doctor as runners_doctor
 from bot.features.wasm import doctor as wasm_doctor
@@ -75,8 +74,6 @@ def _unconverted_checks(config: Config, scratch: Path, reader: FileReader) -> di
     """Not on `Feature` yet. Each owner deletes their own lines."""
     settings = config.settings
     checks: dict[str, Check] = {}
-
-    checks |= {f"mcp.{name}": check_server(config, name, reader) for name in settings.mcp}
 
     checks |= {f"knowledge.{name}": check_documents(config, name, scratch) for name in settings.knowledge}
 

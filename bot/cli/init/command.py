@@ -11,11 +11,11 @@ from typing import Annotated
 import typer
 
 from bot.config.base import StartError
+from bot.config.dotenv_file import append_variables, parse_variables
 from bot.config.environment import read_environment
 from bot.config.file_editor import errors_naming, read_if_exists, write
 from bot.config.loader import DEFAULT_FILE
 from bot.feature_api.cli_support import exit_on_operator_error
-from bot.features.mcp.importer.config_text import append_variables, parse_variables
 
 
 def init(

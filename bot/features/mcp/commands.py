@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from agent.sessions.steering import SteeringService
 from agent.util.formatting import escape_markdown, one_line
 from bot.commands.common import time_ago
+from bot.features.mcp.client.supervisor import McpSupervisor
 from bot.features.mcp.oauth import confirmation
 from bot.features.mcp.oauth.confirmation import PendingSignIn, WrongCode
 from bot.runtime.command_registry import CommandRegistry, MessageRecognizer, StatusSection
@@ -15,9 +15,6 @@ from bot.runtime.message_context import MessageContext
 from storage.files.keyring import Keyring
 from storage.queries import audit, sessions
 from storage.records import AuditEvent, InputMode, PendingMessage, family_of
-
-if TYPE_CHECKING:
-    from bot.features.mcp.client.supervisor import McpSupervisor
 
 MAX_CODE_MESSAGE_CHARS = 200
 """A longer message is ordinary text, even if it holds a sign-in code."""
@@ -28,7 +25,7 @@ _START_AGAIN = "Ask me again to get a new link."
 
 
 def add_commands(
-    registry: CommandRegistry, *, servers: Mapping[str, "McpSupervisor"], keyring: Keyring, steering: SteeringService
+    registry: CommandRegistry, *, servers: Mapping[str, McpSupervisor], keyring: Keyring, steering: SteeringService
 ) -> None:
     registry.add_recognizer(MessageRecognizer(find=_find_code, run=SignInCodeHandler(keyring, steering).run))
     registry.add_status_section(StatusSection(position=600, lines=partial(_status_lines, servers)))
@@ -79,7 +76,7 @@ def _find_code(text: str) -> str | None:
     return match[0] if match else None
 
 
-def _status_lines(servers: Mapping[str, "McpSupervisor"], ctx: MessageContext) -> Iterator[str]:
+def _status_lines(servers: Mapping[str, McpSupervisor], ctx: MessageContext) -> Iterator[str]:
     for name, server in servers.items():
         facts = ["not connected; the log says why" if server.problem else "connected"]
         restart = server.last_restart

@@ -1,38 +1,60 @@
-"""The console's form that adds an MCP server: it writes the server to the config, and makes every replica reload."""
+"""MCP's part of the console's health page: the state of each server, and a form that adds a server to the config."""
 
 import asyncio
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 from aiohttp import web
 from filelock import Timeout
 
-from agent.permissions.directory import OPERATOR
 from agent.util.formatting import escape_markdown
 from bot.config.base import Config
 from bot.config.file_editor import OperatorFileError, errors_naming, read_if_exists, write
 from bot.config.loader import DEFAULT_FILE
 from bot.config.sealed_variables import PREFIX as SEALED_PREFIX
+from bot.features.mcp.client.supervisor import McpSupervisor
 from bot.features.mcp.importer.config_text import append_tables, configured_servers
 from bot.features.mcp.importer.planner import plan_import
 from bot.features.mcp.importer.variable_rewriter import VARIABLE_REFERENCE
 from bot.runtime.reload_requests import request_reload
-from bot.web.console.pages import PageError, PageRequest
+from bot.web.console.layout import PageSection
+from bot.web.console.pages import ConsolePage, PageError, PageRequest
+from bot.web.registry import WebRegistry
 from storage.files import owner_only
 
 LOCK_SECONDS = 30
 
 
+def add_to_console(registry: WebRegistry, *, shared: Iterable[McpSupervisor], per_user_names: Collection[str]) -> None:
+    """Add MCP's sections to the health page, and the handler of its form."""
+    by_display_name = {server.display_name: server for server in shared}
+    registry.add_templates(Path(__file__).with_name("templates"))
+    registry.add_section(
+        PageSection(
+            slot="health.connection_details", template="mcp_connection_details.html", data=lambda: by_display_name
+        )
+    )
+    registry.add_section(
+        PageSection(slot="health.connections", template="mcp_per_user_servers.html", data=lambda: per_user_names)
+    )
+    registry.add_section(PageSection(slot="health.forms", template="mcp_add_server.html"))
+    registry.add_page(ConsolePage(path="/health", method="POST", handler=add_server, admin=True))
+
+
 async def add_server(request: PageRequest) -> web.Response:
-    """Handle the form. Only the operator can add a program, because an admin in chat may have no shell on the host."""
+    """Write the server of the form to the config, and make every replica reload.
+
+    Only the operator can add a program, because an admin in chat may have no shell on the host.
+    """
     name = request.form.get("name", "").strip()
     url = request.form.get("url", "").strip()
     token = request.form.get("token", "").strip()
     command = request.form.get("command", "").strip()
     if not name or bool(url) == bool(command):
         raise PageError("Give the server a name, and either its address or its command.")
-    if command and request.principal.person.id != OPERATOR.id:
+    if command and not request.principal.is_operator:
         raise PageError("Only the operator can add a program. `threadhand login` gives their link.", 403)
     server: dict[str, object] = _parse_command(command) if command else {"url": url}
     if url and token:
@@ -61,7 +83,10 @@ def save_server(config: Config, name: str, server: dict[str, object]) -> str:
 
 
 def _save(config: Config, name: str, server: dict[str, object]) -> str:
-    """A server whose credentials can no longer be decrypted may be entered again, which replaces only those."""
+    """Do the work of `save_server`.
+
+    A server whose credentials can no longer be decrypted may be entered again, which replaces only its credentials.
+    """
     file = config.file or DEFAULT_FILE
     with errors_naming(file):
         mark, text = read_if_exists(file)

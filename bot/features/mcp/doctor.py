@@ -5,21 +5,21 @@ import asyncio
 from agent.files.file_reader import FileReader
 from agent.util.formatting import one_line
 from bot.config.base import Config
-from bot.features.mcp.client.supervisor import FIRST_ATTEMPT
+from bot.features.mcp.client.supervisor import FIRST_ATTEMPT, McpSupervisor
 from bot.features.mcp.server_manager import LOCKED_PROBLEM
+from bot.features.mcp.settings import McpSettings
 from bot.runtime.findings import Check, fault, ok, warning
 
 
-async def check_server(config: Config, name: str, reader: FileReader) -> Check:
+async def check_server(config: Config, name: str, settings: McpSettings, reader: FileReader) -> Check:
     """Connect to one server and report its tools. For a server with OAuth, check that people could sign in."""
-    from bot.features.mcp.client.supervisor import McpSupervisor
 
     if name in config.locked_servers:
         yield fault(LOCKED_PROBLEM)
         return
-    settings = config.settings.mcp[name]
+
     if settings.oauth:
-        async for finding in _check_sign_in(config, name):
+        async for finding in _check_sign_in(config, name, settings):
             yield finding
         return
     supervisor = McpSupervisor(name, settings, config.folder, reader, config.redactor)
@@ -41,13 +41,13 @@ async def check_server(config: Config, name: str, reader: FileReader) -> Check:
         yield warning(f"a tool is left out: {tool}", "Update the server, or tell its makers.")
 
 
-async def _check_sign_in(config: Config, name: str) -> Check:
+async def _check_sign_in(config: Config, name: str, settings: McpSettings) -> Check:
     """Read the issuer's metadata. This registers no client, and signs nobody in."""
     from mcp.client.oauth import OAuthError
 
     from bot.features.mcp.oauth.client import OAuthClient, OAuthClientKind
 
-    client = OAuthClient(name, config.settings.mcp[name], config.url, config.settings.web.private)
+    client = OAuthClient(name, settings, config.url, config.settings.web.private)
     try:
         issuer = await client.discover()
     except OAuthError as error:
@@ -66,6 +66,5 @@ async def _check_sign_in(config: Config, name: str) -> Check:
         OAuthClientKind.DOCUMENT: f"that server must be able to read {client.document_url}",
     }
     yield ok(f"each person signs in at {issuer.issuer}; {explanations[kind]}")
-    yield ok(
-        f"the redirect address is {client.redirect_uri(None if kind is OAuthClientKind.DOCUMENT else issuer.issuer)}"
-    )
+    redirect_uri = client.redirect_uri(None if kind is OAuthClientKind.DOCUMENT else issuer.issuer)
+    yield ok(f"the redirect address is {redirect_uri}")

@@ -1,6 +1,7 @@
 """The HTTP routes of a sign-in to an MCP server: its first and last page, and the client ID metadata document."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -8,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import structlog
 from aiohttp import web
 
-from agent.util import formatting
-from bot.app.application import App
+from agent.util.formatting import escape_markdown
+from agent.util.secret_redactor import SecretRedactor
 from bot.features.mcp.oauth.confirmation import CODE_SECONDS
+from bot.runtime.admin_notifier import AdminNotifier
+from storage.engine.database import Database
 
 if TYPE_CHECKING:
     from bot.features.mcp.oauth.flow import SignInInvitation
@@ -31,7 +34,10 @@ _PAGE = """<!doctype html>
 class OAuthRoutes:
     """Serves the routes under `/oauth/` for the servers to which each person signs in."""
 
-    app: App
+    servers: Mapping[str, "PerUserMcpServer"]
+    db: Database
+    admin_notifier: AdminNotifier
+    redact: SecretRedactor
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -41,7 +47,7 @@ class OAuthRoutes:
         ]
 
     async def _client_document(self, request: web.Request) -> web.Response:
-        server = self.app.wiring.personal.get(request.match_info["server"])
+        server = self.servers.get(request.match_info["server"])
         if not (server and server.flow.client.document_url):
             raise web.HTTPNotFound
         return web.json_response(server.flow.client.metadata_document())
@@ -81,7 +87,8 @@ class OAuthRoutes:
     async def _finish(self, request: web.Request) -> web.Response:
         """Handle the issuer's callback, and show the code that the person must enter in chat."""
         name = request.match_info["server"]
-        token, server = request.cookies.get(_COOKIE.format(name), ""), self.app.wiring.personal.get(name)
+        token = request.cookies.get(_COOKIE.format(name), "")
+        server = self.servers.get(name)
         code = await server.flow.code_shown_for(token, request.raw_path) if server else None
         if not code:
             server, invitation = await self._require_invitation(request, token)
@@ -104,23 +111,23 @@ class OAuthRoutes:
     async def _require_invitation(
         self, request: web.Request, token: str
     ) -> tuple["PerUserMcpServer", "SignInInvitation"]:
-        server = self.app.wiring.personal.get(request.match_info["server"])
-        if server and (invitation := await server.flow.find_invitation(token)):
+        server = self.servers.get(request.match_info["server"])
+        invitation = await server.flow.find_invitation(token) if server else None
+        if server and invitation:
             return server, invitation
         text = "It has expired, was used already, or was begun in another browser. Ask in the chat for a new one."
         raise web.HTTPGone(**self._html_options(request, "This link no longer works", text))
 
     async def _registration_error(self, request: web.Request, advice: str) -> web.HTTPException:
-        name, wiring = request.match_info["server"], self.app.wiring
+        """Tell the admins and the person that an operator must register the bot with the issuer."""
+        name = request.match_info["server"]
         text = f"Nobody can sign in to {name}, because its issuer does not let the bot register itself. {advice}"
-        await self.app.db.write(wiring.operators.warn, f"sign-in {name}", formatting.escape_markdown(text), time.time())
-        return web.HTTPBadRequest(
-            **self._html_options(request, "An operator must set this up", wiring.config.redactor(text))
-        )
+        await self.db.write(self.admin_notifier.warn, f"sign-in {name}", escape_markdown(text), time.time())
+        return web.HTTPBadRequest(**self._html_options(request, "An operator must set this up", self.redact(text)))
 
     def _sign_in_error(self, request: web.Request, error: Exception) -> web.HTTPException:
         log.warning("a sign-in failed", server=request.match_info["server"], cause=str(error))
-        text = f"{self.app.wiring.config.redactor(str(error))}. Open the link again to retry."
+        text = f"{self.redact(str(error))}. Open the link again to retry."
         return web.HTTPBadRequest(**self._html_options(request, "You are not signed in", text))
 
     def _html_options(self, request: web.Request, title: str, text: str, html_below: str = "") -> dict[str, Any]:

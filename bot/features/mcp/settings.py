@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, HttpUrl, SecretStr, StringConstraints, field_validator, model_validator
+from pydantic import BaseModel, Field, HttpUrl, SecretStr, StringConstraints, field_validator, model_validator
 
 from agent.util.durations import Seconds
+from bot.config.declarations import FeatureConfig
 
 # A name has no double underscore, because that separates the server's name from a tool's name.
 ServerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", max_length=30)]
@@ -71,3 +72,9 @@ class McpSettings(BaseModel, extra="forbid", frozen=True):
         if self.transport:
             return self.transport == "sse"
         return bool(self.url and (self.url.path or "").rstrip("/").endswith("/sse"))
+
+
+class McpConfig(FeatureConfig):
+    """The MCP feature's part of threadhand.toml."""
+
+    mcp: dict[ServerName, McpSettings] = Field(default={})

@@ -68,7 +68,7 @@ def check_remote_agents(config: Config) -> None:
 def check_modules(config: Config) -> None:
     if config.settings.wasm:
         extras.require("wasm", "wasmtime", "wasm")
-    if config.settings.wasm and TOOL_PREFIX in config.settings.mcp:
+    if config.settings.wasm and TOOL_PREFIX in getattr(config.settings, "mcp", ()):
         raise StartError(f"mcp.{TOOL_PREFIX}: its tools would have the names of the modules' tools; rename it")
 
 

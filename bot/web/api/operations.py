@@ -18,7 +18,6 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection
 
 from agent.dispatch.base import WakeupTopic
-from bot.app.application import App
 from bot.web.auth import Authenticator, Principal
 from bot.web.errors import read_body, validation_error
 from bot.web.services import WebServices
@@ -42,7 +41,7 @@ class ApiContext:
     path_parameters: Mapping[str, str]
 
     @property
-    def app(self) -> App:
+    def app(self) -> Any:
         return self.services.app
 
     @property

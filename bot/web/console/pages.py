@@ -9,7 +9,6 @@ from typing import Any, Literal
 from aiohttp import web
 
 from agent.util.time_zones import time_zone_of
-from bot.app.application import App
 from bot.config.accounts import WEB_ACCOUNT
 from bot.web.auth import Authenticator, Principal
 from bot.web.console.layout import MenuEntry
@@ -42,7 +41,7 @@ class PageRequest:
     now: float = field(default_factory=time.time)
 
     @property
-    def app(self) -> App:
+    def app(self) -> Any:
         return self.services.app
 
     @property

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,10 @@ import structlog
 from agent.files.file_reader import FileReader
 from agent.tools.base import Tool
 from agent.util.background_import import preload
+from agent.util.formatting import one_line
 from agent.util.secret_redactor import SecretRedactor
 from bot.features.mcp.settings import CONNECT_TIMEOUT_SECONDS, McpSettings
+from bot.runtime.health import ConnectionNotice
 
 if TYPE_CHECKING:
     from bot.features.mcp.client.connection import McpConnection
@@ -60,6 +62,11 @@ class McpSupervisor:
         self._wait_until = time.monotonic() + TURN_WAIT_SECONDS
 
     @property
+    def display_name(self) -> str:
+        """The connection's name in health checks and warnings."""
+        return f"MCP {self.name}"
+
+    @property
     def tools(self) -> Sequence[Tool]:
         return self._connection.tools if self._connection else ()
 
@@ -92,6 +99,15 @@ class McpSupervisor:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._wait_until - time.monotonic()):
                     await self._attempt_ended.wait()
+
+    def notices(self) -> Iterator[ConnectionNotice]:
+        """Yield what the admins should know about the server: its last restart, and the tools that are left out."""
+        if restart := self.last_restart:
+            text = f"I restarted the MCP server {self.name}: {restart.cause}."
+            yield ConnectionNotice(f"{self.display_name} restart", restart, text)
+        if tools := one_line("; ".join(self.left_out), 600):
+            text = f"I left out tools of the MCP server {self.name}: {tools}."
+            yield ConnectionNotice(f"{self.display_name} tools", tools, text)
 
     def mark_unavailable(self, problem: str) -> None:
         """Mark the server as one that cannot be connected to at all. Call this instead of `run`."""

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from bot.config.dotenv_file import append_variables, parse_variables
 from bot.config.file_editor import errors_naming, read, read_if_exists, write
-from bot.features.mcp.importer.config_text import append_tables, append_variables, configured_servers, parse_variables
+from bot.features.mcp.importer.config_text import append_tables, configured_servers
 from bot.features.mcp.importer.planner import McpImportPlan, plan_import
 
 

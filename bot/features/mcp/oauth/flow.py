@@ -56,7 +56,7 @@ class UnconfirmedTokenStore:
         return True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OAuthFlow:
     """Signs people in to one MCP server.
 

@@ -60,17 +60,25 @@ async def misdirecting(step):
 @pytest.fixture
 def sign_in_and_out(db, tmp_path):
     async def sign_in_and_out(url, private=(), **oauth):
-        settings, vault = (
+        settings, credentials = (
             McpSettings(url=f"{url}/mcp", oauth=oauth),
             CredentialStore(db, Keyring(tmp_path / "secret.key")),
         )
-        signing = OAuthFlow("wiki", settings, vault, "http://127.0.0.1:9", private)
-        callback = CALLBACK.format(**URL(await signing.start("token", INVITATION)).query)
-        store = await signing.exchange_callback("token", INVITATION, callback.removeprefix(signing.base_url))
-        code = await signing.hold_for_confirmation("token", INVITATION, callback, store.tokens)
-        tries = (db.write(confirmation.redeem_code, vault.keys, INVITATION.owner, code, time.time()) for _ in range(4))
+        flow = OAuthFlow(
+            server="wiki",
+            settings=settings,
+            credentials=credentials,
+            base_url="http://127.0.0.1:9",
+            private_hosts=private,
+        )
+        callback = CALLBACK.format(**URL(await flow.start("token", INVITATION)).query)
+        store = await flow.exchange_callback("token", INVITATION, callback.removeprefix(flow.base_url))
+        code = await flow.hold_for_confirmation("token", INVITATION, callback, store.tokens)
+        tries = (
+            db.write(confirmation.redeem_code, credentials.keys, INVITATION.owner, code, time.time()) for _ in range(4)
+        )
         assert sum(isinstance(each, PendingSignIn) for each in await asyncio.gather(*tries)) == 1
-        return await signing.auth(INVITATION.owner).delete_tokens()
+        return await flow.auth(INVITATION.owner).delete_tokens()
 
     return sign_in_and_out
 

@@ -165,7 +165,7 @@ async def test_a_server_that_is_killed_in_mid_call_comes_back_by_itself(
     await wait_for_tool(app, "fs__write_file")
     write = Use("fs__write_file", path=str(project / "a"), content="kept")
     using = asyncio.create_task(use(app, Use("all__trigger-long-running-operation", duration=60), write))
-    await until(lambda: app.services.health.servers["all"].busy)
+    await until(lambda: app.runtime.health.connections["MCP all"].busy)
     [pid] = [
         p.pid
         for p in process_tree.list_processes(os.getpid())
