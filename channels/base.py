@@ -8,7 +8,7 @@ which the bot detects with `isinstance`.
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -100,14 +100,14 @@ class Decision:
     """The reason for a denial, or the answer to a question."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class MessageDeletion:
     """The deletion of a message, or of files from a message. A field that the platform does not report is empty."""
 
-    place: str
-    thread: str
-    message: str
-    sender: str
+    place: str = ""
+    thread: str = ""
+    message: str = ""
+    sender: str = ""
     files: tuple[str, ...] = ()
     """The ids of the deleted files, if the message itself stays."""
     files_left: tuple[str, ...] | None = None
@@ -116,7 +116,7 @@ class MessageDeletion:
     """The texts of the remaining forwards and previews, if some were removed along with the `files`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class UndecryptableMessage:
     """An encrypted message whose key has not arrived so far."""
 
@@ -127,7 +127,7 @@ class UndecryptableMessage:
     direct: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Rating:
     """A 👍 or 👎 reaction on the message `target`.
 
@@ -237,6 +237,7 @@ class ChannelLimits:
 
     draft_seconds: float | None
     """The shortest time between two drafts of one reply. None if replies are not streamed."""
+    _: KW_ONLY
     per_second: float = 1e6
     burst: float = 1e6
     shared: bool = False

@@ -21,7 +21,7 @@ class PlaceVisibility(IntEnum):
     WORLD = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PlaceInfo:
     """A place's title, topic and visibility."""
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bot.feature_api.feature import Feature
+from bot.features.chat_tools.feature import ChatToolsFeature
 from bot.features.gateways.feature import GatewaysFeature
 from bot.features.mcp.feature import McpFeature
 from bot.features.memory.feature import MemoryFeature
@@ -27,7 +28,7 @@ FEATURES: list[type[Feature[Any]]] = [
     #
     # CustomToolsFeature
     #
-    # ChatToolsFeature
+    ChatToolsFeature,
     #
     # SkillsFeature
     #

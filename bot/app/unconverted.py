@@ -24,10 +24,6 @@ from bot.features.automation.webhooks.receiver import DeliveryReceiver
 from bot.features.automation.workflows import commands as workflow_commands
 from bot.features.browser.feature import Browsers
 from bot.features.charts.tools import chart_tool
-from bot.features.chat_tools.links import LinkExpander
-from bot.features.chat_tools.post_tool import PostMessageTool
-from bot.features.chat_tools.read_tools import ChatReadTools
-from bot.features.chat_tools.recipients import RecipientFinder
 from bot.features.coding import commands as coding_commands
 from bot.features.coding.tools import worktree_tools
 from bot.features.custom_tools.feature import build_custom_tools
@@ -139,16 +135,6 @@ class Unconverted:
     async def _set_up_custom_tools(self, core: Core, registry: FeatureRegistry) -> None:
         for tool in build_custom_tools(core.config, core.file_reader):
             registry.add_tools([tool], rank=20, config_key=f"tools.{tool.name}")
-
-    async def _set_up_chat_tools(self, core: Core, registry: FeatureRegistry) -> None:
-        settings, places = core.config.settings, core.places
-        # Automation should declare these senders (a new field of `Declarations`), since features can't see each other.
-        overheard = {f"webhook:{name}" for name, route in settings.webhooks.items() if route.wait or route.callback_url}
-        reading = ChatReadTools(places, settings.timezone, overheard).tools()
-        recipients = RecipientFinder(core.directory, settings.people)
-        posting = PostMessageTool(core.db, core.dispatcher, places, recipients, settings.places).tool()
-        registry.add_tools([*reading, posting] if places.archives else [], rank=40)
-        registry.add_message_expander(LinkExpander(places, settings.timezone, core.agents, core.policy))
 
     async def _set_up_skills(self, core: Core, registry: FeatureRegistry) -> None:
         registry.add_tools([loader.skill_tool(core.folders.skills)] if core.folders.skills else [], rank=50)

@@ -1,4 +1,4 @@
-"""What a feature tells the core about its settings, so that the core can check the config without knowing the feature."""
+"""What a feature tells the core about its settings, so that the core can check them without knowing the feature."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -45,6 +45,8 @@ class Declarations:
     """The names that an operator's own tool may not have, even while the feature's tool is off."""
     senders: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The automatic senders that a pattern for people can name, by their prefix: `{"job": ["standup"]}`."""
+    answer_receiving_senders: Collection[str] = ()
+    """The ids of the senders outside chat who also get the answer, such as `webhook:ci`. No chat is read for them."""
     destinations: Mapping[str, str] = field(default_factory=dict)
     """The places in which the bot posts by itself, by their setting. `doctor` checks that the bot can post there."""
     free_form_values: Mapping[str, Any] = field(default_factory=dict)

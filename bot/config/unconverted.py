@@ -23,10 +23,6 @@ def declare_web_tools(settings: Any) -> Declarations:
     return Declarations(tool_groups={"web": ("web_fetch", "web_search")})
 
 
-def declare_chat_tools(settings: Any) -> Declarations:
-    return Declarations(tool_groups={"chat": ("read_channel", "search_messages", "post_message")})
-
-
 def declare_browser(settings: Any) -> Declarations:
     return Declarations(reserved_tool_names=["browser"])
 
@@ -71,5 +67,8 @@ def declare_automation(settings: Any) -> Declarations:
     return Declarations(
         references=named,
         senders={"webhook": settings.webhooks, "job": settings.jobs},
+        answer_receiving_senders=[
+            f"webhook:{name}" for name, route in settings.webhooks.items() if route.wait or route.callback_url
+        ],
         destinations={f"{key}.deliver_to": each.deliver_to for key, each in triggers.items() if each.deliver_to},
     )

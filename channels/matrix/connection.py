@@ -25,7 +25,7 @@ from channels.matrix.upgrades import RoomUpgrades
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MatrixConnection:
     """The parts of the Matrix channel that last as long as one login."""
 

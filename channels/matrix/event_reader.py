@@ -15,7 +15,7 @@ TOO_OLD_SECONDS = 86400
 _MAX_PAGES = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RoomEventReader:
     """Turns raw Matrix events into channel events, with the requests that this takes."""
 
@@ -41,7 +41,9 @@ class RoomEventReader:
         """Convert a new event to what the inbox takes. Return None for an event that the bot has no use for."""
         if event.type == "m.room.redaction":
             redacted = event.redacts or event.content.redacts
-            return MessageDeletion(room_id, "", redacted, f"matrix:{event.sender}") if redacted else None
+            return (
+                MessageDeletion(place=room_id, message=redacted, sender=f"matrix:{event.sender}") if redacted else None
+            )
         if event.choice:
             return await self._read_decision(room_id, event) if self.reactions_decide else None
         if event.reaction:

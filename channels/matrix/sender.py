@@ -16,7 +16,7 @@ INVITE_SECONDS = 86400
 """How long a post for an upgraded room waits for the bot to be invited to the new room."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MatrixSender:
     """Implements `create`, `edit` and `delete` of `Channel` for Matrix."""
 

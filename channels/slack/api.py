@@ -31,7 +31,7 @@ ApiCall = Callable[..., Awaitable[Json]]
 """A function like `SlackApi.call`, possibly with rate limiting around it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SlackBotIdentity:
     """The bot's ids in its workspace, from `auth.test`."""
 

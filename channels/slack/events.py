@@ -91,7 +91,7 @@ class SlackEventParser:
                 stopped = _SessionStopped.model_validate(event)
                 return _stop_command(stopped.channel, stopped.thread_ts or "", key, stopped.user)
             case {"type": "event_callback", "event": {"type": "file_deleted", "file_id": str(file)}}:
-                return MessageDeletion("", "", "", "", files=(file,))
+                return MessageDeletion(files=(file,))
             case {"event": {"type": "reaction_added" | "reaction_removed", "item": {"type": "message"}} as event}:
                 return self._parse_rating(_Reaction.model_validate(event))
             case {"type": "block_actions"}:
@@ -121,7 +121,7 @@ class SlackEventParser:
             }:
                 return self.reader.deletion(place, gone)
             case {"subtype": "message_deleted", "deleted_ts": str(ts)}:
-                return MessageDeletion(place, "", ts, "")
+                return MessageDeletion(place=place, message=ts)
             case {"subtype": "message_changed", "message": dict(new)}:
                 return await self._parse_edit(place, new, event.get("previous_message"), str(event.get("ts")))
         return await self.reader.read(place, event)

@@ -52,7 +52,8 @@ class SlackHistoryReader:
 
     async def place_info(self, place: str) -> PlaceInfo:
         if is_direct(place):
-            return PlaceInfo("a direct message", PlaceVisibility.MEMBERS, PlaceVisibility.MEMBERS, direct=True)
+            members = PlaceVisibility.MEMBERS
+            return PlaceInfo(title="a direct message", open_to=members, seen_by=members, direct=True)
         channel = (await self._limiter.call("conversations_info", channel=place))["channel"]
         open_to = PlaceVisibility.ORGANISATION if channel.get("is_private") is False else PlaceVisibility.MEMBERS
         # Another organisation decides by itself who sees its side of a shared channel.

@@ -77,7 +77,7 @@ class _Message(BaseModel):
     files: list[Any] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Content:
     """Everything that a message holds. The texts are `mrkdwn`."""
 
@@ -194,7 +194,8 @@ class SlackMessageReader:
 
     def deletion(self, place: str, raw: Json) -> MessageDeletion:
         message = _Message.model_validate(raw)
-        return MessageDeletion(place, self.thread_of(place, raw), message.ts, f"slack:{message.user or message.bot_id}")
+        sender = f"slack:{message.user or message.bot_id}"
+        return MessageDeletion(place=place, thread=self.thread_of(place, raw), message=message.ts, sender=sender)
 
     def thread_of(self, place: str, raw: Json) -> str:
         """Return where the bot answers: in the message's thread, in a new thread under it, or at the top of a DM."""

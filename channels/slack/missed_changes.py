@@ -48,7 +48,7 @@ async def find_missed_changes(
         # A message may be stored for another thread than its own, so a missing message is asked for by itself.
         raw = listed.get(ts) or (await _fetch_messages(api, place, ts, oldest=ts, latest=ts, inclusive="true")).get(ts)
         if not raw or raw.get("subtype") == "tombstone":
-            found.append(MessageDeletion(place, thread, ts, ""))
+            found.append(MessageDeletion(place=place, thread=thread, message=ts))
             continue
         with suppress(ValueError):
             if deleted_files := reader.deleted_files(place, raw):

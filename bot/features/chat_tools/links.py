@@ -82,7 +82,7 @@ class LinkExpander:
         links = list(self._links_in(account, event).items())
         if not links:
             return MessageExpansion()
-        audience = AnswerAudience(self.places, self.places.at(account, event.place), askers=[asker])
+        audience = AnswerAudience(places=self.places, here=self.places.at(account, event.place), askers=[asker])
         result = _ExpansionBuilder()
         for number, (link, accounts) in enumerate(links[:MAX_LINKS], 1):
             thread = None

@@ -35,19 +35,19 @@ CONFIRM_SECONDS = 20.0
 _LEAVES_CONVERSATION = ApprovalRequired("This leaves this conversation, for others to read.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PostMessageTool:
     """Builds `post_message`, which puts a post into the outbox on the requester's behalf."""
 
     db: Database
     dispatcher: Dispatcher
     places: PlaceFinder
-    people: RecipientFinder
-    settings: Mapping[str, PlaceSettings]
+    recipients: RecipientFinder
+    place_settings: Mapping[str, PlaceSettings]
 
     def tool(self) -> Tool:
         def preview(context: TransactionContext, place: str, text: str) -> CallPreview:
-            person = self.people.find(context.writer.conn, context.writer.session, place)
+            person = self.recipients.find(context.writer.conn, context.writer.session, place)
             if person:
                 to = f"a DM to {person.name} ({person.id})"
             elif account := self.places.account_for(place, context.writer.session.account):
@@ -64,7 +64,7 @@ class PostMessageTool:
             text: Annotated[str, Field(pattern=r"\S", max_length=MAX_CHARS)],
         ) -> str:
             """Post a message in another channel or to a person, on the requester's behalf."""
-            person = await self.db.read(self.people.find, caller.session, place)
+            person = await self.db.read(self.recipients.find, caller.session, place)
             try:
                 to = await (self._open_direct(caller, person) if person else self._find_shared_place(caller, place))
                 names = await to.group_channel.place_names(to.id, titles=False) if person else ()
@@ -130,7 +130,7 @@ class PostMessageTool:
         # In a DM, people answer under the last message, so the DM's session must know about this one.
         binding = sessions.get_binding(conn, post.thread)
         if not binding:
-            place = settings_for_place(self.settings, names)
+            place = settings_for_place(self.place_settings, names)
             fields = {"agent": place.agent, "project": place.project or "", "places": names, "direct_with": person.id}
             session = sessions.create(conn, post.thread, post.created_at, **fields)
             binding = ThreadBinding(session.id, person.id)

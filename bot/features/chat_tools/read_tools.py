@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
@@ -34,8 +35,8 @@ class ChatReadTools:
     places: PlaceFinder
     timezone: str
     """The time zone for people whose own is not known."""
-    replying_webhooks: Collection[str]
-    """The ids of the webhooks whose answers also go back to the sender."""
+    answer_receiving_senders: Collection[str]
+    """The senders outside chat, such as webhooks, who get the answer too. Nothing is read for them."""
 
     def tools(self) -> list[Tool]:
         @tool(read_only=True)
@@ -54,13 +55,7 @@ class ChatReadTools:
                     found = await self.places.find_by_link(link, accounts)
                     access = await self._choose_readable(caller, [found] if found else [])
                     return await ChatReader(access, zone, caller.max_chars, caller.provenance).read_thread(link)
-                span = TimeRange(
-                    times.parse_time(since, now, zone), times.parse_time(until, now, zone) if until else math.inf
-                )
-                if span.since >= min(now, span.until):
-                    raise ToolError(
-                        f"since must be before until and before now, which is {times.format_time(now, zone)}."
-                    )
+                span = _parse_period(since, until, now, zone)
                 access = await self._choose_readable(caller, await self._find_places(caller, place))
                 return await ChatReader(access, zone, caller.max_chars, caller.provenance).read_period(span, now)
 
@@ -74,17 +69,16 @@ class ChatReadTools:
             """Search what people have recently said in chat channels, by keywords."""
             zone = time_zone_of(caller.authors[0], self.timezone)
             search = ChatSearch(
-                query,
-                TimeRange(times.parse_time(since, time.time(), zone)),
-                zone,
-                caller.session.thread,
-                caller.provenance,
+                query=query,
+                span=TimeRange(times.parse_time(since, time.time(), zone)),
+                zone=zone,
+                asked_in=caller.session.thread,
+                provenance=caller.provenance,
             )
             with _as_tool_error(place or "the channels"):
                 if place.strip():
-                    return await search.run(
-                        [await self._choose_readable(caller, await self._find_places(caller, place))]
-                    )
+                    access = await self._choose_readable(caller, await self._find_places(caller, place))
+                    return await search.run([access])
                 readable, unsearched = await self._searchable_places(caller)
                 elsewhere = len(self.places.accounts(caller.session.account)) > 1
                 return await search.run(readable, unsearched=unsearched, other_workspaces=elsewhere)
@@ -93,12 +87,11 @@ class ChatReadTools:
 
     def _audience(self, caller: Caller) -> AnswerAudience:
         session = caller.session
-        if not session.place or any(author.id in self.replying_webhooks for author in caller.authors):
+        if not session.place or any(author.id in self.answer_receiving_senders for author in caller.authors):
             raise ToolError("Chat can't be read for an answer that goes to a webhook's sender, or nowhere.")
         here = self.places.at(session.account, session.place)
-        return AnswerAudience(
-            self.places, here, session.private_to or ("" if here else session.direct_with), caller.authors
-        )
+        only_reader = session.private_to or ("" if here else session.direct_with)
+        return AnswerAudience(places=self.places, here=here, reader=only_reader, askers=caller.authors)
 
     async def _find_places(self, caller: Caller, name: str) -> list[ChatPlace]:
         session = caller.session
@@ -134,6 +127,14 @@ class ChatReadTools:
         if not searchable:
             raise Refused("none is open to everyone who can see my answer here")
         return searchable, bool(unchecked)
+
+
+def _parse_period(since: str, until: str, now: float, zone: ZoneInfo) -> TimeRange:
+    start = times.parse_time(since, now, zone)
+    end = times.parse_time(until, now, zone) if until else math.inf
+    if start >= min(now, end):
+        raise ToolError(f"since must be before until and before now, which is {times.format_time(now, zone)}.")
+    return TimeRange(start, end)
 
 
 async def _ask_consent(caller: Caller, access: ReadAccess) -> bool:

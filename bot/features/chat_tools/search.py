@@ -42,7 +42,7 @@ class _PlaceResult:
     """A phrase that follows "Not covered:", or an empty string."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ChatSearch:
     """One search: its query and period, and the thread in which it was requested."""
 

@@ -19,7 +19,7 @@ UNREADABLE_CAUSE = (
 """The one cause that every refusal gives, so that a refusal does not reveal which private places exist."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReadAccess:
     """Permission to read one place for one answer."""
 
@@ -47,7 +47,7 @@ class _Viewers:
     """Whether the answer is for one person alone."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class AnswerAudience:
     """The people who can see an answer, and the check of which places they may all read.
 

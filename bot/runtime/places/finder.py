@@ -61,7 +61,7 @@ class PlaceFinder:
     """Whether the config names any place by its title."""
 
     @cached_property
-    def archives(self) -> dict[str, HistoryReader]:
+    def history_readers(self) -> dict[str, HistoryReader]:
         return {
             account: channel.history_reader
             for account, channel in self.channels.items()
@@ -70,7 +70,7 @@ class PlaceFinder:
 
     def at(self, account: str, place: str) -> ChatPlace | None:
         """Return the place with this id without checking that it exists, or None if the account has no history."""
-        return ChatPlace(self.channels[account], place) if place and account in self.archives else None
+        return ChatPlace(self.channels[account], place) if place and account in self.history_readers else None
 
     async def find_by_name(self, name: str, own: str) -> list[ChatPlace]:
         """Return the places that have this id or title. On Matrix, several rooms can have one title."""
@@ -81,7 +81,7 @@ class PlaceFinder:
         if _ID.fullmatch(wanted) and (place := await self.find_by_id(account, wanted)):
             return [place]
         title = wanted.removeprefix("#").casefold()
-        listed = await self.archives[account].places()
+        listed = await self.history_readers[account].places()
         place_ids = [place_id for place_id, names in listed.items() if title in map(str.casefold, names)]
         return [ChatPlace(self.channels[account], place_id) for place_id in place_ids]
 
@@ -92,18 +92,20 @@ class PlaceFinder:
         """
         prefix, rest = split_name(name)
         if "." in prefix:
-            return prefix if prefix in self.archives else None
+            return prefix if prefix in self.history_readers else None
         platform = prefix or ("matrix" if _ID.fullmatch(rest) and rest[0] in "!#" else "")
         return next(iter(self.accounts(own, platform)), None)
 
     async def list_places(self, account: str) -> list[ChatPlace]:
-        return [ChatPlace(self.channels[account], place_id) for place_id in await self.archives[account].places()]
+        return [
+            ChatPlace(self.channels[account], place_id) for place_id in await self.history_readers[account].places()
+        ]
 
     def links_in(self, text: str, own: str) -> dict[Permalink, list[str]]:
         """Return the permalinks in the text, each with the accounts that it could belong to."""
         found: dict[Permalink, list[str]] = {}
         for account in self.accounts(own):
-            for link in dict.fromkeys(self.archives[account].links_in(text)):
+            for link in dict.fromkeys(self.history_readers[account].links_in(text)):
                 found.setdefault(link, []).append(account)
         return found
 
@@ -137,5 +139,5 @@ class PlaceFinder:
 
     def accounts(self, own: str, platform: str = "") -> list[str]:
         """Return the accounts whose history can be read, `own` first, optionally only those of one platform."""
-        fitting = (account for account in self.archives if platform in ("", platform_of(account)))
+        fitting = (account for account in self.history_readers if platform in ("", platform_of(account)))
         return sorted(fitting, key=lambda account: account != own)

@@ -55,7 +55,7 @@ class PlaceReadChecker:
         if self.places.directory.is_admin(person) and not self._is_on_platform(person, place):
             # The operator has no account on that platform, and may read what everyone in the organisation can.
             return 0 if (await place.history.place_info(place.id)).open_to > PlaceVisibility.MEMBERS else None
-        access = await AnswerAudience(self.places, None, person.id).access_to(place)
+        access = await AnswerAudience(places=self.places, here=None, reader=person.id).access_to(place)
         return access.since if access else None
 
     async def readable_places(
@@ -102,7 +102,7 @@ class PlaceReadChecker:
         if not (session.shared and (place := self.places.at(session.account, session.place))):
             return 0
         try:
-            access = await AnswerAudience(self.places, place).access_to(place)
+            access = await AnswerAudience(places=self.places, here=place).access_to(place)
         except ChannelError as error:
             raise ToolError(f"Nothing was searched, because I can't find out who reads this place: {error}.") from None
         return access.since if access else math.inf
@@ -167,7 +167,7 @@ class PlaceReadChecker:
         if at + LISTING_SECONDS <= time.monotonic():
             places = set()
             with suppress(ChannelError, KeyError):
-                places = await self.places.archives[account].public_places()
+                places = await self.places.history_readers[account].public_places()
                 self._public_cache[account] = places, time.monotonic()
         return places
 

@@ -11,11 +11,14 @@ from agent.tools import caveats
 from agent.tools.base import ToolError
 from bot.features.chat_tools import times
 from storage.queries import audit
+from tests.support import webhooks
 from tests.support.fakes.model import Say, Use
 from tests.support.waiting import until
 
 HOUR, DAY = 3600, 86400
 REFUSED = "it is not open to everyone who can see my answer here"
+
+route = webhooks.route
 
 
 @pytest.fixture(autouse=True)
@@ -150,6 +153,17 @@ async def test_a_guest_in_the_room_closes_the_public_channels_that_they_are_not_
     slack.members["CINC"].append(outsider)
     assert "0 messages" in (await use(app, read("#incidents")))[0]
     assert slack.calls.count("users.info") < 10
+
+
+@pytest.mark.parametrize("sender_waits", [True, False])
+async def test_nothing_is_read_for_an_answer_that_goes_back_to_a_webhooks_sender(route, slack, model, sender_waits):
+    slack.add("The number is 91234.", "UBEN", "COPS")
+    model.answers(Say(read("here")), Say("Done."))
+    hook = await route(webhooks.TO_OPS | {"wait": 60 if sender_waits else None})
+    await hook.send()
+    await hook.app.idle()
+    [result] = model.heard[-1].results
+    assert ("goes to a webhook's sender" in result, "91234" in result) == (sender_waits, not sender_waits)
 
 
 async def test_the_check_is_fresh_and_fails_closed(start, slack, use):
