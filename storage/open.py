@@ -8,7 +8,7 @@ import structlog
 from filelock import FileLock
 from sqlalchemy.exc import DBAPIError
 
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.engine.database import Database, StorageError
 from storage.engine.postgres import PostgresDatabase
 from storage.engine.sqlite import SqliteDatabase
@@ -25,10 +25,10 @@ async def open_database(data_dir: Path, url: str | None = None) -> Database:
 
     An older schema is backed up and migrated.
     """
-    target = migrate.database_url(data_dir, url)
+    target = direct.database_url(data_dir, url)
     await asyncio.to_thread(_migrate, target, data_dir)
     try:
-        return PostgresDatabase(target) if url else SqliteDatabase(data_dir / migrate.SQLITE_FILE)
+        return PostgresDatabase(target) if url else SqliteDatabase(data_dir / direct.SQLITE_FILE)
     except DBAPIError as error:
         raise StorageError(f"{target.database}: {error.orig}") from error
 
@@ -51,7 +51,7 @@ def _migrate(target: sa.URL, data_dir: Path) -> None:
             return
         if revision:
             _back_up(target, data_dir / "backups" / f"schema-{revision}.zip")
-        with migrate.transaction(target) as conn:
+        with direct.transaction(target) as conn:
             migrate.upgrade(conn)
 
 

@@ -7,7 +7,7 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.open import open_database
 from tests.support.fakes.model import FakeModel
 from tests.support.fakes.slack import FakeSlack
@@ -43,9 +43,9 @@ def _plain_log():
 @pytest.fixture(scope="session")
 def migrated_sqlite(tmp_path_factory):
     folder = tmp_path_factory.mktemp("migrated")
-    with migrate.transaction(migrate.database_url(folder, None)) as conn:
+    with direct.transaction(direct.database_url(folder, None)) as conn:
         migrate.upgrade(conn)
-    return folder / migrate.SQLITE_FILE
+    return folder / direct.SQLITE_FILE
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def seed_database(request, migrated_sqlite):
     """Gives a data folder an empty SQLite database that is migrated already, as after an earlier start."""
 
     def seed(folder, url):
-        if not (url or request.node.get_closest_marker("unmigrated") or (folder / migrate.SQLITE_FILE).exists()):
+        if not (url or request.node.get_closest_marker("unmigrated") or (folder / direct.SQLITE_FILE).exists()):
             shutil.copy(migrated_sqlite, folder)
 
     return seed

@@ -34,7 +34,7 @@ async def _print_trail(start: float, as_json: bool, config: Config, db: Database
 
 
 def _json_fields(row: audit_trail.AuditRow) -> dict[str, Any]:
-    event = row.deed
+    event = row.event
     return {
         "at": format_utc(event.at),
         "what": event.what,
@@ -53,7 +53,7 @@ def _json_fields(row: audit_trail.AuditRow) -> dict[str, Any]:
 
 
 def _format_row(row: audit_trail.AuditRow) -> str:
-    event = row.deed
+    event = row.event
     who = f"{event.person.name} ({event.person.id})" if event.person else "nobody"
     call = f"{row.tool} {row.arguments}" if row.tool else ""
     columns = (who, event.what, call, event.rule and f"under {event.rule}", f"in {event.place}", event.detail)

@@ -14,7 +14,7 @@ from bot.config.process_locks import lock_everything
 from bot.data.errors import as_start_error
 from bot.feature_api.cli_support import ConfigOption, ask_to_confirm, run_command
 from bot.runtime.database import open_storage
-from storage.engine import migrate
+from storage.engine import vacuum
 
 _WHAT_STAYS = (
     "The bot's answers and calls in shared sessions stay, and so do other people's words, projects' files, "
@@ -58,7 +58,7 @@ async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
         if dry_run:
             return
         if not (counts or names):
-            migrate.compact(database_of(config))  # An earlier erasure may have stopped just before this step.
+            vacuum.compact(database_of(config))  # An earlier erasure may have stopped just before this step.
             return
         if not (yes or ask_to_confirm("Erase it for good?")):
             raise StartError("Nothing was erased.")

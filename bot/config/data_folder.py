@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bot.config import sealed_variables
-from storage.engine.migrate import SQLITE_FILE
+from storage.engine.direct import SQLITE_FILE
 from storage.files import owner_only
 
 _PRIVATE_FILES = (f"{SQLITE_FILE}*", "secret.key", sealed_variables.FILE, "demo-notes.txt", "threadhand*.log*")

@@ -18,7 +18,7 @@ from bot.config.base import KEY_FILE, Config, StartError
 from bot.config.process_locks import files_lock
 from bot.data.purge import purge_files
 from storage import open
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.engine.database import StorageError
 from storage.lifecycle import archive
 from storage.queries import backups
@@ -36,7 +36,7 @@ def database_of(config: Config, data_dir: Path | None = None) -> sa.URL:
     `data_dir` overrides the folder in which a SQLite file is looked for.
     """
     url = config.settings.database
-    return migrate.database_url(data_dir or config.data_dir, url.get_secret_value() if url else None)
+    return direct.database_url(data_dir or config.data_dir, url.get_secret_value() if url else None)
 
 
 def back_up(config: Config, file: Path) -> list[str]:
@@ -66,7 +66,7 @@ def back_up(config: Config, file: Path) -> list[str]:
                 else:
                     _add_tree(into, data_dir, name, caveats)
     try:
-        with migrate.transaction(database) as conn:
+        with direct.transaction(database) as conn:
             backups.record_backup(conn, began)
     except StorageError as error:
         caveats.append(f"The backup is whole, but its time can't be recorded in {error}.")

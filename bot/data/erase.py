@@ -14,7 +14,7 @@ from bot.data.backup import database_of
 from bot.data.hooks import DataHooks, FileRemoval, data_hooks_of
 from bot.data.older_copies import DataStore
 from bot.data.purge import purge_files
-from storage.engine import migrate
+from storage.engine import direct, vacuum
 from storage.files.blobs import BlobStore
 from storage.lifecycle.erasure import PersonErasure
 from storage.queries import audit, session_removal
@@ -32,7 +32,7 @@ def erase_person(config: Config, identities: Sequence[str], *, for_real: bool) -
         if for_real:
             purge_files(config, live.database)
             # An older copy may quote the person under a name that only the current database links to them.
-            with migrate.transaction(live.database, snapshot=True) as conn:
+            with direct.transaction(live.database, snapshot=True) as conn:
                 names = PersonErasure(conn, identities, time.time(), BlobStore(live.folder / "files")).find_names()
             # The older copies go first, so that a second attempt after a crash still finds the person's names.
             older_copies.apply_to_each(live, partial(erase_from, names=names))
@@ -49,7 +49,7 @@ def _erase_from(
 ) -> PersonErasure:
     """Erase the person from one database and its folder."""
     blobs = BlobStore(store.folder / "files")
-    with migrate.transaction(store.database) as conn:
+    with direct.transaction(store.database) as conn:
         referenced = session_removal.referenced_blobs(conn)
         erasure = PersonErasure(conn, identities, time.time(), blobs, names=set(names))
         erasure.run(map(StoreKey.user_prefix, identities))
@@ -73,7 +73,7 @@ def _erase_from(
                 remove()
             for name in scratch.ROOTS:
                 _clean_family_folders(store.folder / name, erasure)
-    migrate.compact(store.database)
+    vacuum.compact(store.database)
     return erasure
 
 

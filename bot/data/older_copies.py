@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import sqlalchemy as sa
 
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.files import atomic
 from storage.lifecycle import archive, set_aside, table_dump
 
@@ -36,8 +36,8 @@ def apply_to_each(
 
     With `mentioning`, a backup archive is skipped unless it contains one of those ids.
     """
-    stores = [(migrate.database_url(path, None), path) for path in set_aside.replaced_folders(live.folder)]
-    with migrate.transaction(live.database, snapshot=True) as conn:
+    stores = [(direct.database_url(path, None), path) for path in set_aside.replaced_folders(live.folder)]
+    with direct.transaction(live.database, snapshot=True) as conn:
         for schema in set_aside.replaced_schemas(conn):
             options = f"{live.database.query.get('options', '')} -csearch_path={schema}".strip()
             stores.append((live.database.update_query_dict({"options": options}), live.folder / schema))
@@ -46,7 +46,7 @@ def apply_to_each(
         if not revision:
             continue
         if revision != max(migrate.revisions()):
-            with migrate.transaction(database) as conn:
+            with direct.transaction(database) as conn:
                 migrate.upgrade(conn)
         has_files = any((folder / name).exists() for name in ("files", "scratch"))
         work(DataStore(database, folder) if has_files else DataStore(database, live.folder, owns_folder=False))
@@ -73,14 +73,14 @@ def _rewrite(file: Path, source: ZipFile, revision: str, data_dir: Path, work: C
     The archive keeps its schema, so that the release that wrote it can still restore it.
     """
     with tempfile.TemporaryDirectory(prefix="rewriting-", dir=file.parent) as folder:
-        database = migrate.database_url(Path(folder), None)
+        database = direct.database_url(Path(folder), None)
         dumped = Path(folder, "tables.zip")
-        with migrate.transaction(database) as conn:
+        with direct.transaction(database) as conn:
             migrate.upgrade(conn, revision)
             table_dump.load(conn, source)
             migrate.upgrade(conn)
         work(DataStore(database, data_dir, owns_folder=False))
-        with migrate.transaction(database, snapshot=True) as conn, ZipFile(dumped, "w") as into:
+        with direct.transaction(database, snapshot=True) as conn, ZipFile(dumped, "w") as into:
             table_dump.dump(conn, into)
         with ZipFile(dumped) as changed, atomic.replace_file(file) as raw, ZipFile(raw, "w", ZIP_DEFLATED) as into:
             for name in source.namelist():

@@ -14,7 +14,7 @@ from bot.config.process_locks import files_lock
 from bot.data import scratch
 from bot.data.backup import database_of
 from bot.data.hooks import data_hooks_of
-from storage.engine import migrate
+from storage.engine import direct
 from storage.engine.database import Database, StorageError
 from storage.files.blobs import BlobStore
 from storage.lifecycle import retention
@@ -85,7 +85,7 @@ def _prune_files(config: Config, now: float) -> None:
 
     This reads every row that refers to a file, which is too slow for the event loop.
     """
-    snapshot = partial(migrate.transaction, database_of(config), snapshot=True)
+    snapshot = partial(direct.transaction, database_of(config), snapshot=True)
     # Each folder is listed before the rows are read, so that nothing new is mistaken for an orphan.
     blobs = BlobStore(config.data_dir / "files")
     stored = blobs.keys()

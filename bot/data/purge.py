@@ -17,7 +17,7 @@ from bot.data.older_copies import DataStore
 from bot.runtime.purge_queue import PURGES, decrypt_purge
 from storage.deletion.changes import MessageChange, PendingPurge
 from storage.deletion.remover import ContentRemover
-from storage.engine import migrate, vacuum
+from storage.engine import direct, vacuum
 from storage.engine.database import Database, StorageError
 from storage.files.blobs import BlobStore
 from storage.lifecycle.archive import BadArchiveError
@@ -39,7 +39,7 @@ MERGED_PAGES = 200
 def purge_files(config: Config, database: sa.URL) -> list[int]:
     """Do the stored work on files, and return the ids of its rows. The caller holds the lock on the files."""
     live = DataStore(database, config.data_dir)
-    with migrate.transaction(live.database, snapshot=True) as conn:
+    with direct.transaction(live.database, snapshot=True) as conn:
         waiting = purges.waiting(conn)
     opened = (decrypt_purge(config.keyring, sealed) for sealed in waiting.values())
     # Work that no key opens is lost, as after a restore elsewhere. Retention still finds its blobs and attachments.
@@ -64,7 +64,7 @@ def clear_folder(store: DataStore, work: Sequence[PendingPurge]) -> None:
     gone = {key for pending in work for key in pending.blobs}
     searches = [search for pending in work for search in pending.folders]
     stored = blobs.keys()
-    with migrate.transaction(store.database, snapshot=True) as conn:
+    with direct.transaction(store.database, snapshot=True) as conn:
         # While no work is unfinished, no blob is waiting for its row, so every unreferenced blob can go.
         candidates = stored & gone if session_removal.has_unfinished_work(conn) else stored
         unreferenced = candidates - session_removal.referenced_blobs(conn) if candidates else set()
@@ -77,7 +77,7 @@ def clear_folder(store: DataStore, work: Sequence[PendingPurge]) -> None:
 
 def _apply_to_older_copy(changes: Sequence[MessageChange], store: DataStore) -> None:
     """Apply the deletions to an older copy."""
-    with migrate.transaction(store.database) as conn:
+    with direct.transaction(store.database) as conn:
         remover = ContentRemover(conn, BlobStore(store.folder / "files"), time.time())
         for change in changes:
             remover.apply(change)
@@ -87,7 +87,7 @@ def _apply_to_older_copy(changes: Sequence[MessageChange], store: DataStore) -> 
                 index.purge(conn)
     if remover.cleaned:
         clear_folder(store, [remover.leftovers])
-        migrate.compact(store.database)
+        vacuum.compact(store.database)
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ from bot.data import after_restore
 from bot.data.backup import BACKED_UP, MATRIX_FOLDER, database_of
 from bot.data.hooks import data_hooks_of
 from storage import open
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.files.atomic import sync
 from storage.files.keyring import Keyring
 from storage.lifecycle import archive, table_dump
 from storage.queries import credentials
 
-_SQLITE_FILES = tuple(migrate.SQLITE_FILE + end for end in ("-wal", "-shm", "-journal", ""))
+_SQLITE_FILES = tuple(direct.SQLITE_FILE + end for end in ("-wal", "-shm", "-journal", ""))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def restore_backup(config: Config, file: Path, *, replace: bool) -> RestoreResul
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(mode=0o700)
         stack.callback(shutil.rmtree, staging, ignore_errors=True)
-        with migrate.transaction(database_of(config, staging)) as conn:
+        with direct.transaction(database_of(config, staging)) as conn:
             in_use = migrate.revision_of(conn) is not None
             if (in_the_way or in_use) and not replace:
                 where = "the database" if in_use else f"{data_dir} ({', '.join(in_the_way)})"

@@ -11,7 +11,7 @@ from bot.config.process_locks import lock_everything
 from bot.data.backup import database_of
 from bot.data.restore import name_for_replaced
 from storage import open
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.files.atomic import sync
 from storage.lifecycle import table_dump
 from storage.queries import sessions
@@ -31,7 +31,7 @@ class CopyResult:
 def copy_sqlite(config: Config, *, replace: bool) -> CopyResult:
     """Copy the SQLite database into the configured PostgreSQL, and move the SQLite file out of the way."""
     data_dir = config.data_dir
-    source = migrate.database_url(data_dir, None)
+    source = direct.database_url(data_dir, None)
     if not config.settings.database:
         raise StartError("set `database` in the config to the PostgreSQL that is to take the data")
     with ExitStack() as stack:
@@ -42,11 +42,11 @@ def copy_sqlite(config: Config, *, replace: bool) -> CopyResult:
         if not revision:
             raise StartError(f"there is no SQLite database in {data_dir}")
         spool = stack.enter_context(tempfile.TemporaryFile(dir=data_dir))
-        with migrate.transaction(database_of(config)) as conn:
+        with direct.transaction(database_of(config)) as conn:
             aside = name_for_replaced() if migrate.revision_of(conn) else None
             if aside and not replace:
                 raise StartError("PostgreSQL has been used already. With --replace its data is set aside, not deleted")
-            with migrate.transaction(source, snapshot=True) as old, ZipFile(spool, "w", ZIP_DEFLATED) as rows:
+            with direct.transaction(source, snapshot=True) as old, ZipFile(spool, "w", ZIP_DEFLATED) as rows:
                 table_dump.dump(old, rows)
             if aside:
                 table_dump.set_aside(conn, aside)
@@ -61,8 +61,8 @@ def _retire(data_dir: Path) -> Path:
     """Move the SQLite file aside, because a server that started on it by mistake would repeat its unfinished work."""
     folder = data_dir / name_for_replaced()
     folder.mkdir(mode=0o700)
-    for file in sorted(data_dir.glob(f"{migrate.SQLITE_FILE}*")):
+    for file in sorted(data_dir.glob(f"{direct.SQLITE_FILE}*")):
         if file.suffix in (".db", ".db-wal", ".db-shm"):
             file.rename(folder / file.name)
     sync(data_dir)
-    return folder / migrate.SQLITE_FILE
+    return folder / direct.SQLITE_FILE

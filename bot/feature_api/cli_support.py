@@ -27,7 +27,7 @@ from bot.config.loader import load_config
 from bot.monitoring import logs
 from bot.runtime.database import open_storage
 from storage.engine.database import Database
-from storage.engine.migrate import SQLITE_FILE
+from storage.engine.direct import SQLITE_FILE
 from storage.files import owner_only
 from storage.open import UNFINISHED_RESTORE_FILE
 

@@ -1,67 +1,19 @@
-"""Finds out which schema a database has, and migrates it.
-
-These functions open their own connections, so they also work while no `Database` is open.
-"""
+"""Finds out which schema a database has, and migrates it to this release's schema."""
 
 import ast
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
 
 from storage import migrations
+from storage.engine import direct
 from storage.engine.database import StorageError
-from storage.files import owner_only
 
 _ALEMBIC_LOCK = threading.Lock()
 """Alembic keeps the running migration's connection in a global, so two threads would use each other's."""
 MIGRATIONS = Path(migrations.__file__).parent
-SQLITE_FILE = "threadhand.db"
-
-
-def database_url(data_dir: Path, url: str | None) -> sa.URL:
-    """Return the URL of the PostgreSQL that `url` names, or else of the SQLite file in `data_dir`."""
-    if url is None:
-        return sa.URL.create("sqlite", database=str(data_dir / SQLITE_FILE))
-    if not (find_spec("psycopg") and find_spec("procrastinate")):
-        raise StorageError("PostgreSQL needs an extra: `pip install '.[cluster]'`, as docs/install.md#extras says")
-    return sa.make_url(url).set(drivername="postgresql+psycopg")
-
-
-@contextmanager
-def transaction(target: sa.URL, *, snapshot: bool = False) -> Iterator[Connection]:
-    """Open a transaction that may also change the schema. A `snapshot` sees one moment, and blocks no writer."""
-    on_sqlite = target.drivername == "sqlite"
-    level = "REPEATABLE READ" if snapshot and not on_sqlite else None
-    if on_sqlite:
-        # SQLite gives its journal files the mode of the database file. If creating the file fails, SQLite reports the
-        # reason itself.
-        with suppress(OSError):
-            owner_only.create(Path(target.database or ""))
-    try:
-        with sa.create_engine(target, poolclass=sa.NullPool, isolation_level=level).begin() as conn:
-            if on_sqlite:
-                # Python's driver would commit each DDL statement alone, and a crash would leave half a schema.
-                conn.exec_driver_sql("BEGIN" if snapshot else "BEGIN IMMEDIATE")
-            yield conn
-    except DBAPIError as error:
-        raise StorageError(f"{target.database}: {error.orig}") from error
-
-
-def compact(target: sa.URL) -> None:
-    """Run VACUUM. SQLite rewrites its file without the deleted content, and PostgreSQL frees the space for reuse."""
-    try:
-        with sa.create_engine(target, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect() as conn:
-            conn.exec_driver_sql("VACUUM")
-            if conn.dialect.name == "sqlite":
-                conn.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-    except DBAPIError as error:
-        raise StorageError(f"the rows are deleted, but VACUUM failed: {error.orig}") from error
 
 
 def revisions() -> dict[str, Path]:
@@ -92,7 +44,7 @@ def current_revision(target: sa.URL) -> str | None:
     """
     if target.drivername == "sqlite" and not Path(target.database or "").exists():
         return None
-    with transaction(target, snapshot=True) as conn:
+    with direct.transaction(target, snapshot=True) as conn:
         revision = revision_of(conn)
     if revision and revision not in revisions():
         raise StorageError(
@@ -107,7 +59,7 @@ def pending_migrations(data_dir: Path, url: str | None) -> list[str]:
 
     Raises `StorageError` if the database is unreachable or newer than this release.
     """
-    revision = current_revision(database_url(data_dir, url))
+    revision = current_revision(direct.database_url(data_dir, url))
     due = {number: file for number, file in revisions().items() if revision and number > revision}
     return [f"{number}: {_summary_of(file)}" for number, file in due.items()]
 

@@ -15,7 +15,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.files import atomic, owner_only
 from storage.lifecycle import table_dump
 
@@ -53,7 +53,7 @@ def create(file: Path, database: sa.URL, *, with_files: bool) -> Iterator[ZipFil
     The file appears whole or not at all, and only its owner can read it.
     """
     with atomic.replace_file(file) as raw, ZipFile(raw, "w", ZIP_DEFLATED) as archive:
-        with migrate.transaction(database, snapshot=True) as conn:
+        with direct.transaction(database, snapshot=True) as conn:
             revision = migrate.revision_of(conn) or ""
             now = time.time()
             table_dump.dump(conn, archive)

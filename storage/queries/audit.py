@@ -25,7 +25,7 @@ class AuditRow:
     id: int
     tool: str | None
     arguments: str | None
-    deed: AuditEvent
+    event: AuditEvent
 
 
 def add(conn: Connection, event: AuditEvent) -> None:

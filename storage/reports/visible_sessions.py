@@ -106,12 +106,12 @@ class TurnDetails:
     turn: Turn
     messages: list[Message]
     calls: list[ToolCall]
-    deeds: list[AuditEvent]
+    audit_events: list[AuditEvent]
     spent: Spending
 
     def seconds(self, call: ToolCall) -> float | None:
         """Return how long a call ran, or None if it has not started or not ended."""
-        events = [event for event in self.deeds if event.call_id == call.id]
+        events = [event for event in self.audit_events if event.call_id == call.id]
         started = next((event.at for event in events if event.call_state is CallState.STARTED), None)
         return events[-1].at - started if started and not call.open else None
 
@@ -250,7 +250,7 @@ def turn_details(conn: Connection, scope: AccessScope, found: Turn) -> TurnDetai
     events = audit.of_calls(conn, [call.id for call in shown_calls])
     events = [replace(event, detail="") if event.call_id in hidden else event for event in events]
     return TurnDetails(
-        turn=found, messages=shown_messages, calls=shown_calls, deeds=events, spent=_spending_of(conn, found.id)
+        turn=found, messages=shown_messages, calls=shown_calls, audit_events=events, spent=_spending_of(conn, found.id)
     )
 
 

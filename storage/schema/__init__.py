@@ -1,0 +1,1 @@
+"""The tables (`tables.py`) and their column types (`columns.py`). The migrations are in `storage.migrations`."""

@@ -11,7 +11,7 @@ from bot.data.backup import database_of
 from bot.data.erase import erase_person
 from bot.data.restore import restore_backup
 from bot.runtime.database import open_storage
-from storage.engine import migrate
+from storage.engine import direct
 from tests.keeping.test_releases import RELEASES, RULES, put_in_place
 from tests.support.fakes.slack_api import Message
 from tests.support.stored_text import traces
@@ -30,7 +30,7 @@ def config(site, slack, database_url):
 
 
 def change(config, sql, **values):
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         conn.execute(sa.text(sql), values)
 
 
@@ -40,7 +40,7 @@ def thread_of(slack, words):
 
 async def test_an_old_approval_for_the_session_covers_nothing(site, slack, config):
     change(config, "INSERT INTO grants SELECT session_id, tool, 'slack:UANA', 'any' FROM prompts")
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         [terms] = json.loads(conn.scalar(sa.text("SELECT terms FROM prompts WHERE state = 'open'")))
     change(config, "UPDATE grants SET rule = :rule", rule=terms["rule"])
     async with site.serving(config) as app:

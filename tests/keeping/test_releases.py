@@ -19,7 +19,7 @@ from bot.data.backup import back_up, database_of
 from bot.data.restore import restore_backup
 from bot.runtime.database import open_storage
 from storage.cluster import queue
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.schema import tables
 from storage.search import fulltext
 from tests.support.fakes.model import Say, Use
@@ -58,7 +58,7 @@ def config(site, model, database_url):
 
 def rows_of(config):
     """Each table's rows, whatever its schema."""
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         (schema := sa.MetaData()).reflect(conn, only=lambda name, _: is_ours(name))
         return {name: [row._asdict() for row in conn.execute(each.select())] for name, each in schema.tables.items()}
 
@@ -112,7 +112,7 @@ async def test_its_database_is_migrated_whole(site, config, database_url, releas
     for table, rows in before.items():
         for row in rows:
             assert any(row.items() <= each.items() for each in after[table]), (table, row)
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         context = MigrationContext.configure(conn, opts={"include_name": lambda name, *_: is_ours(name)})
         assert compare_metadata(context, tables.metadata) == []
     await carry_on(site, config, file.with_suffix(".json"))
@@ -134,7 +134,7 @@ async def test_the_present_schema_is_kept(site, config, database_url, request):
             if database_url:
                 into.writestr("dump.sql", dump(request.getfixturevalue("new_postgres_database"), database_url))
             else:
-                with closing(sqlite3.connect(database := config.data_dir / migrate.SQLITE_FILE)) as conn:
+                with closing(sqlite3.connect(database := config.data_dir / direct.SQLITE_FILE)) as conn:
                     conn.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 into.write(database, database.name)
                 back_up(config, folder / "backup.zip")

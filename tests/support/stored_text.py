@@ -6,7 +6,7 @@ from zipfile import ZipFile
 import sqlalchemy as sa
 
 from bot.data.backup import database_of
-from storage.engine import migrate
+from storage.engine import direct
 
 
 def traces(config, text):
@@ -16,7 +16,7 @@ def traces(config, text):
     """
     found = [name for file in sorted(config.data_dir.rglob("*")) if file.is_file() for name in in_file(file, text)]
     if config.settings.database:
-        with migrate.transaction(database_of(config), snapshot=True) as conn:
+        with direct.transaction(database_of(config), snapshot=True) as conn:
             schemas = set(sa.inspect(conn).get_schema_names()) - {"information_schema"}
             tables = [f"{schema}.{name}" for schema in schemas for name in sa.inspect(conn).get_table_names(schema)]
             holds = "SELECT count(*) FROM {} AS row WHERE strpos(lower(CAST(row AS text)), :text) > 0"

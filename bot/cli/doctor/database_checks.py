@@ -8,7 +8,7 @@ from agent.util.durations import format_duration
 from agent.util.formatting import one_line
 from bot.config.base import Config
 from bot.runtime.findings import Check, Finding, fault, ok, warning
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.engine.database import StorageError
 from storage.queries import backups
 
@@ -31,11 +31,11 @@ async def check_database(config: Config) -> Check:
 
 def _inspect_database(config: Config) -> list[Finding]:
     url = config.settings.database.get_secret_value() if config.settings.database else None
-    file = config.data_dir / migrate.SQLITE_FILE
+    file = config.data_dir / direct.SQLITE_FILE
     if not url and not file.exists():
         return [ok(f"the first start will create {file}")]
     pending_migrations = migrate.pending_migrations(config.data_dir, url)
-    with migrate.transaction(migrate.database_url(config.data_dir, url), snapshot=True) as conn:
+    with direct.transaction(direct.database_url(config.data_dir, url), snapshot=True) as conn:
         if not migrate.revision_of(conn):
             return [ok("the database is empty, and the first start will set it up")]
         if pending_migrations:

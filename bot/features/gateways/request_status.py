@@ -176,7 +176,7 @@ def _status_of_turns(
         newer = read_turn_snapshot(conn, scope, last.id)
         if newer is None or newer.details != details[-1]:
             return None
-    changed_at = max([last.started_at, *(event.at for event in details[-1].deeds)])
+    changed_at = max([last.started_at, *(event.at for event in details[-1].audit_events)])
     return status(state=State.WAITING if blocking else State.WORKING, at=changed_at, prompts=blocking)
 
 

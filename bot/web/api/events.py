@@ -104,7 +104,7 @@ def events_after(snapshot: TurnSnapshot, position: StreamPosition) -> Iterator[t
     calls_by_id = {call.id: call for call in details.calls}
     rows: Iterator[records.Message | AuditEvent] = heapq.merge(
         details.messages[position.messages :],
-        details.deeds[position.audit_events :],
+        details.audit_events[position.audit_events :],
         key=lambda row: row.at if isinstance(row, AuditEvent) else row.created_at,
     )
     for row in rows:

@@ -27,7 +27,7 @@ def tells_the_time(model, monkeypatch):
 
 async def audit_trail(app):
     lines = await app.db.read(audit.page, 0, 0, 100)
-    return [(line.deed.person and line.deed.person.name, line.deed.what, line.deed.rule) for line in lines]
+    return [(line.event.person and line.event.person.name, line.event.what, line.event.rule) for line in lines]
 
 
 async def test_two_of_a_group_approve_one_in_the_thread_and_one_by_dm_and_the_trail_has_it_all(

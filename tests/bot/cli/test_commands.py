@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from bot.cli.main import build_cli
 from bot.features.memory import store
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.open import UNFINISHED_RESTORE_FILE
 from storage.records import Person
 from tests.support.waiting import until
@@ -45,7 +45,7 @@ def run(tmp_path, monkeypatch):
 
 def remember(data_dir):
     data_dir.mkdir()
-    with migrate.transaction(migrate.database_url(data_dir, None)) as conn:
+    with direct.transaction(direct.database_url(data_dir, None)) as conn:
         migrate.upgrade(conn)
         store.add(conn, store.Memory(0, "place:slack:C1", "a fact", Person("slack:UANA", "Ana"), 0))
 

@@ -21,7 +21,7 @@ def never_ending(heard):
 
 
 async def audit_events(app):
-    return {line.deed.what: line.deed for line in await app.db.read(audit.page, 0, 0, 100)}
+    return {line.event.what: line.event for line in await app.db.read(audit.page, 0, 0, 100)}
 
 
 async def test_an_admin_stops_turns_prompts_waiting_requests_subagents_and_runs_on_every_account(

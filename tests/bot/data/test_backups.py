@@ -14,7 +14,7 @@ from bot.config.base import Config, StartError
 from bot.config.process_locks import lock_server, lock_terminal
 from bot.data.backup import back_up, database_of
 from bot.data.restore import restore_backup
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.engine.database import StorageError
 from storage.lifecycle.archive import BadArchiveError
 from storage.open import UNFINISHED_RESTORE_FILE, open_database
@@ -38,14 +38,14 @@ def installed(folder, url=None):
 
 
 def store(config, message):
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         if not migrate.revision_of(conn):
             migrate.upgrade(conn)
         inbox.add(conn, inbox.InboxKey("slack", "C1", message, "message"), None, 0)
 
 
 def stored(config, table="inbox"):
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         return list(conn.scalars(sa.text(f"SELECT message FROM {table} ORDER BY id")))
 
 
@@ -82,7 +82,7 @@ def test_keys_and_files_come_back_as_they_were(old, new, file):
     os.mkfifo(site / "pipe")
     for name in ("cache/index", "scratch/ab/notes", "files/00", "files/partial-1"):
         (old.data_dir / name).write_text(name)
-    with migrate.transaction(database_of(old)) as conn:
+    with direct.transaction(database_of(old)) as conn:
         credentials.compare_and_swap(conn, old.keyring, "token", None, "sesame", 0)
     with closing(sqlite3.connect(device / "store.db", isolation_level=None)) as keys:
         keys.executescript(
@@ -102,7 +102,7 @@ def test_keys_and_files_come_back_as_they_were(old, new, file):
     assert [each.name for each in (new.data_dir / "files").iterdir()] == ["00"]
     with closing(sqlite3.connect(new.data_dir / "matrix" / device.name / "store.db")) as keys:
         assert keys.execute("SELECT v FROM k").fetchall() == [("kept",)]
-    with migrate.transaction(database_of(new)) as conn:
+    with direct.transaction(database_of(new)) as conn:
         assert credentials.get(conn, new.keyring, "token", 0) == "sesame"
 
 

@@ -9,7 +9,7 @@ from bot.data.backup import back_up, database_of
 from bot.data.restore import restore_backup
 from bot.features.automation.jobs import store
 from bot.web.login import create_operator_link
-from storage.engine import migrate
+from storage.engine import direct
 from storage.queries import backups, messages, outbox, prompts
 from storage.records import Job, OutboxEntry, Person, PostContent, PostKind, Thread
 from storage.schema import tables
@@ -155,7 +155,7 @@ async def test_what_happened_after_the_backup_does_not_happen_again(site, slack,
             spec = f'{{{timing}, "post": "Ping", "deliver_to": "slack:C1"}}'
             await app.db.write(store.add, Job(name, spec, time.time() - 60, authors=ana, account="slack"))
     notice = OutboxEntry("due", Thread("slack", "C1", thread), PostKind.NOTICE, PostContent("Only once."), time.time())
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         outbox.add(conn, notice)
     await site.aside(back_up, config, file)
     async with site.serving(config):

@@ -12,7 +12,7 @@ from bot.data.backup import database_of
 from bot.data.erase import erase_person
 from bot.features.automation.jobs import store as jobs_store
 from bot.features.memory import store as memory_store
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.queries import audit, backups, credentials, logins, messages
 from storage.records import Job, Person, StoredFile
 from storage.schema import tables
@@ -23,7 +23,7 @@ ANA, BEN = Person("slack:UANA", "Ana"), Person("slack:UBEN", "Ben")
 
 
 def everything(config):
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         return {table.name: conn.execute(table.select()).all() for table in tables.metadata.sorted_tables}
 
 
@@ -66,7 +66,7 @@ async def test_idle_sessions_go_with_all_that_hangs_on_them_and_unfinished_ones_
         assert (app.blobs.keys(), [each.name for each in scratch.iterdir()]) == ({keys["pay Cem"]}, [heads["pay Cem"]])
         assert [each.name for each in config.data_dir.glob("runners/*")] == [heads["pay Cem"]]
         trail = await app.db.read(audit.page, 0, 0, 9)
-        assert (trail[1].deed.what, trail[1].deed.detail.replace(" ", "")) == ("call done", 'pay{"whom":"Ben"}')
+        assert (trail[1].event.what, trail[1].event.detail.replace(" ", "")) == ("call done", 'pay{"whom":"Ben"}')
 
         await prune.prune(aged, app.db, now + 91 * DAY)
         assert await site.rows("SELECT what FROM audit") == [("prompt asked",)]
@@ -103,7 +103,7 @@ async def test_a_person_is_erased_and_the_others_carry_on(site, slack, model, da
     (folder / "a.txt").touch()
     (folder / "shared.txt").touch()
     folder.with_suffix(".json").write_text(f'{{"{said} {theirs} a.txt": "a.txt"}}')
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         conn.execute(tables.sessions.update().values(title="On zebrafish"))
         conn.execute(tables.messages.update().values(summary="Ana likes zebrafish"))
         for person, fish in ((ANA, "zebrafish"), (BEN, "cod")):
@@ -144,7 +144,7 @@ async def test_a_person_is_erased_and_the_others_carry_on(site, slack, model, da
 async def test_the_command_follows_linked_identities_and_asks_first(bot):
     bot.configure(people={"ana": ["slack:UANA", "matrix:@ana:example.org"]})
     (bot.folder / "data").mkdir()
-    with migrate.transaction(migrate.database_url(bot.folder / "data", None)) as conn:
+    with direct.transaction(direct.database_url(bot.folder / "data", None)) as conn:
         migrate.upgrade(conn)
         memory_store.add(conn, memory_store.Memory(0, "place:slack:C1", "a fact", ANA, 0))
     refused = await bot.run("erase", "matrix:@ana:example.org", stdin="n\n")

@@ -9,7 +9,7 @@ import pytest
 from bot.config.base import Config
 from bot.data.backup import back_up, database_of
 from bot.data.restore import LockedCredentials, restore_backup
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from storage.lifecycle import archive
 from storage.queries import credentials
 from tests.support.config import Settings
@@ -26,7 +26,7 @@ def installed(folder, **settings):
 
 
 def fill(config, word):
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         migrate.upgrade(conn)
         credentials.put(conn, config.keyring, SIGN_IN, f"{word} token", 0)
     config.sealed_variables.store({VARIABLE: f"{word} key"})
@@ -37,7 +37,7 @@ def fill(config, word):
 
 
 def usable(config):
-    with migrate.transaction(database_of(config)) as conn:
+    with direct.transaction(database_of(config)) as conn:
         token = credentials.get(conn, config.keyring, SIGN_IN, 0)
     login = config.data_dir / LOGIN
     return [token, config.sealed_variables.opened()[VARIABLE], login.read_text() if login.exists() else None]

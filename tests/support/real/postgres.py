@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psycopg
 
-from storage.engine import migrate
+from storage.engine import direct, migrate
 from tests.support.real.programs import require
 from tests.support.waiting import free_port
 
@@ -44,7 +44,7 @@ def postgres(durable=False):
 
     @cache
     def template():
-        with migrate.transaction(migrate.database_url(Path(), new_database())) as conn:
+        with direct.transaction(direct.database_url(Path(), new_database())) as conn:
             migrate.upgrade(conn)
         return made.pop()
 

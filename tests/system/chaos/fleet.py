@@ -11,7 +11,7 @@ import aiohttp
 import sqlalchemy as sa
 
 from agent.turn.services import MAX_RECOVERIES
-from storage.engine.migrate import database_url
+from storage.engine.direct import database_url
 from tests.support.real.bot import LEDGER, Bot
 from tests.support.real.postgres import postgres
 from tests.support.waiting import free_port, until

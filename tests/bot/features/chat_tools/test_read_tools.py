@@ -340,7 +340,7 @@ async def test_a_link_is_followed_only_as_the_rules_allow_and_is_audited(start, 
     await slack.mention(f"sum up <{link}>")
     await app.idle()
     assert told in model.heard[0].said and ("91234" in model.heard[0].said) == (not sections)
-    trail = [(each.deed.what, each.deed.detail) for each in await app.db.read(audit.page, 0, 0, 9)]
+    trail = [(each.event.what, each.event.detail) for each in await app.db.read(audit.page, 0, 0, 9)]
     assert trail == ([] if sections else [("link read", link)])
 
 

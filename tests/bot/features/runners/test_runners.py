@@ -97,7 +97,9 @@ async def test_its_request_for_permission_is_a_prompt_under_the_rules(coder, sla
     said = [each for each in slack.finals() if "runner__execute" not in each]
     assert said == ["First.\n\nRan it.\n\nI may not.", "Ran it.\n\nI may not."]
     assert not any(post.draft or post.buttons for post in slack.posts())
-    trail = [(e.deed.what, e.deed.rule) for e in await app.db.read(audit.page, 0, 0, 99) if e.tool == "runner__execute"]
+    trail = [
+        (e.event.what, e.event.rule) for e in await app.db.read(audit.page, 0, 0, 99) if e.tool == "runner__execute"
+    ]
     assert [what for what, _ in trail if what.startswith("call")] == [
         *("call started", "call done", "call denied", "call started", "call done")
     ]
