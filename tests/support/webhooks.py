@@ -40,7 +40,7 @@ class WebhookSender:
 
     @property
     def routes(self):
-        return self.app.receiver.routes
+        return self.app.runtime.config.settings.webhooks
 
     async def replay(self, run_id):
         """Queue a stored delivery again, as `threadhand hooks replay` does."""

@@ -1,80 +1,104 @@
-"""Jobs, workflows and webhook deliveries."""
+"""The console's pages for automation: the overview of jobs, workflows and runs, and the page of one delivery."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast, get_args
 
 from aiohttp import web
 from sqlalchemy import Connection
 
+from agent.permissions.directory import UserDirectory
 from agent.util.formatting import escape_markdown
 from bot.config.accounts import WEB_ACCOUNT
-from bot.features.automation.jobs.controls import JobAction, JobUnchangedError
-from bot.features.automation.jobs.service import job_origin, load_spec
-from bot.features.automation.webhooks import receiver
+from bot.features.automation.jobs.controls import JobAction, JobControls, JobUnchangedError
+from bot.features.automation.jobs.service import JobService, job_origin, load_spec
+from bot.features.automation.settings import AutomationConfig
 from bot.features.automation.webhooks.large_bodies import LARGE_BYTES
-from bot.web.console.pages import PageError, PageRequest
+from bot.features.automation.webhooks.receiver import DeliveryReceiver, load_delivery, read_body
+from bot.web.auth import Principal
+from bot.web.console.layout import MenuEntry
+from bot.web.console.pages import ConsolePage, PageError, PageRequest
+from bot.web.registry import WebRegistry
 from storage.queries import runs
 from storage.reports import visible_sessions
 from storage.reports.visible_sessions import AccessScope
 
-MOST_RUNS = 50
+MAX_LISTED_RUNS = 50
 
 
-async def page(visitor: PageRequest) -> web.Response:
-    return await visitor.render("automation", **await visitor.app.db.read(_read, visitor, await visitor.access_scope()))
+@dataclass(frozen=True)
+class AutomationPages:
+    """Shows jobs, workflows and deliveries in the console, and handles the forms that change jobs and replay runs."""
 
+    settings: AutomationConfig
+    directory: UserDirectory
+    jobs: JobService
+    receiver: DeliveryReceiver
 
-def _read(conn: Connection, visitor: PageRequest, sight: AccessScope) -> dict[str, Any]:
-    settings, principal, controls = (
-        visitor.app.wiring.config.settings,
-        visitor.principal,
-        visitor.app.services.job_controls(visitor.principal.person),
-    )
-    managed = controls.list_managed(conn)
-    latest = {
-        "job": runs.latest(conn, [job_origin(each) for each in managed if controls.may_read(each)], MOST_RUNS),
-        "workflow": runs.latest(conn, [f"workflow:{name}" for name in settings.workflows], MOST_RUNS),
-        "webhook": runs.latest(conn, [f"webhook:{name}" for name in settings.webhooks if principal.admin], MOST_RUNS),
-    }
-    every = [run for some in latest.values() for run in some]
-    readable = visible_sessions.readable_runs(conn, sight, every)
-    latest["workflow"] = [
-        run for run in latest["workflow"] if run.id in readable and (run.session_id or principal.admin)
-    ]
-    directory = visitor.app.services.directory
-    return {
-        "jobs": [(each, load_spec(each), controls.may_read(each)) for each in managed],
-        "workflows": {
-            k: each for k, each in settings.workflows.items() if directory.matches(principal.person, each.users)
-        },
-        "runs": latest,
-        "readable": readable,
-    }
+    def add_to(self, registry: WebRegistry) -> None:
+        registry.add_templates(Path(__file__).with_name("templates"))
+        registry.add_page(ConsolePage(path="/automation", handler=self.show_overview, menu=MenuEntry("Automation", 50)))
+        registry.add_page(ConsolePage(path="/automation", method="POST", handler=self.change_job))
+        registry.add_page(ConsolePage(path="/deliveries/{id}", handler=self.show_delivery, admin=True))
+        registry.add_page(ConsolePage(path="/deliveries/{id}", method="POST", handler=self.replay_delivery, admin=True))
 
+    async def show_overview(self, page: PageRequest) -> web.Response:
+        values = await page.db.read(self._read_overview, page.principal, await page.access_scope())
+        return await page.render("automation", **values)
 
-async def change_job(visitor: PageRequest) -> web.Response:
-    if (verb := visitor.form.get("verb")) not in get_args(JobAction):
-        raise PageError("A job can be run, paused, resumed or deleted.")
-    asked = (visitor.form.get("job", ""), cast(JobAction, verb), (WEB_ACCOUNT, visitor.principal.place), visitor.now)
-    try:
-        await visitor.app.db.write(visitor.app.services.job_controls(visitor.principal.person).apply, *asked)
-    except JobUnchangedError as cause:
-        raise PageError(str(cause), 409) from None
-    return visitor.redirect("automation")
+    async def change_job(self, page: PageRequest) -> web.Response:
+        action = page.form.get("verb")
+        if action not in get_args(JobAction):
+            raise PageError("A job can be run, paused, resumed or deleted.")
+        controls = JobControls(self.jobs, self.directory, page.principal.person)
+        where = (WEB_ACCOUNT, page.principal.place)
+        try:
+            await page.db.write(controls.apply, page.form.get("job", ""), cast(JobAction, action), where, page.now)
+        except JobUnchangedError as error:
+            raise PageError(str(error), 409) from None
+        return page.redirect("automation")
 
+    async def show_delivery(self, page: PageRequest) -> web.Response:
+        try:
+            delivery = await page.db.read(load_delivery, page.int_parameter("id"))
+            body = read_body(delivery, page.services.blobs, LARGE_BYTES)
+        except LookupError as error:
+            raise PageError(escape_markdown(f"Nothing to show: {error}."), 404) from None
+        text = body.decode(errors="replace")
+        return await page.render("delivery", delivery=delivery, body=text, shown_bytes=len(body))
 
-async def delivery(visitor: PageRequest) -> web.Response:
-    try:
-        kept = await visitor.app.db.read(receiver.load_delivery, visitor.int_parameter("id"))
-        body = receiver.read_body(kept, visitor.app.blobs, LARGE_BYTES)
-    except LookupError as cause:
-        raise PageError(escape_markdown(f"Nothing to show: {cause}."), 404) from None
-    return await visitor.render("delivery", delivery=kept, body=body.decode(errors="replace"), shown_bytes=len(body))
+    async def replay_delivery(self, page: PageRequest) -> web.Response:
+        run_id = page.int_parameter("id")
+        try:
+            new_run_id = await page.db.write(self.receiver.replay, run_id, page.now)
+        except LookupError as error:
+            raise PageError(escape_markdown(f"It was not replayed: {error}."), 409) from None
+        await page.audit("delivery replayed", f"{run_id} as {new_run_id}")
+        return page.redirect("automation#deliveries")
 
-
-async def replay(visitor: PageRequest) -> web.Response:
-    try:
-        new_id = await visitor.app.db.write(visitor.app.receiver.replay, visitor.int_parameter("id"), visitor.now)
-    except LookupError as cause:
-        raise PageError(escape_markdown(f"It was not replayed: {cause}."), 409) from None
-    await visitor.audit("delivery replayed", f"{visitor.int_parameter('id')} as {new_id}")
-    return visitor.redirect("automation#deliveries")
+    def _read_overview(self, conn: Connection, principal: Principal, scope: AccessScope) -> dict[str, Any]:
+        """Return the values for automation.html. `readable` has the ids of the runs whose result may be shown."""
+        controls = JobControls(self.jobs, self.directory, principal.person)
+        jobs = controls.list_managed(conn)
+        origins = {
+            "job": [job_origin(job) for job in jobs if controls.may_read(job)],
+            "workflow": [f"workflow:{name}" for name in self.settings.workflows],
+            "webhook": [f"webhook:{name}" for name in self.settings.webhooks if principal.admin],
+        }
+        runs_by_kind = {kind: runs.latest(conn, origins[kind], MAX_LISTED_RUNS) for kind in origins}
+        all_runs = [run for runs_of_kind in runs_by_kind.values() for run in runs_of_kind]
+        readable = visible_sessions.readable_runs(conn, scope, all_runs)
+        runs_by_kind["workflow"] = [
+            run for run in runs_by_kind["workflow"] if run.id in readable and (run.session_id or principal.admin)
+        ]
+        usable_workflows = {
+            name: workflow
+            for name, workflow in self.settings.workflows.items()
+            if self.directory.matches(principal.person, workflow.users)
+        }
+        return {
+            "jobs": [(job, load_spec(job), controls.may_read(job)) for job in jobs],
+            "workflows": usable_workflows,
+            "runs": runs_by_kind,
+            "readable": readable,
+        }

@@ -2,11 +2,23 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from agent.permissions.directory import PersonPattern, is_glob, is_group
 from agent.util.durations import Seconds
-from bot.config.field_types import PlaceName
+from bot.config.cross_checks import check_names_exist
+from bot.config.declarations import FeatureConfig
+from bot.config.field_types import Name, PlaceName
 from bot.features.automation.jobs.schedule import Schedule
 from bot.features.automation.workflows.schemas import JsonSchema
 from channels.webhook.settings import VerificationSettings, check_standard_secret
@@ -151,4 +163,38 @@ class WorkflowSettings(BaseModel, extra="forbid", frozen=True):
             raise ValueError(f"two steps are named {duplicate!r}; rename one")
         if self.output_schema is not None and self.steps[-1].output_schema is not None:
             raise ValueError("the workflow's output is its last step's, so give only one of them an output_schema")
+        return self
+
+
+class AutomationConfig(FeatureConfig, frozen=True):
+    """The automation feature's sections of threadhand.toml."""
+
+    automation: AutomationSettings = AutomationSettings()
+    webhooks: dict[Name, WebhookSettings] = {}
+    jobs: dict[Name, JobSettings] = {}
+    workflows: dict[Name, WorkflowSettings] = {}
+
+    @property
+    def triggers(self) -> dict[str, WebhookSettings | JobSettings]:
+        """The routes and the jobs, by their keys in the config, such as "jobs.digest"."""
+        routes = {f"webhooks.{name}": route for name, route in self.webhooks.items()}
+        return {**routes, **{f"jobs.{name}": job for name, job in self.jobs.items()}}
+
+    @field_validator("jobs")
+    @classmethod
+    def _apply_default_time_zone(cls, jobs: dict[str, JobSettings], info: ValidationInfo) -> dict[str, JobSettings]:
+        """Give the config's top-level `timezone` to each job that has none of its own."""
+        default = {"timezone": info.data.get("timezone", "UTC")}
+        return {
+            name: job if "timezone" in job.model_fields_set else job.model_copy(update=default)
+            for name, job in jobs.items()
+        }
+
+    @model_validator(mode="after")
+    def _check_workflow_names(self) -> Self:
+        uses = [(f"{key}.workflows", name) for key, trigger in self.triggers.items() for name in trigger.workflows]
+        check_names_exist("workflow", uses, self.workflows)
+        for key, name in uses:
+            if uses.count((key, name)) > 1:
+                raise ValueError(f"{key}: {name!r} is there twice; list it once")
         return self

@@ -19,6 +19,8 @@ from agent.util.config_templates import (
     walk_leaves,
 )
 from agent.util.durations import Seconds
+from bot.config.declarations import FeatureConfig
+from bot.config.field_types import Name
 from bot.features.custom_tools.command_template import CommandTemplate
 from bot.features.custom_tools.request_template import METHODS_WITH_BODY, RequestTemplate, default_body, parse_body
 from bot.features.custom_tools.url_template import UrlTemplate
@@ -102,6 +104,11 @@ class CustomToolSettings(BaseModel, extra="forbid", frozen=True):
         return RequestTemplate(self.method, UrlTemplate.parse(self.url, self.parameters), self.headers, body)
 
     @property
+    def template_fields(self) -> dict[str, Any]:
+        """The settings that can hold templates, and so also credentials, by their keys."""
+        return {"url": self.url, "headers": self.headers, "body": self.body, "command": self.command, "env": self.env}
+
+    @property
     def variables(self) -> list[EnvVariable]:
         """The environment variables that the tool's templates use."""
         return [part for _, template in self._all_templates for part in template.parts if isinstance(part, EnvVariable)]
@@ -109,8 +116,7 @@ class CustomToolSettings(BaseModel, extra="forbid", frozen=True):
     @property
     def _all_templates(self) -> Iterator[tuple[ConfigPath, ConfigTemplate]]:
         """Each template with its key. An argument of the command has the key of its group."""
-        fields = {"url": self.url, "headers": self.headers, "body": self.body, "command": self.command, "env": self.env}
-        for key, leaf in walk_leaves(fields):
+        for key, leaf in walk_leaves(self.template_fields):
             if isinstance(leaf, ConfigTemplate):
                 yield key[:2] if key[0] == "command" else key, leaf
 
@@ -118,3 +124,14 @@ class CustomToolSettings(BaseModel, extra="forbid", frozen=True):
     def _unused_parameters(self) -> list[str]:
         used = {name for _, template in self._all_templates for name in template.placeholder_names}
         return [name for name in self.parameters if name not in used]
+
+
+class CustomToolsConfig(FeatureConfig, frozen=True):
+    """The custom tools feature's section of threadhand.toml."""
+
+    tools: dict[Name, CustomToolSettings] = {}
+
+    @property
+    def tool_variables(self) -> list[EnvVariable]:
+        """The environment variables that any of the tools uses."""
+        return [variable for tool in self.tools.values() for variable in tool.variables]

@@ -19,7 +19,7 @@ MAX_LISTED_RUNS = 10
 _USAGE = "`!jobs history NAME` shows a job's runs. There are also `run`, `pause`, `resume` and `delete`."
 
 
-def add_commands(registry: CommandRegistry, *, job_service: JobService) -> None:
+def add_job_commands(registry: CommandRegistry, *, job_service: JobService) -> None:
     registry.add_command(
         Command(
             position=300,

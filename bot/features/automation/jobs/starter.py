@@ -35,10 +35,10 @@ class JobStarter:
     db: Database
     directory: UserDirectory
     destinations: DestinationResolver
-    operators: AdminNotifier
+    admin_notifier: AdminNotifier
     workflows: WorkflowEngine
     places: Mapping[str, PlaceSettings]
-    readers: PlaceReadChecker
+    read_checker: PlaceReadChecker
 
     async def prepare(self, run: Run) -> RunAction:
         job = await self.db.read(store.get, run.name)
@@ -53,7 +53,7 @@ class JobStarter:
 
         if barred := next((author for author in authors if not self.directory.admits(author)), None):
             cause = f"It runs for {barred.name}, who has no access any more."
-            return lambda tx: fail_run(tx, self.operators, cause, destination)
+            return lambda tx: fail_run(tx, self.admin_notifier, cause, destination)
         outsider = await self._find_outsider(authors, destination) if job.authors else None
         if outsider:
             return lambda tx: self._pause_job(tx, outsider, destination)
@@ -78,17 +78,17 @@ class JobStarter:
 
     async def _find_outsider(self, authors: tuple[Person, ...], destination: Destination) -> Person | None:
         """Return an author who can no longer read the place in which the job posts."""
-        place = self.readers.places.at(destination.thread.account, destination.thread.place)
+        place = self.read_checker.places.at(destination.thread.account, destination.thread.place)
         if place and not _is_dm(destination):
             for author in authors:
-                if await self.readers.readable_since(author, place) is None:
+                if await self.read_checker.readable_since(author, place) is None:
                     return author
         return None
 
     def _pause_job(self, tx: RunTransaction, outsider: Person, destination: Destination) -> None:
         store.change(tx.conn, tx.run.name, paused=True)
         cause = f"It runs for {outsider.name}, who is no longer in its place, so it is paused."
-        fail_run(tx, self.operators, f"{cause} Once they are back, send !jobs resume {tx.run.name}", destination)
+        fail_run(tx, self.admin_notifier, f"{cause} Once they are back, send !jobs resume {tx.run.name}", destination)
 
     def _start(
         self, tx: RunTransaction, spec: JobSpec, destination: Destination, authors: tuple[Person, ...], direct_with: str

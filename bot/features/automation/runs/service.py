@@ -7,7 +7,6 @@ from sqlalchemy import Connection
 from agent.sessions.steering import SteeringService
 from agent.util.formatting import escape_markdown
 from bot.features.automation.jobs import store
-from bot.features.automation.jobs.service import JobService
 from bot.features.automation.runs.transaction import RunLocker, add_run
 from bot.features.automation.workflows.engine import WorkflowEngine, WorkflowRefusedError
 from storage.queries import runs
@@ -20,7 +19,6 @@ class RunService:
 
     locker: RunLocker
     workflows: WorkflowEngine
-    jobs: JobService
 
     def check_workflow(self, name: str, text: str, person: Person) -> None:
         """Raise `WorkflowRefusedError` if the person could not start the workflow with this input."""

@@ -25,13 +25,15 @@ class RunStarter(Protocol):
         """
 
 
-def fail_run(tx: RunTransaction, operators: AdminNotifier, cause: str, destination: Destination | None = None) -> None:
+def fail_run(
+    tx: RunTransaction, admin_notifier: AdminNotifier, cause: str, destination: Destination | None = None
+) -> None:
     """End a run as failed and warn the admins. The people who expect its result in `destination` are told too."""
     run = tx.run
     tx.end(RunState.FAILED, cause)
     advice = f" `threadhand hooks replay {run.id}` runs its delivery again." if run.kind == "webhook" else ""
     text = f"{escape_markdown(tx.author.name)} could not run. {escape_markdown(cause)}{advice}"
-    operators.warn(tx.conn, run.origin, text, tx.now, also=destination.thread if destination else None)
+    admin_notifier.warn(tx.conn, run.origin, text, tx.now, also=destination.thread if destination else None)
 
 
 def create_run_session(

@@ -39,7 +39,7 @@ class RunWorker:
     delivery_starter: RunStarter
     job_starter: RunStarter
     workflows: WorkflowEngine
-    operators: AdminNotifier
+    admin_notifier: AdminNotifier
     accounts: Collection[str]
     """The accounts whose runs this process handles."""
 
@@ -101,7 +101,7 @@ class RunWorker:
         try:
             return await starter.prepare(run)
         except Refused as refusal:
-            return partial(fail_run, operators=self.operators, cause=f"{refusal}.")
+            return partial(fail_run, admin_notifier=self.admin_notifier, cause=f"{refusal}.")
 
     def _commit(self, conn: Connection, run: Run, action: RunAction) -> None:
         """Apply the action, unless the run has moved on or ended since it was read."""
@@ -118,6 +118,6 @@ class RunWorker:
 
     def _fail_after_crash(self, tx: RunTransaction) -> None:
         cause = f"Something went wrong inside the bot; the log has it under run {tx.run.id}."
-        fail_run(tx, self.operators, cause)
+        fail_run(tx, self.admin_notifier, cause)
         if tx.run.session_id:
             tx.writer.post(PostKind.NOTICE, PostContent(f"⚠️ {cause}"))

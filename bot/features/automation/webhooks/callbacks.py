@@ -56,12 +56,12 @@ class CallbackWorker:
     """The background loop that sends signed callbacks, and retries each until it is accepted or no retry is left."""
 
     db: Database
-    operators: AdminNotifier
+    admin_notifier: AdminNotifier
     routes: Mapping[str, WebhookSettings]
 
     async def run(self) -> None:
         in_flight: set[int] = set()
-        with self.operators.dispatcher.listen(CALLBACKS_WAKEUP_KEY, WakeupTopic.DUE) as wakeup:
+        with self.admin_notifier.dispatcher.listen(CALLBACKS_WAKEUP_KEY, WakeupTopic.DUE) as wakeup:
             async with asyncio.TaskGroup() as group:
                 while True:
                     # Copied before the read, which may still show a callback that is finished by the time it returns.
@@ -131,4 +131,4 @@ class CallbackWorker:
         if attempt.problem and not retry_at:
             route = escape_markdown(run.name)
             text = f"I gave up on the callback of run {run.id} of the webhook {route}: {attempt.problem}."
-            self.operators.warn(conn, f"callback {run.name}", text, now)
+            self.admin_notifier.warn(conn, f"callback {run.name}", text, now)

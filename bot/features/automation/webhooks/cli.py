@@ -23,7 +23,7 @@ from bot.feature_api.cli_support import (
     load_cli_config,
     run_with_database,
 )
-from bot.features.automation.settings import WebhookSettings
+from bot.features.automation.settings import AutomationConfig, WebhookSettings
 from bot.features.automation.webhooks.receiver import DeliveryReceiver, load_delivery, read_body
 from storage.engine.database import Database
 from storage.files.blobs import BlobStore
@@ -126,7 +126,7 @@ def list_(
 async def _list(name: str | None, limit: int, config: Config, db: Database) -> None:
     if name:
         _require_route(config, name)
-    origins = [f"webhook:{route}" for route in ([name] if name else config.settings.webhooks)]
+    origins = [f"webhook:{route}" for route in ([name] if name else _routes_of(config))]
     for run in reversed(await db.read(runs.latest, origins, limit)):
         columns = [str(run.id), format_utc(run.created_at), run.name, run.state]
         if run.replay_of:
@@ -159,13 +159,18 @@ def replay(ctx: typer.Context, run_id: RunId, config: ConfigOption = None) -> No
 
 async def _replay(run_id: int, config: Config, db: Database) -> None:
     with _lookup_errors_as_start_errors():
-        receiver = DeliveryReceiver(LocalDispatcher(db, ()), config.settings.webhooks)
+        receiver = DeliveryReceiver(LocalDispatcher(db, ()), _routes_of(config))
         new_id = await db.write(receiver.replay, run_id, time.time())
     print(f"It is queued as run {new_id}. A running server takes it up within seconds.")
 
 
+def _routes_of(config: Config) -> dict[str, WebhookSettings]:
+    assert isinstance(config.settings, AutomationConfig)
+    return config.settings.webhooks
+
+
 def _require_route(config: Config, name: str) -> WebhookSettings:
-    known = config.settings.webhooks
+    known = _routes_of(config)
     if name not in known:
         raise StartError(f"there is no [webhooks.{name}] in the config; it has {', '.join(known) or 'no routes'}")
     return known[name]

@@ -37,7 +37,7 @@ class DeliveryStarter:
     blobs: BlobStore
     directory: UserDirectory
     destinations: DestinationResolver
-    operators: AdminNotifier
+    admin_notifier: AdminNotifier
     workflows: WorkflowEngine
     routes: Mapping[str, WebhookSettings]
     places: Mapping[str, PlaceSettings]
@@ -69,7 +69,7 @@ class DeliveryStarter:
 
     async def _prepare_failure(self, route: WebhookSettings, cause: str) -> RunAction:
         destination = await self.destinations.find(route.deliver_to)
-        return lambda tx: fail_run(tx, self.operators, cause, destination)
+        return lambda tx: fail_run(tx, self.admin_notifier, cause, destination)
 
     async def _prepare_body(
         self, name: str, route: WebhookSettings, delivery: WebhookDelivery

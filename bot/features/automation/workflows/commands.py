@@ -18,7 +18,7 @@ from storage.records import Run, RunState
 _USAGE = "`!workflow run NAME [INPUT]` runs one. In its thread there are `!workflow cancel` and `!workflow resume`."
 
 
-def add_commands(registry: CommandRegistry, *, run_service: RunService, requests: RequestService) -> None:
+def add_workflow_commands(registry: CommandRegistry, *, run_service: RunService, requests: RequestService) -> None:
     registry.add_command(
         Command(
             position=310,

@@ -3,7 +3,7 @@
 import pytest
 
 from bot.config.base import StartError
-from bot.features.custom_tools.feature import build_custom_tools
+from bot.features.custom_tools.feature import CustomToolsFeature
 from tests.support.config import load_config
 
 X = 'parameters = {x = "string"}\n'
@@ -107,7 +107,8 @@ def load_tool(tmp_path, monkeypatch):
 )
 def test_a_mistake_is_one_line_with_the_key_and_the_fix_and_no_secret(load_tool, text, message):
     with pytest.raises(StartError) as raised:
-        build_custom_tools(load_tool(text), None)
+        config = load_tool(text)
+        CustomToolsFeature().validate(config.settings, config)
     [line] = str(raised.value).removeprefix("threadhand.toml: ").splitlines()
     assert line.startswith("tools.t") and message in line and "hunter2" not in line
 

@@ -174,7 +174,7 @@ async def test_a_workflow_that_is_fixed_and_resumed_repeats_no_write(
 ):
     def script(heard):
         task = heard.said.partition("of the workflow notes:\n")[2].split()[0]
-        if task == "mail" and not app.wiring.config.settings.workflows["notes"].description:
+        if task == "mail" and not app.runtime.config.settings.workflows["notes"].description:
             return MODEL_ERROR
         return Say("Done.") if heard.results else Say(Use("ledger__append", entry=task))
 
