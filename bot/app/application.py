@@ -22,7 +22,6 @@ from bot.app.unconverted import OldView
 from bot.config import data_folder
 from bot.config.accounts import SERVER_ACCOUNT, WEB_ACCOUNT
 from bot.config.base import Config
-from bot.features.automation.webhooks.receiver import DeliveryReceiver
 from bot.inbound.stored_inbox import StoredInbox
 from bot.monitoring import observers
 from bot.monitoring.direct_warnings import DirectWarningSender
@@ -90,10 +89,6 @@ class App:
         self._background_tasks: list[asyncio.Task[None]] = []
         self.wiring: Any = OldView(self)
         self.services = self.wirer = self.wiring
-
-    @property
-    def receiver(self) -> DeliveryReceiver:
-        return self.process.unconverted.receiver
 
     async def reload(self, config: Config) -> list[str]:
         """Switches to a new config, and returns the changed sections that need a restart. Raises `StartError`.

@@ -3,7 +3,9 @@
 from typing import Any
 
 from bot.feature_api.feature import Feature
+from bot.features.automation.feature import AutomationFeature
 from bot.features.chat_tools.feature import ChatToolsFeature
+from bot.features.custom_tools.feature import CustomToolsFeature
 from bot.features.gateways.feature import GatewaysFeature
 from bot.features.mcp.feature import McpFeature
 from bot.features.memory.feature import MemoryFeature
@@ -26,7 +28,7 @@ FEATURES: list[type[Feature[Any]]] = [
     #
     # BrowserFeature
     #
-    # CustomToolsFeature
+    CustomToolsFeature,
     #
     ChatToolsFeature,
     #
@@ -42,7 +44,7 @@ FEATURES: list[type[Feature[Any]]] = [
     #
     # ExportsFeature
     #
-    # AutomationFeature
+    AutomationFeature,
     #
     GatewaysFeature,
 ]

@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,10 @@ from bot.app.toolkit import backend_of
 from bot.config.base import Config
 from bot.feature_api.core import Core
 from bot.feature_api.registry import FeatureRegistry
-from bot.features.automation import console as automation_console
-from bot.features.automation.feature import Automation
-from bot.features.automation.jobs import api as job_api
-from bot.features.automation.jobs import commands as job_commands
-from bot.features.automation.jobs.controls import JobControls
-from bot.features.automation.runs import transaction
-from bot.features.automation.webhooks.receiver import DeliveryReceiver
-from bot.features.automation.workflows import commands as workflow_commands
 from bot.features.browser.feature import Browsers
 from bot.features.charts.tools import chart_tool
 from bot.features.coding import commands as coding_commands
 from bot.features.coding.tools import worktree_tools
-from bot.features.custom_tools.feature import build_custom_tools
 from bot.features.exports import commands as export_commands
 from bot.features.exports import console as export_console
 from bot.features.knowledge import feature as knowledge_feature
@@ -40,8 +30,7 @@ from bot.features.runners.feature import Runners, build_launchers
 from bot.features.skills import loader
 from bot.features.wasm.feature import OtherAgents
 from bot.features.web_tools.tools import web_tools
-from bot.web.console.layout import MenuEntry, PageSection
-from bot.web.console.pages import ConsolePage
+from bot.web.console.layout import PageSection
 from storage.engine.database import Database
 
 
@@ -75,11 +64,6 @@ class Unconverted:
         for name in vars(Unconverted):
             if name.startswith("_set_up_"):
                 await getattr(self, name)(core, registry)
-
-    def _webhook_routes(self, auth: Any) -> Any:
-        from bot.features.automation.webhooks.endpoint import WebhookEndpoint
-
-        return WebhookEndpoint(auth.services.app).routes()
 
     def wrap_agents(self, agents: dict[str, Agent], core: Core) -> dict[str, Agent]:
         return self._runners.take_over(agents, build_launchers(core.config, core.folders), core.workdirs)
@@ -132,10 +116,6 @@ class Unconverted:
     async def _set_up_browser(self, core: Core, registry: FeatureRegistry) -> None:
         registry.add_tools(self._browsers.offer(core.config, core.db, core.file_reader).tools, rank=160)
 
-    async def _set_up_custom_tools(self, core: Core, registry: FeatureRegistry) -> None:
-        for tool in build_custom_tools(core.config, core.file_reader):
-            registry.add_tools([tool], rank=20, config_key=f"tools.{tool.name}")
-
     async def _set_up_skills(self, core: Core, registry: FeatureRegistry) -> None:
         registry.add_tools([loader.skill_tool(core.folders.skills)] if core.folders.skills else [], rank=50)
 
@@ -151,33 +131,6 @@ class Unconverted:
         export_commands.add_commands(
             registry.commands, readers=core.place_read_checker, agents=core.agents, blobs=core.blobs
         )
-
-    async def _set_up_automation(self, core: Core, registry: FeatureRegistry) -> None:
-        web = registry.web
-        web.add_templates(Path(automation_console.__file__).with_name("templates"))
-        web.add_page(ConsolePage(path="/automation", handler=automation_console.page, menu=MenuEntry("Automation", 50)))
-        web.add_page(ConsolePage(path="/automation", method="POST", handler=automation_console.change_job))
-        web.add_page(ConsolePage(path="/deliveries/{id}", handler=automation_console.delivery, admin=True))
-        web.add_page(ConsolePage(path="/deliveries/{id}", method="POST", handler=automation_console.replay, admin=True))
-        web.add_api_operations(job_api.OPERATIONS)
-        web.add_routes(self._webhook_routes)
-        automation = Automation(core.config.settings, core.admin_notifier, core.projects)
-        self.controls = controls = automation.controls
-        self.receiver = DeliveryReceiver(core.dispatcher, core.config.settings.webhooks, core.backlog)
-        registry.add_tools(automation.tools, rank=140)
-        registry.on_turn_end(transaction.wake_waiting_runs)
-        registry.on_stop(controls.stop)
-        registry.on_message_deleted(partial(workflow_commands.stop_runs_of_deleted_message, controls))
-        job_commands.add_commands(registry.commands, job_service=controls.jobs)
-        workflow_commands.add_commands(registry.commands, run_service=controls, requests=core.requests)
-
-        async def prepare() -> None:
-            for task in await automation.duties(
-                core.db, core.blobs, core.channels, core.accounts, core.place_read_checker
-            ):
-                registry.add_task(task)
-
-        registry.before_tasks(prepare)
 
 
 @dataclass(frozen=True)
@@ -196,7 +149,6 @@ class OldView:
             "commands": runtime.registry.commands,
             "console_url": runtime.config.url,
             "model": runtime.core.agents.agents["default"].model.label,
-            "job_controls": lambda person: JobControls(self.controls.jobs, self.directory, person),
         }
         if name in renamed:
             return renamed[name]

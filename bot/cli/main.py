@@ -23,7 +23,6 @@ from bot.cli.serve import serve, worker
 from bot.cli.slack import slack
 from bot.cli.usage import usage
 from bot.feature_api.feature import Feature
-from bot.features.automation.webhooks.cli import hooks
 from bot.features.exports.cli import export
 
 _CORE_COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
@@ -48,9 +47,6 @@ def build_cli(features: Sequence[type[Feature[Any]]] = FEATURES) -> typer.Typer:
     # Not on `Feature` yet. Each owner deletes their own two lines.
     if export not in commands["Look back"]:
         commands["Look back"].append(export)
-
-    if hooks not in commands["Look back"]:
-        commands["Look back"].append(hooks)
 
     for heading, listed in commands.items():
         for command in listed:

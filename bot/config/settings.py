@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, Field, SecretStr, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import BaseModel, Field, SecretStr, create_model, field_validator, model_validator
 
 from agent.context.utility_model import TaskSettings
 from agent.dispatch.settings import ClusterSettings
@@ -31,9 +31,7 @@ from bot.config.field_types import Name, TimeZoneName
 from bot.config.http_settings import HttpSettings
 from bot.config.monitoring import LogSettings, TraceSettings, WarningSettings
 from bot.config.place_settings import FileSettings, PlaceSettings
-from bot.features.automation.settings import AutomationSettings, JobSettings, WebhookSettings, WorkflowSettings
 from bot.features.browser.settings import BrowserSettings
-from bot.features.custom_tools.settings import CustomToolSettings
 from bot.features.knowledge.settings import KnowledgeSettings
 from bot.features.remote_agents.settings import RemoteAgentSettings
 from bot.features.skills.loader import SkillSettings
@@ -73,7 +71,6 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     places: dict[PlacePattern, PlaceSettings] = {}
     files: FileSettings = FileSettings()
     voice: VoiceSettings = VoiceSettings()
-    tools: dict[Name, CustomToolSettings] = {}
     knowledge: dict[Name, KnowledgeSettings] = {}
     rules: tuple[Rule, ...] = ()
     slack: SlackSettings | None = None
@@ -86,19 +83,6 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     wasm: WasmSettings | None = None
     skills: SkillSettings = SkillSettings()
     extensions: dict[Name, dict[str, Any]] = {}
-    automation: AutomationSettings = AutomationSettings()
-    webhooks: dict[Name, WebhookSettings] = {}
-    jobs: dict[Name, JobSettings] = {}
-    workflows: dict[Name, WorkflowSettings] = {}
-
-    @field_validator("jobs")
-    @classmethod
-    def _in_the_default_zone(cls, jobs: dict[str, JobSettings], info: ValidationInfo) -> dict[str, JobSettings]:
-        default = {"timezone": info.data.get("timezone", "UTC")}
-        return {
-            name: job if "timezone" in job.model_fields_set else job.model_copy(update=default)
-            for name, job in jobs.items()
-        }
 
     @field_validator("database")
     @classmethod

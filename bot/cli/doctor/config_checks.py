@@ -10,7 +10,6 @@ from bot.cli.doctor.config_warnings import find_config_gaps, has_automatic_sende
 from bot.config import folder_guard
 from bot.config.base import Config, StartError
 from bot.feature_api.feature import create_features
-from bot.features.custom_tools.feature import build_custom_tools
 from bot.features.knowledge import feature
 from bot.runtime.findings import Check, fault, ok, warning
 
@@ -44,6 +43,5 @@ def _start_validations(config: Config) -> list[Callable[[], object]]:
         # Not on `Feature` yet. Each owner deletes their own line.
         lambda: feature.check(config),
         partial(folder_guard.check_folders, config),
-        lambda: build_custom_tools(config, None),  # type: ignore[arg-type]
         partial(extensions.load_extensions, config.settings.extensions),
     ]

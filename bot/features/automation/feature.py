@@ -4,12 +4,15 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from sqlalchemy import Connection
+
 from bot.config.accounts import SERVER_ACCOUNT
 from bot.config.declarations import Declarations, Reference, references
 from bot.feature_api.core import Core
 from bot.feature_api.feature import CliCommand, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.automation.console import AutomationPages
+from bot.features.automation.jobs.after_restore import skip_missed_jobs
 from bot.features.automation.jobs.api import JobApi
 from bot.features.automation.jobs.commands import add_job_commands
 from bot.features.automation.jobs.remind_tool import remind_tool
@@ -58,6 +61,9 @@ class AutomationFeature(Feature[AutomationConfig]):
         _set_up_jobs(settings, core, registry, jobs)
         self._set_up_webhooks(settings, core, registry, receiver)
         AutomationPages(settings, core.directory, jobs, receiver).add_to(registry.web)
+
+    def after_restore(self, conn: Connection, now: float) -> Sequence[str]:
+        return skip_missed_jobs(conn, now)
 
     def cli_commands(self) -> Sequence[CliCommand]:
         return [CliCommand("Look back", hooks)]

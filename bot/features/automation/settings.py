@@ -170,9 +170,9 @@ class AutomationConfig(FeatureConfig, frozen=True):
     """The automation feature's sections of threadhand.toml."""
 
     automation: AutomationSettings = AutomationSettings()
-    webhooks: dict[Name, WebhookSettings] = {}
-    jobs: dict[Name, JobSettings] = {}
-    workflows: dict[Name, WorkflowSettings] = {}
+    webhooks: dict[Name, WebhookSettings] = Field(default={})
+    jobs: dict[Name, JobSettings] = Field(default={})
+    workflows: dict[Name, WorkflowSettings] = Field(default={})
 
     @property
     def triggers(self) -> dict[str, WebhookSettings | JobSettings]:

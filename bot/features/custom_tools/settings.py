@@ -129,7 +129,7 @@ class CustomToolSettings(BaseModel, extra="forbid", frozen=True):
 class CustomToolsConfig(FeatureConfig, frozen=True):
     """The custom tools feature's section of threadhand.toml."""
 
-    tools: dict[Name, CustomToolSettings] = {}
+    tools: dict[Name, CustomToolSettings] = Field(default={})
 
     @property
     def tool_variables(self) -> list[EnvVariable]:
