@@ -38,7 +38,7 @@ class LockedCredentials:
     """The names under which the config refers to credentials of MCP servers."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RestoreResult:
     """What a restore did, for the command's report."""
 

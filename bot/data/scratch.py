@@ -1,6 +1,4 @@
-"""Cleans the folders that belong to each family of sessions: it removes them whole, or removes deleted content from
-them.
-"""
+"""Removes the folders that belong to a family of sessions, or removes deleted content from them."""
 
 import hashlib
 import os

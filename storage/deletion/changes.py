@@ -1,7 +1,7 @@
 """The data that a deletion works with: what changed, which threads had the content, and what is left to do on disk."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from storage.deletion.markers import DELETED_FILE
 from storage.deletion.text_matcher import TextMatcher
@@ -24,6 +24,7 @@ class MessageChange:
     place: str
     message: str
     """The platform's id for the message. Empty if the platform names only the deleted files."""
+    _: KW_ONLY
     edited_to: str | None = None
     files: tuple[str, ...] = ()
     """The platform's ids of the files that were deleted."""
@@ -53,6 +54,7 @@ class ThreadExposure:
 
     thread: Thread
     since: float
+    _: KW_ONLY
     matcher: TextMatcher = field(default_factory=TextMatcher)
     turns: set[str] = field(default_factory=set)
     """The turns that worked on a deleted secret or file.

@@ -73,8 +73,9 @@ class PostCleaner:
                 exposures.add(post.thread, post.created_at, secrets)
 
     def _is_copy(self, file: StoredFile, post: OutboxEntry, thread: ThreadCleaner) -> bool:
-        """Return whether a posted file is the deleted file, quotes the content, or was made by a removed call, as a
-        chart is.
+        """Return whether a posted file is the deleted file, quotes the content, or came from a removed call.
+
+        A chart is an example of the last.
         """
         in_doubt = turns.c.id.in_(set(thread.removed_calls.values()))
         meanwhile = (

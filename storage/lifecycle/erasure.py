@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
@@ -48,6 +48,7 @@ class PersonErasure:
     ids: Collection[str]
     now: float
     blobs: BlobStore
+    _: KW_ONLY
     counts: Counter[str] = field(default_factory=Counter)
     """How many things of each kind were removed, under the labels that the command prints."""
     names: set[str] = field(default_factory=set)

@@ -1,6 +1,4 @@
-"""Records when a backup was last made and restored, and finds the turns that may have got further than the backup
-shows.
-"""
+"""Records when a backup was last made and restored, and finds the turns that a restore has put in doubt."""
 
 import re
 

@@ -26,9 +26,7 @@ def in_same_thread(session: Session) -> ColumnElement[bool]:
 
 
 def has_dependents(conn: Connection, head: Session) -> bool:
-    """Return whether a session outside the family, such as a fork, shares the family's messages or shows its posts
-    there.
-    """
+    """Return whether another session, such as a fork, shares the family's messages or shows its posts there."""
     members = family_ids(head.id)
     own = messages.alias()
     shared = sa.select(own.c.id).where(own.c.session_id.in_(members))

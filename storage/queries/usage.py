@@ -33,7 +33,7 @@ _SINCE = sa.select(*(sa.func.coalesce(sa.func.sum(spending.c[name]), 0) for name
 _PAGE = sa.select(usage.c.id, *columns_of(BillingScope, usage), *columns_of(ModelUsage, usage)).order_by(usage.c.id)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class UsageTotal:
     """The total usage of one day, one person or one model."""
 

@@ -85,7 +85,7 @@ class AccessScope:
         return sa.or_(sessions.c.account.in_(self.open_accounts), place.in_(unlimited), *limited)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class VisibleSession:
     """A session as it is listed for one viewer."""
 
@@ -99,7 +99,7 @@ class VisibleSession:
     """Whether the viewer may read nothing of the session, so that only its figures are shown."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TurnDetails:
     """A turn with its messages, tool calls, audit events and spending, as one viewer may see them."""
 

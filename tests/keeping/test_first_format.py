@@ -12,8 +12,8 @@ from bot.data.erase import erase_person
 from bot.data.restore import restore_backup
 from bot.runtime.database import open_storage
 from storage.engine import direct
-from tests.keeping.test_releases import RELEASES, RULES, put_in_place
 from tests.support.fakes.slack_api import Message
+from tests.support.releases import RELEASES, RULES, put_in_place
 from tests.support.stored_text import traces
 
 pytestmark = pytest.mark.unmigrated

@@ -6,10 +6,8 @@ import sqlite3
 import subprocess
 from contextlib import closing
 from dataclasses import asdict
-from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
-import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -24,14 +22,13 @@ from storage.schema import tables
 from storage.search import fulltext
 from tests.support.fakes.model import Say, Use
 from tests.support.fakes.slack_api import Message
+from tests.support.releases import RELEASES, RULES, put_in_place
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.unmigrated
-RELEASES = Path(__file__).with_name("releases")
 KEPT = sorted(each.name for each in RELEASES.glob("*"))
 GREETING = "**greeting**\n\nHappy new year!"
 DM = {"channel": "DUANA"}
-RULES = [{"tools": ["pay"], "action": "ask", "timeout": "36500d"}, {"action": "allow"}]
 USES = {
     "pay Ben": Use("pay", whom="Ben"),
     "every new year": Use("schedule", name="greeting", prompt="Greet the team.", cron="0 9 1 1 *"),
@@ -65,15 +62,6 @@ def rows_of(config):
 
 def is_ours(name):
     return not (name or "").startswith((fulltext.TABLE_PREFIX, queue.TABLE_PREFIX, "alembic_"))
-
-
-def put_in_place(file, config, database_url):
-    with ZipFile(file) as kept:
-        kept.extractall(config.data_dir)
-    if database_url:
-        with psycopg.connect(database_url) as conn:
-            conn.execute((dump := config.data_dir / "dump.sql").read_text())
-        dump.unlink()
 
 
 async def carry_on(site, config, said):

@@ -9,7 +9,7 @@ from storage.records import ModelUsage, Session, Turn
 _UTILITY_PURPOSES = ("summary", "title", "digest", "follow-ups")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TurnTranscript:
     """One turn of a transcript, with its messages, calls, usage and feedback."""
 

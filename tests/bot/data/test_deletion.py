@@ -10,35 +10,16 @@ from bot.data.backup import back_up
 from bot.data.erase import erase_person
 from bot.data.restore import restore_backup
 from bot.features.automation.jobs import store
+from tests.support.deletion import ALLOW, KEY
+from tests.support.deletion import turn as turn
 from tests.support.fakes.model import Reason, Say, Use
 from tests.support.stored_text import in_file, traces
 from tests.support.waiting import until
-
-KEY = "zq81xk42mw"
-ALLOW = [{"action": "allow"}]
 
 
 @pytest.fixture
 def config(site, database_url):
     return site.config(database=database_url, rules=ALLOW)
-
-
-@pytest.fixture
-def turn(site, model):
-    """Sends a message for which the model gives these answers, one after another."""
-
-    async def turn(text, *answers, **where):
-        left = list(answers)
-        model.script = lambda heard: (
-            Say(f"About {KEY}." if KEY in json.dumps(heard.body) else "About something.")
-            if heard.is_task
-            else left.pop(0)
-            if left
-            else Say("Done.")
-        )
-        return await site.say(text, **where)
-
-    return turn
 
 
 @pytest.fixture

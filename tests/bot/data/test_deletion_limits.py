@@ -3,8 +3,8 @@
 import pytest
 
 from bot.features.automation.jobs import store
-from tests.bot.data.test_deletion import ALLOW
-from tests.bot.data.test_deletion import turn as turn
+from tests.support.deletion import ALLOW
+from tests.support.deletion import turn as turn
 from tests.support.fakes.model import Say, Use
 
 HOST = "api7.example.com"
