@@ -6,6 +6,7 @@ from bot.feature_api.feature import Feature
 from bot.features.automation.feature import AutomationFeature
 from bot.features.chat_tools.feature import ChatToolsFeature
 from bot.features.custom_tools.feature import CustomToolsFeature
+from bot.features.exports.feature import ExportsFeature
 from bot.features.gateways.feature import GatewaysFeature
 from bot.features.mcp.feature import McpFeature
 from bot.features.memory.feature import MemoryFeature
@@ -42,7 +43,7 @@ FEATURES: list[type[Feature[Any]]] = [
     #
     SubagentsFeature,
     #
-    # ExportsFeature
+    ExportsFeature,
     #
     AutomationFeature,
     #

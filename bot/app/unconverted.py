@@ -17,8 +17,6 @@ from bot.features.browser.feature import Browsers
 from bot.features.charts.tools import chart_tool
 from bot.features.coding import commands as coding_commands
 from bot.features.coding.tools import worktree_tools
-from bot.features.exports import commands as export_commands
-from bot.features.exports import console as export_console
 from bot.features.knowledge import feature as knowledge_feature
 from bot.features.project_tools.create_project_tool import create_project_tool
 from bot.features.project_tools.edit_tools import file_editing_tools
@@ -125,12 +123,6 @@ class Unconverted:
     async def _set_up_charts(self, core: Core, registry: FeatureRegistry) -> None:
         cache = core.config.resolve_path(core.config.settings.data_dir) / "cache"
         registry.add_tools([chart_tool(core.blobs, cache)], rank=110)
-
-    async def _set_up_exports(self, core: Core, registry: FeatureRegistry) -> None:
-        export_console.add_to_console(registry.web)
-        export_commands.add_commands(
-            registry.commands, readers=core.place_read_checker, agents=core.agents, blobs=core.blobs
-        )
 
 
 @dataclass(frozen=True)

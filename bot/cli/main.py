@@ -23,7 +23,6 @@ from bot.cli.serve import serve, worker
 from bot.cli.slack import slack
 from bot.cli.usage import usage
 from bot.feature_api.feature import Feature
-from bot.features.exports.cli import export
 
 _CORE_COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Set up": [init, doctor, slack, matrix],
@@ -44,9 +43,6 @@ def build_cli(features: Sequence[type[Feature[Any]]] = FEATURES) -> typer.Typer:
     for feature in features:
         for entry in feature().cli_commands():
             commands.setdefault(entry.heading, []).append(entry.command)
-    # Not on `Feature` yet. Each owner deletes their own two lines.
-    if export not in commands["Look back"]:
-        commands["Look back"].append(export)
 
     for heading, listed in commands.items():
         for command in listed:

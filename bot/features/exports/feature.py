@@ -6,7 +6,7 @@ from bot.config.declarations import FeatureConfig
 from bot.feature_api.core import Core
 from bot.feature_api.feature import CliCommand, Feature
 from bot.feature_api.registry import FeatureRegistry
-from bot.features.exports import cli, commands
+from bot.features.exports import cli, commands, console
 
 
 class ExportsFeature(Feature[FeatureConfig]):
@@ -14,6 +14,7 @@ class ExportsFeature(Feature[FeatureConfig]):
 
     async def setup(self, settings: FeatureConfig, core: Core, registry: FeatureRegistry) -> None:
         commands.add_commands(registry.commands, readers=core.place_read_checker, agents=core.agents, blobs=core.blobs)
+        console.add_to_console(registry.web)
 
     def cli_commands(self) -> Sequence[CliCommand]:
         return [CliCommand("Look back", cli.export)]
