@@ -1,6 +1,8 @@
 """The git keys of `[projects.NAME]`: the remote, the author of commits, and the repository on GitHub."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, SecretStr, field_validator
@@ -13,6 +15,14 @@ _HTTP = re.compile(r"https?://[^@\s/?#]+(/[^\s?#]*)?")
 def is_local_remote(remote: str) -> bool:
     """Whether the remote is a path on this machine and not a URL, by the same test that git uses."""
     return ":" not in remote.partition("/")[0]
+
+
+def is_repository(path: Path) -> bool:
+    """Whether the folder is a git repository that has a branch, and keeps its history in its own .git folder."""
+    git_dir = path / ".git"
+    if git_dir.is_symlink():
+        return False
+    return os.path.isfile(git_dir / "packed-refs") or any(git_dir.glob("refs/heads/*"))  # noqa: PTH113
 
 
 def _check_remote(remote: str) -> str:

@@ -28,27 +28,27 @@ _WORKTREE_NOTE = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ProjectRegistry:
     """All projects: those of the config, and those that were created from chat."""
 
     configured: Mapping[str, ProjectSettings] = field(default_factory=dict)
     """The projects of the config, with absolute paths."""
     directory: UserDirectory = field(default_factory=lambda: UserDirectory(AccessSettings(), {}, {}))
-    made_in: Path = Path()
+    created_projects_folder: Path = Path()
     """The parent folder of the projects that were created from chat."""
-    of_place: Callable[[Sequence[str]], str | None] = lambda _: None
+    project_of_place: Callable[[Sequence[str]], str | None] = lambda _: None
     """Returns the project that the config assigns to the place with these names."""
-    opened: Mapping[str, str | None] = field(default_factory=dict)
+    projects_by_place: Mapping[str, str | None] = field(default_factory=dict)
     """The project of each entry under `[places]`, by the entry's key."""
-    guard: Callable[[PolicyContext], ResourceGuard] = lambda _: ResourceGuard()
+    guard_for: Callable[[PolicyContext], ResourceGuard] = lambda _: ResourceGuard()
     """Returns the rules on paths for a file that is read outside a tool call."""
 
     def get(self, conn: Connection, name: str) -> ProjectSettings | None:
         if name in self.configured or not name:
             return self.configured.get(name)
         users = projects.users_of(conn, name)
-        return ProjectSettings.model_construct(path=self.made_in / name, users=users) if users else None
+        return ProjectSettings.model_construct(path=self.created_projects_folder / name, users=users) if users else None
 
     def has_worktrees(self, session: Session) -> bool:
         project = self.configured.get(session.project)
@@ -56,7 +56,7 @@ class ProjectRegistry:
 
     def is_assigned_to_place(self, session: Session) -> bool:
         """Whether the config names the session's place exactly, with no glob, and assigns it the session's project."""
-        return any(self.opened.get(name) == session.project for name in session.places)
+        return any(self.projects_by_place.get(name) == session.project for name in session.places)
 
     def names_open_to(self, conn: Connection, person: Person) -> list[str]:
         names = dict.fromkeys([*self.configured, *projects.names(conn)])
@@ -80,7 +80,7 @@ class ProjectRegistry:
         if reader := session.private_to or session.direct_with:
             is_author = any(person.id == reader for person in authors)
             return is_author or self.directory.matches(Person(reader, "", guest=True), project.users)
-        return "*" in project.users or self.of_place(session.places) == session.project
+        return "*" in project.users or self.project_of_place(session.places) == session.project
 
     def origin_of_instructions(self, conn: Connection, session: Session, authors: Sequence[Person]) -> Origin:
         """Return the origin of the model's instructions.
@@ -112,7 +112,7 @@ class ProjectRegistry:
     def _read_agents_file(self, project: ProjectSettings, policy_context: PolicyContext) -> str:
         """Read AGENTS.md from the project's own folder, so that a branch under review can't supply instructions."""
         try:
-            data, size = ConfinedFolder(project.path, guard=self.guard(policy_context)).read(
+            data, size = ConfinedFolder(project.path, guard=self.guard_for(policy_context)).read(
                 "AGENTS.md", MAX_INSTRUCTION_BYTES
             )
         except ToolError:

@@ -12,9 +12,9 @@ from agent.permissions.groups import UserGroups
 from agent.permissions.policy import ToolPolicy
 from agent.profiles.registry import Agent, AgentRegistry
 from agent.projects.registry import ProjectRegistry
+from agent.projects.workdir_manager import WorkdirManager
 from agent.sessions.steering import SteeringService
 from bot.app.process import ProcessResources
-from bot.app.toolkit import benches_of
 from bot.config.base import Config
 from bot.config.folder_guard import CheckedFolders
 from bot.config.place_settings import settings_for_place
@@ -48,12 +48,12 @@ def build_core(
     places = PlaceFinder(process.channels, directory, settings.names_places_by_title)
     place_read_checker = PlaceReadChecker(places)
     projects = ProjectRegistry(
-        folders.projects,
-        directory,
-        data_dir / "projects",
-        of_place=lambda names: settings_for_place(settings.places, names).project,
-        opened={name: place.project for name, place in settings.places.items()},
-        guard=partial(policy.resource_guard, None, {}),
+        configured=folders.projects,
+        directory=directory,
+        created_projects_folder=data_dir / "projects",
+        project_of_place=lambda names: settings_for_place(settings.places, names).project,
+        projects_by_place={name: place.project for name, place in settings.places.items()},
+        guard_for=partial(policy.resource_guard, None, {}),
     )
     models = ModelRegistry(process.upstreams.prepare(selection.upstreams))
     agent_registry = AgentRegistry(
@@ -87,7 +87,13 @@ def build_core(
         destinations=DestinationResolver(process.channels, directory, settings.names_places_by_title),
         folders=folders,
         projects=projects,
-        workdirs=benches_of(config, process.db, process.blobs, projects),
+        workdirs=WorkdirManager(
+            db=process.db,
+            blobs=process.blobs,
+            projects=projects,
+            data_dir=data_dir,
+            get_worktree_provider=lambda: registry.worktree_provider,
+        ),
         models=models,
         agents=agent_registry,
         hooks=hooks,

@@ -2,30 +2,36 @@
 
 from typing import Any
 
+from bot.app.unconverted import UnconvertedFolders
 from bot.feature_api.feature import Feature
 from bot.features.automation.feature import AutomationFeature
 from bot.features.chat_tools.feature import ChatToolsFeature
+from bot.features.coding.feature import CodingFeature
 from bot.features.custom_tools.feature import CustomToolsFeature
 from bot.features.exports.feature import ExportsFeature
 from bot.features.gateways.feature import GatewaysFeature
 from bot.features.mcp.feature import McpFeature
 from bot.features.memory.feature import MemoryFeature
+from bot.features.project_tools.feature import ProjectToolsFeature
+from bot.features.remote_agents.feature import RemoteAgentsFeature
+from bot.features.runners.feature import RunnersFeature
 from bot.features.subagents.feature import SubagentsFeature
+from bot.features.wasm.feature import WasmFeature
 
 FEATURES: list[type[Feature[Any]]] = [
     McpFeature,
     #
     # KnowledgeFeature
     #
-    # ProjectToolsFeature
+    ProjectToolsFeature,
     #
-    # RunnersFeature
+    RunnersFeature,
     #
-    # CodingFeature
+    CodingFeature,
     #
-    # RemoteAgentsFeature
+    RemoteAgentsFeature,
     #
-    # WasmFeature
+    WasmFeature,
     #
     # BrowserFeature
     #
@@ -33,7 +39,7 @@ FEATURES: list[type[Feature[Any]]] = [
     #
     ChatToolsFeature,
     #
-    # SkillsFeature
+    UnconvertedFolders,  # SkillsFeature
     #
     # WebToolsFeature
     #

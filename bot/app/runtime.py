@@ -5,6 +5,7 @@ from functools import partial
 
 from agent.builtin_tools.attachments import attachment_tools
 from agent.builtin_tools.clock import current_time
+from agent.builtin_tools.external_agents import external_agent_tools
 from agent.builtin_tools.questions import ask_user, submit_plan
 from agent.builtin_tools.tool_search import search_tools
 from agent.dispatch.telemetry import TurnEnded
@@ -21,9 +22,9 @@ from bot.app import extensions
 from bot.app.core_builder import build_core
 from bot.app.process import ProcessResources
 from bot.commands.builtin import add_core_commands
-from bot.config import folder_guard
 from bot.config.base import Config
 from bot.feature_api.core import Core
+from bot.feature_api.feature import check_all_folders
 from bot.feature_api.registry import FeatureRegistry
 from bot.inbound.actions import watched_places
 from bot.inbound.actions.edits import EditService
@@ -35,6 +36,7 @@ from bot.runtime.places.details import PlaceDetailsCache
 from bot.web.access_scopes import AccessScopeResolver
 
 CORE_TOOLS_RANK = 0
+EXTERNAL_AGENT_TOOLS_RANK = 150
 EXTENSION_TOOLS_RANK = 30
 """A team's own tools come before most built-in tools, since a model with a small window loses the last tools first."""
 
@@ -62,7 +64,7 @@ async def build_runtime(config: Config, process: ProcessResources, previous: Run
     process.unconverted.validate(config)
     for feature in process.features:
         feature.validate(settings, config)
-    folders = folder_guard.check_folders(config)
+    folders = check_all_folders(config, process.features)
     loaded_extensions = extensions.load_extensions(settings.extensions)
     selection = await choose_models(config, previous.model_selection.found if previous else None)
 
@@ -74,12 +76,15 @@ async def build_runtime(config: Config, process: ProcessResources, previous: Run
     )
     core_tools = [search_tools, current_time, ask_user, submit_plan, *attachment_tools(core.db, core.blobs)]
     registry.add_tools(core_tools, rank=CORE_TOOLS_RANK)
+    registry.keep_for_own_model(["read_attachment"])
     extension_tools = [replace(tool, internal=True) for tool in loaded_extensions.tools]
     registry.add_tools(extension_tools, rank=EXTENSION_TOOLS_RANK, config_key="extensions")
     await process.unconverted.setup(core, registry)
     for feature in process.features:
         await feature.setup(settings, core, registry)
-    agents |= process.unconverted.wrap_agents(_build_agents(core, registry, selection), core)
+    if external_agents := registry.external_agents:
+        registry.add_tools(external_agent_tools(external_agents), rank=EXTERNAL_AGENT_TOOLS_RANK)
+    agents |= _build_agents(core, registry, selection)
 
     turn_services = _build_turn_services(core, registry)
     health = HealthChecker(
@@ -115,6 +120,8 @@ def _build_agents(core: Core, registry: FeatureRegistry, selection: ModelSelecti
         )
         model = core.models.with_fallbacks([agent.model or DEMO, *agent.fallbacks])
         agents[name] = Agent(name, agent, model, toolbox)
+        if wrap := registry.agent_wrappers.get(name):
+            agents[name] = wrap(agents[name], registry.own_model_tools)
     return agents
 
 

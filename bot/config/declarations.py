@@ -43,6 +43,8 @@ class Declarations:
     """The tools that `group:NAME` stands for. Groups of the same name from several features are joined."""
     reserved_tool_names: Collection[str] = ()
     """The names that an operator's own tool may not have, even while the feature's tool is off."""
+    external_agent_names: Collection[str] = ()
+    """The agents for `invoke_agent` that the settings name. An agent that is found on disk can't take such a name."""
     senders: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The automatic senders that a pattern for people can name, by their prefix: `{"job": ["standup"]}`."""
     answer_receiving_senders: Collection[str] = ()

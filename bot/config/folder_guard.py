@@ -1,21 +1,23 @@
-"""The folders that the config opens to tools, checked so that none lays the bot itself open."""
+"""Checks every folder that the config opens to tools, so that none exposes the bot's own data, secrets or code.
+
+The core knows the folders of projects, shells and runners. A feature declares its own as `FolderUse`s.
+"""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
-import bot
-from agent.projects.git_settings import is_local_remote
+from agent.projects.git_settings import is_local_remote, is_repository
 from agent.projects.settings import ProjectSettings
 from agent.sandbox.settings import ShellSettings
 from bot.config import sealed_variables
 from bot.config.base import Config, StartError
-from bot.features.coding.git_remote import is_repository
-from bot.features.skills import loader
 
-_CODE = Path(bot.__file__).resolve().parent
-_OF_DATA = (
+_CODE = Path(__file__).resolve().parents[1]
+"""The package `bot`."""
+_OWN_DATA = (
     "files",
     "scratch",
     "worktrees",
@@ -28,103 +30,184 @@ _OF_DATA = (
     "backups",
     sealed_variables.FILE,
 )
+"""The entries of `data_dir` that the bot keeps for itself."""
 
 
-@dataclass(frozen=True)
+class FolderAccess(Enum):
+    """What tools can do with a folder, which decides how the folder is checked."""
+
+    PROTECT = auto()
+    """Tools have no access, but the bot trusts what it finds there. The folder must not lie in a writable one."""
+    INDEX = auto()
+    """The bot reads the folder itself, follows no link out of it, and shows its text. It may lie in a writable one."""
+    READ = auto()
+    """Code that a model controls can read the folder. It must not lie in a writable one."""
+    WRITE = auto()
+    """Code that a model controls can write to the folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderUse:
+    """A folder that the config names, and what tools can do with it."""
+
+    key: str
+    """The config key, for error messages."""
+    path: Path
+    """The absolute path, with links resolved."""
+    access: FolderAccess
+    label: str = ""
+    """What another folder's error message calls this one, if not by its key."""
+    optional: bool = False
+    """Whether the path need not be a folder. A path that tools read must exist all the same."""
+    holds_code: bool = False
+    """Whether the bot runs what it finds in the folder, so that no writable folder may lie inside."""
+    mount: str = ""
+    """If set, every sandboxed shell shows the folder at this path."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class CheckedFolders:
-    """All paths are absolute, and hold no links."""
+    """The result of `check_folders`. All paths are absolute, and contain no links."""
 
     projects: Mapping[str, ProjectSettings]
-    skills: Mapping[str, loader.Skill]
+    """The configured projects, with `path`, `remote` and `worktrees` resolved."""
+    shell_mounts: Mapping[str, Path]
+    """The folders that features show in every sandboxed shell, by their path there."""
     private: tuple[Path, ...]
-    """What no sandbox may show."""
+    """The paths that no sandbox may show."""
     blanks: Path
     """Holds the empty file and the empty folder that a sandbox shows in place of hidden ones."""
 
 
-def check_folders(config: Config) -> CheckedFolders:
-    settings, real = config.settings, config.resolve_path
-    projects = {name: _settled(config, name, each) for name, each in settings.projects.items()}
-    shells: dict[str, ShellSettings] = {f"projects.{n}.shell": each.shell for n, each in projects.items() if each.shell}
-    shells["shell"] = settings.shell
-    private = {real(settings.data_dir): "the data folder", real(Path(".env")): "the config's folder"}
-    private |= {path.resolve(): "the config" for path in (config.file, Path(".env")) if path and path.exists()}
-    private |= {real(each.ssh.key_file): f"{key}.ssh.key_file" for key, each in shells.items() if each.ssh}
+def check_folders(config: Config, declared: Iterable[FolderUse]) -> CheckedFolders:
+    """Check the core's folders together with those that features have declared. Raises `StartError`."""
+    projects = {name: _resolve_project(config, name, project) for name, project in config.settings.projects.items()}
+    uses = [*_core_uses(config, projects), *declared]
+    data_dir = config.resolve_path(config.settings.data_dir)
+    own_data = [data_dir / name for name in _OWN_DATA]
+    private = _private_paths(config)
+    writable = [use for use in uses if use.access is FolderAccess.WRITE]
 
-    paths = [real(each) for each in settings.skills.paths]
-    if "paths" in settings.skills.model_fields_set:
-        for path in paths:
-            _must_be_folder("skills.paths", path)
-    found = loader.find_skills(paths)
-    shown = {each.folder: "skills.paths" for each in found.values()}
-    shown |= {real(path): f"{key}.read_only" for key, each in shells.items() for path in each.read_only}
-    runners = {f"agents.{name}.runner": each.runner for name, each in settings.agents.items() if each.runner}
-    shown |= {real(path): f"{key}.read_only" for key, each in runners.items() for path in each.read_only}
-    for name, each in settings.knowledge.items():
-        _must_be_folder(f"knowledge.{name}.path", real(each.path))
-    read = {real(each.path): f"knowledge.{name}.path" for name, each in settings.knowledge.items()}
-    written = {f"projects.{name}.path": each.path for name, each in projects.items()}
-    if wasm := settings.wasm:
-        for key, path in ({"wasm.path": wasm.path} | wasm.readable_folders).items():
-            _must_be_folder(key, real(path))
-            shown[real(path)] = key
-        written |= {key: real(path) for key, path in wasm.writable_folders.items()}
-        if inside := next((key for key, path in written.items() if path.is_relative_to(real(wasm.path))), None):
-            raise StartError(f"{inside}: it lies in wasm.path, which tools must not write to; choose a folder apart")
-    own = [real(settings.data_dir) / name for name in _OF_DATA]
-    for path, key in (shown | read | {path: key for key, path in written.items()}).items():
-        if any(map(path.is_relative_to, own)):
-            raise StartError(f"{key}: {path} is part of the bot's own data, which tools must not reach")
-    for path, key in (shown | read).items():
-        if not path.exists():
-            raise StartError(f"{key}: there is no {path}")
-        _must_not_hold(key, path, private)
+    for use in uses:
+        if use.access is not FolderAccess.WRITE and not use.optional:
+            _require_folder(use.key, use.path)
+        if use.holds_code:
+            _reject_writable_inside(use, writable)
+    for use in uses:
+        if use.access is not FolderAccess.PROTECT and any(map(use.path.is_relative_to, own_data)):
+            raise StartError(f"{use.key}: {use.path} is part of the bot's own data, which tools must not reach")
+    for use in uses:
+        if use.access in (FolderAccess.INDEX, FolderAccess.READ):
+            if not use.path.exists():
+                raise StartError(f"{use.key}: there is no {use.path}")
+            _reject_if_holds(use, private)
+    _check_writable(writable, uses, private)
+    _check_local_remotes(projects, [*own_data, data_dir / "projects", *(use.path for use in writable)])
 
-    # Whoever can write in a project could swap what lies in it for a link to anywhere.
-    trusted = (
-        private
-        | shown
-        | dict.fromkeys(paths, "the skills")
-        | dict.fromkeys((_CODE, Path(sys.prefix).resolve()), "the bot's code")
+    return CheckedFolders(
+        projects=projects,
+        shell_mounts={use.mount: use.path for use in uses if use.mount},
+        private=(*private, *(project.path for project in projects.values())),
+        blanks=data_dir / "cache" / "blanks",
     )
-    named = {path: key for key, path in written.items()}
-    named |= {each.path: f"the project {name}" for name, each in projects.items()}
-    for key, folder in written.items():
-        _must_be_folder(key, folder)
-        _must_not_hold(key, folder, trusted | {path: what for path, what in named.items() if path != folder})
-    writable = (*own, real(settings.data_dir) / "projects", *written.values())
-    for name, project in projects.items():
-        if project.remote and is_local_remote(project.remote):
-            # A push runs the hooks of a remote on this machine.
-            _must_be_folder(key := f"projects.{name}.remote", remote := Path(project.remote))
-            if any(remote.is_relative_to(each) or each.is_relative_to(remote) for each in writable):
-                raise StartError(f"{key}: tools could write in {remote}; choose a folder apart from theirs")
-    hidden = (*private, *(each.path for each in projects.values()))
-    return CheckedFolders(projects, found, hidden, real(settings.data_dir) / "cache" / "blanks")
 
 
-def _settled(config: Config, name: str, project: ProjectSettings) -> ProjectSettings:
-    """With what was left to be found out."""
-    key, remote, github = f"projects.{name}", project.remote, project.github
-    _must_be_folder(f"{key}.path", path := config.resolve_path(project.path))
-    if project.worktrees is False and (remote or github):
+def shell_sections(config: Config) -> dict[str, ShellSettings]:
+    """Return `[shell]` and each project's own shell, by their keys in the config."""
+    projects = config.settings.projects.items()
+    own_shells = {f"projects.{name}.shell": project.shell for name, project in projects if project.shell}
+    return {"shell": config.settings.shell} | own_shells
+
+
+def _resolve_project(config: Config, name: str, project: ProjectSettings) -> ProjectSettings:
+    """Return the project with absolute paths, and with `remote` and `worktrees` worked out where they were not set."""
+    key = f"projects.{name}"
+    path = config.resolve_path(project.path)
+    _require_folder(f"{key}.path", path)
+    if project.worktrees is False and (project.remote or project.github):
         raise StartError(f"{key}: remote and github would have no effect with worktrees = false; remove them")
+
+    remote = project.remote
     if remote and is_local_remote(remote):
         remote = str(config.resolve_path(Path(remote)))
-    remote = remote or (f"{github.site}/{github.repository}.git" if github else None)
-    if project.worktrees and not (remote or is_repository(path)):
+    elif not remote and project.github:
+        remote = f"{project.github.site}/{project.github.repository}.git"
+
+    worktrees = project.worktrees
+    if worktrees is None:
+        # A shell on another machine has one folder there, whatever the thread.
+        has_local_shell = not (project.shell or config.settings.shell).ssh
+        worktrees = bool(remote) or (is_repository(path) and has_local_shell)
+    elif worktrees and not (remote or is_repository(path)):
         raise StartError(f"{key}.worktrees: {path} has no .git folder with a commit; clone one there, or set a remote")
-    # A shell on another machine has one folder there, whatever the thread.
-    fits = bool(remote) or (is_repository(path) and not (project.shell or config.settings.shell).ssh)
-    worktrees = fits if project.worktrees is None else project.worktrees
     return project.model_copy(update={"path": path, "remote": remote, "worktrees": worktrees})
 
 
-def _must_be_folder(key: str, path: Path) -> None:
+def _core_uses(config: Config, projects: Mapping[str, ProjectSettings]) -> Iterator[FolderUse]:
+    read_only = {key: shell.read_only for key, shell in shell_sections(config).items()}
+    for name, agent in config.settings.agents.items():
+        if agent.runner:
+            read_only[f"agents.{name}.runner"] = agent.runner.read_only
+    for key, paths in read_only.items():
+        for path in map(config.resolve_path, paths):  # Each may also be a single file.
+            yield FolderUse(key=f"{key}.read_only", path=path, access=FolderAccess.READ, optional=True)
+    for name, project in projects.items():
+        label = f"the project {name}"
+        yield FolderUse(key=f"projects.{name}.path", path=project.path, access=FolderAccess.WRITE, label=label)
+
+
+def _private_paths(config: Config) -> dict[Path, str]:
+    """Return the paths that hold the bot's secrets, each with its name for an error message."""
+    private = {
+        config.resolve_path(config.settings.data_dir): "the data folder",
+        config.resolve_path(Path(".env")): "the config's folder",
+    }
+    for file in (config.file, Path(".env")):
+        if file and file.exists():
+            private[file.resolve()] = "the config"
+    for key, shell in shell_sections(config).items():
+        if shell.ssh:
+            private[config.resolve_path(shell.ssh.key_file)] = f"{key}.ssh.key_file"
+    return private
+
+
+def _check_writable(writable: Sequence[FolderUse], uses: Sequence[FolderUse], private: Mapping[Path, str]) -> None:
+    """Refuse a writable folder that holds anything trusted, which a tool could swap for a link to anywhere."""
+    trusted = dict(private)
+    for access in (FolderAccess.READ, FolderAccess.PROTECT):
+        trusted |= {use.path: use.label or use.key for use in uses if use.access is access}
+    trusted |= dict.fromkeys((_CODE, Path(sys.prefix).resolve()), "the bot's code")
+    for use in writable:
+        _require_folder(use.key, use.path)
+        others = {other.path: other.label or other.key for other in writable if other.path != use.path}
+        _reject_if_holds(use, trusted | others)
+
+
+def _check_local_remotes(projects: Mapping[str, ProjectSettings], writable: Sequence[Path]) -> None:
+    """Refuse a remote on this machine that tools could change, because a push runs the remote's hooks."""
+    for name, project in projects.items():
+        if project.remote and is_local_remote(project.remote):
+            key = f"projects.{name}.remote"
+            remote = Path(project.remote)
+            _require_folder(key, remote)
+            if any(remote.is_relative_to(path) or path.is_relative_to(remote) for path in writable):
+                raise StartError(f"{key}: tools could write in {remote}; choose a folder apart from theirs")
+
+
+def _require_folder(key: str, path: Path) -> None:
     if not path.is_dir():
         raise StartError(f"{key}: {path} is not a folder")
 
 
-def _must_not_hold(key: str, folder: Path, kept_out: Mapping[Path, str]) -> None:
-    if held := next((what for path, what in kept_out.items() if path.is_relative_to(folder)), None):
-        raise StartError(f"{key}: {folder} holds {held}, which tools must not reach; choose a folder apart from it")
+def _reject_writable_inside(code: FolderUse, writable: Sequence[FolderUse]) -> None:
+    for use in writable:
+        if use.path.is_relative_to(code.path):
+            raise StartError(f"{use.key}: it lies in {code.key}, which tools must not write to; choose a folder apart")
+
+
+def _reject_if_holds(use: FolderUse, forbidden: Mapping[Path, str]) -> None:
+    for path, label in forbidden.items():
+        if path.is_relative_to(use.path):
+            raise StartError(
+                f"{use.key}: {use.path} holds {label}, which tools must not reach; choose a folder apart from it"
+            )

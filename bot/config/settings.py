@@ -33,9 +33,7 @@ from bot.config.monitoring import LogSettings, TraceSettings, WarningSettings
 from bot.config.place_settings import FileSettings, PlaceSettings
 from bot.features.browser.settings import BrowserSettings
 from bot.features.knowledge.settings import KnowledgeSettings
-from bot.features.remote_agents.settings import RemoteAgentSettings
 from bot.features.skills.loader import SkillSettings
-from bot.features.wasm.settings import WasmSettings
 from channels.matrix.settings import MatrixSettings
 from channels.slack.settings import SlackSettings
 
@@ -79,8 +77,6 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     shell: ShellSettings = ShellSettings()
     web: WebSettings = WebSettings()
     browser: BrowserSettings = BrowserSettings()
-    remote_agents: dict[Name, RemoteAgentSettings] = {}
-    wasm: WasmSettings | None = None
     skills: SkillSettings = SkillSettings()
     extensions: dict[Name, dict[str, Any]] = {}
 

@@ -9,15 +9,6 @@ def declarations(settings: Any) -> list[Declarations]:
     return [declare(settings) for name, declare in globals().items() if name.startswith("declare_")]
 
 
-def declare_project_tools(settings: Any) -> Declarations:
-    folder = ("read_file", "list_files", "search_files", "share_file", "write_file", "edit_file")
-    return Declarations(tool_groups={"folder": folder})
-
-
-def declare_coding(settings: Any) -> Declarations:
-    return Declarations(tool_groups={"git": ("show_changes", "open_pull_request")})
-
-
 def declare_web_tools(settings: Any) -> Declarations:
     return Declarations(tool_groups={"web": ("web_fetch", "web_search")})
 

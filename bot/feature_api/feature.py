@@ -1,6 +1,6 @@
 """`Feature`, the one interface through which an optional capability plugs into the bot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import typer
 from agent.files.file_reader import FileReader
 from bot.config.base import Config
 from bot.config.declarations import ConfigT, ConfigurableFeature
+from bot.config.folder_guard import CheckedFolders, FolderUse, check_folders
 from bot.data.hooks import DataHooks
 from bot.feature_api.core import Core
 from bot.feature_api.registry import FeatureRegistry
@@ -25,6 +26,10 @@ class DoctorContext:
     """A temporary folder, which is removed after the checks."""
     file_reader: FileReader
     """Stores its files in `scratch`."""
+
+    def check_folders(self) -> CheckedFolders:
+        """Returns the config's folders as a start would find them. Raises `StartError`."""
+        return check_all_folders(self.config, create_features(self.config))
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,10 @@ class Feature(ConfigurableFeature[ConfigT], DataHooks):
         It changes nothing. It runs before every `setup`, and in `threadhand doctor`.
         """
 
+    def folders(self, settings: ConfigT, config: Config) -> Iterable[FolderUse]:
+        """Returns the folders that the feature opens to tools or trusts, for the core to check before `setup`."""
+        return ()
+
     async def setup(self, settings: ConfigT, core: Core, registry: FeatureRegistry) -> None:
         """Builds the feature's objects and adds them to the registry, at the start and at each reload.
 
@@ -71,3 +80,8 @@ class Feature(ConfigurableFeature[ConfigT], DataHooks):
 def create_features(config: Config) -> list[Feature[Any]]:
     """Makes an instance of each feature that the config was loaded with."""
     return [feature() for feature in config.settings.features if issubclass(feature, Feature)]
+
+
+def check_all_folders(config: Config, features: Iterable[Feature[Any]]) -> CheckedFolders:
+    """Checks the core's folders together with those of these features. Raises `StartError`."""
+    return check_folders(config, [use for feature in features for use in feature.folders(config.settings, config)])

@@ -4,7 +4,10 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 
+from agent.builtin_tools.external_agents import ExternalAgent
+from agent.profiles.registry import Agent
 from agent.profiles.system_prompt import PromptSection
+from agent.projects.worktree_provider import WorktreeProvider
 from agent.tools.base import Tool, ToolSource
 from agent.turn.transaction import TurnEndListener
 from bot.config.base import StartError
@@ -17,6 +20,9 @@ from bot.runtime.node import BackgroundTask
 from bot.web.registry import WebRegistry
 
 LAST_RANK = 1000
+
+AgentWrapper = Callable[[Agent, Collection[str]], Agent]
+"""Returns an agent that takes the given one's place. It also gets the names from `keep_for_own_model`."""
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -39,6 +45,10 @@ class FeatureRegistry:
         self.tool_sources: list[ToolSource] = []
         self.tool_refreshers: list[Callable[[], Awaitable[None]]] = []
         self.prompt_sections: list[PromptSection] = []
+        self._external_agents: list[tuple[int, str, ExternalAgent]] = []
+        self.agent_wrappers: dict[str, AgentWrapper] = {}
+        self.own_model_tools: set[str] = set()
+        self.worktree_provider: WorktreeProvider | None = None
         self.commands = CommandRegistry()
         """The chat commands, with further slots such as sections of `!status`."""
         self.web = WebRegistry()
@@ -86,6 +96,28 @@ class FeatureRegistry:
     def add_instructions(self, section: PromptSection) -> None:
         """Adds a section to every agent's system prompt, after the instructions of the config and of the project."""
         self.prompt_sections.append(section)
+
+    # Agents and their folders
+
+    def add_external_agent(self, name: str, agent: ExternalAgent, *, rank: int = LAST_RANK) -> None:
+        """Offers an agent through the tools `list_agents` and `invoke_agent`, which list the lowest rank first."""
+        self._external_agents.append((rank, name, agent))
+
+    @property
+    def external_agents(self) -> dict[str, ExternalAgent]:
+        return {name: agent for _, name, agent in sorted(self._external_agents, key=lambda entry: entry[0])}
+
+    def wrap_agent(self, name: str, wrapper: AgentWrapper) -> None:
+        """Has `wrapper` replace the configured agent of this name, once that agent has all of its tools."""
+        self.agent_wrappers[name] = wrapper
+
+    def keep_for_own_model(self, tool_names: Iterable[str]) -> None:
+        """Names tools that a wrapped agent keeps for what its own model still answers, such as reviews."""
+        self.own_model_tools.update(tool_names)
+
+    def provide_worktrees(self, provider: WorktreeProvider) -> None:
+        """Supplies the checkouts of the projects that have `worktrees`. Without a provider, no tool can reach those."""
+        self.worktree_provider = provider
 
     # Chat
 

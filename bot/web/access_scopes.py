@@ -26,7 +26,10 @@ class AccessScopeResolver:
             identities=places.directory.identities(person.id),
             admin=places.directory.is_admin(person),
             may_see=lambda conn, origin: self.visibility.may_see(conn, [person], origin),
-            open_accounts=[SERVER_ACCOUNT, *(account for account in places.channels if account not in places.history_readers)],
+            open_accounts=[
+                SERVER_ACCOUNT,
+                *(account for account in places.channels if account not in places.history_readers),
+            ],
         )
 
     async def resolve(self, person: Person, *, session_id: str = "", turn_id: str = "") -> AccessScope:

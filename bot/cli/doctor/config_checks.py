@@ -7,9 +7,8 @@ from pathlib import Path
 
 from bot.app import extensions
 from bot.cli.doctor.config_warnings import find_config_gaps, has_automatic_senders
-from bot.config import folder_guard
 from bot.config.base import Config, StartError
-from bot.feature_api.feature import create_features
+from bot.feature_api.feature import check_all_folders, create_features
 from bot.features.knowledge import feature
 from bot.runtime.findings import Check, fault, ok, warning
 
@@ -42,6 +41,6 @@ def _start_validations(config: Config) -> list[Callable[[], object]]:
         *(partial(instance.validate, config.settings, config) for instance in create_features(config)),
         # Not on `Feature` yet. Each owner deletes their own line.
         lambda: feature.check(config),
-        partial(folder_guard.check_folders, config),
+        partial(check_all_folders, config, create_features(config)),
         partial(extensions.load_extensions, config.settings.extensions),
     ]

@@ -11,11 +11,7 @@ from bot.cli.doctor.model_checks import check_models
 from bot.config.base import Config, StartError
 from bot.feature_api.feature import DoctorContext, create_features
 from bot.features.browser import doctor as browser_doctor
-from bot.features.coding import doctor as coding_doctor
 from bot.features.knowledge.doctor import check_documents
-from bot.features.project_tools.doctor import check_shells
-from bot.features.runners import doctor as runners_doctor
-from bot.features.wasm import doctor as wasm_doctor
 from bot.runtime.findings import Check, Finding, fault
 from channels.base import ChannelError
 from storage.files.blobs import BlobStore
@@ -76,16 +72,6 @@ def _unconverted_checks(config: Config, scratch: Path, reader: FileReader) -> di
     checks: dict[str, Check] = {}
 
     checks |= {f"knowledge.{name}": check_documents(config, name, scratch) for name in settings.knowledge}
-
-    checks["shell"] = check_shells(config, scratch)
-
-    agents = (name for name, agent in settings.agents.items() if agent.runner)
-
-    checks |= {f"agents.{name}.runner": runners_doctor.check(config, name, scratch) for name in agents}
-
-    checks |= coding_doctor.checks(config)
-
-    checks |= wasm_doctor.checks(config)
 
     checks |= browser_doctor.checks(config)
 

@@ -9,14 +9,14 @@ from sqlalchemy import Connection
 from agent.matching.resources import ResourceGuard
 from agent.permissions.policy import AllowVerdict, PolicyContext, ToolPolicy
 from agent.profiles.registry import AgentRegistry
-from agent.projects.workdir_manager import WorkdirManager
-from agent.tools.base import ToolError
+from agent.tools.base import Tool, ToolError
 from agent.util.formatting import code_block, escape_markdown, paragraphs
 from bot.commands.common import SEND_IN_THREAD, change_session, is_busy, lock_idle_session, lock_session_for_change
 from bot.features.coding import pull_requests
 from bot.features.coding.status_section import BranchStatusSection
-from bot.features.coding.tools import OPEN_PULL_REQUEST, SHOW_CHANGES, left_out_note, worktree_tools
+from bot.features.coding.tools import OPEN_PULL_REQUEST, SHOW_CHANGES, left_out_note
 from bot.features.coding.worktree import Worktree
+from bot.features.coding.worktree_manager import WorktreeManager
 from bot.inbound.actions.requests import RequestService
 from bot.inbound.ordering import EventNotReadyError
 from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, Intent, StatusSection
@@ -47,14 +47,15 @@ _KIND_MEANINGS = {
 def add_commands(
     registry: CommandRegistry,
     *,
-    workdirs: WorkdirManager,
+    worktrees: WorktreeManager,
+    show_changes: Tool,
     agents: AgentRegistry,
     policy: ToolPolicy,
     blobs: BlobStore,
     requests: RequestService,
 ) -> None:
-    diff = DiffCommand(workdirs, agents, policy, blobs)
-    review = ReviewCommand(workdirs, agents, requests)
+    diff = DiffCommand(worktrees=worktrees, show_changes=show_changes, agents=agents, policy=policy, blobs=blobs)
+    review = ReviewCommand(worktrees, agents, requests)
     commands = [
         Command(
             position=220,
@@ -75,7 +76,7 @@ def add_commands(
             position=240,
             usage="pr [TEXT]",
             summary="has me make a pull request of it",
-            run=PullRequestCommand(workdirs, agents, requests).run,
+            run=PullRequestCommand(worktrees, agents, requests).run,
             intent=Intent.REQUEST,
             argument_pattern=ANY_TEXT,
         ),
@@ -91,11 +92,11 @@ def add_commands(
     ]
     for command in commands:
         registry.add_command(command)
-    status = BranchStatusSection(workdirs)
+    status = BranchStatusSection(worktrees)
     registry.add_status_section(
         StatusSection(position=400, lines=status.branch_lines, fetch=status.fetch_pull_request_lines)
     )
-    registry.add_worktree_check(lambda session: workdirs.worktree(session).exists)
+    registry.add_worktree_check(lambda session: worktrees.for_session(session).exists)
 
 
 def _show_or_change_kind(ctx: MessageContext, argument: str) -> None:
@@ -117,35 +118,38 @@ class DiffReply:
     file: StoredFile | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DiffCommand:
     """The `!diff` command. It shows only what the rules would let the sender read with the agent's own tool."""
 
-    workdirs: WorkdirManager
+    worktrees: WorktreeManager
+    show_changes: Tool
     agents: AgentRegistry
     policy: ToolPolicy
     blobs: BlobStore
 
     async def prepare(self, ctx: PrepareContext, argument: str) -> DiffReply:
         session = ctx.session
-        if refusal := await ctx.db.read(_repository_refusal, self.workdirs, ctx.person, session):
+        if refusal := await ctx.db.read(_repository_refusal, self.worktrees, ctx.person, session):
             return DiffReply(refusal)
-        show_tool = worktree_tools(self.workdirs)[SHOW_CHANGES]
+
         policy_context = PolicyContext(
             [ctx.person], ctx.places, self.agents.agent_for(session).name, project=session.project
         )
-        if not isinstance(self.policy.verdict(show_tool, {}, policy_context), AllowVerdict):
+        if not isinstance(self.policy.verdict(self.show_changes, {}, policy_context), AllowVerdict):
             return DiffReply(f"The rules do not let you see the change unasked. They are those for `{SHOW_CHANGES}`.")
-        if not self.workdirs.worktree(session).exists:
+        if not self.worktrees.for_session(session).exists:
             return DiffReply(_NO_CHANGE)
         try:
-            return await self._read_diff(session, self.policy.resource_guard(show_tool, {}, policy_context), argument)
+            return await self._read_diff(
+                session, self.policy.resource_guard(self.show_changes, {}, policy_context), argument
+            )
         except ToolError as error:
             return DiffReply(f"⚠️ {escape_markdown(str(error))}")
 
     def run(self, ctx: MessageContext, _: str) -> None:
         # Access is checked again, because it may have been taken away while git ran.
-        if refusal := _repository_refusal(ctx.conn, self.workdirs, ctx.person, ctx.sessions.current()):
+        if refusal := _repository_refusal(ctx.conn, self.worktrees, ctx.person, ctx.sessions.current()):
             ctx.reply(refusal)
             return
         reply: DiffReply = ctx.prepared
@@ -155,12 +159,12 @@ class DiffCommand:
 
     async def _read_diff(self, session: Session, guard: ResourceGuard, argument: str) -> DiffReply:
         """Read the worktree's whole change or, if the argument is an id, the change with that id."""
-        worktree = self.workdirs.worktree(session)
-        upstream = self.workdirs.upstream(session.project)
+        worktree = self.worktrees.for_session(session)
+        remote = self.worktrees.remote_of(session.project)
         is_by_id = argument.lower() not in ("", "file")
-        await worktree.open(upstream)
+        await worktree.open(remote)
         async with worktree.lock():
-            await pull_requests.resolve_interrupted_push(worktree, upstream)
+            await pull_requests.resolve_interrupted_push(worktree, remote)
             state = worktree.state
             change, left_out = (
                 (worktree.load_change(argument.lower()), ()) if is_by_id else await worktree.snapshot(guard)
@@ -199,19 +203,19 @@ class DiffCommand:
 class PullRequestCommand:
     """The `!pr` command, which asks the agent to open a pull request for the session's change."""
 
-    workdirs: WorkdirManager
+    worktrees: WorktreeManager
     agents: AgentRegistry
     requests: RequestService
 
     def run(self, ctx: MessageContext, notes: str) -> None:
         session = ctx.sessions.current()
-        if refusal := _repository_refusal(ctx.conn, self.workdirs, ctx.person, session):
+        if refusal := _repository_refusal(ctx.conn, self.worktrees, ctx.person, session):
             ctx.reply(refusal)
-        elif not self.workdirs.projects.configured[session.project].remote:
+        elif not self.worktrees.projects.configured[session.project].remote:
             ctx.reply(f"There is nowhere to push to. An operator can set `projects.{session.project}.github`.")
         elif session.kind is not SessionKind.TASK:
             ctx.reply(f"This session is a {session.kind}, which changes nothing. `!kind task` lets it.")
-        elif not self.workdirs.worktree(session).exists:
+        elif not self.worktrees.for_session(session).exists:
             ctx.reply(_NO_CHANGE)
         elif refusal := _missing_tool_refusal(self.agents, session, SHOW_CHANGES, OPEN_PULL_REQUEST):
             ctx.reply(refusal)
@@ -224,7 +228,7 @@ class PullRequestCommand:
 class ReviewCommand:
     """The `!review` command. A review gets a new session, so that the reviewer has not heard the author's reasons."""
 
-    workdirs: WorkdirManager
+    worktrees: WorktreeManager
     agents: AgentRegistry
     requests: RequestService
 
@@ -256,26 +260,26 @@ class ReviewCommand:
                 ctx.reply(f"⚠️ {escape_markdown(str(fetched))}")
             else:
                 self._start_review(ctx, session, fetched, _review_target(argument)[1])
-        elif self.workdirs.worktree(session).exists:
-            self._start_review(ctx, session, self.workdirs.worktree(session), "the change in this worktree")
+        elif self.worktrees.for_session(session).exists:
+            self._start_review(ctx, session, self.worktrees.for_session(session), "the change in this worktree")
         else:
             ctx.reply(f"{_NO_CHANGE} `!review N` reviews a pull request, and `!review BRANCH` a branch.")
 
     def _refusal(self, conn: Connection, ctx: MessageContext | PrepareContext, session: Session) -> str | None:
-        if refusal := _repository_refusal(conn, self.workdirs, ctx.person, session):
+        if refusal := _repository_refusal(conn, self.worktrees, ctx.person, session):
             return refusal
         if refusal := _missing_tool_refusal(self.agents, session, SHOW_CHANGES):
             return refusal
         return SEND_IN_THREAD if ctx.is_slash and not ctx.binding else None
 
     async def _fetch(self, session: Session, argument: str) -> Worktree:
-        upstream = self.workdirs.upstream(session.project)
+        remote = self.worktrees.remote_of(session.project)
         ref, subject = _review_target(argument)
-        if not await upstream.resolve_ref(ref):
-            source = "remote" if upstream.settings.remote else "repository"
+        if not await remote.resolve_ref(ref):
+            source = "remote" if remote.settings.remote else "repository"
             raise ToolError(f"I can't find {subject} in the project's {source}.")
-        worktree = Worktree(upstream.home, new_id())
-        await worktree.open(upstream, ref)
+        worktree = Worktree(remote.home, new_id())
+        await worktree.open(remote, ref)
         return worktree
 
     def _start_review(self, ctx: MessageContext, previous: Session, worktree: Worktree, subject: str) -> None:
@@ -299,11 +303,11 @@ def _review_target(argument: str) -> tuple[str, str]:
     return f"refs/heads/{argument}", f"the branch {argument}"
 
 
-def _repository_refusal(conn: Connection, workdirs: WorkdirManager, person: Person, session: Session) -> str | None:
+def _repository_refusal(conn: Connection, worktrees: WorktreeManager, person: Person, session: Session) -> str | None:
     """Return why the person cannot work on a git repository in this session, or None if they can."""
-    if cause := workdirs.projects.refusal_reason(conn, session.project, [person]):
+    if cause := worktrees.projects.refusal_reason(conn, session.project, [person]):
         return f"I did nothing, because {escape_markdown(cause)}."
-    if not workdirs.projects.has_worktrees(session):
+    if not worktrees.projects.has_worktrees(session):
         return "This session has no worktree: that takes a project that is a git repository. `!project` lists them."
     return None
 

@@ -23,12 +23,6 @@ _UPLOAD_PACK = "--upload-pack=git -c 'safe.directory=*' upload-pack"
 _ACCESS_DENIED = re.compile(r"returned error: 40[134]|could not read Username|Permission .*denied")
 
 
-def is_repository(path: Path) -> bool:
-    """Whether the folder is a git repository that has a branch, and keeps its history in its own .git folder."""
-    git_dir = path / ".git"
-    return not git_dir.is_symlink() and (os.path.isfile(git_dir / "packed-refs") or any(git_dir.glob("refs/heads/*")))  # noqa: PTH113
-
-
 @dataclass(frozen=True)
 class GitRemote:
     """Where a project's commits are fetched from and pushed to: its configured remote, or else its own folder.

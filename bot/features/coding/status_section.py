@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from agent.projects.workdir_manager import WorkdirManager
 from agent.tools.base import ToolError
 from agent.util.formatting import escape_markdown, one_line
 from bot.features.coding.github_client import GitHubClient
 from bot.features.coding.worktree import Worktree
+from bot.features.coding.worktree_manager import WorktreeManager
 from bot.runtime.message_context import MessageContext, PrepareContext
 from storage.records import Person, Session
 
@@ -24,7 +24,7 @@ _CHECK_OUTCOMES = {"success": "passed", "neutral": "passed", "skipped": "skipped
 class BranchStatusSection:
     """Describes the session's branch and, if the branch has been pushed to GitHub, its pull request."""
 
-    workdirs: WorkdirManager
+    worktrees: WorktreeManager
 
     def branch_lines(self, ctx: MessageContext) -> Iterator[str]:
         worktree = self._visible_worktree(ctx.conn, ctx.person, ctx.sessions.current()) if ctx.binding else None
@@ -38,17 +38,17 @@ class BranchStatusSection:
         if not worktree:
             return []
         state = worktree.state
-        github = self.workdirs.projects.configured[ctx.session.project].github
+        github = self.worktrees.projects.configured[ctx.session.project].github
         if not (github and (state.pushed or state.sending)):
             return []
         return await _describe_pull_request(GitHubClient(github), worktree.branch)
 
     def _visible_worktree(self, conn: Connection, person: Person, session: Session) -> Worktree | None:
         """Return the session's worktree, if it has begun one and the person may work in its project."""
-        projects = self.workdirs.projects
+        projects = self.worktrees.projects
         if not projects.has_worktrees(session) or projects.refusal_reason(conn, session.project, [person]):
             return None
-        worktree = self.workdirs.worktree(session)
+        worktree = self.worktrees.for_session(session)
         return worktree if worktree.exists else None
 
 

@@ -1,43 +1,53 @@
-"""Checks for `threadhand doctor`: whether a command runs in each configured shell."""
+"""The check for `threadhand doctor`: whether a command runs in each configured shell."""
 
 import asyncio
 from pathlib import Path
 
 from agent.sandbox.base import CommandReport, CommandStartError, ShellBackend
 from agent.util.formatting import one_line
-from bot.app.toolkit import backend_of
-from bot.config import folder_guard
-from bot.config.base import Config, StartError
+from bot.config.base import StartError
+from bot.config.folder_guard import shell_sections
+from bot.config.settings import Settings
+from bot.feature_api.feature import DoctorContext
+from bot.features.project_tools.shell_backends import ConfiguredShell
 from bot.runtime.findings import Check, Finding, FindingLevel, fault, ok, warning
 
 SHELL_SECONDS = 30
 
 
-async def check_shells(config: Config, scratch: Path) -> Check:
-    settings = config.settings
-    names = {"shell", *(f"group:{name}" for name, tools in settings.all_tool_groups.items() if "shell" in tools)}
-    if not any(names.intersection(each.tools) for each in settings.agents.values()):
+async def check_shells(context: DoctorContext) -> Check:
+    """Run `true` in each shell, if any agent has the tool. A shell without a sandbox gets a warning."""
+    if not _any_agent_has_shell(context.config.settings):
         return
     try:
-        opened = folder_guard.check_folders(config)
+        folders = context.check_folders()
     except StartError:
-        return  # The check of the config says so.
-    (folder := scratch / "shell").mkdir()
-    of_projects = {f"projects.{name}.shell": each.shell for name, each in opened.projects.items() if each.shell}
-    for key, each in ({"shell": settings.shell} | of_projects).items():
-        finding = await _run_nothing(key, backend_of(config, opened, each), folder)
-        yield warning(finding.message) if each.backend == "host" and finding.level is FindingLevel.OK else finding
+        return  # The check of the config reports this.
+    workdir = context.scratch / "shell"
+    workdir.mkdir()
+    for key, settings in shell_sections(context.config).items():
+        backend = ConfiguredShell(settings, context.config, folders).backend(git_mounts={})
+        finding = await _try_command(key, backend, workdir)
+        if settings.backend == "host" and finding.level is FindingLevel.OK:
+            finding = warning(finding.message)
+        yield finding
 
 
-async def _run_nothing(key: str, backend: ShellBackend, folder: Path) -> Finding:
+def _any_agent_has_shell(settings: Settings) -> bool:
+    names = {"shell", *(f"group:{name}" for name, tools in settings.all_tool_groups.items() if "shell" in tools)}
+    return any(names.intersection(agent.tools) for agent in settings.agents.values())
+
+
+async def _try_command(key: str, backend: ShellBackend, workdir: Path) -> Finding:
     report = CommandReport()
     try:
-        async with backend.run("true", folder, report):
+        async with backend.run("true", workdir, report):
             await asyncio.wait([report.ended], timeout=SHELL_SECONDS)
             report.end(f"it did not end within {SHELL_SECONDS} s")
-        if (ended := report.ended.result()) == 0 and report.started:
+        outcome = report.ended.result()
+        if outcome == 0 and report.started:
             return ok(f"{key}: commands run {backend.description}")
-        cause = one_line(report.preamble.decode(errors="replace"), 300) or str(ended)
+        cause = one_line(report.preamble.decode(errors="replace"), 300) or str(outcome)
     except CommandStartError as error:
         cause = str(error)
     return fault(f"{key}: no command runs {backend.description}: {cause}", f"Mend that, or set another {key}.backend.")

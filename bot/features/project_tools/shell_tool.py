@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import IO, Annotated
 
 from pydantic import Field
@@ -20,6 +19,7 @@ from agent.tools.base import ApprovalScope, Caller, CallPreview, CutOff, Tool, T
 from agent.tools.decorator import tool
 from agent.util.durations import format_duration
 from agent.util.formatting import code_block, escape_markdown, one_line, paragraphs
+from bot.features.project_tools.shell_backends import ConfiguredShell
 from storage.records import Session
 
 _CLEANUP_SECONDS = 60
@@ -28,40 +28,35 @@ _MAX_PATH_WORDS = 500
 _HOW_TO_ASK = "To ask for approval to use one, write its path from the working folder in the command."
 
 
-@dataclass(frozen=True)
-class ConfiguredShell:
-    """The backend and the time limit for the commands of one project."""
-
-    backend: ShellBackend
-    timeout: float
-
-
 def shell_tool(
     workdirs: WorkdirManager, default: ConfiguredShell, by_project: Mapping[str, ConfiguredShell], slots: CommandSlots
 ) -> Tool:
     """Build the tool. `default` is the shell of sessions whose project is not in `by_project`."""
-    planner = MaskPlanner((workdirs.scratch, workdirs.worktrees))
+    planner = MaskPlanner(workdirs.own_folders)
 
     def shell_of(session: Session) -> ConfiguredShell:
         return by_project.get(session.project, default)
 
+    def backend_of(session: Session) -> ShellBackend:
+        return shell_of(session).backend(workdirs.git_mounts(session.project))
+
     def preview(context: TransactionContext, command: str) -> CallPreview:
         session = context.writer.session
-        where = f"For {workdirs.describe(session)}, {shell_of(session).backend.description}"
+        where = f"For {workdirs.describe(session)}, {backend_of(session).description}"
         return CallPreview(f"{escape_markdown(where)}:\n\n{code_block(command, 'sh')}", ("command",), where)
 
     def opens(context: TransactionContext, command: str) -> list[Resource]:
-        backend = shell_of(context.writer.session).backend
+        backend = backend_of(context.writer.session)
         unmaskable = [] if backend.hides_files else _unmaskable_resources(backend, context.guard)
         return [*unmaskable, *_named_files(workdirs.open_for_preview(context), context.guard, command)]
 
-    longest_timeout = max(configured.timeout for configured in (default, *by_project.values())) + _CLEANUP_SECONDS
+    longest_timeout = max(configured.settings.timeout for configured in (default, *by_project.values()))
 
     @tool(
         read_only=False,
         opt_in=True,
         in_project=True,
-        timeout=longest_timeout,
+        timeout=longest_timeout + _CLEANUP_SECONDS,
         preview=preview,
         opens=opens,
         scope=lambda context, command: ApprovalScope("this command"),
@@ -72,23 +67,24 @@ def shell_tool(
         """Run a shell command in your working folder. Nothing but that folder outlasts it."""
         if "\0" in command:
             raise ToolError("A command can't hold a NUL character.")
-        chosen = shell_of(caller.session)
+        backend = backend_of(caller.session)
+        timeout = shell_of(caller.session).settings.timeout
         report = CommandReport()
         masks = NO_MASKS
         with await _wait_for_slot(slots, caller):
             folder = await workdirs.open_for_call(caller)
-            if chosen.backend.hides_files:
+            if backend.hides_files:
                 with caller.unhurried():
                     plan = await planner.plan(folder)
                 masks = plan.masks
                 report.add_note(plan.note(_HOW_TO_ASK))
             try:
-                async with chosen.backend.run(command, folder.root, report, masks):
-                    await asyncio.wait([report.ended], timeout=chosen.timeout)
-                    report.end(f"it timed out after {format_duration(chosen.timeout)}")
+                async with backend.run(command, folder.root, report, masks):
+                    await asyncio.wait([report.ended], timeout=timeout)
+                    report.end(f"it timed out after {format_duration(timeout)}")
             except CommandStartError as error:
                 raise ToolError(f"The command was not run, because {error}.") from None
-        return _format_result(report, chosen.backend)
+        return _format_result(report, backend)
 
     return shell
 

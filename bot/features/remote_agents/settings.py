@@ -5,6 +5,8 @@ import re
 from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 
 from agent.util.durations import Seconds
+from bot.config.declarations import FeatureConfig
+from bot.config.field_types import Name
 
 
 class RemoteAgentSettings(BaseModel, extra="forbid", frozen=True):
@@ -39,3 +41,9 @@ class RemoteAgentSettings(BaseModel, extra="forbid", frozen=True):
             if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", value.get_secret_value()):
                 raise ValueError(f"{name} must be one line of ASCII with no space at either end; is its token empty?")
         return headers
+
+
+class RemoteAgentsConfig(FeatureConfig, frozen=True):
+    """The feature's part of threadhand.toml."""
+
+    remote_agents: dict[Name, RemoteAgentSettings] = Field(default={})

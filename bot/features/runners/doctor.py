@@ -1,41 +1,47 @@
-"""Starts each runner, and has it open a session."""
+"""The check for `threadhand doctor`: whether a runner starts and opens a session."""
 
 import asyncio
-from pathlib import Path
 
+from agent.profiles.runner_settings import RunnerSettings
 from agent.sandbox.confined_folder import ConfinedFolder
 from agent.tools.base import ToolError
-from bot.config import folder_guard
-from bot.config.base import Config
-from bot.features.runners import feature
-from bot.runtime.findings import Check, fault, ok, warning
+from bot.feature_api.feature import DoctorContext
+from bot.features.runners.runner_launcher import build_launcher
+from bot.features.runners.runner_process import RunnerLaunchSpec
+from bot.runtime.findings import Check, Finding, fault, ok, warning
+
+_SANDBOX_ADVICE = (
+    "All that it needs outside /usr must be in read_only, its key in env, and private hosts in allow_hosts."
+)
 
 
-async def check(config: Config, agent: str, scratch: Path) -> Check:
-    launcher = feature.build_launchers(config, folder_guard.check_folders(config))[agent]
-    from bot.features.runners.acp_connection import AcpConnection, RunnerError
-
-    settings, work = launcher.settings, scratch / "runners" / agent / "work"
-    work.mkdir(parents=True)
+async def check_runner(context: DoctorContext, agent: str, settings: RunnerSettings) -> Check:
+    """Start the agent's runner in an empty folder, and have it open a session. No prompt is sent."""
+    launcher = build_launcher(context.config, context.check_folders(), agent, settings)
+    workdir = context.scratch / "runners" / agent / "work"
+    workdir.mkdir(parents=True)
     try:
-        connection = AcpConnection(
-            settings, await launcher.plan_launch(ConfinedFolder(work), work.with_name("home"), {})
-        )
+        launch = await launcher.plan_launch(ConfinedFolder(workdir), workdir.with_name("home"), git_mounts={})
     except ToolError as error:
         yield fault(str(error))
         return
+    yield await _open_session(settings, launch)
+    if not settings.sandbox:
+        yield warning(f"{settings.label} has no sandbox, so it can do all that the bot's user can")
+
+
+async def _open_session(settings: RunnerSettings, launch: RunnerLaunchSpec) -> Finding:
+    from bot.features.runners.acp_connection import AcpConnection, RunnerError
+
+    connection = AcpConnection(settings, launch)
     running = asyncio.create_task(connection.run())
     try:
         await connection.open("")
         can = "can" if connection.capabilities.load_session else "cannot"
-        finding = ok(f"{settings.label} opens a session, and {can} load one again")
+        return ok(f"{settings.label} opens a session, and {can} load one again")
     except RunnerError as error:
-        needs = "All that it needs outside /usr must be in read_only, its key in env, and private hosts in allow_hosts."
-        mend = needs if settings.sandbox else ""
-        finding = fault(f"{settings.label} opens no session, because {error}{connection.stderr_hint}", mend)
+        advice = _SANDBOX_ADVICE if settings.sandbox else ""
+        return fault(f"{settings.label} opens no session, because {error}{connection.stderr_hint}", advice)
     finally:
         running.cancel()
         await asyncio.wait([running])
-    yield finding
-    if not settings.sandbox:
-        yield warning(f"{settings.label} has no sandbox, so it can do all that the bot's user can")

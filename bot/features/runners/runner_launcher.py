@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.profiles.runner_settings import RunnerSettings
+from agent.projects.workdir_manager import own_workdir_parents
 from agent.sandbox.base import PLAIN_ENV, CommandStartError
 from agent.sandbox.confined_folder import WORKDIR_MOUNT, ConfinedFolder
 from agent.sandbox.local_backends import BubblewrapBackend
@@ -15,6 +16,9 @@ from agent.sandbox.mask_planner import MaskPlanner, restricting_clauses
 from agent.sandbox.network import bridge
 from agent.sandbox.settings import ShellSettings
 from agent.tools.base import ToolError
+from bot.config import extras
+from bot.config.base import Config, StartError
+from bot.config.folder_guard import CheckedFolders
 from bot.features.runners.runner_process import RunnerLaunchSpec
 
 _HOME = "/tmp/home"
@@ -80,3 +84,27 @@ class RunnerLauncher:
             masks=plan.masks,
             note=plan.note(_HOW_TO_ASK),
         )
+
+
+def build_launcher(config: Config, folders: CheckedFolders, agent: str, settings: RunnerSettings) -> RunnerLauncher:
+    """Find the program and the folders of an agent's runner. Raises `StartError` if it could never be started."""
+    key = f"agents.{agent}.runner"
+    extras.require("acp", "acp", key)
+    command = str(config.folder / Path(settings.command).expanduser()) if "/" in settings.command else settings.command
+    program = shutil.which(command)
+    if not program:
+        raise StartError(f"{key}.command: there is no program {settings.command}")
+    mounts = {str(config.folder / path.expanduser()): config.resolve_path(path) for path in settings.read_only}
+    for target in mounts:
+        if settings.sandbox and Path(target).is_relative_to(WORKDIR_MOUNT):
+            raise StartError(
+                f"{key}.read_only: the sandbox has the session's folder at {WORKDIR_MOUNT}, which would hide {target}"
+            )
+    return RunnerLauncher(
+        settings=settings,
+        program=program,
+        mounts=mounts,
+        private=folders.private,
+        blanks=folders.blanks,
+        planner=MaskPlanner(own_workdir_parents(config.resolve_path(config.settings.data_dir))),
+    )

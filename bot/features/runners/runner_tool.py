@@ -3,9 +3,10 @@
 import asyncio
 import base64
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from acp import schema
@@ -15,14 +16,15 @@ from agent.context.history import MAX_MESSAGES, MAX_PICTURES
 from agent.context.sizes import BYTES_PER_TOKEN
 from agent.files.converter_child import media_type_of
 from agent.profiles.runner_settings import RunnerSettings
+from agent.projects.workdir_manager import WorkdirManager
 from agent.tools.base import Caller, CutOff, NestedAgentHost, ResultWithFacts, Tool, ToolError
 from agent.util import formatting, model_texts
 from bot.features.runners import prompt_builder, store
 from bot.features.runners.acp_connection import AcpConnection, RunnerDeclinedError, RunnerError
 from bot.features.runners.event_handler import MAX_ANSWER_CHARS, AcpEventHandler
 from bot.features.runners.model_adapter import RUNNER_TOOL
+from bot.features.runners.runner_launcher import RunnerLauncher
 from bot.features.runners.runner_pool import RunnerPool
-from bot.features.runners.runner_process import RunnerLaunchSpec
 from bot.features.runners.store import RunnerSession
 from storage.engine.database import Database, StorageError
 from storage.files.blobs import BlobStore
@@ -45,11 +47,17 @@ class RunnerTool:
     """Hands one agent's requests to its runner. One call lasts until the runner has answered."""
 
     agent: str
-    settings: RunnerSettings
     pool: RunnerPool
-    launch_for: Callable[[Caller], Awaitable[RunnerLaunchSpec]]
+    launcher: RunnerLauncher
+    workdirs: WorkdirManager
+    homes: Path
+    """The parent of all runners' home folders."""
     db: Database
     blobs: BlobStore
+
+    @property
+    def settings(self) -> RunnerSettings:
+        return self.launcher.settings
 
     @property
     def tool(self) -> Tool:
@@ -66,7 +74,11 @@ class RunnerTool:
 
     async def _run(self, _: dict[str, Any], caller: Caller) -> str | ResultWithFacts:
         assert caller.stage
-        launch = await self.launch_for(caller)
+        launch = await self.launcher.plan_launch(
+            await self.workdirs.open_for_call(caller),
+            self.homes / caller.session.family / self.agent,
+            self.workdirs.git_mounts(caller.session.project),
+        )
         path, stored = await self.db.read(self._load, caller, str(launch.folder))
 
         def is_reusable(connection: AcpConnection) -> bool:

@@ -1,88 +1,73 @@
-"""Offers what others have written: remote agents, and WebAssembly modules as tools and agents."""
+"""Registers the WebAssembly modules in `wasm.path` as tools and as agents."""
 
 import asyncio
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 
-from agent.builtin_tools.external_agents import ExternalAgent, external_agent_tools
-from agent.files.file_reader import FileReader
-from bot.config import extras
-from bot.config.base import Config, StartError
-from bot.feature_api.suppliers import Offer
-from bot.features.wasm.manifests import WasmModule, find_modules
+from bot.config.base import Config
+from bot.config.folder_guard import FolderAccess, FolderUse
+from bot.feature_api.core import Core
+from bot.feature_api.feature import DoctorContext, Feature
+from bot.feature_api.registry import FeatureRegistry
+from bot.features.wasm.discovery import cache_folder, check_requirements, find_usable_modules
+from bot.features.wasm.doctor import check_modules
 from bot.features.wasm.module_compiler import WasmCompiler, log_skipped
-from bot.features.wasm.settings import WasmSettings
-from bot.features.wasm.tools import (
-    MAX_CONCURRENT_RUNS,
-    TOOL_PREFIX,
-    ConfiguredWasmModule,
-    WasmEnvironment,
-    WasmToolSource,
-)
-from storage.engine.database import Database
+from bot.features.wasm.settings import WasmConfig
+from bot.features.wasm.tools import MAX_CONCURRENT_RUNS, ConfiguredWasmModule, WasmEnvironment, WasmToolSource
+from bot.runtime.findings import Check
 
 
-class OtherAgents:
-    def __init__(self, group: asyncio.TaskGroup) -> None:
-        self._compiler = WasmCompiler(group)
+class WasmFeature(Feature[WasmConfig]):
+    """WebAssembly modules. The compiler and the limit on concurrent runs outlive a reload."""
+
+    config_model = WasmConfig
+
+    def __init__(self) -> None:
+        self._compiler: WasmCompiler | None = None
         self._slots = asyncio.Semaphore(MAX_CONCURRENT_RUNS)
 
-    def check(self, config: Config) -> None:
-        check_remote_agents(config)
-        check_modules(config)
+    def folders(self, settings: WasmConfig, config: Config) -> Iterator[FolderUse]:
+        wasm = settings.wasm
+        if not wasm:
+            return
+        yield FolderUse(key="wasm.path", path=config.resolve_path(wasm.path), access=FolderAccess.READ, holds_code=True)
+        for key, path in wasm.readable_folders.items():
+            yield FolderUse(key=key, path=config.resolve_path(path), access=FolderAccess.READ)
+        for key, path in wasm.writable_folders.items():
+            yield FolderUse(key=key, path=config.resolve_path(path), access=FolderAccess.WRITE)
 
-    def offer(self, config: Config, db: Database, reader: FileReader) -> Offer:
-        modules = self._modules(config, config.settings.wasm) if config.settings.wasm else []
-        peers: dict[str, ExternalAgent] = {
-            each.module.name: each for each in modules if each.module.manifest.kind == "agent"
-        }
-        for name, settings in config.settings.remote_agents.items():
-            from bot.features.remote_agents.remote_agent import RemoteAgent
-
-            peers[name] = RemoteAgent(name, settings, config.redactor, reader)
-        tools = [each for each in modules if each.module.manifest.kind == "tool"]
-        return Offer(external_agent_tools(peers) if peers else (), [WasmToolSource(tools)] if tools else ())
-
-    async def close(self) -> None:
-        await self._compiler.close()
-
-    def _modules(self, config: Config, settings: WasmSettings) -> list[ConfiguredWasmModule]:
-        found, skipped = modules_of(config, settings)
+    async def setup(self, settings: WasmConfig, core: Core, registry: FeatureRegistry) -> None:
+        wasm = settings.wasm
+        if not wasm:
+            return
+        check_requirements(core.config)
+        found, skipped = find_usable_modules(core.config, wasm)
         for name, cause in skipped.items():
-            log_skipped(name, cause)
-        runtime = WasmEnvironment(
+            registry.on_activate(partial(log_skipped, name, cause))
+
+        self._compiler = self._compiler or WasmCompiler(core.task_group)
+        environment = WasmEnvironment(
             compiler=self._compiler,
             slots=self._slots,
-            cache=cache_of(config),
-            web=config.settings.web,
-            resolve_path=config.resolve_path,
+            cache=cache_folder(core.config),
+            web=core.config.settings.web,
+            resolve_path=core.config.resolve_path,
         )
-        self._compiler.start_all(found.values(), runtime.cache)
-        return [ConfiguredWasmModule(module, settings.for_module(name), runtime) for name, module in found.items()]
+        registry.on_activate(partial(self._compiler.start_all, found.values(), environment.cache))
 
+        tool_modules = []
+        for name, module in found.items():
+            configured = ConfiguredWasmModule(module, wasm.for_module(name), environment)
+            if module.manifest.kind == "agent":
+                registry.add_external_agent(name, configured, rank=10)
+            else:
+                tool_modules.append(configured)
+        if tool_modules:
+            registry.add_tool_source(WasmToolSource(tool_modules))
 
-def check_remote_agents(config: Config) -> None:
-    if config.settings.remote_agents:
-        extras.require("a2a", "a2a", "remote_agents")
+    async def close(self) -> None:
+        if self._compiler:
+            await self._compiler.close()
 
-
-def check_modules(config: Config) -> None:
-    if config.settings.wasm:
-        extras.require("wasm", "wasmtime", "wasm")
-    if config.settings.wasm and TOOL_PREFIX in getattr(config.settings, "mcp", ()):
-        raise StartError(f"mcp.{TOOL_PREFIX}: its tools would have the names of the modules' tools; rename it")
-
-
-def modules_of(config: Config, settings: WasmSettings) -> tuple[dict[str, WasmModule], dict[str, str]]:
-    """With why each of the others is skipped."""
-    found, skipped = find_modules(config.resolve_path(settings.path))
-    for name in settings.modules.keys() - found.keys() - skipped.keys():
-        skipped[name] = f"wasm.modules.{name} names it, but wasm.path has no such folder"
-    for name in found.keys() & config.settings.remote_agents.keys():
-        if found[name].manifest.kind == "agent":
-            skipped[found.pop(name).name] = "a remote agent has the same name"
-    return found, skipped
-
-
-def cache_of(config: Config) -> Path:
-    """It holds native code. `bot/config/folder_guard.py` keeps every tool out of it."""
-    return config.resolve_path(config.settings.data_dir) / "cache" / "wasm"
+    def doctor_checks(self, settings: WasmConfig, context: DoctorContext) -> dict[str, Check]:
+        return {"wasm": check_modules(context, settings.wasm)} if settings.wasm else {}

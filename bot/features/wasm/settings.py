@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 from agent.net.settings import Domain
 from agent.profiles.settings import ShortName
 from agent.util.durations import Seconds
+from bot.config.declarations import FeatureConfig
 
 
 class ModuleLimits(BaseModel, extra="forbid", frozen=True):
@@ -61,3 +62,9 @@ class WasmSettings(ModuleLimits, extra="forbid", frozen=True):
         return {
             f"wasm.modules.{name}.write.{key}": path for name, module in modules for key, path in module.write.items()
         }
+
+
+class WasmConfig(FeatureConfig, frozen=True):
+    """The feature's part of threadhand.toml. Without `[wasm]`, no module is loaded."""
+
+    wasm: WasmSettings | None = None

@@ -12,13 +12,16 @@ from aiohttp import web
 from pydantic import ValidationError
 from yarl import URL
 
+from agent.files.file_reader import FileReader
 from bot.config.base import StartError
-from bot.config.folder_guard import check_folders
 from bot.data import prune
 from bot.data.backup import back_up
 from bot.data.erase import erase_person
 from bot.data.restore import restore_backup
+from bot.feature_api.feature import DoctorContext
 from bot.features.coding import doctor
+from storage.files.blobs import BlobStore
+from tests.support.config import check_folders
 from tests.support.fakes.github import TOKEN, FakeGitHub, refusal
 from tests.support.fakes.model import Say, Use
 from tests.support.real.bot import model_config, slack_config
@@ -202,7 +205,7 @@ async def test_git_works_in_the_sandbox_and_nothing_that_it_is_told_there_runs_o
         Use("shell", command="echo other > .gitignore; rm -r .git; echo gitdir: other > .git"), thread=thread
     )
     assert re.search(r"inner/a.*\+11", await shop.say("!diff", thread), re.DOTALL)
-    await prune.prune(shop.app.wiring.config, shop.app.db, time.time() + 9 * DAY)
+    await prune.prune(shop.app.runtime.config, shop.app.db, time.time() + 9 * DAY)
     assert shop.checkouts and not mark.exists()
 
 
@@ -441,7 +444,7 @@ async def test_clean_up_keeps_work_that_is_not_pushed(shop, remote, configured):
     await shop.pr(pushed := await shop.write(11))
     await shop.write(12)
     await shop.price(None)
-    config, db, now = shop.app.wiring.config, shop.app.db, time.time()
+    config, db, now = shop.app.runtime.config, shop.app.db, time.time()
     assert not await prune.prune(config, db, now + 6 * DAY)
     assert await prune.prune(config, db, now + 8 * DAY) == {"worktrees": 2}
     [kept] = shop.checkouts
@@ -466,7 +469,7 @@ async def test_clean_up_keeps_work_that_is_not_pushed(shop, remote, configured):
 async def test_clean_up_keeps_a_file_that_git_ignores_unless_it_is_a_cache(shop, command, kept):
     await shop.start()
     await shop.use(Use("shell", command=command))
-    await prune.prune(shop.app.wiring.config, shop.app.db, time.time() + 8 * DAY)
+    await prune.prune(shop.app.runtime.config, shop.app.db, time.time() + 8 * DAY)
     assert bool(shop.checkouts) is kept
 
 
@@ -523,7 +526,7 @@ async def test_a_backup_has_the_worktrees_and_erasure_takes_a_persons_own(shop, 
     await shop.start()
     await shop.write(11)
     await shop.write(12, channel="DUANA")
-    await asyncio.to_thread(back_up, shop.app.wiring.config, tmp_path / "backup.zip")
+    await asyncio.to_thread(back_up, shop.app.runtime.config, tmp_path / "backup.zip")
     (elsewhere := tmp_path / "elsewhere").mkdir()
     config = configured(data_dir=elsewhere, database=None)
     await asyncio.to_thread(restore_backup, config, tmp_path / "backup.zip", replace=False)
@@ -561,9 +564,10 @@ def test_the_remote_follows_from_the_api(configured, project):
     assert remote_of(api_url="https://api.example.org/api/v3/") == "https://api.example.org/a/b.git"
 
 
-async def test_doctor_tries_the_remote_and_the_token(configured, project, github):
+async def test_doctor_tries_the_remote_and_the_token(configured, project, github, tmp_path):
     async def found(**settings):
-        [check] = doctor.checks(configured(projects={"shop": {"path": project} | settings})).values()
+        config = configured(projects={"shop": {"path": project} | settings})
+        [check] = doctor.project_checks(DoctorContext(config, tmp_path, FileReader(BlobStore(tmp_path)))).values()
         return [f"{each.level}: {each.message}" async for each in check]
 
     assert await found(github=github.settings) == [

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from bot.config.base import StartError
-from bot.config.folder_guard import check_folders
+from tests.support.config import check_folders
 from tests.support.fakes.model import Use
 from tests.support.real.bot import model_config
 from tests.support.sample_files import image

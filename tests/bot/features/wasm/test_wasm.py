@@ -16,12 +16,12 @@ from structlog.testing import capture_logs
 from wasmtime import wat2wasm
 
 from bot.cli.doctor.runner import run_checks
-from bot.config import folder_guard
 from bot.config.base import StartError
-from bot.features.wasm import feature, module_compiler
+from bot.features.wasm import module_compiler
 from bot.features.wasm.manifests import find_modules
 from storage.queries import usage
 from tests.support import shells
+from tests.support.config import check_folders
 from tests.support.fakes.model import Say, Use, refusal
 from tests.support.fakes.serving import serving
 from tests.support.real import components
@@ -324,16 +324,21 @@ def test_no_tool_is_given_a_way_to_the_modules_or_their_cache(configured, instal
     install(it=components.ECHO)
     (project / "inner").mkdir()
     with pytest.raises(StartError, match=problem):
-        folder_guard.check_folders(configured(wasm=wasm, projects={"site": {"path": project}}))
+        check_folders(configured(wasm=wasm, projects={"site": {"path": project}}))
 
 
-def test_a_missing_extra_names_its_command_and_no_library_is_imported_unasked(configured, monkeypatch):
+async def test_a_missing_extra_names_its_command(start, configured, install, monkeypatch):
+    install(it=components.ECHO)
+    app = await start()
     monkeypatch.setattr("bot.config.extras.find_spec", lambda _: None)
     with pytest.raises(StartError, match=r"pip install '.\[wasm\]'"):
-        feature.check_modules(configured(wasm={}))
+        await app.reload(configured(wasm={}))
     with pytest.raises(StartError, match=r"pip install '.\[a2a\]'"):
-        feature.check_remote_agents(configured(remote_agents={"it": {"url": "http://127.0.0.1"}}))
-    code = "import sys, bot.features.wasm.feature, bot.features.wasm.doctor; print({'a2a', 'wasmtime'} & sys.modules.keys())"
+        await app.reload(configured(remote_agents={"it": {"url": "http://127.0.0.1"}}))
+
+
+def test_listing_the_features_imports_no_optional_library():
+    code = "import sys, bot.app.features; print({'a2a', 'acp', 'asyncssh', 'wasmtime'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT) == b"set()\n"
 
 
