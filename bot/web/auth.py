@@ -36,7 +36,7 @@ class Principal:
 
     @property
     def is_operator(self) -> bool:
-        """Whether they signed in with the link from `threadhand login`, and so have a shell on the bot's host."""
+        """Whether this is the operator, who gets a login link from `threadhand login` and so has a shell on the host."""
         return self.person.id == OPERATOR.id
 
     @property
@@ -85,11 +85,8 @@ class Authenticator:
             raise json_error(web.HTTPForbidden, "not_admin", "This is for admins.")
         # This prevents cross-site request forgery: another site's page cannot send JSON without a CORS preflight,
         # and the server never grants one.
-        if (
-            principal.is_browser
-            and request.method not in ("GET", "HEAD")
-            and request.content_type != "application/json"
-        ):
+        is_browser_write = principal.is_browser and request.method not in ("GET", "HEAD")
+        if is_browser_write and request.content_type != "application/json":
             raise json_error(web.HTTPUnsupportedMediaType, "not_json", "Send application/json.")
         return principal
 

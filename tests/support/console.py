@@ -33,7 +33,7 @@ async def console(start, slack):
         http = {"port": free_port(), "api_token": "the-operators-token"}
         app = console.app = await start(**{"http": http, "access": {"admins": ["slack:UBOSS"]}} | sections)
         console.url = (
-            f"http://127.0.0.1:{await stack.enter_async_context(serve_http(app, app.wiring.config.settings.http))}"
+            f"http://127.0.0.1:{await stack.enter_async_context(serve_http(app, app.runtime.config.settings.http))}"
         )
         return app
 

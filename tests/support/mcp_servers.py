@@ -92,4 +92,4 @@ def office_server():
 
 
 async def wait_for_tool(app, name):
-    await until(lambda: name in app.services.agent_registry.agents["default"].toolbox.catalog().tools)
+    await until(lambda: name in app.runtime.core.agents.agents["default"].toolbox.catalog().tools)

@@ -1,7 +1,7 @@
 """The MCP gateway: serves an agent as the tools of an MCP server.
 
 It keeps no MCP session, so any replica can take any request. Clients see the names and docstrings of the four tool
-functions and of their argument and result classes, so those classes are explained in comments instead.
+functions, and the titles and field docstrings of their argument and result models.
 """
 
 from collections.abc import Awaitable, Callable
@@ -32,6 +32,7 @@ from bot.web.api.schemas import ApiModel, ApiRequestModel
 from bot.web.errors import as_json_errors, validation_error
 from storage.schema.columns import new_id
 
+_VERSION = version("threadhand")
 WAIT_SECONDS = 45.0
 """How long a tool waits for the agent before it returns.
 
@@ -47,25 +48,27 @@ class TextArguments(ApiRequestModel):
     """Any unique string. If the call is made again with the same one, it has no second effect."""
 
 
-# The arguments of `ask`.
-class Ask(TextArguments):
+class AskArguments(TextArguments, title="Ask"):
+    """The arguments of `ask`."""
+
     conversation: str = ""
     """From an earlier result, to go on with what was said there. Leave it out to begin afresh."""
 
 
-# The arguments of `check` and `stop`.
-class Which(ApiRequestModel):
+class RequestArguments(ApiRequestModel, title="Which"):
+    """The arguments of `check` and `stop`."""
+
     request: str
     """From an earlier result."""
 
 
-# The arguments of `answer`.
-class Answer(TextArguments, Which):
-    pass
+class AnswerArguments(TextArguments, RequestArguments, title="Answer"):
+    """The arguments of `answer`."""
 
 
-# The result of every tool.
-class Outcome(ApiModel):
+class GatewayToolResult(ApiModel, title="Outcome"):
+    """The result of every tool of the MCP gateway."""
+
     state: State
     text: str
     """The answer in Markdown, or why there is none so far."""
@@ -73,34 +76,34 @@ class Outcome(ApiModel):
     conversation: str
 
 
-async def ask(service: GatewayService, arguments: Ask) -> Outcome:
+async def ask(service: GatewayService, arguments: AskArguments) -> GatewayToolResult:
     """Ask the agent a question, or have it do something. It may use its own tools, and ask people for approval."""
     request = service.request_for(arguments.conversation, arguments.key or new_id())
     await service.ask(request, arguments.text)
-    return _to_outcome(service, request, await service.wait(request, WAIT_SECONDS))
+    return _to_result(service, request, await service.wait(request, WAIT_SECONDS))
 
 
-async def answer(service: GatewayService, arguments: Answer) -> Outcome:
+async def answer(service: GatewayService, arguments: AnswerArguments) -> GatewayToolResult:
     """Answer a question that the agent has asked about a request. This approves nothing."""
     request = service.parse_request_id(arguments.request)
     await service.answer(request, arguments.key or new_id(), arguments.text)
-    return _to_outcome(service, request, await service.wait(request, WAIT_SECONDS))
+    return _to_result(service, request, await service.wait(request, WAIT_SECONDS))
 
 
-async def check(service: GatewayService, arguments: Which) -> Outcome:
+async def check(service: GatewayService, arguments: RequestArguments) -> GatewayToolResult:
     """Get the result of a request that had not finished. It waits a while for one."""
     request = service.parse_request_id(arguments.request)
     status = await service.wait(request, WAIT_SECONDS, lambda status: status.question)
-    return _to_outcome(service, request, status)
+    return _to_result(service, request, status)
 
 
-async def stop(service: GatewayService, arguments: Which) -> Outcome:
+async def stop(service: GatewayService, arguments: RequestArguments) -> GatewayToolResult:
     """Stop the work on a request. What has been done stays done."""
     request = service.parse_request_id(arguments.request)
-    return _to_outcome(service, request, await service.stop(request))
+    return _to_result(service, request, await service.stop(request))
 
 
-_TOOLS: dict[str, Callable[[GatewayService, Any], Awaitable[Outcome]]] = {
+_TOOLS: dict[str, Callable[[GatewayService, Any], Awaitable[GatewayToolResult]]] = {
     function.__name__: function for function in (ask, answer, check, stop)
 }
 _ARGUMENT_MODELS: dict[str, type[ApiRequestModel]] = {
@@ -108,7 +111,7 @@ _ARGUMENT_MODELS: dict[str, type[ApiRequestModel]] = {
 }
 
 
-def _to_outcome(service: GatewayService, request: GatewayRequest, status: GatewayRequestStatus) -> Outcome:
+def _to_result(service: GatewayService, request: GatewayRequest, status: GatewayRequestStatus) -> GatewayToolResult:
     if status.question:
         text = paragraphs(
             service.describe_prompts(status), "The agent waits for an answer to this. Give it with the tool `answer`."
@@ -122,7 +125,13 @@ def _to_outcome(service: GatewayService, request: GatewayRequest, status: Gatewa
         text = paragraphs(status.text, status.cut)
     else:
         text = paragraphs(status.delay_notice, "It is not done yet. Use `check`. Do not ask again.")
-    return Outcome(state=status.state, text=text, request=request.id, conversation=request.conversation)
+    return GatewayToolResult(state=status.state, text=text, request=request.id, conversation=request.conversation)
+
+
+def _output_schema() -> dict[str, Any]:
+    schema = GatewayToolResult.model_json_schema()
+    del schema["$defs"]["State"]["description"]  # That docstring is written for developers, not for clients.
+    return schema
 
 
 def _build_server(service: GatewayService) -> Server[Any]:
@@ -134,7 +143,7 @@ def _build_server(service: GatewayService) -> Server[Any]:
                 name=name,
                 description=paragraphs(function.__doc__ or "", f"The agent: {description}" if function is ask else ""),
                 input_schema=_ARGUMENT_MODELS[name].model_json_schema(),
-                output_schema=Outcome.model_json_schema(),
+                output_schema=_output_schema(),
                 annotations=mcp.ToolAnnotations(read_only_hint=function is check),
             )
             for name, function in _TOOLS.items()
@@ -146,17 +155,17 @@ def _build_server(service: GatewayService) -> Server[Any]:
             raise MCPError(mcp.INVALID_PARAMS, f"There is no such tool. The tools are: {', '.join(_TOOLS)}.")
         try:
             with as_json_errors():
-                outcome = await _TOOLS[call.name](service, _validate_arguments(call))
+                result = await _TOOLS[call.name](service, _validate_arguments(call))
         except web.HTTPError as raised:
             return mcp.CallToolResult(
                 content=[mcp.TextContent(text=HttpErrorDetails.from_error(raised).message)], is_error=True
             )
         # Some clients show their model only the content, so the ids are repeated there.
-        ids = outcome.model_dump_json(exclude={"text"})
+        ids = result.model_dump_json(exclude={"text"})
         return mcp.CallToolResult(
-            content=[mcp.TextContent(text=outcome.text), mcp.TextContent(text=ids)],
-            structured_content=outcome.model_dump(mode="json"),
-            is_error=outcome.state in (State.FAILED, State.REFUSED),
+            content=[mcp.TextContent(text=result.text), mcp.TextContent(text=ids)],
+            structured_content=result.model_dump(mode="json"),
+            is_error=result.state in (State.FAILED, State.REFUSED),
         )
 
     return Server(
@@ -182,5 +191,4 @@ async def _serve(ctx: ApiContext) -> web.StreamResponse:
     return await asgi.run_asgi(application, ctx.request)
 
 
-_VERSION = version("threadhand")
 GATEWAY = ProtocolGateway({("POST", "/mcp"): _serve, ("POST", "/mcp/{agent}"): _serve}, as_json_rpc_error)

@@ -231,11 +231,11 @@ async def _no_route(ctx: ApiContext) -> web.Response:
     raise json_error(web.HTTPNotFound, "no_route", "There are only POST /v1/chat/completions and GET /v1/models.")
 
 
-def _as_openai_error(details: HttpErrorDetails) -> object:
-    kind = "server_error" if details.status >= 500 else "invalid_request_error"
-    field = details.details[0]["field"] if isinstance(details.details, list) else None
-    code = _OPENAI_ERROR_CODES.get(details.code, details.code)
-    return {"error": {"message": details.message, "type": kind, "param": field, "code": code}}
+def _as_openai_error(error: HttpErrorDetails) -> object:
+    kind = "server_error" if error.status >= 500 else "invalid_request_error"
+    field = error.details[0]["field"] if isinstance(error.details, list) else None
+    code = _OPENAI_ERROR_CODES.get(error.code, error.code)
+    return {"error": {"message": error.message, "type": kind, "param": field, "code": code}}
 
 
 GATEWAY = ProtocolGateway(

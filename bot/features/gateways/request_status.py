@@ -24,8 +24,9 @@ STOP_EFFECT = "stop"
 _MAX_TURNS = 100
 
 
-# The state of a gateway request. Its name and any docstring are part of the MCP gateway's output schema.
 class State(StrEnum):
+    """The state of a gateway request. The class's name is part of the MCP gateway's output schema."""
+
     QUEUED = auto()
     WORKING = auto()
     WAITING = auto()
@@ -200,10 +201,9 @@ def _blocking_prompts(
 
 
 def _awaits_reports(conn: Connection, session_id: str) -> bool:
-    working_children = sessions.descendants(conn, session_id, at_work=True)
-    return bool(working_children) or any(
-        pending.mode is InputMode.REPORT for pending in inputs.unread(conn, session_id)
-    )
+    if sessions.descendants(conn, session_id, at_work=True):
+        return True
+    return any(pending.mode is InputMode.REPORT for pending in inputs.unread(conn, session_id))
 
 
 def _written_text(details: TurnDetails) -> str:

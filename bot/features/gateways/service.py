@@ -143,11 +143,11 @@ class GatewayService:
 
     def _inbox_message(self, request: GatewayRequest, text: str) -> GatewayMessage:
         return GatewayMessage(
-            request.place,
-            request.thread.root,
-            request.key.message,
-            self.ctx.principal.person.id,
-            as_plain_text(self.ctx.services.commands, validate_text(text)),
+            place=request.place,
+            thread=request.thread.root,
+            message=request.key.message,
+            sender=self.ctx.principal.person.id,
+            text=as_plain_text(self.ctx.services.commands, validate_text(text)),
             direct=True,
             agent=self.agent,
         )

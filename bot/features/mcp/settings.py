@@ -74,7 +74,7 @@ class McpSettings(BaseModel, extra="forbid", frozen=True):
         return bool(self.url and (self.url.path or "").rstrip("/").endswith("/sse"))
 
 
-class McpConfig(FeatureConfig):
+class McpConfig(FeatureConfig, frozen=True):
     """The MCP feature's part of threadhand.toml."""
 
     mcp: dict[ServerName, McpSettings] = Field(default={})

@@ -16,7 +16,7 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from bot.web.api.operations import ApiContext, ApiOperation, as_json
-from bot.web.api.schemas import ApiModel, Call, Message, Person
+from bot.web.api.schemas import PUBLISH_DOCSTRING, ApiModel, Call, Message, Person
 from bot.web.api.turns import WholeTurn, account_of_turn, require_visible_turn, to_whole_turn
 from bot.web.sse import open_event_stream
 from storage import records
@@ -42,13 +42,16 @@ class ResumeHeaders(ApiModel):
 class Delta(ApiModel):
     """More of what the model is writing. The next `message` of the assistant has the whole of it."""
 
+    model_config = PUBLISH_DOCSTRING
+
     text: str
     restart: bool
     """Whether it replaces the deltas since the assistant's last message, because the model has begun again."""
 
 
-# The event for a prompt that was asked, voted on or closed.
 class PromptChange(ApiModel):
+    """The event for a prompt that was asked, voted on or closed."""
+
     id: str
     call_id: int
     change: str

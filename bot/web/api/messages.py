@@ -14,7 +14,7 @@ from bot.config.accounts import WEB_ACCOUNT
 from bot.inbound.actions.edits import ANSWER_EFFECT
 from bot.runtime.command_registry import CommandRegistry
 from bot.web.api.operations import ApiContext, ApiOperation
-from bot.web.api.schemas import ApiModel, Once, WaitQuery
+from bot.web.api.schemas import PUBLISH_DOCSTRING, ApiModel, Once, WaitQuery
 from bot.web.api.sessions import Session, require_visible_session, to_session_schema
 from bot.web.chat import MAX_MESSAGE_CHARS
 from bot.web.errors import json_error, unavailable_error
@@ -33,17 +33,23 @@ def _strip_nonblank(text: str) -> str:
 
 
 class NewMessage(Once):
+    """The request body that sends a message to a session."""
+
     text: Annotated[str, Field(min_length=1, max_length=MAX_MESSAGE_CHARS), AfterValidator(_strip_nonblank)]
     """It is never taken for a chat command."""
 
 
 class Steer(NewMessage):
+    """The request body that adds a message to the running turn."""
+
     interrupt: bool = False
     """Whether to cancel the model's stream and the running tools, as `!now` does."""
 
 
 class Receipt(ApiModel):
     """What has become of a message so far."""
+
+    model_config = PUBLISH_DOCSTRING
 
     id: str
     state: Literal["accepted", "waiting", "read", "answered", "dropped"]
@@ -168,9 +174,11 @@ async def submit_message(ctx: ApiContext, session_id: str, message_id: str, text
     sent = SentApiMessage(thread, session_id, message_id)
     await ctx.services.web_channel.submit_message(ctx.principal.person.id, sent.source, text, thread.root)
     await ctx.poll_until(WEB_ACCOUNT, sent.has_settled, bool, INBOX_TIMEOUT_SECONDS)
-    return await ctx.poll_until(
-        WEB_ACCOUNT, sent.receipt, lambda receipt: receipt.state not in ("accepted", "waiting"), wait
-    )
+    return await ctx.poll_until(WEB_ACCOUNT, sent.receipt, _is_final, wait)
+
+
+def _is_final(receipt: Receipt) -> bool:
+    return receipt.state not in ("accepted", "waiting")
 
 
 _NOT_WRITABLE = {409: "The session is not one of your own on the web channel."}

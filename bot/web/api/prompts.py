@@ -24,6 +24,8 @@ from storage.reports import receipts
 
 
 class Prompt(ApiModel):
+    """An open approval or question, as the sender of the request may see it."""
+
     id: str
     kind: PromptKind
     session_id: str | None
@@ -41,14 +43,17 @@ class Prompt(ApiModel):
 
 
 class Decision(Once):
+    """The request body that approves, denies or answers a prompt."""
+
     choice: Literal["approve", "session", "deny", "answer"]
     """`session` also approves the later calls that the prompt's text names, for eight hours."""
     text: str = Field(default="", max_length=MAX_MESSAGE_CHARS)
     """The reason for a denial, or the answer."""
 
 
-# The state of a prompt after a decision.
 class Decided(ApiModel):
+    """The state of a prompt after a decision."""
+
     state: records.PromptState
     """Still `open` if it needs more approvals."""
     outcome: str

@@ -10,7 +10,7 @@ from agent.llm.registry import DEMO
 from agent.llm.settings import Prices
 from agent.profiles.registry import AgentRegistry
 from bot.web.api.operations import ApiContext, ApiOperation
-from bot.web.api.schemas import ApiModel, NumberCursorQuery, Page, slice_page
+from bot.web.api.schemas import PUBLISH_DOCSTRING, ApiModel, NumberCursorQuery, Page, slice_page
 from bot.web.errors import json_error
 from storage.queries import usage
 
@@ -26,6 +26,8 @@ class UsageQuery(NumberCursorQuery):
 
 
 class Usage(ApiModel):
+    """The total model usage of one day, person or model."""
+
     key: str
     """The day, the person or the model."""
     calls: int
@@ -39,6 +41,8 @@ class Usage(ApiModel):
 
 class Model(ApiModel):
     """Null is for what neither the config nor the model's server says."""
+
+    model_config = PUBLISH_DOCSTRING
 
     id: str
     aliases: list[str] = Field(default_factory=list)

@@ -1,10 +1,7 @@
-"""The pydantic models that several API operations share, and helpers for pagination.
-
-The docstring of a request body, of a response or of any field becomes a description in the OpenAPI document.
-"""
+"""The pydantic models that several API operations share, and helpers for pagination."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,16 +10,26 @@ from storage.schema.columns import new_id
 
 Time = Annotated[float, Field(description="Unix seconds.")]
 Item = TypeVar("Item")
+PUBLISH_DOCSTRING = ConfigDict(json_schema_extra=None)
+
+
+def _drop_class_description(schema: dict[str, Any]) -> None:
+    schema.pop("description", None)
 
 
 class ApiModel(BaseModel):
-    """The base of all API models. A response model can be built from any object with the same attributes."""
+    """The base of all API models. A response model can be built from any object with the same attributes.
+
+    The docstrings of its fields are written for API clients, and appear in the OpenAPI document. The docstring of a
+    class does not, unless the class sets `model_config = PUBLISH_DOCSTRING`.
+    """
 
     model_config = ConfigDict(
         frozen=True,
         from_attributes=True,
         use_attribute_docstrings=True,
         json_schema_serialization_defaults_required=True,
+        json_schema_extra=_drop_class_description,
     )
 
 
@@ -30,8 +37,9 @@ class ApiRequestModel(ApiModel, extra="forbid"):
     """The base of the models of a request. Unknown fields are an error."""
 
 
-# A request body with an idempotency key.
 class Once(ApiRequestModel):
+    """A request body with an idempotency key."""
+
     id: str = Field(default_factory=new_id, pattern=r"^[A-Za-z0-9_-]{1,64}$")
     """Of your choice. Sent again with the same one, the request has no second effect."""
 
@@ -72,8 +80,9 @@ class TimeCursorQuery(PageQuery):
         return (float(at), key) if self.cursor else None
 
 
-# One page of a list.
 class Page(ApiModel, Generic[Item]):
+    """One page of a list."""
+
     items: list[Item]
     next: str | None
     """The `cursor` for the next page, or null on the last."""
@@ -93,14 +102,16 @@ def slice_page(items: Sequence[Item], query: NumberCursorQuery) -> Page[Item]:
     return make_page(items[query.number :], query, lambda _: query.number + query.limit)
 
 
-# One invalid field of a request.
 class Fault(ApiModel):
+    """One invalid field of a request."""
+
     field: str
     message: str
 
 
-# The body of every error response. `bot.web.errors` writes it.
 class Error(ApiModel):
+    """The body of every error response, as `bot.web.errors` writes it."""
+
     code: str
     message: str
     details: list[Fault] | None
@@ -108,11 +119,15 @@ class Error(ApiModel):
 
 
 class Person(ApiModel):
+    """The author of a message, or someone who requested or decided something."""
+
     id: str
     name: str
 
 
 class Message(ApiModel):
+    """One message of a session."""
+
     id: int
     turn_id: str
     role: records.MessageRole
@@ -123,8 +138,9 @@ class Message(ApiModel):
     created_at: Time
 
 
-# A tool call.
 class Call(ApiModel):
+    """One tool call of a turn."""
+
     id: int
     message_id: int
     tool: str

@@ -10,8 +10,9 @@ from bot.web.api.schemas import ApiModel
 from bot.web.api.sessions import require_visible_session
 
 
-# The result of stopping a session.
 class Stop(ApiModel):
+    """The result of stopping a session."""
+
     stopped: bool
     """Whether a turn, a subagent or a run was at work. It ends in a moment."""
     dropped: int

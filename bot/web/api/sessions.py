@@ -10,6 +10,8 @@ from storage.reports.visible_sessions import VisibleSession
 
 
 class Session(ApiModel):
+    """A session, as the sender of the request may see it."""
+
     id: str
     title: str
     account: str
@@ -37,7 +39,8 @@ def to_session_schema(listed: VisibleSession) -> Session:
 
 async def require_visible_session(ctx: ApiContext, session_id: str) -> VisibleSession:
     """Return a session, or raise a 404 error. A hidden session looks the same as one that does not exist."""
-    if not (listed := await ctx.db.read(visible_sessions.get_session, ctx.principal.scope, session_id)):
+    listed = await ctx.db.read(visible_sessions.get_session, ctx.principal.scope, session_id)
+    if not listed:
         raise json_error(web.HTTPNotFound, "no_session", "There is no such session that you may see.")
     return listed
 
@@ -45,9 +48,8 @@ async def require_visible_session(ctx: ApiContext, session_id: str) -> VisibleSe
 async def list_sessions(ctx: ApiContext, query: TimeCursorQuery) -> Page[Session]:
     """The sessions that you may see, the newest first."""
     found = await ctx.db.read(visible_sessions.list_sessions, await ctx.full_scope(), query.limit + 1, query.before)
-    return make_page(
-        [to_session_schema(listed) for listed in found], query, lambda last: f"{last.created_at}_{last.id}"
-    )
+    sessions = [to_session_schema(listed) for listed in found]
+    return make_page(sessions, query, lambda last: f"{last.created_at}_{last.id}")
 
 
 async def get_session(ctx: ApiContext, session_id: str) -> Session:

@@ -14,6 +14,8 @@ from storage.reports.visible_sessions import AccessScope, TurnDetails
 
 
 class Turn(ApiModel):
+    """One turn of a session, without its tool calls."""
+
     id: str
     session_id: str
     state: records.TurnState
@@ -28,8 +30,9 @@ class Turn(ApiModel):
     ended_at: Time | None
 
 
-# The model usage of one turn.
 class Spent(ApiModel):
+    """The model usage of one turn."""
+
     calls: int
     """To models."""
     tokens: int
@@ -38,8 +41,9 @@ class Spent(ApiModel):
     """For the models whose prices are known."""
 
 
-# A turn with its tool calls, its open prompts and its usage.
 class WholeTurn(Turn):
+    """A turn with its tool calls, its open prompts and its usage."""
+
     calls: list[Call]
     prompt_ids: list[str]
     """Its prompts that are open."""
@@ -85,9 +89,8 @@ async def get_turn(ctx: ApiContext, turn_id: str, query: WaitQuery) -> WholeTurn
     scope = ctx.principal.scope
 
     def read(conn: Connection) -> WholeTurn:
-        return to_whole_turn(
-            conn, visible_sessions.turn_details(conn, scope, require_visible_turn(conn, scope, turn_id))
-        )
+        turn = require_visible_turn(conn, scope, turn_id)
+        return to_whole_turn(conn, visible_sessions.turn_details(conn, scope, turn))
 
     account = await ctx.db.read(account_of_turn, scope, turn_id)
     return await ctx.poll_until(account, read, lambda turn: turn.ended_at or turn.prompt_ids, query.wait)

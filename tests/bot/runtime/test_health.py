@@ -65,7 +65,7 @@ async def test_a_wedged_mcp_server_is_restarted_and_health_says_so(start, slack,
     model.answers(Say(Use("checks__block")), Say("It timed out."))
     await slack.mention("go")
     await until(lambda: told(slack, "I restarted the MCP server checks: it stopped answering"))
-    await until(lambda: app.services.health.ready)
+    await until(lambda: app.runtime.health.ready)
     shown = await status(app, slack)
     assert "connected; restarted" in shown and "tools left out: bare (inputSchema: Field required)" in shown
     assert len(told(slack, "I left out tools of the MCP server checks: bare")) == 1
@@ -79,7 +79,7 @@ async def test_a_slack_that_refuses_everything_shows_at_once_and_is_told_there_a
         monkeypatch.setattr(f"channels.slack.health.{name}_SECONDS", 0.1)
     app = await start(access=ADMIN, warnings={"webhook_url": hook.url})
     http = await client(app)
-    await until(lambda: app.services.health.ready)
+    await until(lambda: app.runtime.health.ready)
     await next_look(monkeypatch)
     setattr(slack, fault, value)
     await until(lambda: hook.json)
@@ -98,7 +98,7 @@ async def test_a_database_that_takes_no_writes_fails_readiness_and_is_told_witho
 
     app = await start(access=ADMIN, warnings={"webhook_url": hook.url, "place": "slack:C1"}, database=database_url)
     http = await client(app)
-    await until(lambda: app.services.health.ready)
+    await until(lambda: app.runtime.health.ready)
     with monkeypatch.context() as patch:
         patch.setattr(app.db, "_commit", refuse)
         with pytest.raises(StorageError):
@@ -111,8 +111,8 @@ async def test_a_database_that_takes_no_writes_fails_readiness_and_is_told_witho
 
 async def test_a_fault_that_quiet_for_holds_back_is_told_when_that_has_passed(start, slack, monkeypatch):
     app = await start(access=ADMIN, warnings={"down_for": 0.01, "quiet_for": 3600})
-    await until(lambda: app.services.health.ready)
-    await app.db.write(app.wiring.operators.warn, "Upstream main", "An earlier fault.", time.time() - 3599)
+    await until(lambda: app.runtime.health.ready)
+    await app.db.write(app.runtime.core.admin_notifier.warn, "Upstream main", "An earlier fault.", time.time() - 3599)
     monkeypatch.setattr(HealthChecker, "upstream_problems", lambda _: {"Upstream main": "it is down"})
     await until(lambda: told(slack, "Upstream main needs attention: it is down"))
 

@@ -200,6 +200,6 @@ async def test_a_refused_post_is_retried_once_and_odd_requests_get_no_500(consol
 
 async def test_links_have_the_port_from_the_command_line_also_after_a_reload(configured):
     async with run_app(replace(configured(), port=9123), {}) as app:
-        assert app.services.console_url == "http://127.0.0.1:9123"
+        assert app.runtime.config.url == "http://127.0.0.1:9123"
         assert await app.reload(configured()) == []
-        assert app.services.console_url == "http://127.0.0.1:9123"
+        assert app.runtime.config.url == "http://127.0.0.1:9123"

@@ -42,7 +42,7 @@ class McpCallRunner:
 
     server: str
     reader: FileReader
-    scrub: SecretRedactor
+    redact: SecretRedactor
     """Removes secrets. It runs before any text is truncated, because half a secret cannot be recognised later."""
 
     async def run(
@@ -71,7 +71,7 @@ class McpCallRunner:
         return output
 
     async def _convert_error(self, error: MCPError, caller: Caller) -> ToolError | CutOff:
-        message = self.scrub(error.message)
+        message = self.redact(error.message)
         if isinstance(error, SessionNotFoundError) or error.code == NOT_SENT or was_never_sent(error.__cause__):
             return CallNotSentError(self.server)
         if error.code == REJECTED:
@@ -89,7 +89,7 @@ class McpCallRunner:
     async def _ask_for_browser_steps(self, error: MCPError, caller: Caller) -> ToolError:
         """Send the person the pages that the server wants opened first. Return an error that says whether they were."""
         requests = UrlElicitationRequiredError.from_error(error.error).elicitations[:3]
-        answers = [await elicitation.answer_request(self.server, request, caller, self.scrub) for request in requests]
+        answers = [await elicitation.answer_request(self.server, request, caller, self.redact) for request in requests]
         if all(answer.action == "accept" for answer in answers):
             outcome = "The person says that is done, so call again."
         else:
@@ -108,7 +108,7 @@ class McpCallRunner:
             rows += [f"{template.uri_template} {template.description or template.name}" for template in templates]
         if page.next_cursor:
             rows.append("[There are more resources, which are not listed.]")
-        return self.scrub("\n".join(rows))
+        return self.redact("\n".join(rows))
 
     async def _convert_blocks(self, blocks: Sequence[Block], *, keep_files: bool = True) -> str | ResultWithFiles:
         lines: list[str] = []
@@ -124,9 +124,9 @@ class McpCallRunner:
                 data = base64.b64decode(encoded)
             except ValueError:
                 return f"[A file of the type {media_type} is damaged.]"
-            if await asyncio.to_thread(self.scrub.finds_secret_in, data):
+            if await asyncio.to_thread(self.redact.finds_secret_in, data):
                 return f"[A file of the type {media_type} is left out, because it holds a secret.]"
-            name = self.scrub(name) or f"{self.server}-{len(files) + 1}{mimetypes.guess_extension(media_type) or ''}"
+            name = self.redact(name) or f"{self.server}-{len(files) + 1}{mimetypes.guess_extension(media_type) or ''}"
             files.append(await self.reader.store_and_read(safe_name(name), media_type, data))
             return f"[The file {files[-1].name} follows. send_file can post it.]"
 
@@ -143,5 +143,5 @@ class McpCallRunner:
                     lines.append(await store_file(block.blob, block.mime_type, str(block.uri)))
                 case mcp_types.ImageContent() | mcp_types.AudioContent():
                     lines.append(await store_file(block.data, block.mime_type))
-        text = await asyncio.to_thread(self.scrub, "\n".join(lines))
+        text = await asyncio.to_thread(self.redact, "\n".join(lines))
         return ResultWithFiles(text, tuple(files)) if files else text

@@ -155,7 +155,7 @@ class McpConnection:
 
     async def _list_tools(self, client: Client) -> list[Tool]:
         self._tools_changed = False
-        catalog = await tool_catalog.fetch_catalog(client, self._runner.scrub)
+        catalog = await tool_catalog.fetch_catalog(client, self._runner.redact)
         if catalog.left_out and catalog.left_out != self.left_out:
             log.warning("tools of an MCP server are left out", server=self.name, tools="; ".join(catalog.left_out))
         self.left_out = catalog.left_out
@@ -198,7 +198,7 @@ class McpConnection:
             return cancelled
         # The SDK may run this callback in a task apart from the call. Nothing else would end it when the call ends.
         answering = asyncio.create_task(
-            elicitation.answer_or_cancel(self.name, params, asking_calls[0].caller, self._runner.scrub)
+            elicitation.answer_or_cancel(self.name, params, asking_calls[0].caller, self._runner.redact)
         )
         calls_ended = asyncio.create_task(asyncio.wait([call.ended for call in asking_calls]))
         try:

@@ -29,7 +29,7 @@ FieldSchema = Mapping[str, Any]
 
 
 async def answer_or_cancel(
-    server: str, request: ElicitRequestParams, caller: Caller, scrub: SecretRedactor
+    server: str, request: ElicitRequestParams, caller: Caller, redact: SecretRedactor
 ) -> ElicitResult:
     """Like `answer_request`, but cancel the request instead of raising `ToolError`.
 
@@ -37,13 +37,13 @@ async def answer_or_cancel(
     unknown.
     """
     try:
-        return await answer_request(server, request, caller, scrub)
+        return await answer_request(server, request, caller, redact)
     except ToolError:
         return ElicitResult(action="cancel")
 
 
 async def answer_request(
-    server: str, request: ElicitRequestParams, caller: Caller, scrub: SecretRedactor
+    server: str, request: ElicitRequestParams, caller: Caller, redact: SecretRedactor
 ) -> ElicitResult:
     """Put a server's request to the person, and return their answer.
 
@@ -51,11 +51,11 @@ async def answer_request(
     """
     if caller.authors[0].automatic:
         return ElicitResult(action="cancel")
-    intro = f"**{escape_markdown(server)}** asks: {escape_markdown(one_line(scrub(request.message), 1500))}"
+    intro = f"**{escape_markdown(server)}** asks: {escape_markdown(one_line(redact(request.message), 1500))}"
     if isinstance(request, ElicitRequestURLParams):
         return await _ask_to_open_link(server, intro, request.url, caller.people)
     properties = request.requested_schema.get("properties") or {}
-    fields = {name: scrub.redact_json(schema) for name, schema in properties.items() if isinstance(schema, dict)}
+    fields = {name: redact.redact_json(schema) for name, schema in properties.items() if isinstance(schema, dict)}
     if not fields:
         reply = await caller.people.ask(Question(intro, ("Yes", "No")))
         return _confirmation_result(reply, accepting="yes", content={})

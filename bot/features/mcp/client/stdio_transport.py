@@ -34,6 +34,7 @@ TOO_LARGE = -31001
 GRACE_SECONDS = 2.0
 """How long a server gets to exit at each step of shutting it down."""
 _MAX_LOG_LINE_BYTES = 4000
+# A response's id stands at its start or at its end, so these find it in a line whose middle was dropped.
 _ID = rb'"id"\s*:\s*(\d+|"[\w-]*")'
 _VERSION = rb'\s*"jsonrpc"\s*:\s*"2.0"\s*'
 _ID_FIRST = re.compile(rb"\s*\{(?:%s,)?\s*%s" % (_VERSION, _ID))

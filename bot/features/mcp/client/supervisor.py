@@ -48,14 +48,14 @@ class McpSupervisor:
     """
 
     def __init__(
-        self, name: str, settings: McpSettings, folder: Path, reader: FileReader, scrub: SecretRedactor
+        self, name: str, settings: McpSettings, folder: Path, reader: FileReader, redact: SecretRedactor
     ) -> None:
         self.name = name
         self.problem: str | None = FIRST_ATTEMPT
         self._settings = settings
         self._folder = folder
         self._reader = reader
-        self._scrub = scrub
+        self._redact = redact
         self._connection: McpConnection | None = None
         self._was_connected = False
         self._attempt_ended = asyncio.Event()
@@ -130,7 +130,7 @@ class McpSupervisor:
             connection.mark_lost()
             if not self._was_connected:
                 self._attempt_ended.set()
-            self.problem = self._scrub(describe_failure(failure))
+            self.problem = self._redact(describe_failure(failure))
             if self._was_connected or self.problem != logged_problem:
                 log.warning("an MCP server is not connected", server=self.name, cause=self.problem)
                 logged_problem = self.problem
@@ -152,7 +152,7 @@ class McpSupervisor:
         from bot.features.mcp.client.call_runner import McpCallRunner
         from bot.features.mcp.client.connection import McpConnection
 
-        runner = McpCallRunner(self.name, self._reader, self._scrub)
+        runner = McpCallRunner(self.name, self._reader, self._redact)
         return McpConnection(self.name, self._settings, self._folder, runner, self._on_connection_change)
 
 

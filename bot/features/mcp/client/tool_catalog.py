@@ -36,24 +36,24 @@ class McpToolCatalog(BaseModel, frozen=True):
     """The tools that cannot be offered, each with the reason in brackets."""
 
 
-async def fetch_catalog(client: Client, scrub: SecretRedactor) -> McpToolCatalog:
+async def fetch_catalog(client: Client, redact: SecretRedactor) -> McpToolCatalog:
     """Ask a connected server for its tools, and find out whether it has resources."""
     capabilities = client.server_capabilities
     only_resources = capabilities.resources and not capabilities.tools
-    tools, left_out = ([], []) if only_resources else await _list_tools(client, scrub)
+    tools, left_out = ([], []) if only_resources else await _list_tools(client, redact)
     return McpToolCatalog(tools=tools, resources=await _has_resources(client), left_out=tuple(dict.fromkeys(left_out)))
 
 
-async def _list_tools(client: Client, scrub: SecretRedactor) -> tuple[list[mcp_types.Tool], list[str]]:
+async def _list_tools(client: Client, redact: SecretRedactor) -> tuple[list[mcp_types.Tool], list[str]]:
     """Read all pages of the tool list. Return the usable tools, and a description of each that was left out."""
     tools: dict[str, mcp_types.Tool] = {}
     left_out: list[str] = []
     cursors: list[str | None] = [None]
     while len(cursors) <= MAX_PAGES:
         page = await client.list_tools(cursor=cursors[-1])
-        tools |= {tool.name: _without_secrets(tool, scrub) for tool in page.tools}
+        tools |= {tool.name: _without_secrets(tool, redact) for tool in page.tools}
         malformed = (page.meta or {}).get(LEFT_OUT_KEY, ())
-        left_out += [f"{one_line(scrub(name), 80)} ({one_line(scrub(reason), 160)})" for name, reason in malformed]
+        left_out += [f"{one_line(redact(name), 80)} ({one_line(redact(reason), 160)})" for name, reason in malformed]
         if not page.next_cursor or page.next_cursor in cursors:
             break
         cursors.append(page.next_cursor)
@@ -63,7 +63,7 @@ async def _list_tools(client: Client, scrub: SecretRedactor) -> tuple[list[mcp_t
 
 
 async def _has_resources(client: Client) -> bool:
-    """Check by listing them. Many servers declare the capability only because their SDK does."""
+    """Return whether the server lists any resource. Many declare the capability only because their SDK does."""
     if not client.server_capabilities.resources:
         return False
     with suppress(MCPError, ValidationError):
@@ -73,10 +73,10 @@ async def _has_resources(client: Client) -> bool:
     return False
 
 
-def _without_secrets(tool: mcp_types.Tool, scrub: SecretRedactor) -> mcp_types.Tool:
+def _without_secrets(tool: mcp_types.Tool, redact: SecretRedactor) -> mcp_types.Tool:
     """Remove secrets from the description and schema, which the model reads. A server may quote its own URL there."""
     return tool.model_copy(
-        update={key: scrub.redact_json(getattr(tool, key)) for key in ("description", "input_schema")}
+        update={key: redact.redact_json(getattr(tool, key)) for key in ("description", "input_schema")}
     )
 
 
@@ -84,14 +84,13 @@ def build_tools(catalog: McpToolCatalog, server: str, settings: McpSettings, cal
     """Return one `Tool` for each tool in the catalog, and one for reading resources if the server has any."""
 
     def build(name: str, description: str, schema: dict[str, Any], target: str | None, *, read_only: bool) -> Tool:
-        is_trusted_read = read_only and not settings.untrusted
         return Tool(
-            qualified_tool_name(server, name),
-            description,
-            schema,
-            is_trusted_read,
-            partial(call, target),
-            settings.timeout,
+            name=qualified_tool_name(server, name),
+            description=description,
+            parameters=schema,
+            read_only=read_only and not settings.untrusted,
+            run=partial(call, target),
+            timeout=settings.timeout,
         )
 
     tools = []

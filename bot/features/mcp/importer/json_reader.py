@@ -23,11 +23,13 @@ def parse_servers(text: str) -> dict[str, object]:
     match document:
         case {"mcpServers": dict(servers)} | {"servers": dict(servers)} | {"mcp": {"servers": dict(servers)}}:
             return servers
-        case dict() if any(
-            isinstance(value, dict) and {"command", "url"} & value.keys() for value in document.values()
-        ):
+        case dict() if any(map(_looks_like_a_server, document.values())):
             return document
     raise FileContentError('found no servers; expected {"mcpServers": {"NAME": {"command": ...}}}')
+
+
+def _looks_like_a_server(value: object) -> bool:
+    return isinstance(value, dict) and ("command" in value or "url" in value)
 
 
 def _to_strict_json(text: str) -> str:

@@ -50,7 +50,7 @@ def plan_import(
     result = McpImportPlan()
     for original_name, name in _valid_names(servers).items():
         label = name if name == original_name else json.dumps(original_name)
-        rewriter = VariableRewriter(name, folder, {**known, **result.secrets}, prefix)
+        rewriter = VariableRewriter(server=name, folder=folder, known={**known, **result.secrets}, prefix=prefix)
         try:
             if name in present:
                 raise FileContentError(f"[mcp.{name}] is already there")

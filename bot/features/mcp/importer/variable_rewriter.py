@@ -15,7 +15,7 @@ VARIABLE_PREFIX = "MCP_"
 """The prefix of new variables. Without one, a server's own SLACK_BOT_TOKEN would be taken for the bot's."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class VariableRewriter:
     """Rewrites the values of one server, and collects in `secrets` the secrets that it replaces with variables."""
 

@@ -94,8 +94,11 @@ class OAuthClient:
 
     async def discover(self) -> AuthorizationServerMetadata:
         """Fetch the metadata of the server's issuer. Raises `OAuthError`."""
-        url, settings = str(self.settings.url), self._server_settings()
-        context = StepContext(server_url=url, settings=settings, http_client_factory=self._http_client_factory())
+        context = StepContext(
+            server_url=str(self.settings.url),
+            settings=self._server_settings(),
+            http_client_factory=self._http_client_factory(),
+        )
         return (await OAuthSteps().discover(context)).authorization_server
 
     def create_app(self, store: OAuthStore) -> OAuthApp:

@@ -43,12 +43,12 @@ class PerUserMcpServer:
     away = ()
     problem: str | None = None
 
-    def __init__(self, flow: OAuthFlow, directory: UserDirectory, reader: FileReader, scrub: SecretRedactor) -> None:
+    def __init__(self, flow: OAuthFlow, directory: UserDirectory, reader: FileReader, redact: SecretRedactor) -> None:
         self.flow = flow
         self._name = flow.server
         self._directory = directory
         self._reader = reader
-        self._scrub = scrub
+        self._redact = redact
         self._sign_in_tools = self._build_sign_in_tools()
         self.tools: Sequence[Tool] = self._sign_in_tools
         self.left_out: Sequence[str] = ()
@@ -113,19 +113,19 @@ class PerUserMcpServer:
         """Open a connection with `auth`, and run `work` on it. With no `caller`, a server's questions are cancelled."""
         work_started = False
         results = []
-        scrub = self._scrub.copy()
-        runner = McpCallRunner(self._name, self._reader, scrub)
+        redact = self._redact.copy()
+        runner = McpCallRunner(self._name, self._reader, redact)
 
         async def elicit(context: object, params: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
             if not caller:
                 return mcp_types.ElicitResult(action="cancel")
-            return await elicitation.answer_or_cancel(self._name, params, caller, scrub)
+            return await elicitation.answer_or_cancel(self._name, params, caller, redact)
 
         async def connect() -> None:
             nonlocal work_started
             if tokens := await auth.get_tokens():
-                scrub.add(tokens.refresh_token or "")
-            streams = http_transport.open_http(self.flow.settings, lambda: None, auth, on_authorization=scrub.add)
+                redact.add(tokens.refresh_token or "")
+            streams = http_transport.open_http(self.flow.settings, lambda: None, auth, on_authorization=redact.add)
             async with create_sdk_client(streams, elicit) as client:
                 if caller and time.monotonic() > self._listed_at + CATALOG_MAX_AGE_SECONDS:
                     await self._refresh_catalog(client, runner)
@@ -140,7 +140,7 @@ class PerUserMcpServer:
             failure = failure.exceptions[0]
         if isinstance(failure, AuthorizationRequiredError | ToolError | CutOff):
             raise failure
-        cause = scrub(describe_failure(failure))[:300]
+        cause = redact(describe_failure(failure))[:300]
         if work_started and not isinstance(failure, OAuthError):
             raise CutOff(f"the MCP server {self._name} failed ({cause})")
         raise ToolError(f"The call was not made, because {self._name} can't be reached: {cause}")
@@ -192,4 +192,4 @@ class PerUserMcpServer:
 
 
 async def _fetch_catalog(client: Client, runner: McpCallRunner) -> McpToolCatalog:
-    return await tool_catalog.fetch_catalog(client, runner.scrub)
+    return await tool_catalog.fetch_catalog(client, runner.redact)

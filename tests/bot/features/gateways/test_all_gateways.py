@@ -163,7 +163,7 @@ async def test_past_the_backlog_a_new_request_is_not_taken_and_a_retry_is(front,
     team = await front(**config, backlog=1)
     client, chat = await team.ana.a2a(), await team.ana.openai(max_retries=0)
     tasks = [await send(client, "go", id=each, at_once=True) for each in "12"]
-    await until(lambda: team.app.services.agent_registry.models.upstreams["main"].slots.waiting)
+    await until(lambda: team.app.runtime.core.agents.models.upstreams["main"].slots.waiting)
     with pytest.raises(errors.InternalError, match="not taken"):
         await send(client, "go")
     with pytest.raises(openai.InternalServerError, match="not taken") as refused:
