@@ -72,13 +72,12 @@ def _web_services(app: App) -> WebServices:
     runtime = app.runtime
     core = runtime.core
     return WebServices(
-        app=app,
         config=runtime.config,
         db=core.db,
         dispatcher=core.dispatcher,
         blobs=core.blobs,
         channels=core.channels,
-        users=core.directory,
+        directory=core.directory,
         agents=core.agents,
         scopes=runtime.access_scopes,
         health=runtime.health,

@@ -71,7 +71,7 @@ class Authenticator:
             return await self._find_login("cookie", request.cookies.get(LOGIN_COOKIE, ""))
         if not self._is_operator_token(token):
             return await self._find_login("token", token)
-        if self.services.users.is_blocked(API_CALLER):
+        if self.services.directory.is_blocked(API_CALLER):
             return None
         return Principal(API_CALLER, self.services.scopes.without_places(API_CALLER))
 
@@ -101,9 +101,9 @@ class Authenticator:
         login = await services.db.read(logins.find, kind, secret, time.time())
         if not login:
             return None
-        await services.users.groups.refresh()
+        await services.directory.groups.refresh()
         person = await refresh_person(services.channels, login.person)
-        if not (person and services.users.admits(person)):
+        if not (person and services.directory.admits(person)):
             return None
         csrf = hmac.new(secret.encode(), b"forms", "sha256").hexdigest() if kind == "cookie" else ""
         return Principal(person, services.scopes.without_places(person), login.id, csrf)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from agent.dispatch.backlog import BacklogLimit
 from agent.dispatch.base import Dispatcher
@@ -24,13 +23,12 @@ from storage.files.blobs import BlobStore
 class WebServices:
     """The services that HTTP handlers need, as built from one version of the config."""
 
-    app: Any
     config: Config
     db: Database
     dispatcher: Dispatcher
     blobs: BlobStore
     channels: Mapping[str, Channel]
-    users: UserDirectory
+    directory: UserDirectory
     agents: AgentRegistry
     scopes: AccessScopeResolver
     health: HealthChecker

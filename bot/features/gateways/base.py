@@ -73,7 +73,7 @@ async def require_bearer(auth: Authenticator, request: web.Request) -> Principal
 def allowed_agents(ctx: ApiContext) -> Sequence[str]:
     """Return the agents that `!agent` would offer in the sender's web chat, with that place's default first."""
     names = (ctx.principal.place,)
-    if not ctx.services.users.allows_place(names):
+    if not ctx.services.directory.allows_place(names):
         message = 'I am not allowed to work here. An operator can add "web:*" to access.places.'
         raise json_error(web.HTTPForbidden, "not_allowed", message)
     return ctx.services.agents.place_profile(names).agents

@@ -41,10 +41,6 @@ class ApiContext:
     path_parameters: Mapping[str, str]
 
     @property
-    def app(self) -> Any:
-        return self.services.app
-
-    @property
     def services(self) -> WebServices:
         return self.auth.services
 

@@ -87,7 +87,7 @@ async def _pending_prompts(ctx: ApiContext) -> list[PendingPrompt]:
     if ctx.principal.person.id == API_CALLER.id:
         return []
     principal = replace(ctx.principal, scope=await ctx.full_scope())
-    return await ctx.db.read(pending_prompts_for, ctx.services.users, principal)
+    return await ctx.db.read(pending_prompts_for, ctx.services.directory, principal)
 
 
 async def list_prompts(ctx: ApiContext, query: NumberCursorQuery) -> Page[Prompt]:

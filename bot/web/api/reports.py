@@ -60,7 +60,7 @@ async def get_usage(ctx: ApiContext, query: UsageQuery) -> Page[Usage]:
     services = ctx.services
     if query.of == "everyone" and not ctx.principal.admin:
         raise json_error(web.HTTPForbidden, "not_admin", "Everyone's usage is for admins.")
-    person = services.users.person_key(ctx.principal.person) if query.of == "me" else None
+    person = services.directory.person_key(ctx.principal.person) if query.of == "me" else None
     now = datetime.now(services.agents.zone)
     since = datetime.combine(now.date() - timedelta(query.days - 1), time(), now.tzinfo).timestamp()
     offset = int((now.utcoffset() or timedelta()).total_seconds())

@@ -1,6 +1,7 @@
 """The pydantic models that several API operations share, and helpers for pagination."""
 
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -125,12 +126,21 @@ class Person(ApiModel):
     name: str
 
 
+class Role(StrEnum):
+    """The values of `MessageRole`, under the name that the OpenAPI document has for them."""
+
+    REQUEST = records.MessageRole.REQUEST.value
+    STEER = records.MessageRole.STEER.value
+    CONTEXT = records.MessageRole.CONTEXT.value
+    ASSISTANT = records.MessageRole.ASSISTANT.value
+
+
 class Message(ApiModel):
     """One message of a session."""
 
     id: int
     turn_id: str
-    role: records.MessageRole
+    role: Role
     """A `request` began its turn, a `steer` joined it, and `context` was only there to be read."""
     author: Person | None
     text: str

@@ -41,10 +41,6 @@ class PageRequest:
     now: float = field(default_factory=time.time)
 
     @property
-    def app(self) -> Any:
-        return self.services.app
-
-    @property
     def db(self) -> Database:
         return self.services.db
 

@@ -20,7 +20,7 @@ SETTLE_SECONDS = 2.0
 
 async def prompts_page(request: PageRequest) -> web.Response:
     principal = replace(request.principal, scope=await request.access_scope())
-    pending = await request.db.read(pending_prompts_for, request.services.users, principal)
+    pending = await request.db.read(pending_prompts_for, request.services.directory, principal)
     return await request.render("prompts", pending_prompts=pending)
 
 

@@ -25,7 +25,7 @@ async def usage_page(request: PageRequest) -> web.Response:
     offset_seconds = int((today.utcoffset() or timedelta()).total_seconds())
     dates = [today.date() - timedelta(days_ago) for days_ago in reversed(range(span))]
     since = datetime.combine(dates[0], time(), today.tzinfo).timestamp()
-    person = None if request.principal.admin else request.services.users.person_key(request.principal.person)
+    person = None if request.principal.admin else request.services.directory.person_key(request.principal.person)
 
     by_day = {total.key: total for total in await db.read(usage.totals, since, "day", person, offset_seconds)}
     by_person = (await db.read(usage.totals, since, "person", person))[:MAX_ROWS]
