@@ -36,7 +36,7 @@ class Principal:
 
     @property
     def is_operator(self) -> bool:
-        """Whether this is the operator, who gets a login link from `threadhand login` and so has a shell on the host."""
+        """Whether this is the operator, who signs in with `threadhand login` and so has a shell on the host."""
         return self.person.id == OPERATOR.id
 
     @property

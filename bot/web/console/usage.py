@@ -34,8 +34,12 @@ async def usage_page(request: PageRequest) -> web.Response:
         "usage",
         span=span,
         spans=SPANS,
-        days=[by_day.get(str(date)) or UsageTotal(str(date), 0, 0, 0, 0, 0) for date in dates],
+        days=[by_day.get(str(date)) or _no_usage(str(date)) for date in dates],
         people=by_person,
         names=await db.read(overview.display_names, [total.key for total in by_person]),
         models=by_model,
     )
+
+
+def _no_usage(key: str) -> UsageTotal:
+    return UsageTotal(key=key, calls=0, input_tokens=0, cached_tokens=0, output_tokens=0, usd=0)
