@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from agent.files.file_reader import FileReader
 from agent.llm.settings import UpstreamSettings
 from agent.llm.upstreams.upstream import Upstream
-from bot.app.unconverted import Unconverted
 from bot.config.base import Config
 from bot.feature_api.feature import create_features
 from bot.inbound.missed_changes import MissedChangeDetector
@@ -52,10 +51,8 @@ class ProcessResources:
             if isinstance(channel, FindsMissedChanges)
         }
         self.features = create_features(config)
-        self.unconverted = Unconverted(config, task_group, self.db, self.file_reader)
 
     async def close(self) -> None:
-        await self.unconverted.close()
         await asyncio.gather(self.upstreams.close(), *(feature.close() for feature in self.features))
 
     def _connect_upstream(self, name: str, settings: UpstreamSettings) -> Upstream:

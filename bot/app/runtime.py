@@ -61,7 +61,6 @@ async def build_runtime(config: Config, process: ProcessResources, previous: Run
     Whatever is wrong with the config raises `StartError` before anything that is running has changed.
     """
     settings = config.settings
-    process.unconverted.validate(config)
     for feature in process.features:
         feature.validate(settings, config)
     folders = check_all_folders(config, process.features)
@@ -79,7 +78,6 @@ async def build_runtime(config: Config, process: ProcessResources, previous: Run
     registry.keep_for_own_model(["read_attachment"])
     extension_tools = [replace(tool, internal=True) for tool in loaded_extensions.tools]
     registry.add_tools(extension_tools, rank=EXTENSION_TOOLS_RANK, config_key="extensions")
-    await process.unconverted.setup(core, registry)
     for feature in process.features:
         await feature.setup(settings, core, registry)
     if external_agents := registry.external_agents:

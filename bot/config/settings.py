@@ -23,7 +23,7 @@ from agent.profiles.settings import AgentSettings
 from agent.projects.settings import NO_PROJECT, ProjectSettings
 from agent.sandbox.settings import ShellSettings
 from agent.tools.base import ToolPattern
-from bot.config import cross_checks, unconverted
+from bot.config import cross_checks
 from bot.config.accounts import platform_of
 from bot.config.data_settings import BackupSettings, RetentionSettings
 from bot.config.declarations import Declarations, FeatureClasses, FeatureConfig, Reference, ReferenceKind, references
@@ -31,9 +31,6 @@ from bot.config.field_types import Name, TimeZoneName
 from bot.config.http_settings import HttpSettings
 from bot.config.monitoring import LogSettings, TraceSettings, WarningSettings
 from bot.config.place_settings import FileSettings, PlaceSettings
-from bot.features.browser.settings import BrowserSettings
-from bot.features.knowledge.settings import KnowledgeSettings
-from bot.features.skills.loader import SkillSettings
 from channels.matrix.settings import MatrixSettings
 from channels.slack.settings import SlackSettings
 
@@ -69,15 +66,12 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     places: dict[PlacePattern, PlaceSettings] = {}
     files: FileSettings = FileSettings()
     voice: VoiceSettings = VoiceSettings()
-    knowledge: dict[Name, KnowledgeSettings] = {}
     rules: tuple[Rule, ...] = ()
     slack: SlackSettings | None = None
     matrix: MatrixSettings | None = None
     projects: dict[Name, ProjectSettings] = {}
     shell: ShellSettings = ShellSettings()
     web: WebSettings = WebSettings()
-    browser: BrowserSettings = BrowserSettings()
-    skills: SkillSettings = SkillSettings()
     extensions: dict[Name, dict[str, Any]] = {}
 
     @field_validator("database")
@@ -126,7 +120,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     @property
     def declarations(self) -> list[Declarations]:
         """What each feature declares about its own sections."""
-        return [*unconverted.declarations(self), *(feature.declare(self) for feature in self.features)]
+        return [feature.declare(self) for feature in self.features]
 
     def references_to(self, kind: ReferenceKind) -> list[Reference]:
         """Returns the settings, the core's and the features', that name something of this kind."""

@@ -9,7 +9,6 @@ from bot.app import extensions
 from bot.cli.doctor.config_warnings import find_config_gaps, has_automatic_senders
 from bot.config.base import Config, StartError
 from bot.feature_api.feature import check_all_folders, create_features
-from bot.features.knowledge import feature
 from bot.runtime.findings import Check, fault, ok, warning
 
 
@@ -39,8 +38,6 @@ def _start_validations(config: Config) -> list[Callable[[], object]]:
     """Return the validations that a start runs. A start ends at the first that fails, but `doctor` runs them all."""
     return [
         *(partial(instance.validate, config.settings, config) for instance in create_features(config)),
-        # Not on `Feature` yet. Each owner deletes their own line.
-        lambda: feature.check(config),
         partial(check_all_folders, config, create_features(config)),
         partial(extensions.load_extensions, config.settings.extensions),
     ]

@@ -31,13 +31,14 @@ async def check_models(config: Config) -> Check:
         yield _explain_demo(config)
     chat_models = [name for agent in selection.agents.values() for name in (agent.model, *agent.fallbacks)]
     chat_models += settings.other_models
-    other_models = [settings.voice.model, *(folder.embedding_model for folder in settings.knowledge.values())]
+    feature_references = [reference for declared in settings.declarations for reference in declared.references]
+    feature_models = [reference.name for reference in feature_references if reference.kind == "model"]
     async with AsyncExitStack() as stack:
         registry = ModelRegistry({name: Upstream(name, section) for name, section in selection.upstreams.items()})
         for upstream in registry.upstreams.values():
             stack.push_async_callback(upstream.close)
         await asyncio.gather(*(upstream.refresh() for upstream in registry.upstreams.values()))
-        names = [name for name in (*chat_models, *other_models) if name and name != DEMO]
+        names = [name for name in (*chat_models, settings.voice.model, *feature_models) if name and name != DEMO]
         is_chat_model = {registry.full_name(name): name in chat_models for name in names}
         checks = (_check_model(registry, name, call=call) for name, call in is_chat_model.items())
         for finding in await asyncio.gather(*checks):

@@ -10,8 +10,6 @@ from bot.cli.doctor.database_checks import check_database
 from bot.cli.doctor.model_checks import check_models
 from bot.config.base import Config, StartError
 from bot.feature_api.feature import DoctorContext, create_features
-from bot.features.browser import doctor as browser_doctor
-from bot.features.knowledge.doctor import check_documents
 from bot.runtime.findings import Check, Finding, fault
 from channels.base import ChannelError
 from storage.files.blobs import BlobStore
@@ -24,7 +22,7 @@ async def run_checks(config: Config) -> dict[str, list[Finding]]:
     with tempfile.TemporaryDirectory(prefix="threadhand-") as folder:
         scratch = Path(folder)
         context = DoctorContext(config, scratch, FileReader(BlobStore(scratch / "files")))
-        checks = _core_checks(config) | _unconverted_checks(config, scratch, context.file_reader)
+        checks = _core_checks(config)
         for feature in create_features(config):
             checks |= feature.doctor_checks(config.settings, context)
         results = await asyncio.gather(*map(_collect_findings, checks.values()))
@@ -64,15 +62,3 @@ async def _collect_findings(check: Check) -> list[Finding]:
     except Exception as error:
         findings.append(fault(f"the check broke off: {type(error).__name__}: {error}"))
     return findings
-
-
-def _unconverted_checks(config: Config, scratch: Path, reader: FileReader) -> dict[str, Check]:
-    """Not on `Feature` yet. Each owner deletes their own lines."""
-    settings = config.settings
-    checks: dict[str, Check] = {}
-
-    checks |= {f"knowledge.{name}": check_documents(config, name, scratch) for name in settings.knowledge}
-
-    checks |= browser_doctor.checks(config)
-
-    return checks

@@ -1,24 +1,21 @@
-"""Checks that Chromium starts as the tool `browser` would start it."""
+"""The doctor's check that Chromium starts in the way that the tool `browser` would start it."""
 
 import asyncio
 
 from bot.config.base import Config
-from bot.features.browser.feature import is_wanted, start_of
+from bot.features.browser.browser_process import BrowserProcess
+from bot.features.browser.installation import build_start_command
+from bot.features.browser.protocol import BrowserBrokenError
+from bot.features.browser.settings import BrowserSettings
 from bot.runtime.findings import Check, fault, ok, warning
 
 
-def checks(config: Config) -> dict[str, Check]:
-    return {"browser": _check(config)} if is_wanted(config) else {}
-
-
-async def _check(config: Config) -> Check:
-    from bot.features.browser.browser_process import BrowserProcess
-    from bot.features.browser.protocol import BrowserBrokenError
-
-    start = start_of(config)
-    browser = BrowserProcess(config.settings.browser, start)
-    cause = ""
+async def check_browser(settings: BrowserSettings, config: Config) -> Check:
+    """Start one browser and close it again."""
+    command = build_start_command(settings, config)
+    browser = BrowserProcess(settings, command)
     running = asyncio.create_task(browser.run())
+    cause = ""
     try:
         await browser.start()
     except BrowserBrokenError as error:
@@ -28,7 +25,7 @@ async def _check(config: Config) -> Check:
         await running
     if cause:
         yield fault(f"no browser can be opened, because {cause}", "Mend that, or set another browser.program.")
-    elif start.sandbox:
-        yield ok(f"{start.program} starts, with its sandbox")
+    elif command.sandbox:
+        yield ok(f"{command.program} starts, with its sandbox")
     else:
-        yield warning(f"{start.program} starts with no sandbox, so a page that exploits it gets all of its rights")
+        yield warning(f"{command.program} starts with no sandbox, so a page that exploits it gets all of its rights")

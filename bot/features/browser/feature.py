@@ -1,73 +1,68 @@
-"""Gives the tool `browser` if an agent names it. Open browsers outlast a reload that leaves their settings alone."""
+"""Registers the browser: the tool `browser`, its pool of processes, and its check."""
 
-import asyncio
-import shutil
-from pathlib import Path
-from typing import TYPE_CHECKING
+from bot.config.base import Config
+from bot.config.declarations import Declarations
+from bot.feature_api.core import Core
+from bot.feature_api.feature import DoctorContext, Feature
+from bot.feature_api.registry import FeatureRegistry
+from bot.features.browser.browser_pool import BrowserPool
+from bot.features.browser.doctor import check_browser
+from bot.features.browser.installation import build_start_command
+from bot.features.browser.settings import BrowserConfig, BrowserSettings
+from bot.features.browser.tools import browser_tool
+from bot.runtime.findings import Check
 
-from agent.files.file_reader import FileReader
-from bot.config import extras
-from bot.config.base import Config, StartError
-from bot.feature_api.suppliers import Offer
-from storage.engine.database import Database
-
-if TYPE_CHECKING:
-    from bot.features.browser.browser_pool import BrowserPool
-    from bot.features.browser.protocol import StartBrowser
-
-_PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
+TOOLS_RANK = 160
 
 
-class Browsers:
-    def __init__(self, group: asyncio.TaskGroup) -> None:
-        self._group = group
+class BrowserFeature(Feature[BrowserConfig]):
+    """Offers the tool `browser` if an agent names it. A reload closes the browsers only if their settings change."""
+
+    config_model = BrowserConfig
+
+    def __init__(self) -> None:
         self._pool: BrowserPool | None = None
 
-    def check(self, config: Config) -> None:
-        if is_wanted(config):
-            start_of(config)
+    @classmethod
+    def declare(cls, settings: BrowserConfig) -> Declarations:
+        return Declarations(reserved_tool_names=["browser"])
 
-    def offer(self, config: Config, db: Database, reader: FileReader) -> Offer:
-        settings, start = config.settings, start_of(config) if is_wanted(config) else None
-        if self._pool and (self._pool.settings, self._pool.start_command) != (settings.browser, start):
-            self._pool.close("the browser's settings have changed")
-            self._pool = None
-        if not start:
-            return Offer()
-        from bot.features.browser.browser_pool import BrowserPool
-        from bot.features.browser.tools import browser_tool
+    def validate(self, settings: BrowserConfig, config: Config) -> None:
+        if _is_named_by_an_agent(config):
+            build_start_command(settings.browser, config)
 
-        self._pool = self._pool or BrowserPool(self._group, settings.browser, start)
-        return Offer([browser_tool(self._pool, settings.web.domains, reader.blobs)])
+    async def setup(self, settings: BrowserConfig, core: Core, registry: FeatureRegistry) -> None:
+        pool = self._pool_for(settings.browser, core) if _is_named_by_an_agent(core.config) else None
+        if pool:
+            registry.add_tools([browser_tool(pool, core.config.settings.web.domains, core.blobs)], rank=TOOLS_RANK)
+        registry.on_activate(lambda: self._switch_to(pool))
 
     async def close(self) -> None:
         if self._pool:
             self._pool.close("the bot stopped")
             await self._pool.wait_closed()
 
+    def doctor_checks(self, settings: BrowserConfig, context: DoctorContext) -> dict[str, Check]:
+        if not _is_named_by_an_agent(context.config):
+            return {}
+        return {"browser": check_browser(settings.browser, context.config)}
 
-def is_wanted(config: Config) -> bool:
+    def _pool_for(self, settings: BrowserSettings, core: Core) -> BrowserPool:
+        """Return the running pool if it has these settings, or else a new and empty one."""
+        start_command = build_start_command(settings, core.config)
+        if self._pool and self._pool.settings == settings and self._pool.start_command == start_command:
+            return self._pool
+        return BrowserPool(core.task_group, settings, start_command)
+
+    def _switch_to(self, pool: BrowserPool | None) -> None:
+        if self._pool and self._pool is not pool:
+            self._pool.close("the browser's settings have changed")
+        self._pool = pool
+
+
+def _is_named_by_an_agent(config: Config) -> bool:
+    """Whether an agent's `tools` has `browser`, directly or through a group."""
     settings = config.settings
-    names = {"browser", *(f"group:{name}" for name, tools in settings.all_tool_groups.items() if "browser" in tools)}
-    return any(names.intersection(each.tools) for each in settings.agents.values())
-
-
-def start_of(config: Config) -> "StartBrowser":
-    """Raises `StartError`."""
-    from bot.features.browser.protocol import StartBrowser
-
-    settings = config.settings.browser
-    extras.require("browser", "playwright", "the tool browser")
-    if (named := settings.program) is None:
-        program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
-        cause = (
-            "the tool browser needs Chromium: install it, as with `apt-get install chromium`, or set browser.program"
-        )
-    else:
-        program = shutil.which(config.folder / named.expanduser()) or shutil.which(named)
-        cause = f"browser.program: {named} is no program that can be run"
-    if not program:
-        raise StartError(cause)
-    return StartBrowser(
-        program=str(Path(program).absolute()), sandbox=settings.sandbox, private=config.settings.web.private
-    )
+    groups = (f"group:{name}" for name, tools in settings.all_tool_groups.items() if "browser" in tools)
+    names = {"browser", *groups}
+    return any(names.intersection(agent.tools) for agent in settings.agents.values())

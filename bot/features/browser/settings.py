@@ -5,10 +5,11 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from agent.util.durations import Seconds
+from bot.config.declarations import FeatureConfig
 
 
 class BrowserSettings(BaseModel, extra="forbid", frozen=True):
-    """The `[browser]` section of the config."""
+    """Which Chromium is run, and the limits on its processes."""
 
     program: Path | None = None
     sandbox: bool = True
@@ -17,3 +18,9 @@ class BrowserSettings(BaseModel, extra="forbid", frozen=True):
     timeout: Seconds = 30
     idle: Seconds = 1200
     """When an unused browser closes. That is later than an approval expires, so an approved click finds its page."""
+
+
+class BrowserConfig(FeatureConfig, frozen=True):
+    """The `[browser]` section of the config."""
+
+    browser: BrowserSettings = BrowserSettings()

@@ -7,10 +7,12 @@ from pydantic import BaseModel, Field, HttpUrl, field_validator
 
 from agent.matching.patterns import PlacePattern, place_matches
 from agent.permissions.directory import PersonPattern, is_glob
+from bot.config.declarations import FeatureConfig
+from bot.config.field_types import Name
 
 
 class KnowledgeSettings(BaseModel, extra="forbid", frozen=True):
-    """A `[knowledge.NAME]` section of the config: one folder, and who may search it."""
+    """One folder of documents, and who may search it."""
 
     path: Path
     description: str = Field(default="", max_length=500)
@@ -43,3 +45,9 @@ class KnowledgeSettings(BaseModel, extra="forbid", frozen=True):
     def serves(self, places: Sequence[str], agent: str) -> bool:
         """Whether this agent may use the folder's tools in a session that has these places."""
         return (not self.agents or agent in self.agents) and (not self.places or place_matches(places, self.places))
+
+
+class KnowledgeConfig(FeatureConfig, frozen=True):
+    """The `[knowledge.NAME]` sections of the config."""
+
+    knowledge: dict[Name, KnowledgeSettings] = Field(default={})

@@ -3,23 +3,20 @@
 The model always sees each skill's name and description, and loads the rest with `load_skill` when it needs it.
 """
 
-import asyncio
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import structlog
-from pydantic import BaseModel
 
 from agent.files.text_decoder import decode_text
 from agent.matching.resources import ResourceGuard
 from agent.sandbox.confined_folder import ConfinedFolder
-from agent.tools.base import Tool, ToolError
-from agent.tools.decorator import tool
+from agent.tools.base import ToolError
 from agent.util.formatting import one_line
 from bot.features.skills.front_matter import parse_text_fields, split_front_matter
 
@@ -27,17 +24,9 @@ log = structlog.get_logger()
 
 MAX_BYTES = 1_000_000
 MAX_LISTED_FILES = 100
-LISTING_CHARS = 12_000
-"""The room that the descriptions of all skills share in the tool's description."""
 MOUNT = "/skills"
 """The folder under which a sandboxed shell sees the skills."""
 _SKILL_FILE = "SKILL.md"
-
-
-class SkillSettings(BaseModel, extra="forbid", frozen=True):
-    """The `[skills]` section of the config."""
-
-    paths: tuple[Path, ...] = (Path("skills"),)
 
 
 @dataclass(frozen=True)
@@ -60,20 +49,6 @@ def find_skills(paths: Iterable[Path]) -> dict[str, Skill]:
         except ToolError as error:
             log.warning("a skill is left out", file=str(file), cause=str(error))
     return skills
-
-
-def skill_tool(skills: Mapping[str, Skill]) -> Tool:
-    """Return the tool `load_skill`, whose description lists the skills. There must be at least one."""
-
-    @tool(read_only=True)
-    async def load_skill(name: str, file: str = "") -> str:
-        if name not in skills:
-            raise ToolError(f"There is no skill {name!r}. There are: {', '.join(skills)}.")
-        return await asyncio.to_thread(read_skill, skills[name], file)
-
-    max_chars = max(LISTING_CHARS // len(skills), 100)
-    rows = "\n".join(f"- {skill.name}: {one_line(skill.description, max_chars)}" for skill in skills.values())
-    return replace(load_skill, description=f"Load a skill before a task that it fits, or one of its files.\n{rows}")
 
 
 def read_skill(skill: Skill, file: str) -> str:

@@ -22,6 +22,10 @@ def _quick_tries(monkeypatch):
     monkeypatch.setattr("agent.turn.outages.NOTIFY_PEOPLE_AFTER", 0)
 
 
+def upstream(app):
+    return app.runtime.core.models.upstreams["main"]
+
+
 def answered(slack):
     return sum(text.endswith("Answered.") for text in slack.finals())
 
@@ -60,10 +64,10 @@ async def test_the_bot_finds_a_providers_limit_on_calls_at_once(start, slack, mo
     for number in range(30):
         await slack.mention("Hello?", channel=f"C{number}", user=("UANA", "UBEN", "UBOSS")[number % 3])
     await until(lambda: refused)
-    assert await until(lambda: app.services.agent_registry.models.upstreams["main"].slots.limit == 5)
+    assert await until(lambda: upstream(app).slots.limit == 5)
     go.set()
     await until(lambda: answered(slack) == 30)
-    assert not app.services.agent_registry.models.upstreams["main"].problem
+    assert not upstream(app).problem
 
 
 async def test_slots_hold_across_a_reload(start, configured, slack, model):
@@ -77,7 +81,7 @@ async def test_slots_hold_across_a_reload(start, configured, slack, model):
             await until(lambda: model.streaming == 5)
             config["upstreams"]["main"]["refresh"] = 700
             await app.reload(configured(**config))
-    await until(lambda: app.services.agent_registry.models.upstreams["main"].slots.waiting == 7)
+    await until(lambda: upstream(app).slots.waiting == 7)
     go.set()
     await until(lambda: answered(slack) == 12)
     assert not refused
@@ -96,7 +100,7 @@ def as_ollama(model, window):
 async def test_requests_fit_the_window_that_ollama_has_loaded(start, slack, model):
     as_ollama(model, 4096)
     app = await start()
-    await app.services.agent_registry.models.upstreams["main"].first_check_done.wait()
+    await upstream(app).first_check_done.wait()
     thread = None
     for number in range(5):
         sent = await slack.mention(f"Message {number}. " + "Some words. " * 150, thread=thread)
@@ -116,7 +120,7 @@ async def test_requests_fit_the_window_that_ollama_has_loaded(start, slack, mode
 async def test_other_local_servers_windows_are_read(start, model, path, body):
     model.local_api[path] = lambda: body
     app = await start()
-    assert await until(lambda: app.services.agent_registry.agents["default"].model.window) == 8192
+    assert await until(lambda: app.runtime.core.agents.agents["default"].model.window) == 8192
 
 
 async def test_doctor_says_when_the_window_is_too_small(bot, model):

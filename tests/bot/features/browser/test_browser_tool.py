@@ -15,7 +15,7 @@ from PIL import Image
 from agent.util import process_tree
 from bot.cli.doctor.runner import run_checks
 from bot.config.base import StartError
-from bot.features.browser.feature import Browsers
+from bot.features.browser.feature import BrowserFeature
 from tests.support.fakes.model import Say, Use
 from tests.support.fakes.serving import serving
 from tests.support.real.bot import Bot, model_config, slack_config
@@ -255,12 +255,26 @@ async def test_each_session_has_its_own_browser_and_the_least_used_gives_way(sta
     for _ in range(2):
         assert "Visits: 1" in (await use(app, visit(site("/visits"))))[0]
         threads.append(use.thread)
-    await app.reload(app.wiring.config)
+    await app.reload(app.runtime.config)
     assert "Visits: 2" in (await use(app, visit(site("/visits")), thread=threads[0]))[0]
     await use(app, visit(site("/visits")))
     assert "No page is open" in (await use(app, SNAPSHOT, thread=threads[1]))[0]
     assert "Visits: 2" in (await use(app, SNAPSHOT, thread=threads[0]))[0]
     await until(lambda: len(drivers()) == 2)
+
+
+async def test_changed_settings_close_the_browsers_unless_the_reload_is_refused(start, configured, use, site, sections):
+    app = await start(**sections())
+    await use(app, visit(site("/visits")))
+    thread = use.thread
+    clashing_tool = {"browser": {"description": "Has a name that is taken.", "url": site("/")}}
+    with pytest.raises(StartError, match="is taken"):
+        await app.reload(configured(**sections(browser={"max_open": 2}, tools=clashing_tool)))
+    assert "Visits: 1" in (await use(app, SNAPSHOT, thread=thread))[0]
+
+    await app.reload(configured(**sections(browser={"max_open": 2})))
+    assert "No page is open" in (await use(app, SNAPSHOT, thread=thread))[0]
+    await until(lambda: not drivers())
 
 
 async def test_an_idle_browser_is_closed_and_leaves_nothing(start, use, site, sections):
@@ -348,8 +362,9 @@ async def test_the_start_and_doctor_name_what_is_missing(configured, sections, m
     assert re.match(r"fault: .*/false did not start", await found(program="false"))
     assert await found(program="nowhere") == "fault: browser.program: nowhere is no program that can be run"
     monkeypatch.setattr("bot.config.extras.find_spec", lambda _: None)
+    config = configured(**sections())
     with pytest.raises(StartError, match=r"pip install '\.\[browser\]'"):
-        Browsers(None).check(configured(**sections()))
+        BrowserFeature().validate(config.settings, config)
 
 
 async def test_a_rule_on_a_url_holds_for_every_request_of_a_page(start, use, site, sections):

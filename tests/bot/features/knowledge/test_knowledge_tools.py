@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from structlog.testing import capture_logs
 
 from bot.config.base import StartError
-from bot.features.knowledge import documents, feature
+from bot.features.knowledge import documents
+from bot.features.knowledge.feature import KnowledgeFeature
 from tests.support.fakes.embeddings import KEY, FakeEmbeddings
 from tests.support.fakes.model import Use
 from tests.support.real.bot import model_config
@@ -61,12 +62,17 @@ def embedded(sections, model, embeddings):
     return lambda name="small": sections(embedding_model=f"vectors/{name}") | {"upstreams": upstreams}
 
 
-def library(app):
-    return app.wirer.knowledge.libraries["handbook"]
+def knowledge_base(app):
+    [feature] = [feature for feature in app.process.features if isinstance(feature, KnowledgeFeature)]
+    return feature.knowledge_bases["handbook"]
 
 
 async def all_embedded(app):
-    await until(lambda: library(app).indexed.is_set() and len(library(app).vectors) == len(library(app).index))
+    await until(
+        lambda: (
+            knowledge_base(app).indexed.is_set() and len(knowledge_base(app).vectors) == len(knowledge_base(app).index)
+        )
+    )
 
 
 def pings(slack):
@@ -168,10 +174,10 @@ async def test_files_that_cannot_be_read_are_skipped_and_named_once(start, secti
     (handbook / "huge.txt").write_text("Swordfish " * 500_001)
     with capture_logs() as logged:
         app = await start(**sections())
-        await library(app).indexed.wait()
+        await knowledge_base(app).indexed.wait()
         assert await sources(app, "swordfish") == []
         (handbook / "binary.md").write_text("Mended")
-        await until(lambda: "binary.md" not in library(app).skipped)
+        await until(lambda: "binary.md" not in knowledge_base(app).skipped)
     assert await sources(app, "mended") == ["binary.md"]
     assert [(each["file"], each["cause"]) for each in logged if each["event"] == "a file is skipped"] == [
         ("app.html", "it has no text"),
@@ -195,12 +201,12 @@ async def test_a_search_during_the_first_indexing_says_that_it_is_partial(start,
     monkeypatch.setattr("bot.features.knowledge.knowledge_base.INDEXING_WAIT_SECONDS", 0.01)
     (handbook / "a.pdf").write_bytes(pdf("Taxi receipts"))
     app = await start(**sections(experts=["slack:UBEN"]))
-    await until(lambda: len(library(app).index))
+    await until(lambda: len(knowledge_base(app).index))
     found, missed = await use(app, search("vacation"), search("taxi"))
     assert "still being indexed" in found and "30 days" in found
     assert "still being indexed" in missed and "tag_" not in missed
     released.set()
-    await library(app).indexed.wait()
+    await knowledge_base(app).indexed.wait()
     assert "still being indexed" not in (await use(app, search("taxi")))[0]
 
 
@@ -275,6 +281,8 @@ async def test_settings_that_cannot_work_are_refused(configured, sections, embed
         with pytest.raises(ValidationError, match=words):
             configured(**sections(**keys))
     monkeypatch.setattr("bot.config.extras.find_spec", lambda _: None)
-    feature.check(configured(**sections()))
+    by_words_only = configured(**sections())
+    KnowledgeFeature().validate(by_words_only.settings, by_words_only)
+    with_embeddings = configured(**embedded())
     with pytest.raises(StartError, match=r"pip install '\.\[embeddings\]'"):
-        feature.check(configured(**embedded()))
+        KnowledgeFeature().validate(with_embeddings.settings, with_embeddings)
