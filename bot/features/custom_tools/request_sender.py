@@ -112,8 +112,13 @@ async def _send_once(request: FilledRequest, seconds: float) -> _Response:
                 request.method, request.url, headers=request.headers, data=request.body, allow_redirects=False
             ) as response,
         ):
+            body, is_complete = await read_up_to(response, MAX_BYTES)
             page = FetchedPage(
-                request.url, response.content_type, response.charset, *await read_up_to(response, MAX_BYTES)
+                url=request.url,
+                media_type=response.content_type,
+                charset=response.charset,
+                body=body,
+                is_complete=is_complete,
             )
             return _Response(response.status, response.headers.get("Location", ""), page)
     except TimeoutError:
