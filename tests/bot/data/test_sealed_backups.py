@@ -40,7 +40,7 @@ def usable(config):
     with direct.transaction(database_of(config)) as conn:
         token = credentials.get(conn, config.keyring, SIGN_IN, 0)
     login = config.data_dir / LOGIN
-    return [token, config.sealed_variables.opened()[VARIABLE], login.read_text() if login.exists() else None]
+    return [token, config.sealed_variables.decrypt_all()[VARIABLE], login.read_text() if login.exists() else None]
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_key_in_the_config_restores_everything(tmp_path, file):
 def test_a_backup_still_opens_after_several_rotations(tmp_path, file):
     back_up(config := fill(installed(tmp_path / "data"), "old"), file)
     for _ in range(3):
-        config.keyring.renew()
+        config.keyring.rotate()
     assert restore_backup(config, file, replace=True).locked == NOTHING
     assert usable(config) == ["old token", "old key", "old login"]
 

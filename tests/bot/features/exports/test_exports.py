@@ -154,7 +154,7 @@ async def test_text_stays_text(talk, slack, model, tmp_path):
     answers = ["```\nleft open", "![p](http://x.test/p)", "<script>", "[c]: /d", "[x](javascript:y)", "x\r# cr\n# own"]
     model.answers(Say(Use("<b>\n# x", text=HOSTILE)), *map(Say, answers))
     for number in range(len(answers)):
-        await thread.app.channels["web"].say("web:api", str(number), HOSTILE)
+        await thread.app.channels["web"].submit_message("web:api", str(number), HOSTILE)
         await thread.app.idle()
     (session,) = await thread.app.db.read(sessions.in_thread, Thread("web", "web:api"))
     made = {
@@ -244,7 +244,7 @@ async def test_a_retry_is_preferred_unless_feedback_says_otherwise(talk, slack, 
     await thread.rate("C", "-1", "UBEN")
     assert compared(await thread.lines("pairs")) == [("A", "C")]
 
-    short = await thread.export("markdown", bound=replace(NO_LIMITS, tries=1))
+    short = await thread.export("markdown", limits=replace(NO_LIMITS, tries=1))
     assert short.notes == (CUT_SHORT,) and b"Try 2" in short.data
 
 
@@ -388,14 +388,14 @@ async def test_a_bound_keeps_the_newest_and_says_so(talk, model, limit, tmp_path
     thread = await talk("DUANA")
     model.script = lambda heard: Say(f"re {heard.last.split()[1]}")
     await thread.say(*(f"n{number:02} {'x' * 80}" for number in range(14)))
-    bound = replace(SERVER_LIMITS, **limit)
-    made = await thread.export("jsonl", bound=bound)
+    limits = replace(SERVER_LIMITS, **limit)
+    made = await thread.export("jsonl", limits=limits)
     example = json.loads(made.data)
     assert made.notes == (CUT_SHORT,) and example["messages"][1]["content"].startswith(model_texts.LEFT_OUT)
     assert trained(example)[-1] == "re n13" and 11 < len(trained(example)) < 14
-    assert not await objections((await thread.export("atif", bound=bound)).data, tmp_path)
-    exact = await thread.export("jsonl", bound=replace(SERVER_LIMITS, messages=28))
+    assert not await objections((await thread.export("atif", limits=limits)).data, tmp_path)
+    exact = await thread.export("jsonl", limits=replace(SERVER_LIMITS, messages=28))
     assert not exact.notes and len(trained(json.loads(exact.data))) == 14
     model.answers(Say("better"))
     await thread.say("!retry")
-    assert compared([json.loads((await thread.export("pairs", bound=bound)).data)]) == [("better", "re n13")]
+    assert compared([json.loads((await thread.export("pairs", limits=limits)).data)]) == [("better", "re n13")]
