@@ -8,6 +8,7 @@ from dataclasses import replace
 from agent.turn.partial_markdown import stable_prefix
 from agent.util import reply_texts
 from agent.util.formatting import paragraphs
+from agent.util.reply_texts import EMPTY_DRAFT
 from storage.records import CallProgress, PostContent, ToolCall, Turn
 
 QUIET_SECONDS = 0.5
@@ -89,7 +90,7 @@ class ReplyDraft:
         self._changed = False
         streamed = stable_prefix(self.text).strip("\n")
         text = paragraphs(self._stored.text, streamed, STILL_WAITING if self._says_slow else "")
-        content = replace(self._stored, text=text or "…")
+        content = replace(self._stored, text=text or EMPTY_DRAFT)
         if content == self._last_revision:
             return None
         self._last_revision = content

@@ -10,6 +10,7 @@ from agent.llm.base import TemporaryFault
 from agent.turn.steps import ModelUnavailable
 from agent.turn.transaction import TurnTransaction
 from agent.util.durations import format_duration
+from agent.util.reply_texts import EMPTY_DRAFT
 from storage.queries import outbox, sessions, turns
 from storage.records import ModelOutage, PostContent, PostKind
 
@@ -53,7 +54,7 @@ def wait_or_give_up(tx: TurnTransaction, failure: ModelUnavailable) -> str | Non
         _announce(tx, f"{text} I will say so if I give up." if tx.turn.quiet else text)
     elif _has_draft(tx):
         # Reset the draft, which may show the beginning of an answer that broke off.
-        waiting = PostContent(tx.turn.reply_text or "…", "Working… · waiting for the model")
+        waiting = PostContent(tx.turn.reply_text or EMPTY_DRAFT, "Working… · waiting for the model")
         tx.writer.write_reply(tx.turn.reply, waiting, tx.turn, draft=True)
     return None
 

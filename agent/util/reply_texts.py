@@ -10,6 +10,8 @@ from storage.records import CallProgress, CallState, Person, ToolCall
 NEEDS_APPROVAL = "I need an approval to go on."
 NEEDS_ANSWER = "I have a question first."
 NEEDS_SUBAGENTS = "I am waiting for my subagents."
+EMPTY_DRAFT = "…"
+"""The text of a draft while the model has written nothing."""
 NO_ANSWER = "The model had nothing to say."
 NO_MORE_ROUNDS = "Cut short at the limit on tool calls."
 OUT_OF_ROUNDS = "I reached the limit on tool calls for one turn without an answer. Tell me if I should go on."

@@ -15,6 +15,7 @@ from aiohttp import web
 from pydantic import Field
 from sqlalchemy import Connection
 
+from agent.util.reply_texts import EMPTY_DRAFT
 from bot.web.api.operations import ApiContext, ApiOperation, as_json
 from bot.web.api.schemas import PUBLISH_DOCSTRING, ApiModel, Call, Message, Person
 from bot.web.api.turns import WholeTurn, account_of_turn, require_visible_turn, to_whole_turn
@@ -153,7 +154,7 @@ def read_turn_snapshot(conn: Connection, scope: AccessScope, turn_id: str) -> Tu
         return None
     if turn.ended_at:
         return TurnSnapshot(details, final=to_whole_turn(conn, details))
-    if not reply or not reply.draft or reply.content.text == "…":
+    if not reply or not reply.draft or reply.content.text == EMPTY_DRAFT:
         return TurnSnapshot(details)
     if not visible_sessions.may_read_turn(conn, scope, turn_id):
         return TurnSnapshot(details)
