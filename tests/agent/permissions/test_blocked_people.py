@@ -19,7 +19,7 @@ def directory(*blocked, groups=None):
 def test_a_block_wins_over_users_admins_and_roles(pattern):
     people = directory(pattern)
     assert not (people.admits(ANA) or people.is_admin(ANA) or people.matches(ANA, ["role:oncall"]))
-    assert people.admits(BEN) and list(people.named(["role:oncall"])) == [BEN.id]
+    assert people.admits(BEN) and list(people.listed_people(["role:oncall"])) == [BEN.id]
 
 
 async def test_a_group_blocks_its_members_and_everyone_while_it_can_not_be_read():
