@@ -36,6 +36,8 @@ class ExternalAgent(Protocol):
 
 
 def external_agent_tools(agents: Mapping[str, ExternalAgent]) -> list[Tool]:
+    """Build `list_agents` and `invoke_agent` for these agents, of which there must be at least one."""
+
     def usable() -> dict[str, ExternalAgent]:
         return {name: agent for name, agent in agents.items() if agent.is_usable}
 

@@ -40,13 +40,15 @@ class FileOrigins:
     def by_path(self, folder: ConfinedFolder) -> dict[str, Origin]:
         """Return the origin of each file that has one. This walks the folder, and so blocks."""
         found = dict(self.attached)
+        if not self.writes:
+            return found
         with suppress(MissingFileError):
-            for entry in folder.walk(".") if self.writes else ():
-                during = [
-                    origin
-                    for start, end, origin in self.writes
-                    if start - CLOCK_TICK_SECONDS <= entry.changed_at <= end
-                ]
-                if during and stat.S_ISREG(entry.mode):
-                    found[entry.path] = combine_origins(found.get(entry.path, ()), *during)
+            for entry in folder.walk("."):
+                origins = self._origins_at(entry.changed_at)
+                if origins and stat.S_ISREG(entry.mode):
+                    found[entry.path] = combine_origins(found.get(entry.path, ()), *origins)
         return found
+
+    def _origins_at(self, moment: float) -> list[Origin]:
+        """Return the origins of the restricted calls that were running at this time."""
+        return [origin for start, end, origin in self.writes if start - CLOCK_TICK_SECONDS <= moment <= end]

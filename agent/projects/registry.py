@@ -45,6 +45,7 @@ class ProjectRegistry:
     """Returns the rules on paths for a file that is read outside a tool call."""
 
     def get(self, conn: Connection, name: str) -> ProjectSettings | None:
+        """Return the project with this name, or None if the name is empty or unknown."""
         if name in self.configured or not name:
             return self.configured.get(name)
         users = projects.users_of(conn, name)
@@ -59,6 +60,7 @@ class ProjectRegistry:
         return any(self.projects_by_place.get(name) == session.project for name in session.places)
 
     def names_open_to(self, conn: Connection, person: Person) -> list[str]:
+        """Return the names of the projects that the person may work in."""
         names = dict.fromkeys([*self.configured, *projects.names(conn)])
         return [name for name in names if not self.refusal_reason(conn, name, [person])]
 
@@ -111,10 +113,9 @@ class ProjectRegistry:
 
     def _read_agents_file(self, project: ProjectSettings, policy_context: PolicyContext) -> str:
         """Read AGENTS.md from the project's own folder, so that a branch under review can't supply instructions."""
+        folder = ConfinedFolder(project.path, guard=self.guard_for(policy_context))
         try:
-            data, size = ConfinedFolder(project.path, guard=self.guard_for(policy_context)).read(
-                "AGENTS.md", MAX_INSTRUCTION_BYTES
-            )
+            data, size = folder.read("AGENTS.md", MAX_INSTRUCTION_BYTES)
         except ToolError:
             return ""
         text = decode_text(data) or ""

@@ -102,6 +102,7 @@ async def enforce(folder: Path, megabytes: int, on_exceeded: Callable[[str], Non
 
 
 async def _watch_folder(quota: DiskQuota, on_exceeded: Callable[[str], None]) -> None:
+    """Check the quota repeatedly. A slow scan is followed by a longer pause, so that scanning stays cheap."""
     with suppress(OSError):  # The folder was deleted.
         while True:
             began = time.monotonic()

@@ -57,7 +57,8 @@ class Git:
     directory: Path
     config: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Extra git settings. They are passed in the environment, which no process list shows."""
-    scrub: SecretRedactor = field(default_factory=lambda: SecretRedactor(()))
+    redact: SecretRedactor = field(default_factory=lambda: SecretRedactor(()))
+    """Removes secrets from what a failed command has printed."""
 
     async def __call__(self, *arguments: str, stdin: bytes = b"", **variables: str) -> str:
         """Run a command like `raw`, and return its output as text without the final newlines."""
@@ -85,8 +86,8 @@ class Git:
                 await process.wait()
         # For check-ignore, status 1 only means that no path is ignored.
         if process.returncode and (arguments[0], process.returncode) != ("check-ignore", 1):
-            cause = self.scrub(errors[-20_000:].decode(errors="replace"))
-            printed = self.scrub(output[-20_000:].decode(errors="replace"))
+            cause = self.redact(errors[-20_000:].decode(errors="replace"))
+            printed = self.redact(output[-20_000:].decode(errors="replace"))
             raise GitError(f"git {arguments[0]} failed: {one_line(cause, 600)}", printed)
         return output
 

@@ -115,6 +115,7 @@ class MaskPlanner:
                 return True
             if not any(restricting_clauses(guard, [ResourceUse.READ])):
                 return False
+            # The histories of submodules are in .git/modules, and are not searched.
             if _rules_restrict_any(guard, inside) or os.path.lexists(folder.root / repository / "modules"):
                 return True
             shallow = b""
@@ -203,7 +204,6 @@ def _ancestors(path: str) -> Iterator[str]:
 
 
 def _format_paths(paths: Sequence[str]) -> str:
+    names = [one_line(os.fsencode(path).decode(errors="replace"), 200) for path in paths[:MAX_NAMED_PATHS]]
     more = f" and {len(paths) - MAX_NAMED_PATHS:,} more" if len(paths) > MAX_NAMED_PATHS else ""
-    return (
-        ", ".join(one_line(os.fsencode(path).decode(errors="replace"), 200) for path in paths[:MAX_NAMED_PATHS]) + more
-    )
+    return ", ".join(names) + more

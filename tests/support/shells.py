@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -59,3 +60,14 @@ def small_disk(tmp_path):
 
 def run(command):
     return Use("shell", command=command)
+
+
+def find_processes(command):
+    """The processes whose command line is exactly this."""
+    wanted = command.replace(" ", "\0").encode() + b"\0"
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if file.read_bytes() == wanted:
+                found.append(file)
+    return found

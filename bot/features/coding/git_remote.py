@@ -36,6 +36,7 @@ class GitRemote:
 
     @property
     def source(self) -> str:
+        """The URL or the path that git is given."""
         return self.settings.remote or str(self.settings.path / ".git")
 
     async def default_branch(self) -> str:
@@ -85,6 +86,7 @@ class GitRemote:
         return await self._git(self.home / MIRROR_FOLDER)(*command, *local, "--", self.source, ref)
 
     def _git(self, directory: Path) -> Git:
+        """Return git for a repository, with the proxy and the GitHub token that it needs to reach the remote."""
         config = self._proxy_config()
         if not (github := self.settings.github):
             return Git(directory, config)
@@ -116,7 +118,8 @@ def _check_self_contained(git_dir: Path) -> None:
     found = [path for path in pointers if os.path.lexists(path)]
     paths = [git_dir, git_dir / "HEAD", git_dir / "packed-refs", git_dir / "objects", git_dir / "refs"]
     paths += [*git_dir.glob("objects/*"), *git_dir.glob("objects/*/*"), *git_dir.glob("refs/**/*")]
-    if found := found or [path for path in paths if path.is_symlink()]:
+    found = found or [path for path in paths if path.is_symlink()]
+    if found:
         culprit = one_line(str(found[0].relative_to(git_dir.parent)), 100)
         raise ToolError(
             f"The repository leads elsewhere through {culprit}, which is not followed. "

@@ -95,6 +95,7 @@ class Worktree:
 
     @property
     def root(self) -> Path:
+        """The checkout, which is the folder that tools work in."""
         return self.home / self.name
 
     @property
@@ -117,6 +118,7 @@ class Worktree:
 
     @property
     def used_at(self) -> float:
+        """When the worktree was last opened or changed its state."""
         return (self.git.directory / _STATE_FILE if self.exists else self.git.directory).stat().st_mtime
 
     def save(self, state: WorktreeState) -> None:
@@ -126,9 +128,9 @@ class Worktree:
         return lock_repository(self.git.directory)
 
     async def open(self, remote: GitRemote, review_ref: str = "") -> None:
-        """Create the worktree if it is new, from the default branch or `review_ref`.
+        """Create the worktree if it is new, and restore its checkout if that was cleaned up.
 
-        Restore a checkout that was cleaned up.
+        A new worktree starts at `review_ref`, or else at the default branch.
         """
         async with self.lock():
             if not self.exists:
@@ -217,6 +219,7 @@ class Worktree:
             shutil.rmtree(leaving)
 
     def remove(self) -> None:
+        """Delete the checkout and the bot's record of it."""
         self.remove_checkout()
         shutil.rmtree(self.git.directory)
 
@@ -239,15 +242,11 @@ class Worktree:
         git = Git(draft / ".git")
         await self._create_repository(git, f"../../../{MIRROR_FOLDER}/objects", bare=False)
         (git.directory / "info").mkdir()
-        # With -diff, `git log -p` and `git grep` do not print committed credentials by accident.
-        credentials = filter(is_credential_file, await _tracked_paths(self.git, state.last_shared_commit))
-        no_diff_attributes = (
-            b"%s -diff\n" % quote_path("/" + re.sub(r"[*?[\\]", r"\\\g<0>", path)) for path in credentials
-        )
-        (git.directory / "info/attributes").write_bytes(b"".join([_NO_CONVERSION_ATTRIBUTES, *no_diff_attributes]))
+        tracked = await _tracked_paths(self.git, state.last_shared_commit)
+        (git.directory / "info/attributes").write_bytes(_git_attributes(tracked))
         await git("config", "user.name", name)
         await git("config", "user.email", email)
-        if state.pushed:
+        if state.pushed:  # Pushed commits are in the bot's own repository, and not in the mirror.
             pack = await self.git.raw(
                 "pack-objects", "--revs", "--stdout", stdin=f"{state.pushed}\n^{state.base}\n".encode()
             )
@@ -301,6 +300,15 @@ def _is_withheld(folder: ConfinedFolder, path: str) -> bool:
     """Whether a change must leave the file out: the call may not read the file, or a rule denies changing it."""
     writes = folder.guard.holds_on(Resource(ResourceUse.WRITE, path)) if folder.guard else ()
     return not folder.may_read(path) or any(hold.denies for hold in writes)
+
+
+def _git_attributes(tracked: Sequence[str]) -> bytes:
+    """Return a checkout's attributes: no file is converted, and `git log -p` and `git grep` print no credentials."""
+    lines = [_NO_CONVERSION_ATTRIBUTES]
+    for path in filter(is_credential_file, tracked):
+        pattern = "/" + re.sub(r"[*?[\\]", r"\\\g<0>", path)
+        lines.append(b"%s -diff\n" % quote_path(pattern))
+    return b"".join(lines)
 
 
 async def _tracked_paths(git: Git, commit: str) -> list[str]:

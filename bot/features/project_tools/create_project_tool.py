@@ -16,6 +16,8 @@ from storage.queries import prompts, sessions
 
 
 def create_project_tool(projects: ProjectRegistry) -> Tool:
+    """Build the tool. Every call needs a person's approval, whatever the rules allow."""
+
     def caution(context: TransactionContext, name: str, for_everyone: bool) -> ApprovalRequired:
         who = "everyone" if for_everyone else f"{escape_markdown(context.turn.requester.name)} alone"
         return ApprovalRequired(f"This makes a lasting folder on the server for {who}, and moves this session there.")

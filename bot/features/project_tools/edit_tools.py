@@ -28,6 +28,8 @@ ContentChange = Callable[[str, bytes | None], bytes]
 
 
 def file_editing_tools(workdirs: WorkdirManager) -> list[Tool]:
+    """Build the tools. The approval prompt of each call shows its diff."""
+
     def apply(folder: ConfinedFolder, path: str, change: ContentChange) -> str:
         with workdirs.lock(folder):
             old = _read_if_exists(folder, path)

@@ -22,6 +22,7 @@ MAX_FILE_BYTES = 10_000_000
 
 
 def python_tool(workdirs: WorkdirManager) -> Tool:
+    """Build the tool. Each call runs in a new child process."""
     slots = asyncio.Semaphore(MAX_CONCURRENT_RUNS)
 
     def opens(context: TransactionContext, code: str, files: list[str]) -> list[Resource]:

@@ -48,7 +48,7 @@ class RemoteAgent:
 
     name: str
     settings: RemoteAgentSettings
-    scrub: SecretRedactor
+    redact: SecretRedactor
     reader: FileReader
     is_usable = True
 
@@ -84,7 +84,7 @@ class RemoteAgent:
     async def _to_result(self, answer: Task | Message) -> ResultWithFacts:
         state = answer.status.state if isinstance(answer, Task) else TaskState.TASK_STATE_COMPLETED
         groups = _part_groups(answer)
-        text = await asyncio.to_thread(lambda: self.scrub(paragraphs(*map(_join_parts, groups))))
+        text = await asyncio.to_thread(lambda: self.redact(paragraphs(*map(_join_parts, groups))))
         head = f"{self.name} {_STATE_PHRASES.get(state, 'answered')}{':' if text else ', with no text.'}"
         if state == TaskState.TASK_STATE_REJECTED:
             raise ToolError(paragraphs(head, text))
@@ -99,14 +99,14 @@ class RemoteAgent:
     async def _store_file(self, part: Part) -> StoredFile | None:
         """Store a file of the answer. Return None if it contains one of the bot's secrets."""
         content = part.raw.decode(errors="replace")
-        if await asyncio.to_thread(self.scrub, content) != content:
+        if await asyncio.to_thread(self.redact, content) != content:
             return None
         media_type = self._clean_line(part.media_type, 100) or "application/octet-stream"
-        name = self.scrub(part.filename) or f"{self.name}{mimetypes.guess_extension(media_type) or ''}"
+        name = self.redact(part.filename) or f"{self.name}{mimetypes.guess_extension(media_type) or ''}"
         return await self.reader.store_and_read(safe_name(name), media_type, part.raw)
 
     def _clean_line(self, text: str, max_chars: int) -> str:
-        return one_line(self.scrub(text[: max_chars * 20]), max_chars)
+        return one_line(self.redact(text[: max_chars * 20]), max_chars)
 
 
 async def fetch_usable_card(settings: RemoteAgentSettings) -> AgentCard:

@@ -37,11 +37,13 @@ class RunnerDeclinedError(RunnerError):
 class AcpListener(Protocol):
     """Receives what a runner sends while it works on a prompt."""
 
-    def on_update(self, update: object) -> None: ...
+    def on_update(self, update: object) -> None:
+        """Handle a piece of the answer, or news about a tool call."""
 
     async def on_permission_request(
         self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]
-    ) -> schema.RequestPermissionResponse: ...
+    ) -> schema.RequestPermissionResponse:
+        """Decide whether the runner may make a tool call."""
 
 
 class AcpConnection:
@@ -205,6 +207,7 @@ class AcpConnection:
             raise RunnerError(self._transport.cause) from None
 
     async def _cancel(self, answer: asyncio.Task[Any]) -> None:
+        """Ask the runner to stop. If it does not answer in time, its process is ended."""
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(CANCEL_SECONDS):
                 await self._agent.cancel(session_id=self.acp_session_id)

@@ -49,9 +49,9 @@ class AcpEventHandler:
     async def on_permission_request(
         self, request: schema.ToolCallUpdate, options: list[schema.PermissionOption]
     ) -> schema.RequestPermissionResponse:
-        """Put a call to the rules and to people.
+        """Have a call judged by the rules and, if they ask, by a person.
 
-        The answer is never "always", since later calls would skip the rules.
+        The runner never gets the answer "always", since its later calls would then skip the rules.
         """
         call = self._merge_update(request)
         option_ids = {option.kind: option.option_id for option in options}
@@ -103,7 +103,8 @@ class AcpEventHandler:
         changed = {name: value for name in schema.ToolCallUpdate.model_fields if (value := getattr(update, name))}
         if len(self._calls) >= _MAX_TRACKED_CALLS:
             del self._calls[next(iter(self._calls))]
-        self._calls[update.tool_call_id] = merged = known.model_copy(update=changed)
+        merged = known.model_copy(update=changed)
+        self._calls[update.tool_call_id] = merged
         return merged
 
 

@@ -31,6 +31,11 @@ class RunnerModelAdapter:
     window: int = WINDOW
 
     async def answer(self, request: ModelRequest, deltas: TextSink) -> ModelAnswer:
+        """Call the runner for a new request.
+
+        Once that call has ended, end the turn with its outcome. The runner streams its own text, so these answers have
+        none.
+        """
         current = last_request(request.history)
         is_side_task = request.purpose == "aside" or (request.history and not request.history[-1].message.id)
         if is_side_task or (current and current.message.is_annotated(AnnotationKind.FOR_OWN_MODEL)):

@@ -152,7 +152,7 @@ async def _supervise(process: asyncio.subprocess.Process, settings: RunnerSettin
     watchers = [asyncio.create_task(_log_stderr(settings.label, process.stderr, transport))]
     watchers.append(asyncio.create_task(_watch_exit(process, transport)))
     usage_watcher = asyncio.create_task(
-        watch_usage(process.pid, MAX_PROCESSES, settings.max_megabytes, transport.mark_gone, 1.0)
+        watch_usage(process.pid, MAX_PROCESSES, settings.max_megabytes, transport.mark_gone, interval_seconds=1.0)
     )
     try:
         yield transport
@@ -175,7 +175,8 @@ def _parse_message(line: bytes) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
         # Python's JSON parser accepts a lone surrogate, which could be neither validated nor stored. Replace it.
         valid_utf8 = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
-        if isinstance(message := json.loads(valid_utf8), dict) and "jsonrpc" in message:
+        message = json.loads(valid_utf8)
+        if isinstance(message, dict) and "jsonrpc" in message:
             return message
     return None
 

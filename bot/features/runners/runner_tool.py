@@ -198,10 +198,15 @@ class RunnerTool:
 
     def _usage(self, started_at: float, answer: schema.PromptResponse | None, usd: float) -> ModelUsage:
         now = time.time()
-        usage = ModelUsage(
-            now, "turn", RUNNER_TOOL, self.settings.label, "done" if answer else "failed", now - started_at
+        return ModelUsage(
+            at=now,
+            purpose="turn",
+            upstream=RUNNER_TOOL,
+            model=self.settings.label,
+            outcome="done" if answer else "failed",
+            seconds=now - started_at,
+            usd=usd if 0 < usd < float("inf") else None,
         )
-        return replace(usage, usd=usd if 0 < usd < float("inf") else None)
 
 
 def _with_tokens(

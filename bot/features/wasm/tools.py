@@ -45,8 +45,7 @@ class ConfiguredWasmModule:
     def is_usable(self) -> bool:
         """False once compiling has failed.
 
-        A module that is still being compiled is usable: its own calls wait for the compiler, so that no other turn has
-        to.
+        A module that is still being compiled counts as usable, so that only its own calls wait for the compiler.
         """
         return not self.environment.compiler.has_failed(self.module)
 
@@ -109,4 +108,4 @@ class WasmToolSource:
         return [tool for module, tool in self._tools if module.is_usable]
 
     async def wait_until_connected(self) -> None:
-        pass
+        """Return at once, since a call waits for its own module to compile."""

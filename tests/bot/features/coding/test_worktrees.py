@@ -20,8 +20,9 @@ from bot.data.erase import erase_person
 from bot.data.restore import restore_backup
 from bot.feature_api.feature import DoctorContext
 from bot.features.coding import doctor
+from bot.features.coding.feature import CodingFeature
 from storage.files.blobs import BlobStore
-from tests.support.config import check_folders
+from tests.support.config import Settings, check_folders
 from tests.support.fakes.github import TOKEN, FakeGitHub, refusal
 from tests.support.fakes.model import Say, Use
 from tests.support.real.bot import model_config, slack_config
@@ -61,14 +62,12 @@ class Shop:
     """The bot with the project `shop`, as its people use it."""
 
     def __init__(self, start, slack, model, use, project, data):
-        self._start, self.slack, self.model, self._use, self.project, self.data = (
-            start,
-            slack,
-            model,
-            use,
-            project,
-            data,
-        )
+        self._start = start
+        self._use = use
+        self.slack = slack
+        self.model = model
+        self.project = project
+        self.data = data
 
     def sections(self, rules=({"action": "allow"},), **project):
         where = {"projects": {"shop": {"path": self.project} | project}, "places": {"*": {"project": "shop"}}}
@@ -579,3 +578,12 @@ async def test_doctor_tries_the_remote_and_the_token(configured, project, github
     (project / ".git").rename(project / "moved")
     (project / ".git").write_text("gitdir: moved\n")
     assert "all threads work in the folder itself" in (await found())[0] and not await found(worktrees=False)
+
+
+async def test_without_this_feature_no_tool_reaches_a_project_that_needs_worktrees(shop, project, monkeypatch):
+    monkeypatch.setattr(Settings, "features", tuple(each for each in Settings.features if each is not CodingFeature))
+    await shop.start()
+    calls = Use("read_file", path="price.txt"), Use("write_file", path="price.txt", content="11\n")
+    results = await shop.use(*calls, Use("shell", command="echo 12 > price.txt"))
+    assert len(results) == 3 and all("the project needs worktrees" in result for result in results)
+    assert (project / "price.txt").read_text() == "10\n"

@@ -19,12 +19,12 @@ from hypothesis import strategies as st
 from agent.net.page_fetcher import MAX_BYTES
 from agent.util.output_capture import END_BYTES
 from agent.util.secret_redactor import SecretRedactor
-from tests.bot.features.project_tools.test_shell import processes
 from tests.support import sample_files
 from tests.support.config import load_config
 from tests.support.fakes.model import KEY, Say, Use
 from tests.support.fakes.serving import serving
 from tests.support.real.bot import model_config, slack_config, toml
+from tests.support.shells import find_processes
 from tests.support.waiting import free_port, until
 
 ALLOW = [{"action": "allow"}]
@@ -398,7 +398,7 @@ async def test_a_command_runs_in_the_configs_folder_with_only_its_own_environmen
     assert ran == f"{tmp_path}\n[secret]\n" and (tmp_path / "given").read_text() == TOKEN
     assert f"PATH={os.environ['PATH']}\n" in env and "OURS=[secret]\n" in env and "BOT_SECRET" not in env
     assert "No child processes" in reaped
-    await until(lambda: not processes(sleep_command))
+    await until(lambda: not find_processes(sleep_command))
     script.unlink()
     assert (await use(app, Use("go")))[0].startswith("Error: The command was not run")
 
@@ -415,7 +415,7 @@ async def test_a_command_is_capped_and_one_that_failed_has_still_run(start, use,
     assert write == "It failed with status 3.\n\noops\n" and read == f"Error: {write}"
     assert slow.startswith("Outcome unknown") and "timed out after 4 s" in slow and slow.endswith("so far\n")
     assert "printed over 100 MB" in flood
-    await until(lambda: not processes(sleep_command))
+    await until(lambda: not find_processes(sleep_command))
 
 
 async def test_stop_ends_a_commands_whole_tree(start, slack, model, declare, sleep_command):
@@ -424,10 +424,10 @@ async def test_stop_ends_a_commands_whole_tree(start, slack, model, declare, sle
         tools=declare(t={"command": ["sh", "-c", f"setsid {sleep_command} & {sleep_command}; echo"]}), rules=ALLOW
     )
     thread = await slack.mention("go")
-    await until(lambda: len(processes(sleep_command)) == 2)
+    await until(lambda: len(find_processes(sleep_command)) == 2)
     await slack.say("!stop", thread=thread)
     await app.idle()
-    await until(lambda: not processes(sleep_command))
+    await until(lambda: not find_processes(sleep_command))
     assert any("outcome is unknown" in each for each in slack.finals())
 
 
@@ -437,6 +437,6 @@ async def test_the_death_of_the_bot_ends_a_commands_tree(bot, slack, model, slee
     bot.configure(**model_config(model), slack=slack_config(slack), tools=tools, rules=ALLOW)
     await bot.start()
     await slack.mention("go")
-    await until(lambda: len(processes(sleep_command)) == 2)
+    await until(lambda: len(find_processes(sleep_command)) == 2)
     await bot.end()
-    await until(lambda: not processes(sleep_command))
+    await until(lambda: not find_processes(sleep_command))

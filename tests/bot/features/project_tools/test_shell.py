@@ -2,8 +2,6 @@
 
 import secrets
 import tracemalloc
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -12,7 +10,7 @@ from tests.support import shells
 from tests.support.fakes.model import Say
 from tests.support.fakes.serving import serving
 from tests.support.real.bot import slack_config
-from tests.support.shells import EVERY, SANDBOXES, run
+from tests.support.shells import EVERY, SANDBOXES, find_processes, run
 from tests.support.waiting import until
 
 backend, config, container = shells.backend, shells.config, shells.container
@@ -24,14 +22,6 @@ def nap():
     return f"sleep 200.{secrets.randbelow(10**9)}"
 
 
-def processes(command):
-    found = []
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            found += [file] * (file.read_bytes() == command.replace(" ", "\0").encode() + b"\0")
-    return found
-
-
 @EVERY
 async def test_a_command_runs_in_the_project_and_leaves_nothing_running(start, use, config, project, nap, monkeypatch):
     monkeypatch.setenv("BOT_SECRET", "hunter2")
@@ -40,7 +30,7 @@ async def test_a_command_runs_in_the_project_and_leaves_nothing_running(start, u
     made, failed, env = await use(app, *map(run, commands))
     assert made == (project / "made").read_text() == "it's\n"
     assert failed == "It failed with status 3.\n\noops\n" and "GIVEN" in env and "hunter2" not in env
-    await until(lambda: not processes(nap))
+    await until(lambda: not find_processes(nap))
 
 
 @SANDBOXES
@@ -76,10 +66,10 @@ async def test_stop_ends_the_whole_tree(start, slack, model, config, backend, na
     model.answers(Say(run(f"{apart} {nap} & trap '' TERM HUP; {nap}; echo")))
     app = await start(**config())
     thread = await slack.mention("go")
-    await until(lambda: len(processes(nap)) == 2)
+    await until(lambda: len(find_processes(nap)) == 2)
     await slack.say("!stop", thread=thread)
     await app.idle()
-    await until(lambda: not processes(nap))
+    await until(lambda: not find_processes(nap))
     assert any("outcome is unknown" in each for each in slack.finals())
 
 
@@ -90,9 +80,9 @@ async def test_the_death_of_the_bot_ends_the_whole_tree(bot, slack, model, confi
     bot.configure(**config(), slack=slack_config(slack))
     await bot.start()
     await slack.mention("go")
-    await until(lambda: len(processes(nap)) == 2)
+    await until(lambda: len(find_processes(nap)) == 2)
     await bot.end()
-    await until(lambda: not processes(nap))
+    await until(lambda: not find_processes(nap))
 
 
 @EVERY
@@ -108,7 +98,7 @@ async def test_time_and_output_are_capped_and_the_bot_holds_little_of_it(start, 
     finally:
         tracemalloc.stop()
     assert "printed over 100 MB" in flood and len(flood) < 31_000
-    await until(lambda: not processes(nap) and not processes("yes flood"))
+    await until(lambda: not find_processes(nap) and not find_processes("yes flood"))
 
 
 async def test_memory_and_processes_are_capped_for_all_of_a_command(start, use, config, nap):

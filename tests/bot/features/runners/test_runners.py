@@ -36,7 +36,7 @@ def prompts_to(folder):
     return [each["prompt"][0]["text"] for each in received(folder, "session/prompt")]
 
 
-def processes():
+def runner_processes():
     def is_ours(file):
         with suppress(OSError):
             return (words := file.read_bytes().split(b"\0"))[1:2] == [b"-S"] and b"%d" % os.getpid() in words
@@ -153,7 +153,7 @@ async def test_stop_cancels_it_and_ends_one_that_goes_on(coder, slack, tell, tmp
     assert slack.finals()[0] == "So far." and received(tmp_path, "session/cancel")
     await tell(app, "say Again.", thread)
     assert slack.finals()[-1] == "Again." and len(received(tmp_path, "initialize")) == 1 + (step == "hang")
-    await until(lambda: len(processes()) == 1)
+    await until(lambda: len(runner_processes()) == 1)
 
 
 @pytest.mark.parametrize(
@@ -191,14 +191,14 @@ async def test_one_that_does_not_start_has_done_nothing(coder, slack, tell, flag
     await tell(await coder(*flags, **settings), "go")
     (told,) = slack.finals()
     assert f"did not get the request, because {cause}" in told
-    await until(lambda: not processes())
+    await until(lambda: not runner_processes())
 
 
 @pytest.mark.parametrize("loads", [True, False])
 async def test_an_idle_one_is_ended_and_its_session_comes_back(coder, slack, tell, tmp_path, loads):
     app = await coder(*["loads"] * loads, idle_timeout=1)
     thread = await tell(app, "say Blue.")
-    await until(lambda: not processes())
+    await until(lambda: not runner_processes())
     await tell(app, "say Green.", thread)
     assert slack.finals() == ["Blue.", "Green."] and len(received(tmp_path, "session/load")) == loads
     assert ('{"from": "you", "text": "Blue."}' in prompts_to(tmp_path)[1]) != loads
@@ -221,7 +221,7 @@ async def test_its_processes_are_bounded(coder, slack, tell, tmp_path):
     await until(lambda: any("Two." in post.text for post in slack.posts()))
     await slack.mention("say Three.")
     await until(lambda: "all 1 of its processes are at work" in "".join(slack.finals()))
-    await until(lambda: len(processes()) == 1)
+    await until(lambda: len(runner_processes()) == 1)
     assert len(received(tmp_path, "initialize")) == 2
 
 
@@ -278,7 +278,7 @@ async def test_a_crash_withdraws_its_prompt_ends_it_and_sends_nothing_again(bot,
     await until(slack.prompt)
     await bot.restart()
     await bot.settled()
-    await until(lambda: not processes())
+    await until(lambda: not runner_processes())
     assert not any(post.draft or post.buttons for post in slack.posts())
     assert "because the bot restarted" in slack.finals()[-1] and len(prompts_to(bot.folder)) == 1
     assert bot.query("SELECT state FROM calls ORDER BY id") == [("unknown",), ("done",), ("skipped",)]

@@ -49,7 +49,7 @@ def tell(agent, message):
     return Use("invoke_agent", agent=agent, message=message)
 
 
-def runs():
+def module_processes():
     """The processes in which our modules run."""
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
@@ -92,7 +92,7 @@ async def test_each_limit_ends_a_run_and_is_named(start, use, install):
     )
     assert "it ran for its whole time of 1 s" in time and "its result is over 1,000,000 bytes" in flood
     assert "it crashed (wasm trap: wasm `unreachable`" in crash and "limited to 16 MiB" in small
-    assert roomy == "{}" and not runs()
+    assert roomy == "{}" and not module_processes()
 
 
 async def test_many_memories_together_are_limited_too(start, use, install):
@@ -113,10 +113,10 @@ async def test_stop_ends_a_module_that_sleeps_while_other_threads_are_answered(s
     await until(lambda: len(model.heard) == 2)
     other = await slack.mention("anyone?")
     await until(lambda: slack.finals(other))
-    assert runs()
+    assert module_processes()
     await slack.say("!stop", thread=thread)
     await app.idle()
-    assert not runs() and not any("unknown" in each for each in slack.finals())
+    assert not module_processes() and not any("unknown" in each for each in slack.finals())
 
 
 async def test_a_run_ends_by_itself_if_no_bot_is_left_to_end_it(install, tmp_path):
@@ -196,7 +196,7 @@ async def test_a_module_is_ended_when_its_folder_grows_past_the_disk_quota(small
     await until(lambda: len(model.heard) == 2)
     (small_disk / "big").write_bytes(bytes(3 * 2**20))
     await app.idle()
-    assert "disk quota of 2 MB" in model.heard[-1].last and not runs()
+    assert "disk quota of 2 MB" in model.heard[-1].last and not module_processes()
 
 
 async def test_the_network_is_only_the_granted_domains_behind_the_guard(start, use, install, configured):
@@ -335,6 +335,22 @@ async def test_a_missing_extra_names_its_command(start, configured, install, mon
         await app.reload(configured(wasm={}))
     with pytest.raises(StartError, match=r"pip install '.\[a2a\]'"):
         await app.reload(configured(remote_agents={"it": {"url": "http://127.0.0.1"}}))
+
+
+async def test_an_mcp_server_can_not_take_the_modules_prefix(start, configured, install):
+    install(it=components.ECHO)
+    app = await start()
+    with pytest.raises(StartError, match=r"mcp\.wasm: its tools would have the names"):
+        await app.reload(configured(wasm={}, mcp={"wasm": {"command": "true"}}))
+
+
+async def test_modules_are_listed_before_remote_agents_and_give_way_to_one_of_the_same_name(start, use, install):
+    install(AGENT, zeta=components.ECHO, twin=components.ECHO)
+    async with serving([]) as url:
+        app = await start(wasm={}, remote_agents={"twin": {"url": url, "description": "The remote one."}})
+        [listed] = await use(app, Use("list_agents"))
+    module, remote = listed.splitlines()
+    assert module.startswith("- zeta: Does it.") and remote.startswith("- twin: The remote one.")
 
 
 def test_listing_the_features_imports_no_optional_library():
