@@ -1,7 +1,9 @@
 """The API's operations on jobs.
 
-The names and docstrings of the schemas and of the operations are part of the OpenAPI document.
+The names and docstrings of the schemas and of the operations are part of the OpenAPI document. So the schemas are
+described in comments.
 """
+# ruff: noqa: D101
 
 import time
 from collections.abc import Collection
@@ -24,6 +26,7 @@ from storage.reports import pagination, visible_sessions
 _REFUSALS = {409: "The job is as it was."}
 
 
+# What a job does, and where it posts.
 class Work(ApiModel):
     prompt: str | None
     workflows: list[str]
@@ -32,6 +35,7 @@ class Work(ApiModel):
     deliver_to: str | None
 
 
+# A scheduled job or a reminder.
 class Job(ApiModel):
     name: str
     schedule: str
@@ -45,6 +49,7 @@ class Job(ApiModel):
     """Null for a job that someone else made in chat."""
 
 
+# One run of a job.
 class Run(ApiModel):
     id: int
     state: records.RunState
@@ -54,6 +59,7 @@ class Run(ApiModel):
     ended_at: Time | None
 
 
+# The response to an action on a job.
 class Changed(ApiModel):
     message: str
     """What was done, in Markdown."""
