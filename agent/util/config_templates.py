@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
@@ -20,7 +20,11 @@ class EnvVariable:
     """An environment variable that the config names as `${NAME}`, with its value, which may be a secret."""
 
     name: str
-    value: str = field(repr=False)
+    value: str
+
+    def __repr__(self) -> str:
+        """Leave the value out. Stored approval prompts hold a hash of this text, so it must not change."""
+        return f"Variable(name={self.name!r})"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class ConfigTemplate:
     """A string with placeholders, which a tool call's values fill in."""
 
     parts: tuple[str | EnvVariable | Placeholder, ...]
+
+    def __repr__(self) -> str:
+        """Stored approval prompts hold a hash of this text, so it must not change."""
+        return f"Template(parts={self.parts!r})"
 
     @classmethod
     def parse(cls, text: object) -> "ConfigTemplate":

@@ -39,8 +39,8 @@ def erase(
 
 
 async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
-    from bot.data import erase
     from bot.data.backup import database_of
+    from bot.data.erase import erase_person
 
     identities = _resolve_identities(config, person)
     with ExitStack() as locks, as_start_error("The erasure did not finish, so run it again"):
@@ -48,7 +48,7 @@ async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
             lock_everything(locks, config.data_dir)
         db = await open_storage(config)  # Opening it brings its schema up to date.
         await db.close()
-        found = erase.erase_person(config, identities, for_real=False)
+        found = erase_person(config, identities, for_real=False)
         names = f" ({one_line(', '.join(sorted(found.names)), 200)})" if found.names else ""
         counts = [f"  {what}: {count:,}" for what, count in found.counts.items() if count > 0]
         if counts or names:
@@ -62,7 +62,7 @@ async def _erase(person: str, dry_run: bool, yes: bool, config: Config) -> None:
             return
         if not (yes or ask_to_confirm("Erase it for good?")):
             raise StartError("Nothing was erased.")
-        erase.erase_person(config, identities, for_real=True)
+        erase_person(config, identities, for_real=True)
     print("Erased.")
 
 

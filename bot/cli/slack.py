@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from channels.slack import manifest as manifests
+from channels.slack.manifest import build_manifest, creation_link, events_route
 
 slack = typer.Typer(name="slack", no_args_is_help=True, help="Set up the Slack app.")
 
@@ -27,6 +27,6 @@ def manifest(
         raise typer.BadParameter("write a / and up to 31 small letters, digits, - or _.", param_hint="--command")
     if not 0 < len(name) <= 35:
         raise typer.BadParameter("Slack allows up to 35 characters.", param_hint="--name")
-    request_url = url and url.rstrip("/") + manifests.events_route(f"slack.{account}" if account else "slack")
-    document = manifests.build_manifest(name, command, request_url, agent_pane=agent_pane)
-    print(manifests.creation_link(document) if link else json.dumps(document, indent=2))
+    request_url = url and url.rstrip("/") + events_route(f"slack.{account}" if account else "slack")
+    document = build_manifest(name, command, request_url, agent_pane=agent_pane)
+    print(creation_link(document) if link else json.dumps(document, indent=2))

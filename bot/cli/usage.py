@@ -13,7 +13,7 @@ from agent.permissions.budgets import format_dollars
 from bot.config.base import Config
 from bot.feature_api.cli_support import ConfigOption, SinceOption, format_utc, parse_since, run_with_database
 from storage.engine.database import Database
-from storage.queries import usage as stored
+from storage.queries import usage as usage_queries
 from storage.schema.columns import values_of
 
 _PAGE_SIZE = 5000
@@ -51,7 +51,7 @@ def usage(
 async def _print_usage(start: float, by: UsageGrouping, as_json: bool, config: Config, db: Database) -> None:
     groups: defaultdict[str, _Totals] = defaultdict(_Totals)
     last_id = 0
-    while rows := await db.read(stored.page, start, last_id, _PAGE_SIZE):
+    while rows := await db.read(usage_queries.page, start, last_id, _PAGE_SIZE):
         for _, payer, call in rows:
             fields = values_of(payer) | values_of(call) | {"at": format_utc(call.at)}
             if as_json:

@@ -36,8 +36,9 @@ async def check_config(config: Config) -> Check:
 
 def _start_validations(config: Config) -> list[Callable[[], object]]:
     """Return the validations that a start runs. A start ends at the first that fails, but `doctor` runs them all."""
+    features = create_features(config)
     return [
-        *(partial(instance.validate, config.settings, config) for instance in create_features(config)),
-        partial(check_all_folders, config, create_features(config)),
+        *(partial(feature.validate, config.settings, config) for feature in features),
+        partial(check_all_folders, config, features),
         partial(extensions.load_extensions, config.settings.extensions),
     ]

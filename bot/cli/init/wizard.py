@@ -21,7 +21,7 @@ from bot.cli.init.answers import (
 )
 from bot.cli.init.config_writer import MATRIX_PASSWORD_VARIABLE, SLACK_TOKEN_VARIABLES
 from bot.config.environment import strip_quotes
-from channels.slack import manifest as manifests
+from channels.slack.manifest import build_manifest, creation_link
 
 _Validator = Callable[[str], str]
 
@@ -75,9 +75,9 @@ class SetupWizard:
 
     def _ask_about_slack(self, answers: SetupAnswers) -> None:
         answers.slack = True
-        manifest = manifests.build_manifest("Threadhand", "/hand", None, agent_pane=False)
+        manifest = build_manifest("Threadhand", "/hand", None, agent_pane=False)
         typer.echo(f"\nThe Slack app's manifest:\n\n{json.dumps(manifest)}")
-        typer.echo(f"\nThis link creates the app from it:\n\n{manifests.creation_link(manifest)}\n")
+        typer.echo(f"\nThis link creates the app from it:\n\n{creation_link(manifest)}\n")
         typer.echo("Under Basic Information, make an app-level token (xapp-) with the scope connections:write.")
         typer.echo("Under OAuth & Permissions, install the app and copy the bot token (xoxb-).")
         for key, prefix in (("app_token", "xapp-"), ("bot_token", "xoxb-")):

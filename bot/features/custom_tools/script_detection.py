@@ -37,7 +37,7 @@ def code_positions(words: Sequence[str]) -> Iterator[int]:
             for index in range(position + 1, len(words)):
                 option, equals, _ = words[index].partition("=")
                 if re.fullmatch(_CODE_OPTION, option):
-                    yield index + (not equals)
+                    yield index if equals else index + 1
 
 
 def joined_positions(words: Sequence[str]) -> Iterator[int]:

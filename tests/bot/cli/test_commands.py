@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from bot.app.features import FEATURES
 from bot.cli.main import build_cli
+from bot.features.automation.feature import AutomationFeature
 from bot.features.memory import store
 from storage.engine import direct, migrate
 from storage.open import UNFINISHED_RESTORE_FILE
@@ -80,3 +82,10 @@ async def test_ctrl_c_at_the_question_ends_an_erasure(bot):
         bot.process.send_signal(signal.SIGINT)
         assert await until(bot.process.poll)
     assert bot.query("SELECT 1 FROM memories")
+
+
+def test_a_feature_that_is_left_out_takes_its_command_and_its_section_with_it(tmp_path):
+    (file := tmp_path / "threadhand.toml").write_text("[automation]\njobs_per_person = 1\n")
+    cli = build_cli([feature for feature in FEATURES if feature is not AutomationFeature])
+    assert "No such command" in CliRunner().invoke(cli, ["hooks", "list"]).stderr
+    assert "automation: unknown key" in CliRunner().invoke(cli, ["audit", "--config", str(file)]).stderr

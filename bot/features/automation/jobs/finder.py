@@ -34,9 +34,11 @@ class JobFinder:
         """
         name = name.lower()
         visible = self._visible_jobs()
-        found = [job for job in visible if job.name.lower() == name] or [
-            job for job in visible if short_name(job.name) == name and self._answers_to_short_name(job, prompt)
-        ]
+        found = [job for job in visible if job.name.lower() == name]
+        if not found:
+            found = [
+                job for job in visible if short_name(job.name) == name and self._answers_to_short_name(job, prompt)
+            ]
         if not found and prompt and "." not in name:
             return None
         if len(found) != 1:

@@ -58,7 +58,7 @@ class RunService:
     def resume(self, conn: Connection, run: Run, by: Person, now: float) -> None:
         """Resume a workflow run. Whoever resumes it joins its authors, so that they gain no right by doing so."""
         if run.kind == "job":
-            store.lock(conn, run.name)
+            store.lock(conn, run.name)  # The job's row is the lock for its runs.
             if runs.count_unfinished(conn, run.origin):
                 raise WorkflowRefusedError("Another run of this job is under way, and a job never overlaps itself.")
         tx = self.locker.lock(conn, run, now)

@@ -3,7 +3,7 @@
 A quiet turn posts nothing by itself, so the run decides afterwards whether there is anything to post.
 """
 
-from agent.util import formatting
+from agent.util.formatting import paragraphs
 from bot.features.automation.runs import incomplete_checks
 from bot.features.automation.runs.transaction import SILENCE_INSTRUCTION, RunTransaction
 from storage.queries import outbox
@@ -12,7 +12,7 @@ from storage.records import RunState, StoredFile, Turn, TurnState
 
 def start(tx: RunTransaction, prompt: str, files: tuple[StoredFile, ...], *, quiet: bool) -> None:
     assert tx.run.session_id
-    text = formatting.paragraphs(prompt, SILENCE_INSTRUCTION if tx.run.may_be_silent else "")
+    text = paragraphs(prompt, SILENCE_INSTRUCTION if tx.run.may_be_silent else "")
     tx.send_request(tx.run.session_id, text, files, quiet=quiet or tx.run.may_be_silent)
 
 

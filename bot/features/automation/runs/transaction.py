@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 from agent.dispatch.base import Dispatcher, WakeupTopic
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
-from agent.util import formatting, reply_texts, silence
-from agent.util.formatting import without_warning_sign
+from agent.util import reply_texts, silence
+from agent.util.formatting import paragraphs, without_warning_sign
 from bot.config.accounts import SERVER_ACCOUNT
 from bot.features.automation.settings import WebhookSettings
 from bot.runtime.run_support import RUNS_WAKEUP_KEY, automation_identity, own_post_note
@@ -41,9 +41,8 @@ SILENCE_INSTRUCTION = (
 def add_run(conn: Connection, dispatcher: Dispatcher, origin: str, now: float, **fields: Any) -> Run:
     """Store a run that is due at once, and wake the run worker. `origin` is like "job:NAME"."""
     dispatcher.signal(conn, WakeupTopic.DUE, RUNS_WAKEUP_KEY)
-    return runs.add(
-        conn, replace(Run(id=0, origin=origin, account=SERVER_ACCOUNT, created_at=now, due_at=now), **fields)
-    )
+    run = Run(id=0, origin=origin, account=SERVER_ACCOUNT, created_at=now, due_at=now)
+    return runs.add(conn, replace(run, **fields))
 
 
 def wake_waiting_runs(writer: SessionWriter, turn: Turn) -> None:
@@ -111,9 +110,7 @@ class RunTransaction:
     def continue_after_failure(self) -> None:
         """Tell the session why its last turn failed, and ask it to go on from there."""
         cause = without_warning_sign(self.run.result)
-        self.send_follow_up(
-            formatting.paragraphs(f"That was cut short: {cause}", "Go on from there. Repeat nothing you did.")
-        )
+        self.send_follow_up(paragraphs(f"That was cut short: {cause}", "Go on from there. Repeat nothing you did."))
 
     def request_outcome(self) -> Turn | TurnState:
         """Return the turn that read the latest request, once that turn has ended.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from agent.permissions.directory import UserDirectory
 from agent.projects.registry import ProjectRegistry
 from agent.tools.execution import truncate_middle
-from agent.util import formatting, silence
-from agent.util.formatting import escape_markdown, without_warning_sign
+from agent.util import silence
+from agent.util.formatting import code_block, escape_markdown, without_warning_sign
 from bot.features.automation.runs import incomplete_checks
 from bot.features.automation.runs.transaction import RunTransaction
 from bot.features.automation.settings import WorkflowSettings
@@ -189,7 +189,7 @@ class WorkflowEngine:
         last_step = self._steps_of(tx.run)[-1]
         output = last_step.output_in(tx.run) or tx.run.outputs[-1]
         if answer := tx.extract_answer(output.text):
-            text = answer if last_step.output_schema is None else formatting.code_block(answer, "json")
+            text = answer if last_step.output_schema is None else code_block(answer, "json")
             tx.post_answer(text, new_id(), last_turn)
             tx.end(RunState.DONE, answer)
         elif notice := incomplete_checks.incomplete_check_notice(tx):

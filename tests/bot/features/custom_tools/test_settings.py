@@ -140,3 +140,8 @@ def test_a_value_that_is_only_data_to_an_interpreter_is_no_mistake(load_tool, wo
 )
 def test_a_url_is_sent_as_it_was_meant(load_tool, written, sent):
     assert str(load_tool(f'{X}url = "{written}"').settings.tools["t"].template.fill({"x": "v"}).url) == sent
+
+
+def test_the_text_that_approval_prompts_hash_stays_the_same_and_holds_no_secret(load_tool):
+    url = load_tool(f'{X}url = "http://h/{{x}}?key=${{TOKEN}}"').settings.tools["t"].url
+    assert repr(url) == "Template(parts=('http://h/', Placeholder(name='x'), '?key=', Variable(name='TOKEN')))"
