@@ -120,7 +120,7 @@ async def test_days_and_months_begin_in_the_configs_zone_and_linked_identities_s
         before = await db.read(budgets.exhausted_budget, ANA_ON_MATRIX, (), now)
         tab = UsageTracker(
             BillingScope(DIRECTORY.person_key(ANA), "", "s"),
-            used=[ModelUsage(now, "turn", "main", "m", "done", 1, 100)],
+            records=[ModelUsage(now, "turn", "main", "m", "done", 1, 100)],
         )
         await db.write(budgets.record_usage, tab, now)
         return before and f"{before.key} {before.resets:%m-%d %H:%M%z}"
