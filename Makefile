@@ -11,7 +11,7 @@ run: $(VENV)/.run
 	@exec $(BIN)/threadhand serve
 
 test: $(VENV)/.dev
-	$(PYTEST) --numprocesses 6 $(ARGS)
+	$(PYTEST) --numprocesses 4 $(ARGS)
 
 test-quick: $(VENV)/.dev
 	$(PYTEST) --numprocesses 3 -m unit $(ARGS)

@@ -9,6 +9,9 @@ PAGES = {
     str(page.relative_to(ROOT)): page.read_text()
     for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
 }
+EXAMPLE_FEATURE = PAGES["CONTRIBUTING.md"].partition("## Add a feature\n")[2].partition("\n## ")[0]
+"""Its keys and commands are not the product's, so it has a test of its own."""
+PAGES["CONTRIBUTING.md"] = PAGES["CONTRIBUTING.md"].replace(EXAMPLE_FEATURE, "")
 _BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 
 
