@@ -18,7 +18,6 @@ from bot.app import pending_work
 from bot.app.background_tasks import background_tasks
 from bot.app.process import ProcessResources
 from bot.app.runtime import Runtime, build_runtime
-from bot.app.unconverted import OldView
 from bot.config import data_folder
 from bot.config.accounts import SERVER_ACCOUNT, WEB_ACCOUNT
 from bot.config.base import Config
@@ -87,8 +86,6 @@ class App:
         )
         self.blobs = self.process.blobs
         self._background_tasks: list[asyncio.Task[None]] = []
-        self.wiring: Any = OldView(self)
-        self.services = self.wirer = self.wiring
 
     async def reload(self, config: Config) -> list[str]:
         """Switches to a new config, and returns the changed sections that need a restart. Raises `StartError`.

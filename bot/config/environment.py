@@ -31,7 +31,7 @@ SECTION_VARIABLES = {
     "access": {"users": "THREADHAND_USERS"},
     "http": {"port": "THREADHAND_PORT", "host": "THREADHAND_HOST"},
 }
-"""The variable behind each key. Variables fill in a section if its first key is set by a variable and not by the file."""
+"""The variable behind each key. Variables fill in a section only if they, and not the file, set its first key."""
 _INDEPENDENT_KEYS = ("http",)
 """The sections in which each variable counts by itself, whatever the first key is."""
 

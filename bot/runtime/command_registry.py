@@ -63,8 +63,8 @@ class Command:
     usage: str
     """The syntax that `!help` shows, without the prefix. Its first word is the command's name."""
     summary: str
-    position: int
-    """`!help` lists the commands by ascending position."""
+    position: int = 345
+    """`!help` lists the commands by ascending position. By default a command comes just before `!help` itself."""
     run: CommandHandler
     intent: Intent = Intent.OTHER
     argument_pattern: str = ""

@@ -48,7 +48,7 @@ class ConnectionSet(Generic[SettingsT, ConnectionT]):
         self._tasks: set[asyncio.Task[None]] = set()
 
     def prepare(self, wanted: Mapping[str, SettingsT]) -> dict[str, ConnectionT]:
-        """Returns a connection for each name: the running one if its settings are the same, or else an unstarted one."""
+        """Returns a connection for each name: the running one if its settings are the same, or else a new one."""
         self._prepared = {}
         for name, settings in wanted.items():
             entry = self._active.get(name)

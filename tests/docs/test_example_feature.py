@@ -20,9 +20,9 @@ def source(tmp_path_factory):
     copy = tmp_path_factory.mktemp("source")
     for package in ("agent", "bot", "channels", "storage"):
         shutil.copytree(ROOT / package, copy / package)
-    *files, list_line = blocks(EXAMPLE_FEATURE, "python")
+    [list_line] = blocks(EXAMPLE_FEATURE, "")
     (copy / "bot/features/glossary").mkdir()
-    for file in files:
+    for file in blocks(EXAMPLE_FEATURE, "python"):
         heading, _, code = file.partition("\n")
         (copy / heading.removeprefix("# ")).write_text(code)
     features = copy / "bot/app/features.py"

@@ -64,4 +64,4 @@ async def test_alertmanagers_address_is_the_route_and_the_samples_have_the_real_
 async def test_the_manual_names_every_built_in_tool(start):
     app = await start(agents={"default": {"model": "main/scripted", "tools": ["*", "shell", "create_project"]}})
     named = {each.partition("(")[0] for page in ("tools", "workflows") for each in spans(PAGES[f"docs/{page}.md"])}
-    assert app.services.agent_registry.agents["default"].toolbox.catalog().tools.keys() - named == set()
+    assert app.runtime.core.agents.agents["default"].toolbox.catalog().tools.keys() - named == set()

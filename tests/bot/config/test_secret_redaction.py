@@ -183,7 +183,7 @@ class Day:
         self.hr, self.crew = self.some_people(), self.some_people()
         await self.console.app.reload(
             self.configured(
-                **self.sections, access={"admins": ["slack:UBOSS"]}, http=self.console.app.wiring.config.settings.http
+                **self.sections, access={"admins": ["slack:UBOSS"]}, http=self.console.app.runtime.config.settings.http
             )
         )
 
@@ -196,7 +196,7 @@ class Day:
                 await (self.slack.delete_file(ts, file) if file else self.slack.edit(ts, "<@UBOT> note nothing"))
             await self.console.app.idle()
             self.secrets[mark].deleted = True
-            if found := traces(self.console.app.wiring.config, mark):
+            if found := traces(self.console.app.runtime.config, mark):
                 raise Leak(f"{found} still have {mark}")
 
     async def browse(self, person):

@@ -39,7 +39,7 @@ async def scrape(http):
 
 
 async def warn(app, subject="test", text="It broke."):
-    await app.db.write(app.wiring.operators.warn, subject, text, time.time())
+    await app.db.write(app.runtime.core.admin_notifier.warn, subject, text, time.time())
 
 
 async def stored_warnings(app):
@@ -97,7 +97,7 @@ async def test_readiness_minds_the_schema_and_the_database_but_not_the_backup(st
 
     app = await start(backup={"max_age": "1d"}, database=database_url)
     http = await client(app)
-    await until(lambda: app.services.health.ready)
+    await until(lambda: app.runtime.health.ready)
     status, body = await look()
     assert (status, body["details"]["backup"], body["details"]["migrations"]) == (200, "none has been made", "ok")
     await app.db.write(backups.record_backup, time.time() - 3 * 86400)
@@ -165,7 +165,7 @@ async def test_a_warning_goes_each_way_once_and_without_secrets(start, slack, ho
     assert not any(KEY in text or "<!channel>" in text for text in slack.finals())
     assert [(each.subject, each.count) for each in (await stored_warnings(app)).values()] == [("other", 1), ("test", 3)]
 
-    await app.db.write(app.wiring.operators.warn, "test", "Again.", time.time() + 901)
+    await app.db.write(app.runtime.core.admin_notifier.warn, "test", "Again.", time.time() + 901)
     await until(lambda: slack.finals().count("⚠️ Again. That makes 4 times.") == 2)
 
 

@@ -60,7 +60,7 @@ async def replica(slack, model, url, tmp_path, monkeypatch):
         await until(lambda: not apps.empty() or (task.done() and task.result()))
         app = apps.get_nowait()
         app.stop = lambda: stop(task)
-        await until(lambda: worker or app.services.health.ready)
+        await until(lambda: worker or app.runtime.health.ready)
         return app
 
     yield replica

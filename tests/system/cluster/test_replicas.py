@@ -101,7 +101,7 @@ async def test_slots_are_counted_across_replicas(replica, slack, model, settled)
     model.script = lambda _: at_once.append(model.streaming + 1) or Say(release, 0.05, "Done.")
     for number in range(12):
         await slack.mention("go", channel=f"C{number}")
-    slots = [app.services.agent_registry.models.upstreams["main"].slots for app in apps]
+    slots = [app.runtime.core.agents.models.upstreams["main"].slots for app in apps]
     await until(lambda: [each.in_use + each.waiting for each in slots] == [4, 4, 4] and model.streaming == 3)
     release.set()
     await settled()

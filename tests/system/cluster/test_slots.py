@@ -13,7 +13,7 @@ async def slots_of(replica, model):
         config = model_config(model)
         config["upstreams"]["main"]["slots"] = count
         apps = [await replica(worker=True, slack=None, **config) for _ in range(2)]
-        return apps, [app.services.agent_registry.models.upstreams["main"].slots for app in apps]
+        return apps, [app.runtime.core.agents.models.upstreams["main"].slots for app in apps]
 
     return slots_of
 
