@@ -1,4 +1,4 @@
 """The agent: sessions, models, tools, permissions and the turn. It knows nothing about chat platforms.
 
-Start reading at `agent.turn.services.machine`, which holds the life of a turn.
+Start reading at `agent.turn.machine`, which holds the life of a turn.
 """

@@ -1,15 +1,15 @@
 """Every feature is optional, and a config that is refused changes nothing that is running."""
 
-from agent.builtin_tools.clock import current_time
-from bot.feature_api.registry import FeatureRegistry
 import re
 
 import pytest
 
+from agent.builtin_tools.clock import current_time
 from bot.app.features import FEATURES
 from bot.config.base import StartError
 from bot.config.settings import settings_model
 from bot.feature_api.feature import Feature
+from bot.feature_api.registry import FeatureRegistry
 from tests.support.config import Settings
 from tests.support.console import console as console
 from tests.support.fakes.model import Say, Use

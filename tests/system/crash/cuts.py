@@ -125,8 +125,8 @@ class Life:
             return await asyncio.shield(task)
 
         db.write = shielded
-        if aside := getattr(db, "aside", None):
-            db.aside = lambda *arguments, **options: self.wrap(aside(*arguments, **options))
+        if with_own_connections := getattr(db, "aside", None):
+            db.with_own_connections = lambda *arguments, **options: self.wrap(aside(*arguments, **options))
         return db
 
 
