@@ -2,7 +2,7 @@
 
 A model call passes through these layers, and each one adds one concern:
 
-    call_model()     in `agent.turn.services`: fits the history into the context window
+    call_model()     in `agent.turn`: fits the history into the context window
     FallbackModel    retries after a temporary fault, and then tries the fallback models
     ProviderModel    one model on one server: takes a slot, adapts to the server's quirks, and records the usage
     OpenAiClient     sends the HTTP request through the openai SDK

@@ -1,6 +1,6 @@
 """The `[[rules]]` of the config, and the policy that turns them into a verdict on a tool call: allow, deny or ask.
 
-Everything here is pure. `agent.turn.services.approval_gate` acts on the verdicts.
+Everything here is pure. `agent.turn.approval_gate` acts on the verdicts.
 """
 
 import hashlib

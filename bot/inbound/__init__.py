@@ -10,7 +10,7 @@ An event passes through these stages, in this order:
 6. `handler`: one transaction marks the event as handled and applies it. For a chat message, `routing` decides
    what to do, and a module of `actions/` or a command does it.
 
-A mention ends in `actions/requests.py`, which stores it in a session and wakes that session. `agent.turn.services` then
+A mention ends in `actions/requests.py`, which stores it in a session and wakes that session. `agent.turn` then
 writes the answer to the outbox, and `bot.outbound` posts it.
 
 The worker has two helpers: `captions` joins a file to the message that follows it, and `missed_changes` finds edits

@@ -273,3 +273,9 @@ def test_every_key_that_a_page_names_exists():
                 yield from {each} - NO_KEYS
 
     assert faults(check) == []
+
+
+def test_every_class_that_the_pages_for_contributors_name_exists():
+    named = {span for page in ("docs/architecture.md", "CONTRIBUTING.md") for span in spans(PAGES[page])}
+    classes = {name for name in named if re.fullmatch(r"([A-Z][a-z]+){2,}", name)}
+    assert len(classes) > 20 and classes - set(re.findall(r"(?m)^class (\w+)", source())) == set()

@@ -17,7 +17,7 @@ NO_TEXT = "(no text)"
 
 @dataclass(frozen=True, kw_only=True)
 class RequestService:
-    """Submits chat messages to sessions. This is the last stop of a mention before `agent.turn.services` takes over."""
+    """Submits chat messages to sessions. This is the last stop of a mention before `agent.turn` takes over."""
 
     steering: SteeringService
     backlog: BacklogLimit

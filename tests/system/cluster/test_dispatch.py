@@ -146,7 +146,7 @@ async def test_two_writes_that_deadlock_both_commit(db):
 async def test_a_write_that_stands_still_loses_its_locks(db, monkeypatch):
     monkeypatch.setattr("storage.engine.postgres.FROZEN_SECONDS", 0.2)
     session = (await db.write(sessions.create, Thread("test", "place"), 0)).id
-    frozen = db.aside(1)
+    frozen = db.with_own_connections(1)
     with pytest.raises(StorageError):
         await frozen.write(lambda conn: (sessions.claim(conn, session), time.sleep(0.6)))
     await frozen.close()

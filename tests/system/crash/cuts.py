@@ -7,6 +7,7 @@ from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
 
 from storage.engine.database import StorageError
+from storage.engine.postgres import PostgresDatabase
 
 STALL_SECONDS = 0.05
 """How long a process stands before the boundary where it dies, so that whatever fails to wait for that gets ahead."""
@@ -125,8 +126,9 @@ class Life:
             return await asyncio.shield(task)
 
         db.write = shielded
-        if with_own_connections := getattr(db, "aside", None):
-            db.with_own_connections = lambda *arguments, **options: self.wrap(aside(*arguments, **options))
+        if isinstance(db, PostgresDatabase):
+            connect = db.with_own_connections
+            db.with_own_connections = lambda *arguments, **options: self.wrap(connect(*arguments, **options))
         return db
 
 
