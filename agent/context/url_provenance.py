@@ -31,11 +31,9 @@ def require_approval_if_untrusted(
     """Return the reason to ask for an approval before the URL is opened, or None if the URL is trusted."""
     if is_listed(url.raw_host or "", domains):
         return None
-    return (
-        None
-        if _is_in_history(context.writer.conn, context.writer.session, context.turn.authors, url)
-        else _UNTRUSTED_URL
-    )
+    if _is_in_history(context.writer.conn, context.writer.session, context.turn.authors, url):
+        return None
+    return _UNTRUSTED_URL
 
 
 def _is_in_history(conn: Connection, session: Session, authors: Sequence[Person], url: URL) -> bool:

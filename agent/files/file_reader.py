@@ -90,4 +90,4 @@ def needs_converting(data: bytes) -> bool:
 
 
 async def _convert(kind: str, source: str, stdin: bytes = b"") -> bytes:
-    return await run_module(converter_child.__name__, f"reading the {kind}", CONVERT_SECONDS, kind, source, given=stdin)
+    return await run_module(converter_child.__name__, f"reading the {kind}", CONVERT_SECONDS, kind, source, stdin=stdin)

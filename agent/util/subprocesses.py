@@ -10,8 +10,8 @@ class SubprocessError(Exception):
     """A child process refused its input, failed or ran out of time. The message is a clause that people may see."""
 
 
-async def run_module(module: str, task: str, seconds: float, *arguments: str, given: bytes = b"") -> bytes:
-    """Call the module's `work(given, *arguments)` in a child process with no environment, and return its bytes.
+async def run_module(module: str, task: str, seconds: float, *arguments: str, stdin: bytes = b"") -> bytes:
+    """Call the module's `work(stdin, *arguments)` in a child process with no environment, and return its bytes.
 
     `work` refuses its input by returning a `str`, which becomes the message of a `SubprocessError`. `task` names the
     work in other errors, as in "reading the PDF".
@@ -28,7 +28,7 @@ async def run_module(module: str, task: str, seconds: float, *arguments: str, gi
     )
     try:
         async with asyncio.timeout(seconds):
-            output, _ = await process.communicate(given)
+            output, _ = await process.communicate(stdin)
     except TimeoutError:
         raise SubprocessError(f"{task} took over {seconds:g} s") from None
     finally:

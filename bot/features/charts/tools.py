@@ -57,7 +57,7 @@ def chart_tool(blobs: BlobStore, cache: Path) -> Tool:
         try:
             async with slots:
                 picture = await run_module(
-                    matplotlib_child.__name__, "drawing it", TIMEOUT_SECONDS, str(cache), given=stdin
+                    matplotlib_child.__name__, "drawing it", TIMEOUT_SECONDS, str(cache), stdin=stdin
                 )
         except SubprocessError as error:
             raise ToolError(f"No chart was posted: {error}.") from None

@@ -38,7 +38,7 @@ async def parse_document(kind: str, data: bytes) -> bytes:
             raise UnreadableFileError(result)
         return result
     try:
-        return await run_module(parser_child.__name__, "reading it", PARSE_SECONDS, kind, given=data)
+        return await run_module(parser_child.__name__, "reading it", PARSE_SECONDS, kind, stdin=data)
     except SubprocessError as error:
         raise UnreadableFileError(str(error)) from None
 

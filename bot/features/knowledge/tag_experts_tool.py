@@ -43,9 +43,8 @@ def tag_experts_tool(name: str, settings: KnowledgeSettings, directory: UserDire
 
 
 def _experts_on_platform(settings: KnowledgeSettings, directory: UserDirectory, platform: str) -> tuple[str, ...]:
-    identities = (
-        identity for person in directory.listed_people(settings.experts) for identity in directory.identities(person)
-    )
+    experts = directory.listed_people(settings.experts)
+    identities = (identity for expert in experts for identity in directory.identities(expert))
     return tuple(dict.fromkeys(identity for identity in identities if identity.startswith(f"{platform}:")))
 
 

@@ -47,7 +47,7 @@ def python_tool(workdirs: WorkdirManager) -> Tool:
             given = json.dumps({"code": code, "files": texts}).encode()
             try:
                 output = await subprocesses.run_module(
-                    monty_child.__name__, "running the code", monty_child.TIMEOUT_SECONDS + 10, given=given
+                    monty_child.__name__, "running the code", monty_child.TIMEOUT_SECONDS + 10, stdin=given
                 )
             except subprocesses.SubprocessError as error:
                 raise ToolError(str(error)) from None

@@ -26,7 +26,7 @@ _ADVICE = {
 
 
 async def search_web(query: str, settings: SearchSettings) -> ResultWithFacts:
-    """Return the title, the URL and a snippet of each result. Raises `ToolError`."""
+    """Return the title, the URL and a snippet of each result, with the URLs as facts. Raises `ToolError`."""
     try:
         body = await _request(query, settings)
         results = (body.get("web") or {}).get("results", ()) if settings.provider == "brave" else body["results"]

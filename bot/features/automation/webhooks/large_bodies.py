@@ -89,7 +89,7 @@ def store_attachment(blobs: "BlobStore", payload: str) -> "tuple[StoredFile, ...
 async def _run_child(task: str, **arguments: Any) -> dict[str, Any]:
     given = json.dumps(arguments).encode()
     try:
-        output = await subprocesses.run_module(__name__, "reading the body", TIMEOUT_SECONDS, task, given=given)
+        output = await subprocesses.run_module(__name__, "reading the body", TIMEOUT_SECONDS, task, stdin=given)
     except subprocesses.SubprocessError as error:
         raise payloads.BadPayloadError(str(error)) from None
     return dict(json.loads(output))
