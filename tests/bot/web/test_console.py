@@ -113,7 +113,10 @@ async def test_in_a_shared_thread_each_sees_their_own_turns_and_an_admin_all(con
         assert {(await browser.get(page))[0] for page in FOR_ADMINS} == {200 if user == "UBOSS" else 403}
 
 
-async def test_a_prompt_is_decided_with_the_chat_identitys_rights_and_only_by_our_own_form(console, slack, use):
+async def test_a_prompt_is_decided_with_the_chat_identitys_rights_and_only_by_our_own_form(
+    console, slack, use, monkeypatch
+):
+    monkeypatch.setattr("bot.web.console.prompts.SETTLE_SECONDS", 60)  # The next page must show the decision's effect.
     app = await console(rules=[{"tools": ["remember"], "action": "ask", "approvers": ["slack:UBEN"]}])
     await use(app, Use("remember", text="A fact."), text="before-the-call", channel="DUANA")
     [prompt] = await row_ids(app, tables.prompts)
