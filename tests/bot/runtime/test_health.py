@@ -100,7 +100,8 @@ async def test_a_database_that_takes_no_writes_fails_readiness_and_is_told_witho
     http = await client(app)
     await until(lambda: app.runtime.health.ready)
     with monkeypatch.context() as patch:
-        patch.setattr(app.db, "_commit", refuse)
+        patch.setattr(app.db, "_write", refuse)
+        patch.setattr(app.db, "_write_with_priority", refuse)
         with pytest.raises(StorageError):
             await app.db.write(counters.increment, "any", 0)
         assert await problems(http) == {"database": "database or disk is full"}
