@@ -177,7 +177,7 @@ async def test_a_job_from_the_web_chat_has_a_fresh_session_and_shows_in_the_conv
     app = await start(rules=[{"action": "allow"}])
     model.answers(Say(STANDUP), Say("Set."), Say("Updates, plea", finish="length"))
     for number, text in enumerate(("the word is plum", "!jobs run standup")):
-        await app.channels["web"].say("web:admin", str(number), text)
+        await app.channels["web"].submit_message("web:admin", str(number), text)
         await app.idle()
     shown = (await app.db.read(read_transcript, Thread("web", "web:admin"))).items[-1].content
     assert shown.text == "Updates, plea" and shown.footer.startswith("Cut short") and "plum" not in model.heard[-1].said
