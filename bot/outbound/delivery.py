@@ -10,7 +10,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from sqlalchemy import Connection
 
@@ -200,7 +200,8 @@ class PostDelivery:
 
 def _digest(message: Post) -> str:
     """Hash what a message shows, so that an edit which would change nothing can be skipped."""
-    content = (message.text, message.footer, message.prompt_id, message.draft, message.progress)
+    progress = tuple(astuple(line) for line in message.progress)  # The hash is stored, so it holds no class name.
+    content = (message.text, message.footer, message.prompt_id, message.draft, progress)
     shown = repr((*content, message.notify, message.names))
     return hashlib.blake2b(shown.encode(), digest_size=8).hexdigest()
 

@@ -1,6 +1,7 @@
 """Searches places for keywords, by reading their recent messages."""
 
 import asyncio
+import hashlib
 import math
 import re
 from collections.abc import Sequence
@@ -104,7 +105,9 @@ class ChatSearch:
 
     def _caveat_key(self, subject: str) -> str:
         """Return a key by which only a search for the same words, over at least this period, withdraws a caveat."""
-        return period_key(f"{subject} for {sorted(self.terms)}", self.span.since, self.span.until)
+        # The key is stored with the turn. It holds a hash, so that the words of a deleted message do not stay there.
+        words = hashlib.sha256(repr(sorted(self.terms)).encode()).hexdigest()[:16]
+        return period_key(f"{subject} for {words}", self.span.since, self.span.until)
 
     async def _read_place(self, access: ReadAccess, place_count: int) -> _PlaceResult:
         title = one_line(access.place_info.title, 80)

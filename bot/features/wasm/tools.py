@@ -55,7 +55,9 @@ class ConfiguredWasmModule:
 
     @property
     def approval_basis(self) -> str:
-        return hashlib.sha256(repr((self.module.manifest, self.settings)).encode()).hexdigest()
+        """A hash of the manifest and the grants. If either changes, an open prompt is asked again."""
+        values = (self.module.manifest.model_dump(), self.settings.model_dump())
+        return hashlib.sha256(json.dumps(values, default=str).encode()).hexdigest()
 
     async def describe(self) -> str:
         return f"{self.module.manifest.description} (It remembers no earlier message.)"

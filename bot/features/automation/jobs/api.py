@@ -3,7 +3,6 @@
 The names and docstrings of the schemas and of the operations are part of the OpenAPI document. So the schemas are
 described in comments.
 """
-# ruff: noqa: D101
 
 import time
 from collections.abc import Collection
@@ -26,8 +25,9 @@ from storage.reports import pagination, visible_sessions
 _REFUSALS = {409: "The job is as it was."}
 
 
-# What a job does, and where it posts.
 class Work(ApiModel):
+    """What a job does, and where it posts."""
+
     prompt: str | None
     workflows: list[str]
     input: str
@@ -35,8 +35,9 @@ class Work(ApiModel):
     deliver_to: str | None
 
 
-# A scheduled job or a reminder.
 class Job(ApiModel):
+    """A scheduled job or a reminder."""
+
     name: str
     schedule: str
     """In words."""
@@ -49,8 +50,9 @@ class Job(ApiModel):
     """Null for a job that someone else made in chat."""
 
 
-# One run of a job.
 class Run(ApiModel):
+    """One run of a job."""
+
     id: int
     state: records.RunState
     result: str | None
@@ -59,8 +61,9 @@ class Run(ApiModel):
     ended_at: Time | None
 
 
-# The response to an action on a job.
 class Changed(ApiModel):
+    """The response to an action on a job."""
+
     message: str
     """What was done, in Markdown."""
 

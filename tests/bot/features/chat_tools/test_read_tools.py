@@ -227,10 +227,13 @@ async def test_a_search_tells_the_person_of_matches_and_channels_that_it_left_ou
     slack.titles |= {f"CMORE{n}": f"more{n}" for n in range(10)}
     for n in range(25):
         slack.add(f"rollback {n}", "UBEN", "COPS")
-    await use(await start(), Use("search_messages", query="rollback"))
+    app = await start()
+    await use(app, Use("search_messages", query="rollback"))
     assert slack.finals(use.thread) == [
         "Done.\n\n*Not covered: my other channels, which I did not search; 5 of the 25 messages that match.*"
     ]
+    [stored] = await app.db.read(lambda conn: conn.exec_driver_sql("SELECT caveats FROM turns").scalars().all())
+    assert "my other channels" in stored and "rollback" not in stored
 
 
 @pytest.mark.parametrize(("count", "cut"), [(154, True), (20, False)])
