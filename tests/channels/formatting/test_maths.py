@@ -36,7 +36,7 @@ def on_matrix(text, kind="reply"):
 
 
 def on_the_web(text, kind="reply"):
-    return render_item(WebChatItem(0, "key", kind, PostContent(text)))["html"]
+    return render_item(WebChatItem(at=0, key="key", kind=kind, content=PostContent(text)))["html"]
 
 
 @pytest.mark.parametrize(
