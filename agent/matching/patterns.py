@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, BeforeValidator, Field
 
 
-class Match(IntEnum):
+class MatchResult(IntEnum):
     """Whether something matches a pattern: no, maybe or yes. Combine values with `min` for "and", `max` for "or"."""
 
     NO = 0
@@ -23,7 +23,7 @@ class Match(IntEnum):
     YES = 2
 
     @classmethod
-    def from_bool(cls, matches: bool) -> "Match":
+    def from_bool(cls, matches: bool) -> "MatchResult":
         return cls.YES if matches else cls.NO
 
 
@@ -71,7 +71,7 @@ class CompoundValue:
 
 def match_arguments(
     arguments: Mapping[str, Any], schema: Mapping[str, Any], wanted: Mapping[str, Sequence[str]]
-) -> Match:
+) -> MatchResult:
     """Match a call's arguments against the globs that a rule has for each key.
 
     An omitted argument has its default from the schema. If it has no default, it matches nothing.
@@ -80,48 +80,52 @@ def match_arguments(
     described = properties.items() if isinstance(properties, dict) else ()
     defaults = {name: spec["default"] for name, spec in described if isinstance(spec, dict) and "default" in spec}
     given = defaults | dict(arguments)
-    return min((_match_value(given, key, globs) for key, globs in wanted.items()), default=Match.YES)
+    return min((_match_value(given, key, globs) for key, globs in wanted.items()), default=MatchResult.YES)
 
 
-def _match_compound(value: CompoundValue, globs: Sequence[str]) -> Match:
+def _match_compound(value: CompoundValue, globs: Sequence[str]) -> MatchResult:
     def part_matches(part: str) -> bool:
         has_parent_dir = re.search(r"""(^|[\s/='"])\.\.($|[\s/'"])""", part)
         return part in globs or any(fnmatchcase(part, glob) and not (has_parent_dir and "/" in glob) for glob in globs)
 
     if value.whole in globs or (value.parts and all(map(part_matches, value.parts))):
-        return Match.YES
+        return MatchResult.YES
     texts = (value.whole, *value.parts, *value.cores)
     may_match = any(fnmatchcase(text.casefold(), glob.casefold()) for text in texts for glob in globs)
-    return Match.MAYBE if may_match else Match.NO
+    return MatchResult.MAYBE if may_match else MatchResult.NO
 
 
-def _match_value(value: Any, key: str, globs: Sequence[str]) -> Match:
+def _match_value(value: Any, key: str, globs: Sequence[str]) -> MatchResult:
     """Match the part of a JSON value that the dotted `key` leads to. An empty key means the value itself."""
     match value:
         case CompoundValue():
             return _match_compound(value, globs)
         case list():
-            matches = {_match_value(item, key, globs) for item in value} or {Match.NO}
-            return matches.pop() if len(matches) == 1 else Match.MAYBE
+            matches = {_match_value(item, key, globs) for item in value} or {MatchResult.NO}
+            return matches.pop() if len(matches) == 1 else MatchResult.MAYBE
         case dict() if key:
             first, _, rest = (key, "", "") if key in value else key.partition(".")
-            return _match_value(value[first], rest, globs) if first in value else Match.NO
+            return _match_value(value[first], rest, globs) if first in value else MatchResult.NO
         case str() if key:
             # Some servers accept an object that was sent as a string of JSON.
-            return Match.MAYBE if value.lstrip().startswith(("{", "[")) else Match.NO
+            return MatchResult.MAYBE if value.lstrip().startswith(("{", "[")) else MatchResult.NO
         case _ if key:
-            return Match.NO
+            return MatchResult.NO
     return _match_text(_as_text(value), globs)
 
 
-def _match_text(text: str, globs: Sequence[str]) -> Match:
+def _match_text(text: str, globs: Sequence[str]) -> MatchResult:
     if text in globs:
-        return Match.YES
+        return MatchResult.YES
     if _PATH_TRAVERSAL.search(text) and any("/" in glob or "\\" in glob for glob in globs):
-        return Match.MAYBE  # "/srv/../etc" begins with "/srv/", but is not inside that folder.
+        return MatchResult.MAYBE  # "/srv/../etc" begins with "/srv/", but is not inside that folder.
     if any(fnmatchcase(text, glob) for glob in globs):
-        return Match.YES
-    return Match.MAYBE if any(fnmatchcase(text.strip().casefold(), glob.casefold()) for glob in globs) else Match.NO
+        return MatchResult.YES
+    return (
+        MatchResult.MAYBE
+        if any(fnmatchcase(text.strip().casefold(), glob.casefold()) for glob in globs)
+        else MatchResult.NO
+    )
 
 
 @dataclass(frozen=True)
@@ -141,20 +145,20 @@ class ResourceClause:
 
 
 def restricting_clauses(
-    clauses: Sequence[ResourceClause], match: Callable[[Sequence[str]], Match]
+    clauses: Sequence[ResourceClause], match: Callable[[Sequence[str]], MatchResult]
 ) -> Iterator[ResourceClause]:
     """Yield the matching clauses that ask or deny. The first clause that certainly matches ends the search."""
     for clause in clauses:
-        matched = Match.YES if clause.globs is None else match(clause.globs)
+        matched = MatchResult.YES if clause.globs is None else match(clause.globs)
         if not clause.certain:
-            matched = min(matched, Match.MAYBE)
+            matched = min(matched, MatchResult.MAYBE)
         if matched and not clause.allows:
             yield clause
-        if matched is Match.YES:
+        if matched is MatchResult.YES:
             return
 
 
-def match_path(path: str, globs: Sequence[str]) -> Match:
+def match_path(path: str, globs: Sequence[str]) -> MatchResult:
     """Match a real path, relative to the working folder.
 
     A glob for a folder covers the folder's content. A match in another letter case is a MAYBE.
@@ -163,21 +167,23 @@ def match_path(path: str, globs: Sequence[str]) -> Match:
     names = path.split("/")
     prefixes = ["/".join(names[:count]) for count in range(1, len(names) + 1)]
     if any(prefix == glob or fnmatchcase(prefix, glob) for prefix in prefixes for glob in globs):
-        return Match.YES
+        return MatchResult.YES
     # People write "**/secrets" for a folder at any depth, the top level included.
     loose = {form for glob in globs for form in (glob.casefold(), re.sub(r"^\*+/", "", glob.casefold()))}
     return (
-        Match.MAYBE if any(fnmatchcase(prefix.casefold(), glob) for prefix in prefixes for glob in loose) else Match.NO
+        MatchResult.MAYBE
+        if any(fnmatchcase(prefix.casefold(), glob) for prefix in prefixes for glob in loose)
+        else MatchResult.NO
     )
 
 
-def match_url(url: str, globs: Sequence[str]) -> Match:
+def match_url(url: str, globs: Sequence[str]) -> MatchResult:
     """Match a URL. A match on another spelling that a server would probably treat as the same address is a MAYBE."""
     exact = _match_text(url, globs)
-    if exact is not Match.NO:
+    if exact is not MatchResult.NO:
         return exact
     address = url.partition("://")[2].partition("#")[0]
     address = re.sub(r"^([^/:?]*)\.(?=[/:?]|$)", r"\1", address)  # Without a dot at the end of the host.
     bare = unquote(address.partition("?")[0]).rstrip("/")
     spellings = [scheme + form for scheme in ("http://", "https://") for form in (address, bare, f"{bare}/")]
-    return Match.MAYBE if any(_match_text(spelling, globs) for spelling in spellings) else Match.NO
+    return MatchResult.MAYBE if any(_match_text(spelling, globs) for spelling in spellings) else MatchResult.NO

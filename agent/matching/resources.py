@@ -10,7 +10,7 @@ from enum import Enum, auto
 from functools import partial
 
 from agent.matching.credential_files import is_credential_file
-from agent.matching.patterns import Match, ResourceClause, match_path, match_url, restricting_clauses
+from agent.matching.patterns import MatchResult, ResourceClause, match_path, match_url, restricting_clauses
 
 
 class ResourceUse(Enum):
@@ -36,7 +36,7 @@ WITHHELD_RULE = -2
 
 
 @dataclass(frozen=True)
-class Resource:
+class GuardedResource:
     """A file or a URL, with what a call does to it. A file is named by its real path within the working folder."""
 
     use: ResourceUse
@@ -64,14 +64,14 @@ class ResourceGuard:
     denying: Collection[int] = ()
     """The positions of the rules that deny."""
     _: KW_ONLY
-    approved: Collection[Resource] = ()
+    approved: Collection[GuardedResource] = ()
     """The resources that the call named, once any approval that they need has been given."""
     met: Collection[int] = ()
     """The positions of the general rules that the call's approval has met."""
     withheld: Collection[str] = ()
     """The files that the call may not use, because they were made from results that its authors may not see."""
 
-    def holds_on(self, resource: Resource) -> list[ResourceHold]:
+    def holds_on(self, resource: GuardedResource) -> list[ResourceHold]:
         """Return the reasons why the resource cannot be used freely. The list is empty if it can."""
         match = partial(match_url if resource.use is ResourceUse.FETCH else match_path, resource.name)
         found = [
@@ -91,7 +91,7 @@ class ResourceGuard:
             return [hold for hold in found if hold.denies]
         return [hold for hold in dict.fromkeys(found) if not (hold.general and hold.rule in self.met)]
 
-    def refusal_reason(self, resources: Iterable[Resource]) -> str | None:
+    def refusal_reason(self, resources: Iterable[GuardedResource]) -> str | None:
         """Say why one of these resources may not be used, in words for the model. None if all of them may."""
         held = [(resource, hold) for resource in resources for hold in self.holds_on(resource)]
         if not held:
@@ -104,7 +104,7 @@ class ResourceGuard:
         cause = "usually holds credentials" if hold.rule == CREDENTIALS_RULE else "is covered by a rule"
         return f"{resource.name} {cause}, so it needs an approval. Name it in a call of its own to ask for that."
 
-    def with_approval(self, resources: Iterable[Resource], met: Collection[int]) -> "ResourceGuard":
+    def with_approval(self, resources: Iterable[GuardedResource], met: Collection[int]) -> "ResourceGuard":
         """Return the guard for a call that may now run, with the resources that it named and the rules that it met."""
         return replace(self, approved=frozenset(resources), met=met)
 
@@ -122,6 +122,6 @@ class ResourceGuard:
 
         def names_this_file(clause: ResourceClause) -> bool:
             named = [glob for glob in clause.globs or () if is_credential_file(glob)]
-            return clause.allows and clause.certain and match_path(path, named) is Match.YES
+            return clause.allows and clause.certain and match_path(path, named) is MatchResult.YES
 
         return any(names_this_file(clause) for clauses in self.clauses.get(ResourceUse.READ, ()) for clause in clauses)

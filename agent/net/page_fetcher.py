@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from agent.files.text_decoder import decode_text
-from agent.matching.resources import Resource, ResourceGuard, ResourceUse
+from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.net import address_guard
 from agent.net.proxies import http_session, proxy_for
 from agent.net.settings import WebSettings
@@ -52,9 +52,9 @@ def parse_url(text: str, *, keep_fragment: bool = False) -> URL:
     return url if keep_fragment else url.with_fragment(None)
 
 
-def url_resource(url: URL) -> Resource:
+def url_resource(url: URL) -> GuardedResource:
     """Return the URL in the form that the rules on URLs are matched against."""
-    return Resource(ResourceUse.FETCH, str(url.with_fragment(None)))
+    return GuardedResource(ResourceUse.FETCH, str(url.with_fragment(None)))
 
 
 def host_scope(tool_name: str, url: URL) -> ApprovalScope:

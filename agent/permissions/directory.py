@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from agent.matching.patterns import Match, PlacePattern, place_matches
+from agent.matching.patterns import MatchResult, PlacePattern, place_matches
 from agent.permissions.groups import UserGroups
 from agent.util.durations import Seconds
 from storage.records import Person
@@ -86,13 +86,15 @@ class UserDirectory:
         """Return an id that is the same for all of one person's identities."""
         return self.identities(person.id)[0]
 
-    def match(self, person: Person, patterns: Iterable[str]) -> Match:
+    def match(self, person: Person, patterns: Iterable[str]) -> MatchResult:
         """Match a person against patterns. The result is MAYBE for an unnamed guest and for an unreadable group."""
-        return max((self._match_pattern(person, pattern) for pattern in self._expand_roles(patterns)), default=Match.NO)
+        return max(
+            (self._match_pattern(person, pattern) for pattern in self._expand_roles(patterns)), default=MatchResult.NO
+        )
 
     def matches(self, person: Person, patterns: Iterable[str]) -> bool:
         """Whether the person has a right that is given to these patterns. A blocked person has no right."""
-        return self.match(person, patterns) is Match.YES and not self.is_blocked(person)
+        return self.match(person, patterns) is MatchResult.YES and not self.is_blocked(person)
 
     def is_blocked(self, person: Person) -> bool:
         """Whether `access.blocked` covers the person. An uncertain match blocks, as does an id in the wrong case."""
@@ -100,7 +102,7 @@ class UserDirectory:
             return False
         # A bot that a place lists is known as both `bot:slack:B123` and `slack:B123`.
         forms = {person, replace(person, id=person.id.removeprefix("bot:"))}
-        if any(self.match(form, self.access.blocked) is not Match.NO for form in forms):
+        if any(self.match(form, self.access.blocked) is not MatchResult.NO for form in forms):
             return True
         identities = [identity.casefold() for form in forms for identity in self.identities(form.id)]
         patterns = self._expand_roles(self.access.blocked)
@@ -148,15 +150,15 @@ class UserDirectory:
             else:
                 yield pattern
 
-    def _match_pattern(self, person: Person, pattern: str) -> Match:
+    def _match_pattern(self, person: Person, pattern: str) -> MatchResult:
         identities = self.identities(person.id)
         if pattern in identities:
-            return Match.YES
+            return MatchResult.YES
         if is_group(pattern):
             covered = any(member in identities for member in self.groups.members(pattern))
             is_on_slack = any(identity.startswith("slack:") for identity in identities)
             if is_on_slack and not (covered or self.groups.is_complete):
-                return Match.MAYBE
+                return MatchResult.MAYBE
         else:
             covered = any(fnmatchcase(identity, pattern) for identity in identities)
-        return Match.MAYBE if covered and person.guest else Match.from_bool(covered)
+        return MatchResult.MAYBE if covered and person.guest else MatchResult.from_bool(covered)

@@ -12,12 +12,12 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from agent.matching.patterns import Globs, Match, PlacePattern, ResourceClause, match_arguments, place_matches
+from agent.matching.patterns import Globs, MatchResult, PlacePattern, ResourceClause, match_arguments, place_matches
 from agent.matching.resources import (
     ARGUMENTS_FOR_USE,
     CREDENTIALS_RULE,
     TOOLS_FOR_USE,
-    Resource,
+    GuardedResource,
     ResourceGuard,
     ResourceHold,
     ResourceUse,
@@ -25,7 +25,7 @@ from agent.matching.resources import (
 from agent.permissions.directory import NOWHERE, PersonPattern, UserDirectory, is_glob
 from agent.tools.base import ApprovalRequired, Tool, ToolPattern, ToolRole
 from agent.util.durations import Seconds
-from storage.records import ApprovalRequirement, AuthorRights, Origin, Person, Restriction, SessionKind
+from storage.records import ApprovalRequirement, AuthorRights, Origin, Person, SessionKind, VisibilityRestriction
 
 
 class Rule(BaseModel, extra="forbid", frozen=True):
@@ -172,7 +172,7 @@ class ToolPolicy:
         grants: Collection[tuple[str, str]] = (),
         repeat: RepeatReason | None = None,
         caution: ApprovalRequired | None = None,
-        holds: Sequence[tuple[Resource, ResourceHold]] = (),
+        holds: Sequence[tuple[GuardedResource, ResourceHold]] = (),
     ) -> Verdict:
         """Return the strictest of the verdicts that each author would get alone.
 
@@ -243,11 +243,11 @@ class ToolPolicy:
         rights = tuple(self._rights_behind(tool, person, context) for person in context.authors)
         all_need_rights = all(needed != AuthorRights(needed.person) for needed in rights)
         restrictions = (
-            Restriction(owners=tuple(person.id for person in context.authors) if tool.personal else ()),
-            Restriction(project=context.project if tool.in_project else ""),
-            Restriction(rights=rights if all_need_rights else ()),
+            VisibilityRestriction(owners=tuple(person.id for person in context.authors) if tool.personal else ()),
+            VisibilityRestriction(project=context.project if tool.in_project else ""),
+            VisibilityRestriction(rights=rights if all_need_rights else ()),
         )
-        return tuple(restriction for restriction in restrictions if restriction != Restriction())
+        return tuple(restriction for restriction in restrictions if restriction != VisibilityRestriction())
 
     # Whether a tool is available at all
 
@@ -285,7 +285,7 @@ class ToolPolicy:
         for rule, match in self._candidate_rules(tool.name, person, context):
             if rule.action == "deny" and not rule.arguments:
                 return False
-            if rule.action != "deny" and match is Match.YES:
+            if rule.action != "deny" and match is MatchResult.YES:
                 return True
         return True
 
@@ -298,18 +298,20 @@ class ToolPolicy:
         uncertain: list[Rule] = []
         for rule, person_match in self._candidate_rules(tool.name, person, context):
             match = min(person_match, match_arguments(arguments, tool.parameters, rule.arguments))
-            if match is Match.YES:
+            if match is MatchResult.YES:
                 return [*uncertain, rule]
-            if match is Match.MAYBE and rule.action != "allow":
+            if match is MatchResult.MAYBE and rule.action != "allow":
                 uncertain.append(rule)
         return uncertain or [_DEFAULT_ALLOW if tool.read_only or tool.harmless else _DEFAULT_ASK]
 
-    def _candidate_rules(self, tool_name: str, person: Person, context: PolicyContext) -> Iterator[tuple[Rule, Match]]:
+    def _candidate_rules(
+        self, tool_name: str, person: Person, context: PolicyContext
+    ) -> Iterator[tuple[Rule, MatchResult]]:
         """Yield the rules that match in everything but the arguments, with how surely each matches the person."""
         for rule in self._rules:
             if not _applies(rule, tool_name, context):
                 continue
-            match = Match.YES if rule.users is None else self.directory.match(person, rule.users)
+            match = MatchResult.YES if rule.users is None else self.directory.match(person, rule.users)
             if match:
                 yield rule, match
 
@@ -362,9 +364,9 @@ class ToolPolicy:
                 allows_whole_folder = allows and globs and "." in globs
                 clause_globs = ("*",) if allows_whole_folder else globs
                 clauses.append(
-                    ResourceClause(self._rules.index(rule), allows, clause_globs, certain=match is Match.YES)
+                    ResourceClause(self._rules.index(rule), allows, clause_globs, certain=match is MatchResult.YES)
                 )
-            if not globs and match is Match.YES:
+            if not globs and match is MatchResult.YES:
                 break
         return clauses
 
@@ -386,9 +388,9 @@ class ToolPolicy:
             if not rule.users:
                 continue
             match = self.directory.match(person, rule.users)
-            if match is Match.NO and rule.is_restrictive:
+            if match is MatchResult.NO and rule.is_restrictive:
                 excluded += rule.users
-            elif match is Match.YES and rule.action != "deny":
+            elif match is MatchResult.YES and rule.action != "deny":
                 if any(later.is_restrictive for later in rules[position + 1 :]):
                     required.append(rule.users)
                 if not rule.arguments and _applies(rule, tool.name, context) and not resource_tools:

@@ -7,9 +7,9 @@ from typing import Protocol
 
 from sqlalchemy import Connection
 
-from agent.matching.patterns import Match
+from agent.matching.patterns import MatchResult
 from agent.permissions.directory import UserDirectory
-from storage.records import AuthorRights, Origin, Person, Restriction
+from storage.records import AuthorRights, Origin, Person, VisibilityRestriction
 from storage.records.redaction import OriginCheck
 
 
@@ -37,7 +37,7 @@ class ContentVisibility:
         """Return a cached `may_see`, for checking the many items of one history within one transaction."""
         return cache(lambda origin: self.may_see(conn, people, origin))
 
-    def _meets(self, conn: Connection, person: Person, restriction: Restriction) -> bool:
+    def _meets(self, conn: Connection, person: Person, restriction: VisibilityRestriction) -> bool:
         if restriction.owners and not any(self._is_or_manages(person, owner) for owner in restriction.owners):
             return False
         if restriction.project and self.project_refusal(conn, restriction.project, [person]):
@@ -48,7 +48,7 @@ class ContentVisibility:
         if self._manages(person, rights.person):
             return True
         has_required = all(self.directory.matches(person, patterns) for patterns in rights.required)
-        return has_required and self.directory.match(person, rights.excluded) is Match.NO
+        return has_required and self.directory.match(person, rights.excluded) is MatchResult.NO
 
     def _is_or_manages(self, person: Person, owner: str) -> bool:
         return owner in self.directory.identities(person.id) or self._manages(person, owner)

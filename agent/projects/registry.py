@@ -14,7 +14,7 @@ from agent.projects.settings import ProjectSettings
 from agent.sandbox.confined_folder import ConfinedFolder
 from agent.tools.base import ToolError
 from storage.queries import projects
-from storage.records import Origin, Person, Restriction, Session, SessionKind
+from storage.records import Origin, Person, Session, SessionKind, VisibilityRestriction
 
 MAX_INSTRUCTION_BYTES = 32_000
 _NOTES_BY_KIND = {
@@ -92,7 +92,7 @@ class ProjectRegistry:
         project = self.get(conn, session.project)
         if not project or "*" in project.users or self.refusal_reason(conn, session.project, authors):
             return ()
-        return (Restriction(project=session.project),)
+        return (VisibilityRestriction(project=session.project),)
 
     def instructions(self, conn: Connection, session: Session, authors: Sequence[Person]) -> str:
         """Return the part of the system prompt that describes the session's project."""

@@ -25,10 +25,10 @@ from storage.records import (
     CopiedContent,
     Message,
     Person,
-    Restriction,
     Session,
     SessionKind,
     StoredFile,
+    VisibilityRestriction,
     combine_origins,
 )
 
@@ -84,7 +84,7 @@ class WorkdirManager:
             await self._worktrees.ensure_checkout(session)
         withheld: Collection[str] = ()
         if spec.project:
-            caller.provenance.inherit((Restriction(project=session.project),))
+            caller.provenance.inherit((VisibilityRestriction(project=session.project),))
         folder = await asyncio.to_thread(self._prepare, session, spec)
         if not spec.project:
             blobs = await self._attachments_read(session, folder, spec, reads)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from agent.matching.credential_files import DEPENDENCY_FOLDERS
-from agent.matching.resources import Resource, ResourceGuard, ResourceUse
+from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.tools.base import ToolError
 
 MAX_LINKS = 16
@@ -72,11 +72,11 @@ class ConfinedFolder:
     guard: ResourceGuard | None = None
     """The rules on paths for the tool call. None where the bot uses files itself, and shows their content to nobody."""
 
-    def resources(self, path: str, use: ResourceUse = ResourceUse.READ) -> list[Resource]:
+    def resources(self, path: str, use: ResourceUse = ResourceUse.READ) -> list[GuardedResource]:
         """Return each name that a rule could know the file by: as spelled, with links resolved, and its hard links."""
         with suppress(ToolError), self._resolve(path, follow=True) as (parent, name, real):
             return self._resources_of(use, path, real, parent, name)
-        return [Resource(use, normalise_path(path))]
+        return [GuardedResource(use, normalise_path(path))]
 
     def may_read(self, path: str) -> bool:
         return not (self.guard and self.guard.refusal_reason(self.resources(path)))
@@ -101,8 +101,8 @@ class ConfinedFolder:
             if not stat.S_ISREG(entry.mode):
                 continue
             names = self._hard_links.get(entry.inode, [entry.path]) if entry.inode else [entry.path]
-            on_reading = [hold for name in names for hold in guard.holds_on(Resource(ResourceUse.READ, name))]
-            on_writing = [hold for name in names for hold in guard.holds_on(Resource(ResourceUse.WRITE, name))]
+            on_reading = [hold for name in names for hold in guard.holds_on(GuardedResource(ResourceUse.READ, name))]
+            on_writing = [hold for name in names for hold in guard.holds_on(GuardedResource(ResourceUse.WRITE, name))]
             if holds := on_reading or on_writing:
                 found.append(
                     RestrictedFile(entry.path, readable=not on_reading, denied=any(hold.denies for hold in holds))
@@ -136,7 +136,7 @@ class ConfinedFolder:
         """
         if self.read_only:
             raise ToolError("This session can only read.")
-        self._check(lambda: [Resource(ResourceUse.WRITE, normalise_path(path))])
+        self._check(lambda: [GuardedResource(ResourceUse.WRITE, normalise_path(path))])
         with self._resolve(path, follow=False, create=True) as (parent, name, _):
             temporary = f".{secrets.token_hex(8)}.partial"
             try:
@@ -176,17 +176,17 @@ class ConfinedFolder:
             else:
                 yield FolderEntry(path=path, mode=found.st_mode, size=found.st_size)
 
-    def _check(self, resources: Callable[[], list[Resource]]) -> None:
+    def _check(self, resources: Callable[[], list[GuardedResource]]) -> None:
         if self.guard and (refusal := self.guard.refusal_reason(resources())):
             raise RestrictedFileError(refusal)
 
-    def _resources_of(self, use: ResourceUse, path: str, real: str, parent: int, name: str) -> list[Resource]:
+    def _resources_of(self, use: ResourceUse, path: str, real: str, parent: int, name: str) -> list[GuardedResource]:
         names = [normalise_path(path), real]
         with suppress(FileNotFoundError):
             found = os.stat(name, dir_fd=parent, follow_symlinks=False)
             if stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
                 names += self._hard_links.get(found.st_ino, ())
-        return [Resource(use, spelling) for spelling in dict.fromkeys(names)]
+        return [GuardedResource(use, spelling) for spelling in dict.fromkeys(names)]
 
     @cached_property
     def _hard_links(self) -> dict[int, list[str]]:

@@ -51,7 +51,7 @@ class GitError(ToolError):
 
 
 @dataclass(frozen=True)
-class Git:
+class GitRunner:
     """Runs git commands in one repository, without the machine's or the user's git config."""
 
     directory: Path

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.sandbox.git import Git
+from agent.sandbox.git import GitRunner
 
 MAX_CACHED_REPOSITORIES = 16
 
@@ -25,7 +25,7 @@ class CommittedPathsCache:
         """
         commits, paths = self._cache.pop(objects, (set(), set()))
         with tempfile.TemporaryDirectory(prefix="threadhand-") as folder:
-            git = Git(Path(folder))
+            git = GitRunner(Path(folder))
             env = {"GIT_OBJECT_DIRECTORY": str(objects)}
             await git.create()
             (git.directory / "shallow").write_bytes(shallow)

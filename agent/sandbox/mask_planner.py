@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent.matching.credential_files import DEPENDENCY_FOLDERS
 from agent.matching.patterns import ResourceClause
-from agent.matching.resources import CREDENTIALS_RULE, Resource, ResourceGuard, ResourceUse
+from agent.matching.resources import CREDENTIALS_RULE, GuardedResource, ResourceGuard, ResourceUse
 from agent.sandbox.confined_folder import ConfinedFolder, FolderEntry, MissingFileError, RestrictedFile
 from agent.sandbox.git_history import CommittedPathsCache
 from agent.sandbox.masks import PathMasks
@@ -137,7 +137,9 @@ def _git_flags(guard: ResourceGuard, unreadable: Iterable[str]) -> tuple[tuple[s
 def _rules_restrict_any(guard: ResourceGuard, paths: Iterable[str]) -> bool:
     """Whether a configured rule restricts reading one of the paths. The built-in rule on credentials is ignored."""
     return any(
-        hold.rule != CREDENTIALS_RULE for path in paths for hold in guard.holds_on(Resource(ResourceUse.READ, path))
+        hold.rule != CREDENTIALS_RULE
+        for path in paths
+        for hold in guard.holds_on(GuardedResource(ResourceUse.READ, path))
     )
 
 
@@ -175,7 +177,9 @@ def _build_masks(
             folders_with_readable.update(_ancestors(entry.path))
 
     def restricts_new_files(use: ResourceUse, path: str) -> bool:
-        return any(hold.rule != CREDENTIALS_RULE for hold in guard.holds_on(Resource(use, f"{path}/{_ANY_NAME}")))
+        return any(
+            hold.rule != CREDENTIALS_RULE for hold in guard.holds_on(GuardedResource(use, f"{path}/{_ANY_NAME}"))
+        )
 
     hidden = set(hidden_folders)
     read_only = set()

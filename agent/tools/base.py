@@ -10,7 +10,7 @@ from typing import Annotated, Any, Protocol
 from pydantic import AfterValidator
 from sqlalchemy import Connection
 
-from agent.matching.resources import Resource, ResourceGuard
+from agent.matching.resources import GuardedResource, ResourceGuard
 from agent.sessions.writer import SessionWriter
 from storage.records import (
     CallProgress,
@@ -296,7 +296,7 @@ class Tool:
     """Whether the tool runs without approval when no rule matches, although it writes."""
     judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
     """Converts a call's arguments to the form that the rules match against."""
-    opens: Callable[[dict[str, Any], TransactionContext], Sequence[Resource]] | None = None
+    opens: Callable[[dict[str, Any], TransactionContext], Sequence[GuardedResource]] | None = None
     """Returns the files and URLs that a call names. They are judged with the call, so a person can approve them."""
     caution: Callable[[dict[str, Any], TransactionContext], ApprovalRequired | None] | None = None
     """Returns a reason to ask for approval whatever the rules say. A `ToolError` fails the call, with no prompt."""

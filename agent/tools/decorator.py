@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack, get_args
 
 from pydantic import ConfigDict, ValidationError, create_model
 
-from agent.matching.resources import Resource
+from agent.matching.resources import GuardedResource
 from agent.tools.base import (
     ApprovalRequired,
     ApprovalScope,
@@ -45,7 +45,7 @@ def tool(
     attended: bool = False,
     preview: Callable[..., CallPreview] | None = None,
     caution: Callable[..., ApprovalRequired | None] | None = None,
-    opens: Callable[..., Sequence[Resource]] | None = None,
+    opens: Callable[..., Sequence[GuardedResource]] | None = None,
     scope: Callable[..., ApprovalScope | None] | None = None,
     internal: bool = False,
     **traits: Unpack[ToolOptions],

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agent.matching.resources import ARGUMENTS_FOR_USE, Resource, ResourceGuard, ResourceHold, ResourceUse
+from agent.matching.resources import ARGUMENTS_FOR_USE, GuardedResource, ResourceGuard, ResourceHold, ResourceUse
 from agent.permissions.approvals import extra_reasons, prompt_texts, scopes, user_prompts, votes
 from agent.permissions.approvals.extra_reasons import OutsiderPresence
 from agent.permissions.approvals.notifier import ApproverNotifier
@@ -73,9 +73,9 @@ class _CallFacts:
     arguments: dict[str, Any]
     policy_context: PolicyContext
     tool_context: TransactionContext
-    resources: Sequence[Resource]
+    resources: Sequence[GuardedResource]
     """The files and URLs that the call names."""
-    holds: Sequence[tuple[Resource, ResourceHold]]
+    holds: Sequence[tuple[GuardedResource, ResourceHold]]
     repeat: RepeatReason | None
     caution: ApprovalRequired | None
 
@@ -249,7 +249,7 @@ class ApprovalGate:
         tool: Tool,
         arguments: dict[str, Any],
         tool_context: TransactionContext,
-        holds: Sequence[tuple[Resource, ResourceHold]],
+        holds: Sequence[tuple[GuardedResource, ResourceHold]],
     ) -> ApprovalRequired | None:
         exposes_internal_data = (
             self.outsiders is not OutsiderPresence.NONE

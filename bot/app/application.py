@@ -17,7 +17,7 @@ from agent.turn.machine import TurnMachine
 from bot.app import pending_work
 from bot.app.background_tasks import background_tasks
 from bot.app.process import ProcessResources
-from bot.app.runtime import Runtime, build_runtime
+from bot.app.runtime import AppRuntime, build_runtime
 from bot.config import data_folder
 from bot.config.accounts import SERVER_ACCOUNT, WEB_ACCOUNT
 from bot.config.base import Config
@@ -29,7 +29,7 @@ from bot.outbound.publisher import OutboxPublisher
 from bot.outbound.thread_opener import ThreadOpener
 from bot.runtime.database import open_storage
 from bot.runtime.identities import fetch_home_profile
-from bot.runtime.node import Node
+from bot.runtime.node import DeploymentNode
 from channels.base import Channel, Inbox
 from channels.web import WebChannel
 from storage.engine.database import Database, StorageError
@@ -56,7 +56,7 @@ ChannelBuilder = Callable[[Inbox], Channel]
 class App:
     """A running bot. `run_app` starts and stops it."""
 
-    runtime: Runtime
+    runtime: AppRuntime
     """The services under the present config. A reload replaces them, so a long-lived part reads this at each use."""
 
     def __init__(
@@ -64,7 +64,7 @@ class App:
         config: Config,
         *,
         task_group: asyncio.TaskGroup,
-        node: Node,
+        node: DeploymentNode,
         builders: Mapping[str, ChannelBuilder],
         accounts: Collection[str],
         observers: list[TelemetryObserver],
@@ -161,9 +161,9 @@ async def run_app(
         if serves and isinstance(db, PostgresDatabase):
             from bot.cluster.replica import ClusterReplica
 
-            node: Node = ClusterReplica(db, accounts, telemetry, config, holds=holds)
+            node: DeploymentNode = ClusterReplica(db, accounts, telemetry, config, holds=holds)
         else:
-            node = Node(db, accounts, telemetry)
+            node = DeploymentNode(db, accounts, telemetry)
         app = App(config, task_group=task_group, node=node, builders=builders, accounts=accounts, observers=telemetry)
         await asyncio.to_thread(app.blobs.remove_partial_uploads, time.time() - STALE_DOWNLOAD_SECONDS)
         stack.push_async_callback(app.process.close)
@@ -227,7 +227,7 @@ def _channel_loops(app: App) -> Iterator[Coroutine[Any, Any, None]]:
             yield node.run_for_account(account, task)
 
 
-async def _wait_for_model_lists(runtime: Runtime) -> None:
+async def _wait_for_model_lists(runtime: AppRuntime) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(LISTING_SECONDS):
             for upstream in runtime.core.models.upstreams.values():

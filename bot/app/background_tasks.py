@@ -5,15 +5,15 @@ from functools import partial
 from agent.llm.registry import ModelRegistry
 from agent.llm.transcriber import Transcriber, VoiceSettings
 from bot.app.process import ProcessResources
-from bot.app.runtime import Runtime
+from bot.app.runtime import AppRuntime
 from bot.config.accounts import SERVER_ACCOUNT
 from bot.data import prune
 from bot.data.backup import database_of
 from bot.data.purge import PurgeWorker
 from bot.inbound.enrichment.audio import AttachmentTranscriber
+from bot.inbound.enrichment.content_builder import MessageContentBuilder
 from bot.inbound.enrichment.downloads import AttachmentDownloader
 from bot.inbound.enrichment.enricher import EventEnricher
-from bot.inbound.enrichment.input_builder import InputBuilder
 from bot.inbound.worker import InboxWorker
 from bot.monitoring.warning_forwarder import WarningForwarder
 from bot.runtime.display_names import NameResolver
@@ -21,7 +21,7 @@ from bot.runtime.node import BackgroundTask
 from channels.base import GroupChannel
 
 
-def background_tasks(runtime: Runtime, process: ProcessResources) -> list[tuple[str, BackgroundTask]]:
+def background_tasks(runtime: AppRuntime, process: ProcessResources) -> list[tuple[str, BackgroundTask]]:
     """Returns (account, task) pairs. In a cluster, a task runs on the replica that holds the account's lease."""
     tasks = [(SERVER_ACCOUNT, task) for task in _server_tasks(runtime)]
     for account in process.channels:
@@ -31,7 +31,7 @@ def background_tasks(runtime: Runtime, process: ProcessResources) -> list[tuple[
     return tasks
 
 
-def _server_tasks(runtime: Runtime) -> list[BackgroundTask]:
+def _server_tasks(runtime: AppRuntime) -> list[BackgroundTask]:
     """Returns the tasks that belong to no channel."""
     core = runtime.core
     tasks = list(runtime.registry.tasks)
@@ -42,13 +42,13 @@ def _server_tasks(runtime: Runtime) -> list[BackgroundTask]:
     return tasks
 
 
-def _build_inbox_worker(account: str, runtime: Runtime, process: ProcessResources) -> InboxWorker:
+def _build_inbox_worker(account: str, runtime: AppRuntime, process: ProcessResources) -> InboxWorker:
     core = runtime.core
     settings = core.config.settings
     channel = process.channels[account]
-    input_builder = None
+    content_builder = None
     if isinstance(channel, GroupChannel):
-        input_builder = InputBuilder(
+        content_builder = MessageContentBuilder(
             account=account,
             workspace=channel,
             names=NameResolver(channel),
@@ -62,7 +62,7 @@ def _build_inbox_worker(account: str, runtime: Runtime, process: ProcessResource
         db=core.db,
         directory=core.directory,
         commands=runtime.registry.commands,
-        input_builder=input_builder,
+        content_builder=content_builder,
         hooks=core.hooks,
         places=settings.places,
         use_place_titles=core.places.titles,

@@ -18,10 +18,10 @@ from bot.app.process import ProcessResources
 from bot.config.base import Config
 from bot.config.folder_guard import CheckedFolders
 from bot.config.place_settings import settings_for_place
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.registry import FeatureRegistry
-from bot.inbound.actions.requests import RequestService
-from bot.inbound.actions.stop import StopService
+from bot.inbound.actions.requests import ChatRequestService
+from bot.inbound.actions.stop import SessionStopService
 from bot.runtime.admin_notifier import AdminNotifier
 from bot.runtime.destinations import DestinationResolver
 from bot.runtime.model_selection import ModelSelection
@@ -39,8 +39,8 @@ def build_core(
     folders: CheckedFolders,
     hooks: HookRunner,
     agents: Mapping[str, Agent],
-) -> Core:
-    """Builds the `Core` that the features are set up with. The caller fills `agents` in afterwards."""
+) -> CoreServices:
+    """Builds the `CoreServices` that the features are set up with. The caller fills `agents` in afterwards."""
     settings = config.settings
     data_dir = config.resolve_path(settings.data_dir)
     directory = _build_directory(config, process.channels)
@@ -68,7 +68,7 @@ def build_core(
     steering = SteeringService(process.dispatcher)
     most_slots = max((upstream.slots for upstream in selection.upstreams.values()), default=0)
     backlog = BacklogLimit(most_slots, settings.backlog)
-    return Core(
+    return CoreServices(
         config=config,
         db=process.db,
         dispatcher=process.dispatcher,
@@ -99,8 +99,8 @@ def build_core(
         hooks=hooks,
         steering=steering,
         backlog=backlog,
-        requests=RequestService(steering=steering, backlog=backlog),
-        stops=StopService(
+        requests=ChatRequestService(steering=steering, backlog=backlog),
+        stops=SessionStopService(
             dispatcher=process.dispatcher,
             steering=steering,
             commands=registry.commands,

@@ -11,7 +11,7 @@ from bot.feature_api.feature import create_features
 from bot.inbound.missed_changes import MissedChangeDetector
 from bot.outbound.activity_indicator import ActivityIndicator
 from bot.runtime.connections import ConnectionSet
-from bot.runtime.node import Node
+from bot.runtime.node import DeploymentNode
 from bot.runtime.storage_check import StorageCheck
 from channels.base import Channel, FindsMissedChanges
 from storage.files.blobs import BlobStore
@@ -21,14 +21,14 @@ UPSTREAM_CLOSE_DELAY_SECONDS = 3600.0
 
 
 class ProcessResources:
-    """The database, channels, connections and features of this process. Every `Runtime` is built on them."""
+    """The database, channels, connections and features of this process. Every `AppRuntime` is built on them."""
 
     def __init__(
         self,
         config: Config,
         *,
         task_group: asyncio.TaskGroup,
-        node: Node,
+        node: DeploymentNode,
         channels: Mapping[str, Channel],
         accounts: Collection[str],
     ) -> None:

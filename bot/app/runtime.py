@@ -23,11 +23,11 @@ from bot.app.core_builder import build_core
 from bot.app.process import ProcessResources
 from bot.commands.builtin import add_core_commands
 from bot.config.base import Config
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import check_all_folders
 from bot.feature_api.registry import FeatureRegistry
 from bot.inbound.actions import watched_places
-from bot.inbound.actions.edits import EditService
+from bot.inbound.actions.edits import MessageEditService
 from bot.inbound.actions.prompt_replies import PromptReplyService
 from bot.inbound.handler import InboxEventHandler
 from bot.runtime.health import HealthChecker
@@ -42,11 +42,11 @@ EXTENSION_TOOLS_RANK = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class Runtime:
+class AppRuntime:
     """The bot's services under one config."""
 
     config: Config
-    core: Core
+    core: CoreServices
     registry: FeatureRegistry
     model_selection: ModelSelection
     turn_services: TurnServices
@@ -55,7 +55,7 @@ class Runtime:
     access_scopes: AccessScopeResolver
 
 
-async def build_runtime(config: Config, process: ProcessResources, previous: Runtime | None = None) -> Runtime:
+async def build_runtime(config: Config, process: ProcessResources, previous: AppRuntime | None = None) -> AppRuntime:
     """Builds the core, sets every feature up, and then activates the result.
 
     Whatever is wrong with the config raises `StartError` before anything that is running has changed.
@@ -92,7 +92,7 @@ async def build_runtime(config: Config, process: ProcessResources, previous: Run
         storage=process.storage_check,
         max_backup_age=settings.backup.max_age,
     )
-    runtime = Runtime(
+    runtime = AppRuntime(
         config=config,
         core=core,
         registry=registry,
@@ -106,7 +106,7 @@ async def build_runtime(config: Config, process: ProcessResources, previous: Run
     return runtime
 
 
-def _build_agents(core: Core, registry: FeatureRegistry, selection: ModelSelection) -> dict[str, Agent]:
+def _build_agents(core: CoreServices, registry: FeatureRegistry, selection: ModelSelection) -> dict[str, Agent]:
     settings = core.config.settings
     reserved_names = [name for declared in settings.declarations for name in declared.reserved_tool_names]
     tools = registry.checked_tools([*reserved_names, "list_agents", "invoke_agent"])
@@ -123,7 +123,7 @@ def _build_agents(core: Core, registry: FeatureRegistry, selection: ModelSelecti
     return agents
 
 
-def _build_turn_services(core: Core, registry: FeatureRegistry) -> TurnServices:
+def _build_turn_services(core: CoreServices, registry: FeatureRegistry) -> TurnServices:
     settings = core.config.settings
     dispatcher = core.dispatcher
     return TurnServices(
@@ -148,7 +148,7 @@ def _build_turn_services(core: Core, registry: FeatureRegistry) -> TurnServices:
 
 
 def _build_event_handler(
-    core: Core, registry: FeatureRegistry, turn_services: TurnServices, health: HealthChecker
+    core: CoreServices, registry: FeatureRegistry, turn_services: TurnServices, health: HealthChecker
 ) -> InboxEventHandler:
     """Adds the core's chat commands, and builds the handler that gives each inbox event its effect."""
     config = core.config
@@ -166,7 +166,7 @@ def _build_event_handler(
         keyring=config.keyring,
         console_url=config.url,
     )
-    edits = EditService(
+    edits = MessageEditService(
         steering=core.steering,
         commands=commands,
         hooks=core.hooks,
@@ -186,7 +186,7 @@ def _build_event_handler(
     )
 
 
-def _activate(runtime: Runtime, process: ProcessResources) -> None:
+def _activate(runtime: AppRuntime, process: ProcessResources) -> None:
     """Makes the changes that could not be taken back if the config had been refused."""
     process.upstreams.activate()
     for upstream in runtime.core.models.upstreams.values():

@@ -1,4 +1,4 @@
-"""The `Node` of a process that is one of several on one PostgreSQL database."""
+"""The `DeploymentNode` of a process that is one of several on one PostgreSQL database."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from bot.cluster.lease_manager import FencedDatabase, LeaseManager
 from bot.cluster.shared_channel import SharedChannel
 from bot.config.base import Config, StartError
 from bot.outbound.delivery import post_marker_of_part
-from bot.runtime.node import BackgroundTask, Node
+from bot.runtime.node import BackgroundTask, DeploymentNode
 from channels.base import Channel, GroupChannel, Post
 from storage.engine.database import Database, StorageError
 from storage.engine.postgres import PostgresDatabase
@@ -30,7 +30,7 @@ log = structlog.get_logger()
 _DAY_SECONDS = 86400
 
 
-class ClusterReplica(Node):
+class ClusterReplica(DeploymentNode):
     """This process as a member of the cluster. It shares accounts by lease, and model slots through the database."""
 
     db: PostgresDatabase

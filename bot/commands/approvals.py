@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agent.permissions.approvals.decisions import DecisionChoice
 from bot.inbound.actions.prompt_replies import PromptReplyService, record_copy_in_result
 from bot.inbound.parsing import parse_event
-from bot.runtime.command_registry import Command, CommandRegistry, Intent
+from bot.runtime.command_registry import Command, CommandRegistry, EventIntent
 from bot.runtime.message_context import MessageContext
 from channels.base import ChannelEvent
 from storage.queries import prompts
@@ -60,12 +60,12 @@ def is_approval(event: ChannelEvent) -> bool:
         summary="",
         position=0,
         run=lambda ctx, argument: None,
-        intent=Intent.APPROVE,
+        intent=EventIntent.APPROVE,
         argument_pattern=APPROVAL_ARGUMENT,
     )
     registry = CommandRegistry()
     registry.add_command(syntax_only)
-    return parse_event(0, event, registry).intent is Intent.APPROVE
+    return parse_event(0, event, registry).intent is EventIntent.APPROVE
 
 
 def _ask_for_id(ctx: MessageContext, verb: str) -> None:

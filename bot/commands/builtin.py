@@ -7,7 +7,7 @@ from bot.commands.approvals import APPROVAL_ARGUMENT, APPROVE_USAGE, ApprovalCom
 from bot.commands.console_link import ConsoleCommand
 from bot.commands.context_window import ContextWindowCommands
 from bot.commands.help import HelpCommand
-from bot.commands.overrides import SWITCHES, OverrideCommands
+from bot.commands.overrides import SWITCHES, SessionOverrideCommands
 from bot.commands.reports import TraceCommand, UsageCommand
 from bot.commands.sessions import SessionCommands
 from bot.commands.status import StatusCommand
@@ -15,9 +15,9 @@ from bot.commands.steering import SteeringCommands
 from bot.commands.stop import StopCommand
 from bot.commands.undo import UndoCommands
 from bot.inbound.actions.prompt_replies import PromptReplyService
-from bot.inbound.actions.requests import RequestService
-from bot.inbound.actions.stop import StopService
-from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, Intent
+from bot.inbound.actions.requests import ChatRequestService
+from bot.inbound.actions.stop import SessionStopService
+from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, EventIntent
 from bot.runtime.health import HealthChecker
 from storage.files.keyring import Keyring
 
@@ -26,8 +26,8 @@ def add_core_commands(
     registry: CommandRegistry,
     *,
     turn_services: TurnServices,
-    requests: RequestService,
-    stops: StopService,
+    requests: ChatRequestService,
+    stops: SessionStopService,
     prompts: PromptReplyService,
     steering: SteeringService,
     health: HealthChecker,
@@ -42,7 +42,7 @@ def add_core_commands(
     undo = UndoCommands(requests, steering)
     status = StatusCommand(registry, agents, health)
     approvals = ApprovalCommands(prompts)
-    overrides = OverrideCommands(agents)
+    overrides = SessionOverrideCommands(agents)
     window = ContextWindowCommands(turn_services, requests)
 
     commands = [
@@ -51,7 +51,7 @@ def add_core_commands(
             usage="stop [all]",
             summary="ends what I am doing; with `all`, everywhere (admins)",
             run=stop.run,
-            intent=Intent.STOP,
+            intent=EventIntent.STOP,
             argument_pattern="all",
         ),
         Command(
@@ -59,7 +59,7 @@ def add_core_commands(
             usage="now TEXT",
             summary="interrupts me with a new instruction",
             run=steer.now,
-            intent=Intent.REQUEST,
+            intent=EventIntent.REQUEST,
             argument_pattern=ANY_TEXT,
         ),
         Command(position=30, usage="new", summary="starts a fresh session here", run=sessions.new),
@@ -68,7 +68,7 @@ def add_core_commands(
             usage="retry",
             summary="has me answer the last request again",
             run=undo.retry,
-            intent=Intent.REQUEST,
+            intent=EventIntent.REQUEST,
         ),
         Command(
             position=50,
@@ -82,7 +82,7 @@ def add_core_commands(
             usage="queue TEXT",
             summary="waits until I have finished",
             run=steer.queue,
-            intent=Intent.REQUEST,
+            intent=EventIntent.REQUEST,
             argument_pattern=ANY_TEXT,
         ),
         Command(
@@ -90,7 +90,7 @@ def add_core_commands(
             usage="btw QUESTION",
             summary="asks on the side, with no tools and no trace",
             run=steer.btw,
-            intent=Intent.REQUEST,
+            intent=EventIntent.REQUEST,
             argument_pattern=ANY_TEXT,
         ),
         Command(
@@ -98,7 +98,7 @@ def add_core_commands(
             usage="plan [TEXT|off]",
             summary="lets me only read until my plan is approved",
             run=steer.plan,
-            intent=Intent.REQUEST,
+            intent=EventIntent.REQUEST,
             argument_pattern=ANY_TEXT,
         ),
         Command(
@@ -106,7 +106,7 @@ def add_core_commands(
             usage=APPROVE_USAGE,
             summary="approves a call or a plan",
             run=approvals.approve,
-            intent=Intent.APPROVE,
+            intent=EventIntent.APPROVE,
             argument_pattern=APPROVAL_ARGUMENT,
         ),
         Command(
@@ -114,7 +114,7 @@ def add_core_commands(
             usage="deny ID [REASON]",
             summary="refuses a call or a plan",
             run=approvals.deny,
-            intent=Intent.DENY,
+            intent=EventIntent.DENY,
             argument_pattern=APPROVAL_ARGUMENT,
         ),
         Command(position=110, usage="undo", summary="has me forget the last exchange", run=undo.undo),

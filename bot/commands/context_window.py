@@ -12,7 +12,7 @@ from agent.turn import chore_worker
 from agent.turn.services import TurnServices
 from agent.util.formatting import escape_markdown
 from bot.commands.common import NO_SESSION, sender_may_see
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.runtime.message_context import MessageContext
 from storage.records import Chore, ChoreKind, Session
 from storage.schema.columns import new_id
@@ -23,7 +23,7 @@ class ContextWindowCommands:
     """The `!context` and `!compact` commands."""
 
     turn_services: TurnServices
-    requests: RequestService
+    requests: ChatRequestService
 
     def context(self, ctx: MessageContext, _: str) -> None:
         """Show how many tokens each part of the model's request would take, if the sender asked something now."""

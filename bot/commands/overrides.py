@@ -20,7 +20,7 @@ MAX_LISTED = 40
 
 
 @dataclass(frozen=True)
-class OverrideCommands:
+class SessionOverrideCommands:
     """The `!agent`, `!model`, `!tools` and `!project` commands. With no argument, each shows the present choice."""
 
     agents: AgentRegistry

@@ -10,7 +10,7 @@ from agent.util.formatting import escape_markdown, one_line
 from bot.commands.common import count_waiting_requests, current_agent, time_ago
 from bot.runtime.command_registry import CommandRegistry, StatusSection
 from bot.runtime.health import HealthChecker
-from bot.runtime.message_context import MessageContext, PrepareContext
+from bot.runtime.message_context import CommandPrepareContext, MessageContext
 from storage.queries import calls, outbox, pauses, turns, warnings
 from storage.records import CallState, PromptKind, Session, SessionKind, Turn, UserPrompt
 
@@ -34,7 +34,7 @@ class StatusCommand:
             StatusSection(position=700, lines=self._platform_lines),
         ]
 
-    async def prepare(self, ctx: PrepareContext, _: str) -> list[Sequence[str]]:
+    async def prepare(self, ctx: CommandPrepareContext, _: str) -> list[Sequence[str]]:
         """Fetch each section's slow lines, in the order of the sections."""
         return [await section.fetch(ctx) if section.fetch else () for section in self.registry.status_sections()]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from agent.permissions.approvals import user_prompts
 from agent.sessions.writer import SessionWriter
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.runtime.message_context import MessageContext
 from storage.queries import prompts, sessions, turns
 from storage.records import InputMode, PromptKind, Session
@@ -14,7 +14,7 @@ from storage.records import InputMode, PromptKind, Session
 class SteeringCommands:
     """The `!now`, `!queue`, `!btw` and `!plan` commands."""
 
-    requests: RequestService
+    requests: ChatRequestService
 
     def now(self, ctx: MessageContext, text: str) -> None:
         """Submit a request that interrupts the running turn."""

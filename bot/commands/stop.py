@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent.dispatch.base import WakeupTopic
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
-from bot.inbound.actions.stop import StopService, stopped_notice
+from bot.inbound.actions.stop import SessionStopService, stopped_notice
 from bot.inbound.ordering import overtaken_events
 from bot.inbound.routing import is_request
 from bot.runtime.command_registry import CommandRegistry
@@ -22,7 +22,7 @@ from storage.schema.columns import new_id
 class StopCommand:
     """The `!stop` command."""
 
-    stops: StopService
+    stops: SessionStopService
     steering: SteeringService
     registry: CommandRegistry
     accounts: Collection[str]

@@ -7,14 +7,14 @@ from agent.context.branches import TurnHistory
 from agent.sessions.steering import SteeringService
 from agent.util import formatting
 from bot.commands.common import lock_idle_session
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.runtime.message_context import MessageContext
 from storage.queries import inputs, messages, runs, sessions, turns
 from storage.records import (
-    Annotation,
     AnnotationKind,
     InputMode,
     Message,
+    MessageAnnotation,
     MessageRole,
     PendingMessage,
     RunState,
@@ -28,7 +28,7 @@ _ASK_AGAIN = "(Please answer this again.)"
 class UndoCommands:
     """The `!undo` and `!retry` commands."""
 
-    requests: RequestService
+    requests: ChatRequestService
     steering: SteeringService
 
     def undo(self, ctx: MessageContext, _: str) -> None:
@@ -66,7 +66,7 @@ class UndoCommands:
         ]
         if not any(author.id == ctx.person.id for request in repeated for author in request.authors):
             # It goes first, because the first message's author is the requester, who decides the prompts.
-            annotation = Annotation(AnnotationKind.RETRY_REQUEST)
+            annotation = MessageAnnotation(AnnotationKind.RETRY_REQUEST)
             note = PendingMessage(0, ctx.person, _ASK_AGAIN, InputMode.PLAIN, ctx.now, annotation=annotation)
             repeated.insert(0, note)
         for request in repeated:

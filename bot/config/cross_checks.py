@@ -8,7 +8,7 @@ from agent.llm.settings import UpstreamSettings
 from agent.permissions.directory import UserDirectory, is_glob, is_group
 from agent.permissions.policy import Rule
 from agent.profiles.settings import AgentSettings
-from bot.config.declarations import Reference
+from bot.config.declarations import ConfigReference
 
 
 def check_names_exist(kind: str, uses: Iterable[tuple[str, str]], known: Collection[str]) -> None:
@@ -20,7 +20,7 @@ def check_names_exist(kind: str, uses: Iterable[tuple[str, str]], known: Collect
 
 
 def check_models(
-    upstreams: Mapping[str, UpstreamSettings], agents: Mapping[str, AgentSettings], models: Sequence[Reference]
+    upstreams: Mapping[str, UpstreamSettings], agents: Mapping[str, AgentSettings], models: Sequence[ConfigReference]
 ) -> None:
     """Checks that every model that is named is an alias, or belongs to an upstream."""
     aliases = [alias for alias, _ in list_aliases(upstreams)]
@@ -52,14 +52,14 @@ def check_tool_groups(agents: Mapping[str, AgentSettings], groups: Collection[st
                 raise ValueError(f"agents.{name}: there is no group of tools {group!r}; {fix}")
 
 
-def check_senders(people: Sequence[Reference], senders: Mapping[str, Collection[str]]) -> None:
+def check_senders(people: Sequence[ConfigReference], senders: Mapping[str, Collection[str]]) -> None:
     """Checks that every automatic sender that is named in full, such as `job:standup`, exists."""
     for kind, known in senders.items():
         named = [person for person in people if person.name.startswith(f"{kind}:") and not is_glob(person.name)]
         check_names_exist(kind, [(person.key, person.name.partition(":")[2]) for person in named], known)
 
 
-def check_roles(people: Sequence[Reference], roles: Mapping[str, Sequence[str]]) -> None:
+def check_roles(people: Sequence[ConfigReference], roles: Mapping[str, Sequence[str]]) -> None:
     """Checks that no role holds another role, and that every role that is named exists."""
     for role, members in roles.items():
         if any(member.startswith("role:") for member in members):

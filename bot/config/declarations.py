@@ -17,7 +17,7 @@ ReferenceKind = Literal["agent", "project", "model", "person", "place"]
 
 
 @dataclass(frozen=True)
-class Reference:
+class ConfigReference:
     """A setting that names something which is defined elsewhere in the config."""
 
     key: str
@@ -27,17 +27,17 @@ class Reference:
     """The name of an agent, a project or a model, or a pattern for people or places."""
 
 
-def references(key: str, kind: ReferenceKind, names: str | Sequence[str] | None) -> list[Reference]:
+def references(key: str, kind: ReferenceKind, names: str | Sequence[str] | None) -> list[ConfigReference]:
     """Returns the references of a setting that holds one name, a list of names, or nothing."""
     listed = [names] if isinstance(names, str) else names or ()
-    return [Reference(key, kind, name) for name in listed]
+    return [ConfigReference(key, kind, name) for name in listed]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Declarations:
+class FeatureDeclarations:
     """The facts about one feature's settings that the core needs."""
 
-    references: Sequence[Reference] = ()
+    references: Sequence[ConfigReference] = ()
     """The core checks that each exists. It also looks up the user groups and the place titles among them."""
     tool_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The tools that `group:NAME` stands for. Groups of the same name from several features are joined."""
@@ -68,9 +68,9 @@ class ConfigurableFeature(Generic[ConfigT]):
     """The sections whose texts arrive as `ExpandedString`, which remembers the parts that came from `${VARIABLE}`."""
 
     @classmethod
-    def declare(cls, settings: ConfigT) -> Declarations:
+    def declare(cls, settings: ConfigT) -> FeatureDeclarations:
         """Returns what the core must know about these settings. This does no I/O, and is called often."""
-        return Declarations()
+        return FeatureDeclarations()
 
 
 FeatureClasses = Sequence[type[ConfigurableFeature[Any]]]

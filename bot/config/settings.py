@@ -26,7 +26,14 @@ from agent.tools.base import ToolPattern
 from bot.config import cross_checks
 from bot.config.accounts import platform_of
 from bot.config.data_settings import BackupSettings, RetentionSettings
-from bot.config.declarations import Declarations, FeatureClasses, FeatureConfig, Reference, ReferenceKind, references
+from bot.config.declarations import (
+    ConfigReference,
+    FeatureClasses,
+    FeatureConfig,
+    FeatureDeclarations,
+    ReferenceKind,
+    references,
+)
 from bot.config.field_types import Name, TimeZoneName
 from bot.config.http_settings import HttpSettings
 from bot.config.monitoring import LogSettings, TraceSettings, WarningSettings
@@ -118,11 +125,11 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
         return self
 
     @property
-    def declarations(self) -> list[Declarations]:
+    def declarations(self) -> list[FeatureDeclarations]:
         """What each feature declares about its own sections."""
         return [feature.declare(self) for feature in self.features]
 
-    def references_to(self, kind: ReferenceKind) -> list[Reference]:
+    def references_to(self, kind: ReferenceKind) -> list[ConfigReference]:
         """Returns the settings, the core's and the features', that name something of this kind."""
         of_features = [reference for declared in self.declarations for reference in declared.references]
         return [reference for reference in (*self._core_references(), *of_features) if reference.kind == kind]
@@ -183,7 +190,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     def _names_of(self, kind: ReferenceKind) -> list[tuple[str, str]]:
         return [(reference.key, reference.name) for reference in self.references_to(kind)]
 
-    def _core_references(self) -> Iterator[Reference]:
+    def _core_references(self) -> Iterator[ConfigReference]:
         yield from references("access.users", "person", self.access.users)
         yield from references("access.admins", "person", self.access.admins)
         yield from references("access.blocked", "person", self.access.blocked)

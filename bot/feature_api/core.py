@@ -17,8 +17,8 @@ from agent.projects.workdir_manager import WorkdirManager
 from agent.sessions.steering import SteeringService
 from bot.config.base import Config
 from bot.config.folder_guard import CheckedFolders
-from bot.inbound.actions.requests import RequestService
-from bot.inbound.actions.stop import StopService
+from bot.inbound.actions.requests import ChatRequestService
+from bot.inbound.actions.stop import SessionStopService
 from bot.runtime.admin_notifier import AdminNotifier
 from bot.runtime.destinations import DestinationResolver
 from bot.runtime.places.finder import PlaceFinder
@@ -29,7 +29,7 @@ from storage.files.blobs import BlobStore
 
 
 @dataclass(frozen=True, kw_only=True)
-class Core:
+class CoreServices:
     """The core's services under one config. A reload builds a new instance.
 
     `Feature.setup` takes from it what each of the feature's own objects needs. Nothing else should keep it.
@@ -65,5 +65,5 @@ class Core:
 
     steering: SteeringService
     backlog: BacklogLimit
-    requests: RequestService
-    stops: StopService
+    requests: ChatRequestService
+    stops: SessionStopService

@@ -12,7 +12,7 @@ from bot.config.base import Config
 from bot.config.declarations import ConfigT, ConfigurableFeature
 from bot.config.folder_guard import CheckedFolders, FolderUse, check_folders
 from bot.data.hooks import DataHooks
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.registry import FeatureRegistry
 from bot.runtime.findings import Check
 
@@ -58,7 +58,7 @@ class Feature(ConfigurableFeature[ConfigT], DataHooks):
         """Returns the folders that the feature opens to tools or trusts, for the core to check before `setup`."""
         return ()
 
-    async def setup(self, settings: ConfigT, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: ConfigT, core: CoreServices, registry: FeatureRegistry) -> None:
         """Builds the feature's objects and adds them to the registry, at the start and at each reload.
 
         The config may still be refused afterwards, and then the old config stays in force. So anything that changes

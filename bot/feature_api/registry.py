@@ -13,7 +13,7 @@ from agent.turn.transaction import TurnEndListener
 from bot.config.base import StartError
 from bot.inbound.actions.edits import DeletionListener
 from bot.inbound.actions.stop import RunStopper
-from bot.inbound.enrichment.input_builder import MessageExpander
+from bot.inbound.enrichment.content_builder import MessageExpander
 from bot.runtime.command_registry import Command, CommandRegistry
 from bot.runtime.health import MonitoredConnection
 from bot.runtime.node import BackgroundTask

@@ -15,14 +15,14 @@ from agent.util.formatting import escape_markdown
 from bot.config.place_settings import PlaceSettings, settings_for_place
 from bot.inbound import routing
 from bot.inbound.actions import edits, gateway_messages, limits, watched_places
-from bot.inbound.actions.edits import EditService
+from bot.inbound.actions.edits import MessageEditService
 from bot.inbound.actions.prompt_replies import PromptReplyService, explain_approval
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.inbound.ordering import EventNotReadyError
 from bot.inbound.parsing import ParsedEvent
-from bot.runtime.command_registry import CommandRegistry, Intent, ParsedCommand
+from bot.runtime.command_registry import CommandRegistry, EventIntent, ParsedCommand
 from bot.runtime.display_names import unknown_person
-from bot.runtime.message_context import EventDetails, MessageContext, PrepareContext
+from bot.runtime.message_context import CommandPrepareContext, EventDetails, MessageContext
 from channels.base import Channel, Decision, Inbound, MessageDeletion, Rating, UndecryptableMessage
 from channels.web import GatewayMessage
 from storage.engine.database import Database
@@ -55,9 +55,9 @@ class InboxEventHandler:
     agent_registry: AgentRegistry
     places: Mapping[str, PlaceSettings]
     commands: CommandRegistry
-    requests: RequestService
+    requests: ChatRequestService
     prompts: PromptReplyService
-    edits: EditService
+    edits: MessageEditService
 
     def handle(
         self,
@@ -173,7 +173,7 @@ class InboxEventHandler:
         edits.record_effect(ctx, command.name)
 
     def _handle_gateway_message(self, ctx: MessageContext, event: GatewayMessage) -> None:
-        refusal = routing.check_access(ctx.person, ctx.places, Intent.TEXT, self.directory)
+        refusal = routing.check_access(ctx.person, ctx.places, EventIntent.TEXT, self.directory)
         if refusal:
             _log_refusal(ctx, refusal)
         gateway_messages.submit(
@@ -200,11 +200,11 @@ class InboxEventHandler:
         if routing.check_access(details.person, details.places, invoked.intent, self.directory):
             return None
 
-        def take_snapshot(conn: Connection) -> PrepareContext | None:
+        def take_snapshot(conn: Connection) -> CommandPrepareContext | None:
             ctx = self._context(conn, channel, parsed, details)
             if edits.is_known_message(ctx, event, invoked) or self.commands.why_withheld(ctx, invoked.name):
                 return None
-            return PrepareContext(
+            return CommandPrepareContext(
                 db=db,
                 person=ctx.person,
                 places=ctx.places,

@@ -15,7 +15,7 @@ from typing import Any
 from agent.permissions.approvals.decisions import DecisionChoice
 from bot.inbound.parsing import ParsedEvent, parse_event
 from bot.inbound.stored_inbox import decode_event
-from bot.runtime.command_registry import CommandRegistry, Intent
+from bot.runtime.command_registry import CommandRegistry, EventIntent
 from bot.runtime.message_context import MessageContext, is_top_level
 from storage.queries import inbox, sessions
 from storage.records import UserPrompt
@@ -94,6 +94,9 @@ def check_decision_order(
     for earlier in overtaken_events(ctx, thread.place, commands):
         if earlier.event.thread != thread.root:
             continue
-        steers = earlier.event.sender == prompt.authors[0].id and earlier.intent in (Intent.TEXT, Intent.REQUEST)
-        if steers or earlier.intent in (Intent.STOP, Intent.DENY):
+        steers = earlier.event.sender == prompt.authors[0].id and earlier.intent in (
+            EventIntent.TEXT,
+            EventIntent.REQUEST,
+        )
+        if steers or earlier.intent in (EventIntent.STOP, EventIntent.DENY):
             raise EventNotReadyError

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bot.runtime.command_registry import CommandRegistry, Intent, ParsedCommand
+from bot.runtime.command_registry import CommandRegistry, EventIntent, ParsedCommand
 from bot.runtime.message_context import EventDetails
 from channels.base import ChannelEvent, Decision, Inbound, MessageDeletion
 
@@ -16,15 +16,15 @@ class ParsedEvent:
     command: ParsedCommand | None
 
     @property
-    def intent(self) -> Intent:
+    def intent(self) -> EventIntent:
         match self.event:
             case Decision(choice="deny"):
-                return Intent.DENY
+                return EventIntent.DENY
             case Decision():
-                return Intent.APPROVE
+                return EventIntent.APPROVE
             case MessageDeletion():
-                return Intent.STOP
-        return self.command.intent if self.command else Intent.TEXT
+                return EventIntent.STOP
+        return self.command.intent if self.command else EventIntent.TEXT
 
 
 def parse_event(inbox_id: int, event: ChannelEvent, commands: CommandRegistry) -> ParsedEvent:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from agent.permissions.approvals import votes
 from agent.permissions.directory import UserDirectory
 from bot.config.place_settings import PlaceSettings
-from bot.runtime.command_registry import Intent, ParsedCommand
+from bot.runtime.command_registry import EventIntent, ParsedCommand
 from bot.runtime.message_context import EventDetails, is_top_level
 from channels.base import ChannelEvent, Decision, Inbound, UndecryptableMessage
 from storage.records import ANYONE, Person, PromptKind, ThreadBinding, UserPrompt
@@ -34,16 +34,16 @@ def is_addressed(event: ChannelEvent, binding: ThreadBinding | None, place: Plac
     return binding.sole == event.sender or (binding.sole == ANYONE and not event.people)
 
 
-def is_request(event: ChannelEvent, intent: Intent, binding: ThreadBinding | None) -> bool:
+def is_request(event: ChannelEvent, intent: EventIntent, binding: ThreadBinding | None) -> bool:
     """Whether the event would start or steer a turn, and so is cancelled by a stop that overtakes it."""
-    return intent is Intent.REQUEST or (intent is Intent.TEXT and is_addressed(event, binding))
+    return intent is EventIntent.REQUEST or (intent is EventIntent.TEXT and is_addressed(event, binding))
 
 
-def is_for_bot_anywhere(event: ChannelEvent, intent: Intent) -> bool:
+def is_for_bot_anywhere(event: ChannelEvent, intent: EventIntent) -> bool:
     """Whether the event concerns the bot even in a thread that has no session."""
     match event:
         case Inbound():
-            return is_addressed(event, None) or intent is not Intent.TEXT
+            return is_addressed(event, None) or intent is not EventIntent.TEXT
         case UndecryptableMessage():
             return event.direct
     return isinstance(event, Decision)
@@ -70,7 +70,7 @@ class FetchPlan:
 
 
 def what_to_fetch(
-    event: Inbound, intent: Intent, binding: ThreadBinding | None, place: PlaceSettings, *, is_admitted: bool
+    event: Inbound, intent: EventIntent, binding: ThreadBinding | None, place: PlaceSettings, *, is_admitted: bool
 ) -> FetchPlan:
     for_bot = is_admitted and is_for_bot_anywhere(event, intent)
     joins_thread = not binding and bool(event.thread) and not is_top_level(event)
@@ -200,7 +200,7 @@ def counts_towards_bot_loop(facts: RoutingFacts, chosen: Route) -> bool:
 
 
 def check_access(
-    person: Person, places: Sequence[str], intent: Intent, directory: UserDirectory
+    person: Person, places: Sequence[str], intent: EventIntent, directory: UserDirectory
 ) -> RefuseAccess | None:
     """Return the refusal if this person may not do this in this place."""
     if directory.is_blocked(person):
@@ -226,7 +226,7 @@ def check_access(
 
 
 def _route_for_bot(facts: RoutingFacts, directory: UserDirectory) -> Route:
-    intent = facts.command.intent if facts.command else Intent.TEXT
+    intent = facts.command.intent if facts.command else EventIntent.TEXT
     if refusal := check_access(facts.details.person, facts.details.places, intent, directory):
         return refusal
     if facts.event.overtaken:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum, auto
 
-from bot.runtime.message_context import MessageContext, PrepareContext
+from bot.runtime.message_context import CommandPrepareContext, MessageContext
 from channels.base import Inbound
 from storage.records import Session
 
@@ -34,7 +34,7 @@ WorktreeCheck = Callable[[Session], bool]
 """Tells whether a session has begun a git worktree."""
 
 
-class Intent(Enum):
+class EventIntent(Enum):
     """What an event asks of the bot. The intent decides whether the event may overtake others."""
 
     TEXT = auto()
@@ -48,12 +48,12 @@ class Intent(Enum):
 
     @property
     def is_decision(self) -> bool:
-        return self in (Intent.APPROVE, Intent.DENY)
+        return self in (EventIntent.APPROVE, EventIntent.DENY)
 
     @property
     def is_urgent(self) -> bool:
         """Whether the event skips its thread's queue."""
-        return self.is_decision or self is Intent.STOP
+        return self.is_decision or self is EventIntent.STOP
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +66,10 @@ class Command:
     position: int = 345
     """`!help` lists the commands by ascending position. By default a command comes just before `!help` itself."""
     run: CommandHandler
-    intent: Intent = Intent.OTHER
+    intent: EventIntent = EventIntent.OTHER
     argument_pattern: str = ""
     """A regular expression for the whole argument. The argument may always be left out."""
-    prepare: Callable[[PrepareContext, str], Awaitable[object]] | None = None
+    prepare: Callable[[CommandPrepareContext, str], Awaitable[object]] | None = None
     """Slow work, such as a network call, that no transaction can wait for. `run` gets the result as `ctx.prepared`.
 
     It is called only if the sender may use the command here. It is called again if the event is retried.
@@ -102,8 +102,8 @@ class ParsedCommand:
         return self.command.name if self.command else ""
 
     @property
-    def intent(self) -> Intent:
-        return self.command.intent if self.command else Intent.OTHER
+    def intent(self) -> EventIntent:
+        return self.command.intent if self.command else EventIntent.OTHER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +126,7 @@ class StatusSection:
     """`!status` shows the sections by ascending position."""
     lines: Callable[[MessageContext], Iterable[str]] | None = None
     """Makes lines inside the command's transaction."""
-    fetch: Callable[[PrepareContext], Awaitable[Sequence[str]]] | None = None
+    fetch: Callable[[CommandPrepareContext], Awaitable[Sequence[str]]] | None = None
     """Makes lines that take slow work, before the transaction. They are shown after those of `lines`."""
 
 

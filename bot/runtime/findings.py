@@ -14,7 +14,7 @@ class FindingLevel(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class DoctorFinding:
     """One line of `doctor`'s report. Its fields are the keys of `doctor --json`."""
 
     level: FindingLevel
@@ -23,17 +23,17 @@ class Finding:
     """How to fix the problem."""
 
 
-Check = AsyncIterator[Finding]
+Check = AsyncIterator[DoctorFinding]
 """The check of one part of the installation, written as an async generator."""
 
 
-def ok(message: str) -> Finding:
-    return Finding(FindingLevel.OK, message)
+def ok(message: str) -> DoctorFinding:
+    return DoctorFinding(FindingLevel.OK, message)
 
 
-def warning(message: str, fix: str = "") -> Finding:
-    return Finding(FindingLevel.WARNING, message, fix)
+def warning(message: str, fix: str = "") -> DoctorFinding:
+    return DoctorFinding(FindingLevel.WARNING, message, fix)
 
 
-def fault(message: str, fix: str = "") -> Finding:
-    return Finding(FindingLevel.FAULT, message, fix)
+def fault(message: str, fix: str = "") -> DoctorFinding:
+    return DoctorFinding(FindingLevel.FAULT, message, fix)

@@ -103,7 +103,7 @@ class EventDetails:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrepareContext:
+class CommandPrepareContext:
     """What a command's `prepare` step knows. It is a snapshot, taken before the command's transaction begins."""
 
     db: Database

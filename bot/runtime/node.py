@@ -17,7 +17,7 @@ BackgroundTask = Callable[[], Awaitable[None]]
 """A loop that runs until it is cancelled."""
 
 
-class Node:
+class DeploymentNode:
     """This process's part in a deployment: which accounts it runs, and how its sessions are dispatched."""
 
     def __init__(self, db: Database, accounts: Collection[str], observers: Sequence[TelemetryObserver]) -> None:

@@ -9,7 +9,7 @@ from agent.permissions.directory import UserDirectory
 from agent.profiles.registry import AgentRegistry
 from bot.config.accounts import WEB_ACCOUNT
 from bot.config.base import Config
-from bot.inbound.actions.stop import StopService
+from bot.inbound.actions.stop import SessionStopService
 from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.health import HealthChecker
 from bot.web.access_scopes import AccessScopeResolver
@@ -34,7 +34,7 @@ class WebServices:
     health: HealthChecker
     backlog: BacklogLimit
     commands: CommandRegistry
-    stops: StopService
+    stops: SessionStopService
 
     @property
     def web_channel(self) -> WebChannel:

@@ -7,7 +7,7 @@ from html import escape
 
 from markdown_it import MarkdownIt
 
-from channels.formatting.maths.formulas import Formula, replace_formulas
+from channels.formatting.maths.formulas import LatexFormula, replace_formulas
 
 # With `html` off every tag in the text is escaped, and without the `image` rule a picture is only a link.
 _MARKDOWN = (
@@ -16,12 +16,12 @@ _MARKDOWN = (
 _PLACEHOLDER = "maths[0-9a-f]{16}"
 
 
-def to_html(text: str, maths: Callable[[Formula], str] | None = None) -> str:
+def to_html(text: str, maths: Callable[[LatexFormula], str] | None = None) -> str:
     """Render Markdown. `maths` returns the HTML for a formula; without it, LaTeX is ordinary text."""
     # Markdown would interpret a formula's `_`, `*` and `\\`, so an unguessable placeholder stands in for each formula.
-    formulas: dict[str, Formula] = {}
+    formulas: dict[str, LatexFormula] = {}
 
-    def to_placeholder(formula: Formula) -> str:
+    def to_placeholder(formula: LatexFormula) -> str:
         placeholder = f"maths{secrets.token_hex(8)}"
         formulas[placeholder] = formula
         return placeholder

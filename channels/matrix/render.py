@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from channels.base import Post
 from channels.formatting.code_spans import replace_by_context
-from channels.formatting.maths.formulas import POST_KINDS_WITH_MATHS, Formula
+from channels.formatting.maths.formulas import POST_KINDS_WITH_MATHS, LatexFormula
 from channels.formatting.maths.unicode_text import latex_to_unicode
 from channels.formatting.mentions import escape_name, link_names
 from channels.formatting.safe_html import to_html
@@ -100,7 +100,7 @@ def _shorten_footer(footer: str) -> str:
     return footer if len(footer) <= _FOOTER_CHARS else f"{footer[:half]}…{footer[-half:]}"
 
 
-def _formula_html(formula: Formula) -> str:
+def _formula_html(formula: LatexFormula) -> str:
     """Render a formula. A client that can't typeset it shows the element's content."""
     text = latex_to_unicode(formula.latex)
     fallback = escape(_disarm(text)).replace("\n", "<br>") if text else f"<code>{escape(formula.source)}</code>"

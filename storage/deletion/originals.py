@@ -18,7 +18,16 @@ from storage.deletion.markers import DELETED, EDITED_SINCE
 from storage.deletion.text_matcher import TextMatcher, removes_words
 from storage.files.blobs import BlobStore
 from storage.queries import copies, inputs, messages, runs, sessions
-from storage.records import Annotation, AnnotationKind, Message, MessageRole, PendingMessage, Run, StoredFile, Thread
+from storage.records import (
+    AnnotationKind,
+    Message,
+    MessageAnnotation,
+    MessageRole,
+    PendingMessage,
+    Run,
+    StoredFile,
+    Thread,
+)
 from storage.schema import tables
 
 MAX_FILE_BYTES = 1_000_000
@@ -135,10 +144,12 @@ def _with_content(
     """Return the message with its new text and files, annotated with what has happened to it."""
     annotation = held.annotation
     if change.deletes_message:
-        annotation = Annotation(AnnotationKind.DELETED)
+        annotation = MessageAnnotation(AnnotationKind.DELETED)
     elif change.edited_to is not None and not held.is_annotated(AnnotationKind.EDIT_NOTE):
         # A pending message needs no mark, since no model has read its earlier version.
-        annotation = Annotation(AnnotationKind.EDITED, suffix=EDITED_SINCE) if isinstance(held, Message) else None
+        annotation = (
+            MessageAnnotation(AnnotationKind.EDITED, suffix=EDITED_SINCE) if isinstance(held, Message) else None
+        )
     if annotation:
         text = annotation.prefix + text + annotation.suffix
     return replace(held, text=text, files=files, annotation=annotation)

@@ -18,7 +18,7 @@ from storage.files.blobs import BlobStore
 from storage.lifecycle import retention
 from storage.queries import copies, session_removal
 from storage.queries import sessions as session_rows
-from storage.records import Person, Restriction, RunState, Session
+from storage.records import Person, RunState, Session, VisibilityRestriction
 from storage.schema import tables
 from storage.schema.tables import (
     audit,
@@ -251,7 +251,7 @@ class PersonErasure:
                 self._update_cell(column, row, anonymised if isinstance(row[0], tuple) else anonymised[0])
 
     def _anonymise_origins(self) -> None:
-        for column in session_removal.columns_holding(Restriction):
+        for column in session_removal.columns_holding(VisibilityRestriction):
             for identity in self.ids:
                 text = sa.type_coerce(column, sa.Text)
                 replaced = sa.func.replace(text, json.dumps(identity), json.dumps(ERASED_PERSON.id))

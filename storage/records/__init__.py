@@ -4,17 +4,17 @@ A record's field names are its column names or JSON keys, so renaming a field ne
 """
 
 from storage.records.messages import (
-    Annotation,
     AnnotationKind,
     InboxRow,
     InputMode,
     Message,
+    MessageAnnotation,
     MessageRole,
     PendingMessage,
     ProviderState,
     StoredFile,
 )
-from storage.records.origins import AuthorRights, CopiedContent, Origin, Restriction, combine_origins
+from storage.records.origins import AuthorRights, CopiedContent, Origin, VisibilityRestriction, combine_origins
 from storage.records.people import Person
 from storage.records.posts import CallProgress, OutboxEntry, PostContent, PostKind, PostPart
 from storage.records.prompts import ApprovalRequirement, AuditEvent, PromptKind, PromptState, UserPrompt
@@ -25,7 +25,6 @@ from storage.records.usage import BillingScope, ClaimState, ModelUsage, SlotClai
 
 __all__ = [
     "ANYONE",
-    "Annotation",
     "AnnotationKind",
     "ApprovalRequirement",
     "AuditEvent",
@@ -41,6 +40,7 @@ __all__ = [
     "InputMode",
     "Job",
     "Message",
+    "MessageAnnotation",
     "MessageRole",
     "ModelOutage",
     "ModelUsage",
@@ -54,7 +54,6 @@ __all__ = [
     "PromptKind",
     "PromptState",
     "ProviderState",
-    "Restriction",
     "ResultFacts",
     "Run",
     "RunState",
@@ -71,6 +70,7 @@ __all__ = [
     "Turn",
     "TurnState",
     "UserPrompt",
+    "VisibilityRestriction",
     "WebhookDelivery",
     "combine_origins",
     "family_of",

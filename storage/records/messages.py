@@ -59,7 +59,7 @@ class AnnotationKind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Annotation:
+class MessageAnnotation:
     """Records what the bot did to a message's text, so that code never has to recognise that from the wording."""
 
     kind: AnnotationKind
@@ -74,7 +74,7 @@ class _Annotatable:
 
     __slots__ = ()
     text: str
-    annotation: Annotation | None
+    annotation: MessageAnnotation | None
 
     def is_annotated(self, *kinds: AnnotationKind) -> bool:
         """Return whether the message has an annotation of one of these kinds."""
@@ -134,7 +134,7 @@ class PendingMessage(_Annotatable):
     preface: str = ""
     """Text that goes at the start of the reply to this message."""
     origin: Origin = ()
-    annotation: Annotation | None = None
+    annotation: MessageAnnotation | None = None
 
     @property
     def authors(self) -> tuple[Person, ...]:
@@ -197,4 +197,4 @@ class Message(_Annotatable):
     posted: bool = False
     """Whether this is an answer that the thread shows. Its origin then does not hide its text."""
     summary_origin: Origin = ()
-    annotation: Annotation | None = None
+    annotation: MessageAnnotation | None = None

@@ -15,7 +15,7 @@ class AuthorRights:
 
 
 @dataclass(frozen=True, slots=True)
-class Restriction:
+class VisibilityRestriction:
     """One limit on who may see some content. A reader must meet every field that is set."""
 
     owners: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Restriction:
     """Only those who have the rights of at least one of the turn's authors may see the content."""
 
 
-Origin = tuple[Restriction, ...]
+Origin = tuple[VisibilityRestriction, ...]
 """All the restrictions on some content. With an empty origin, everyone who can see the session can see the content."""
 
 

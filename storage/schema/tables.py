@@ -8,13 +8,13 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table
 
 from storage.records import (
-    Annotation,
     ApprovalRequirement,
     CallProgress,
     CallState,
     ChoreKind,
     ClaimState,
     InputMode,
+    MessageAnnotation,
     MessageRole,
     ModelOutage,
     Person,
@@ -22,7 +22,6 @@ from storage.records import (
     PromptKind,
     PromptState,
     ProviderState,
-    Restriction,
     ResultFacts,
     RunState,
     SessionKind,
@@ -30,6 +29,7 @@ from storage.records import (
     StepOutput,
     StoredFile,
     TurnState,
+    VisibilityRestriction,
 )
 from storage.schema.columns import JsonColumn, SafeText, Serial, enum_column
 
@@ -38,7 +38,7 @@ metadata = sa.MetaData()
 _PEOPLE = JsonColumn(tuple[Person, ...])
 _FILES = JsonColumn(tuple[StoredFile, ...])
 _TEXTS = JsonColumn(tuple[str, ...])
-_ORIGIN = JsonColumn(tuple[Restriction, ...])
+_ORIGIN = JsonColumn(tuple[VisibilityRestriction, ...])
 
 
 def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
@@ -145,7 +145,7 @@ inputs = Table(
     Column("uninvited", Boolean, nullable=False),
     Column("preface", SafeText, nullable=False),
     Column("origin", _ORIGIN, nullable=False),
-    Column("annotation", JsonColumn(Annotation)),
+    Column("annotation", JsonColumn(MessageAnnotation)),
     Index("inputs_of_session", "session_id"),
 )
 
@@ -200,7 +200,7 @@ messages = Table(
     Column("origin", _ORIGIN, nullable=False),
     Column("posted", Boolean, nullable=False),
     Column("summary_origin", _ORIGIN, nullable=False),
-    Column("annotation", JsonColumn(Annotation)),
+    Column("annotation", JsonColumn(MessageAnnotation)),
     _partial_index("messages_with_files", "id", where="files <> '[]'"),
     Index("messages_of_session", "session_id", "id"),
     Index("messages_of_turn", "turn_id"),

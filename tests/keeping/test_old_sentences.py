@@ -5,7 +5,7 @@ import sqlalchemy as sa
 
 from bot.data.backup import database_of
 from storage.engine import direct, migrate
-from storage.records import Annotation, AnnotationKind, ResultFacts
+from storage.records import AnnotationKind, MessageAnnotation, ResultFacts
 from storage.schema import tables
 from tests.support.releases import RELEASES, put_in_place
 
@@ -36,12 +36,14 @@ RESULTS = [
 ]
 TEXTS = {
     "hello": None,
-    "[This message was deleted.]": Annotation(AnnotationKind.DELETED),
-    "hello [edited]": Annotation(AnnotationKind.EDITED, suffix=" [edited]"),
-    f"{EDIT_NOTE}hello": Annotation(AnnotationKind.EDIT_NOTE, prefix=EDIT_NOTE),
-    "(A voice note, transcribed:) hello": Annotation(AnnotationKind.VOICE_NOTE),
-    "(Please answer this again.)": Annotation(AnnotationKind.RETRY_REQUEST),
-    "Make a pull request: read the change with show_changes, write a title": Annotation(AnnotationKind.FOR_OWN_MODEL),
+    "[This message was deleted.]": MessageAnnotation(AnnotationKind.DELETED),
+    "hello [edited]": MessageAnnotation(AnnotationKind.EDITED, suffix=" [edited]"),
+    f"{EDIT_NOTE}hello": MessageAnnotation(AnnotationKind.EDIT_NOTE, prefix=EDIT_NOTE),
+    "(A voice note, transcribed:) hello": MessageAnnotation(AnnotationKind.VOICE_NOTE),
+    "(Please answer this again.)": MessageAnnotation(AnnotationKind.RETRY_REQUEST),
+    "Make a pull request: read the change with show_changes, write a title": MessageAnnotation(
+        AnnotationKind.FOR_OWN_MODEL
+    ),
 }
 
 

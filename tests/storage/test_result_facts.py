@@ -1,6 +1,6 @@
 """A result's facts never keep content that its text has lost, or that a reader may not see."""
 
-from storage.records import CallState, Restriction, ResultFacts, ToolCall
+from storage.records import CallState, ResultFacts, ToolCall, VisibilityRestriction
 from storage.records.redaction import is_unrestricted, redact_call
 
 FACTS = ResultFacts(names=("https://a.example", "https://b.example"), cause="key k1 is wrong", truncated=True)
@@ -25,7 +25,7 @@ def test_a_withheld_call_has_no_facts():
         reply="r",
         state=CallState.DONE,
         result="URL: https://a.example",
-        origin=(Restriction(owners=("slack:UANA",)),),
+        origin=(VisibilityRestriction(owners=("slack:UANA",)),),
         facts=FACTS,
     )
     assert redact_call(call, is_unrestricted).facts == ResultFacts()

@@ -8,12 +8,12 @@ from storage.records import BillingScope, CallState, Message, MessageRole, ToolC
 from tests.support.fakes.model import Say, refusal
 from tests.support.turn_rig import ANA, chat_model
 
-ASKED = HistoryEntry(Message(1, MessageRole.REQUEST, ANA, "hi", 0))
+FIRST_MESSAGE = HistoryEntry(Message(1, MessageRole.REQUEST, ANA, "hi", 0))
 STEER = HistoryEntry(Message(3, MessageRole.STEER, ANA, "also this", 0))
 _call_ids = count(1)
 
 
-class Shown(list):
+class RecordingSink(list):
     """A `TextSink` that is the list of the pieces on show now. `ever` also has the text that was cleared."""
 
     ever = ""
@@ -27,12 +27,12 @@ def usage_tracker():
     return UsageTracker(BillingScope("ana", "here", "s"))
 
 
-def request(*history, **fields):
+def model_request(*history, **fields):
     """Return a request whose history is Ana's "hi" followed by these entries."""
-    return replace(ModelRequest("Help.", [ASKED, *history], [], usage_tracker()), **fields)
+    return replace(ModelRequest("Help.", [FIRST_MESSAGE, *history], [], usage_tracker()), **fields)
 
 
-def stored(model_answer):
+def as_history_entry(model_answer):
     """Return the answer as an entry of the history, in which each of its tool calls has the result "ok"."""
     calls = [
         ToolCall(next(_call_ids), "", 2, call.id, call.name, call.arguments, "", True, "", CallState.DONE, "ok")
@@ -43,14 +43,14 @@ def stored(model_answer):
     )
 
 
-async def answer(model, *answers, shown=None, **fields):
+async def ask_model(model, *answers, shown=None, **fields):
     """Give the fake server these answers, and make one call to it. `fields` are those of the request."""
     model.answers(*answers)
     async with chat_model(model) as client:
-        return await client.answer(request(**fields), Shown() if shown is None else shown)
+        return await client.answer(model_request(**fields), RecordingSink() if shown is None else shown)
 
 
-async def learns(model, objection, asked, **settings):
+async def assert_learns_quirk(model, objection, asked, **settings):
     """Check that one refusal is enough to teach the client a quirk, and return the request that the server accepts.
 
     The server refuses each request for which `objection` returns a message. The request `asked` is made twice.
@@ -62,6 +62,6 @@ async def learns(model, objection, asked, **settings):
 
     model.script = script
     async with chat_model(model, **settings) as client:
-        assert [(await client.answer(asked, Shown())).text for _ in range(2)] == ["Fine."] * 2
+        assert [(await client.answer(asked, RecordingSink())).text for _ in range(2)] == ["Fine."] * 2
     assert len(model.heard) == 3 and model.heard[1].raw == model.heard[2].raw
     return model.heard[2]

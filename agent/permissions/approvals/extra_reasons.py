@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from agent.matching.resources import CREDENTIALS_RULE, Resource, ResourceHold
+from agent.matching.resources import CREDENTIALS_RULE, GuardedResource, ResourceHold
 from agent.tools.base import ApprovalRequired
 from agent.util.formatting import escape_markdown, one_line
 
@@ -30,7 +30,7 @@ def for_outsiders(outsiders: OutsiderPresence) -> ApprovalRequired | None:
     )
 
 
-def for_credentials(holds: Sequence[tuple[Resource, ResourceHold]]) -> ApprovalRequired | None:
+def for_credentials(holds: Sequence[tuple[GuardedResource, ResourceHold]]) -> ApprovalRequired | None:
     """Return the reason to ask before a call reads credential files. None if it names no such file."""
     files = [resource for resource, hold in holds if hold.rule == CREDENTIALS_RULE]
     if not files:
@@ -40,7 +40,7 @@ def for_credentials(holds: Sequence[tuple[Resource, ResourceHold]]) -> ApprovalR
     return ApprovalRequired(text, grantable=True)
 
 
-def format_resource_names(resources: Iterable[Resource]) -> str:
+def format_resource_names(resources: Iterable[GuardedResource]) -> str:
     """Return the paths or URLs in bold Markdown, separated by commas."""
     return ", ".join(dict.fromkeys(f"**{escape_markdown(one_line(resource.name, 300))}**" for resource in resources))
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from agent.matching.resources import Resource
+from agent.matching.resources import GuardedResource
 from agent.permissions.approvals.extra_reasons import format_resource_names
 from agent.permissions.approvals.scopes import GRANT_SECONDS
 from agent.permissions.approvals.votes import can_decide
@@ -44,7 +44,7 @@ class ApprovalRequest:
     verdict: AskVerdict
     preview: CallPreview
     scope: ApprovalScope
-    held: Sequence[Resource]
+    held: Sequence[GuardedResource]
     """The call's files and URLs that need an approval of their own."""
     again_because: str = ""
     """The warning to show if people are asked about this call a second time."""

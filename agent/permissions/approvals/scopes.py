@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 
-from agent.matching.resources import Resource
+from agent.matching.resources import GuardedResource
 from agent.tools.base import ApprovalScope, CallPreview, Tool, TransactionContext
 from storage.records import ToolCall
 
@@ -14,7 +14,7 @@ SAME_CALL = ApprovalScope("this tool with exactly these arguments")
 
 
 def approval_scope(
-    call: ToolCall, tool: Tool, context: TransactionContext, preview: CallPreview, held: Sequence[Resource]
+    call: ToolCall, tool: Tool, context: TransactionContext, preview: CallPreview, held: Sequence[GuardedResource]
 ) -> ApprovalScope:
     """Return the call's scope, with the key under which an approval for the session is stored.
 

@@ -13,7 +13,7 @@ import typer
 from bot.config.base import StartError
 from bot.feature_api.cli_support import ConfigOption, load_cli_config
 from bot.monitoring import logs
-from bot.runtime.findings import Finding, FindingLevel, fault
+from bot.runtime.findings import DoctorFinding, FindingLevel, fault
 
 _COLOURS = {FindingLevel.OK: "green", FindingLevel.WARNING: "yellow", FindingLevel.FAULT: "red"}
 
@@ -49,7 +49,7 @@ def doctor(
     raise typer.Exit(1 if counts[FindingLevel.FAULT] else 0)
 
 
-def _print_part(part: str, findings: list[Finding]) -> None:
+def _print_part(part: str, findings: list[DoctorFinding]) -> None:
     if findings:
         typer.secho(part, bold=True)
         for finding in findings:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from agent.permissions.directory import UserDirectory
 from bot.config.settings import Settings
-from bot.runtime.findings import Finding, fault, ok, warning
+from bot.runtime.findings import DoctorFinding, fault, ok, warning
 
 _EXAMPLE_USERS = {"slack": "slack:*", "matrix": "matrix:*:example.org"}
 
@@ -25,7 +25,7 @@ def has_automatic_senders(settings: Settings) -> bool:
     return any(names for declared in settings.declarations for names in declared.senders.values())
 
 
-def find_config_gaps(settings: Settings) -> Iterator[Finding]:
+def find_config_gaps(settings: Settings) -> Iterator[DoctorFinding]:
     for key, place in configured_destinations(settings).items():
         platform = place.partition(":")[0]
         if platform not in settings.platforms:
@@ -38,7 +38,7 @@ def find_config_gaps(settings: Settings) -> Iterator[Finding]:
     yield from _check_access(settings)
 
 
-def _check_access(settings: Settings) -> Iterator[Finding]:
+def _check_access(settings: Settings) -> Iterator[DoctorFinding]:
     directory = UserDirectory(settings.access, settings.people, settings.roles)
     posted_to = {place.partition(":")[0] for place in configured_destinations(settings).values()}
     users_are_default = "users" not in settings.access.model_fields_set

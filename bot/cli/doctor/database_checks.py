@@ -7,7 +7,7 @@ import time
 from agent.util.durations import format_duration
 from agent.util.formatting import one_line
 from bot.config.base import Config
-from bot.runtime.findings import Check, Finding, fault, ok, warning
+from bot.runtime.findings import Check, DoctorFinding, fault, ok, warning
 from storage.engine import direct, migrate
 from storage.engine.database import StorageError
 from storage.queries import backups
@@ -29,7 +29,7 @@ async def check_database(config: Config) -> Check:
         yield fault(f"the database can't be used: {cause}", fix)
 
 
-def _inspect_database(config: Config) -> list[Finding]:
+def _inspect_database(config: Config) -> list[DoctorFinding]:
     url = config.settings.database.get_secret_value() if config.settings.database else None
     file = config.data_dir / direct.SQLITE_FILE
     if not url and not file.exists():
@@ -46,7 +46,7 @@ def _inspect_database(config: Config) -> list[Finding]:
     return [ok(f"{'PostgreSQL' if url else file} is up to date"), _check_backup(last, config.settings.backup.max_age)]
 
 
-def _check_backup(last: float | None, max_age: float | None) -> Finding:
+def _check_backup(last: float | None, max_age: float | None) -> DoctorFinding:
     if last is None:
         return warning("no backup has been made", _HOW_TO_BACK_UP)
     age = max(0, time.time() - last)

@@ -8,7 +8,7 @@ from agent.net.proxies import http_session
 from bot.cli.doctor.config_warnings import configured_destinations
 from bot.config.base import Config, StartError
 from bot.config.process_locks import lock_server
-from bot.runtime.findings import Check, Finding, fault, ok, warning
+from bot.runtime.findings import Check, DoctorFinding, fault, ok, warning
 from channels.base import RateLimited, Refused, Unreachable
 from channels.matrix import account_checks
 from channels.matrix.api import MatrixApi
@@ -42,7 +42,7 @@ async def check_matrix(config: Config, settings: MatrixSettings) -> Check:
         yield await _check_rate_limit(api, settings, config.env.get(ADMIN_TOKEN, "").strip())
 
 
-async def _log_in(config: Config, settings: MatrixSettings, api: MatrixApi) -> Finding | None:
+async def _log_in(config: Config, settings: MatrixSettings, api: MatrixApi) -> DoctorFinding | None:
     """Log `api` in, or return the fault that prevents it.
 
     Synapse allows few logins. So the password is the last resort, and that login is saved for the bot to use.
@@ -67,7 +67,7 @@ async def _log_in(config: Config, settings: MatrixSettings, api: MatrixApi) -> F
     return None
 
 
-async def _check_destination(api: MatrixApi, key: str, name: str) -> Finding:
+async def _check_destination(api: MatrixApi, key: str, name: str) -> DoctorFinding:
     if name.startswith("@"):
         return ok(f"{key}: {name} gets an invite to a DM at the first post, and was not looked up")
     try:
@@ -79,7 +79,7 @@ async def _check_destination(api: MatrixApi, key: str, name: str) -> Finding:
     return fault(f"{key}: the bot is not in {name}", "Have someone in access.users invite it while it runs.")
 
 
-async def _check_rate_limit(api: MatrixApi, settings: MatrixSettings, admin_token: str) -> Finding:
+async def _check_rate_limit(api: MatrixApi, settings: MatrixSettings, admin_token: str) -> DoctorFinding:
     """Compare the configured rate with the account's limit.
 
     Only a server admin can read the limit. Anyone else would have to send events until it is hit.

@@ -14,7 +14,7 @@ from agent.llm.registry import DEMO, ModelRegistry
 from agent.llm.upstreams.upstream import Upstream
 from agent.util.formatting import one_line
 from bot.config.base import Config
-from bot.runtime.findings import Check, Finding, fault, ok, warning
+from bot.runtime.findings import Check, DoctorFinding, fault, ok, warning
 from bot.runtime.model_selection import DISCOVERED_UPSTREAM, choose_models
 from storage.records import BillingScope, Message, MessageRole
 
@@ -45,7 +45,7 @@ async def check_models(config: Config) -> Check:
             yield finding
 
 
-def _explain_demo(config: Config) -> Finding:
+def _explain_demo(config: Config) -> DoctorFinding:
     in_config = bool(config.settings.agents["default"].model)
     wanted = config.env.get("THREADHAND_MODEL", "").strip()
     if wanted not in ("", DEMO) and not in_config:
@@ -55,7 +55,7 @@ def _explain_demo(config: Config) -> Finding:
     return warning("the scripted demo answers", f"Set {key} to a real model, as docs/models.md says.")
 
 
-async def _check_model(registry: ModelRegistry, full_name: str, *, call: bool) -> Finding:
+async def _check_model(registry: ModelRegistry, full_name: str, *, call: bool) -> DoctorFinding:
     model = registry.provider_model(full_name)
     upstream = model.upstream
     name = full_name.removeprefix(f"{DISCOVERED_UPSTREAM}/")
@@ -73,7 +73,7 @@ async def _check_model(registry: ModelRegistry, full_name: str, *, call: bool) -
     return await _call_model(model, name)
 
 
-async def _call_model(model: ProviderModel, name: str) -> Finding:
+async def _call_model(model: ProviderModel, name: str) -> DoctorFinding:
     question = Message(1, MessageRole.REQUEST, None, "Answer with the one word: ready", time.time())
     request = ModelRequest(
         "This is a test of the connection.",

@@ -10,14 +10,14 @@ from bot.cli.doctor.database_checks import check_database
 from bot.cli.doctor.model_checks import check_models
 from bot.config.base import Config, StartError
 from bot.feature_api.feature import DoctorContext, create_features
-from bot.runtime.findings import Check, Finding, fault
+from bot.runtime.findings import Check, DoctorFinding, fault
 from channels.base import ChannelError
 from storage.files.blobs import BlobStore
 
 TIMEOUT_SECONDS = 180
 
 
-async def run_checks(config: Config) -> dict[str, list[Finding]]:
+async def run_checks(config: Config) -> dict[str, list[DoctorFinding]]:
     """Return the findings under the heading of each check, with secrets redacted. A check may find nothing."""
     with tempfile.TemporaryDirectory(prefix="threadhand-") as folder:
         scratch = Path(folder)
@@ -28,7 +28,7 @@ async def run_checks(config: Config) -> dict[str, list[Finding]]:
         results = await asyncio.gather(*map(_collect_findings, checks.values()))
     redact = config.redactor
     return {
-        heading: [Finding(finding.level, redact(finding.message), redact(finding.mend)) for finding in findings]
+        heading: [DoctorFinding(finding.level, redact(finding.message), redact(finding.mend)) for finding in findings]
         for heading, findings in zip(checks, results, strict=True)
     }
 
@@ -48,7 +48,7 @@ def _core_checks(config: Config) -> dict[str, Check]:
     return checks
 
 
-async def _collect_findings(check: Check) -> list[Finding]:
+async def _collect_findings(check: Check) -> list[DoctorFinding]:
     """Run one check. If it fails or times out, it keeps what it has found, and the other checks go on."""
     findings = []
     try:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from agent.permissions.directory import UserDirectory
 from bot.cli.doctor.config_warnings import configured_destinations
 from bot.config.settings import Settings
-from bot.runtime.findings import Check, Finding, fault, ok, warning
+from bot.runtime.findings import Check, DoctorFinding, fault, ok, warning
 from channels.base import ChannelError, RateLimited, Refused
 from channels.slack.api import SlackApi
 from channels.slack.conversations import joined_of_type
@@ -51,14 +51,14 @@ async def check_slack(settings: Settings, apps: Mapping[str, SlackAppSettings]) 
                 yield finding
 
 
-def _explain_failure(key: str, error: ChannelError, fix: str) -> Finding:
+def _explain_failure(key: str, error: ChannelError, fix: str) -> DoctorFinding:
     if isinstance(error, RateLimited):
         return warning(f"{key} could not be checked: {error}", "Try again later.")
     unanswered = str(error).startswith("no answer")
     return fault(f"{key}: {error}", "Check the network, and api_url." if unanswered else fix)
 
 
-async def _check_scopes(api: SlackApi, key: str, app: SlackAppSettings, *, groups: bool) -> Finding:
+async def _check_scopes(api: SlackApi, key: str, app: SlackAppSettings, *, groups: bool) -> DoctorFinding:
     headers = {name.lower(): value for name, value in (await api.client.auth_test()).headers.items()}
     if "x-oauth-scopes" not in headers:
         return warning(f"{key}: the answer does not list the scopes, so they could not be checked")
@@ -71,7 +71,7 @@ async def _check_scopes(api: SlackApi, key: str, app: SlackAppSettings, *, group
     return level(f"{key} lacks the scope {', '.join(missing)}", _ADD_SCOPES)
 
 
-async def _check_app_token(api: SlackApi, key: str, token: str) -> Finding:
+async def _check_app_token(api: SlackApi, key: str, token: str) -> DoctorFinding:
     """Ask for a socket's address without connecting, since a second socket would take the running bot's events."""
     try:
         await api.call("apps_connections_open", app_token=token)
@@ -80,7 +80,7 @@ async def _check_app_token(api: SlackApi, key: str, token: str) -> Finding:
     return ok(f"{key} may open a socket")
 
 
-async def _check_user_groups(apis: list[SlackApi], named: Collection[str]) -> Finding:
+async def _check_user_groups(apis: list[SlackApi], named: Collection[str]) -> DoctorFinding:
     try:
         with_members = {name for api in apis for name, members in (await SlackLookup(api).groups()).items() if members}
     except (Refused, RateLimited) as error:

@@ -7,8 +7,8 @@ from functools import partial
 from sqlalchemy import Connection
 
 from bot.config.accounts import SERVER_ACCOUNT
-from bot.config.declarations import Declarations, Reference, references
-from bot.feature_api.core import Core
+from bot.config.declarations import ConfigReference, FeatureDeclarations, references
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import CliCommand, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.automation.console import AutomationPages
@@ -42,9 +42,9 @@ class AutomationFeature(Feature[AutomationConfig]):
         self._webhook_traffic = WebhookTraffic()
 
     @classmethod
-    def declare(cls, settings: AutomationConfig) -> Declarations:
+    def declare(cls, settings: AutomationConfig) -> FeatureDeclarations:
         triggers = settings.triggers.items()
-        return Declarations(
+        return FeatureDeclarations(
             references=list(_references(settings)),
             senders={"webhook": settings.webhooks, "job": settings.jobs},
             answer_receiving_senders=[
@@ -53,7 +53,7 @@ class AutomationFeature(Feature[AutomationConfig]):
             destinations={f"{key}.deliver_to": trigger.deliver_to for key, trigger in triggers if trigger.deliver_to},
         )
 
-    async def setup(self, settings: AutomationConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: AutomationConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         workflows = WorkflowEngine(settings.workflows, core.directory, core.projects)
         jobs = JobService(core.dispatcher)
         receiver = DeliveryReceiver(core.dispatcher, settings.webhooks, core.backlog)
@@ -69,7 +69,7 @@ class AutomationFeature(Feature[AutomationConfig]):
         return [CliCommand("Look back", hooks)]
 
     def _set_up_webhooks(
-        self, settings: AutomationConfig, core: Core, registry: FeatureRegistry, receiver: DeliveryReceiver
+        self, settings: AutomationConfig, core: CoreServices, registry: FeatureRegistry, receiver: DeliveryReceiver
     ) -> None:
         endpoint = WebhookEndpoint(
             db=core.db,
@@ -83,7 +83,9 @@ class AutomationFeature(Feature[AutomationConfig]):
             registry.add_task(CallbackWorker(core.db, core.admin_notifier, settings.webhooks).run)
 
 
-def _set_up_runs(settings: AutomationConfig, core: Core, registry: FeatureRegistry, workflows: WorkflowEngine) -> None:
+def _set_up_runs(
+    settings: AutomationConfig, core: CoreServices, registry: FeatureRegistry, workflows: WorkflowEngine
+) -> None:
     """Add the run worker and `!workflow`. `threadhand chat` has them too, for the workflows of its own account."""
     locker = RunLocker(core.dispatcher, settings.webhooks)
     run_service = RunService(locker, workflows)
@@ -123,7 +125,7 @@ def _set_up_runs(settings: AutomationConfig, core: Core, registry: FeatureRegist
     registry.add_task(worker.run)
 
 
-def _set_up_jobs(settings: AutomationConfig, core: Core, registry: FeatureRegistry, jobs: JobService) -> None:
+def _set_up_jobs(settings: AutomationConfig, core: CoreServices, registry: FeatureRegistry, jobs: JobService) -> None:
     schedule_tools = ScheduleTools(jobs, core.directory, settings.automation, core.config.settings.timezone)
     registry.add_tools([remind_tool(schedule_tools), *schedule_tools.tools()], rank=140)
     add_job_commands(registry.commands, job_service=jobs)
@@ -134,7 +136,7 @@ def _set_up_jobs(settings: AutomationConfig, core: Core, registry: FeatureRegist
         registry.add_task(JobScheduler(db, jobs, settings.webhooks).run)
 
 
-def _references(settings: AutomationConfig) -> Iterator[Reference]:
+def _references(settings: AutomationConfig) -> Iterator[ConfigReference]:
     """Yield the agents, projects, people and places that the feature's settings name."""
     for key, trigger in settings.triggers.items():
         yield from references(f"{key}.agent", "agent", trigger.agent)

@@ -19,7 +19,7 @@ from agent.util.durations import Seconds
 from bot.config.cross_checks import check_names_exist
 from bot.config.declarations import FeatureConfig
 from bot.config.field_types import Name, PlaceName
-from bot.features.automation.jobs.schedule import Schedule
+from bot.features.automation.jobs.schedule import JobSchedule
 from bot.features.automation.workflows.schemas import JsonSchema
 from channels.webhook.settings import VerificationSettings, check_standard_secret
 
@@ -92,7 +92,7 @@ class WebhookSettings(VerificationSettings, frozen=True):
         return self
 
 
-class JobSpec(Schedule, frozen=True):
+class JobSpec(JobSchedule, frozen=True):
     """A job's schedule and work, as stored in its row. Jobs from the config and from chat both have one."""
 
     prompt: NonBlank | None = None

@@ -1,8 +1,8 @@
 """Registers the browser: the tool `browser`, its pool of processes, and its check."""
 
 from bot.config.base import Config
-from bot.config.declarations import Declarations
-from bot.feature_api.core import Core
+from bot.config.declarations import FeatureDeclarations
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.browser.browser_pool import BrowserPool
@@ -24,14 +24,14 @@ class BrowserFeature(Feature[BrowserConfig]):
         self._pool: BrowserPool | None = None
 
     @classmethod
-    def declare(cls, settings: BrowserConfig) -> Declarations:
-        return Declarations(reserved_tool_names=["browser"])
+    def declare(cls, settings: BrowserConfig) -> FeatureDeclarations:
+        return FeatureDeclarations(reserved_tool_names=["browser"])
 
     def validate(self, settings: BrowserConfig, config: Config) -> None:
         if _is_named_by_an_agent(config):
             build_start_command(settings.browser, config)
 
-    async def setup(self, settings: BrowserConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: BrowserConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         pool = self._pool_for(settings.browser, core) if _is_named_by_an_agent(core.config) else None
         if pool:
             registry.add_tools([browser_tool(pool, core.config.settings.web.domains, core.blobs)], rank=TOOLS_RANK)
@@ -47,7 +47,7 @@ class BrowserFeature(Feature[BrowserConfig]):
             return {}
         return {"browser": check_browser(settings.browser, context.config)}
 
-    def _pool_for(self, settings: BrowserSettings, core: Core) -> BrowserPool:
+    def _pool_for(self, settings: BrowserSettings, core: CoreServices) -> BrowserPool:
         """Return the running pool if it has these settings, or else a new and empty one."""
         start_command = build_start_command(settings, core.config)
         if self._pool and self._pool.settings == settings and self._pool.start_command == start_command:

@@ -13,7 +13,7 @@ from yarl import URL
 
 from agent.context.url_provenance import require_approval_if_untrusted
 from agent.files.names import png_name
-from agent.matching.resources import Resource
+from agent.matching.resources import GuardedResource
 from agent.net.address_guard import is_listed
 from agent.net.page_fetcher import host_scope, parse_url, url_resource
 from agent.tools.base import (
@@ -58,7 +58,7 @@ def browser_tool(pool: BrowserPool, domains: Sequence[str], blobs: BlobStore) ->
     def check_url_origin(context: TransactionContext, action: str, url: str, **_: object) -> ApprovalRequired | None:
         return require_approval_if_untrusted(context, _parse_target(url), domains) if action == "open" else None
 
-    def opened_resources(context: TransactionContext, action: str, url: str, **_: object) -> list[Resource]:
+    def opened_resources(context: TransactionContext, action: str, url: str, **_: object) -> list[GuardedResource]:
         return [url_resource(_parse_target(url))] if action == "open" else []
 
     def approval_scope(context: TransactionContext, action: str, url: str, **_: object) -> ApprovalScope | None:

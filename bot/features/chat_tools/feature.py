@@ -1,7 +1,7 @@
 """Registers the chat tools and the expansion of links."""
 
-from bot.config.declarations import Declarations, FeatureConfig
-from bot.feature_api.core import Core
+from bot.config.declarations import FeatureConfig, FeatureDeclarations
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.chat_tools.links import LinkExpander
@@ -16,10 +16,10 @@ class ChatToolsFeature(Feature[FeatureConfig]):
     """Lets agents read, search and post in Slack and Matrix, and follow links to other threads."""
 
     @classmethod
-    def declare(cls, settings: FeatureConfig) -> Declarations:
-        return Declarations(tool_groups={"chat": ("read_channel", "search_messages", "post_message")})
+    def declare(cls, settings: FeatureConfig) -> FeatureDeclarations:
+        return FeatureDeclarations(tool_groups={"chat": ("read_channel", "search_messages", "post_message")})
 
-    async def setup(self, settings: FeatureConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         if not core.places.history_readers:
             return  # No chat platform is configured.
         core_settings = core.config.settings

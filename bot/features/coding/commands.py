@@ -17,13 +17,13 @@ from bot.features.coding.status_section import BranchStatusSection
 from bot.features.coding.tools import OPEN_PULL_REQUEST, SHOW_CHANGES, left_out_note
 from bot.features.coding.worktree import Worktree
 from bot.features.coding.worktree_manager import WorktreeManager
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.inbound.ordering import EventNotReadyError
-from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, Intent, StatusSection
-from bot.runtime.message_context import MessageContext, PrepareContext
+from bot.runtime.command_registry import ANY_TEXT, Command, CommandRegistry, EventIntent, StatusSection
+from bot.runtime.message_context import CommandPrepareContext, MessageContext
 from storage.files.blobs import BlobStore
 from storage.queries import sessions
-from storage.records import Annotation, AnnotationKind, InputMode, Person, Session, SessionKind, StoredFile
+from storage.records import AnnotationKind, InputMode, MessageAnnotation, Person, Session, SessionKind, StoredFile
 from storage.schema.columns import new_id
 
 MAX_INLINE_BYTES = 6000
@@ -52,7 +52,7 @@ def add_commands(
     agents: AgentRegistry,
     policy: ToolPolicy,
     blobs: BlobStore,
-    requests: RequestService,
+    requests: ChatRequestService,
 ) -> None:
     diff = DiffCommand(worktrees=worktrees, show_changes=show_changes, agents=agents, policy=policy, blobs=blobs)
     review = ReviewCommand(worktrees, agents, requests)
@@ -77,7 +77,7 @@ def add_commands(
             usage="pr [TEXT]",
             summary="has me make a pull request of it",
             run=PullRequestCommand(worktrees, agents, requests).run,
-            intent=Intent.REQUEST,
+            intent=EventIntent.REQUEST,
             argument_pattern=ANY_TEXT,
         ),
         Command(
@@ -86,7 +86,7 @@ def add_commands(
             summary="has me review a change",
             run=review.run,
             prepare=review.prepare,
-            intent=Intent.REQUEST,
+            intent=EventIntent.REQUEST,
             argument_pattern=r"#?\w[\w./+@-]{0,200}",
         ),
     ]
@@ -128,7 +128,7 @@ class DiffCommand:
     policy: ToolPolicy
     blobs: BlobStore
 
-    async def prepare(self, ctx: PrepareContext, argument: str) -> DiffReply:
+    async def prepare(self, ctx: CommandPrepareContext, argument: str) -> DiffReply:
         session = ctx.session
         if refusal := await ctx.db.read(_repository_refusal, self.worktrees, ctx.person, session):
             return DiffReply(refusal)
@@ -205,7 +205,7 @@ class PullRequestCommand:
 
     worktrees: WorktreeManager
     agents: AgentRegistry
-    requests: RequestService
+    requests: ChatRequestService
 
     def run(self, ctx: MessageContext, notes: str) -> None:
         session = ctx.sessions.current()
@@ -220,7 +220,7 @@ class PullRequestCommand:
         elif refusal := _missing_tool_refusal(self.agents, session, SHOW_CHANGES, OPEN_PULL_REQUEST):
             ctx.reply(refusal)
         else:
-            annotation = Annotation(AnnotationKind.FOR_OWN_MODEL)
+            annotation = MessageAnnotation(AnnotationKind.FOR_OWN_MODEL)
             self.requests.submit(ctx, paragraphs(PULL_REQUEST_PROMPT, notes), InputMode.QUEUE, annotation=annotation)
 
 
@@ -230,9 +230,9 @@ class ReviewCommand:
 
     worktrees: WorktreeManager
     agents: AgentRegistry
-    requests: RequestService
+    requests: ChatRequestService
 
-    async def prepare(self, ctx: PrepareContext, argument: str) -> Worktree | ToolError | None:
+    async def prepare(self, ctx: CommandPrepareContext, argument: str) -> Worktree | ToolError | None:
         """Fetch the named pull request or branch into a new worktree. Return None if `run` will not need that."""
         if not argument:
             return None
@@ -265,7 +265,7 @@ class ReviewCommand:
         else:
             ctx.reply(f"{_NO_CHANGE} `!review N` reviews a pull request, and `!review BRANCH` a branch.")
 
-    def _refusal(self, conn: Connection, ctx: MessageContext | PrepareContext, session: Session) -> str | None:
+    def _refusal(self, conn: Connection, ctx: MessageContext | CommandPrepareContext, session: Session) -> str | None:
         if refusal := _repository_refusal(conn, self.worktrees, ctx.person, session):
             return refusal
         if refusal := _missing_tool_refusal(self.agents, session, SHOW_CHANGES):

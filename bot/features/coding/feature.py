@@ -5,9 +5,9 @@ from pathlib import Path
 
 from agent.projects.workdir_manager import WORKTREES_FOLDER
 from bot.config.base import Config
-from bot.config.declarations import Declarations, FeatureConfig
+from bot.config.declarations import FeatureConfig, FeatureDeclarations
 from bot.data.hooks import FileRemoval
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.coding import cleanup, commands
@@ -23,10 +23,10 @@ class CodingFeature(Feature[FeatureConfig]):
     """Git worktrees and pull requests. It has no section of its own, and reads the git keys of `[projects.NAME]`."""
 
     @classmethod
-    def declare(cls, settings: FeatureConfig) -> Declarations:
-        return Declarations(tool_groups={"git": (SHOW_CHANGES, OPEN_PULL_REQUEST)})
+    def declare(cls, settings: FeatureConfig) -> FeatureDeclarations:
+        return FeatureDeclarations(tool_groups={"git": (SHOW_CHANGES, OPEN_PULL_REQUEST)})
 
-    async def setup(self, settings: FeatureConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         data_dir = core.config.resolve_path(core.config.settings.data_dir)
         worktrees = WorktreeManager(core.projects, data_dir / WORKTREES_FOLDER)
         registry.provide_worktrees(worktrees)

@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from agent.sandbox.confined_folder import ConfinedFolder, FolderEntry
-from agent.sandbox.git import Git
+from agent.sandbox.git import GitRunner
 from agent.tools.base import ToolError
 
 MAX_CHANGED_BYTES = 50_000_000
@@ -43,7 +43,7 @@ class FolderSnapshot:
 
 
 async def take_snapshot(
-    git: Git, folder: ConfinedFolder, parent: str, is_withheld: Callable[[str], bool] = lambda _: False
+    git: GitRunner, folder: ConfinedFolder, parent: str, is_withheld: Callable[[str], bool] = lambda _: False
 ) -> FolderSnapshot:
     """Return the tree that `git add --all` would make on top of `parent`, with no filters and no line-end conversion.
 
@@ -61,7 +61,9 @@ async def take_snapshot(
     return FolderSnapshot(await git("rev-parse", "refs/snapshot^{tree}"), left_out)
 
 
-async def _unignored_files(git: Git, folder: ConfinedFolder, tracked: Mapping[str, _TrackedFile]) -> list[FolderEntry]:
+async def _unignored_files(
+    git: GitRunner, folder: ConfinedFolder, tracked: Mapping[str, _TrackedFile]
+) -> list[FolderEntry]:
     """List the files that git does not ignore, one level at a time, so that no ignored folder is entered.
 
     git decides by copies of the .gitignore files in a temporary shadow folder.

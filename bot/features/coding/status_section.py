@@ -12,7 +12,7 @@ from agent.util.formatting import escape_markdown, one_line
 from bot.features.coding.github_client import GitHubClient
 from bot.features.coding.worktree import Worktree
 from bot.features.coding.worktree_manager import WorktreeManager
-from bot.runtime.message_context import MessageContext, PrepareContext
+from bot.runtime.message_context import CommandPrepareContext, MessageContext
 from storage.records import Person, Session
 
 MAX_NAMED = 5
@@ -33,7 +33,7 @@ class BranchStatusSection:
             pushed = f"pushed as `{commit[:12]}`" if commit else "not pushed"
             yield f"**Branch:** `{worktree.branch}`, {pushed}"
 
-    async def fetch_pull_request_lines(self, ctx: PrepareContext) -> list[str]:
+    async def fetch_pull_request_lines(self, ctx: CommandPrepareContext) -> list[str]:
         worktree = await ctx.db.read(self._visible_worktree, ctx.person, ctx.session) if ctx.binding else None
         if not worktree:
             return []

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent.matching.resources import Resource, ResourceGuard, ResourceUse
+from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.projects.settings import ProjectSettings
 from agent.projects.workdir_manager import WorkdirManager
 from agent.sandbox import git
@@ -24,7 +24,7 @@ MAX_NAMED_FILES = 20
 def show_changes_tool(workdirs: WorkdirManager, worktrees: WorktreeManager) -> Tool:
     """Build `show_changes`, for the projects that have worktrees."""
 
-    def included_files(context: TransactionContext, include: Sequence[str]) -> list[Resource]:
+    def included_files(context: TransactionContext, include: Sequence[str]) -> list[GuardedResource]:
         return [resource for path in include for resource in workdirs.locate(context).resources(path)]
 
     @tool(
@@ -76,10 +76,10 @@ def open_pull_request_tool(workdirs: WorkdirManager, worktrees: WorktreeManager)
     def caution(context: TransactionContext, **_: str) -> ApprovalRequired:
         return ApprovalRequired("This publishes the change, which can't be taken back.")
 
-    def published_files(context: TransactionContext, change: str, **_: str) -> list[Resource]:
+    def published_files(context: TransactionContext, change: str, **_: str) -> list[GuardedResource]:
         """Have the change's files judged again, since the rules or the turn's authors may have changed."""
         paths = _load_change(worktrees.for_session(context.writer.session), change).paths
-        return [Resource(use, path) for path in paths for use in (ResourceUse.READ, ResourceUse.WRITE)]
+        return [GuardedResource(use, path) for path in paths for use in (ResourceUse.READ, ResourceUse.WRITE)]
 
     @tool(
         read_only=False,
@@ -113,7 +113,7 @@ def left_out_note(paths: Sequence[str], guard: ResourceGuard, how_to_ask: str) -
         path
         for path in paths
         for use in (ResourceUse.READ, ResourceUse.WRITE)
-        for hold in guard.holds_on(Resource(use, path))
+        for hold in guard.holds_on(GuardedResource(use, path))
         if hold.denies
     }
     askable = sorted(set(paths) - denied)[:MAX_NAMED_FILES]
@@ -147,7 +147,7 @@ def _describe_effect(worktree: Worktree, project: ProjectSettings, *, is_pushed:
 
 
 def _diff_for_prompt(change: WorktreeChange, guard: ResourceGuard) -> str:
-    if any(guard.holds_on(Resource(ResourceUse.READ, path)) for path in change.paths):
+    if any(guard.holds_on(GuardedResource(ResourceUse.READ, path)) for path in change.paths):
         return f"It has a restricted file, so it is not shown here. `!diff {change.id}` posts the other files."
     if not change.diff:
         return f"It is too long to show here. `!diff {change.id}` posts it."

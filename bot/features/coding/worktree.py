@@ -24,9 +24,9 @@ from functools import partial
 from pathlib import Path
 
 from agent.matching.credential_files import is_credential_file
-from agent.matching.resources import Resource, ResourceGuard, ResourceUse
+from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.sandbox.confined_folder import ConfinedFolder, MissingFileError
-from agent.sandbox.git import Git, GitError, lock_repository
+from agent.sandbox.git import GitError, GitRunner, lock_repository
 from agent.tools.base import ToolError
 from bot.features.coding import snapshot
 from bot.features.coding.git_remote import MIRROR_FOLDER, GitRemote
@@ -103,9 +103,9 @@ class Worktree:
         return f"threadhand/{self.name}"
 
     @property
-    def git(self) -> Git:
+    def git(self) -> GitRunner:
         """The bot's own repository for this worktree, which no tool can reach."""
-        return Git(self.home / f"{self.name}.git")
+        return GitRunner(self.home / f"{self.name}.git")
 
     @property
     def exists(self) -> bool:
@@ -167,7 +167,7 @@ class Worktree:
         left_out = []
         for details, name in zip(fields[::2], fields[1::2], strict=True):
             path = os.fsdecode(name)
-            if guard.holds_on(Resource(ResourceUse.READ, path)):
+            if guard.holds_on(GuardedResource(ResourceUse.READ, path)):
                 mode, _, blob, _, status = details[1:].split()
                 left_out.append(path)
                 undo = b"D" if status == b"A" else b"M %s %s" % (mode, blob)
@@ -239,7 +239,7 @@ class Worktree:
         draft = self.home / f"{self.name}.draft"
         await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
-        git = Git(draft / ".git")
+        git = GitRunner(draft / ".git")
         await self._create_repository(git, f"../../../{MIRROR_FOLDER}/objects", bare=False)
         (git.directory / "info").mkdir()
         tracked = await _tracked_paths(self.git, state.last_shared_commit)
@@ -257,7 +257,7 @@ class Worktree:
         await git("read-tree", "--reset", "-u", "HEAD", GIT_WORK_TREE=str(draft))
         draft.rename(self.root)
 
-    async def _create_repository(self, git: Git, objects: str, *, bare: bool) -> None:
+    async def _create_repository(self, git: GitRunner, objects: str, *, bare: bool) -> None:
         """Create a repository that borrows the mirror's objects."""
         await git.create(objects, bare=bare)
         if (shallow := self.home / MIRROR_FOLDER / "shallow").exists():
@@ -298,7 +298,7 @@ class Worktree:
 
 def _is_withheld(folder: ConfinedFolder, path: str) -> bool:
     """Whether a change must leave the file out: the call may not read the file, or a rule denies changing it."""
-    writes = folder.guard.holds_on(Resource(ResourceUse.WRITE, path)) if folder.guard else ()
+    writes = folder.guard.holds_on(GuardedResource(ResourceUse.WRITE, path)) if folder.guard else ()
     return not folder.may_read(path) or any(hold.denies for hold in writes)
 
 
@@ -311,7 +311,7 @@ def _git_attributes(tracked: Sequence[str]) -> bytes:
     return b"".join(lines)
 
 
-async def _tracked_paths(git: Git, commit: str) -> list[str]:
+async def _tracked_paths(git: GitRunner, commit: str) -> list[str]:
     return os.fsdecode(await git.raw("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")[:-1]
 
 

@@ -3,8 +3,8 @@
 from agent.sandbox import programs
 from agent.util.secret_redactor import SecretRedactor
 from bot.config.base import Config, StartError
-from bot.config.declarations import Declarations
-from bot.feature_api.core import Core
+from bot.config.declarations import FeatureDeclarations
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.custom_tools.settings import CustomToolsConfig
@@ -18,8 +18,8 @@ class CustomToolsFeature(Feature[CustomToolsConfig]):
     template_sections = ("tools",)
 
     @classmethod
-    def declare(cls, settings: CustomToolsConfig) -> Declarations:
-        return Declarations(
+    def declare(cls, settings: CustomToolsConfig) -> FeatureDeclarations:
+        return FeatureDeclarations(
             free_form_values={"tools": {name: tool.template_fields for name, tool in settings.tools.items()}},
             variables={variable.name: variable.value for variable in settings.tool_variables if variable.value},
         )
@@ -33,7 +33,7 @@ class CustomToolsFeature(Feature[CustomToolsConfig]):
                     'its path from the config\'s folder, as in ["./deploy.sh", "first argument"]'
                 )
 
-    async def setup(self, settings: CustomToolsConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: CustomToolsConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         redactor = SecretRedactor(core.config.secrets, settings.tool_variables)
         for name, tool_settings in settings.tools.items():
             tool = build_custom_tool(name, tool_settings, core.config.folder, redactor, core.file_reader)

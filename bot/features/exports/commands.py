@@ -8,7 +8,7 @@ from agent.profiles.registry import AgentRegistry
 from bot.commands.common import NO_SESSION, sender_may_see
 from bot.features.exports.export import ExportFormat, NothingToExportError, export_session
 from bot.runtime.command_registry import Command, CommandRegistry
-from bot.runtime.message_context import MessageContext, PrepareContext
+from bot.runtime.message_context import CommandPrepareContext, MessageContext
 from bot.runtime.places.read_checker import PlaceReadChecker
 from channels.base import ChannelError
 from storage.files.blobs import BlobStore
@@ -39,7 +39,7 @@ class ExportCommand:
     agents: AgentRegistry
     blobs: BlobStore
 
-    async def prepare(self, ctx: PrepareContext, _: str) -> float:
+    async def prepare(self, ctx: CommandPrepareContext, _: str) -> float:
         """Return the time from which the sender may read the session's place.
 
         A room may hide its past from people who join later. If that cannot be found out, all of the past is hidden.

@@ -6,7 +6,7 @@ from bot.config import extras
 from bot.config.base import Config
 from bot.config.declarations import FeatureConfig
 from bot.config.http_settings import HttpSettings
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.web.auth import Authenticator
@@ -18,7 +18,7 @@ class GatewaysFeature(Feature[FeatureConfig]):
     def validate(self, settings: FeatureConfig, config: Config) -> None:
         _require_libraries(config.settings.http)
 
-    async def setup(self, settings: FeatureConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         registry.web.add_routes(_gateway_routes)
 
 

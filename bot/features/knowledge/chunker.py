@@ -12,7 +12,7 @@ _BREAKS_BEST_FIRST = ("\n\n", "\n", ". ", "。", " ")
 
 
 @dataclass(frozen=True)
-class Heading:
+class DocumentHeading:
     """The start of a section. A heading with no title only changes the anchor, as the next page of a PDF does."""
 
     level: int
@@ -20,7 +20,7 @@ class Heading:
     anchor: str = ""
 
 
-DocumentParts = Iterator[Heading | str]
+DocumentParts = Iterator[DocumentHeading | str]
 """A document's headings and stretches of text, in reading order."""
 
 
@@ -38,17 +38,17 @@ class DocumentChunk:
         return f"{' > '.join(self.headings)}\n{self.text}"
 
 
-def split_into_chunks(parts: Iterable[Heading | str]) -> list[DocumentChunk]:
+def split_into_chunks(parts: Iterable[DocumentHeading | str]) -> list[DocumentChunk]:
     """Return the chunks of a parsed document."""
     sections = _group_into_sections(parts)
-    next_headings = [heading for heading, _ in sections[1:]] + [Heading(0, "end")]
+    next_headings = [heading for heading, _ in sections[1:]] + [DocumentHeading(0, "end")]
     chunks: list[DocumentChunk] = []
-    open_headings: list[Heading] = []
+    open_headings: list[DocumentHeading] = []
     for (heading, paragraphs), next_heading in zip(sections, next_headings, strict=True):
         title = one_line(heading.title[: 10 * HEADING_CHARS], HEADING_CHARS)
         if title:
             open_headings = [outer for outer in open_headings if outer.level < heading.level]
-            open_headings.append(Heading(heading.level, title))
+            open_headings.append(DocumentHeading(heading.level, title))
         texts = list(_split_text("\n\n".join(paragraphs)))
         # A heading with nothing under it may be all that there is to say, as in "The office is closed on Friday".
         if not texts and title and next_heading.title and next_heading.level <= heading.level:
@@ -68,11 +68,11 @@ def deserialise_chunks(data: bytes) -> list[DocumentChunk]:
     return [DocumentChunk(tuple(headings), anchor, text) for headings, anchor, text in json.loads(data)]
 
 
-def _group_into_sections(parts: Iterable[Heading | str]) -> list[tuple[Heading, list[str]]]:
+def _group_into_sections(parts: Iterable[DocumentHeading | str]) -> list[tuple[DocumentHeading, list[str]]]:
     paragraphs: list[str] = []
-    sections = [(Heading(0, ""), paragraphs)]
+    sections = [(DocumentHeading(0, ""), paragraphs)]
     for part in parts:
-        if isinstance(part, Heading):
+        if isinstance(part, DocumentHeading):
             paragraphs = []
             sections.append((part, paragraphs))
         elif part.strip():

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from agent.llm.registry import ModelRegistry
 from bot.config import extras
 from bot.config.base import Config
-from bot.config.declarations import Declarations, references
+from bot.config.declarations import FeatureDeclarations, references
 from bot.config.folder_guard import FolderAccess, FolderUse
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.knowledge.doctor import check_documents
@@ -38,7 +38,7 @@ class KnowledgeFeature(Feature[KnowledgeConfig]):
         self._running: ConnectionSet[KnowledgeSource, KnowledgeBase] | None = None
 
     @classmethod
-    def declare(cls, settings: KnowledgeConfig) -> Declarations:
+    def declare(cls, settings: KnowledgeConfig) -> FeatureDeclarations:
         named = []
         tool_names: list[str] = []
         for name, folder in settings.knowledge.items():
@@ -47,7 +47,9 @@ class KnowledgeFeature(Feature[KnowledgeConfig]):
             named += references(f"knowledge.{name}.experts", "person", folder.experts)
             named += references(f"knowledge.{name}.places", "place", folder.places)
             named += references(f"knowledge.{name}.embedding_model", "model", folder.embedding_model)
-        return Declarations(references=named, tool_groups={"knowledge": tool_names}, public_url_sections=["knowledge"])
+        return FeatureDeclarations(
+            references=named, tool_groups={"knowledge": tool_names}, public_url_sections=["knowledge"]
+        )
 
     def validate(self, settings: KnowledgeConfig, config: Config) -> None:
         for name, folder in settings.knowledge.items():
@@ -59,7 +61,7 @@ class KnowledgeFeature(Feature[KnowledgeConfig]):
             path = config.resolve_path(folder.path)
             yield FolderUse(key=f"knowledge.{name}.path", path=path, access=FolderAccess.INDEX)
 
-    async def setup(self, settings: KnowledgeConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: KnowledgeConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         sources = {
             name: _source_of(name, folder, core.config, _embedder(core.models, folder.embedding_model))
             for name, folder in settings.knowledge.items()

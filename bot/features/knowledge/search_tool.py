@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agent.matching.resources import Resource, ResourceGuard, ResourceUse
+from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.tools.base import Caller, ResultWithFacts, Tool
 from agent.tools.decorator import tool
 from agent.util.formatting import paragraphs
@@ -61,7 +61,7 @@ def search_tool(base: KnowledgeBase, settings: KnowledgeSettings, root: Path, pr
 def _is_restricted(file: Path, projects: Sequence[Path], guard: ResourceGuard) -> bool:
     """Whether the file is also in a project, where a rule that names its path denies it or asks for an approval."""
     paths = (file.relative_to(project).as_posix() for project in projects if file.is_relative_to(project))
-    return any(not hold.general for path in paths for hold in guard.holds_on(Resource(ResourceUse.READ, path)))
+    return any(not hold.general for path in paths for hold in guard.holds_on(GuardedResource(ResourceUse.READ, path)))
 
 
 def _format_hits(hits: list[IndexedChunk], settings: KnowledgeSettings, max_chars: int) -> list[str]:

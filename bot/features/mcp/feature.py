@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from bot.config.declarations import Declarations
-from bot.feature_api.core import Core
+from bot.config.declarations import FeatureDeclarations
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import CliCommand, DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.mcp import cli
@@ -29,10 +29,10 @@ class McpFeature(Feature[McpConfig]):
         self._manager: McpServerManager | None = None
 
     @classmethod
-    def declare(cls, settings: McpConfig) -> Declarations:
-        return Declarations(tool_groups={name: [f"{name}__*"] for name in settings.mcp})
+    def declare(cls, settings: McpConfig) -> FeatureDeclarations:
+        return FeatureDeclarations(tool_groups={name: [f"{name}__*"] for name in settings.mcp})
 
-    async def setup(self, settings: McpConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: McpConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         config = core.config
         self._manager = self._manager or McpServerManager(config, core.task_group, core.file_reader)
         shared = self._manager.prepare(
@@ -66,7 +66,7 @@ class McpFeature(Feature[McpConfig]):
         return [CliCommand("Set up", cli.mcp)]
 
 
-async def _per_user_servers(servers: Mapping[str, McpSettings], core: Core) -> dict[str, "PerUserMcpServer"]:
+async def _per_user_servers(servers: Mapping[str, McpSettings], core: CoreServices) -> dict[str, "PerUserMcpServer"]:
     """Return the servers to which each person signs in, with their stored lists of tools."""
     with_oauth = {name: settings for name, settings in servers.items() if settings.oauth}
     if not with_oauth:

@@ -15,7 +15,7 @@ from bot.features.memory.service import MemoryService, describe_memory
 from bot.features.memory.store import Memory
 from storage.engine.database import Database
 from storage.queries import messages
-from storage.records import CopiedContent, Message, Restriction, Thread
+from storage.records import CopiedContent, Message, Thread, VisibilityRestriction
 
 MAX_CHARS = 1000
 MAX_MEMORIES = 2000
@@ -64,7 +64,7 @@ def memory_tools(db: Database, service: MemoryService) -> list[Tool]:
         """Search your memories by keywords."""
         found = await db.read(service.search, caller.session, caller.authors, query, MAX_FOUND)
         if any(match.audience == audiences.project_audience(caller.session.project) for match in found):
-            caller.provenance.inherit((Restriction(project=caller.session.project),))
+            caller.provenance.inherit((VisibilityRestriction(project=caller.session.project),))
         return "\n".join(map(describe_memory, found)) or "No memory matches."
 
     def find_deletable(context: TransactionContext, number: int) -> Memory:

@@ -10,7 +10,7 @@ from bot.config.folder_guard import shell_sections
 from bot.config.settings import Settings
 from bot.feature_api.feature import DoctorContext
 from bot.features.project_tools.shell_backends import ConfiguredShell
-from bot.runtime.findings import Check, Finding, FindingLevel, fault, ok, warning
+from bot.runtime.findings import Check, DoctorFinding, FindingLevel, fault, ok, warning
 
 SHELL_SECONDS = 30
 
@@ -38,7 +38,7 @@ def _any_agent_has_shell(settings: Settings) -> bool:
     return any(names.intersection(agent.tools) for agent in settings.agents.values())
 
 
-async def _try_command(key: str, backend: ShellBackend, workdir: Path) -> Finding:
+async def _try_command(key: str, backend: ShellBackend, workdir: Path) -> DoctorFinding:
     report = CommandReport()
     try:
         async with backend.run("true", workdir, report):

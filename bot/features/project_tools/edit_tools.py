@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agent.files.text_decoder import decode_text
-from agent.matching.resources import Resource, ResourceUse
+from agent.matching.resources import GuardedResource, ResourceUse
 from agent.projects.workdir_manager import WorkdirManager
 from agent.sandbox.confined_folder import ConfinedFolder, MissingFileError, normalise_path
 from agent.tools.base import ApprovalScope, Caller, CallPreview, Tool, ToolError, TransactionContext
@@ -62,15 +62,15 @@ def file_editing_tools(workdirs: WorkdirManager) -> list[Tool]:
     def preview_edit(context: TransactionContext, path: str, old: str, new: str, everywhere: bool) -> CallPreview:
         return preview(context, path, partial(_replace_text, old, new, everywhere), ("old", "new"))
 
-    def opens(context: TransactionContext, path: str, **_: object) -> list[Resource]:
+    def opens(context: TransactionContext, path: str, **_: object) -> list[GuardedResource]:
         """Return the file both as read and as written, since even showing the diff reads it."""
-        return [*workdirs.locate(context).resources(path), Resource(ResourceUse.WRITE, normalise_path(path))]
+        return [*workdirs.locate(context).resources(path), GuardedResource(ResourceUse.WRITE, normalise_path(path))]
 
     def scope(context: TransactionContext, path: str, **_: object) -> ApprovalScope | None:
         """Return what "Approve for this session" covers. None means only this very call."""
         if {".git", "agents.md"} & set(normalise_path(path).lower().split("/")):
             return None  # git runs programs from .git, and every later session obeys AGENTS.md.
-        if Resource(ResourceUse.READ, normalise_path(path)) in workdirs.locate(context).resources("AGENTS.md"):
+        if GuardedResource(ResourceUse.READ, normalise_path(path)) in workdirs.locate(context).resources("AGENTS.md"):
             return None  # AGENTS.md is often a link to another program's instructions.
         return ApprovalScope(f"edits to files in {workdirs.describe(context.writer.session)}", "edits")
 

@@ -2,8 +2,8 @@
 
 from agent.sandbox.command_slots import CommandSlots
 from agent.tools.base import Tool
-from bot.config.declarations import Declarations, FeatureConfig
-from bot.feature_api.core import Core
+from bot.config.declarations import FeatureConfig, FeatureDeclarations
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.project_tools.create_project_tool import create_project_tool
@@ -22,10 +22,10 @@ class ProjectToolsFeature(Feature[FeatureConfig]):
     """The file tools, the shell, Python and `create_project`. Their sections, `[projects]` and `[shell]`, are core."""
 
     @classmethod
-    def declare(cls, settings: FeatureConfig) -> Declarations:
-        return Declarations(tool_groups={"folder": _FILE_TOOLS})
+    def declare(cls, settings: FeatureConfig) -> FeatureDeclarations:
+        return FeatureDeclarations(tool_groups={"folder": _FILE_TOOLS})
 
-    async def setup(self, settings: FeatureConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         max_file_bytes = int(core.config.settings.files.max_megabytes * 1e6)
         registry.add_tools([_build_shell_tool(core)], rank=60)
         registry.add_tools(file_reading_tools(core.workdirs, core.file_reader, max_file_bytes), rank=61)
@@ -38,7 +38,7 @@ class ProjectToolsFeature(Feature[FeatureConfig]):
         return {"shell": check_shells(context)}
 
 
-def _build_shell_tool(core: Core) -> Tool:
+def _build_shell_tool(core: CoreServices) -> Tool:
     default = ConfiguredShell(core.config.settings.shell, core.config, core.folders)
     by_project = {
         name: ConfiguredShell(project.shell, core.config, core.folders)

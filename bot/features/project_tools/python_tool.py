@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agent.files.text_decoder import decode_text
-from agent.matching.resources import Resource
+from agent.matching.resources import GuardedResource
 from agent.projects.workdir_manager import WorkdirManager
 from agent.sandbox.confined_folder import ConfinedFolder, normalise_path
 from agent.tools.base import Caller, Tool, ToolError, TransactionContext
@@ -25,7 +25,7 @@ def python_tool(workdirs: WorkdirManager) -> Tool:
     """Build the tool. Each call runs in a new child process."""
     slots = asyncio.Semaphore(MAX_CONCURRENT_RUNS)
 
-    def opens(context: TransactionContext, code: str, files: list[str]) -> list[Resource]:
+    def opens(context: TransactionContext, code: str, files: list[str]) -> list[GuardedResource]:
         return [resource for path in files for resource in workdirs.locate(context).resources(path)]
 
     @tool(read_only=True, judged_as=_with_normalised_paths, opens=opens)

@@ -15,7 +15,7 @@ from pydantic import Field
 from agent.files.file_reader import FileReader, needs_converting
 from agent.files.names import safe_name
 from agent.files.text_decoder import decode_text
-from agent.matching.resources import Resource
+from agent.matching.resources import GuardedResource
 from agent.projects.workdir_manager import WorkdirManager
 from agent.sandbox.confined_folder import ConfinedFolder, FolderEntry, RestrictedFileError, normalise_path
 from agent.tools.base import Caller, ResultWithFiles, Tool, ToolError, TransactionContext
@@ -39,7 +39,7 @@ def with_normalised_path(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
 def file_reading_tools(workdirs: WorkdirManager, reader: FileReader, max_bytes: int) -> list[Tool]:
     """Build the tools. `max_bytes` is the size of the largest file that is stored whole, to be posted or converted."""
 
-    def opens(context: TransactionContext, path: str, **_: object) -> list[Resource]:
+    def opens(context: TransactionContext, path: str, **_: object) -> list[GuardedResource]:
         return workdirs.locate(context).resources(path)
 
     file_tool = tool(

@@ -7,7 +7,7 @@ from typing import IO, Annotated
 
 from pydantic import Field
 
-from agent.matching.resources import Resource, ResourceGuard, ResourceUse
+from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.projects.workdir_manager import WorkdirManager
 from agent.sandbox.base import CommandReport, CommandStartError, ShellBackend
 from agent.sandbox.command_line import possible_paths, with_split_command
@@ -45,7 +45,7 @@ def shell_tool(
         where = f"For {workdirs.describe(session)}, {backend_of(session).description}"
         return CallPreview(f"{escape_markdown(where)}:\n\n{code_block(command, 'sh')}", ("command",), where)
 
-    def opens(context: TransactionContext, command: str) -> list[Resource]:
+    def opens(context: TransactionContext, command: str) -> list[GuardedResource]:
         backend = backend_of(context.writer.session)
         unmaskable = [] if backend.hides_files else _unmaskable_resources(backend, context.guard)
         return [*unmaskable, *_named_files(workdirs.open_for_preview(context), context.guard, command)]
@@ -118,7 +118,7 @@ def _format_result(report: CommandReport, backend: ShellBackend) -> str:
     return paragraphs(lead, output, *report.notes)
 
 
-def _named_files(folder: ConfinedFolder, guard: ResourceGuard, command: str) -> Iterator[Resource]:
+def _named_files(folder: ConfinedFolder, guard: ResourceGuard, command: str) -> Iterator[GuardedResource]:
     """Yield the restricted files that the command names, so that a person can approve their use.
 
     A denied write is left out: that file stays read-only, and does not block the command.
@@ -126,7 +126,7 @@ def _named_files(folder: ConfinedFolder, guard: ResourceGuard, command: str) -> 
     for word in possible_paths(command)[:_MAX_PATH_WORDS]:
         with suppress(ToolError), ConfinedFolder(folder.root).open(word):
             for read in folder.resources(word):
-                write = Resource(ResourceUse.WRITE, read.name)
+                write = GuardedResource(ResourceUse.WRITE, read.name)
                 if guard.holds_on(read):
                     yield read
                 holds = guard.holds_on(write)
@@ -134,7 +134,7 @@ def _named_files(folder: ConfinedFolder, guard: ResourceGuard, command: str) -> 
                     yield write
 
 
-def _unmaskable_resources(backend: ShellBackend, guard: ResourceGuard) -> list[Resource]:
+def _unmaskable_resources(backend: ShellBackend, guard: ResourceGuard) -> list[GuardedResource]:
     """Return everything that the rules on files cover, for a backend that can't hide files.
 
     There any command may use any file, so each rule on files decides every command.
@@ -145,4 +145,4 @@ def _unmaskable_resources(backend: ShellBackend, guard: ResourceGuard) -> list[R
             f"The command was not run, because a rule denies some files, and no file can be hidden from a command that "
             f"runs {backend.description}. An operator can set shell.backend to bubblewrap or container."
         )
-    return [Resource(use, normalise_path(glob)) for use, clause in rules for glob in clause.globs or ("*",)]
+    return [GuardedResource(use, normalise_path(glob)) for use, clause in rules for glob in clause.globs or ("*",)]

@@ -1,8 +1,8 @@
 """Registers the configured remote agents for `list_agents` and `invoke_agent`."""
 
 from bot.config import extras
-from bot.config.declarations import Declarations
-from bot.feature_api.core import Core
+from bot.config.declarations import FeatureDeclarations
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.remote_agents.doctor import check_remote_agent
@@ -16,10 +16,10 @@ class RemoteAgentsFeature(Feature[RemoteAgentsConfig]):
     config_model = RemoteAgentsConfig
 
     @classmethod
-    def declare(cls, settings: RemoteAgentsConfig) -> Declarations:
-        return Declarations(external_agent_names=settings.remote_agents.keys())
+    def declare(cls, settings: RemoteAgentsConfig) -> FeatureDeclarations:
+        return FeatureDeclarations(external_agent_names=settings.remote_agents.keys())
 
-    async def setup(self, settings: RemoteAgentsConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: RemoteAgentsConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         if not settings.remote_agents:
             return
         extras.require("a2a", "a2a", "remote_agents")

@@ -8,7 +8,7 @@ from agent.util.formatting import escape_markdown
 from bot.commands.common import current_agent
 from bot.features.runners import store
 from bot.features.runners.prompt_builder import allowed_commands
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.runtime.command_registry import CommandHandler, CommandRegistry
 from bot.runtime.message_context import MessageContext
 from storage.records import InputMode
@@ -17,7 +17,7 @@ _NEED_OUR_TURN_LOOP = ("model", "tools", "context", "plan", "compact", "subagent
 """The commands that control the bot's own model calls, and so mean nothing to a runner."""
 
 
-def add_commands(registry: CommandRegistry, *, agents: AgentRegistry, requests: RequestService) -> None:
+def add_commands(registry: CommandRegistry, *, agents: AgentRegistry, requests: ChatRequestService) -> None:
     adapter = RunnerCommandAdapter(agents, requests)
     registry.add_filter(adapter.why_withheld)
     registry.add_override(adapter.override)
@@ -29,7 +29,7 @@ class RunnerCommandAdapter:
     """Withholds the commands that a runner cannot serve, passes `!compact` on to it, and lists its own commands."""
 
     agents: AgentRegistry
-    requests: RequestService
+    requests: ChatRequestService
 
     def why_withheld(self, ctx: MessageContext, name: str) -> str | None:
         if name not in _NEED_OUR_TURN_LOOP:

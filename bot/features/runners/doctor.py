@@ -8,7 +8,7 @@ from agent.tools.base import ToolError
 from bot.feature_api.feature import DoctorContext
 from bot.features.runners.runner_launcher import build_launcher
 from bot.features.runners.runner_process import RunnerLaunchSpec
-from bot.runtime.findings import Check, Finding, fault, ok, warning
+from bot.runtime.findings import Check, DoctorFinding, fault, ok, warning
 
 _SANDBOX_ADVICE = (
     "All that it needs outside /usr must be in read_only, its key in env, and private hosts in allow_hosts."
@@ -30,7 +30,7 @@ async def check_runner(context: DoctorContext, agent: str, settings: RunnerSetti
         yield warning(f"{settings.label} has no sandbox, so it can do all that the bot's user can")
 
 
-async def _open_session(settings: RunnerSettings, launch: RunnerLaunchSpec) -> Finding:
+async def _open_session(settings: RunnerSettings, launch: RunnerLaunchSpec) -> DoctorFinding:
     from bot.features.runners.acp_connection import AcpConnection, RunnerError
 
     connection = AcpConnection(settings, launch)

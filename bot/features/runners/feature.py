@@ -9,7 +9,7 @@ from agent.profiles.registry import Agent
 from agent.tools.base import Tool
 from agent.tools.toolbox import Toolbox
 from bot.config.declarations import FeatureConfig
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.runners import commands
@@ -31,7 +31,7 @@ class RunnersFeature(Feature[FeatureConfig]):
     def __init__(self) -> None:
         self._pool: RunnerPool | None = None
 
-    async def setup(self, settings: FeatureConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         commands.add_commands(registry.commands, agents=core.agents, requests=core.requests)
         for name, agent in core.config.settings.agents.items():
             if agent.runner:
@@ -50,7 +50,7 @@ class RunnersFeature(Feature[FeatureConfig]):
             if agent.runner
         }
 
-    def _build_tool(self, core: Core, agent: str, launcher: RunnerLauncher) -> Tool:
+    def _build_tool(self, core: CoreServices, agent: str, launcher: RunnerLauncher) -> Tool:
         # These modules import the optional library `acp`.
         from bot.features.runners.runner_pool import RunnerPool
         from bot.features.runners.runner_tool import RunnerTool

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from bot.config.base import Config
 from bot.config.folder_guard import FolderAccess, FolderUse
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.skills.loader import MOUNT, Skill, find_skills
@@ -38,6 +38,6 @@ class SkillsFeature(Feature[SkillsConfig]):
         ]
         return search_paths + skill_folders
 
-    async def setup(self, settings: SkillsConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: SkillsConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         if self._skills:
             registry.add_tools([skill_tool(self._skills)], rank=TOOLS_RANK)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from agent.sessions.writer import SessionWriter
 from agent.util.formatting import escape_markdown
 from bot.features.subagents.service import WORKING, SubagentService, subagent_states, working_subagents
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.runtime.command_registry import Command, CommandRegistry, StatusSection
 from bot.runtime.message_context import MessageContext
 from storage.queries import sessions
@@ -15,7 +15,7 @@ from storage.records import InputMode
 MAX_LISTED = 30
 
 
-def add_commands(registry: CommandRegistry, *, subagents: SubagentService, requests: RequestService) -> None:
+def add_commands(registry: CommandRegistry, *, subagents: SubagentService, requests: ChatRequestService) -> None:
     registry.add_command(
         Command(
             position=320,
@@ -33,7 +33,7 @@ class SubagentsCommand:
     """The `!subagents` command."""
 
     subagents: SubagentService
-    requests: RequestService
+    requests: ChatRequestService
 
     def run(self, ctx: MessageContext, argument: str) -> None:
         verb, name, text, *_ = [*argument.split(maxsplit=2), "", "", ""]

@@ -1,7 +1,7 @@
 """Registers the subagents feature: its tools, the `!subagents` command, and the delivery of reports."""
 
-from bot.config.declarations import Declarations
-from bot.feature_api.core import Core
+from bot.config.declarations import FeatureDeclarations
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.subagents.commands import add_commands
@@ -16,11 +16,11 @@ class SubagentsFeature(Feature[SubagentsConfig]):
     config_model = SubagentsConfig
 
     @classmethod
-    def declare(cls, settings: SubagentsConfig) -> Declarations:
+    def declare(cls, settings: SubagentsConfig) -> FeatureDeclarations:
         tools = ("spawn", "fork", "await", "list_subagents", "steer_subagent", "stop_subagent")
-        return Declarations(tool_groups={"subagents": tools})
+        return FeatureDeclarations(tool_groups={"subagents": tools})
 
-    async def setup(self, settings: SubagentsConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: SubagentsConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         subagents = SubagentService(settings.subagents, core.steering)
         registry.add_tools(subagent_tools(subagents), rank=130)
         registry.on_turn_end(subagents.on_turn_end)

@@ -6,7 +6,7 @@ from functools import partial
 
 from bot.config.base import Config
 from bot.config.folder_guard import FolderAccess, FolderUse
-from bot.feature_api.core import Core
+from bot.feature_api.core import CoreServices
 from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.wasm.discovery import cache_folder, check_requirements, find_usable_modules
@@ -36,7 +36,7 @@ class WasmFeature(Feature[WasmConfig]):
         for key, path in wasm.writable_folders.items():
             yield FolderUse(key=key, path=config.resolve_path(path), access=FolderAccess.WRITE)
 
-    async def setup(self, settings: WasmConfig, core: Core, registry: FeatureRegistry) -> None:
+    async def setup(self, settings: WasmConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         wasm = settings.wasm
         if not wasm:
             return

@@ -26,12 +26,12 @@ from storage.files.keyring import Keyring
 from storage.lifecycle.set_aside import has_older_copies
 from storage.queries import feedback, inbox, inputs, messages, sessions, turns
 from storage.records import (
-    Annotation,
     AnnotationKind,
     Chore,
     ChoreKind,
     InputMode,
     Message,
+    MessageAnnotation,
     MessageRole,
     PendingMessage,
     Person,
@@ -50,7 +50,7 @@ DeletionListener = Callable[[MessageContext, MessageDeletion], None]
 
 
 @dataclass(frozen=True)
-class StoredCopies:
+class StoredMessageCopies:
     """The copies of one platform message that sessions hold, each paired with its session's id."""
 
     unread: Sequence[tuple[str, PendingMessage]] = ()
@@ -68,7 +68,7 @@ class StoredCopies:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EditService:
+class MessageEditService:
     """Applies an edit or a deletion of a chat message to every stored copy of that message."""
 
     steering: SteeringService
@@ -83,7 +83,7 @@ class EditService:
 
         A message can also come twice without an edit: first in its thread's history, and then as an event.
         """
-        stored = _lock_copies(ctx) if event.revision or ctx.binding else StoredCopies()
+        stored = _lock_copies(ctx) if event.revision or ctx.binding else StoredMessageCopies()
         if event.revision:
             self.replace_stored_text(ctx, event, command)
             if _only_updates_copies(ctx, event, command, stored):
@@ -106,7 +106,7 @@ class EditService:
     def handle_deletion(self, ctx: MessageContext, event: MessageDeletion) -> None:
         """Remove a message or its files from every copy, since they may hold a secret. Stop a turn that it began."""
         account = ctx.thread.account
-        stored = _lock_copies(ctx) if event.message else StoredCopies()
+        stored = _lock_copies(ctx) if event.message else StoredMessageCopies()
         # A voice note is stored as its transcript, so the deletion of its file removes the whole message.
         if event.files and not _is_voice_note(stored):
             self._remove_files(ctx, event)
@@ -126,7 +126,9 @@ class EditService:
             if message.role is MessageRole.REQUEST and message.author:
                 self._stop_turn(ctx, session_id, message.turn_id, message.author)
 
-    def _tell_session_of_edit(self, ctx: MessageContext, event: Inbound, stored: StoredCopies, text: str) -> None:
+    def _tell_session_of_edit(
+        self, ctx: MessageContext, event: Inbound, stored: StoredMessageCopies, text: str
+    ) -> None:
         """Add a note about the edit of a message that the model has read. An unread copy has the new text already.
 
         The note steers the message's own turn if that is still running. Otherwise it waits as context.
@@ -144,7 +146,7 @@ class EditService:
         note = replace(
             ctx.message,
             text=EDITED + text,
-            annotation=Annotation(AnnotationKind.EDIT_NOTE, prefix=EDITED),
+            annotation=MessageAnnotation(AnnotationKind.EDIT_NOTE, prefix=EDITED),
             mode=InputMode.PLAIN if steers else InputMode.CONTEXT,
             files=(),
             uninvited=bool(turn and turn.uninvited and not event.mentioned),
@@ -185,8 +187,8 @@ class EditService:
 
 
 def is_known_message(ctx: MessageContext, event: Inbound, command: ParsedCommand) -> bool:
-    """Predict the result of `EditService.handle_known_message`, without taking a lock or changing anything."""
-    stored = _read_copies(ctx) if event.revision or ctx.binding else StoredCopies()
+    """Predict the result of `MessageEditService.handle_known_message`, without taking a lock or changing anything."""
+    stored = _read_copies(ctx) if event.revision or ctx.binding else StoredMessageCopies()
     if event.revision and _only_updates_copies(ctx, event, command, stored):
         return True
     return _is_repeat(ctx, event, command, stored)
@@ -211,7 +213,7 @@ def _effect_key(ctx: MessageContext, effect: str) -> inbox.InboxKey:
 
 
 def _only_updates_copies(
-    ctx: MessageContext, event: Inbound, command: ParsedCommand | None, stored: StoredCopies
+    ctx: MessageContext, event: Inbound, command: ParsedCommand | None, stored: StoredMessageCopies
 ) -> bool:
     """Whether an edit only changes a stored message. It does more if it makes an urgent command or a new request."""
     if (command and command.intent.is_urgent) or _mentions_bot_after_silence(ctx, event, stored):
@@ -219,7 +221,7 @@ def _only_updates_copies(
     return stored.has_request or (bool(stored) and not event.mentioned)
 
 
-def _is_repeat(ctx: MessageContext, event: Inbound, command: ParsedCommand | None, stored: StoredCopies) -> bool:
+def _is_repeat(ctx: MessageContext, event: Inbound, command: ParsedCommand | None, stored: StoredMessageCopies) -> bool:
     """Whether routing the message would repeat what the message has done before."""
     if not event.revision:
         is_for_bot = bool(command) or is_addressed(event, ctx.binding, ctx.place)
@@ -230,7 +232,7 @@ def _is_repeat(ctx: MessageContext, event: Inbound, command: ParsedCommand | Non
     return had_effect and not _mentions_bot_after_silence(ctx, event, stored)
 
 
-def _mentions_bot_after_silence(ctx: MessageContext, event: Inbound, stored: StoredCopies) -> bool:
+def _mentions_bot_after_silence(ctx: MessageContext, event: Inbound, stored: StoredMessageCopies) -> bool:
     """Whether the edited message mentions the bot, after a turn in a watched place has read it and stayed silent."""
     if not event.mentioned or stored.unread:
         return False
@@ -245,7 +247,7 @@ def _stored_text(event: Inbound, command: ParsedCommand | None) -> str:
     return command.argument if command and command.argument else event.text
 
 
-def _is_voice_note(stored: StoredCopies) -> bool:
+def _is_voice_note(stored: StoredMessageCopies) -> bool:
     copies: list[tuple[str, PendingMessage | Message]] = [*stored.unread, *stored.read]
     return any(copy.is_annotated(AnnotationKind.VOICE_NOTE) for _, copy in copies)
 
@@ -255,7 +257,7 @@ def _has_message(ctx: MessageContext, session_id: str, message: Message) -> bool
     return any(earlier.id == message.id for earlier in messages.path(ctx.conn, leaf_id, MAX_MESSAGES))
 
 
-def _lock_copies(ctx: MessageContext) -> StoredCopies:
+def _lock_copies(ctx: MessageContext) -> StoredMessageCopies:
     """Read the message's copies under their sessions' locks, so that no turn reads a copy between the two queries."""
     unread = inputs.from_source(ctx.conn, ctx.thread.account, ctx.thread.place, ctx.event.message)
     for session_id in sorted({session_id for session_id, _ in unread}):
@@ -263,9 +265,9 @@ def _lock_copies(ctx: MessageContext) -> StoredCopies:
     return _read_copies(ctx)
 
 
-def _read_copies(ctx: MessageContext) -> StoredCopies:
+def _read_copies(ctx: MessageContext) -> StoredMessageCopies:
     source = (ctx.thread.account, ctx.thread.place, ctx.event.message)
-    return StoredCopies(inputs.from_source(ctx.conn, *source), messages.from_source(ctx.conn, *source))
+    return StoredMessageCopies(inputs.from_source(ctx.conn, *source), messages.from_source(ctx.conn, *source))
 
 
 def _update_cleaned_sessions(ctx: MessageContext, remover: ContentRemover) -> None:

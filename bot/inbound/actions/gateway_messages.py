@@ -5,7 +5,7 @@ from dataclasses import replace
 from agent.profiles.registry import AgentRegistry
 from bot.inbound.actions import edits
 from bot.inbound.actions.prompt_replies import PromptReplyService
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.runtime.message_context import MessageContext
 from channels.web import GatewayMessage
 from storage.queries import prompts, sessions
@@ -21,7 +21,7 @@ def submit(
     *,
     refusal: str | None,
     agent_registry: AgentRegistry,
-    requests: RequestService,
+    requests: ChatRequestService,
     prompt_replies: PromptReplyService,
 ) -> None:
     """Submit the message, which is never a command. `refusal` says why its sender has no access, if that is so."""
@@ -41,7 +41,7 @@ def submit(
 
 
 def _answer_question(
-    ctx: MessageContext, event: GatewayMessage, requests: RequestService, prompt_replies: PromptReplyService
+    ctx: MessageContext, event: GatewayMessage, requests: ChatRequestService, prompt_replies: PromptReplyService
 ) -> None:
     question = prompts.get(ctx.conn, event.answers)
     if question and prompt_replies.answer_question(ctx, event, question):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from agent.permissions.approvals.decisions import DecisionChoice, DecisionRefusal, DecisionService, find_option
 from bot.inbound.actions import edits
-from bot.inbound.actions.requests import RequestService, reply_if_paused
+from bot.inbound.actions.requests import ChatRequestService, reply_if_paused
 from bot.inbound.ordering import check_decision_order
 from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.message_context import MessageContext
@@ -18,7 +18,7 @@ class PromptReplyService:
     """Passes a click, an `!approve` or `!deny` command, or a typed answer to the service that records decisions."""
 
     decisions: DecisionService
-    requests: RequestService
+    requests: ChatRequestService
     commands: CommandRegistry
 
     def handle_click(self, ctx: MessageContext, event: Decision) -> None:

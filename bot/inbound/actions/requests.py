@@ -10,13 +10,13 @@ from bot.inbound.actions import limits
 from bot.runtime.message_context import CAPTION_SECONDS, MessageContext, post_notice
 from channels.base import Inbound
 from storage.queries import copies, inputs, pauses, sessions, turns
-from storage.records import Annotation, InputMode, PendingMessage, PostContent
+from storage.records import InputMode, MessageAnnotation, PendingMessage, PostContent
 
 NO_TEXT = "(no text)"
 
 
 @dataclass(frozen=True, kw_only=True)
-class RequestService:
+class ChatRequestService:
     """Submits chat messages to sessions. This is the last stop of a mention before `agent.turn` takes over."""
 
     steering: SteeringService
@@ -29,7 +29,7 @@ class RequestService:
         mode: InputMode,
         *,
         plans: bool = False,
-        annotation: Annotation | None = None,
+        annotation: MessageAnnotation | None = None,
     ) -> None:
         """Submit the message, with this text, as a request to the thread's session. `plans` turns plan mode on."""
         if not self.accept(ctx):

@@ -31,7 +31,7 @@ class SessionStopSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StopService:
+class SessionStopService:
     """Stops sessions and runs, for the `!stop` command, the HTTP API and the gateways."""
 
     dispatcher: Dispatcher

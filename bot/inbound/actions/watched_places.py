@@ -11,7 +11,7 @@ import structlog
 from agent.sessions.writer import SessionWriter
 from agent.util.formatting import escape_markdown, one_line, without_warning_sign
 from bot.inbound.actions import limits
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.runtime.admin_notifier import AdminNotifier
 from bot.runtime.message_context import MessageContext
 from storage.queries import counters, inputs, outbox, sessions
@@ -20,7 +20,7 @@ from storage.records import ANYONE, InputMode, PendingMessage, ThreadBinding, Tu
 log = structlog.get_logger()
 
 
-def submit(ctx: MessageContext, requests: RequestService) -> None:
+def submit(ctx: MessageContext, requests: ChatRequestService) -> None:
     """Give an unaddressed message to a turn. If a limit stops it, nobody is told, because nobody has asked."""
     if ctx.person.automatic:
         _submit_alert(ctx, requests)
@@ -53,7 +53,7 @@ def _uninvited_message(ctx: MessageContext, mode: InputMode) -> PendingMessage:
     return replace(ctx.message, mode=mode, uninvited=True, preface=ctx.content.notice)
 
 
-def _submit_alert(ctx: MessageContext, requests: RequestService) -> None:
+def _submit_alert(ctx: MessageContext, requests: ChatRequestService) -> None:
     """Give an app one turn in each cooldown. Alerts that come in between share the next turn, in the first's thread."""
     counter = f"alert {ctx.thread.account} {ctx.thread.place} {ctx.person.id}"
     last_checksum, turn_at = counters.lock(ctx.conn, counter)

@@ -8,7 +8,7 @@ from agent.files.file_reader import EXCERPT_CHARS
 from agent.llm.transcriber import Transcriber, TranscriptionError
 from agent.util.formatting import escape_markdown, one_line
 from storage.files.blobs import BlobStore
-from storage.records import Annotation, AnnotationKind, PendingMessage, StoredFile
+from storage.records import AnnotationKind, MessageAnnotation, PendingMessage, StoredFile
 
 MAX_QUOTED_CHARS = 2000
 NO_VOICE_MODEL = "I can't hear audio, so please write it out. An operator can set voice.model"
@@ -27,7 +27,7 @@ def voice_note_as_text(message: PendingMessage) -> PendingMessage:
     [note] = message.files
     if not 0 < note.chars <= EXCERPT_CHARS:
         return message
-    annotation = Annotation(AnnotationKind.VOICE_NOTE)
+    annotation = MessageAnnotation(AnnotationKind.VOICE_NOTE)
     return replace(message, text=VOICE_NOTE_PREFIX + note.excerpt, files=(), annotation=annotation)
 
 

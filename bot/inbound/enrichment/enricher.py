@@ -11,8 +11,8 @@ from agent.hooks.runner import HookRunner
 from agent.permissions.directory import UserDirectory
 from bot.config.place_settings import PlaceSettings, settings_for_place
 from bot.inbound import routing
-from bot.inbound.enrichment.input_builder import InputBuilder, client_history, plain_input
-from bot.runtime.command_registry import CommandRegistry, Intent
+from bot.inbound.enrichment.content_builder import MessageContentBuilder, client_history, message_as_written
+from bot.runtime.command_registry import CommandRegistry, EventIntent
 from bot.runtime.display_names import look_up_person, unknown_person
 from bot.runtime.message_context import EventDetails, MessageContent, is_top_level, unsaved_session
 from channels.base import Channel, ChannelError, ChannelEvent, Inbound, MessageDeletion, Rating, Refused
@@ -34,7 +34,7 @@ class EventEnricher:
     db: Database
     directory: UserDirectory
     commands: CommandRegistry
-    input_builder: InputBuilder | None
+    content_builder: MessageContentBuilder | None
     """None for a channel that has no shared places, such as the web chat or the terminal."""
     hooks: HookRunner
     places: Mapping[str, PlaceSettings]
@@ -42,20 +42,20 @@ class EventEnricher:
     """Whether the config names any place by its title, which then has to be looked up."""
 
     async def enrich(
-        self, event: ChannelEvent, intent: Intent, on_slow_lookup: Callable[[Inbound], None]
+        self, event: ChannelEvent, intent: EventIntent, on_slow_lookup: Callable[[Inbound], None]
     ) -> EventDetails:
         """Look up what handling the event needs. `on_slow_lookup` is called before work that may take long."""
         details = await self._look_up(event, intent, on_slow_lookup)
         if not (content := details.content):
             return details
-        if intent in (Intent.TEXT, Intent.REQUEST) and self.hooks.for_stage(MessageIn):
+        if intent in (EventIntent.TEXT, EventIntent.REQUEST) and self.hooks.for_stage(MessageIn):
             content = await self._revise_by_hooks(content, details.places)
         history = [message for message in content.history if not self.commands.is_command(message.text)]
         content = replace(content, history=history, has_earlier_messages=bool(content.history))
         return replace(details, content=content)
 
     async def _look_up(
-        self, event: ChannelEvent, intent: Intent, on_slow_lookup: Callable[[Inbound], None]
+        self, event: ChannelEvent, intent: EventIntent, on_slow_lookup: Callable[[Inbound], None]
     ) -> EventDetails:
         nothing = EventDetails(unknown_person(event.sender))
         if isinstance(event, MessageDeletion):
@@ -83,22 +83,22 @@ class EventEnricher:
     async def _look_up_message(
         self,
         event: Inbound,
-        intent: Intent,
+        intent: EventIntent,
         person: Person,
         binding: ThreadBinding | None,
         on_slow_lookup: Callable[[Inbound], None],
     ) -> EventDetails:
-        builder = self.input_builder
+        builder = self.content_builder
         # A stop or a decision works in any place, and must not wait for the platform.
         places = () if intent.is_urgent and builder else await self._place_names(event)
         if not (builder and places and self.directory.allows_place(places)):
-            content = MessageContent(message=plain_input(event, person), history=client_history(event, person))
+            content = MessageContent(message=message_as_written(event, person), history=client_history(event, person))
             return EventDetails(person, places, content)
 
         place = settings_for_place(self.places, places)
         if bot_id := await self._listed_bot_id(event, place):
             listed_bot = Person(bot_id, person.name)
-            return EventDetails(listed_bot, places, MessageContent(message=plain_input(event, listed_bot)))
+            return EventDetails(listed_bot, places, MessageContent(message=message_as_written(event, listed_bot)))
 
         plan = routing.what_to_fetch(event, intent, binding, place, is_admitted=self.directory.admits(person))
         if plan.show_activity and (plan.thread_history or event.files or event.quoted or builder.will_expand(event)):
@@ -110,7 +110,7 @@ class EventEnricher:
     async def _look_up_watched(self, event: Inbound, *, is_for_bot: bool) -> EventDetails | None:
         """Look up a new top-level message in a watched place. Return None to treat it as in any other place."""
         is_new = is_top_level(event) and not (event.slash or event.direct or event.revision or event.too_old)
-        if not (self.input_builder and is_new and any(place.watched for place in self.places.values())):
+        if not (self.content_builder and is_new and any(place.watched for place in self.places.values())):
             return None
         places = await self._place_names(event)
         if not (places and self.directory.allows_place(places)):
@@ -131,7 +131,7 @@ class EventEnricher:
                 return None
 
         session = await self._target_session(event, places, None)
-        content = await self.input_builder.build(event, person, with_history=False, request_to=session)
+        content = await self.content_builder.build(event, person, with_history=False, request_to=session)
         if not content.message.text:
             return EventDetails(person)
         return EventDetails(person, places, content, is_watched=True)
@@ -149,7 +149,7 @@ class EventEnricher:
 
     async def _target_session(self, event: Inbound, places: tuple[str, ...], binding: ThreadBinding | None) -> Session:
         """Return the session that will get the request, or a stand-in. Its rules decide which links are followed."""
-        if binding and self.input_builder and self.input_builder.will_expand(event):
+        if binding and self.content_builder and self.content_builder.will_expand(event):
             session = await self.db.read(sessions.get, binding.session_id)
             return replace(session, places=places)
         return unsaved_session("", self._thread(event), settings_for_place(self.places, places).agent, places)
@@ -158,10 +158,10 @@ class EventEnricher:
         return Thread(self.channel.account, event.place, event.thread)
 
     async def _place_names(self, event: Inbound) -> tuple[str, ...]:
-        if not self.input_builder:
+        if not self.content_builder:
             return (event.place,)
         try:
-            return await self.input_builder.workspace.place_names(event.place, titles=self.use_place_titles)
+            return await self.content_builder.workspace.place_names(event.place, titles=self.use_place_titles)
         except Refused as refusal:
             log.error("can't look up a place's name, which the config goes by", place=event.place, cause=str(refusal))
             return ()

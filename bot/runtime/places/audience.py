@@ -10,7 +10,7 @@ from bot.config.accounts import platform_of
 from bot.runtime.places.finder import ChatPlace, PlaceFinder
 from channels.base import Refused
 from channels.history import PlaceInfo, PlaceVisibility
-from storage.records import AuthorRights, Origin, Person, Restriction
+from storage.records import AuthorRights, Origin, Person, VisibilityRestriction
 
 UNREADABLE_CAUSE = (
     "it is not open to everyone who can see my answer here, or I am not in it. "
@@ -101,8 +101,8 @@ class AnswerAudience:
         if not asker_ids or place_info.open_to is PlaceVisibility.WORLD:
             return ()
         if place_info.open_to is PlaceVisibility.MEMBERS:
-            return (Restriction(owners=asker_ids),)
-        return (Restriction(rights=(AuthorRights(asker_ids[0], required=(("*", *asker_ids),)),)),)
+            return (VisibilityRestriction(owners=asker_ids),)
+        return (VisibilityRestriction(rights=(AuthorRights(asker_ids[0], required=(("*", *asker_ids),)),)),)
 
     async def _who_sees_answer(self) -> _Viewers:
         if self.reader or not self.here:

@@ -38,7 +38,7 @@ _WORD = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Formula:
+class LatexFormula:
     """A LaTeX formula that was found in a text."""
 
     source: str
@@ -48,7 +48,7 @@ class Formula:
     """Whether the formula is a block of its own, as in `$$...$$`, and not inline."""
 
 
-def replace_formulas(text: str, render: Callable[[Formula], str], *, growing: bool = False) -> str:
+def replace_formulas(text: str, render: Callable[[LatexFormula], str], *, growing: bool = False) -> str:
     """Replace each formula with what `render` returns for it.
 
     `growing` is for a text that is still being streamed. The result then stops before an unfinished formula, so that
@@ -66,7 +66,7 @@ def replace_formulas(text: str, render: Callable[[Formula], str], *, growing: bo
     return "".join(parts) + text[at:]
 
 
-def _find_formulas(text: str, growing: bool) -> Iterator[tuple[int, Formula | None]]:
+def _find_formulas(text: str, growing: bool) -> Iterator[tuple[int, LatexFormula | None]]:
     """Yield each formula with its offset. None stands for an unfinished formula at the end of a growing text."""
     for at, end in _prose_ranges(text):
         while found := _OPENER_OR_SKIPPED.search(text, at, end):
@@ -84,7 +84,7 @@ def _find_formulas(text: str, growing: bool) -> Iterator[tuple[int, Formula | No
                 body = text[at : ending.start()]
                 body = re.sub(r"\n[ \t>]*", "\n", body) if line.lstrip().startswith(">") else body
                 if _is_maths(opener, body, line[: -len(opener)][-1:], text[ending.end() : ending.end() + 3]):
-                    yield found.start(), Formula(text[found.start() : ending.end()], body.strip(), display)
+                    yield found.start(), LatexFormula(text[found.start() : ending.end()], body.strip(), display)
                     at = ending.end()
             elif growing and not ending and end == len(text) < limit and _may_become_maths(opener, text[at:]):
                 yield found.start(), None

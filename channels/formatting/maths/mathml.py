@@ -5,7 +5,7 @@ from functools import lru_cache
 from html import escape, unescape
 from xml.etree.ElementTree import Element
 
-from channels.formatting.maths.formulas import Formula
+from channels.formatting.maths.formulas import LatexFormula
 
 _TAGS = re.compile(
     r"math|m(row|i|n|o|text|space|frac|sqrt|root|style|padded|phantom|enclose|table|tr|td"
@@ -21,7 +21,7 @@ _VALUE = re.compile(r"[a-z -]+|-?\d(\.\d+)?(em|ex|pt|px)?")
 _MACRO_DEFINITION = re.compile(r"\\(def|newcommand|newenvironment|DeclareMathOperator)")
 
 
-def to_mathml(formula: Formula) -> str:
+def to_mathml(formula: LatexFormula) -> str:
     """Return the formula as MathML, or its source as code if it can't be converted."""
     source = f'<code class="{"formula" if formula.display else ""}">{escape(formula.source)}</code>'
     return _convert(formula.latex, formula.display) or source

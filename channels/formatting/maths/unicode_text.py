@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from channels.base import Post
-from channels.formatting.maths.formulas import POST_KINDS_WITH_MATHS, Formula, replace_formulas
+from channels.formatting.maths.formulas import POST_KINDS_WITH_MATHS, LatexFormula, replace_formulas
 
 
 def _parse_table(table: str) -> dict[str, str]:
@@ -62,7 +62,7 @@ def latex_to_unicode(latex: str) -> str | None:
     return "\n".join(filter(None, lines)) or None
 
 
-def _as_markdown(formula: Formula) -> str:
+def _as_markdown(formula: LatexFormula) -> str:
     if (text := latex_to_unicode(formula.latex)) is None:
         return formula.source
     # Escape as little as possible, because output to a pipe shows the escapes. A bar would end a table's cell.

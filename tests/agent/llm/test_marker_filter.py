@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent.llm.streaming.marker_filter import MarkerFilter
 from tests.support.fakes.model import Say, Use, both_apis
-from tests.support.model_calls import Shown
+from tests.support.model_calls import RecordingSink
 
 THOUGHTS = [
     "<reasoning>secret</reasoning>\nHello.",
@@ -57,7 +57,7 @@ ORDINARY = [
 
 
 def filtered(text, data):
-    shown = Shown()
+    shown = RecordingSink()
     reader = MarkerFilter(shown, ["pay"], begins_in_thought=False)
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
     for start, end in pairwise(cuts):

@@ -9,10 +9,7 @@ from tests.support.fakes.model import KEY, Say, Use, refusal
 from tests.support.real.bot import model_config
 from tests.support.subagent_scripts import script_sessions, spawn
 from tests.support.waiting import until
-from tests.support.webhooks import (
-    TO_OPS,
-    route,  # noqa: F401
-)
+from tests.support.webhooks import TO_OPS
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +36,7 @@ def allow_five_at_once(model, *pieces, headers=None):
     return refused
 
 
-async def test_people_and_webhooks_are_all_answered_after_an_outage(route, slack, model):  # noqa: F811
+async def test_people_and_webhooks_are_all_answered_after_an_outage(route, slack, model):
     model.answers(refusal("Loading model", 503))
     hook = await route(TO_OPS)
     threads = [await slack.mention("Hello?", channel=f"C{number}") for number in range(5)]

@@ -19,7 +19,7 @@ from agent.llm.upstreams.upstream import Upstream
 from bot.features.knowledge.embedder import Embedder, EmbeddingError, EmbeddingRefusedError
 from storage.records import Message, MessageRole
 from tests.support.fakes.transcription import recording
-from tests.support.model_calls import Shown, request
+from tests.support.model_calls import RecordingSink, model_request
 from tests.support.turn_rig import ANA
 
 URL, KEY = "https://models.test/v1", "sk-test-0123456789abcdef"
@@ -60,13 +60,13 @@ def chat(httpx2_mock):
 
 
 async def ask(upstream, *history):
-    return await FallbackModel([ProviderModel(upstream, "small")]).answer(request(*history), Shown())
+    return await FallbackModel([ProviderModel(upstream, "small")]).answer(model_request(*history), RecordingSink())
 
 
 async def failure(upstream):
     """The error of a single call, with no retry."""
     with pytest.raises(ModelError) as raised:
-        await ProviderModel(upstream, "small").answer(request(), Shown())
+        await ProviderModel(upstream, "small").answer(model_request(), RecordingSink())
     return raised.value
 
 

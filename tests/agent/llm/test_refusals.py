@@ -14,7 +14,14 @@ from storage.records import StoredFile
 from tests.support.fakes.model import KEY, Reason, Say, Use, both_apis, frame
 from tests.support.fakes.responses import event
 from tests.support.fakes.transcription import FakeTranscriber, recording
-from tests.support.model_calls import ASKED, STEER, answer, learns, request, stored
+from tests.support.model_calls import (
+    FIRST_MESSAGE,
+    STEER,
+    as_history_entry,
+    ask_model,
+    assert_learns_quirk,
+    model_request,
+)
 
 on_responses = pytest.mark.parametrize("model", ["responses"], indirect=True)
 
@@ -27,7 +34,7 @@ def failed(code):
 async def test_a_field_that_a_validator_names_is_left_out_and_what_it_quotes_is_no_hint(model):
     fault = {"loc": ["body", "stream_options"], "msg": "Extra inputs are not permitted", "input": "context window"}
     said = web.json_response({"object": "error", "message": {"detail": [fault]}}, status=422)
-    await answer(model, said, Say("Fine."), parameters=ModelParameters(top_p=0.5))
+    await ask_model(model, said, Say("Fine."), parameters=ModelParameters(top_p=0.5))
     assert "stream_options" not in model.heard[1].raw and "top_p" in model.heard[1].raw
 
 
@@ -35,19 +42,21 @@ async def test_a_field_that_a_validator_names_is_left_out_and_what_it_quotes_is_
 @pytest.mark.parametrize("code", ["bio_policy", "misalignment_policy_violation", "data_residency_mismatch"])
 async def test_a_response_that_has_failed_for_good_is_not_asked_for_again(model, code):
     with pytest.raises(ModelError, match="refused the request") as refused:
-        await answer(model, failed(code))
+        await ask_model(model, failed(code))
     assert len(model.heard) == 1 and not refused.value.fault
 
 
 @on_responses
 async def test_an_image_that_is_refused_after_the_200_is_left_out(model):
-    asked = HistoryEntry(replace(ASKED.message, files=(StoredFile("a.png", picture="key"),)))
-    got = await answer(model, failed("image_parse_error"), Say("Fine."), history=[asked], pictures={"key": b"\x89PNG"})
+    asked = HistoryEntry(replace(FIRST_MESSAGE.message, files=(StoredFile("a.png", picture="key"),)))
+    got = await ask_model(
+        model, failed("image_parse_error"), Say("Fine."), history=[asked], pictures={"key": b"\x89PNG"}
+    )
     assert got.text == "Fine." and [len(heard.pictures) for heard in model.heard] == [1, 0]
 
 
 async def test_an_answer_that_the_window_ends_is_cut_short(model):
-    assert (await answer(model, Say("So", frame(finish="model_length"), finish=False))).cut
+    assert (await ask_model(model, Say("So", frame(finish="model_length"), finish=False))).cut
 
 
 @both_apis
@@ -57,7 +66,7 @@ async def test_schemas_that_mcp_allows_or_servers_get_wrong_do_not_fail_the_requ
     either = {"type": "object", "oneOf": [by_id, {"$ref": "#/$defs/Name"}], "$defs": {"Name": by_name}}
     pair = {"type": "array", "items": [{"type": "string"}, {"type": "integer"}], "required": True}
     schemas = [either, {"properties": {"pair": pair, "type": "object"}}, {"properties": None, "required": None}]
-    await answer(model, Say("Fine."), tools=[Tool(f"t{n}", "", each, True, None) for n, each in enumerate(schemas)])
+    await ask_model(model, Say("Fine."), tools=[Tool(f"t{n}", "", each, True, None) for n, each in enumerate(schemas)])
     assert model.heard[0].body["tools"][0]["function"]["parameters"]["properties"] == {
         "by": {"anyOf": [{"const": "id"}, {"const": "name"}]},
         "id": {"type": "integer"},
@@ -82,9 +91,11 @@ async def test_a_server_that_wants_reasoning_with_every_answer_gets_its_own_or_a
         lacking = any(not m.get("reasoning_content") for m in heard.messages if m["role"] == "assistant")
         return lacking and "The `reasoning_content` in the thinking mode must be passed back to the API."
 
-    plain, calling = [stored(await answer(model, each)) for each in (Say("Hi."), Say(Reason("Hm."), Use("a")))]
+    plain, calling = [
+        as_history_entry(await ask_model(model, each)) for each in (Say("Hi."), Say(Reason("Hm."), Use("a")))
+    ]
     model.heard.clear()
-    heard = await learns(model, objection, request(plain, STEER, calling))
+    heard = await assert_learns_quirk(model, objection, model_request(plain, STEER, calling))
     assert [m["reasoning_content"] for m in heard.messages if m["role"] == "assistant"] == [" ", "Hm."]
 
 
@@ -94,8 +105,10 @@ async def test_a_server_that_wants_every_call_signed_can_take_over_from_another(
         return [each.get("extra_content", {}).get("google", {}).get("thought_signature") for each in calls]
 
     signed = frame({"tool_calls": [{"index": 0, "extra_content": {"google": {"thought_signature": "c2ln"}}}]})
-    unsigned, own = [stored(await answer(model, each)) for each in (Say(Use("a")), Say(Use("b"), signed))]
+    unsigned, own = [as_history_entry(await ask_model(model, each)) for each in (Say(Use("a")), Say(Use("b"), signed))]
     model.heard.clear()
     complaint = "Function call is missing a thought_signature in functionCall parts."
-    heard = await learns(model, lambda heard: None in signatures(heard) and complaint, request(unsigned, own))
+    heard = await assert_learns_quirk(
+        model, lambda heard: None in signatures(heard) and complaint, model_request(unsigned, own)
+    )
     assert signatures(heard) == ["skip_thought_signature_validator", "c2ln"]

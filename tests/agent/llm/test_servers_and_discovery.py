@@ -8,7 +8,7 @@ from agent.llm.fallback_model import FallbackModel
 from agent.llm.upstreams.discovery import discover_model
 from agent.tools.arguments import check_call
 from tests.support.fakes.model import DONE, KEY, FakeModel, Say, frame
-from tests.support.model_calls import Shown, answer, request
+from tests.support.model_calls import RecordingSink, ask_model, model_request
 from tests.support.turn_rig import chat_model
 from tests.support.waiting import free_port
 
@@ -28,7 +28,7 @@ def call(name=None, arguments=None, **fields):
     ids=["no index", "both at index 0", "no ids", "interleaved, with one id"],
 )
 async def test_two_calls_are_two_calls_however_they_are_numbered(model, frames):
-    first, second = (await answer(model, Say(*frames))).calls
+    first, second = (await ask_model(model, Say(*frames))).calls
     assert [(first.name, first.arguments), (second.name, second.arguments)] == [("a", '{"n": 1}'), ("b", "{}")]
     assert first.id and second.id and first.id != second.id
 
@@ -37,17 +37,17 @@ async def test_noise_is_skipped_and_a_character_may_be_split_between_reads(model
     raw = 'data: {"choices": [{"delta": {"content": "é\u2028"}}]}\r\n\r\n'.encode()
     cut = raw.index(b"\xa9")
     noise = [b": ping\n\n", b"data:\n\n", b"event: ping\n\n", b'data: {"choices": [], "usage": {}}\n\n']
-    assert (await answer(model, Say(*noise, raw[:cut], 0.02, raw[cut:], DONE, finish=False))).text == "é\u2028"
+    assert (await ask_model(model, Say(*noise, raw[:cut], 0.02, raw[cut:], DONE, finish=False))).text == "é\u2028"
 
 
 async def test_an_answer_cut_by_the_length_limit_says_so(model):
     assert (
-        await answer(model, Say("So", frame(finish="length"), finish=False))
+        await ask_model(model, Say("So", frame(finish="length"), finish=False))
     ).cut == "Cut short at the length limit."
 
 
 async def test_a_call_cut_off_after_its_name_does_not_pass_for_one_with_no_arguments(model):
-    [cut] = (await answer(model, Say(call("purge", ""), frame(finish="length"), finish=False))).calls
+    [cut] = (await ask_model(model, Say(call("purge", ""), frame(finish="length"), finish=False))).calls
     assert "complete JSON" in check_call(cut, {}, []).problem
 
 
@@ -56,13 +56,13 @@ async def test_calls_share_a_connection_although_the_body_ends_after_done(model,
     model.answers(Say("Hi.", DONE, 0.02, finish=False))
     async with chat_model(model) as client:
         for _ in range(3):
-            await client.answer(request(), Shown())
+            await client.answer(model_request(), RecordingSink())
     assert len({heard.peer for heard in model.heard}) == 1
 
 
 async def test_a_server_that_ignores_stream_is_understood(model):
     whole = {"choices": [{"message": {"content": "Whole."}, "finish_reason": "stop"}]}
-    assert (await answer(model, web.json_response(whole))).text == "Whole."
+    assert (await ask_model(model, web.json_response(whole))).text == "Whole."
 
 
 @pytest.mark.parametrize(
@@ -79,24 +79,24 @@ async def test_a_server_that_ignores_stream_is_understood(model):
     ],
 )
 async def test_a_temporary_fault_is_retried(model, fault):
-    assert (await answer(model, fault(), Say("Whole."))).text == "Whole."
+    assert (await ask_model(model, fault(), Say("Whole."))).text == "Whole."
 
 
 async def test_a_refusal_is_not_retried_and_a_fallback_takes_over(model):
     with pytest.raises(ModelError, match="HTTP 404"):
-        await answer(model, web.json_response({"error": {"message": "no such model"}}, status=404))
+        await ask_model(model, web.json_response({"error": {"message": "no such model"}}, status=404))
     assert len(model.heard) == 1
 
     async with FakeModel().running() as spare, chat_model(model) as first, chat_model(spare) as second:
         both = FallbackModel([*first.models, *second.models])
-        assert (await both.answer(request(), Shown())).text == "You said: Ana: hi"
+        assert (await both.answer(model_request(), RecordingSink())).text == "You said: Ana: hi"
 
 
 async def test_a_server_with_no_key_is_not_sent_the_one_in_the_environment(model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     async with chat_model(model, key=None) as client:
         with pytest.raises(ModelError, match="HTTP 401"):
-            await client.answer(request(), Shown())
+            await client.answer(model_request(), RecordingSink())
 
 
 async def test_a_model_is_found_in_the_environment_then_on_a_local_server_then_not_at_all(model):

@@ -14,7 +14,7 @@ from agent.llm.streaming.accumulator import StreamAccumulator
 from agent.llm.streaming.frame_parser import DONE as END
 from agent.llm.streaming.frame_parser import FrameParser
 from tests.support.fakes.model import DONE, Say, Use, both_apis, frame
-from tests.support.model_calls import Shown, answer
+from tests.support.model_calls import RecordingSink, ask_model
 
 TOOLS = ("pay", "look", "look_up")
 PADDING = [
@@ -27,7 +27,7 @@ PADDING = [
 
 def read(chunks, api=CHAT_COMPLETIONS_API):
     """The text and the calls of a body that comes in these chunks."""
-    frames, gathering = FrameParser(), StreamAccumulator(Shown(), TOOLS, begins_in_thought=False)
+    frames, gathering = FrameParser(), StreamAccumulator(RecordingSink(), TOOLS, begins_in_thought=False)
     reader = api.reader(gathering)
     for each in [*(each for chunk in chunks for each in frames.add(chunk)), *frames.close()]:
         if each is not END:
@@ -186,19 +186,19 @@ def test_a_finish_reason_on_every_frame_loses_nothing():
 
 
 async def test_a_raw_line_break_in_an_argument_is_taken(model):
-    [call] = (await answer(model, Say(piece("pay", '{"note": "one\ntwo"}')))).calls
+    [call] = (await ask_model(model, Say(piece("pay", '{"note": "one\ntwo"}')))).calls
     assert json.loads(call.arguments) == {"note": "one\ntwo"}
 
 
 @pytest.mark.parametrize("arguments", ['{"to": "Ben"}{"to": "Cy"}', '{"a": {"b": 1}', "pay Ben"])
 async def test_arguments_with_no_single_reading_are_not_guessed(model, arguments):
-    [call] = (await answer(model, Say(piece("pay", arguments[:6], index=0), piece(None, arguments[6:])))).calls
+    [call] = (await ask_model(model, Say(piece("pay", arguments[:6], index=0), piece(None, arguments[6:])))).calls
     assert call.arguments == arguments
 
 
 @both_apis
 async def test_a_keep_alive_in_a_data_line_is_skipped(model):
-    assert (await answer(model, Say("Hi", b"data: : keepalive\n\n", " there."))).text == "Hi there."
+    assert (await ask_model(model, Say("Hi", b"data: : keepalive\n\n", " there."))).text == "Hi there."
 
 
 @pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
@@ -212,14 +212,14 @@ async def test_a_keep_alive_in_a_data_line_is_skipped(model):
     ids=["one document", "no last line break", "two frames in a line"],
 )
 async def test_the_body_decides_how_it_is_read_and_not_its_type(model, body, content_type):
-    assert (await answer(model, web.Response(body=body, content_type=content_type))).text == "Whole."
+    assert (await ask_model(model, web.Response(body=body, content_type=content_type))).text == "Whole."
 
 
 @pytest.mark.parametrize(
     "damage", [b'data: {"choices": [{"del\n\n', b"data: upstream timed out\n\n", b'error: "busy"\n\n']
 )
 async def test_a_damaged_frame_is_no_padding(model, damage):
-    assert (await answer(model, Say("Half", damage, " of it."), Say("Whole."))).text == "Whole."
+    assert (await ask_model(model, Say("Half", damage, " of it."), Say("Whole."))).text == "Whole."
 
 
 async def test_a_write_that_a_proxy_sends_twice_runs_once(rig, model):

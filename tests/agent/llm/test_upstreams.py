@@ -18,7 +18,7 @@ from agent.llm.upstreams.model_list import parse_model_list
 from agent.llm.upstreams.openai_client import OpenAiClient
 from tests.support.fakes.model import KEY, FakeModel, Reason, Say, both_apis, refusal
 from tests.support.fakes.serving import serving
-from tests.support.model_calls import Shown, request, usage_tracker
+from tests.support.model_calls import RecordingSink, model_request, usage_tracker
 from tests.support.turn_rig import chat_model
 from tests.support.waiting import free_port, until
 
@@ -75,23 +75,23 @@ async def test_each_time_limit_holds_by_itself(model, limit, pieces, told, calls
     model.answers(Say(*pieces))
     async with chat_model(model, **{limit: 0.3}) as client:
         with pytest.raises(ModelError, match=told):
-            await client.answer(request(), Shown())
+            await client.answer(model_request(), RecordingSink())
     assert len(model.heard) <= calls
 
 
 async def test_reasoning_counts_as_a_first_token(model):
     model.answers(Say(Reason("Hm."), 2.2, "Hi."))
     async with chat_model(model, first_token_timeout=2) as client:
-        assert (await client.answer(request(), Shown())).text == "Hi."
+        assert (await client.answer(model_request(), RecordingSink())).text == "Hi."
 
 
 async def test_a_long_retry_after_sends_every_call_to_the_fallback(model):
     model.answers(refusal("Slow.", 429, {"Retry-After": formatdate(time.time() + 600, usegmt=True)}))
     async with FakeModel().running() as spare, chat_model(model) as first, chat_model(spare, model="spare") as second:
         both = FallbackModel([*first.models, *second.models])
-        assert [(await both.answer(request(), Shown())).model for _ in range(3)] == ["spare"] * 3
+        assert [(await both.answer(model_request(), RecordingSink())).model for _ in range(3)] == ["spare"] * 3
         with pytest.raises(ModelError, match="Try again in 10 min"):
-            await first.answer(request(), Shown())
+            await first.answer(model_request(), RecordingSink())
     assert len(model.heard) == 1
 
 
@@ -100,10 +100,10 @@ async def test_a_model_that_keeps_failing_is_passed_over_unless_it_is_the_last(m
     async with FakeModel("responses").running() as spare, chat_model(model) as first, chat_model(spare) as second:
         both, upstream = FallbackModel([*first.models, *second.models]), first.models[0].upstream
         for _ in range(4):
-            await both.answer(request(), Shown())
+            await both.answer(model_request(), RecordingSink())
         assert (len(model.heard), len(spare.heard), upstream.problem) == (5, 4, "calls to scripted keep failing")
         model.answers(Say("Back."))
-        assert (await first.answer(request(), Shown())).text == "Back." and upstream.problem is None
+        assert (await first.answer(model_request(), RecordingSink())).text == "Back." and upstream.problem is None
 
 
 def test_the_breaker_lets_one_call_through_after_each_cool_down():
@@ -119,7 +119,7 @@ def test_the_breaker_lets_one_call_through_after_each_cool_down():
 async def test_a_request_is_not_sent_to_a_model_whose_window_is_known_to_be_too_small(model):
     async with chat_model(model, models={"scripted": {"context_tokens": 2000}}) as client:
         with pytest.raises(ContextOverflowError):
-            await client.answer(request(tokens=2001), Shown())
+            await client.answer(model_request(tokens=2001), RecordingSink())
     assert not model.heard
 
 
@@ -154,7 +154,7 @@ async def test_cost_goes_by_the_configs_prices_or_else_the_listed_ones(model, wr
     model.answers(Say("Hi.", usage=(1_500_000, 1_000_000, 100_000)))
     async with chat_model(model, models={"scripted": written}) as client:
         await client.models[0].upstream.refresh()
-        await client.answer(request(usage_tracker=tracker), Shown())
+        await client.answer(model_request(usage_tracker=tracker), RecordingSink())
         assert client.window == 200_000
     assert tracker.records[0].usd == pytest.approx(usd)
 
@@ -177,7 +177,7 @@ async def test_a_model_that_is_not_on_its_upstream_is_named_with_the_nearest(mod
     model.answers(refusal("The model `scriptd` does not exist.", 404, code="model_not_found"))
     async with chat_model(model, model="scriptd") as client:
         with pytest.raises(ModelError, match=r"The upstream main has no model `scriptd`\. The nearest: `scripted`"):
-            await client.answer(request(), Shown())
+            await client.answer(model_request(), RecordingSink())
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_openai_and_azure_are_known_by_their_hosts(base_url, url, on_openai):
 async def test_azure_gets_its_key_in_its_own_header(model):
     model.credential = ("api-key", KEY)
     async with chat_model(model, base_url=model.url.removesuffix("/v1"), auth="azure-key") as client:
-        await client.answer(request(), Shown())
+        await client.answer(model_request(), RecordingSink())
     assert "Authorization" not in model.heard[0].headers and model.heard[0].raw["prompt_cache_key"] == "s"
 
 
@@ -219,7 +219,7 @@ async def test_an_entra_token_is_fetched_once_by_the_real_library(model, monkeyp
         monkeypatch.setenv("IDENTITY_HEADER", "local")
         async with chat_model(model, key=None, auth="entra") as client:
             for _ in range(2):
-                await client.answer(request(), Shown())
+                await client.answer(model_request(), RecordingSink())
     assert asked == ["https://cognitiveservices.azure.com"] and len(model.heard) == 2
 
 
@@ -227,7 +227,7 @@ async def test_what_the_environment_holds_for_openai_goes_to_no_other_server(mod
     for name, value in {"ORG_ID": "private", "PROJECT_ID": "private", "CUSTOM_HEADERS": "X-Gate: private"}.items():
         monkeypatch.setenv(f"OPENAI_{name}", value)
     async with chat_model(model, headers={"X-Own": "ours"}) as client:
-        await client.answer(request(), Shown())
+        await client.answer(model_request(), RecordingSink())
     assert "private" not in model.heard[0].headers.values() and model.heard[0].headers["X-Own"] == "ours"
 
 
@@ -249,7 +249,7 @@ async def test_a_proxy_in_the_environment_is_used_unless_the_server_is_exempt(
         monkeypatch.setenv(variable, proxy.url.removesuffix("/v1").replace("//", "//ana:pass@"))
         monkeypatch.setenv("no_proxy", exempt)
         async with chat_model(model) as client:
-            await client.answer(request(), Shown())
+            await client.answer(model_request(), RecordingSink())
     assert (len(proxy.heard), len(model.heard)) == (proxied, not proxied)
     assert all(heard.headers["Proxy-Authorization"] == "Basic YW5hOnBhc3M=" for heard in proxy.heard)
 
@@ -259,7 +259,7 @@ async def test_a_redirect_to_another_server_is_followed_without_the_key(model):
         model.answers(web.Response(status=307, headers={"Location": f"{other.url}/chat/completions"}))
         other.answers(Say("Moved."))
         async with chat_model(model) as client:
-            assert (await client.answer(request(), Shown())).text == "Moved."
+            assert (await client.answer(model_request(), RecordingSink())).text == "Moved."
     assert not {"api-key", "Authorization"} & set(other.heard[0].headers)
 
 
@@ -285,7 +285,7 @@ async def test_many_streams_at_once_are_read_whole_and_leave_their_connections_f
     model.answers(Say(*(each for number in range(8) for each in (f"{number} ", 0.01))))
     async with chat_model(model) as client:
         for _ in range(2):
-            answers = await asyncio.gather(*(client.answer(request(), Shown()) for _ in range(64)))
+            answers = await asyncio.gather(*(client.answer(model_request(), RecordingSink()) for _ in range(64)))
             assert {answer.text for answer in answers} == {"0 1 2 3 4 5 6 7 "}
     assert len({heard.peer for heard in model.heard}) < len(model.heard)
 
@@ -293,5 +293,5 @@ async def test_many_streams_at_once_are_read_whole_and_leave_their_connections_f
 async def test_a_refused_key_is_the_upstreams_problem(model):
     async with chat_model(model, key="sk-wrong") as client:
         with pytest.raises(ModelError):
-            await client.answer(request(), Shown())
+            await client.answer(model_request(), RecordingSink())
     assert client.models[0].upstream.problem == "it refuses the key" and not client.models[0].healthy

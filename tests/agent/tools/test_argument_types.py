@@ -9,7 +9,7 @@ from agent.tools.arguments import check_call
 from agent.tools.base import Tool
 from storage.records import PostKind
 from tests.support.fakes.model import Say, Use, both_apis
-from tests.support.model_calls import answer
+from tests.support.model_calls import ask_model
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 INTEGERS, STRINGS = ({"type": "array", "items": each} for each in (INTEGER, STRING))
@@ -88,7 +88,7 @@ async def test_the_prompt_shows_the_converted_value_and_that_is_what_runs(rig, m
 async def test_patterns_and_large_bounds_are_sent_as_words_and_still_checked(model):
     key = {"type": "string", "pattern": r"[A-Z]+-\d+", "maxLength": 2000, "description": "A ticket."}
     tool = Tool("t", "", {"type": "object", "properties": {"pattern": {"type": "array", "items": key}}}, True, None)
-    await answer(model, Say("Fine."), tools=[tool])
+    await ask_model(model, Say("Fine."), tools=[tool])
     sent = model.heard[0].body["tools"][0]["function"]["parameters"]["properties"]["pattern"]["items"]
     assert sent.keys() == {"type", "description"} and key["pattern"] in sent["description"]
     assert "does not match" in check_call(RawToolCall("1", "t", '{"pattern": ["x"]}'), {"t": tool}, []).problem

@@ -15,7 +15,7 @@ from agent.turn import draft
 from storage.queries import sessions, turns
 from storage.records import PostKind
 from tests.support.fakes.model import FakeModel, Say, Use, both_apis, refusal
-from tests.support.model_calls import Shown, answer, request
+from tests.support.model_calls import RecordingSink, ask_model, model_request
 from tests.support.turn_rig import chat_model
 from tests.support.waiting import until
 
@@ -128,7 +128,7 @@ async def test_a_turn_gives_up_and_says_so(rig, model, script, agent, told):
 )
 async def test_an_error_that_waiting_cannot_fix_fails_at_once(model, refused, calls):
     with pytest.raises(ModelError) as raised:
-        await answer(model, refused, can_wait=True)
+        await ask_model(model, refused, can_wait=True)
     assert not raised.value.is_outage and len(model.heard) == calls
 
 
@@ -137,7 +137,7 @@ async def test_an_error_that_waiting_cannot_fix_fails_at_once(model, refused, ca
 )
 async def test_a_503_is_an_outage_whatever_else_it_says(model, refused):
     with pytest.raises(ModelError) as raised:
-        await answer(model, refused, can_wait=True)
+        await ask_model(model, refused, can_wait=True)
     assert raised.value.fault is TemporaryFault.DOWN
 
 
@@ -147,7 +147,7 @@ async def test_a_turn_waits_if_any_of_its_models_may_come_back(model, order):
     async with FakeModel().running() as other, chat_model(model) as down, chat_model(other, key="wrong") as refusing:
         for _ in range(3):  # The breaker trips meanwhile.
             with pytest.raises(ModelError) as raised:
-                await FallbackModel([*down.models, *refusing.models][::order]).answer(request(), Shown())
+                await FallbackModel([*down.models, *refusing.models][::order]).answer(model_request(), RecordingSink())
             assert raised.value.is_outage
 
 
@@ -199,7 +199,7 @@ def test_a_wait_is_read_from_the_servers_words(message, seconds):
 )
 async def test_a_request_that_is_larger_than_the_rate_limit_is_an_overflow(model, refused):
     with pytest.raises(ContextOverflowError) as raised:
-        await answer(model, refused, tokens=45_000)
+        await ask_model(model, refused, tokens=45_000)
     assert raised.value.window == 30_000
 
 

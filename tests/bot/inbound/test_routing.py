@@ -8,7 +8,7 @@ from agent.permissions.directory import AccessSettings, UserDirectory
 from bot.commands.approvals import is_approval
 from bot.config.place_settings import PlaceSettings
 from bot.inbound import routing
-from bot.runtime.command_registry import Command, Intent, ParsedCommand
+from bot.runtime.command_registry import Command, EventIntent, ParsedCommand
 from bot.runtime.message_context import EventDetails
 from channels.base import Decision, Inbound
 from storage.records import ANYONE, Person, PromptKind, ThreadBinding, UserPrompt
@@ -36,7 +36,7 @@ def message(text="hello", sender=ANA, **fields):
     return Inbound("C1", "root", "reply", sender.id, text, **fields)
 
 
-def command(name, intent=Intent.OTHER):
+def command(name, intent=EventIntent.OTHER):
     registered = Command(usage=name, summary="", position=0, run=print, intent=intent)
     return ParsedCommand(run=registered.run, command=registered)
 
@@ -91,11 +91,11 @@ def test_whoever_was_asked_answers_with_no_mention_unless_they_turn_to_someone_e
 @pytest.mark.parametrize(
     ("intent", "sender", "places", "runs"),
     [
-        (Intent.OTHER, ANA, ("slack:C1",), True),
-        (Intent.OTHER, ANA, (), False),
-        (Intent.STOP, ANA, (), True),
-        (Intent.STOP, GUEST, (), False),
-        (Intent.APPROVE, GUEST, (), True),
+        (EventIntent.OTHER, ANA, ("slack:C1",), True),
+        (EventIntent.OTHER, ANA, (), False),
+        (EventIntent.STOP, ANA, (), True),
+        (EventIntent.STOP, GUEST, (), False),
+        (EventIntent.APPROVE, GUEST, (), True),
     ],
 )
 def test_a_stop_works_in_any_place_and_a_decision_needs_no_access(intent, sender, places, runs):
@@ -109,7 +109,7 @@ def test_the_loop_guard_never_blocks_a_stop_or_a_mute():
 
     assert counts(command("status"))
     assert not counts(command("mute"))
-    assert not counts(command("stop", Intent.STOP))
+    assert not counts(command("stop", EventIntent.STOP))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_the_loop_guard_never_blocks_a_stop_or_a_mute():
     ],
 )
 def test_only_a_new_request_gets_the_costly_look_ups(event, binding, is_admitted, history_and_links):
-    plan = routing.what_to_fetch(event, Intent.TEXT, binding, PlaceSettings(), is_admitted=is_admitted)
+    plan = routing.what_to_fetch(event, EventIntent.TEXT, binding, PlaceSettings(), is_admitted=is_admitted)
     assert (plan.thread_history, plan.links_and_audio) == history_and_links
 
 

@@ -35,7 +35,7 @@ async def test_one_replica_has_the_socket_and_the_others_are_ready_too(replica, 
     assert len(slack.courier.sockets) == 1 and slack.calls.count("apps.connections.open") == 1
 
     await first.stop()
-    await until(lambda: slack.calls.count("apps.connections.open") == 2 and second.services.health.ready)
+    await until(lambda: slack.calls.count("apps.connections.open") == 2 and second.runtime.health.ready)
     thread = await slack.mention("still there?")
     await settled()
     assert slack.finals(thread) == ["You said: Ana: still there?"]
@@ -144,7 +144,7 @@ async def test_a_referral_fails_as_the_platform_did_or_for_want_of_a_holder(repl
     await server.stop()
     with pytest.raises(Unreachable, match="no replica is connected to slack"):
         await channel.groups()
-    assert not worker.services.health.ready
+    assert not worker.runtime.health.ready
 
 
 async def test_an_encrypted_room_moves_on_and_a_worker_can_read_it(processes, replica, team, synapse, model, url):

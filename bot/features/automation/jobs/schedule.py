@@ -1,4 +1,4 @@
-"""`Schedule`: when a job runs. Its calculations are given the current time, and read no clock."""
+"""`JobSchedule`: when a job runs. Its calculations are given the current time, and read no clock."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Self
@@ -20,7 +20,7 @@ def _check_moment(moment: datetime) -> datetime:
     return moment
 
 
-class Schedule(BaseModel, extra="forbid", frozen=True):
+class JobSchedule(BaseModel, extra="forbid", frozen=True):
     """The timing of a job in a time zone: a cron expression, a fixed interval, or a single time (a one-off)."""
 
     cron: Annotated[str, AfterValidator(normalise_cron)] | None = None

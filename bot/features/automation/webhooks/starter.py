@@ -43,11 +43,7 @@ class DeliveryStarter:
     places: Mapping[str, PlaceSettings]
 
     async def prepare(self, run: Run) -> RunAction:
-        from bot.features.automation.webhooks import (
-            payloads,
-            renderer,
-            templates,  # Jinja is imported only if there is a route.
-        )
+        from bot.features.automation.webhooks import payloads, renderer, templates
 
         route = self.routes.get(run.name)
         delivery = await self.db.read(store.get, run.replay_of or run.id)

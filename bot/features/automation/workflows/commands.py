@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from agent.util.formatting import escape_markdown, one_line
 from bot.features.automation.runs.service import RunService
 from bot.features.automation.workflows.engine import WorkflowRefusedError
-from bot.inbound.actions.requests import RequestService
+from bot.inbound.actions.requests import ChatRequestService
 from bot.inbound.ordering import EventNotReadyError
 from bot.runtime.command_registry import Command, CommandRegistry, StatusSection
 from bot.runtime.message_context import MessageContext
@@ -18,7 +18,7 @@ from storage.records import Run, RunState
 _USAGE = "`!workflow run NAME [INPUT]` runs one. In its thread there are `!workflow cancel` and `!workflow resume`."
 
 
-def add_workflow_commands(registry: CommandRegistry, *, run_service: RunService, requests: RequestService) -> None:
+def add_workflow_commands(registry: CommandRegistry, *, run_service: RunService, requests: ChatRequestService) -> None:
     registry.add_command(
         Command(
             position=310,
@@ -42,7 +42,7 @@ class WorkflowCommand:
     """The `!workflow` command."""
 
     run_service: RunService
-    requests: RequestService
+    requests: ChatRequestService
 
     def run(self, ctx: MessageContext, argument: str) -> None:
         verb, target, text, *_ = [*argument.split(maxsplit=2), "", "", ""]

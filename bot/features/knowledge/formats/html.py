@@ -5,7 +5,7 @@ import re
 from lxml import etree, html
 
 from agent.files.converter_child import UnreadableFileError
-from bot.features.knowledge.chunker import DocumentParts, Heading
+from bot.features.knowledge.chunker import DocumentHeading, DocumentParts
 
 _HEADING_TAGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _BLOCK_TAG = re.compile("p|div|section|article|blockquote|pre|[uod]l|table|figure|details|summary|hr")
@@ -32,7 +32,7 @@ def read(text: str) -> DocumentParts:
     for element in list(filter(_is_furniture, content.iterdescendants())):
         element.drop_tree()
     if content.find(".//h1") is None:
-        yield Heading(0, title)
+        yield DocumentHeading(0, title)
     yield from _read_content(content)
 
 
@@ -113,7 +113,7 @@ def _read_content(content: html.HtmlElement) -> DocumentParts:
     yield section.take()
 
 
-def _read_heading(element: html.HtmlElement, preceding_anchor: str) -> Heading:
+def _read_heading(element: html.HtmlElement, preceding_anchor: str) -> DocumentHeading:
     own_anchors = element.xpath("descendant-or-self::*/@id | .//a/@name")
     title = "".join(element.itertext()).strip().strip("¶\u200b")
-    return Heading(int(element.tag[1]), title, str(own_anchors[0]) if own_anchors else preceding_anchor)
+    return DocumentHeading(int(element.tag[1]), title, str(own_anchors[0]) if own_anchors else preceding_anchor)

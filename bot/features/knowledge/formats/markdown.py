@@ -8,7 +8,7 @@ import yaml
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from bot.features.knowledge.chunker import DocumentParts, Heading
+from bot.features.knowledge.chunker import DocumentHeading, DocumentParts
 
 _BLOCK_PARSER = MarkdownIt().enable("table").disable("inline")
 _INLINE_PARSER = MarkdownIt().enable("strikethrough")
@@ -22,7 +22,7 @@ def read(text: str) -> DocumentParts:
     """Yield the top-level headings, and the source text between them without comments and front matter."""
     front_matter = _FRONT_MATTER.match(text)
     if front_matter and (not front_matter[2] or _FIELD.search(front_matter[2])):
-        yield Heading(0, _front_matter_title(front_matter[2]))
+        yield DocumentHeading(0, _front_matter_title(front_matter[2]))
         text = text[front_matter.end() :]
     lines = text.split("\n")
     tokens = _BLOCK_PARSER.parse(text)
@@ -53,7 +53,7 @@ def _front_matter_title(front_matter: str) -> str:
     return title if isinstance(title, str) else field[1]
 
 
-def _read_heading(level: int, source: str, slug_counts: Counter[str]) -> Heading:
+def _read_heading(level: int, source: str, slug_counts: Counter[str]) -> DocumentHeading:
     """Return the heading, and count its slug, since a repeated slug gets a number."""
     inline_tokens = _INLINE_PARSER.parseInline(_EXPLICIT_ANCHOR.sub("", source))[0].children or []
     title = "".join(map(_visible_text, inline_tokens)).strip()
@@ -61,8 +61,8 @@ def _read_heading(level: int, source: str, slug_counts: Counter[str]) -> Heading
     earlier_uses = slug_counts[slug]
     slug_counts[slug] += 1
     if explicit := _EXPLICIT_ANCHOR.search(source):
-        return Heading(level, title, explicit[1])
-    return Heading(level, title, f"{slug}-{earlier_uses}" if earlier_uses else slug)
+        return DocumentHeading(level, title, explicit[1])
+    return DocumentHeading(level, title, f"{slug}-{earlier_uses}" if earlier_uses else slug)
 
 
 def _visible_text(token: Token) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import pypdf
 
 from agent.files.converter_child import UnreadableFileError, extract_page_texts, open_pdf
-from bot.features.knowledge.chunker import DocumentParts, Heading
+from bot.features.knowledge.chunker import DocumentHeading, DocumentParts
 
 MAX_PAGES = 2000
 
@@ -26,12 +26,12 @@ def read(data: bytes) -> DocumentParts:
             titles_by_page[reader.get_destination_page_number(entry)].append((level, str(entry.title)))
     for number, text in enumerate(extract_page_texts(reader, MAX_PAGES)):
         anchor = f"page={number + 1}"
-        yield Heading(0, "", anchor)
+        yield DocumentHeading(0, "", anchor)
         for level, title in titles_by_page[number]:
             if line := _find_title_line(title, text):
                 yield text[: line.start()]
                 text = text[line.end() :]
-            yield Heading(level, title, anchor)
+            yield DocumentHeading(level, title, anchor)
         yield text
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from bot.features.knowledge.chunker import DocumentParts, Heading
+from bot.features.knowledge.chunker import DocumentHeading, DocumentParts
 
 _HEADING = re.compile(
     r"(?:\A\s*|(?<=\n\n))"
@@ -21,9 +21,9 @@ def read(text: str) -> DocumentParts:
     for match in _HEADING.finditer(text):
         yield text[position : match.start()]
         if match["hashes"]:
-            yield Heading(len(match["hashes"]), match["marked"])
+            yield DocumentHeading(len(match["hashes"]), match["marked"])
         else:
             level = level_by_underline.setdefault(match["mark"], len(level_by_underline) + 1)
-            yield Heading(level, match["underlined"])
+            yield DocumentHeading(level, match["underlined"])
         position = match.end()
     yield text[position:]

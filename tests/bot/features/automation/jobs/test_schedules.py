@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from agent.dispatch.local import LocalDispatcher
 from bot.features.automation.jobs import store
-from bot.features.automation.jobs.schedule import Schedule
+from bot.features.automation.jobs.schedule import JobSchedule
 from bot.features.automation.jobs.scheduler import JobScheduler
 from bot.features.automation.jobs.service import JobService
 from bot.features.automation.settings import JobSettings
@@ -89,7 +89,7 @@ async def test_an_hourly_job_runs_every_real_hour_across_both(clock, start, time
 )
 def test_the_next_time_is_always_ahead_and_near(cron, zone, day, offset):
     now = at(day) + offset
-    assert 0 < Schedule(cron=cron, timezone=zone).next_after(now) - now <= 49 * 3600
+    assert 0 < JobSchedule(cron=cron, timezone=zone).next_after(now) - now <= 49 * 3600
 
 
 @pytest.mark.parametrize("schedule", [{"cron": "0 * * * *"}, {"every": "1h"}])
@@ -162,11 +162,11 @@ async def test_a_pause_outlasts_a_restart_and_what_it_missed_is_not_made_up(cloc
     ],
 )
 def test_a_cron_schedule_is_read_as_people_write_it(written, meant):
-    schedule, now = Schedule(cron=written), at("2030-01-01T12:00")
+    schedule, now = JobSchedule(cron=written), at("2030-01-01T12:00")
     for expected in islice(CronSim(meant, datetime.fromtimestamp(now, UTC)), 15):
         now = schedule.next_after(now)
         assert now == expected.timestamp()
-    assert Schedule.model_validate_json(schedule.model_dump_json()) == schedule and schedule.in_words()
+    assert JobSchedule.model_validate_json(schedule.model_dump_json()) == schedule and schedule.in_words()
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_a_cron_schedule_is_read_as_people_write_it(written, meant):
 )
 def test_a_cron_schedule_with_no_sure_meaning_is_refused(written):
     with pytest.raises(ValueError, match="is no cron schedule"):
-        Schedule(cron=written)
+        JobSchedule(cron=written)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,7 @@ def test_a_cron_schedule_with_no_sure_meaning_is_refused(written):
     ],
 )
 def test_a_length_of_time_is_read_as_people_type_it(seconds, spellings):
-    assert [Schedule(every=each).every for each in spellings] == [seconds] * len(spellings)
+    assert [JobSchedule(every=each).every for each in spellings] == [seconds] * len(spellings)
 
 
 @pytest.mark.parametrize(
@@ -200,8 +200,8 @@ def test_a_length_of_time_is_read_as_people_type_it(seconds, spellings):
 )
 def test_a_length_of_time_with_no_sure_meaning_is_refused(written):
     with pytest.raises(ValueError, match=r"not a length of time|minutes or months"):
-        Schedule(every=written)
+        JobSchedule(every=written)
 
 
 def test_an_interval_is_shown_without_rounding():
-    assert Schedule(every="2h30m").in_words() == "Every 2 h 30 min (UTC)"
+    assert JobSchedule(every="2h30m").in_words() == "Every 2 h 30 min (UTC)"

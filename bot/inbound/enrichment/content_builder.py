@@ -43,7 +43,7 @@ class MessageExpander(Protocol):
         ...
 
 
-def plain_input(event: Inbound, author: Person) -> PendingMessage:
+def message_as_written(event: Inbound, author: Person) -> PendingMessage:
     """Convert a message as it was written, with no look-up and no download."""
     files = tuple(file_without_content(attachment, "it was not downloaded") for attachment in event.files)
     return PendingMessage(0, author, event.text, InputMode.CONTEXT, time.time(), event.message, files)
@@ -61,7 +61,7 @@ def client_history(event: Inbound, author: Person) -> list[PendingMessage]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InputBuilder:
+class MessageContentBuilder:
     """Builds the `MessageContent` of a chat message.
 
     A failed look-up never fails the message. What cannot be read is left out, and named in the content's warnings.
@@ -168,7 +168,7 @@ class InputBuilder:
 
     async def _build_input(self, event: Inbound, author: Person, max_downloads: int) -> PendingMessage:
         text, mentioned = await self.names.resolve_text(event)
-        message = plain_input(event, author)
+        message = message_as_written(event, author)
         # Someone without access must not be able to fill the disk.
         may_download = event.from_bot or self.directory.admits(author)
         wanted = event.files[:max_downloads] if may_download else ()
