@@ -40,10 +40,7 @@ class LeaseManager:
         return self._now() < self._held_until[account]
 
     async def run_while_held(self, account: str, task: BackgroundTask) -> None:
-        """Run a task whenever this replica holds the account.
-
-        It is cancelled if the lease ends, and restarted later.
-        """
+        """Run a task whenever this replica holds the account. It is cancelled if the lease ends."""
         while True:
             async with self._renewed:
                 await self._renewed.wait_for(lambda: self.holds(account))

@@ -201,8 +201,12 @@ class InboxEventHandler:
             return None
 
         def take_snapshot(conn: Connection) -> CommandPrepareContext | None:
+            if not any(row.id == parsed.inbox_id for row in inbox.unhandled(conn, channel.account)):
+                return None  # A stop or a deletion has cancelled the command while it waited.
             ctx = self._context(conn, channel, parsed, details)
             if edits.is_known_message(ctx, event, invoked) or self.commands.why_withheld(ctx, invoked.name):
+                return None
+            if not routing.can_end_bot_loop(invoked) and limits.predict_bot_loop(ctx):
                 return None
             return CommandPrepareContext(
                 db=db,
@@ -213,7 +217,7 @@ class InboxEventHandler:
                 session=ctx.sessions.current(),
             )
 
-        snapshot = await db.read(take_snapshot)
+        snapshot = await db.write(take_snapshot)  # A write, only because the loop guard locks its counter.
         if not snapshot:
             return None
         return CommandPreparation(await invoked.command.prepare(snapshot, invoked.argument))

@@ -193,10 +193,13 @@ def route(facts: RoutingFacts, directory: UserDirectory) -> Route:
 
 def counts_towards_bot_loop(facts: RoutingFacts, chosen: Route) -> bool:
     """Whether the guard against two bots that answer each other applies. It never blocks a way to end such a loop."""
-    command = facts.command
-    if command and (command.intent.is_urgent or command.name == "mute"):
+    if facts.command and can_end_bot_loop(facts.command):
         return False
     return facts.is_for_bot and not isinstance(chosen, WatchMessage)
+
+
+def can_end_bot_loop(command: ParsedCommand) -> bool:
+    return command.intent.is_urgent or command.name == "mute"
 
 
 def check_access(

@@ -72,7 +72,8 @@ class Command:
     prepare: Callable[[CommandPrepareContext, str], Awaitable[object]] | None = None
     """Slow work, such as a network call, that no transaction can wait for. `run` gets the result as `ctx.prepared`.
 
-    It is called only if the sender may use the command here. It is called again if the event is retried.
+    It is skipped if the command will not run, for example because the sender has no access. It is called again if the
+    event is retried.
     """
 
     @property

@@ -42,18 +42,13 @@ def check_bot_loop(ctx: MessageContext) -> bool:
 
     This applies only on a platform where a bot can pass for a person.
     """
-    if ctx.channel.allowance.marks_bots or not ctx.is_admitted:
+    if not _may_be_bot(ctx):
         return False
     points, last_message_at = counters.lock(ctx.conn, _loop_counter(ctx))
-    if points >= LOOP_POINTS and ctx.now < last_message_at + HOLD_SECONDS:
+    if _is_held(ctx, points, last_message_at):
         return True
 
-    delay = ctx.now - last_message_at
-    earned = next((worth for seconds, worth in POINTS_BY_DELAY if delay <= seconds), 0)
-    if not earned:
-        points = 0
-    elif _replies_to_bot(ctx, last_message_at):
-        points += earned
+    points = _points_after_message(ctx, points, last_message_at)
     counters.save(ctx.conn, _loop_counter(ctx), points, ctx.now)
     if points < LOOP_POINTS:
         return False
@@ -64,9 +59,35 @@ def check_bot_loop(ctx: MessageContext) -> bool:
     return True
 
 
+def predict_bot_loop(ctx: MessageContext) -> bool:
+    """Return what `check_bot_loop` would, without counting the message. It locks a counter, so it needs a write."""
+    if not _may_be_bot(ctx):
+        return False
+    points, last_message_at = counters.lock(ctx.conn, _loop_counter(ctx))
+    return _is_held(ctx, points, last_message_at) or _points_after_message(ctx, points, last_message_at) >= LOOP_POINTS
+
+
 def reset_bot_loop(ctx: MessageContext) -> None:
     """Forget the sender's points in this place, which also ends a hold."""
     counters.save(ctx.conn, _loop_counter(ctx), 0, 0)
+
+
+def _may_be_bot(ctx: MessageContext) -> bool:
+    """Whether the sender could be a bot that passes for a person with access."""
+    return not ctx.channel.allowance.marks_bots and ctx.is_admitted
+
+
+def _is_held(ctx: MessageContext, points: int, last_message_at: float) -> bool:
+    return points >= LOOP_POINTS and ctx.now < last_message_at + HOLD_SECONDS
+
+
+def _points_after_message(ctx: MessageContext, points: int, last_message_at: float) -> int:
+    """Return the sender's points once this message is counted. A long enough break resets them."""
+    delay = ctx.now - last_message_at
+    earned = next((worth for seconds, worth in POINTS_BY_DELAY if delay <= seconds), 0)
+    if not earned:
+        return 0
+    return points + earned if _replies_to_bot(ctx, last_message_at) else points
 
 
 def _replies_to_bot(ctx: MessageContext, last_message_at: float) -> bool:

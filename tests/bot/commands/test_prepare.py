@@ -1,11 +1,15 @@
 """A command's `prepare` step: slow work before the transaction, and only for a command that will run."""
 
 import asyncio
+import time
+from dataclasses import replace
 
 import pytest
 
+from bot.inbound.actions.limits import LOOP_POINTS
 from bot.inbound.ordering import EventNotReadyError
 from bot.runtime.command_registry import Command, StatusSection
+from storage.queries import counters, inbox
 from tests.support.waiting import until
 
 
@@ -87,6 +91,50 @@ async def test_prepare_does_not_run_again_when_the_command_is_edited(start, slac
     await app.idle()
     assert slack.finals() == ["Result 1 for Ana."]
     assert slow.arguments == ["one"]
+
+
+@pytest.mark.parametrize(
+    ("points", "notices"), [(LOOP_POINTS, 0), (LOOP_POINTS - 1, 1)], ids=["held", "about to be held"]
+)
+async def test_prepare_does_not_run_for_a_suspected_bot(start, slack, monkeypatch, points, notices):
+    app = await start()
+    slow = SlowCommand(app)
+    channel = app.channels["slack"]
+    monkeypatch.setattr(channel, "allowance", replace(channel.allowance, marks_bots=False))
+    began = time.time()
+    thread = await slack.mention("hello")
+    await app.idle()
+    await app.db.write(counters.save, "loop slack C1 slack:UANA", points, began)
+
+    await slack.mention("!slow one", thread=thread)
+    await app.idle()
+    assert not slow.arguments
+    assert sum("in case you are a bot" in text for text in slack.finals(thread)) == notices
+
+    await slack.mention("!mute off", thread=thread)
+    await slack.mention("!slow two", thread=thread)
+    await app.idle()
+    assert slow.arguments == ["two"]
+
+
+async def test_prepare_does_not_run_for_a_command_that_was_deleted_while_it_waited(start, slack):
+    app = await start()
+    slow = SlowCommand(app)
+    slow.may_finish.clear()
+    thread = await slack.mention("!slow one")
+    await until(lambda: slow.arguments)
+    second = await slack.mention("!slow two", thread=thread)
+
+    async def has_waiting(count):
+        return len(await app.db.read(inbox.unhandled, "slack")) == count
+
+    await until(lambda: has_waiting(2))
+    await slack.delete(second)
+    await until(lambda: has_waiting(1))
+    slow.may_finish.set()
+    await slack.mention("!slow three", thread=thread)
+    await app.idle()
+    assert slow.arguments == ["one", "three"]
 
 
 async def test_a_command_that_is_not_ready_is_rolled_back_and_prepared_again(start, slack):
