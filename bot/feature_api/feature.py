@@ -51,7 +51,8 @@ class Feature(ConfigurableFeature[ConfigT], DataHooks):
     def validate(self, settings: ConfigT, config: Config) -> None:
         """Raises `StartError` if the feature can't work on this machine, as when an extra is not installed.
 
-        It changes nothing. It runs before every `setup`, and in `threadhand doctor`.
+        It changes nothing. It runs before every `setup`, and in `threadhand doctor`. If one of `doctor_checks` reports
+        the same fault, raise it from `setup` instead, so that `doctor` prints it once.
         """
 
     def folders(self, settings: ConfigT, config: Config) -> Iterable[FolderUse]:

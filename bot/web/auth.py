@@ -97,13 +97,13 @@ class Authenticator:
     async def _find_login(self, kind: logins.LoginKind, secret: str) -> Principal | None:
         if not secret:
             return None
-        services = self.services
-        login = await services.db.read(logins.find, kind, secret, time.time())
+        login = await self.services.db.read(logins.find, kind, secret, time.time())
         if not login:
             return None
+        services = self.services  # The config may have been reloaded during the read.
         await services.directory.groups.refresh()
         person = await refresh_person(services.channels, login.person)
         if not (person and services.directory.admits(person)):
             return None
         csrf = hmac.new(secret.encode(), b"forms", "sha256").hexdigest() if kind == "cookie" else ""
-        return Principal(person, services.scopes.without_places(person), login.id, csrf)
+        return Principal(person, self.services.scopes.without_places(person), login.id, csrf)

@@ -27,10 +27,6 @@ class BrowserFeature(Feature[BrowserConfig]):
     def declare(cls, settings: BrowserConfig) -> FeatureDeclarations:
         return FeatureDeclarations(reserved_tool_names=["browser"])
 
-    def validate(self, settings: BrowserConfig, config: Config) -> None:
-        if _is_named_by_an_agent(config):
-            build_start_command(settings.browser, config)
-
     async def setup(self, settings: BrowserConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         pool = self._pool_for(settings.browser, core) if _is_named_by_an_agent(core.config) else None
         if pool:
@@ -48,7 +44,7 @@ class BrowserFeature(Feature[BrowserConfig]):
         return {"browser": check_browser(settings.browser, context.config)}
 
     def _pool_for(self, settings: BrowserSettings, core: CoreServices) -> BrowserPool:
-        """Return the running pool if it has these settings, or else a new and empty one."""
+        """Return the running pool if it has these settings, or else a new and empty one. Raises `StartError`."""
         start_command = build_start_command(settings, core.config)
         if self._pool and self._pool.settings == settings and self._pool.start_command == start_command:
             return self._pool

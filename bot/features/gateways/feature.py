@@ -3,23 +3,34 @@
 from aiohttp import web
 
 from bot.config import extras
-from bot.config.base import Config
+from bot.config.base import StartError
 from bot.config.declarations import FeatureConfig
 from bot.config.http_settings import HttpSettings
 from bot.feature_api.core import CoreServices
-from bot.feature_api.feature import Feature
+from bot.feature_api.feature import DoctorContext, Feature
 from bot.feature_api.registry import FeatureRegistry
+from bot.runtime.findings import Check, fault
 from bot.web.auth import Authenticator
 
 
 class GatewaysFeature(Feature[FeatureConfig]):
-    """Serves the agents over each protocol that `http.fronts` names."""
+    """Serves the agents over each protocol that `http.fronts` names.
 
-    def validate(self, settings: FeatureConfig, config: Config) -> None:
-        _require_libraries(config.settings.http)
+    It has no `validate`, because `threadhand chat` and a worker serve no gateway, and must start without its library.
+    """
 
     async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         registry.web.add_routes(_gateway_routes)
+
+    def doctor_checks(self, settings: FeatureConfig, context: DoctorContext) -> dict[str, Check]:
+        return {"http": _check_libraries(context.config.settings.http)}
+
+
+async def _check_libraries(settings: HttpSettings) -> Check:
+    try:
+        _require_libraries(settings)
+    except StartError as error:
+        yield fault(str(error))
 
 
 def _require_libraries(settings: HttpSettings) -> None:

@@ -13,9 +13,9 @@ from aiohttp import web
 from PIL import Image
 
 from agent.util import process_tree
+from bot.app.application import run_app
 from bot.cli.doctor.runner import run_checks
 from bot.config.base import StartError
-from bot.features.browser.feature import BrowserFeature
 from tests.support.fakes.model import Say, Use
 from tests.support.fakes.serving import serving
 from tests.support.real.bot import Bot, model_config, slack_config
@@ -355,16 +355,18 @@ async def test_only_an_agent_that_names_it_has_it(start, model, use, sections):
 
 async def test_the_start_and_doctor_name_what_is_missing(configured, sections, monkeypatch):
     async def found(**browser):
-        [finding] = (await run_checks(configured(**sections(browser=browser, slack=None))))["browser"]
+        findings = await run_checks(configured(**sections(browser=browser, slack=None)))
+        [finding] = findings["browser"]
+        assert finding not in findings["config"]
         return f"{finding.level}: {finding.message}"
 
     assert re.fullmatch(r"ok: \S+ starts, with its sandbox", await found())
     assert re.match(r"fault: .*/false did not start", await found(program="false"))
     assert await found(program="nowhere") == "fault: browser.program: nowhere is no program that can be run"
     monkeypatch.setattr("bot.config.extras.find_spec", lambda _: None)
-    config = configured(**sections())
-    with pytest.raises(StartError, match=r"pip install '\.\[browser\]'"):
-        BrowserFeature().validate(config.settings, config)
+    with pytest.RaisesGroup(pytest.RaisesExc(StartError, match=r"pip install '\.\[browser\]'")):
+        async with run_app(configured(**sections()), {}):
+            pass
 
 
 async def test_a_rule_on_a_url_holds_for_every_request_of_a_page(start, use, site, sections):

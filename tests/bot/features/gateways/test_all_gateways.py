@@ -12,6 +12,7 @@ from a2a.utils import errors
 
 from bot.app.application import run_app
 from bot.app.http_server import serve_http
+from bot.cli.doctor.runner import run_checks
 from bot.config.base import StartError
 from bot.config.http_settings import HttpSettings
 from bot.web.auth import LOGIN_COOKIE
@@ -68,6 +69,16 @@ async def test_a_front_is_off_and_not_imported_unless_it_is_named(start, monkeyp
     monkeypatch.setitem(sys.modules, "a2a", None)
     with pytest.raises(StartError, match=r"pip install '.\[a2a\]'"):
         serve_http(app, HttpSettings(fronts=["a2a"]))
+
+
+async def test_a_process_that_serves_no_http_starts_without_a_gateways_library(configured, monkeypatch):
+    monkeypatch.setitem(sys.modules, "a2a", None)
+    config = configured(http={"fronts": ["a2a"]}, slack=None)
+    async with run_app(config, {}, serves=False) as app:
+        await app.idle()
+    [finding] = (await run_checks(config))["http"]
+    assert finding.level == "fault"
+    assert "pip install '.[a2a]'" in finding.message
 
 
 async def test_only_a_token_gets_in_and_every_error_is_in_the_protocols_shape(front, model):
