@@ -33,7 +33,9 @@ def visible_entries(history: SessionHistory, room: int) -> list[HistoryEntry]:
 
 def _visible_entry(entry: HistoryEntry, history: SessionHistory, room: int) -> HistoryEntry:
     if entry.calls and entry.message.id <= history.trimmed_to:
-        entry = replace(entry, calls=[_shorten_result(call, TRIMMED_CHARS) for call in entry.calls])
+        calls = [_shorten_result(call, TRIMMED_CHARS) for call in entry.calls]
+        has_long_result = any(len(call.result) > TRIMMED_CHARS for call in entry.calls)
+        entry = replace(entry, calls=calls, truncated=entry.truncated or has_long_result)
     # Most entries are short, and this cheap test saves counting their bytes.
     may_be_long = entry.message.files or len(entry.message.text) > room // 8
     if may_be_long and not entry.calls and sizes.entry_size(entry) > room * 0.75:

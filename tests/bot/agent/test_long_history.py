@@ -270,3 +270,19 @@ async def test_a_deletion_far_back_has_the_summaries_written_anew(start, slack, 
     await app.idle()
     await send_in_one_thread(app, slack, "so?")
     assert "SUMMARY fact1 fact2" in turn_requests(model)[-1].said
+
+
+async def test_read_attachment_is_offered_as_soon_as_an_old_result_is_trimmed(start, slack, model, bot):
+    def script(heard):
+        is_request = heard.messages[-1]["role"] == "user"
+        return Say(Use("ledger__lines", count=200, of=heard.last)) if is_request else Say("Read.")
+
+    def mentions_tool(heard):
+        return any("read_attachment gives" in result for result in heard.results)
+
+    model.script = script
+    app = await start(**small_window_config(model, context_tokens=8000, tools=["ledger__lines"]), mcp=bot.ledger)
+    await send_in_one_thread(app, slack, *"abcdef")
+    requests = turn_requests(model)
+    assert not mentions_tool(requests[1]) and any(map(mentions_tool, requests))
+    assert all(("read_attachment" in heard.tools) == mentions_tool(heard) for heard in requests)
