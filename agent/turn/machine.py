@@ -215,8 +215,9 @@ class _Commit:
         match outcome:
             case SessionClaimed():
                 tx.resume()
+                recoveries = tx.turn.recoveries  # Read now, because settling a call resets the count.
                 _recover_started_calls(tx, "the bot restarted")
-                if tx.turn.recoveries > MAX_RECOVERIES:
+                if recoveries > MAX_RECOVERIES:
                     _fail(tx, f"This request was interrupted {MAX_RECOVERIES + 1} times in a row, so I gave up.")
             case NothingToStore() | PlaceChecked():
                 tx.mark_running()
