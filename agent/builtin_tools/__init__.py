@@ -1,4 +1,4 @@
-"""The tools that belong to the core: asking a person, reading attachments, searching tools, and the clock.
+"""The core's own tools: asking a person or an external agent, reading attachments, searching tools, and the clock.
 
 All other tools come from features.
 """

@@ -65,9 +65,8 @@ def text_size(text: str) -> int:
 def entry_size(entry: HistoryEntry) -> int:
     message = entry.message
     if message.role is not MessageRole.ASSISTANT:
-        return text_size(model_texts.render_message(message)) + sum(
-            _PICTURE_BYTES for file in message.files if file.picture
-        )
+        pictures_size = sum(_PICTURE_BYTES for file in message.files if file.picture)
+        return text_size(model_texts.render_message(message)) + pictures_size
     calls_size = sum(
         text_size(f"{call.tool}{call.wire_id}{call.wire_id}{call.arguments}") + text_size(call.result)
         for call in entry.calls

@@ -70,7 +70,7 @@ def is_crowded(fit: FittedHistory, room: int) -> bool:
 
 
 async def fit_history(history: SessionHistory, room: int, summarise: Summarise) -> FittedHistory:
-    """Make the history fit. This succeeds even if the summary fails, as long as `room` is `MIN_HISTORY_BYTES`."""
+    """Make the history fit. With `MIN_HISTORY_BYTES` of room or more, this succeeds even if the summary fails."""
     max_entries = MAX_MESSAGES - 100
     if history.has_skipped_messages:
         # Messages that were skipped for a smaller window come back if there is room for them now.

@@ -103,14 +103,11 @@ class ClusterDispatcher(EventBus):
         except StorageError as error:
             log.warning("can't look for waiting sessions", cause=str(error))
             next_at = None
-        return (
-            min(self._settings.heartbeat_seconds, next_at - time.time())
-            if next_at
-            else self._settings.heartbeat_seconds
-        )
+        interval = self._settings.heartbeat_seconds
+        return min(interval, next_at - time.time()) if next_at else interval
 
     def _queue_due_sessions(self, conn: Connection) -> float | None:
-        """Replace the jobs of dead replicas too. Return the time at which the next session is due."""
+        """Queue the due sessions, and those of dead replicas. Return the time at which the next session is due."""
         now = time.time()
         if self._connectivity.is_stable:
             stalled = queue.drop_stalled(conn, self._settings.dead_after)

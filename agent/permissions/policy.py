@@ -268,9 +268,9 @@ class ToolPolicy:
             return DenyVerdict("project", context.project_refusal)
         if tool.projects is not None and context.project not in tool.projects:
             return DenyVerdict("project", "this tool is for other projects")
-        if (context.kind is SessionKind.REVIEW and not tool.read_only) or (
-            context.kind is SessionKind.CHAT and tool.in_project
-        ):
+        writes_in_review = context.kind is SessionKind.REVIEW and not tool.read_only
+        needs_project_in_chat = context.kind is SessionKind.CHAT and tool.in_project
+        if writes_in_review or needs_project_in_chat:
             return DenyVerdict("kind", f"a session that is a {context.kind} does not have this tool")
         if context.planning and not tool.read_only:
             return DenyVerdict("plan mode", "only read-only tools run until a person approves the plan")

@@ -180,9 +180,8 @@ class ApprovalGate:
             tx.skip(call, model_texts.new_message_from(tx.turn.requester))
             return None
         # A call with a question or a plan has run already, and only waits for the response.
-        if question_or_plan := next(
-            (prompt for prompt in call_prompts if prompt.kind is not PromptKind.APPROVAL), None
-        ):
+        question_or_plan = next((prompt for prompt in call_prompts if prompt.kind is not PromptKind.APPROVAL), None)
+        if question_or_plan:
             if not open_prompt:
                 _settle_with_response(tx, call, question_or_plan)
             return None

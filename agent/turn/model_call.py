@@ -118,14 +118,13 @@ async def _fit_and_send(db: Database, blobs: BlobStore, context: TurnContext, st
     overflows = 0
     while True:
         tools, fixed_bytes = sizes.fit_tools(step.request.instructions, step.request.tools, window)
-        if (
-            sizes.ContextWindow(window.tokens, window.max_answer).request_bytes - fixed_bytes
-            < sizes.MIN_HISTORY_BYTES // 2
-        ):
+        bytes_at_default_ratio = sizes.ContextWindow(window.tokens, window.max_answer).request_bytes
+        if bytes_at_default_ratio - fixed_bytes < sizes.MIN_HISTORY_BYTES // 2:
             raise ModelError(reply_texts.NO_ROOM.format(tokens=window.tokens))
-        room = max(
-            min(window.request_bytes - fixed_bytes, max_history_bytes or window.request_bytes), sizes.MIN_HISTORY_BYTES
-        )
+        room = window.request_bytes - fixed_bytes
+        if max_history_bytes:
+            room = min(room, max_history_bytes)
+        room = max(room, sizes.MIN_HISTORY_BYTES)
         fit = await window_fit.fit_history(past, room, summariser.summarise)
         past = fit.history
         record.update_session(trimmed_to=past.trimmed_to, skipped_to=past.skipped_to)

@@ -26,7 +26,7 @@ class ToolCalls:
     """
 
     def __init__(self, writer: SessionWriter, stored: Iterable[ToolCall] = ()) -> None:
-        self._outlet = writer
+        self._writer = writer
         self._conn = writer.conn
         self._calls = {call.id: call for call in stored}
 
@@ -106,17 +106,17 @@ class ToolCalls:
             replace(call, state=result.state, result=result.text, facts=facts, rule=rule or call.rule, origin=origin)
         )
         self._audit(turn, settled)
-        copies.add(self._conn, turn.session_id, call.id, result.copies, self._outlet.now)
+        copies.add(self._conn, turn.session_id, call.id, result.copies, self._writer.now)
         if result.full_text:
             calls.save_whole_result(self._conn, call.id, result.full_text)
         if result.file:
-            self._outlet.post(PostKind.NOTICE, PostContent(escape_markdown(result.file.name), file=result.file))
+            self._writer.post(PostKind.NOTICE, PostContent(escape_markdown(result.file.name), file=result.file))
         if result.state is CallState.UNKNOWN:
-            self._outlet.post(PostKind.NOTICE, PostContent(reply_texts.unknown_outcome_notice(call)))
+            self._writer.post(PostKind.NOTICE, PostContent(reply_texts.unknown_outcome_notice(call)))
         if withdrawn_because:
             for prompt in prompts.open_in(self._conn, turn.session_id):
                 if prompt.call_id == call.id:
-                    user_prompts.withdraw_prompt(self._outlet, prompt, withdrawn_because)
+                    user_prompts.withdraw_prompt(self._writer, prompt, withdrawn_because)
 
     def move_open_to(self, reply: str) -> None:
         """List the open calls in the reply with this marker from now on."""
@@ -134,7 +134,7 @@ class ToolCalls:
                 and not call.read_only
                 and user_prompts.was_approved_as_repeat(self._conn, call)
             ):
-                calls.mark_redone(self._conn, self._outlet.session.family, call.fingerprint)
+                calls.mark_redone(self._conn, self._writer.session.family, call.fingerprint)
 
     def _initial_state(self, new_call: CheckedCall, earlier_in_answer: Sequence[CheckedCall]) -> tuple[CallState, str]:
         if any(earlier.waits for earlier in earlier_in_answer):
@@ -158,12 +158,12 @@ class ToolCalls:
     def _audit(self, turn: Turn, call: ToolCall) -> None:
         steerers = ", ".join(author.id for author in turn.authors[1:])
         detail = f"steered by {steerers}" if steerers else ""
-        self._outlet.audit(f"call {call.state}", turn.requester, call.id, call.rule, detail)
+        self._writer.audit(f"call {call.state}", turn.requester, call.id, call.rule, detail)
         if call.state is not CallState.STARTED:
-            self._outlet.dispatcher.report(self._conn, CallSettled(call.tool, call.state))
+            self._writer.dispatcher.report(self._conn, CallSettled(call.tool, call.state))
 
     def _save(self, call: ToolCall) -> ToolCall:
-        calls.save(self._conn, call, self._outlet.now)
+        calls.save(self._conn, call, self._writer.now)
         self._calls[call.id] = call
         return call
 

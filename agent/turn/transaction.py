@@ -69,7 +69,7 @@ class TurnTransaction:
         self.writer = writer
         self.conn = writer.conn
         self.session = writer.session
-        self._roster = agent_registry
+        self._agent_registry = agent_registry
         self._on_end = on_end
         self._supports_mentions = supports_mentions
 
@@ -110,7 +110,7 @@ class TurnTransaction:
     @property
     def agent(self) -> Agent:
         if not self._agent:
-            self._agent = self._roster.agent_for(self.session, self._turn)
+            self._agent = self._agent_registry.agent_for(self.session, self._turn)
         return self._agent
 
     @property
@@ -145,12 +145,12 @@ class TurnTransaction:
     @property
     def project_refusal(self) -> str | None:
         """Why the turn's authors may not work in the session's project. None if they may."""
-        return self._roster.projects.refusal_reason(self.conn, self.session.project, self.turn.authors)
+        return self._agent_registry.projects.refusal_reason(self.conn, self.session.project, self.turn.authors)
 
     @property
     def has_internal_project(self) -> bool:
         """Whether the session works in a project that the config does not assign to this exact place."""
-        return bool(self.session.project) and not self._roster.projects.is_assigned_to_place(self.session)
+        return bool(self.session.project) and not self._agent_registry.projects.is_assigned_to_place(self.session)
 
     def current_session(self) -> Session:
         """Return the session with the changes that this transaction has made."""

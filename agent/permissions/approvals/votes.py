@@ -23,9 +23,8 @@ def may_deny(directory: UserDirectory, prompt: UserPrompt, person: Person) -> bo
 
 def may_answer(directory: UserDirectory, prompt: UserPrompt, person: Person) -> bool:
     """Whether the person is one of the turn's authors. An answer steers the turn, so only they may give one."""
-    return not directory.is_blocked(person) and directory.person_key(person) in map(
-        directory.person_key, prompt.authors
-    )
+    is_author = directory.person_key(person) in map(directory.person_key, prompt.authors)
+    return is_author and not directory.is_blocked(person)
 
 
 def awaited_approvers(directory: UserDirectory, prompt: UserPrompt) -> list[str]:
