@@ -19,7 +19,17 @@ from storage.deletion.text_matcher import TextMatcher
 from storage.queries import calls as call_rows
 from storage.queries import messages as message_rows
 from storage.queries import sessions as session_rows
-from storage.records import CallState, Message, MessageRole, PromptState, ProviderState, Session, StoredFile, ToolCall
+from storage.records import (
+    CallState,
+    Message,
+    MessageRole,
+    PromptState,
+    ProviderState,
+    ResultFacts,
+    Session,
+    StoredFile,
+    ToolCall,
+)
 from storage.schema import tables
 from storage.schema.columns import columns_of
 from storage.schema.tables import audit, calls, inputs, messages, prompts, runs, sessions, turns
@@ -127,7 +137,7 @@ class ThreadCleaner:
             changes |= {"state": CallState.SKIPPED, "result": f"Not run. {REMOVED}", "settled_at": self.now}
             self.removed_calls[call.id] = call.turn_id
         elif is_whole_copy or (arguments_changed and arguments == "{}"):
-            changes |= {"result": "" if call.open else REMOVED, "whole_result": None}
+            changes |= {"result": "" if call.open else REMOVED, "whole_result": None, "facts": ResultFacts()}
             self.removed_calls[call.id] = call.turn_id
         else:
             whole = self.conn.scalar(sa.select(calls.c.whole_result).where(calls.c.id == call.id))
@@ -135,8 +145,8 @@ class ThreadCleaner:
             results = [text and matcher.blank_out(text, words=arguments_changed) for text in (call.result, whole)]
             if not arguments_changed and results == [call.result, whole]:
                 return
-            changes |= {"result": results[0], "whole_result": results[1]}
-        changes["facts"] = call.facts.limited_to(str(changes["result"]))
+            facts = call.facts.limited_to(results[0] or "")
+            changes |= {"result": results[0], "whole_result": results[1], "facts": facts}
         settled_at = self.conn.scalar(sa.select(calls.c.settled_at).where(calls.c.id == call.id))
         self.changed_calls[call.id] = ChangedCall(call, asked_at, settled_at or self.now)
         self.conn.execute(calls.update().where(calls.c.id == call.id).values(changes))

@@ -12,6 +12,8 @@ from bot.data.erase import erase_person
 from bot.data.restore import restore_backup
 from bot.runtime.database import open_storage
 from storage.engine import direct
+from storage.records import ResultFacts
+from storage.schema import tables
 from tests.support.fakes.slack_api import Message
 from tests.support.releases import RELEASES, RULES, put_in_place
 from tests.support.stored_text import traces
@@ -87,3 +89,36 @@ async def test_an_old_recap_loses_a_message_and_so_does_the_copy_from_before_the
     with ZipFile(copy := config.data_dir / "backups/schema-0001.zip") as source:
         assert b"origin" not in source.read("tables/calls.jsonl") and "tables/copies.jsonl" not in source.namelist()
     await site.aside(restore_backup, site.config("elsewhere"), copy, replace=False)
+
+
+@pytest.mark.parametrize("how", ["deleted", "erased"])
+@pytest.mark.parametrize(
+    ("text", "facts_left"),
+    [
+        (KEY, ResultFacts()),
+        ("we plan to close the office in lisbon soon", ResultFacts(names=("https://b.example",), truncated=True)),
+    ],
+    ids=["result removed", "words blanked"],
+)
+async def test_the_facts_of_an_old_result_lose_what_the_result_loses(site, slack, config, text, facts_left, how):
+    thread = thread_of(slack, "every new year")
+    url = f"https://a.example/{text.replace(' ', '-')}"
+    result = f"URL: {url}\nURL: https://b.example\n[… 9 left out; read_attachment gives them under the name r]"
+    change(config, "UPDATE messages SET text = :text WHERE source = :source", text=text, source=thread)
+    change(config, "UPDATE calls SET tool = 'web_search', result = :result WHERE tool = 'schedule'", result=result)
+    await (await open_storage(config)).close()
+
+    def stored_facts():
+        with direct.transaction(database_of(config), snapshot=True) as conn:
+            return conn.scalar(sa.select(tables.calls.c.facts).where(tables.calls.c.tool == "web_search"))
+
+    assert stored_facts() == ResultFacts(names=(url, "https://b.example"), truncated=True)
+    if how == "erased":
+        await site.aside(erase_person, config, ["slack:UANA"], for_real=True)
+    else:
+        async with site.serving(config) as app:
+            await slack.delete(thread)
+            await app.idle()
+    assert traces(config, url) == []
+    # An old result belongs to its requester alone, so erasing that person removes all of it.
+    assert stored_facts() == (ResultFacts() if how == "erased" else facts_left)

@@ -63,6 +63,13 @@ def add_like_first(conn, table_name, changes):
     conn.execute(table.insert(), [first | change | {"id": key} for key, change in enumerate(changes, 1000)])
 
 
+def add_rows(conn, table_name, rows):
+    """Add rows with ids from 1000 to a table that may be empty. Other required columns get "", 0 or False."""
+    table = sa.Table(table_name, sa.MetaData(), autoload_with=conn)
+    blank = {column.name: column.type.python_type() for column in table.c if not column.nullable}
+    conn.execute(table.insert(), [blank | row | {"id": key} for key, row in enumerate(rows, 1000)])
+
+
 def added(conn, column):
     return conn.scalars(sa.select(column).where(column.table.c.id >= 1000).order_by(column.table.c.id)).all()
 
@@ -79,6 +86,21 @@ def test_old_messages_get_their_annotations_and_the_models_answers_get_none(conn
     add_like_first(conn, "messages", [*({"text": text} for text in TEXTS), answer])
     migrate.upgrade(conn)
     assert added(conn, tables.messages.c.annotation) == [*TEXTS.values(), None]
+
+
+def test_old_pending_messages_get_their_annotations(conn):
+    session_id, author = conn.execute(sa.text("SELECT session_id, author FROM messages ORDER BY id")).first()
+    pending = {"session_id": session_id, "author": author, "mode": "plain"}
+    add_rows(conn, "inputs", [pending | {"text": text} for text in TEXTS])
+    migrate.upgrade(conn)
+    assert added(conn, tables.inputs.c.annotation) == list(TEXTS.values())
+
+
+def test_an_old_run_remembers_that_its_input_was_deleted(conn):
+    inputs = {"[This message was deleted.]": True, "Why does it say [This message was deleted.]?": False, "": False}
+    add_rows(conn, "runs", [{"state": "stopped", "input": text} for text in inputs])
+    migrate.upgrade(conn)
+    assert added(conn, tables.runs.c.input_deleted) == list(inputs.values())
 
 
 @pytest.mark.parametrize("warned", [True, False])
