@@ -17,10 +17,10 @@ from bot.config import sealed_variables
 from bot.config.base import KEY_FILE, Config, StartError
 from bot.config.process_locks import files_lock
 from bot.data.purge import purge_files
-from storage import open
 from storage.engine import direct, migrate
 from storage.engine.database import StorageError
 from storage.lifecycle import archive
+from storage.open import check_restore_finished
 from storage.queries import backups
 
 MATRIX_FOLDER = "matrix"
@@ -48,7 +48,7 @@ def back_up(config: Config, file: Path) -> list[str]:
         raise StartError(f"{file} would be part of its own backup; choose a place outside {data_dir}")
     if file.exists() and not (file.is_file() and (archive.is_backup(file) or not file.stat().st_size)):
         raise StartError(f"{file} exists and is no earlier backup; name another file")
-    open.check_restore_finished(data_dir)
+    check_restore_finished(data_dir)
     revision = migrate.current_revision(database)
     if not revision:
         raise StartError(f"there is no database to back up for {data_dir}; is this the bot's folder, or its --config?")

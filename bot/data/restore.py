@@ -18,11 +18,11 @@ from bot.config.sealed_variables import SealedVariables
 from bot.data import after_restore
 from bot.data.backup import BACKED_UP, MATRIX_FOLDER, database_of
 from bot.data.hooks import data_hooks_of
-from storage import open
 from storage.engine import direct, migrate
 from storage.files.atomic import sync
 from storage.files.keyring import Keyring
 from storage.lifecycle import archive, table_dump
+from storage.open import UNFINISHED_RESTORE_FILE, migration_lock
 from storage.queries import credentials
 
 _SQLITE_FILES = tuple(direct.SQLITE_FILE + end for end in ("-wal", "-shm", "-journal", ""))
@@ -58,7 +58,7 @@ def restore_backup(config: Config, file: Path, *, replace: bool) -> RestoreResul
     aside = name_for_replaced()
     with ExitStack() as stack:
         lock_everything(stack, data_dir)
-        stack.enter_context(open.migration_lock(data_dir))
+        stack.enter_context(migration_lock(data_dir))
         stack.enter_context(files_lock(data_dir))
         source, manifest = stack.enter_context(archive.open_verified(file))
         keys = config.keyring
@@ -83,14 +83,14 @@ def restore_backup(config: Config, file: Path, *, replace: bool) -> RestoreResul
             resumed = after_restore.prepare_to_resume(conn, manifest.taken_at, time.time(), data_hooks_of(config))
             locked_variables = _merge_secrets(config, staging)
             locked = LockedCredentials(matrix_locked, credentials.count_locked_tokens(conn, keys), locked_variables)
-            (data_dir / open.UNFINISHED_RESTORE_FILE).touch()
+            (data_dir / UNFINISHED_RESTORE_FILE).touch()
             os.sync()
 
         _move_entries(in_the_way, data_dir, data_dir / aside)
         _move_entries([name for name in names if os.path.lexists(staging / name)], staging, data_dir)
         data_folder.make_private(data_dir)
         sync(data_dir)
-        (data_dir / open.UNFINISHED_RESTORE_FILE).unlink()
+        (data_dir / UNFINISHED_RESTORE_FILE).unlink()
     set_aside = [str(data_dir / aside)] if in_the_way else []
     if in_use:
         set_aside.append(f"the database's schema {aside}")

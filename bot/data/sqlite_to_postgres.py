@@ -10,10 +10,10 @@ from bot.config.base import Config, StartError
 from bot.config.process_locks import lock_everything
 from bot.data.backup import database_of
 from bot.data.restore import name_for_replaced
-from storage import open
 from storage.engine import direct, migrate
 from storage.files.atomic import sync
 from storage.lifecycle import table_dump
+from storage.open import check_restore_finished, migration_lock
 from storage.queries import sessions
 
 
@@ -36,8 +36,8 @@ def copy_sqlite(config: Config, *, replace: bool) -> CopyResult:
         raise StartError("set `database` in the config to the PostgreSQL that is to take the data")
     with ExitStack() as stack:
         lock_everything(stack, data_dir)
-        stack.enter_context(open.migration_lock(data_dir))
-        open.check_restore_finished(data_dir)
+        stack.enter_context(migration_lock(data_dir))
+        check_restore_finished(data_dir)
         revision = migrate.current_revision(source)
         if not revision:
             raise StartError(f"there is no SQLite database in {data_dir}")

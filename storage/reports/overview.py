@@ -92,10 +92,10 @@ def unanswered(conn: Connection, scope: AccessScope, since: float, limit: int) -
     """Return people's requests that failed, found nothing in the documents, or were met with silence."""
     missed = calls.alias("missed")
     found = calls.alias("found")
-    found_later = sa.exists().where(
+    another_found = sa.exists().where(
         found.c.turn_id == missed.c.turn_id, found.c.tool == missed.c.tool, ~_found_nothing(found)
     )
-    in_vain = sa.exists().where(missed.c.turn_id == turns.c.id, _found_nothing(missed), ~found_later)
+    in_vain = sa.exists().where(missed.c.turn_id == turns.c.id, _found_nothing(missed), ~another_found)
     silent = turns.c.uninvited & turns.c.quiet & messages.c.text.contains("?")
     failed = turns.c.state == TurnState.FAILED
     why = sa.case((failed, "The turn failed"), (in_vain, "Not in the documents"), else_="The bot kept silent")

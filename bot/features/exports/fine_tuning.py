@@ -121,7 +121,7 @@ def _is_answer(entry: HistoryEntry) -> bool:
 
 def _is_whole(record: TurnTranscript) -> bool:
     """Return whether a turn ran to its end, and the export has everything that the model based it on."""
-    turn_messages = [message.message for message in record.entries]
+    turn_messages = [entry.message for entry in record.entries]
     changed = any(message.is_annotated(AnnotationKind.DELETED, AnnotationKind.EDITED) for message in turn_messages)
     lost = changed or any(file.picture for message in turn_messages for file in message.files)
     asked = any(message.role is MessageRole.REQUEST for message in turn_messages)

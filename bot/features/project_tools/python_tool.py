@@ -44,10 +44,10 @@ def python_tool(workdirs: WorkdirManager) -> Tool:
                 if files
                 else {}
             )
-            given = json.dumps({"code": code, "files": texts}).encode()
+            request = json.dumps({"code": code, "files": texts}).encode()
             try:
                 output = await subprocesses.run_module(
-                    monty_child.__name__, "running the code", monty_child.TIMEOUT_SECONDS + 10, stdin=given
+                    monty_child.__name__, "running the code", monty_child.TIMEOUT_SECONDS + 10, stdin=request
                 )
             except subprocesses.SubprocessError as error:
                 raise ToolError(str(error)) from None
