@@ -118,6 +118,7 @@ class Caller:
     complete: Callable[[str, str], Awaitable[str]] | None = None
     """Takes instructions and a text, and returns a model's answer. This and `digest` are None if a budget is spent."""
     stage: NestedAgentHost | None = None
+    """Lets a tool that runs an outside agent show that agent's text, and have its calls judged."""
     unhurried: Callable[[], AbstractContextManager[None]] = nullcontext
     """Returns a context manager that pauses the call's timeout."""
     timed_out: Callable[[], bool] = lambda: False

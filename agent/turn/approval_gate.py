@@ -271,7 +271,10 @@ class ApprovalGate:
     def _find_or_request_approval(
         self, tx: TurnTransaction, facts: _CallFacts, verdict: AskVerdict, call_prompts: list[UserPrompt]
     ) -> _Permission | None:
-        """Look for an approval for the session, and then for an approval of this call. With neither, ask for one."""
+        """Look for an approval for the session, and then for an approval of this call. With neither, ask for one.
+
+        Return None if the call may not run now: its prompt is open, or a new message has made the call obsolete.
+        """
         open_prompt = _first_in_state(call_prompts, PromptState.OPEN)
         # While a prompt is open its preview is not built again, unless an approval for the session could close it.
         if open_prompt and not prompts.active_grants(tx.conn, tx.session.family, open_prompt.scope, tx.writer.now):

@@ -88,7 +88,7 @@ class App:
         self._background_tasks: list[asyncio.Task[None]] = []
 
     async def reload(self, config: Config) -> list[str]:
-        """Switches to a new config, and returns the changed sections that need a restart. Raises `StartError`.
+        """Switch to a new config, and return the changed sections that need a restart. Raises `StartError`.
 
         Running turns go on, and use the new config from their next step.
         """
@@ -119,19 +119,19 @@ class App:
         await asyncio.gather(*map(_cancel, self._background_tasks))
 
     async def idle(self) -> None:
-        """Returns when every message is handled, every turn has ended or is waiting, and every post is shown."""
+        """Return when every message is handled, every turn has ended or is waiting, and every post is shown."""
         while await self.db.read(pending_work.any_due, self.accounts):
             await asyncio.sleep(0.05)
 
     def wake_prompts(self, conn: Connection) -> None:
-        """Has each open prompt's call judged again, since the config may have changed while the bot was down."""
+        """Have each open prompt's call judged again, since the config may have changed while the bot was down."""
         for session_id in sorted({prompt.session_id for prompt in prompts.all_open(conn)}):
             session = sessions.get(conn, session_id)
             if session.account in self.accounts:
                 self.dispatcher.wake(conn, session)
 
     def _apply_rules_to_unfinished_turns(self, conn: Connection) -> None:
-        """Ends the turns of people who are now blocked, and has the other turns' open calls judged again."""
+        """End the turns of people who are now blocked, and have the other turns' open calls judged again."""
         core = self.runtime.core
         core.steering.stop_turns_of(conn, core.directory.is_blocked, stopped_by=OPERATOR)
         for session in sessions.unfinished(conn):
@@ -141,12 +141,12 @@ class App:
 
 @asynccontextmanager
 async def run_app(
-    config: Config, builders: Mapping[str, ChannelBuilder], *, serves: bool = True, holds: bool = True
+    config: Config, builders: Mapping[str, ChannelBuilder], *, is_server: bool = True, may_hold_accounts: bool = True
 ) -> AsyncIterator[App]:
-    """Runs the bot for the accounts of `builders`, whose lock the caller holds. If one part fails, all parts stop.
+    """Run the bot for the accounts of `builders`, whose lock the caller holds. If one part fails, all parts stop.
 
-    A process that `serves` also does the work that belongs to no channel, and has metrics. On PostgreSQL it is a
-    replica. A replica that never `holds` an account is a worker, which only runs turns.
+    A process with `is_server` also does the work that belongs to no channel, and has metrics. On PostgreSQL it is a
+    replica. A replica without `may_hold_accounts` is a worker, which only runs turns.
     """
     async with asyncio.TaskGroup() as task_group, AsyncExitStack() as stack:
 
@@ -156,12 +156,12 @@ async def run_app(
         db = await open_storage(config)
         stack.push_async_callback(db.close)
         data_folder.create_folders(config.data_dir)
-        accounts = [*builders, SERVER_ACCOUNT] if serves else [*builders]
+        accounts = [*builders, SERVER_ACCOUNT] if is_server else [*builders]
         telemetry: list[TelemetryObserver] = [observers.log_turns]
-        if serves and isinstance(db, PostgresDatabase):
+        if is_server and isinstance(db, PostgresDatabase):
             from bot.cluster.replica import ClusterReplica
 
-            node: DeploymentNode = ClusterReplica(db, accounts, telemetry, config, holds=holds)
+            node: DeploymentNode = ClusterReplica(db, accounts, telemetry, config, may_hold_accounts=may_hold_accounts)
         else:
             node = DeploymentNode(db, accounts, telemetry)
         app = App(config, task_group=task_group, node=node, builders=builders, accounts=accounts, observers=telemetry)
@@ -171,7 +171,7 @@ async def run_app(
             app.observers.append(traces.on_event)
             stack.push_async_callback(asyncio.to_thread, traces.close)
         app.runtime = await build_runtime(config, app.process)
-        if serves:
+        if is_server:
             start(_start_monitoring(app).run())
 
         stack.push_async_callback(node.leave)
@@ -203,7 +203,7 @@ async def run_app(
 
 
 def _start_monitoring(app: App) -> HealthWatchdog:
-    """Starts to count the metrics, and returns the watchdog for the caller to run."""
+    """Start to count the metrics, and return the watchdog for the caller to run."""
 
     def warning_sender() -> DirectWarningSender:
         return DirectWarningSender(app.runtime.core.admin_notifier, app.runtime.core.destinations)
@@ -214,7 +214,7 @@ def _start_monitoring(app: App) -> HealthWatchdog:
 
 
 def _channel_loops(app: App) -> Iterator[Coroutine[Any, Any, None]]:
-    """Yields three loops for each account: its connection, its outbox publisher, and its activity indicator."""
+    """Yield three loops for each account: its connection, its outbox publisher, and its activity indicator."""
     node = app.process.node
     threads = ThreadOpener(app.db, app.dispatcher, app.channels, lambda: app.runtime.core.admin_notifier)
 

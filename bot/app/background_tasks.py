@@ -22,7 +22,7 @@ from channels.base import GroupChannel
 
 
 def background_tasks(runtime: AppRuntime, process: ProcessResources) -> list[tuple[str, BackgroundTask]]:
-    """Returns (account, task) pairs. In a cluster, a task runs on the replica that holds the account's lease."""
+    """Return (account, task) pairs. In a cluster, a task runs on the replica that holds the account's lease."""
     tasks = [(SERVER_ACCOUNT, task) for task in _server_tasks(runtime)]
     for account in process.channels:
         tasks.append((account, _build_inbox_worker(account, runtime, process).run))
@@ -32,7 +32,7 @@ def background_tasks(runtime: AppRuntime, process: ProcessResources) -> list[tup
 
 
 def _server_tasks(runtime: AppRuntime) -> list[BackgroundTask]:
-    """Returns the tasks that belong to no channel."""
+    """Return the tasks that belong to no channel."""
     core = runtime.core
     tasks = list(runtime.registry.tasks)
     if SERVER_ACCOUNT in core.accounts:

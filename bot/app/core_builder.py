@@ -40,7 +40,7 @@ def build_core(
     hooks: HookRunner,
     agents: Mapping[str, Agent],
 ) -> CoreServices:
-    """Builds the `CoreServices` that the features are set up with. The caller fills `agents` in afterwards."""
+    """Build the `CoreServices` that the features are set up with. The caller fills `agents` in afterwards."""
     settings = config.settings
     data_dir = config.resolve_path(settings.data_dir)
     directory = _build_directory(config, process.channels)

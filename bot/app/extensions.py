@@ -25,7 +25,7 @@ class LoadedExtensions:
 
 
 def load_extensions(wanted: Mapping[str, Options]) -> LoadedExtensions:
-    """Loads the extensions that the config names. A package that is only installed has no effect."""
+    """Load the extensions that the config names. A package that is only installed has no effect."""
     loaded = LoadedExtensions()
     for name, options in wanted.items():
         points = {kind: entry_points(group=f"threadhand.{kind}", name=name) for kind in ("tools", "hooks", "channels")}
@@ -42,7 +42,7 @@ def load_extensions(wanted: Mapping[str, Options]) -> LoadedExtensions:
 
 
 def _offered_by(point: EntryPoint, options: Options, kind: type[T]) -> Iterator[T]:
-    """Yields what an entry point offers: one item, a list of items, or a function of the options that returns these."""
+    """Yield what an entry point offers: one item, a list of items, or a function of the options that returns these."""
     offered = point.load()
     if callable(offered):
         offered = offered(options)

@@ -23,14 +23,14 @@ log = structlog.get_logger()
 
 
 def wake_on_sighup() -> Wakeup:
-    """Returns a wake-up that is notified whenever the process gets SIGHUP."""
+    """Return a wake-up that is notified whenever the process gets SIGHUP."""
     wakeup = Wakeup()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, wakeup.notify)
     return wakeup
 
 
 async def reload_when_asked(wakeup: Wakeup, app: App, replica: int) -> None:
-    """Reloads the config at each wake-up and at each `request_reload`, until it is cancelled."""
+    """Reload the config at each wake-up and at each `request_reload`, until it is cancelled."""
     async with asyncio.TaskGroup() as group:
         group.create_task(_watch_for_requests(wakeup, app))
         await _reload_at_each_wakeup(wakeup, app, replica)

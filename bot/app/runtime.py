@@ -56,7 +56,7 @@ class AppRuntime:
 
 
 async def build_runtime(config: Config, process: ProcessResources, previous: AppRuntime | None = None) -> AppRuntime:
-    """Builds the core, sets every feature up, and then activates the result.
+    """Build the core, set every feature up, and then activate the result.
 
     Whatever is wrong with the config raises `StartError` before anything that is running has changed.
     """
@@ -150,7 +150,7 @@ def _build_turn_services(core: CoreServices, registry: FeatureRegistry) -> TurnS
 def _build_event_handler(
     core: CoreServices, registry: FeatureRegistry, turn_services: TurnServices, health: HealthChecker
 ) -> InboxEventHandler:
-    """Adds the core's chat commands, and builds the handler that gives each inbox event its effect."""
+    """Add the core's chat commands, and build the handler that gives each inbox event its effect."""
     config = core.config
     commands = registry.commands
     decisions = DecisionService(core.directory, core.dispatcher)
@@ -187,7 +187,7 @@ def _build_event_handler(
 
 
 def _activate(runtime: AppRuntime, process: ProcessResources) -> None:
-    """Makes the changes that could not be taken back if the config had been refused."""
+    """Make the changes that could not be taken back if the config had been refused."""
     process.upstreams.activate()
     for upstream in runtime.core.models.upstreams.values():
         upstream.slots.resize(upstream.settings.slots)

@@ -33,7 +33,7 @@ async def _chat(config: Config) -> None:
     with ExitStack() as locks:
         account = lock_terminal(locks, config.data_dir)
         async with run_app(
-            config, {account: lambda inbox: TerminalChannel(account, _user_name(), inbox)}, serves=False
+            config, {account: lambda inbox: TerminalChannel(account, _user_name(), inbox)}, is_server=False
         ) as app:
             terminal = app.channels[account]
             assert isinstance(terminal, TerminalChannel)

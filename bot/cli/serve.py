@@ -61,7 +61,7 @@ def _run_and_log_crashes(
 async def _serve(port: int | None, config: Config) -> None:
     config = replace(config, port=port)
     http = config.settings.http
-    async with _run_until_stopped(config, holds=True) as (app, stack):
+    async with _run_until_stopped(config, may_hold_accounts=True) as (app, stack):
         port = await stack.enter_async_context(serve_http(app, http, port))
         if sys.stdout.isatty():
             link = await create_operator_link(app.db, http.url(port))
@@ -74,17 +74,17 @@ async def _serve(port: int | None, config: Config) -> None:
 async def _run_worker(port: int | None, config: Config) -> None:
     if not config.settings.database:
         raise StartError("a worker needs a cluster: set `database` to a PostgreSQL URL, as docs/scaling.md says")
-    async with _run_until_stopped(config, holds=False) as (app, stack):
+    async with _run_until_stopped(config, may_hold_accounts=False) as (app, stack):
         if port:
             await stack.enter_async_context(serve_probes(app, config.settings.http, port))
         log.info("the worker is running")
 
 
 @asynccontextmanager
-async def _run_until_stopped(config: Config, *, holds: bool) -> AsyncIterator[tuple[App, AsyncExitStack]]:
+async def _run_until_stopped(config: Config, *, may_hold_accounts: bool) -> AsyncIterator[tuple[App, AsyncExitStack]]:
     """Start the bot, and let the `with` block start its HTTP server. Then wait for the signal to stop.
 
-    A worker never `holds` the lease of an account, and so connects to no platform.
+    A worker may not hold the lease of an account, and so connects to no platform.
     """
     stopping = termination_event()
     hangup = wake_on_sighup()
@@ -96,7 +96,10 @@ async def _run_until_stopped(config: Config, *, holds: bool) -> AsyncIterator[tu
             lock_server(locks, config.data_dir)
         logs.configure_server(config, config.secrets, replica)
         _log_config_gaps(config)
-        async with run_app(config, channel_builders(config), holds=holds) as app, AsyncExitStack() as stack:
+        async with (
+            run_app(config, channel_builders(config), may_hold_accounts=may_hold_accounts) as app,
+            AsyncExitStack() as stack,
+        ):
             yield app, stack
             async with asyncio.TaskGroup() as group:
                 reloader = group.create_task(reload_when_asked(hangup, app, replica))

@@ -43,15 +43,15 @@ class ClusterReplica(DeploymentNode):
         observers: Sequence[TelemetryObserver],
         config: Config,
         *,
-        holds: bool,
+        may_hold_accounts: bool,
     ) -> None:
-        """If `holds` is False, the replica never takes an account's lease, and only runs turns."""
+        """If `may_hold_accounts` is False, the replica never takes an account's lease, and only runs turns."""
         settings = config.settings.cluster
         self._name_folder = config.data_dir / "replicas"
         self.db = db
         self._slots = {}
         self.dispatcher = ClusterDispatcher(db, accounts, settings, observers)
-        self._leases = LeaseManager(db, accounts if holds else (), settings)
+        self._leases = LeaseManager(db, accounts if may_hold_accounts else (), settings)
         # Commits need not wait for the disk, because slot claims that a crash loses are written again.
         self._claims_db = db.with_own_connections(1, "SET synchronous_commit = off")
         self._slot_synchroniser = SlotClaimSynchroniser(self._claims_db, self.dispatcher, db.name)

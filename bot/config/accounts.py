@@ -16,6 +16,6 @@ def platform_of(account: str) -> str:
 
 
 def accounts_on(accounts: Iterable[str], name: str, first: str = "") -> list[str]:
-    """Returns the accounts on the platform of a place's or a person's name. The account `first` is sorted first."""
+    """Return the accounts on the platform of a place's or a person's name. The account `first` is sorted first."""
     on_platform = [account for account in accounts if name.startswith(f"{platform_of(account)}:")]
     return sorted(on_platform, key=lambda account: account != first)

@@ -45,7 +45,7 @@ class Config:
         return self.folder / self.settings.data_dir.expanduser()
 
     def resolve_path(self, path: Path) -> Path:
-        """Returns a path from the config as an absolute path with no symbolic links."""
+        """Return a path from the config as an absolute path with no symbolic links."""
         return (self.folder / path.expanduser()).resolve()
 
     @property
@@ -60,7 +60,7 @@ class Config:
 
     @cached_property
     def redactor(self) -> SecretRedactor:
-        """Removes the config's credentials from a text, such as a tool's result or an error."""
+        """Remove the config's credentials from a text, such as a tool's result or an error."""
         return SecretRedactor(self.secrets)
 
     @property

@@ -27,7 +27,7 @@ _SHORTEST_URL_VARIABLE = 12
 
 
 def find_secrets(settings: Settings, env: Mapping[str, str]) -> set[str]:
-    """Returns the credentials in the settings and the environment.
+    """Return the credentials in the settings and the environment.
 
     A setting that only ever holds a credential always counts. Any other value counts if its name or its shape says so.
     """
@@ -73,13 +73,13 @@ def _may_hold_credential(key: ConfigPath, value: object, public_url_sections: Co
 
 
 def _option_name(previous: str, argument: str) -> str:
-    """Returns the option before a command-line argument, if that option takes a credential."""
+    """Return the option before a command-line argument, if that option takes a credential."""
     follows_option = re.fullmatch(r"--?[\w-]+", previous) and not argument.startswith("--")
     return previous if follows_option and is_secret_name(previous) else ""
 
 
 def _in_value(name: str, text: str) -> Iterator[str]:
-    """Yields the whole text if its name marks it as a credential, and any credentials inside the text."""
+    """Yield the whole text if its name marks it as a credential, and any credentials inside the text."""
     if name and is_credential(name, text) and "\0" not in text:
         yield text
     for start, end in secret_spans(text):
@@ -94,7 +94,7 @@ def _in_value(name: str, text: str) -> Iterator[str]:
 
 
 def _variables_in(text: str, variables: Mapping[str, str]) -> Iterator[str]:
-    """Yields the values of the variables in this text that are credentials.
+    """Yield the values of the variables in this text that are credentials.
 
     A variable counts by its own name and shape, or if it fills a long part of a URL's path or query.
     """
@@ -109,7 +109,7 @@ def _variables_in(text: str, variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def _in_environment(variables: Mapping[str, str]) -> Iterator[str]:
-    """Yields the credentials that no setting names, such as those that a library reads by itself."""
+    """Yield the credentials that no setting names, such as those that a library reads by itself."""
     for name, value in variables.items():
         is_model_key = name == "OPENAI_API_KEY" and not is_plain_word(value)
         if is_model_key or name.startswith(SEALED_PREFIX) or (is_secret_name(name) and looks_like_a_key(value)):

@@ -12,7 +12,7 @@ from bot.config.declarations import ConfigReference
 
 
 def check_names_exist(kind: str, uses: Iterable[tuple[str, str]], known: Collection[str]) -> None:
-    """Checks that each (key, name) pair names something of this kind, such as an agent, that the config defines."""
+    """Check that each (key, name) pair names something of this kind, such as an agent, that the config defines."""
     for key, name in uses:
         if name not in known:
             fix = _suggestion(name, known) or f"add [{kind}s.{name}]"
@@ -22,7 +22,7 @@ def check_names_exist(kind: str, uses: Iterable[tuple[str, str]], known: Collect
 def check_models(
     upstreams: Mapping[str, UpstreamSettings], agents: Mapping[str, AgentSettings], models: Sequence[ConfigReference]
 ) -> None:
-    """Checks that every model that is named is an alias, or belongs to an upstream."""
+    """Check that every model that is named is an alias, or belongs to an upstream."""
     aliases = [alias for alias, _ in list_aliases(upstreams)]
     for alias in aliases:
         if aliases.count(alias) > 1 or alias == DEMO:
@@ -43,7 +43,7 @@ def check_models(
 
 
 def check_tool_groups(agents: Mapping[str, AgentSettings], groups: Collection[str]) -> None:
-    """Checks that every `group:NAME` among an agent's tools exists."""
+    """Check that every `group:NAME` among an agent's tools exists."""
     for name, agent in agents.items():
         for pattern in (*agent.tools, *(agent.default_tools or ())):
             group = pattern.removeprefix("group:")
@@ -53,14 +53,14 @@ def check_tool_groups(agents: Mapping[str, AgentSettings], groups: Collection[st
 
 
 def check_senders(people: Sequence[ConfigReference], senders: Mapping[str, Collection[str]]) -> None:
-    """Checks that every automatic sender that is named in full, such as `job:standup`, exists."""
+    """Check that every automatic sender that is named in full, such as `job:standup`, exists."""
     for kind, known in senders.items():
         named = [person for person in people if person.name.startswith(f"{kind}:") and not is_glob(person.name)]
         check_names_exist(kind, [(person.key, person.name.partition(":")[2]) for person in named], known)
 
 
 def check_roles(people: Sequence[ConfigReference], roles: Mapping[str, Sequence[str]]) -> None:
-    """Checks that no role holds another role, and that every role that is named exists."""
+    """Check that no role holds another role, and that every role that is named exists."""
     for role, members in roles.items():
         if any(member.startswith("role:") for member in members):
             raise ValueError(f"roles.{role}: a role can't hold another; list its people")
@@ -72,7 +72,7 @@ def check_roles(people: Sequence[ConfigReference], roles: Mapping[str, Sequence[
 
 
 def check_identities(people: Mapping[str, Sequence[str]]) -> None:
-    """Checks that each identity under `[people]` is written in full, and belongs to one person."""
+    """Check that each identity under `[people]` is written in full, and belongs to one person."""
     owners: dict[str, str] = {}
     for name, identities in people.items():
         for identity in identities:
@@ -83,7 +83,7 @@ def check_identities(people: Mapping[str, Sequence[str]]) -> None:
 
 
 def check_quorums(rules: Sequence[Rule], directory: UserDirectory) -> None:
-    """Checks that each rule names enough approvers to reach its quorum."""
+    """Check that each rule names enough approvers to reach its quorum."""
     for number, rule in enumerate(rules, 1):
         approvers = directory.count_people(rule.approvers)
         if rule.approvers and approvers is not None and approvers < rule.quorum:

@@ -14,7 +14,7 @@ _FOLDERS_WITH_OWN_MODES = ("cache", "projects", "scratch", "worktrees", "runners
 
 
 def make_private(data_dir: Path) -> None:
-    """Creates the folder, or restricts what an operator or an earlier release left readable.
+    """Create the folder, or restrict what an operator or an earlier release left readable.
 
     Only names that the bot uses are touched, because `data_dir` may hold the operator's own files too.
     """
@@ -32,6 +32,6 @@ def make_private(data_dir: Path) -> None:
 
 
 def create_folders(data_dir: Path) -> None:
-    """Creates the folders that would otherwise be made as the parents of others, with the umask's mode."""
+    """Create the folders that would otherwise be made as the parents of others, with the umask's mode."""
     for name in (*_FOLDERS_WITH_OWN_MODES, "locks"):
         (data_dir / name).mkdir(owner_only.FOLDER_MODE, exist_ok=True)

@@ -28,7 +28,7 @@ class ConfigReference:
 
 
 def references(key: str, kind: ReferenceKind, names: str | Sequence[str] | None) -> list[ConfigReference]:
-    """Returns the references of a setting that holds one name, a list of names, or nothing."""
+    """Return the references of a setting that holds one name, a list of names, or nothing."""
     listed = [names] if isinstance(names, str) else names or ()
     return [ConfigReference(key, kind, name) for name in listed]
 
@@ -69,7 +69,7 @@ class ConfigurableFeature(Generic[ConfigT]):
 
     @classmethod
     def declare(cls, settings: ConfigT) -> FeatureDeclarations:
-        """Returns what the core must know about these settings. This does no I/O, and is called often."""
+        """Return what the core must know about these settings. This does no I/O, and is called often."""
         return FeatureDeclarations()
 
 

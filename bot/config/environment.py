@@ -37,7 +37,7 @@ _INDEPENDENT_KEYS = ("http",)
 
 
 def read_environment(config_file: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns the process's environment, on top of the `.env` files of the current folder and the config's folder."""
+    """Return the process's environment, on top of the `.env` files of the current folder and the config's folder."""
     env: dict[str, str] = {}
     for dotenv in (Path(".env"), config_file.parent / ".env"):
         if dotenv.is_file():
@@ -48,7 +48,7 @@ def read_environment(config_file: Path, environ: Mapping[str, str]) -> dict[str,
 
 
 def read_config_text(path: Path) -> str:
-    """Returns the text of the config or of a `.env` file. Raises `StartError`."""
+    """Return the text of the config or of a `.env` file. Raises `StartError`."""
     try:
         return file_editor.read(path)[1]
     except OSError as error:
@@ -58,14 +58,14 @@ def read_config_text(path: Path) -> str:
 
 
 def strip_quotes(text: str) -> str:
-    """Removes the spaces and the one pair of quotes that pasting leaves around a value."""
+    """Remove the spaces and the one pair of quotes that pasting leaves around a value."""
     text = text.strip()
     quoted = re.fullmatch(r"""["]([^"]*)"|'([^']*)'|\u201c(.*)\u201d""", text)
     return "".join(quoted.groups("")).strip() if quoted else text
 
 
 def sections_from_environment(env: Mapping[str, str], written: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Returns the keys that variables add to the file's sections. A key in the file always wins."""
+    """Return the keys that variables add to the file's sections. A key in the file always wins."""
     sections = {name: _section_from_environment(name, env, written.get(name, {})) for name in SECTION_VARIABLES}
     return {name: section for name, section in sections.items() if section}
 

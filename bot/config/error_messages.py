@@ -15,7 +15,7 @@ from bot.config.environment import SECTION_VARIABLES
 def explain_errors(
     errors: list[ErrorDetails], model: type[BaseModel], path: Path, from_env: Mapping[str, Any]
 ) -> Iterator[str]:
-    """Yields one line for each error. `from_env` has the sections and keys that the environment filled in."""
+    """Yield one line for each error. `from_env` has the sections and keys that the environment filled in."""
     for error in errors:
         location = error["loc"]
         if error["type"] == "too_short" and any(_is_inside(other["loc"], location) for other in errors):
@@ -67,13 +67,13 @@ def _describe(error: ErrorDetails, model: type[BaseModel]) -> str:
 
 
 def dotted_key(location: ConfigPath) -> str:
-    """Returns a place in the config as the operator would write it, such as `rules[2].tools`."""
+    """Return a place in the config as the operator would write it, such as `rules[2].tools`."""
     steps = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in location if step != "[key]")
     return "".join(steps).lstrip(".")
 
 
 def _keys_beside(location: ConfigPath, model: type[BaseModel]) -> list[str]:
-    """Returns the keys that are allowed in the table which holds this location."""
+    """Return the keys that are allowed in the table which holds this location."""
     shape: Any = model
     for step in location[:-1]:
         shape = shape.model_fields[step].annotation if _is_model(shape) else _model_in(shape)
@@ -87,5 +87,5 @@ def _is_model(shape: Any) -> bool:
 
 
 def _model_in(shape: Any) -> Any:
-    """Returns the model inside a list, a table or an annotation."""
+    """Return the model inside a list, a table or an annotation."""
     return shape if _is_model(shape) else next(filter(None, map(_model_in, get_args(shape))), None)

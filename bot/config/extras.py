@@ -6,7 +6,7 @@ from bot.config.base import StartError
 
 
 def require(extra: str, module: str, needed_by: str) -> None:
-    """Raises `StartError` unless the extra's module is installed. The module is not imported."""
+    """Raise `StartError` unless the extra's module is installed. The module is not imported."""
     # `find_spec` raises for a module whose package is missing, so the package is looked for first.
     if not (find_spec(module.partition(".")[0]) and find_spec(module)):
         raise missing_extra_error(extra, needed_by)

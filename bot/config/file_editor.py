@@ -27,7 +27,7 @@ class OperatorFileError(Exception):
 
 @contextmanager
 def errors_naming(path: Path) -> Iterator[None]:
-    """Turns an error in the block into an `OperatorFileError` that names this file."""
+    """Turn an error in the block into an `OperatorFileError` that names this file."""
     try:
         yield
     except (FileContentError, OSError) as error:
@@ -39,7 +39,7 @@ def read_if_exists(path: Path) -> tuple[bytes, str]:
 
 
 def read(path: Path) -> tuple[bytes, str]:
-    """Returns the file's byte order mark and its text, from which `write` makes the same bytes again."""
+    """Return the file's byte order mark and its text, from which `write` makes the same bytes again."""
     raw = path.read_bytes()
     mark = next(mark for mark in _ENCODINGS if raw.startswith(mark))
     try:
@@ -50,7 +50,7 @@ def read(path: Path) -> tuple[bytes, str]:
 
 
 def write(path: Path, mark: bytes, text: str, *, private: bool) -> None:
-    """Replaces a file atomically. A `private` file is readable only by its owner; any other keeps its mode."""
+    """Replace a file atomically. A `private` file is readable only by its owner; any other keeps its mode."""
     path = path.resolve()  # The target of a symbolic link is replaced, and the link stays.
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic.replace_file(path) as written:

@@ -36,7 +36,7 @@ _TOML_HINTS = {
 
 
 def load_config(file: Path | None, environ: Mapping[str, str], features: FeatureClasses) -> Config:
-    """Loads the config of a bot with these features. Raises `StartError`."""
+    """Load the config of a bot with these features. Raises `StartError`."""
     path = file or DEFAULT_FILE
     env = read_environment(path, environ)
     written = _parse_toml(path) if file or path.exists() else {}
@@ -67,7 +67,7 @@ def _parse_toml(path: Path) -> dict[str, Any]:
 
 
 def _sealed_references(written: Mapping[str, Any], env: Mapping[str, str]) -> dict[str, str]:
-    """Returns each sealed variable that the environment does not set, with the name of the server that uses it."""
+    """Return each sealed variable that the environment does not set, with the name of the server that uses it."""
     reference = re.compile(rf"\$\{{({sealed_variables.PREFIX}\w+)\}}")
     servers: dict[str, str] = {}
     for location, value in walk_leaves(written.get(sealed_variables.SECTION)):

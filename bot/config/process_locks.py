@@ -16,13 +16,13 @@ _REPLICA_WAIT_SECONDS = 5
 
 
 def lock_server(stack: ExitStack, data_dir: Path) -> None:
-    """Takes the lock of a server on SQLite, which keeps every other server and replica from starting."""
+    """Take the lock of a server on SQLite, which keeps every other server and replica from starting."""
     if not (_try_lock(stack, data_dir, "serve") and _try_lock_all(stack, data_dir, "replica")):
         raise StartError(f"another `threadhand serve` is using {data_dir}; stop it, or set another data_dir")
 
 
 def lock_replica(stack: ExitStack, data_dir: Path) -> int:
-    """Locks the first free replica number, and returns that number.
+    """Lock the first free replica number, and return that number.
 
     Replicas run side by side, but not beside a process that holds the server's lock.
     """
@@ -35,13 +35,13 @@ def lock_replica(stack: ExitStack, data_dir: Path) -> int:
 
 
 def lock_terminal(stack: ExitStack, data_dir: Path) -> str:
-    """Locks and returns the first free terminal account, so that several chats can run side by side."""
+    """Lock and return the first free terminal account, so that several chats can run side by side."""
     accounts = (f"terminal{number}" for number in count(1))
     return next(account for account in accounts if _try_lock(stack, data_dir, account))
 
 
 def lock_everything(stack: ExitStack, data_dir: Path) -> None:
-    """Takes every lock, for work during which no turn may run."""
+    """Take every lock, for work during which no turn may run."""
     if not (_try_lock(stack, data_dir, "serve") and _try_lock_all(stack, data_dir, "replica")):
         raise StartError(f"`threadhand serve` is using {data_dir}; stop it first")
     if not _try_lock_all(stack, data_dir, "terminal"):
@@ -49,7 +49,7 @@ def lock_everything(stack: ExitStack, data_dir: Path) -> None:
 
 
 def files_lock(data_dir: Path) -> FileLock:
-    """Returns the lock that keeps stored files from being deleted while a backup still has to copy them."""
+    """Return the lock that keeps stored files from being deleted while a backup still has to copy them."""
     return owner_only.lock(data_dir / "files.lock")
 
 

@@ -39,7 +39,7 @@ class SealedVariables:
     keyring: "Keyring"
 
     def decrypt_all(self) -> dict[str, str | None]:
-        """Returns each variable's value, or None for a variable that no key decrypts."""
+        """Return each variable's value, or None for a variable that no key decrypts."""
         with errors_naming(self.keyring.file):
             return {name: self.keyring.open(name, sealed) for name, sealed in self._read().items()}
 
@@ -48,14 +48,14 @@ class SealedVariables:
             entries.update({name: self.keyring.seal(name, value) for name, value in values.items()})
 
     def reseal(self) -> tuple[int, int]:
-        """Encrypts every value again with the first key. Returns how many were done, and how many no key decrypts."""
+        """Encrypt every value again with the first key. Returns how many were done, and how many no key decrypts."""
         with self._editing() as entries:
             opened = {name: value for name, value in self.decrypt_all().items() if value is not None}
             entries.update({name: self.keyring.seal(name, value) for name, value in opened.items()})
             return len(opened), len(entries) - len(opened)
 
     def add_missing_from(self, other: "SealedVariables") -> None:
-        """Copies the entries that this file lacks or can't decrypt. The rest stay, since the config may name them."""
+        """Copy the entries that this file lacks or can't decrypt. The rest stay, since the config may name them."""
         with self._editing() as entries:
             usable = {name for name, value in self.decrypt_all().items() if value is not None}
             entries.update({name: sealed for name, sealed in other._read().items() if name not in usable})
@@ -74,7 +74,7 @@ class SealedVariables:
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, bytes]]:
-        """Yields the entries under the file's lock, and saves them afterwards."""
+        """Yield the entries under the file's lock, and save them afterwards."""
         with errors_naming(self._file), owner_only.lock(self._file.with_suffix(".lock")):
             entries = self._read()
             yield entries

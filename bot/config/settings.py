@@ -130,7 +130,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
         return [feature.declare(self) for feature in self.features]
 
     def references_to(self, kind: ReferenceKind) -> list[ConfigReference]:
-        """Returns the settings, the core's and the features', that name something of this kind."""
+        """Return the settings, the core's and the features', that name something of this kind."""
         of_features = [reference for declared in self.declarations for reference in declared.references]
         return [reference for reference in (*self._core_references(), *of_features) if reference.kind == kind]
 
@@ -222,7 +222,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
 
 
 def settings_model(features: FeatureClasses) -> type[Settings]:
-    """Returns the model of the whole file: a subclass of `Settings` and of every feature's `config_model`."""
+    """Return the model of the whole file: a subclass of `Settings` and of every feature's `config_model`."""
     models = [feature.config_model for feature in features if feature.config_model is not FeatureConfig]
     # pydantic takes the fields of the last base first. The core's come first, so a feature's validator can read them.
     bases: tuple[Any, ...] = (*reversed(models), Settings)

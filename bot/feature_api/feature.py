@@ -28,7 +28,7 @@ class DoctorContext:
     """Stores its files in `scratch`."""
 
     def check_folders(self) -> CheckedFolders:
-        """Returns the config's folders as a start would find them. Raises `StartError`."""
+        """Return the config's folders as a start would find them. Raises `StartError`."""
         return check_all_folders(self.config, create_features(self.config))
 
 
@@ -49,40 +49,40 @@ class Feature(ConfigurableFeature[ConfigT], DataHooks):
     """
 
     def validate(self, settings: ConfigT, config: Config) -> None:
-        """Raises `StartError` if the feature can't work on this machine, as when an extra is not installed.
+        """Raise `StartError` if the feature can't work on this machine, as when an extra is not installed.
 
         It changes nothing. It runs before every `setup`, and in `threadhand doctor`. If one of `doctor_checks` reports
         the same fault, raise it from `setup` instead, so that `doctor` prints it once.
         """
 
     def folders(self, settings: ConfigT, config: Config) -> Iterable[FolderUse]:
-        """Returns the folders that the feature opens to tools or trusts, for the core to check before `setup`."""
+        """Return the folders that the feature opens to tools or trusts, for the core to check before `setup`."""
         return ()
 
     async def setup(self, settings: ConfigT, core: CoreServices, registry: FeatureRegistry) -> None:
-        """Builds the feature's objects and adds them to the registry, at the start and at each reload.
+        """Build the feature's objects and add them to the registry, at the start and at each reload.
 
         The config may still be refused afterwards, and then the old config stays in force. So anything that changes
         what is running belongs in `registry.on_activate`.
         """
 
     async def close(self) -> None:
-        """Ends what the feature has kept through reloads, when the bot stops."""
+        """End what the feature has kept through reloads, when the bot stops."""
 
     def doctor_checks(self, settings: ConfigT, context: DoctorContext) -> dict[str, Check]:
-        """Returns the feature's checks for `threadhand doctor`, each under the heading that it is printed with."""
+        """Return the feature's checks for `threadhand doctor`, each under the heading that it is printed with."""
         return {}
 
     def cli_commands(self) -> Sequence[CliCommand]:
-        """Returns the feature's subcommands of `threadhand`."""
+        """Return the feature's subcommands of `threadhand`."""
         return ()
 
 
 def create_features(config: Config) -> list[Feature[Any]]:
-    """Makes an instance of each feature that the config was loaded with."""
+    """Make an instance of each feature that the config was loaded with."""
     return [feature() for feature in config.settings.features if issubclass(feature, Feature)]
 
 
 def check_all_folders(config: Config, features: Iterable[Feature[Any]]) -> CheckedFolders:
-    """Checks the core's folders together with those of these features. Raises `StartError`."""
+    """Check the core's folders together with those of these features. Raises `StartError`."""
     return check_folders(config, [use for feature in features for use in feature.folders(config.settings, config)])

@@ -37,7 +37,8 @@ class _RankedTool:
 class FeatureRegistry:
     """Everything that the features add under one config. A reload fills a new registry, and swaps it in whole.
 
-    Features call the methods. `bot.app` reads the attributes, and hands each to the part of the core that uses it.
+    Features call the methods, and those of `commands` and `web`. `bot.app` reads the other attributes, and hands each
+    to the part of the core that uses it.
     """
 
     def __init__(self) -> None:
@@ -65,7 +66,7 @@ class FeatureRegistry:
     # Tools
 
     def add_tools(self, tools: Iterable[Tool], *, rank: int = LAST_RANK, config_key: str | None = None) -> None:
-        """Offers tools to the agents.
+        """Offer tools to the agents.
 
         Tools are listed by rank, lowest first, and a model with a small window loses the last tools first. If the
         operator chose the tools' names, give the `config_key` that an error about a name should point to.
@@ -73,13 +74,13 @@ class FeatureRegistry:
         self._tools += [_RankedTool(tool, rank, config_key) for tool in tools]
 
     def add_tool_source(self, source: ToolSource, *, refresh: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Offers tools that come and go, as a server's do. `refresh` is awaited before each commit of a turn."""
+        """Offer tools that come and go, as a server's do. `refresh` is awaited before each commit of a turn."""
         self.tool_sources.append(source)
         if refresh:
             self.tool_refreshers.append(refresh)
 
     def checked_tools(self, reserved_names: Collection[str]) -> list[Tool]:
-        """Returns all tools by rank. Raises `StartError` if a name that the operator chose is invalid or taken."""
+        """Return all tools by rank. Raises `StartError` if a name that the operator chose is invalid or taken."""
         ranked = sorted(self._tools, key=lambda entry: entry.rank)
         built_in = [entry.tool.name for entry in ranked if not entry.config_key]
         if repeated := {name for name in built_in if built_in.count(name) > 1}:
@@ -94,13 +95,13 @@ class FeatureRegistry:
     # The system prompt
 
     def add_instructions(self, section: PromptSection) -> None:
-        """Adds a section to every agent's system prompt, after the instructions of the config and of the project."""
+        """Add a section to every agent's system prompt, after the instructions of the config and of the project."""
         self.prompt_sections.append(section)
 
     # Agents and their folders
 
     def add_external_agent(self, name: str, agent: ExternalAgent, *, rank: int = LAST_RANK) -> None:
-        """Offers an agent through the tools `list_agents` and `invoke_agent`, which list the lowest rank first."""
+        """Offer an agent through the tools `list_agents` and `invoke_agent`, which list the lowest rank first."""
         self._external_agents.append((rank, name, agent))
 
     @property
@@ -108,31 +109,31 @@ class FeatureRegistry:
         return {name: agent for _, name, agent in sorted(self._external_agents, key=lambda entry: entry[0])}
 
     def wrap_agent(self, name: str, wrapper: AgentWrapper) -> None:
-        """Has `wrapper` replace the configured agent of this name, once that agent has all of its tools."""
+        """Have `wrapper` replace the configured agent of this name, once that agent has all of its tools."""
         self.agent_wrappers[name] = wrapper
 
     def keep_for_own_model(self, tool_names: Iterable[str]) -> None:
-        """Names tools that a wrapped agent keeps for what its own model still answers, such as reviews."""
+        """Name the tools that stay available when a wrapped agent uses its own model, as for a review."""
         self.own_model_tools.update(tool_names)
 
     def provide_worktrees(self, provider: WorktreeProvider) -> None:
-        """Supplies the checkouts of the projects that have `worktrees`. Without a provider, no tool can reach those."""
+        """Supply the checkouts of the projects that have `worktrees`. Without a provider, no tool can reach those."""
         self.worktree_provider = provider
 
     # Chat
 
     def add_command(self, command: Command) -> None:
-        """Adds a chat command, which works in every channel and is listed by `!help`."""
+        """Add a chat command, which works in every channel and is listed by `!help`."""
         self.commands.add_command(command)
 
     def add_message_expander(self, expander: MessageExpander) -> None:
-        """Lets a feature add content to an incoming message, such as the thread that a link points to."""
+        """Let a feature add content to an incoming message, such as the thread that a link points to."""
         self.message_expanders.append(expander)
 
     # Health
 
     def add_connection(self, name: str, connection: MonitoredConnection) -> None:
-        """Includes a connection in the readiness probe, the console's health page and the warnings to admins."""
+        """Include a connection in the readiness probe, the console's health page and the warnings to admins."""
         self.connections[name] = connection
 
     # Events. Each listener runs inside the transaction that stores the event.
@@ -141,7 +142,7 @@ class FeatureRegistry:
         self.turn_end_listeners.append(listener)
 
     def on_stop(self, stopper: RunStopper) -> None:
-        """Has `stopper` called for each unfinished run that `!stop` or the API stops."""
+        """Have `stopper` called for each unfinished run that `!stop` or the API stops."""
         self.run_stoppers.append(stopper)
 
     def on_message_deleted(self, listener: DeletionListener) -> None:
@@ -150,15 +151,15 @@ class FeatureRegistry:
     # Starting and reloading
 
     def on_activate(self, activate: Callable[[], None]) -> None:
-        """Has `activate` called once the whole config is accepted. It may change what runs, and must not fail."""
+        """Have `activate` called once the whole config is accepted. It may change what runs, and must not fail."""
         self.activations.append(activate)
 
     def before_tasks(self, prepare: Callable[[], Awaitable[None]]) -> None:
-        """Has `prepare` awaited before the background tasks start. A reload repeats it after a `StorageError`."""
+        """Have `prepare` awaited before the background tasks start. A reload repeats it after a `StorageError`."""
         self.task_preparations.append(prepare)
 
     def add_task(self, task: BackgroundTask) -> None:
-        """Runs a loop in the background until the next reload. In a cluster, only one replica runs it at a time."""
+        """Run a loop in the background until the next reload. In a cluster, only one replica runs it at a time."""
         self.tasks.append(task)
 
 

@@ -1,4 +1,4 @@
-"""Stage 6: applies one event, in the transaction that marks its inbox row as handled."""
+"""Applies one event, in the transaction that marks its inbox row as handled."""
 
 import time
 from collections.abc import Mapping
@@ -197,7 +197,8 @@ class InboxEventHandler:
             return None
         if isinstance(event, GatewayMessage) or details.is_watched or not details.content or event.overtaken:
             return None
-        if routing.check_access(details.person, details.places, invoked.intent, self.directory):
+        refusal = routing.check_access(details.person, details.places, invoked.intent, self.directory)
+        if refusal:
             return None
 
         def take_snapshot(conn: Connection) -> CommandPrepareContext | None:

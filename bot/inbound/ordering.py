@@ -1,4 +1,4 @@
-"""Stage 4: the order in which events are handled.
+"""The order in which events are handled.
 
 Ordinary events are handled one after another within a thread, and in parallel across threads. Stops, deletions and
 decisions on prompts are urgent: they start at once, and later events wait for them. `ThreadSequencer` does this.

@@ -1,4 +1,4 @@
-"""Stage 3: parses an event as a command. The later stages all work with the result."""
+"""Parses an event as a command. The later stages all work with the result."""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""Stage 1: stores a channel's events in the inbox table. The channel acknowledges an event only after that."""
+"""Stores a channel's events in the inbox table. The channel acknowledges an event only after that."""
 
 import json
 import time
@@ -17,6 +17,7 @@ from storage.queries import inbox, sessions
 from storage.records import InboxRow, Person
 from storage.schema.columns import to_json
 
+# The kinds of inbox rows. These names are stored, so they never change.
 GATEWAY_MESSAGE_KIND = "petition"
 _KINDS = {
     Inbound: "message",
@@ -62,7 +63,7 @@ class StoredInbox:
     directory: Callable[[], UserDirectory]
 
     async def accept(self, events: Sequence[ChannelEvent], cursor: str | None = None) -> None:
-        """Commit the events together with the channel's sync cursor. This goes first, since an ack waits for it."""
+        """Commit the events together with the channel's sync cursor. This write has priority, because the acknowledgement waits for it."""
         await self.db.write_with_priority(self._store, events, cursor)
 
     async def cursor(self) -> str | None:

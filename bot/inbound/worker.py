@@ -1,4 +1,4 @@
-"""Stage 2: the loop that reads an account's inbox and takes each event through the later stages."""
+"""The loop that reads an account's inbox and takes each event through the later stages."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""Stage 4: makes the platform show one revision of one post, without ever creating a message twice.
+"""Makes the platform show one revision of one post, without ever creating a message twice.
 
 A long post is split into parts, each of which is one message. A part's marker is committed before its message is
 created, and travels with the message. After a send with an unknown result, the marker is looked for on the platform

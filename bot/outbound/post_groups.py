@@ -1,4 +1,4 @@
-"""Stage 3: combines several of automation's posts into one message, when a storm would keep them queued for minutes.
+"""Combines several of automation's posts into one message, when a storm would keep them queued for minutes.
 
 Each member of a group names the first member, the leader, in a column. Only the leader is ever sent, with the text of
 all. The leader has the usual marker, so a group is never sent twice. The other members, the followers, keep their own

@@ -1,4 +1,4 @@
-"""Stage 1: the loop that reads an account's outbox and sends what is due."""
+"""The loop that reads an account's outbox and sends what is due."""
 
 import asyncio
 import time
@@ -178,7 +178,7 @@ class OutboxPublisher:
             self._thread_opener.record_not_opened(conn, post, cause, time.time())
             return
         outbox.mark_shown(conn, post, cause)
-        self._thread_opener.operators().warn_of_refused_post(conn, post, cause, time.time())
+        self._thread_opener.admin_notifier().warn_of_refused_post(conn, post, cause, time.time())
         if post.content.file:
             # The model was told that the file is on its way, and may have said so.
             text = f"⚠️ I could not post {post.content.text} ({escape_markdown(one_line(cause, 100))})."

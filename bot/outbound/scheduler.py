@@ -1,4 +1,4 @@
-"""Stage 2: chooses which of an account's posts go out now. The scheduler does no I/O, and is told the time.
+"""Chooses which of an account's posts go out now. The scheduler does no I/O, and is told the time.
 
 Prompts and final answers for people are held back only by a real 429 response. After a 429, automation's new posts
 slow down, so that there is room for people. Edits of closed prompts and drafts use only the spare part of the rate

@@ -1,4 +1,4 @@
-"""Stage 5: finds a thread for the posts and the sessions that have none yet."""
+"""Finds a thread for the posts and the sessions that have none yet."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ class ThreadOpener:
     db: Database
     dispatcher: Dispatcher
     channels: Mapping[str, Channel]
-    operators: Callable[[], AdminNotifier]
+    admin_notifier: Callable[[], AdminNotifier]
 
     async def open_direct_message(self, post: OutboxEntry) -> None:
         """Move a post that has only a recipient into that person's DM. From there it is sent like any other post.
@@ -82,7 +82,7 @@ class ThreadOpener:
             outbox.mark_shown(conn, post, cause)
             place = escape_markdown(session.places[0])
             text = f"I could not post for a webhook or a job in {place}: {escape_markdown(cause)}."
-            self.operators().warn(conn, f"post {session.place}", text, now)
+            self.admin_notifier().warn(conn, f"post {session.place}", text, now)
             return
         if not session.heading:
             outbox.mark_shown(conn, post)

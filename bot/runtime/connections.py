@@ -12,7 +12,7 @@ class ManagedConnection(Protocol):
     """A connection that a `ConnectionSet` can start and stop."""
 
     async def run(self) -> None:
-        """Keeps the connection open until it is cancelled."""
+        """Keep the connection open until it is cancelled."""
 
     @property
     def busy(self) -> bool:
@@ -48,7 +48,7 @@ class ConnectionSet(Generic[SettingsT, ConnectionT]):
         self._tasks: set[asyncio.Task[None]] = set()
 
     def prepare(self, wanted: Mapping[str, SettingsT]) -> dict[str, ConnectionT]:
-        """Returns a connection for each name: the running one if its settings are the same, or else a new one."""
+        """Return a connection for each name: the running one if its settings are the same, or else a new one."""
         self._prepared = {}
         for name, settings in wanted.items():
             entry = self._active.get(name)
@@ -58,7 +58,7 @@ class ConnectionSet(Generic[SettingsT, ConnectionT]):
         return {name: entry.connection for name, entry in self._prepared.items()}
 
     def activate(self) -> None:
-        """Starts the new connections of the last `prepare`, and begins to close those that it did not return."""
+        """Start the new connections of the last `prepare`, and begin to close those that it did not return."""
         for name, entry in self._active.items():
             if entry.task and self._prepared.get(name) is not entry:
                 self._start(self._close_when_idle(entry.connection, entry.task))

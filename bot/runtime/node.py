@@ -26,7 +26,7 @@ class DeploymentNode:
         self._slots: dict[str, ConcurrencyLimiter] = {}
 
     def limiter_for(self, upstream: str, count: int) -> ConcurrencyLimiter:
-        """Returns the limiter of an upstream's concurrent calls, which is made with `count` slots on first use.
+        """Return the limiter of an upstream's concurrent calls, which is made with `count` slots on first use.
 
         A reload gets the same object, so that the calls that are running still count.
         """
@@ -38,20 +38,20 @@ class DeploymentNode:
         return ConcurrencyLimiter(count)
 
     def share_channel(self, channel: Channel) -> Channel:
-        """Returns the channel in a form that works whichever process is connected to its platform."""
+        """Return the channel in a form that works whichever process is connected to its platform."""
         return channel
 
     def database_for(self, account: str) -> Database:
-        """Returns the database for the writes that only the process which runs this account may make."""
+        """Return the database for the writes that only the process which runs this account may make."""
         return self.db
 
     async def run_for_account(self, account: str, task: BackgroundTask) -> None:
-        """Runs the task whenever this process is the one that runs the account."""
+        """Run the task whenever this process is the one that runs the account."""
         await task()
 
     async def join(self) -> list[Coroutine[Any, Any, None]]:
-        """Joins the cluster, if there is one. Returns the loops that keep this process a member."""
+        """Join the cluster, if there is one. Returns the loops that keep this process a member."""
         return []
 
     async def leave(self) -> None:
-        """Leaves the cluster, if there is one."""
+        """Leave the cluster, if there is one."""

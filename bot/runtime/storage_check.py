@@ -26,13 +26,13 @@ class StorageCheck:
         self._failures_seen = 0
 
     async def check_disk(self) -> None:
-        """Updates `disk_problem`. Callers share one test write, and if that is slow, the last result stands."""
+        """Update `disk_problem`. Callers share one test write, and if that is slow, the last result stands."""
         if not self._probe or self._probe.done():
             self._probe = asyncio.get_running_loop().run_in_executor(None, self._write_file)
         await asyncio.wait([self._probe], timeout=DISK_SECONDS)
 
     async def check_writes(self, db: Database) -> None:
-        """Makes a test write if any write has failed since the last test. Raises `StorageError`."""
+        """Make a test write if any write has failed since the last test. Raises `StorageError`."""
         if (failures := db.failed_writes) != self._failures_seen:
             await db.write(counters.increment, "write check", time.time())
             self._failures_seen = failures

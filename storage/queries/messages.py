@@ -98,7 +98,7 @@ def set_summary(conn: Connection, message_id: int, summary: str, origin: Origin)
 def origin_of_answers(conn: Connection, turn_id: str) -> Origin:
     """Return the combined origin of a turn's answers.
 
-    After a steer, the last answer may rest on less than the first.
+    After a steer, the last answer may have fewer restrictions than the first.
     """
     answers = sa.select(messages.c.origin).where(
         messages.c.turn_id == turn_id, messages.c.role == MessageRole.ASSISTANT

@@ -60,10 +60,11 @@ class Session:
     aside_of: str | None = None
     """If this session only answers a side question, the session that the question is about."""
     shown_in: str | None = None
-    """The session that this session's posts are filed under, where no thread tells the two apart."""
+    """The session that shows this session's posts, in a channel without threads."""
     private_to: str | None = None
     """The only person who gets the posts, if the bot cannot post in the place itself."""
     handle: str | None = None
+    """The channel's token for replying privately, such as the response URL of a slash command."""
     heading: str = ""
     """Set while the session has no thread. Its first post opens a thread under this line."""
     name: str = ""

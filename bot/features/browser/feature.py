@@ -12,8 +12,6 @@ from bot.features.browser.settings import BrowserConfig, BrowserSettings
 from bot.features.browser.tools import browser_tool
 from bot.runtime.findings import Check
 
-TOOLS_RANK = 160
-
 
 class BrowserFeature(Feature[BrowserConfig]):
     """Offers the tool `browser` if an agent names it. A reload closes the browsers only if their settings change."""
@@ -30,7 +28,7 @@ class BrowserFeature(Feature[BrowserConfig]):
     async def setup(self, settings: BrowserConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         pool = self._pool_for(settings.browser, core) if _is_named_by_an_agent(core.config) else None
         if pool:
-            registry.add_tools([browser_tool(pool, core.config.settings.web.domains, core.blobs)], rank=TOOLS_RANK)
+            registry.add_tools([browser_tool(pool, core.config.settings.web.domains, core.blobs)], rank=160)
         registry.on_activate(lambda: self._switch_to(pool))
 
     async def close(self) -> None:

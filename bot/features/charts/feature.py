@@ -6,12 +6,10 @@ from bot.feature_api.feature import Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.charts.tools import chart_tool
 
-TOOLS_RANK = 110
-
 
 class ChartsFeature(Feature[FeatureConfig]):
     """Lets the model draw charts. The tool is offered even without matplotlib, and then says how to install that."""
 
     async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         cache = core.config.resolve_path(core.config.settings.data_dir) / "cache"
-        registry.add_tools([chart_tool(core.blobs, cache)], rank=TOOLS_RANK)
+        registry.add_tools([chart_tool(core.blobs, cache)], rank=110)

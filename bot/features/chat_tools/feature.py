@@ -9,8 +9,6 @@ from bot.features.chat_tools.post_tool import PostMessageTool
 from bot.features.chat_tools.read_tools import ChatReadTools
 from bot.features.chat_tools.recipients import RecipientFinder
 
-TOOL_RANK = 40
-
 
 class ChatToolsFeature(Feature[FeatureConfig]):
     """Lets agents read, search and post in Slack and Matrix, and follow links to other threads."""
@@ -34,5 +32,5 @@ class ChatToolsFeature(Feature[FeatureConfig]):
             recipients=RecipientFinder(core.directory, core_settings.people),
             place_settings=core_settings.places,
         )
-        registry.add_tools([*read_tools.tools(), post_tool.tool()], rank=TOOL_RANK)
+        registry.add_tools([*read_tools.tools(), post_tool.tool()], rank=40)
         registry.add_message_expander(LinkExpander(core.places, core_settings.timezone, core.agents, core.policy))

@@ -255,7 +255,7 @@ class ReviewCommand:
         if argument:
             fetched: Worktree | ToolError | None = ctx.prepared
             if fetched is None:
-                raise EventNotReadyError  # What kept `prepare` from fetching has changed since.
+                raise EventNotReadyError  # `prepare` skipped the fetch for a reason that no longer holds, so try again.
             if isinstance(fetched, ToolError):
                 ctx.reply(f"⚠️ {escape_markdown(str(fetched))}")
             else:

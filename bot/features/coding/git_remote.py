@@ -86,7 +86,7 @@ class GitRemote:
         return await self._git(self.home / MIRROR_FOLDER)(*command, *local, "--", self.source, ref)
 
     def _git(self, directory: Path) -> GitRunner:
-        """Return git for a repository, with the proxy and the GitHub token that it needs to reach the remote."""
+        """Return a git client for a repository, with the proxy and the GitHub token for reaching the remote."""
         config = self._proxy_config()
         if not (github := self.settings.github):
             return GitRunner(directory, config)

@@ -70,7 +70,7 @@ class ConversationMatcher:
     def _continue_conversation(self, conn: Connection, now: float) -> MatchedRequest | None:
         """Return a match in the conversation whose last answer ends this request's history, if there is one.
 
-        Only one message may continue from an answer. A second one is an edit, whose session must not know the first.
+        Only one message may continue from an answer. A second message is an edit, and gets a session without the first.
         """
         earlier = store.latest_revision(conn, self._key("answered", self.messages[:-1]))
         if not earlier:

@@ -24,8 +24,6 @@ from bot.web.console.layout import PageSection
 if TYPE_CHECKING:
     from bot.features.knowledge.embedder import Embedder
 
-TOOLS_RANK = 10
-
 
 class KnowledgeFeature(Feature[KnowledgeConfig]):
     """Keeps a `KnowledgeBase` for each `[knowledge.NAME]`. An index outlasts a reload that leaves its source alone."""
@@ -73,11 +71,11 @@ class KnowledgeFeature(Feature[KnowledgeConfig]):
         projects = [core.config.resolve_path(project.path) for project in core.config.settings.projects.values()]
         for name, folder in settings.knowledge.items():
             tool = search_tool(knowledge_bases[name], folder, sources[name].root, projects)
-            registry.add_tools([tool], rank=TOOLS_RANK, config_key=f"knowledge.{name}")
+            registry.add_tools([tool], rank=10, config_key=f"knowledge.{name}")
         for name, folder in settings.knowledge.items():
             if folder.experts:
                 tool = tag_experts_tool(name, folder, core.directory)
-                registry.add_tools([tool], rank=TOOLS_RANK, config_key=f"knowledge.{name}")
+                registry.add_tools([tool], rank=10, config_key=f"knowledge.{name}")
 
         registry.web.add_templates(Path(__file__).with_name("templates"))
         registry.web.add_section(

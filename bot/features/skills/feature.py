@@ -11,7 +11,6 @@ from bot.features.skills.loader import MOUNT, Skill, find_skills
 from bot.features.skills.settings import SkillsConfig
 from bot.features.skills.tools import skill_tool
 
-TOOLS_RANK = 50
 _CONFIG_KEY = "skills.paths"
 
 
@@ -25,6 +24,7 @@ class SkillsFeature(Feature[SkillsConfig]):
         """The skills that `folders` last found. `setup` offers only these, since only their folders were checked."""
 
     def folders(self, settings: SkillsConfig, config: Config) -> list[FolderUse]:
+        """Search for the skills, remember them for `setup`, and return their folders."""
         paths = [config.resolve_path(path) for path in settings.skills.paths]
         self._skills = find_skills(paths)
         is_default = "paths" not in settings.skills.model_fields_set
@@ -40,4 +40,4 @@ class SkillsFeature(Feature[SkillsConfig]):
 
     async def setup(self, settings: SkillsConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         if self._skills:
-            registry.add_tools([skill_tool(self._skills)], rank=TOOLS_RANK)
+            registry.add_tools([skill_tool(self._skills)], rank=50)

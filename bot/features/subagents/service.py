@@ -125,7 +125,7 @@ class SubagentService:
     def _send_task(self, context: TransactionContext, child: Session, text: str) -> None:
         """Send a message from the parent, and pass on the parent's plan mode.
 
-        Plan mode takes hold of the child at once. The child leaves it only between tasks, never while it works.
+        The child enters plan mode at once. The child leaves it only between tasks, never while it works.
         """
         writer = context.writer
         planning = writer.session.planning

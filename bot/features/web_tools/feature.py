@@ -6,8 +6,6 @@ from bot.feature_api.feature import Feature
 from bot.feature_api.registry import FeatureRegistry
 from bot.features.web_tools.tools import web_tools
 
-TOOLS_RANK = 80
-
 
 class WebToolsFeature(Feature[FeatureConfig]):
     """Lets the model read web pages, and search the web if `[web.search]` is set."""
@@ -17,4 +15,4 @@ class WebToolsFeature(Feature[FeatureConfig]):
         return FeatureDeclarations(tool_groups={"web": ("web_fetch", "web_search")})
 
     async def setup(self, settings: FeatureConfig, core: CoreServices, registry: FeatureRegistry) -> None:
-        registry.add_tools(web_tools(core.config.settings.web, core.file_reader), rank=TOOLS_RANK)
+        registry.add_tools(web_tools(core.config.settings.web, core.file_reader), rank=80)

@@ -50,7 +50,8 @@ class PromptReplyService:
             return False
         names_option = bool(find_option(question, event.text)) and not event.files
         stored_answer = event.text if question.live or names_option else ""
-        if self.decide(ctx, question.id, DecisionChoice.ANSWER, stored_answer):
+        refusal = self.decide(ctx, question.id, DecisionChoice.ANSWER, stored_answer)
+        if refusal:
             return False
 
         if stored_answer:

@@ -1,4 +1,4 @@
-"""Stage 5: looks up an event's sender, its place and, for a message, its content."""
+"""Looks up an event's sender, its place and, for a message, its content."""
 
 import asyncio
 from collections.abc import Callable, Mapping

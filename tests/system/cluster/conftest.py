@@ -43,8 +43,8 @@ async def replica(slack, model, url, tmp_path, monkeypatch):
     monkeypatch.setattr("bot.app.application.FLUSH_SECONDS", 0)
     apps, tasks = asyncio.Queue(), []
 
-    async def run(config, holds):
-        async with run_app(config, channel_builders(config), holds=holds) as app:
+    async def run(config, may_hold_accounts):
+        async with run_app(config, channel_builders(config), may_hold_accounts=may_hold_accounts) as app:
             apps.put_nowait(app)
             await asyncio.Future()
 
