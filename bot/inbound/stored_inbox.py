@@ -17,7 +17,6 @@ from storage.queries import inbox, sessions
 from storage.records import InboxRow, Person
 from storage.schema.columns import to_json
 
-# The kinds of inbox rows. These names are stored, so they never change.
 GATEWAY_MESSAGE_KIND = "petition"
 _KINDS = {
     Inbound: "message",
@@ -27,7 +26,7 @@ _KINDS = {
     Rating: "rating",
     GatewayMessage: GATEWAY_MESSAGE_KIND,
 }
-"""The name under which each type of event is stored."""
+"""The name under which each type of event is stored. Rows and backups hold these names, so they never change."""
 _DECODERS: dict[str, TypeAdapter[ChannelEvent]] = {kind: TypeAdapter(event_type) for event_type, kind in _KINDS.items()}
 
 
@@ -63,7 +62,10 @@ class StoredInbox:
     directory: Callable[[], UserDirectory]
 
     async def accept(self, events: Sequence[ChannelEvent], cursor: str | None = None) -> None:
-        """Commit the events together with the channel's sync cursor. This write has priority, because the acknowledgement waits for it."""
+        """Commit the events together with the channel's sync cursor.
+
+        This write has priority, because the acknowledgement waits for it.
+        """
         await self.db.write_with_priority(self._store, events, cursor)
 
     async def cursor(self) -> str | None:
