@@ -244,7 +244,7 @@ class ChannelLimits:
     """Whether new messages count against `per_second` too, and not only edits."""
     prompt_cost: int = 1
     """How many requests it takes to post an approval prompt."""
-    whispers: bool = True
+    has_private_replies: bool = True
     """Whether a private post is cheap and unobtrusive."""
     marks_bots: bool = True
     """Whether a bot's messages can always be told from a person's."""
@@ -405,7 +405,7 @@ class PlainChannel(ABC):
     A subclass implements `create`, and usually `run`. `Channel` describes each method.
     """
 
-    allowance = ChannelLimits(draft_seconds=None, whispers=False)
+    allowance = ChannelLimits(draft_seconds=None, has_private_replies=False)
     problem: str | None = None
 
     def __init__(self, account: str, inbox: Inbox, options: Mapping[str, Any]) -> None:

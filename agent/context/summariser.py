@@ -11,7 +11,7 @@ from agent.context.history import SessionHistory, last_request, origin_of
 from agent.context.truncation import shorten_entry
 from agent.context.utility_model import UtilityModel
 from agent.hooks.base import Compaction
-from agent.hooks.runner import HookRunner
+from agent.hooks.executor import HookExecutor
 from agent.llm.base import ContextOverflowError, HistoryEntry, ModelError
 from agent.tools.execution import result_id, truncate_middle
 from agent.util import model_texts
@@ -33,7 +33,7 @@ class HistorySummariser:
 
     db: Database
     utility_model: UtilityModel
-    hooks: HookRunner
+    hooks: HookExecutor
 
     async def summarise(self, history: SessionHistory, count: int, max_bytes: int) -> SessionHistory:
         """Summarise the first `count` entries, and return the history that remains.

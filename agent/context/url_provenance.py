@@ -14,20 +14,20 @@ from yarl import URL
 from agent.context.history import MAX_MESSAGES
 from agent.net.address_guard import is_listed
 from agent.net.page_fetcher import parse_url
-from agent.tools.base import ApprovalRequired, ToolError, TransactionContext
+from agent.tools.base import ApprovalReason, ToolError, TransactionContext
 from storage.queries import calls, messages, sessions
 from storage.records import CallState, Message, MessageRole, Person, Session
 
 SEARCH_TOOL = "web_search"
 _WORD = re.compile(r"""[^\s<>"`|]+""")
-_UNTRUSTED_URL = ApprovalRequired(
+_UNTRUSTED_URL = ApprovalReason(
     "Neither a person nor a search gave this URL, and a URL can carry data out.", grantable=True
 )
 
 
 def require_approval_if_untrusted(
     context: TransactionContext, url: URL, domains: Sequence[str]
-) -> ApprovalRequired | None:
+) -> ApprovalReason | None:
     """Return the reason to ask for an approval before the URL is opened, or None if the URL is trusted."""
     if is_listed(url.raw_host or "", domains):
         return None

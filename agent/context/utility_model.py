@@ -32,7 +32,7 @@ _SUMMARY = (
 _DIGEST = "From this text, set down all that bears on the question, with its exact names and numbers. The question: {}"
 
 
-class TaskSettings(BaseModel, extra="forbid", frozen=True):
+class UtilityModelSettings(BaseModel, extra="forbid", frozen=True):
     """The `[tasks]` section of the config: the model for one-shot calls, and which optional ones are made."""
 
     model: str | None = None

@@ -18,7 +18,7 @@ class MessageIn:
 
 
 @dataclass(frozen=True)
-class TurnOrigin:
+class HookTurnInfo:
     """Identifies the turn that a hook event belongs to: its session, its requester, its place and its project."""
 
     session: str
@@ -31,7 +31,7 @@ class TurnOrigin:
 class BeforeModel:
     """The instructions of a model call, before it is made. A hook may return text to replace them for this call."""
 
-    origin: TurnOrigin
+    origin: HookTurnInfo
     text: str
 
 
@@ -39,7 +39,7 @@ class BeforeModel:
 class AfterModel:
     """The model's answer, before the turn stores it."""
 
-    origin: TurnOrigin
+    origin: HookTurnInfo
     text: str
     tools: tuple[str, ...]
     """The names of the tools that the model called."""
@@ -49,7 +49,7 @@ class AfterModel:
 class BeforeTool:
     """A tool call that the rules and any approvers have allowed, just before it starts. A hook may return a `Veto`."""
 
-    origin: TurnOrigin
+    origin: HookTurnInfo
     tool: str
     arguments: Mapping[str, Any]
 
@@ -65,7 +65,7 @@ class Veto:
 class AfterTool:
     """The result of a tool call, before it is stored. A hook may return text to replace it."""
 
-    origin: TurnOrigin
+    origin: HookTurnInfo
     tool: str
     arguments: Mapping[str, Any]
     outcome: str
@@ -84,7 +84,7 @@ class Compaction:
 class TurnEnd:
     """A turn that has ended, with its final state and its result."""
 
-    origin: TurnOrigin
+    origin: HookTurnInfo
     outcome: str
     text: str
 

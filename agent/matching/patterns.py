@@ -60,12 +60,12 @@ _PATH_TRAVERSAL = re.compile(r"(^|[/\\])(\.|%2e){2}([/\\]|%2f|$)|(^|/)\./|(?<![:
 
 
 @dataclass(frozen=True)
-class CompoundValue:
+class MultiPartArgument:
     """An argument that does several things, such as a shell command line. To match it, globs must match every part."""
 
     whole: str
     parts: Sequence[str]
-    cores: Sequence[str]
+    bare_commands: Sequence[str]
     """The parts without the prefixes that only lead up to the command. A match on one of these is only a MAYBE."""
 
 
@@ -83,14 +83,14 @@ def match_arguments(
     return min((_match_value(given, key, globs) for key, globs in wanted.items()), default=MatchResult.YES)
 
 
-def _match_compound(value: CompoundValue, globs: Sequence[str]) -> MatchResult:
+def _match_compound(value: MultiPartArgument, globs: Sequence[str]) -> MatchResult:
     def part_matches(part: str) -> bool:
         has_parent_dir = re.search(r"""(^|[\s/='"])\.\.($|[\s/'"])""", part)
         return part in globs or any(fnmatchcase(part, glob) and not (has_parent_dir and "/" in glob) for glob in globs)
 
     if value.whole in globs or (value.parts and all(map(part_matches, value.parts))):
         return MatchResult.YES
-    texts = (value.whole, *value.parts, *value.cores)
+    texts = (value.whole, *value.parts, *value.bare_commands)
     may_match = any(fnmatchcase(text.casefold(), glob.casefold()) for text in texts for glob in globs)
     return MatchResult.MAYBE if may_match else MatchResult.NO
 
@@ -98,7 +98,7 @@ def _match_compound(value: CompoundValue, globs: Sequence[str]) -> MatchResult:
 def _match_value(value: Any, key: str, globs: Sequence[str]) -> MatchResult:
     """Match the part of a JSON value that the dotted `key` leads to. An empty key means the value itself."""
     match value:
-        case CompoundValue():
+        case MultiPartArgument():
             return _match_compound(value, globs)
         case list():
             matches = {_match_value(item, key, globs) for item in value} or {MatchResult.NO}

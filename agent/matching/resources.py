@@ -44,7 +44,7 @@ class GuardedResource:
 
 
 @dataclass(frozen=True)
-class ResourceHold:
+class ResourceRestriction:
     """One reason why a file or a URL cannot be used freely."""
 
     rule: int
@@ -71,11 +71,11 @@ class ResourceGuard:
     withheld: Collection[str] = ()
     """The files that the call may not use, because they were made from results that its authors may not see."""
 
-    def holds_on(self, resource: GuardedResource) -> list[ResourceHold]:
+    def holds_on(self, resource: GuardedResource) -> list[ResourceRestriction]:
         """Return the reasons why the resource cannot be used freely. The list is empty if it can."""
         match = partial(match_url if resource.use is ResourceUse.FETCH else match_path, resource.name)
         found = [
-            ResourceHold(clause.rule, clause.rule in self.denying, clause.globs is None)
+            ResourceRestriction(clause.rule, clause.rule in self.denying, clause.globs is None)
             for clauses in self.clauses.get(resource.use, ())
             for clause in restricting_clauses(clauses, match)
         ]
@@ -84,9 +84,9 @@ class ResourceGuard:
             and is_credential_file(resource.name)
             and not self._is_explicitly_allowed(resource.name)
         ):
-            found.append(ResourceHold(CREDENTIALS_RULE))
+            found.append(ResourceRestriction(CREDENTIALS_RULE))
         if resource.use is not ResourceUse.FETCH and resource.name in self.withheld:
-            found.append(ResourceHold(WITHHELD_RULE, denies=True))
+            found.append(ResourceRestriction(WITHHELD_RULE, denies=True))
         if resource in self.approved:
             return [hold for hold in found if hold.denies]
         return [hold for hold in dict.fromkeys(found) if not (hold.general and hold.rule in self.met)]

@@ -19,11 +19,11 @@ from agent.matching.resources import (
     TOOLS_FOR_USE,
     GuardedResource,
     ResourceGuard,
-    ResourceHold,
+    ResourceRestriction,
     ResourceUse,
 )
 from agent.permissions.directory import NOWHERE, PersonPattern, UserDirectory, is_glob
-from agent.tools.base import ApprovalRequired, Tool, ToolPattern, ToolRole
+from agent.tools.base import ApprovalReason, Tool, ToolPattern, ToolRole
 from agent.util.durations import Seconds
 from storage.records import ApprovalRequirement, AuthorRights, Origin, Person, SessionKind, VisibilityRestriction
 
@@ -60,7 +60,7 @@ class Rule(BaseModel, extra="forbid", frozen=True):
     @property
     def is_restrictive(self) -> bool:
         """Whether the rule keeps people from a call that they could otherwise make, or approve for themselves."""
-        return self.action == "deny" or (self.action == "ask" and not self.requirement.plain)
+        return self.action == "deny" or (self.action == "ask" and not self.requirement.requester_alone_suffices)
 
 
 @dataclass(frozen=True)
@@ -119,13 +119,13 @@ class AskVerdict:
     """All of them must be met."""
     timeout: float
     repeat: RepeatReason | None
-    caution: ApprovalRequired | None = None
+    caution: ApprovalReason | None = None
 
     @property
     def grantable(self) -> bool:
         """Whether the prompt may offer an approval "for this session"."""
         only_once = self.repeat or (self.caution and not self.caution.grantable)
-        return not only_once and all(requirement.plain for requirement in self.requirements)
+        return not only_once and all(requirement.requester_alone_suffices for requirement in self.requirements)
 
 
 Verdict = AllowVerdict | DenyVerdict | AskVerdict
@@ -171,8 +171,8 @@ class ToolPolicy:
         context: PolicyContext,
         grants: Collection[tuple[str, str]] = (),
         repeat: RepeatReason | None = None,
-        caution: ApprovalRequired | None = None,
-        holds: Sequence[tuple[GuardedResource, ResourceHold]] = (),
+        caution: ApprovalReason | None = None,
+        holds: Sequence[tuple[GuardedResource, ResourceRestriction]] = (),
     ) -> Verdict:
         """Return the strictest of the verdicts that each author would get alone.
 
@@ -226,7 +226,11 @@ class ToolPolicy:
         if not approved:
             return set()
         needed = ((position, rule.requirement) for position, rule in enumerate(self._rules) if rule.action == "ask")
-        return {position for position, requirement in needed if requirement.plain or requirement in approved}
+        return {
+            position
+            for position, requirement in needed
+            if requirement.requester_alone_suffices or requirement in approved
+        }
 
     def is_opened_to_outsiders(self, tool: Tool, arguments: Mapping[str, Any], context: PolicyContext) -> bool:
         """Whether the operator has named this exact place for the tool, in its settings or in the deciding rule."""
@@ -236,7 +240,7 @@ class ToolPolicy:
 
         judged = tool.judged_as(arguments)
         rules = (rule for person in context.authors for rule in self._deciding_rules(tool, judged, person, context))
-        return names_this_place(tool.opened_in) or all(names_this_place(rule.places) for rule in rules)
+        return names_this_place(tool.places_open_to_outsiders) or all(names_this_place(rule.places) for rule in rules)
 
     def result_origin(self, tool: Tool, context: PolicyContext) -> Origin:
         """Return the restrictions on who may see a call's result, from whose rights or account the call uses."""
@@ -302,7 +306,7 @@ class ToolPolicy:
                 return [*uncertain, rule]
             if match is MatchResult.MAYBE and rule.action != "allow":
                 uncertain.append(rule)
-        return uncertain or [_DEFAULT_ALLOW if tool.read_only or tool.harmless else _DEFAULT_ASK]
+        return uncertain or [_DEFAULT_ALLOW if tool.read_only or tool.allowed_by_default else _DEFAULT_ASK]
 
     def _candidate_rules(
         self, tool_name: str, person: Person, context: PolicyContext
@@ -399,7 +403,7 @@ class ToolPolicy:
 
 
 def _ask_for_approval(
-    rules: Sequence[Rule], repeat: RepeatReason | None, caution: ApprovalRequired | None, context: PolicyContext
+    rules: Sequence[Rule], repeat: RepeatReason | None, caution: ApprovalReason | None, context: PolicyContext
 ) -> AskVerdict | DenyVerdict:
     """Return the verdict on a call that needs approval. It is a denial if there is nowhere to ask."""
     requirements = tuple(dict.fromkeys(rule.requirement for rule in rules))

@@ -6,7 +6,7 @@ from datetime import UTC, tzinfo
 from fnmatch import fnmatchcase
 
 from agent.context.sizes import BYTES_PER_TOKEN, DEFAULT_WINDOW, ContextWindow
-from agent.context.utility_model import TaskSettings, UtilityModel
+from agent.context.utility_model import UtilityModel, UtilityModelSettings
 from agent.llm.base import Model, UsageTracker
 from agent.llm.registry import DEMO, ModelRegistry
 from agent.matching.patterns import place_matches
@@ -66,7 +66,7 @@ class AgentRegistry:
 
     agents: Mapping[str, Agent]
     models: ModelRegistry = field(default_factory=ModelRegistry)
-    task_settings: TaskSettings = field(default_factory=TaskSettings)
+    task_settings: UtilityModelSettings = field(default_factory=UtilityModelSettings)
     places: Mapping[str, PlaceProfile] = field(default_factory=dict)
     """The profiles of places, each under its pattern. The first pattern that matches applies."""
     projects: ProjectRegistry = field(default_factory=ProjectRegistry)

@@ -12,7 +12,7 @@ from agent.util import model_texts
 from agent.util.formatting import paragraphs
 from storage.records import Person, Session
 
-PromptSection = Callable[[Connection, Agent, Session, Sequence[Person], float], str]
+SystemPromptSection = Callable[[Connection, Agent, Session, Sequence[Person], float], str]
 """Returns a feature's part of the system prompt, or an empty text.
 
 It gets the turn's agent, session, authors and start time. It runs inside a transaction, and must only read.
@@ -24,7 +24,7 @@ class SystemPrompt:
     """Builds the system prompt of a turn. It seldom changes within a turn, so a provider's prompt cache stays valid."""
 
     agent_registry: AgentRegistry
-    sections: Sequence[PromptSection] = ()
+    sections: Sequence[SystemPromptSection] = ()
 
     def build(
         self, conn: Connection, agent: Agent, session: Session, authors: Sequence[Person], started_at: float

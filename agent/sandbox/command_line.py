@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from agent.matching.patterns import CompoundValue
+from agent.matching.patterns import MultiPartArgument
 
 _TOKEN = re.compile(
     r"""
@@ -26,7 +26,7 @@ _WRAPPER_PROGRAM = re.compile(r"^(?:(?:ba|da|z)?sh -\w*c|eval|nice|setsid|timeou
 """Programs that only start the command which follows them."""
 
 
-def split_command_line(line: str) -> CompoundValue:
+def split_command_line(line: str) -> MultiPartArgument:
     """Split a command line into the commands that the rules judge one by one.
 
     Substitution, redirection, groups and comments can hide any command, so they add a part that only `*` matches.
@@ -42,7 +42,7 @@ def split_command_line(line: str) -> CompoundValue:
     trimmed = (re.sub(r"[ \t]+", " ", part).strip(" ") for part in raw_parts)
     parts = [part for part in trimmed if part]
     other_spellings = [*map(_bare_command, parts), *(_PREFIX_WORDS.sub("", part) for part in parts)]
-    return CompoundValue(line, [*parts, "\0"] if is_opaque else parts, other_spellings)
+    return MultiPartArgument(line, [*parts, "\0"] if is_opaque else parts, other_spellings)
 
 
 def _bare_command(part: str) -> str:

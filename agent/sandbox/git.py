@@ -51,7 +51,7 @@ class GitError(ToolError):
 
 
 @dataclass(frozen=True)
-class GitRunner:
+class GitClient:
     """Runs git commands in one repository, without the machine's or the user's git config."""
 
     directory: Path
@@ -62,9 +62,11 @@ class GitRunner:
 
     async def __call__(self, *arguments: str, stdin: bytes = b"", **variables: str) -> str:
         """Run a command like `raw`, and return its output as text without the final newlines."""
-        return (await self.raw(*arguments, stdin=stdin, **variables)).decode(errors="backslashreplace").rstrip("\n")
+        return (
+            (await self.run_bytes(*arguments, stdin=stdin, **variables)).decode(errors="backslashreplace").rstrip("\n")
+        )
 
-    async def raw(self, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
+    async def run_bytes(self, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
         """Run a command with extra environment `variables`, and return its output. Raises `GitError` if it fails."""
         env = self._environment() | variables
         cwd = variables.get("GIT_WORK_TREE", "/")

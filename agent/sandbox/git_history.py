@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.sandbox.git import GitRunner
+from agent.sandbox.git import GitClient
 
 MAX_CACHED_REPOSITORIES = 16
 
@@ -25,18 +25,18 @@ class CommittedPathsCache:
         """
         commits, paths = self._cache.pop(objects, (set(), set()))
         with tempfile.TemporaryDirectory(prefix="threadhand-") as folder:
-            git = GitRunner(Path(folder))
+            git = GitClient(Path(folder))
             env = {"GIT_OBJECT_DIRECTORY": str(objects)}
             await git.create()
             (git.directory / "shallow").write_bytes(shallow)
             listing = ("--batch-all-objects", "--unordered", "--batch-check=%(objecttype) %(objectname)")
-            rows = (await git.raw("cat-file", *listing, stdin=b"", **env)).splitlines()
+            rows = (await git.run_bytes("cat-file", *listing, stdin=b"", **env)).splitlines()
             found = {row.removeprefix(b"commit ") for row in rows if row.startswith(b"commit ")}
             if not commits <= found:  # The repository was replaced or pruned.
                 commits, paths = set(), set()
             if new_commits := b"".join(commit + b"\n" for commit in found - commits):
                 options = ("--stdin", "-r", "-m", "--root", "--name-only", "--no-commit-id", "-z")
-                names = await git.raw("diff-tree", *options, stdin=new_commits, **env)
+                names = await git.run_bytes("diff-tree", *options, stdin=new_commits, **env)
                 paths |= set(os.fsdecode(names).split("\0")[:-1])
         self._cache[objects] = (found, paths)
         if len(self._cache) > MAX_CACHED_REPOSITORIES:

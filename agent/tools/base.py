@@ -200,14 +200,14 @@ class CallPreview:
 
     text: str
     """The description, in Markdown."""
-    shows: tuple[str, ...] = ()
+    shown_arguments: tuple[str, ...] = ()
     """The arguments that the text shows in full, so that the prompt need not list them again."""
     basis: str = ""
     """A fingerprint of the state that the text assumes. If it differs after the approval, people are asked again."""
 
 
 @dataclass(frozen=True)
-class ApprovalRequired:
+class ApprovalReason:
     """A reason why a call needs a person's approval even where the rules allow it."""
 
     text: str
@@ -293,13 +293,13 @@ class Tool:
 
     # How a call is judged and approved
 
-    harmless: bool = False
+    allowed_by_default: bool = False
     """Whether the tool runs without approval when no rule matches, although it writes."""
     judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
     """Converts a call's arguments to the form that the rules match against."""
     opens: Callable[[dict[str, Any], TransactionContext], Sequence[GuardedResource]] | None = None
     """Returns the files and URLs that a call names. They are judged with the call, so a person can approve them."""
-    caution: Callable[[dict[str, Any], TransactionContext], ApprovalRequired | None] | None = None
+    caution: Callable[[dict[str, Any], TransactionContext], ApprovalReason | None] | None = None
     """Returns a reason to ask for approval whatever the rules say. A `ToolError` fails the call, with no prompt."""
     prepare: Callable[[Session], Awaitable[None]] | None = None
     """Does the slow work that `preview` needs, before the call is judged. It must not raise or change anything."""
@@ -312,7 +312,7 @@ class Tool:
 
     internal: bool = True
     """Whether the tool reaches the organisation's own data, and so needs approval in a place that has outsiders."""
-    opened_in: Sequence[str] = ()
+    places_open_to_outsiders: Sequence[str] = ()
     """The places that the operator has named for this tool. In these, outsiders are no reason to ask for approval."""
     personal: bool = False
     """Whether the tool acts with the requester's own account, so that only that person may see its results."""
@@ -334,7 +334,7 @@ class ToolSource(Protocol):
         """Whether the tools are expected so soon that a turn should wait for them."""
 
     @property
-    def away(self) -> Sequence[str]:
+    def unavailable_tool_patterns(self) -> Sequence[str]:
         """Globs for the tools that are unavailable for now and expected back. A prompt for such a tool stays open."""
 
     async def wait_until_connected(self) -> None:

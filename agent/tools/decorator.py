@@ -8,7 +8,7 @@ from pydantic import ConfigDict, ValidationError, create_model
 
 from agent.matching.resources import GuardedResource
 from agent.tools.base import (
-    ApprovalRequired,
+    ApprovalReason,
     ApprovalScope,
     Caller,
     CallPreview,
@@ -31,10 +31,10 @@ class ToolOptions(TypedDict, total=False):
     in_project: bool
     projects: Container[str]
     prepare: Callable[[Session], Awaitable[None]]
-    harmless: bool
+    allowed_by_default: bool
     serves: Callable[[Sequence[str], str], bool]
     judged_as: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    opened_in: Sequence[str]
+    places_open_to_outsiders: Sequence[str]
     personal: bool
 
 
@@ -44,7 +44,7 @@ def tool(
     name: str = "",
     attended: bool = False,
     preview: Callable[..., CallPreview] | None = None,
-    caution: Callable[..., ApprovalRequired | None] | None = None,
+    caution: Callable[..., ApprovalReason | None] | None = None,
     opens: Callable[..., Sequence[GuardedResource]] | None = None,
     scope: Callable[..., ApprovalScope | None] | None = None,
     internal: bool = False,

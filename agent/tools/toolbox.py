@@ -60,18 +60,22 @@ class Toolbox:
         tools = {
             tool.name: tool for tool in (*self._built_in, *from_sources) if tool.is_essential or self.allows(tool.name)
         }
-        away = [glob for source in self._sources for glob in source.away]
+        unavailable_tool_patterns = [glob for source in self._sources for glob in source.unavailable_tool_patterns]
         full_names = (glob for glob in self._allowed if "__" in glob and not _WILDCARD.search(glob) and ":" not in glob)
         absent = [
             name
             for name in full_names
-            if name not in tools and self._is_on_by_default(name) and not self._matches(name, away)
+            if name not in tools and self._is_on_by_default(name) and not self._matches(name, unavailable_tool_patterns)
         ]
         return ToolCatalog(
             tools=tools,
             connecting=any(source.connecting for source in self._sources),
-            is_expected_back=lambda name: self._matches(name, away),
-            servers_down=[glob.partition("__")[0] for glob in away if self._may_use_prefix(glob.removesuffix("*"))],
+            is_expected_back=lambda name: self._matches(name, unavailable_tool_patterns),
+            servers_down=[
+                glob.partition("__")[0]
+                for glob in unavailable_tool_patterns
+                if self._may_use_prefix(glob.removesuffix("*"))
+            ],
             absent=absent,
         )
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agent.matching.resources import ARGUMENTS_FOR_USE, GuardedResource, ResourceGuard, ResourceHold, ResourceUse
+from agent.matching.resources import ARGUMENTS_FOR_USE, GuardedResource, ResourceGuard, ResourceRestriction, ResourceUse
 from agent.permissions.approvals import extra_reasons, prompt_texts, scopes, user_prompts, votes
 from agent.permissions.approvals.extra_reasons import OutsiderPresence
 from agent.permissions.approvals.notifier import ApproverNotifier
@@ -26,7 +26,7 @@ from agent.permissions.policy import (
     Verdict,
 )
 from agent.tools.base import (
-    ApprovalRequired,
+    ApprovalReason,
     CallPreview,
     PlanProposal,
     Question,
@@ -50,7 +50,7 @@ from storage.records import (
     combine_origins,
 )
 
-APPROVAL_SECONDS = 3600
+APPROVAL_GRACE_SECONDS = 3600
 """How long after its prompt's deadline an approval can still be used, for example because the bot was down."""
 
 
@@ -75,9 +75,9 @@ class _CallFacts:
     tool_context: TransactionContext
     resources: Sequence[GuardedResource]
     """The files and URLs that the call names."""
-    holds: Sequence[tuple[GuardedResource, ResourceHold]]
+    holds: Sequence[tuple[GuardedResource, ResourceRestriction]]
     repeat: RepeatReason | None
-    caution: ApprovalRequired | None
+    caution: ApprovalReason | None
 
 
 @dataclass(frozen=True)
@@ -248,8 +248,8 @@ class ApprovalGate:
         tool: Tool,
         arguments: dict[str, Any],
         tool_context: TransactionContext,
-        holds: Sequence[tuple[GuardedResource, ResourceHold]],
-    ) -> ApprovalRequired | None:
+        holds: Sequence[tuple[GuardedResource, ResourceRestriction]],
+    ) -> ApprovalReason | None:
         exposes_internal_data = (
             self.outsiders is not OutsiderPresence.NONE
             and _is_internal(tx, tool, arguments)
@@ -340,7 +340,7 @@ def _is_approved(request: ApprovalRequest, approvals: Sequence[UserPrompt], now:
 
 
 def _is_recent(approval: UserPrompt, now: float) -> bool:
-    return now < approval.deadline + APPROVAL_SECONDS
+    return now < approval.deadline + APPROVAL_GRACE_SECONDS
 
 
 def _reason_to_ask_again(

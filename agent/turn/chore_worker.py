@@ -16,7 +16,7 @@ from agent.builtin_tools.tool_search import tools_to_list
 from agent.context import history, sizes, window_fit
 from agent.context.history import SessionHistory
 from agent.context.summariser import HistorySummariser
-from agent.context.utility_model import TaskSettings
+from agent.context.utility_model import UtilityModelSettings
 from agent.dispatch.base import SWEEP_SECONDS, Dispatcher, Wakeup, WakeupTopic
 from agent.dispatch.telemetry import ModelsUsed
 from agent.llm.base import ModelError, UsageTracker
@@ -44,7 +44,7 @@ def queue_chore(writer: SessionWriter, chore: Chore) -> None:
     writer.dispatcher.signal(writer.conn, WakeupTopic.DUE, WAKEUP_KEY)
 
 
-def queue_chores_after_turn(settings: TaskSettings, writer: SessionWriter, turn: Turn) -> None:
+def queue_chores_after_turn(settings: UtilityModelSettings, writer: SessionWriter, turn: Turn) -> None:
     """Queue a title and follow-up questions, as far as the config wants them, after an answer in a thread."""
     session = writer.session
     if turn.state is not TurnState.DONE or not turn.result or turn.quiet or session.aside_of or session.private_to:

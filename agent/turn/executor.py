@@ -17,7 +17,7 @@ from agent.tools.execution import ToolResult, cut_off_result, run_call
 from agent.turn.approval_gate import AllowedCall
 from agent.turn.in_call_prompter import InCallPrompter
 from agent.turn.model_call import call_model
-from agent.turn.nested_calls import NestedCalls
+from agent.turn.nested_calls import NestedCallHost
 from agent.turn.services import TurnServices
 from agent.turn.steps import (
     HooksRan,
@@ -41,7 +41,7 @@ from storage.queries import calls, inputs, prompts, sessions, turns
 from storage.records import CallState, InputMode, PostContent, Session, ToolCall
 
 T = TypeVar("T")
-FRESH_SECONDS = 2.0
+OWNERSHIP_CHECK_SECONDS = 2.0
 """A write starts only if this process has seen, within this time, that it still owns the session."""
 
 
@@ -91,7 +91,7 @@ class StepExecutor:
     async def _run_tools(self, context: TurnContext, step: ToolStep, results: dict[ToolCall, ToolResult]) -> None:
         """Run the step's calls at the same time, and put each result in `results` as soon as it is there."""
         prompt_lock = asyncio.Lock()
-        nested_calls = NestedCalls(
+        nested_calls = NestedCallHost(
             db=self.db,
             dispatcher=self.dispatcher,
             current_services=self.current_services,
@@ -132,7 +132,7 @@ class StepExecutor:
         The epoch blocks stale writes to the database, but not a tool's effects outside it. So a process that was frozen
         for a while must not start a write late.
         """
-        while time.monotonic() > checked_at + FRESH_SECONDS:
+        while time.monotonic() > checked_at + OWNERSHIP_CHECK_SECONDS:
             asked_at = time.monotonic()
             try:
                 stored = await self.db.read(sessions.get, session.id)

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from agent.dispatch.base import SWEEP_SECONDS, Dispatcher, WakeupTopic
 from agent.hooks.base import BeforeTool
-from agent.hooks.runner import HookVeto
+from agent.hooks.executor import HookVeto
 from agent.llm.base import RawToolCall
 from agent.sessions.writer import SessionWriter
 from agent.tools.arguments import CheckedCall, check_call
@@ -41,7 +41,7 @@ class _Judgement:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NestedCalls:
+class NestedCallHost:
     """Implements `NestedAgentHost` for one `ToolStep`.
 
     A nested agent's call is stored, judged and audited like a call of the model. But its prompt is live: the outer call

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from agent.context.time_and_place import PlaceDetails
-from agent.hooks.runner import HookRunner
+from agent.hooks.executor import HookExecutor
 from agent.permissions.approvals.extra_reasons import OutsiderPresence
 from agent.permissions.approvals.notifier import ApproverNotifier
 from agent.permissions.budgets import BudgetService
 from agent.permissions.policy import ToolPolicy
 from agent.profiles.registry import AgentRegistry
-from agent.profiles.system_prompt import PromptSection, SystemPrompt
+from agent.profiles.system_prompt import SystemPrompt, SystemPromptSection
 from agent.sessions.writer import SessionWriter
 from agent.turn.approval_gate import ApprovalGate
 from agent.turn.transaction import TurnEndListener, TurnTransaction
@@ -28,13 +28,13 @@ class TurnServices:
     policy: ToolPolicy
     agent_registry: AgentRegistry
     budgets: BudgetService
-    hooks: HookRunner = field(default_factory=HookRunner)
-    prompt_sections: Sequence[PromptSection] = ()
+    hooks: HookExecutor = field(default_factory=HookExecutor)
+    system_prompt_sections: Sequence[SystemPromptSection] = ()
     """What the features add to the system prompt."""
     platform_accounts: Mapping[str, str] = field(default_factory=dict)
     """For each platform that has mentions and DMs, the account through which approvers there are reached."""
     on_end: Sequence[TurnEndListener] = ()
-    refreshers: Sequence[Callable[[], Awaitable[None]]] = ()
+    tool_refreshers: Sequence[Callable[[], Awaitable[None]]] = ()
     """Functions that `refresh` calls, such as one that updates an MCP server's list of tools."""
     redact: Callable[[str], str] = str
     """Removes credentials from a tool's result, before a hook sees the result and before it is stored."""
@@ -53,11 +53,11 @@ class TurnServices:
 
     @cached_property
     def system_prompt(self) -> SystemPrompt:
-        return SystemPrompt(self.agent_registry, self.prompt_sections)
+        return SystemPrompt(self.agent_registry, self.system_prompt_sections)
 
     async def refresh(self) -> None:
         """Update the user groups and the tool lists before a transaction, which cannot make network calls."""
-        for refresh in (self.policy.directory.groups.refresh, *self.refreshers):
+        for refresh in (self.policy.directory.groups.refresh, *self.tool_refreshers):
             await refresh()
 
     def open_transaction(self, writer: SessionWriter) -> TurnTransaction:

@@ -11,8 +11,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from agent.context.history import SessionHistory
 from agent.context.sizes import ContextWindow
 from agent.context.utility_model import UtilityModel
-from agent.hooks.base import TurnOrigin
-from agent.hooks.runner import HookVeto, turn_origin
+from agent.hooks.base import HookTurnInfo
+from agent.hooks.executor import HookVeto, turn_origin
 from agent.llm.base import Model, ModelAnswer, ModelRequest, TemporaryFault, UsageTracker
 from agent.permissions.approvals.extra_reasons import OutsiderPresence
 from agent.profiles.registry import Agent
@@ -58,7 +58,7 @@ class TurnContext:
     record: StepRecord
 
     @property
-    def hook_origin(self) -> TurnOrigin:
+    def hook_origin(self) -> HookTurnInfo:
         return turn_origin(self.session, self.turn)
 
 

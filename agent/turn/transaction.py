@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from agent.dispatch.base import WakeupTopic
-from agent.hooks.runner import HookVeto
+from agent.hooks.executor import HookVeto
 from agent.llm.base import ModelAnswer
 from agent.permissions import audiences
 from agent.permissions.approvals import user_prompts

@@ -47,7 +47,7 @@ LISTING_SECONDS = 1.0
 """How long the first turns wait for the upstreams to say what their models can do."""
 STALE_DOWNLOAD_SECONDS = 600
 """The age at which an unfinished download is removed. A younger download may belong to another process."""
-NEED_A_RESTART = ("data_dir", "database", "cluster", "http", "slack", "matrix", "extensions", "traces")
+RESTART_ONLY_SECTIONS = ("data_dir", "database", "cluster", "http", "slack", "matrix", "extensions", "traces")
 """The sections of the config that a reload leaves as they are."""
 
 ChannelBuilder = Callable[[Inbox], Channel]
@@ -77,7 +77,7 @@ class App:
         self.channels: dict[str, Channel] = {}
         for account, build in builders.items():
             stored_inbox = StoredInbox(account, self.db, self.dispatcher, lambda: self.runtime.core.directory)
-            self.channels[account] = node.share_channel(build(stored_inbox))
+            self.channels[account] = node.proxy_channel(build(stored_inbox))
         web = self.channels.get(WEB_ACCOUNT)
         if isinstance(web, WebChannel):
             web.look_up = partial(fetch_home_profile, self.channels)
@@ -93,7 +93,7 @@ class App:
         Running turns go on, and use the new config from their next step.
         """
         old = self.runtime.config
-        kept = {key: getattr(old.settings, key) for key in NEED_A_RESTART}
+        kept = {key: getattr(old.settings, key) for key in RESTART_ONLY_SECTIONS}
         ignored = [key for key, value in kept.items() if value != getattr(config.settings, key)]
         settings = config.settings.model_copy(update={key: kept[key] for key in ignored})
         runtime = await build_runtime(replace(config, settings=settings, port=old.port), self.process, self.runtime)

@@ -5,7 +5,7 @@ from functools import partial
 from zoneinfo import ZoneInfo
 
 from agent.dispatch.backlog import BacklogLimit
-from agent.hooks.runner import HookRunner
+from agent.hooks.executor import HookExecutor
 from agent.llm.registry import ModelRegistry
 from agent.permissions.directory import UserDirectory
 from agent.permissions.groups import UserGroups
@@ -37,7 +37,7 @@ def build_core(
     registry: FeatureRegistry,
     selection: ModelSelection,
     folders: CheckedFolders,
-    hooks: HookRunner,
+    hooks: HookExecutor,
     agents: Mapping[str, Agent],
 ) -> CoreServices:
     """Build the `CoreServices` that the features are set up with. The caller fills `agents` in afterwards."""

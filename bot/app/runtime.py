@@ -9,7 +9,7 @@ from agent.builtin_tools.external_agents import external_agent_tools
 from agent.builtin_tools.questions import ask_user, submit_plan
 from agent.builtin_tools.tool_search import search_tools
 from agent.dispatch.telemetry import TurnEnded
-from agent.hooks.runner import HookRunner
+from agent.hooks.executor import HookExecutor
 from agent.llm.demo_model import note_tool
 from agent.llm.registry import DEMO
 from agent.permissions.approvals.decisions import DecisionService
@@ -69,13 +69,13 @@ async def build_runtime(config: Config, process: ProcessResources, previous: App
 
     registry = FeatureRegistry()
     agents: dict[str, Agent] = {}
-    hooks = HookRunner(loaded_extensions.hooks)
+    hooks = HookExecutor(loaded_extensions.hooks)
     core = build_core(
         config, process, registry=registry, selection=selection, folders=folders, hooks=hooks, agents=agents
     )
     core_tools = [search_tools, current_time, ask_user, submit_plan, *attachment_tools(core.db, core.blobs)]
     registry.add_tools(core_tools, rank=CORE_TOOLS_RANK)
-    registry.keep_for_own_model(["read_attachment"])
+    registry.keep_tools_when_wrapped(["read_attachment"])
     extension_tools = [replace(tool, internal=True) for tool in loaded_extensions.tools]
     registry.add_tools(extension_tools, rank=EXTENSION_TOOLS_RANK, config_key="extensions")
     for feature in process.features:
@@ -131,7 +131,7 @@ def _build_turn_services(core: CoreServices, registry: FeatureRegistry) -> TurnS
         agent_registry=core.agents,
         budgets=BudgetService(core.directory, settings.budgets, core.agents.zone),
         hooks=core.hooks,
-        prompt_sections=registry.prompt_sections,
+        system_prompt_sections=registry.system_prompt_sections,
         platform_accounts=settings.platforms,
         on_end=(
             *registry.turn_end_listeners,
@@ -140,7 +140,7 @@ def _build_turn_services(core: CoreServices, registry: FeatureRegistry) -> TurnS
             partial(core.hooks.on_turn_end, core.task_group),
             lambda writer, turn: dispatcher.report(writer.conn, TurnEnded(writer.session, turn)),
         ),
-        refreshers=registry.tool_refreshers,
+        tool_refreshers=registry.tool_refreshers,
         redact=core.config.redactor,
         find_outsiders=core.place_read_checker.outsider_presence,
         find_place_details=PlaceDetailsCache(core.places).get,

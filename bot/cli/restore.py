@@ -12,7 +12,7 @@ from bot.data.errors import as_start_error
 from bot.feature_api.cli_support import ConfigOption, format_utc, run_command
 
 if TYPE_CHECKING:
-    from bot.data.restore import LockedCredentials
+    from bot.data.restore import UndecryptableCredentials
 
 
 def restore(
@@ -54,7 +54,7 @@ async def _restore(file: Path, replace: bool, config: Config) -> None:
         )
 
 
-def _describe_locked_credentials(locked: "LockedCredentials") -> Iterator[str]:
+def _describe_locked_credentials(locked: "UndecryptableCredentials") -> Iterator[str]:
     if locked.sign_ins:
         yield f"People's sign-ins to MCP servers: {locked.sign_ins}. Each person gets a new link at their next call."
     if locked.variables:

@@ -14,9 +14,9 @@ from agent.dispatch.cluster import ClusterDispatcher
 from agent.dispatch.telemetry import TelemetryObserver
 from agent.llm.limits.cluster_concurrency import ClusterConcurrencyLimiter, SlotClaimSynchroniser
 from agent.llm.limits.concurrency import ConcurrencyLimiter
+from bot.cluster.channel_proxy import ClusterChannelProxy
 from bot.cluster.leader_rpc import LeaderRpc
 from bot.cluster.lease_manager import FencedDatabase, LeaseManager
-from bot.cluster.shared_channel import SharedChannel
 from bot.config.base import Config, StartError
 from bot.outbound.delivery import post_marker_of_part
 from bot.runtime.node import BackgroundTask, DeploymentNode
@@ -62,7 +62,7 @@ class ClusterReplica(DeploymentNode):
     def _new_limiter(self, upstream: str, count: int) -> ConcurrencyLimiter:
         return ClusterConcurrencyLimiter(self._slot_synchroniser, upstream, count)
 
-    def share_channel(self, channel: Channel) -> Channel:
+    def proxy_channel(self, channel: Channel) -> Channel:
         account = channel.account
         if not isinstance(channel, GroupChannel):
             return channel
@@ -72,7 +72,7 @@ class ClusterReplica(DeploymentNode):
 
         self._channels.append(channel)
         rpc = LeaderRpc(account, self.db, self.dispatcher, lambda: account in self._leases.seen)
-        return cast(Channel, SharedChannel(channel, self._leases, rpc, on_late_send))
+        return cast(Channel, ClusterChannelProxy(channel, self._leases, rpc, on_late_send))
 
     def database_for(self, account: str) -> Database:
         return FencedDatabase(self.db, account)

@@ -8,7 +8,7 @@ from agent.dispatch.base import WakeupTopic
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from bot.inbound.actions.stop import SessionStopService, stopped_notice
-from bot.inbound.ordering import overtaken_events
+from bot.inbound.ordering import earlier_unhandled_events
 from bot.inbound.routing import is_request
 from bot.runtime.command_registry import CommandRegistry
 from bot.runtime.message_context import MessageContext
@@ -61,7 +61,7 @@ class StopCommand:
     def _cancel_overtaken_requests(self, ctx: MessageContext) -> int:
         """Cancel the requests that this stop has overtaken, because they must not start a turn after it."""
         cancelled = 0
-        for earlier in overtaken_events(ctx, ctx.event.place, self.registry):
+        for earlier in earlier_unhandled_events(ctx, ctx.event.place, self.registry):
             is_here = earlier.event.thread == ctx.event.thread and (ctx.is_direct or not ctx.is_top_level)
             is_own = ctx.is_top_level and earlier.event.sender == ctx.person.id
             if (is_here or is_own) and is_request(earlier.event, earlier.intent, ctx.binding if is_here else None):

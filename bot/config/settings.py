@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, SecretStr, create_model, field_validator, model_validator
 
-from agent.context.utility_model import TaskSettings
+from agent.context.utility_model import UtilityModelSettings
 from agent.dispatch.settings import ClusterSettings
 from agent.llm.registry import DEMO
 from agent.llm.settings import UpstreamSettings
@@ -68,7 +68,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, defer_build=True):
     upstreams: dict[Name, UpstreamSettings] = {}
     agents: dict[str, AgentSettings] = {"default": AgentSettings()}
     tool_groups: dict[Name, tuple[ToolPattern, ...]] = {}
-    tasks: TaskSettings = TaskSettings()
+    tasks: UtilityModelSettings = UtilityModelSettings()
     budgets: tuple[Budget, ...] = ()
     places: dict[PlacePattern, PlaceSettings] = {}
     files: FileSettings = FileSettings()

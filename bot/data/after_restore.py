@@ -19,7 +19,7 @@ MIN_DECISION_SECONDS = 3600.0
 
 
 @dataclass(frozen=True)
-class ResumedWork:
+class WorkNeedingAttention:
     """The work in a restored database that needs people's attention."""
 
     open_prompts: int
@@ -27,7 +27,9 @@ class ResumedWork:
     """The features' sentences for the operator."""
 
 
-def prepare_to_resume(conn: Connection, taken_at: float, now: float, hooks: Sequence[DataHooks] = ()) -> ResumedWork:
+def prepare_to_resume(
+    conn: Connection, taken_at: float, now: float, hooks: Sequence[DataHooks] = ()
+) -> WorkNeedingAttention:
     """Revoke, withdraw or question everything in the restored database that may have changed since the backup."""
     backups.record_restore(conn, now)
     backups.record_backup(conn, taken_at)
@@ -43,7 +45,7 @@ def prepare_to_resume(conn: Connection, taken_at: float, now: float, hooks: Sequ
         conn, AuditEvent(at=now, what="backup restored", person=None, account="", place="", detail=f"taken at {taken}")
     )
     notes = [note for feature in hooks for note in feature.after_restore(conn, now)]
-    return ResumedWork(len(waiting), notes)
+    return WorkNeedingAttention(len(waiting), notes)
 
 
 def _drop_unhandled_approvals(conn: Connection) -> None:

@@ -12,7 +12,7 @@ from bot.config.process_locks import files_lock
 from bot.data import older_copies, scratch
 from bot.data.backup import database_of
 from bot.data.hooks import DataHooks, FileRemoval, data_hooks_of
-from bot.data.older_copies import DataStore
+from bot.data.older_copies import DatabaseWithFiles
 from bot.data.purge import purge_files
 from storage.engine import direct, vacuum
 from storage.files.blobs import BlobStore
@@ -26,7 +26,7 @@ def erase_person(config: Config, identities: Sequence[str], *, for_real: bool) -
 
     A dry run does the same work and rolls it back. For a real run, the caller ensures that no turn runs.
     """
-    live = DataStore(database_of(config), config.data_dir)
+    live = DatabaseWithFiles(database_of(config), config.data_dir)
     erase_from = partial(_erase_from, identities=identities, hooks=data_hooks_of(config), for_real=for_real)
     with files_lock(config.data_dir):
         if for_real:
@@ -40,7 +40,7 @@ def erase_person(config: Config, identities: Sequence[str], *, for_real: bool) -
 
 
 def _erase_from(
-    store: DataStore,
+    store: DatabaseWithFiles,
     *,
     identities: Sequence[str],
     hooks: Sequence[DataHooks],

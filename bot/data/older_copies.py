@@ -20,7 +20,7 @@ _TABLES_WITH_MESSAGE_IDS = ("messages", "inputs", "runs", "calls", "copies")
 
 
 @dataclass(frozen=True)
-class DataStore:
+class DatabaseWithFiles:
     """A database, together with the folder that holds its files."""
 
     database: sa.URL
@@ -30,7 +30,7 @@ class DataStore:
 
 
 def apply_to_each(
-    live: DataStore, work: Callable[[DataStore], object], mentioning: Collection[str] | None = None
+    live: DatabaseWithFiles, work: Callable[[DatabaseWithFiles], object], mentioning: Collection[str] | None = None
 ) -> None:
     """Run `work` on each older copy, migrated to this release's schema.
 
@@ -49,7 +49,11 @@ def apply_to_each(
             with direct.transaction(database) as conn:
                 migrate.upgrade(conn)
         has_files = any((folder / name).exists() for name in ("files", "scratch"))
-        work(DataStore(database, folder) if has_files else DataStore(database, live.folder, owns_folder=False))
+        work(
+            DatabaseWithFiles(database, folder)
+            if has_files
+            else DatabaseWithFiles(database, live.folder, owns_folder=False)
+        )
     for file in set_aside.migration_backups(live.folder):
         with archive.open_verified(file) as (source, manifest):
             if mentioning is None or _mentions_any(source, mentioning):
@@ -67,7 +71,9 @@ def _mentions_any(source: ZipFile, ids: Collection[str]) -> bool:
     return False
 
 
-def _rewrite(file: Path, source: ZipFile, revision: str, data_dir: Path, work: Callable[[DataStore], object]) -> None:
+def _rewrite(
+    file: Path, source: ZipFile, revision: str, data_dir: Path, work: Callable[[DatabaseWithFiles], object]
+) -> None:
     """Apply `work` to an archive.
 
     The archive keeps its schema, so that the release that wrote it can still restore it.
@@ -79,7 +85,7 @@ def _rewrite(file: Path, source: ZipFile, revision: str, data_dir: Path, work: C
             migrate.upgrade(conn, revision)
             table_dump.load(conn, source)
             migrate.upgrade(conn)
-        work(DataStore(database, data_dir, owns_folder=False))
+        work(DatabaseWithFiles(database, data_dir, owns_folder=False))
         with direct.transaction(database, snapshot=True) as conn, ZipFile(dumped, "w") as into:
             table_dump.dump(conn, into)
         with ZipFile(dumped) as changed, atomic.replace_file(file) as raw, ZipFile(raw, "w", ZIP_DEFLATED) as into:

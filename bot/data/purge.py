@@ -13,7 +13,7 @@ from agent.dispatch.base import Dispatcher, WakeupTopic
 from bot.config.base import Config
 from bot.config.process_locks import files_lock
 from bot.data import older_copies, scratch
-from bot.data.older_copies import DataStore
+from bot.data.older_copies import DatabaseWithFiles
 from bot.runtime.purge_queue import PURGES, decrypt_purge
 from storage.deletion.changes import MessageChange, PendingPurge
 from storage.deletion.remover import ContentRemover
@@ -38,7 +38,7 @@ MERGED_PAGES = 200
 
 def purge_files(config: Config, database: sa.URL) -> list[int]:
     """Do the stored work on files, and return the ids of its rows. The caller holds the lock on the files."""
-    live = DataStore(database, config.data_dir)
+    live = DatabaseWithFiles(database, config.data_dir)
     with direct.transaction(live.database, snapshot=True) as conn:
         waiting = purges.waiting(conn)
     opened = (decrypt_purge(config.keyring, sealed) for sealed in waiting.values())
@@ -55,7 +55,7 @@ def purge_files(config: Config, database: sa.URL) -> list[int]:
     return list(waiting)
 
 
-def clear_folder(store: DataStore, work: Sequence[PendingPurge]) -> None:
+def clear_folder(store: DatabaseWithFiles, work: Sequence[PendingPurge]) -> None:
     """Remove the files that these deletions have left in a data folder."""
     if not store.owns_folder:
         return
@@ -75,7 +75,7 @@ def clear_folder(store: DataStore, work: Sequence[PendingPurge]) -> None:
     blobs.remove(unreferenced, before=began)
 
 
-def _apply_to_older_copy(changes: Sequence[MessageChange], store: DataStore) -> None:
+def _apply_to_older_copy(changes: Sequence[MessageChange], store: DatabaseWithFiles) -> None:
     """Apply the deletions to an older copy."""
     with direct.transaction(store.database) as conn:
         remover = ContentRemover(conn, BlobStore(store.folder / "files"), time.time())

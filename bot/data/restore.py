@@ -29,7 +29,7 @@ _SQLITE_FILES = tuple(direct.SQLITE_FILE + end for end in ("-wal", "-shm", "-jou
 
 
 @dataclass(frozen=True)
-class LockedCredentials:
+class UndecryptableCredentials:
     """The credentials in a backup that no key opens."""
 
     matrix: bool
@@ -43,12 +43,12 @@ class RestoreResult:
     """What a restore did, for the command's report."""
 
     taken_at: float
-    resumed: after_restore.ResumedWork
+    resumed: after_restore.WorkNeedingAttention
     set_aside: list[str]
     """Where the data that was there before is now."""
     kept_keys: bool
     """Whether the existing Matrix store was kept, because it belongs to the same device as the backup's."""
-    locked: LockedCredentials
+    locked: UndecryptableCredentials
 
 
 def restore_backup(config: Config, file: Path, *, replace: bool) -> RestoreResult:
@@ -82,7 +82,9 @@ def restore_backup(config: Config, file: Path, *, replace: bool) -> RestoreResul
             _load_tables(conn, source, manifest.revision)
             resumed = after_restore.prepare_to_resume(conn, manifest.taken_at, time.time(), data_hooks_of(config))
             locked_variables = _merge_secrets(config, staging)
-            locked = LockedCredentials(matrix_locked, credentials.count_locked_tokens(conn, keys), locked_variables)
+            locked = UndecryptableCredentials(
+                matrix_locked, credentials.count_locked_tokens(conn, keys), locked_variables
+            )
             (data_dir / UNFINISHED_RESTORE_FILE).touch()
             os.sync()
 

@@ -14,7 +14,7 @@ from agent.matching.credential_files import DEPENDENCY_FOLDERS
 from agent.projects.scratch_attachments import ScratchAttachments
 from agent.sandbox.confined_folder import ConfinedFolder
 from agent.tools.base import ToolError
-from storage.deletion.changes import FolderSearch
+from storage.deletion.changes import DeletedContentSearch
 
 ROOTS = ("scratch", "runners")
 """The folders in `data_dir` that hold one subfolder for each family."""
@@ -44,7 +44,7 @@ def withdraw_deleted_attachments(conn: Connection, root: Path, family_ids: Colle
         attachments.remove_copies(attachments.deleted_keys(conn))
 
 
-def remove_copies(root: Path, search: FolderSearch, blobs: Collection[str]) -> None:
+def remove_copies(root: Path, search: DeletedContentSearch, blobs: Collection[str]) -> None:
     """Clean the files that commands have written since the content arrived.
 
     A text file is edited, and any other copy is removed.
@@ -59,7 +59,7 @@ def remove_copies(root: Path, search: FolderSearch, blobs: Collection[str]) -> N
                 _clean(folder, entry.path, search, blobs)
 
 
-def _clean(folder: ConfinedFolder, path: str, search: FolderSearch, blobs: Collection[str]) -> None:
+def _clean(folder: ConfinedFolder, path: str, search: DeletedContentSearch, blobs: Collection[str]) -> None:
     with folder.open(path, follow=False) as file:
         status = os.fstat(file.fileno())
         if status.st_ctime < search.since:

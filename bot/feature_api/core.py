@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent.dispatch.backlog import BacklogLimit
 from agent.dispatch.base import Dispatcher
 from agent.files.file_reader import FileReader
-from agent.hooks.runner import HookRunner
+from agent.hooks.executor import HookExecutor
 from agent.llm.registry import ModelRegistry
 from agent.permissions.directory import UserDirectory
 from agent.permissions.policy import ToolPolicy
@@ -61,7 +61,7 @@ class CoreServices:
     models: ModelRegistry
     agents: AgentRegistry
     """It has no agents until every feature has added its tools, so use it only after `setup` has returned."""
-    hooks: HookRunner
+    hooks: HookExecutor
 
     steering: SteeringService
     backlog: BacklogLimit

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from agent.builtin_tools.external_agents import ExternalAgent
 from agent.profiles.registry import Agent
-from agent.profiles.system_prompt import PromptSection
+from agent.profiles.system_prompt import SystemPromptSection
 from agent.projects.worktree_provider import WorktreeProvider
 from agent.tools.base import Tool, ToolSource
 from agent.turn.transaction import TurnEndListener
@@ -22,7 +22,7 @@ from bot.web.registry import WebRegistry
 LAST_RANK = 1000
 
 AgentWrapper = Callable[[Agent, Collection[str]], Agent]
-"""Returns an agent that takes the given one's place. It also gets the names from `keep_for_own_model`."""
+"""Returns an agent that takes the given one's place. It gets the names from `keep_tools_when_wrapped`."""
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -45,7 +45,7 @@ class FeatureRegistry:
         self._tools: list[_RankedTool] = []
         self.tool_sources: list[ToolSource] = []
         self.tool_refreshers: list[Callable[[], Awaitable[None]]] = []
-        self.prompt_sections: list[PromptSection] = []
+        self.system_prompt_sections: list[SystemPromptSection] = []
         self._external_agents: list[tuple[int, str, ExternalAgent]] = []
         self.agent_wrappers: dict[str, AgentWrapper] = {}
         self.own_model_tools: set[str] = set()
@@ -94,9 +94,9 @@ class FeatureRegistry:
 
     # The system prompt
 
-    def add_instructions(self, section: PromptSection) -> None:
+    def add_instructions(self, section: SystemPromptSection) -> None:
         """Add a section to every agent's system prompt, after the instructions of the config and of the project."""
-        self.prompt_sections.append(section)
+        self.system_prompt_sections.append(section)
 
     # Agents and their folders
 
@@ -112,7 +112,7 @@ class FeatureRegistry:
         """Have `wrapper` replace the configured agent of this name, once that agent has all of its tools."""
         self.agent_wrappers[name] = wrapper
 
-    def keep_for_own_model(self, tool_names: Iterable[str]) -> None:
+    def keep_tools_when_wrapped(self, tool_names: Iterable[str]) -> None:
         """Name the tools that stay available when a wrapped agent uses its own model, as for a review."""
         self.own_model_tools.update(tool_names)
 

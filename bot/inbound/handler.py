@@ -173,7 +173,7 @@ class InboxEventHandler:
         edits.record_effect(ctx, command.name)
 
     def _handle_gateway_message(self, ctx: MessageContext, event: GatewayMessage) -> None:
-        refusal = routing.check_access(ctx.person, ctx.places, EventIntent.TEXT, self.directory)
+        refusal = routing.access_refusal(ctx.person, ctx.places, EventIntent.TEXT, self.directory)
         if refusal:
             _log_refusal(ctx, refusal)
         gateway_messages.submit(
@@ -197,7 +197,7 @@ class InboxEventHandler:
             return None
         if isinstance(event, GatewayMessage) or details.is_watched or not details.content or event.overtaken:
             return None
-        refusal = routing.check_access(details.person, details.places, invoked.intent, self.directory)
+        refusal = routing.access_refusal(details.person, details.places, invoked.intent, self.directory)
         if refusal:
             return None
 

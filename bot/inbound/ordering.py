@@ -75,7 +75,7 @@ class ThreadSequencer:
         return ordinary, [*previous, *self._queues.get(urgent_in_thread, ()), *self._queues.get(urgent_by_sender, ())]
 
 
-def overtaken_events(ctx: MessageContext, place: str, commands: CommandRegistry) -> list[ParsedEvent]:
+def earlier_unhandled_events(ctx: MessageContext, place: str, commands: CommandRegistry) -> list[ParsedEvent]:
     """Return the events of a place that arrived before this event and have not been handled yet."""
     rows = inbox.unhandled_before(ctx.conn, ctx.channel.account, place, ctx.inbox_id)
     return [parse_event(row.id, event, commands) for row in rows if (event := decode_event(row))]
@@ -91,7 +91,7 @@ def check_decision_order(
     if choice is DecisionChoice.DENY:
         return
     thread = sessions.get(ctx.conn, prompt.session_id).thread
-    for earlier in overtaken_events(ctx, thread.place, commands):
+    for earlier in earlier_unhandled_events(ctx, thread.place, commands):
         if earlier.event.thread != thread.root:
             continue
         steers = earlier.event.sender == prompt.authors[0].id and earlier.intent in (

@@ -202,7 +202,7 @@ def can_end_bot_loop(command: ParsedCommand) -> bool:
     return command.intent.is_urgent or command.name == "mute"
 
 
-def check_access(
+def access_refusal(
     person: Person, places: Sequence[str], intent: EventIntent, directory: UserDirectory
 ) -> RefuseAccess | None:
     """Return the refusal if this person may not do this in this place."""
@@ -230,7 +230,7 @@ def check_access(
 
 def _route_for_bot(facts: RoutingFacts, directory: UserDirectory) -> Route:
     intent = facts.command.intent if facts.command else EventIntent.TEXT
-    if refusal := check_access(facts.details.person, facts.details.places, intent, directory):
+    if refusal := access_refusal(facts.details.person, facts.details.places, intent, directory):
         return refusal
     if facts.event.overtaken:
         return AskToResend()

@@ -88,7 +88,7 @@ class Command:
 class ParsedCommand:
     """A message that the bot handles itself and never shows to the model.
 
-    That is a command, a mistyped command, or a message that a `MessageRecognizer` has recognised.
+    That is a command, a mistyped command, or a message that a `MessageInterceptor` has recognised.
     """
 
     run: CommandHandler
@@ -108,7 +108,7 @@ class ParsedCommand:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MessageRecognizer:
+class MessageInterceptor:
     """Recognises a message that has no command prefix but must not reach the model, such as a sign-in code.
 
     Unlike a command, such a message is handled again when it is edited, so that a typo can be corrected.
@@ -138,7 +138,7 @@ class CommandRegistry:
         self._commands: dict[str, Command] = {}
         self._filters: list[CommandFilter] = []
         self._overrides: list[CommandOverride] = []
-        self._recognizers: list[MessageRecognizer] = []
+        self._recognizers: list[MessageInterceptor] = []
         self._help_notes: list[HelpNote] = []
         self._status_sections: list[StatusSection] = []
         self._worktree_checks: list[WorktreeCheck] = []
@@ -154,7 +154,7 @@ class CommandRegistry:
     def add_override(self, override: CommandOverride) -> None:
         self._overrides.append(override)
 
-    def add_recognizer(self, recognizer: MessageRecognizer) -> None:
+    def add_interceptor(self, recognizer: MessageInterceptor) -> None:
         self._recognizers.append(recognizer)
 
     def add_help_note(self, note: HelpNote) -> None:

@@ -210,7 +210,7 @@ class MessageContext:
 
     def reply(self, text: str, *, visibility: ReplyVisibility = "thread") -> None:
         """Put a reply in Markdown into the outbox. It is sent once the transaction has committed."""
-        can_whisper = self.channel.allowance.whispers
+        can_whisper = self.channel.allowance.has_private_replies
         match visibility:
             case "private":
                 if self.is_admitted or can_whisper:

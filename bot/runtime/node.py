@@ -37,7 +37,7 @@ class DeploymentNode:
     def _new_limiter(self, upstream: str, count: int) -> ConcurrencyLimiter:
         return ConcurrencyLimiter(count)
 
-    def share_channel(self, channel: Channel) -> Channel:
+    def proxy_channel(self, channel: Channel) -> Channel:
         """Return the channel in a form that works whichever process is connected to its platform."""
         return channel
 

@@ -83,7 +83,7 @@ class MatrixChannel:
             burst=10,
             shared=True,
             prompt_cost=3 if settings.approvals == "reactions" else 1,
-            whispers=False,
+            has_private_replies=False,
             marks_bots=False,
             shows_work=True,
         )

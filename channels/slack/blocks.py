@@ -29,7 +29,7 @@ _UNSAFE = re.compile(rf"{_TOKEN.pattern}|!(?=\[)", re.IGNORECASE)
 _SPECIAL = re.compile(rf"{_UNSAFE.pattern}|&(?=lt;|gt;|amp;)", re.IGNORECASE)
 
 
-def disarm(text: str) -> str:
+def neutralise_mentions_and_images(text: str) -> str:
     """Return Markdown that mentions nobody and loads no image. In code, only a complete token is changed."""
     # `![a]` alone is an image only if `[a]:` is defined somewhere.
     last_image_end = len(text) if "]:" in text else max(text.rfind("]("), text.rfind("]["), 0)
@@ -42,9 +42,9 @@ def disarm(text: str) -> str:
     return _COMPLETE_TOKEN.sub("&lt;", replace_by_context(_UNSAFE, text, in_prose=in_prose))
 
 
-def disarm_growing(text: str) -> str:
+def neutralise_partial_text(text: str) -> str:
     """Disarm the start of a token too, because a stream can't take that back once the rest of the token arrives."""
-    return _TOKEN.sub("&lt;", disarm(text))
+    return _TOKEN.sub("&lt;", neutralise_mentions_and_images(text))
 
 
 def _escape_as_json(text: str) -> str:
@@ -60,7 +60,7 @@ def _json_escape(match: re.Match[str]) -> str:
     return f"\\u{ord(match[0]):04x}"
 
 
-def measure(text: str) -> int:
+def max_rendered_bytes(text: str) -> int:
     """Return the largest size in bytes that the text can have once it is rendered."""
     # Whether its maths will be converted depends on the kind of post, and either form may be the longer.
     return max(len(_SPECIAL.sub(_json_escape, form).encode()) for form in {text, formulas_to_unicode(text)})
@@ -83,7 +83,9 @@ def render_message(post: Post, places: Mapping[str, str] | None = None, *, plain
     mentioned = []
     mentions_below = [_mention(person) for person in post.notify]
     for text, as_rich_text in _split_for_blocks(post):
-        linked, names = link_names(_escape_as_json(text) if post.kind == "prompt" else disarm(text), links)
+        linked, names = link_names(
+            _escape_as_json(text) if post.kind == "prompt" else neutralise_mentions_and_images(text), links
+        )
         mentions = [people[name] for name in names if name in people]
         mentioned += mentions
         if as_rich_text or plain:  # Such a block can't hold a mention.

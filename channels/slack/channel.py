@@ -107,7 +107,7 @@ class SlackChannel:
         return await self._lookup.open_direct(person, unless_in)
 
     def split(self, text: str) -> list[str]:
-        return split_markdown(text, streams.MAX_BYTES if self._native else blocks.MAX_BYTES, blocks.measure)
+        return split_markdown(text, streams.MAX_BYTES if self._native else blocks.MAX_BYTES, blocks.max_rendered_bytes)
 
     async def create(self, post: Post) -> str:
         return await self._sender.create(post)

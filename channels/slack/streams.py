@@ -38,7 +38,12 @@ class _Stream:
         new_text = _appendable(post).removeprefix(self.text)
         chunks = [{"type": "markdown_text", "text": new_text}] if new_text else []
         chunks += [
-            {"type": "task_update", "id": task.key, "title": blocks.disarm(task.label), "status": _STATUS[task.state]}
+            {
+                "type": "task_update",
+                "id": task.key,
+                "title": blocks.neutralise_mentions_and_images(task.label),
+                "status": _STATUS[task.state],
+            }
             for task in post.progress
             if task not in self.tasks
         ]
@@ -55,7 +60,9 @@ def _appendable(post: Post) -> str:
     A final code fence is left out, because it may only close a code block that is still growing.
     """
     text = text_with_unicode_maths(post, growing=True)
-    return "" if text == "…" else re.sub(r"\n[ \t>]*(`{3,}|~{3,})\s*\Z", "", blocks.disarm_growing(text)).rstrip()
+    return (
+        "" if text == "…" else re.sub(r"\n[ \t>]*(`{3,}|~{3,})\s*\Z", "", blocks.neutralise_partial_text(text)).rstrip()
+    )
 
 
 class SlackStreams:

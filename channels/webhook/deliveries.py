@@ -27,7 +27,7 @@ _CREDENTIAL_IN_VALUE = re.compile(r"\A(Bearer|Basic) |[?&][\w-]*(token|key|secre
 
 
 @dataclass(frozen=True)
-class DeliveryIdentity:
+class WebhookDuplicateKeys:
     """The keys by which a repeat of a webhook delivery is recognised."""
 
     key: str
@@ -55,7 +55,7 @@ def identify_delivery(
     digest: str,
     body_id: str | None,
     signature: str | None = None,
-) -> DeliveryIdentity:
+) -> WebhookDuplicateKeys:
     """Identify a delivery by the sender's id for it, or else by `digest`, the body's SHA-256 in hex."""
     names = (settings.id_header.lower(),) if settings.id_header else _ID_HEADERS.get(settings.verify, ())
     delivery_id = next(filter(None, map(headers.get, names)), None)
@@ -64,8 +64,8 @@ def identify_delivery(
     id_is_signed = settings.verify in ("standard", "stripe") and not settings.id_header
     signed = _hash(signature.encode()) if signature and not id_is_signed else None
     if delivery_id:
-        return DeliveryIdentity(f"id {_hash(delivery_id.encode(errors='replace'))}", lasting=True, signed=signed)
-    return DeliveryIdentity(f"body {digest}", lasting=settings.verify in _NEVER_REPEAT_A_BODY, signed=signed)
+        return WebhookDuplicateKeys(f"id {_hash(delivery_id.encode(errors='replace'))}", lasting=True, signed=signed)
+    return WebhookDuplicateKeys(f"body {digest}", lasting=settings.verify in _NEVER_REPEAT_A_BODY, signed=signed)
 
 
 def _hash(data: bytes) -> str:

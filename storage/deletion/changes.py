@@ -67,7 +67,7 @@ class ThreadExposure:
 
 
 @dataclass
-class ExposureQueue:
+class ThreadCleanupQueue:
     """The threads that have had the deleted content, and are still to be cleaned."""
 
     waiting: dict[Thread, ThreadExposure] = field(default_factory=dict)
@@ -81,7 +81,7 @@ class ExposureQueue:
 
 
 @dataclass(frozen=True)
-class FolderSearch:
+class DeletedContentSearch:
     """A request to search the folders of one session family for copies of some deleted content."""
 
     family: str
@@ -96,7 +96,7 @@ class PendingPurge:
 
     changes: list[MessageChange] = field(default_factory=list)
     blobs: set[str] = field(default_factory=set)
-    folders: list[FolderSearch] = field(default_factory=list)
+    folders: list[DeletedContentSearch] = field(default_factory=list)
 
 
 def blobs_of(files: Iterable[StoredFile]) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection
 
-from storage.deletion.changes import ExposureQueue
+from storage.deletion.changes import ThreadCleanupQueue
 from storage.deletion.threads import ThreadCleaner
 from storage.queries import turns as turn_rows
 from storage.records import CallState, Job, Thread
@@ -19,7 +19,7 @@ MAX_MEMORIES = 10_000
 _MEMORY_INDEX = fulltext.FullTextIndex("memories")
 
 
-def remove_memories_and_jobs(conn: Connection, thread: ThreadCleaner, exposures: ExposureQueue) -> Iterator[str]:
+def remove_memories_and_jobs(conn: Connection, thread: ThreadCleaner, exposures: ThreadCleanupQueue) -> Iterator[str]:
     """Delete the memories and jobs that hold the content, and yield a description of each.
 
     The threads that have used one of them are added to `exposures`. Only what this thread's own calls made is deleted,
@@ -35,7 +35,7 @@ def remove_memory(conn: Connection, memory_id: int) -> None:
     _MEMORY_INDEX.remove(conn, memory_id)
 
 
-def _remove_memories(conn: Connection, thread: ThreadCleaner, exposures: ExposureQueue) -> Iterator[str]:
+def _remove_memories(conn: Connection, thread: ThreadCleaner, exposures: ThreadCleanupQueue) -> Iterator[str]:
     # A memory is stored in the commit that ends its call, and so has exactly that time.
     times = {changed.ended_at for changed in thread.changed_calls_of("remember")}
     if not times:
@@ -48,7 +48,7 @@ def _remove_memories(conn: Connection, thread: ThreadCleaner, exposures: Exposur
             yield f"memory {memory.id}"
 
 
-def _remove_jobs(conn: Connection, thread: ThreadCleaner, exposures: ExposureQueue) -> Iterator[str]:
+def _remove_jobs(conn: Connection, thread: ThreadCleaner, exposures: ThreadCleanupQueue) -> Iterator[str]:
     # A job usually repeats the words of the message that asked for it, so only a secret ends a job.
     for job in _jobs_made(conn, thread):
         definition = json.loads(job.settings)
@@ -60,7 +60,7 @@ def _remove_jobs(conn: Connection, thread: ThreadCleaner, exposures: ExposureQue
 
 
 def _expose(
-    conn: Connection, thread: ThreadCleaner, exposures: ExposureQueue, condition: ColumnElement[bool], since: float
+    conn: Connection, thread: ThreadCleaner, exposures: ThreadCleanupQueue, condition: ColumnElement[bool], since: float
 ) -> None:
     """Queue the threads of the sessions that match the condition and have had a turn since a time."""
     used = sessions.c.id.in_(sa.select(turns.c.session_id).where(turns.c.started_at >= since))

@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 
 from storage.deletion.changes import (
     DELETED_FILE_STUB,
-    ExposureQueue,
     MessageChange,
+    ThreadCleanupQueue,
     ThreadExposure,
     blobs_of,
     quote_source,
@@ -35,12 +35,12 @@ MAX_FILE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class OriginalCleaner:
+class SourceMessageCleaner:
     """Changes the stored messages, pending messages and runs that were made from a deleted or edited message."""
 
     conn: Connection
     blobs: BlobStore
-    exposures: ExposureQueue
+    exposures: ThreadCleanupQueue
 
     def apply(self, change: MessageChange) -> None:
         affected = [(change.place, change.message)] if change.message else self._with_files(change)

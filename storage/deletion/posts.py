@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from storage.deletion.changes import ExposureQueue, blobs_of
+from storage.deletion.changes import ThreadCleanupQueue, blobs_of
 from storage.deletion.markers import REMOVED
 from storage.deletion.text_matcher import TextMatcher
 from storage.deletion.threads import ThreadCleaner
@@ -56,7 +56,7 @@ class PostCleaner:
                 content = PostContent(REMOVED)
             self._revise(post, _cleaned(content, matcher))
 
-    def clean_elsewhere(self, thread: ThreadCleaner, exposures: ExposureQueue) -> None:
+    def clean_elsewhere(self, thread: ThreadCleaner, exposures: ThreadCleanupQueue) -> None:
         """Clean what the thread posted elsewhere with `post_message`.
 
         Such a post usually has the very words that a person asked for, so it loses only secrets.

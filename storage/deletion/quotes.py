@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection, Table
 
-from storage.deletion.changes import ExposureQueue
+from storage.deletion.changes import ThreadCleanupQueue
 from storage.deletion.markers import REMOVED
 from storage.deletion.text_matcher import TextMatcher
 from storage.queries import copies, sessions
@@ -37,7 +37,7 @@ class QuoteCleaner:
     """Removes the recorded copies of a message from the tool results that hold them, and queues their threads."""
 
     conn: Connection
-    exposures: ExposureQueue
+    exposures: ThreadCleanupQueue
 
     def remove(self, found: Collection[StoredCopy], kept: str = "") -> None:
         """Remove these copies. `kept` is the new text of an edited message."""

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from sqlalchemy import Connection
 
-from storage.deletion.changes import ExposureQueue, FolderSearch, MessageChange, PendingPurge
+from storage.deletion.changes import DeletedContentSearch, MessageChange, PendingPurge, ThreadCleanupQueue
 from storage.deletion.memories_and_jobs import remove_memories_and_jobs
-from storage.deletion.originals import OriginalCleaner
+from storage.deletion.originals import SourceMessageCleaner
 from storage.deletion.posts import PostCleaner
 from storage.deletion.quotes import QuoteCleaner, contains_any
 from storage.deletion.text_matcher import TextMatcher
@@ -25,7 +25,7 @@ class ContentRemover:
 
     def __init__(self, conn: Connection, blobs: BlobStore, now: float, *, on_platform: bool = False) -> None:
         """With `on_platform`, the bot's posts that repeat the content are also edited on the platform."""
-        self.exposures = ExposureQueue()
+        self.exposures = ThreadCleanupQueue()
         self.quotes = QuoteCleaner(conn, self.exposures)
         self.posts = PostCleaner(conn, blobs, on_platform)
         self.cleaned: list[ThreadCleaner] = []
@@ -33,7 +33,7 @@ class ContentRemover:
         """Descriptions of the memories and jobs that were deleted, by the thread that made them."""
         self.leftovers = PendingPurge()
         self._conn = conn
-        self._originals = OriginalCleaner(conn, blobs, self.exposures)
+        self._originals = SourceMessageCleaner(conn, blobs, self.exposures)
         self._now = now
 
     def apply(self, change: MessageChange) -> None:
@@ -57,7 +57,9 @@ class ContentRemover:
             self.cleaned.append(cleaner)
             self.leftovers.blobs |= cleaner.blobs
             for family in dict.fromkeys(session.family for session in cleaner.sessions):
-                self.leftovers.folders.append(FolderSearch(family, exposure.since, cleaner.matcher.without_plain_words))
+                self.leftovers.folders.append(
+                    DeletedContentSearch(family, exposure.since, cleaner.matcher.without_plain_words)
+                )
             if lost := list(remove_memories_and_jobs(self._conn, cleaner, self.exposures)):
                 self.lost.setdefault(thread, []).extend(lost)
             if thread not in followed:

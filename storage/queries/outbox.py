@@ -77,7 +77,7 @@ _TURN_OF_MESSAGE = (
 
 
 @dataclass(frozen=True, slots=True)
-class DeliveryResult:
+class PostDeliveryResult:
     """The result of delivering a post: it was shown, or the platform refused it."""
 
     ref: str | None
@@ -160,10 +160,10 @@ def last_posted_at(conn: Connection, account: str, place: str) -> float:
     return conn.scalar(_LAST_IN, {"account": account, "place": place}) or 0
 
 
-def delivery_result(conn: Connection, marker: str) -> DeliveryResult | None:
+def delivery_result(conn: Connection, marker: str) -> PostDeliveryResult | None:
     """Return the result of delivering a post, or None while the post is still due."""
     row = conn.execute(_DELIVERY_RESULT, {"key": marker}).first()
-    return DeliveryResult(*row) if row else None
+    return PostDeliveryResult(*row) if row else None
 
 
 def turn_of_message(conn: Connection, account: str, place: str, ref: str) -> str:

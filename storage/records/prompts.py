@@ -19,7 +19,7 @@ class ApprovalRequirement:
     """The name under which people see the rule."""
 
     @property
-    def plain(self) -> bool:
+    def requester_alone_suffices(self) -> bool:
         """Whether the requester's own approval is enough."""
         return self == ApprovalRequirement(self.rule)
 

@@ -9,7 +9,7 @@ import pytest
 
 from bot.app.http_server import serve_http
 from bot.config.http_settings import HttpSettings
-from bot.features.automation.webhooks.receiver import DeliveryReceiver
+from bot.features.automation.webhooks.receiver import WebhookReceiver
 from storage.queries import runs
 
 ROUTE = {"verify": "bearer", "secret": "sesame", "prompt": "Look at {{ body.name }}."}
@@ -44,7 +44,7 @@ class WebhookSender:
 
     async def replay(self, run_id):
         """Queue a stored delivery again, as `threadhand hooks replay` does."""
-        await self.app.db.write(DeliveryReceiver(self.app.dispatcher, self.routes).replay, run_id, time.time())
+        await self.app.db.write(WebhookReceiver(self.app.dispatcher, self.routes).replay, run_id, time.time())
 
     async def states(self):
         return [run.state for run in reversed(await self.app.db.read(runs.latest, ["webhook:ci"], 100))]

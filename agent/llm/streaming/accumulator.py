@@ -1,7 +1,7 @@
 """Builds one answer from the pieces of a stream, whichever API the stream comes from.
 
 This is the one stage that evens out the differences between servers. Text passes through `ResentTextFilter` and then
-`MarkerFilter`. Tool calls go to `ToolCallAssembler`. `RepetitionDetector` watches both.
+`ModelMarkupFilter`. Tool calls go to `ToolCallAssembler`. `RepetitionDetector` watches both.
 """
 
 import json
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.llm.base import ModelError, RawToolCall, TemporaryFault, TextSink
-from agent.llm.streaming.marker_filter import MarkerFilter
+from agent.llm.streaming.markup_filter import ModelMarkupFilter
 from agent.llm.streaming.repetition_detector import RepetitionDetector
 from agent.llm.streaming.resent_text_filter import ResentTextFilter
 from agent.llm.streaming.tool_call_assembler import PartialToolCall, ToolCallAssembler, ToolCallPiece
@@ -45,7 +45,7 @@ class StreamAccumulator:
         """True once the server has said that the answer is finished. More frames may follow, such as the usage."""
         self.stream_ended = False
         """True once no further frame is expected."""
-        self.text = MarkerFilter(sink, tool_names, begins_in_thought=begins_in_thought)
+        self.text = ModelMarkupFilter(sink, tool_names, begins_in_thought=begins_in_thought)
         self._cut = ""
         self._resent_text = ResentTextFilter()
         self._assembler = ToolCallAssembler(tool_names)

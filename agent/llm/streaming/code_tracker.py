@@ -6,7 +6,7 @@ _FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,})(.*)")
 _LINE_START_CHARS = 80
 
 
-class CodeTracker:
+class MarkdownCodeTracker:
     """Follows the code fences and backticks of a Markdown text, piece by piece.
 
     Inline code ends with its line at the latest, so that one stray backtick does not turn all the rest into code.

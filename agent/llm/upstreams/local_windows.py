@@ -37,7 +37,7 @@ _PARSER_BY_PATH: dict[str, Callable[[Any], dict[str, Any]]] = {
 }
 
 
-class LocalWindows:
+class LocalContextWindows:
     """The context windows of the models on one Ollama, LM Studio or llama.cpp server, from its native API."""
 
     def __init__(self) -> None:

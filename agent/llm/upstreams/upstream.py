@@ -15,7 +15,7 @@ from agent.llm.errors.server_errors import HttpStatusError, ServerUnreachableErr
 from agent.llm.limits.circuit_breaker import CircuitBreaker
 from agent.llm.limits.concurrency import ConcurrencyLimiter
 from agent.llm.settings import ModelSettings, UpstreamSettings
-from agent.llm.upstreams.local_windows import LocalWindows
+from agent.llm.upstreams.local_windows import LocalContextWindows
 from agent.llm.upstreams.model_list import is_local_server, parse_model_list
 from agent.util.background_import import preload
 
@@ -53,7 +53,7 @@ class Upstream:
         """The models that the server lists, with what it says about them."""
         self.in_use: Collection[str] = ()
         """The models that the config relies on. The log warns about any that the server does not list."""
-        self.local_windows = LocalWindows()
+        self.local_windows = LocalContextWindows()
         self.first_check_done = asyncio.Event()
         self.reachable = True
         self.key_accepted = True

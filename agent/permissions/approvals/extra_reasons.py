@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from agent.matching.resources import CREDENTIALS_RULE, GuardedResource, ResourceHold
-from agent.tools.base import ApprovalRequired
+from agent.matching.resources import CREDENTIALS_RULE, GuardedResource, ResourceRestriction
+from agent.tools.base import ApprovalReason
 from agent.util.formatting import escape_markdown, one_line
 
 
@@ -23,21 +23,19 @@ _OUTSIDER_WARNINGS = {
 }
 
 
-def for_outsiders(outsiders: OutsiderPresence) -> ApprovalRequired | None:
+def for_outsiders(outsiders: OutsiderPresence) -> ApprovalReason | None:
     """Return the reason to ask before a call uses an internal source. None if the place has no outsiders."""
-    return (
-        None if outsiders is OutsiderPresence.NONE else ApprovalRequired(_OUTSIDER_WARNINGS[outsiders], grantable=True)
-    )
+    return None if outsiders is OutsiderPresence.NONE else ApprovalReason(_OUTSIDER_WARNINGS[outsiders], grantable=True)
 
 
-def for_credentials(holds: Sequence[tuple[GuardedResource, ResourceHold]]) -> ApprovalRequired | None:
+def for_credentials(holds: Sequence[tuple[GuardedResource, ResourceRestriction]]) -> ApprovalReason | None:
     """Return the reason to ask before a call reads credential files. None if it names no such file."""
     files = [resource for resource, hold in holds if hold.rule == CREDENTIALS_RULE]
     if not files:
         return None
     names = format_resource_names(files)
     text = f"This uses {names}, which usually holds credentials. They may reach the model and this thread."
-    return ApprovalRequired(text, grantable=True)
+    return ApprovalReason(text, grantable=True)
 
 
 def format_resource_names(resources: Iterable[GuardedResource]) -> str:
@@ -45,11 +43,11 @@ def format_resource_names(resources: Iterable[GuardedResource]) -> str:
     return ", ".join(dict.fromkeys(f"**{escape_markdown(one_line(resource.name, 300))}**" for resource in resources))
 
 
-def combine(*reasons: ApprovalRequired | None) -> ApprovalRequired | None:
+def combine(*reasons: ApprovalReason | None) -> ApprovalReason | None:
     """Merge reasons into one, which can be approved for the session only if each of them can."""
     given = [reason for reason in reasons if reason]
     if not given:
         return None
-    return ApprovalRequired(
+    return ApprovalReason(
         " ".join(reason.text for reason in given), grantable=all(reason.grantable for reason in given)
     )

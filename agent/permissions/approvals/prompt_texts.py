@@ -66,7 +66,7 @@ def approval_text(request: ApprovalRequest, requester: Person, subagent: str) ->
     unshown = {
         name: value
         for name, value in arguments.items()
-        if not first_line_shows_all and name not in request.preview.shows
+        if not first_line_shows_all and name not in request.preview.shown_arguments
     }
     indirect = [resource for resource in request.held if resource.name not in arguments.values()]
     scope = escape_markdown(request.scope.covers)

@@ -14,7 +14,7 @@ from bot.features.automation.jobs.controls import JobAction, JobControls, JobUnc
 from bot.features.automation.jobs.service import JobService, job_origin, load_spec
 from bot.features.automation.settings import AutomationConfig
 from bot.features.automation.webhooks.large_bodies import LARGE_BYTES
-from bot.features.automation.webhooks.receiver import DeliveryReceiver, load_delivery, read_body
+from bot.features.automation.webhooks.receiver import WebhookReceiver, load_delivery, read_body
 from bot.web.auth import Principal
 from bot.web.console.layout import MenuEntry
 from bot.web.console.pages import ConsolePage, PageError, PageRequest
@@ -33,7 +33,7 @@ class AutomationPages:
     settings: AutomationConfig
     directory: UserDirectory
     jobs: JobService
-    receiver: DeliveryReceiver
+    receiver: WebhookReceiver
 
     def add_to(self, registry: WebRegistry) -> None:
         registry.add_templates(Path(__file__).with_name("templates"))

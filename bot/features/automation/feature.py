@@ -27,8 +27,8 @@ from bot.features.automation.settings import AutomationConfig
 from bot.features.automation.webhooks.callbacks import CallbackWorker
 from bot.features.automation.webhooks.cli import hooks
 from bot.features.automation.webhooks.endpoint import WebhookEndpoint, WebhookTraffic
-from bot.features.automation.webhooks.receiver import DeliveryReceiver
-from bot.features.automation.webhooks.starter import DeliveryStarter
+from bot.features.automation.webhooks.receiver import WebhookReceiver
+from bot.features.automation.webhooks.starter import WebhookRunStarter
 from bot.features.automation.workflows.commands import add_workflow_commands, stop_runs_of_deleted_message
 from bot.features.automation.workflows.engine import WorkflowEngine
 
@@ -56,7 +56,7 @@ class AutomationFeature(Feature[AutomationConfig]):
     async def setup(self, settings: AutomationConfig, core: CoreServices, registry: FeatureRegistry) -> None:
         workflows = WorkflowEngine(settings.workflows, core.directory, core.projects)
         jobs = JobService(core.dispatcher)
-        receiver = DeliveryReceiver(core.dispatcher, settings.webhooks, core.backlog)
+        receiver = WebhookReceiver(core.dispatcher, settings.webhooks, core.backlog)
         _set_up_runs(settings, core, registry, workflows)
         _set_up_jobs(settings, core, registry, jobs)
         self._set_up_webhooks(settings, core, registry, receiver)
@@ -69,7 +69,7 @@ class AutomationFeature(Feature[AutomationConfig]):
         return [CliCommand("Look back", hooks)]
 
     def _set_up_webhooks(
-        self, settings: AutomationConfig, core: CoreServices, registry: FeatureRegistry, receiver: DeliveryReceiver
+        self, settings: AutomationConfig, core: CoreServices, registry: FeatureRegistry, receiver: WebhookReceiver
     ) -> None:
         endpoint = WebhookEndpoint(
             db=core.db,
@@ -94,7 +94,7 @@ def _set_up_runs(
     registry.on_stop(run_service.stop)
     registry.on_message_deleted(partial(stop_runs_of_deleted_message, run_service))
 
-    delivery_starter = DeliveryStarter(
+    delivery_starter = WebhookRunStarter(
         db=core.db,
         blobs=core.blobs,
         directory=core.directory,

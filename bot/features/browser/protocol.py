@@ -60,7 +60,7 @@ class TakeScreenshot:
 
 
 @dataclass(frozen=True)
-class LocateElement:
+class CheckElement:
     """The command to check that an element is unchanged and usable.
 
     This is the part of clicking or typing that can fail with no effect, so it is sent before `ClickOrType`.
@@ -77,7 +77,7 @@ class LocateElement:
 class ClickOrType:
     """The command to click or type in an element that has just been located."""
 
-    target: LocateElement
+    target: CheckElement
     submit: bool
     """True to press Enter afterwards."""
     confirm: bool
@@ -87,7 +87,7 @@ class ClickOrType:
 
 
 BrowserCommand = Annotated[
-    StartBrowser | OpenPage | TakeSnapshot | TakeScreenshot | LocateElement | ClickOrType, Field(discriminator="kind")
+    StartBrowser | OpenPage | TakeSnapshot | TakeScreenshot | CheckElement | ClickOrType, Field(discriminator="kind")
 ]
 
 

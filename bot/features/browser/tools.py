@@ -17,7 +17,7 @@ from agent.matching.resources import GuardedResource
 from agent.net.address_guard import is_listed
 from agent.net.page_fetcher import host_scope, parse_url, url_resource
 from agent.tools.base import (
-    ApprovalRequired,
+    ApprovalReason,
     ApprovalScope,
     Caller,
     CallPreview,
@@ -33,8 +33,8 @@ from bot.features.browser.browser_process import START_SECONDS, BrowserProcess
 from bot.features.browser.protocol import (
     BrowserBrokenError,
     BrowserRefusedError,
+    CheckElement,
     ClickOrType,
-    LocateElement,
     OpenPage,
     PageSnapshot,
     TakeScreenshot,
@@ -55,7 +55,7 @@ _MAX_COMMANDS_PER_CALL = 4
 def browser_tool(pool: BrowserPool, domains: Sequence[str], blobs: BlobStore) -> Tool:
     """Return the tool. `domains` are the sites that it may open with no approval."""
 
-    def check_url_origin(context: TransactionContext, action: str, url: str, **_: object) -> ApprovalRequired | None:
+    def check_url_origin(context: TransactionContext, action: str, url: str, **_: object) -> ApprovalReason | None:
         return require_approval_if_untrusted(context, _parse_target(url), domains) if action == "open" else None
 
     def opened_resources(context: TransactionContext, action: str, url: str, **_: object) -> list[GuardedResource]:
@@ -167,7 +167,7 @@ def _last_snapshot(browser: BrowserProcess | None) -> PageSnapshot:
     return snapshot
 
 
-def _find_target(snapshot: PageSnapshot, url: str, label: str, text: str | None) -> LocateElement:
+def _find_target(snapshot: PageSnapshot, url: str, label: str, text: str | None) -> CheckElement:
     """Find the element that a call names. The call must name the page too, so it can never touch another page."""
     if _normalise_address(url) != _normalise_address(snapshot.address):
         raise ToolError(f"Nothing was done. url must be the address of the open page, which is {snapshot.address}")
@@ -177,7 +177,7 @@ def _find_target(snapshot: PageSnapshot, url: str, label: str, text: str | None)
         similar = get_close_matches(label[:200], labels, cutoff=0.4)
         hint = f" The nearest: {', '.join(similar)}." if similar else ""
         raise ToolError(f"Nothing was done. The page's last outline has no such element.{hint}")
-    return LocateElement(snapshot.address, element, text)
+    return CheckElement(snapshot.address, element, text)
 
 
 def _describe_for_approval(command: ClickOrType, snapshot: PageSnapshot) -> CallPreview:

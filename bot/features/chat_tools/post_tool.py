@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from agent.dispatch.base import Dispatcher, WakeupTopic
 from agent.sessions.steering import SteeringService
-from agent.tools.base import ApprovalRequired, Caller, CallPreview, Tool, ToolError, TransactionContext
+from agent.tools.base import ApprovalReason, Caller, CallPreview, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import code_block, escape_markdown, one_line
 from agent.util.model_texts import TOOL_AUTHOR
@@ -32,7 +32,7 @@ MAX_CHARS = 8000
 CONFIRM_SECONDS = 20.0
 """How long the tool waits for the post to be delivered before it reports it as queued."""
 
-_LEAVES_CONVERSATION = ApprovalRequired("This leaves this conversation, for others to read.")
+_LEAVES_CONVERSATION = ApprovalReason("This leaves this conversation, for others to read.")
 
 
 @dataclass(frozen=True, kw_only=True)

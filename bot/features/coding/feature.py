@@ -34,7 +34,7 @@ class CodingFeature(Feature[FeatureConfig]):
         show_changes = show_changes_tool(core.workdirs, worktrees)
         tools = [show_changes, open_pull_request_tool(core.workdirs, worktrees)]
         registry.add_tools([tool for tool in tools if tool.projects], rank=70)  # Only if some project can use them.
-        registry.keep_for_own_model([SHOW_CHANGES, OPEN_PULL_REQUEST])
+        registry.keep_tools_when_wrapped([SHOW_CHANGES, OPEN_PULL_REQUEST])
         commands.add_commands(
             registry.commands,
             worktrees=worktrees,

@@ -11,7 +11,7 @@ from pathlib import Path
 from agent.net.proxies import ProxyError, proxy_for
 from agent.projects.git_settings import is_local_remote
 from agent.projects.settings import ProjectSettings
-from agent.sandbox.git import GitError, GitRunner, lock_repository
+from agent.sandbox.git import GitClient, GitError, lock_repository
 from agent.tools.base import CutOff, ToolError
 from agent.util.formatting import one_line
 from agent.util.secret_redactor import SecretRedactor
@@ -54,7 +54,7 @@ class GitRemote:
 
     async def fetch(self, ref: str) -> str:
         """Fetch a ref into the mirror, and return its commit."""
-        git = GitRunner(self.home / MIRROR_FOLDER)
+        git = GitClient(self.home / MIRROR_FOLDER)
         local_ref = f"refs/{hashlib.sha256(ref.encode()).hexdigest()[:16]}"
         async with lock_repository(git.directory):
             await git.create()
@@ -85,15 +85,15 @@ class GitRemote:
         local = [upload_pack] if is_local_remote(self.source) else []
         return await self._git(self.home / MIRROR_FOLDER)(*command, *local, "--", self.source, ref)
 
-    def _git(self, directory: Path) -> GitRunner:
+    def _git(self, directory: Path) -> GitClient:
         """Return a git client for a repository, with the proxy and the GitHub token for reaching the remote."""
         config = self._proxy_config()
         if not (github := self.settings.github):
-            return GitRunner(directory, config)
+            return GitClient(directory, config)
         token = github.token.get_secret_value()
         basic = base64.b64encode(f"x-access-token:{token}".encode()).decode()
         config[f"http.{github.site}/.extraHeader"] = f"Authorization: Basic {basic}"
-        return GitRunner(directory, config, SecretRedactor([token, basic]))
+        return GitClient(directory, config, SecretRedactor([token, basic]))
 
     def _proxy_config(self) -> dict[str, str]:
         """Return git's proxy setting.

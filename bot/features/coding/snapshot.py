@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from agent.sandbox.confined_folder import ConfinedFolder, FolderEntry
-from agent.sandbox.git import GitRunner
+from agent.sandbox.git import GitClient
 from agent.tools.base import ToolError
 
 MAX_CHANGED_BYTES = 50_000_000
@@ -43,14 +43,14 @@ class FolderSnapshot:
 
 
 async def take_snapshot(
-    git: GitRunner, folder: ConfinedFolder, parent: str, is_withheld: Callable[[str], bool] = lambda _: False
+    git: GitClient, folder: ConfinedFolder, parent: str, is_withheld: Callable[[str], bool] = lambda _: False
 ) -> FolderSnapshot:
     """Return the tree that `git add --all` would make on top of `parent`, with no filters and no line-end conversion.
 
     A file for which `is_withheld` is true is neither added, changed nor deleted.
     """
     tracked = {}
-    for row in (await git.raw("ls-tree", "-r", "-z", "-l", parent)).split(b"\0")[:-1]:
+    for row in (await git.run_bytes("ls-tree", "-r", "-z", "-l", parent)).split(b"\0")[:-1]:
         details, _, path = os.fsdecode(row).partition("\t")
         mode, _, blob, size = details.split()
         tracked[path] = _TrackedFile(mode, blob, size)
@@ -62,7 +62,7 @@ async def take_snapshot(
 
 
 async def _unignored_files(
-    git: GitRunner, folder: ConfinedFolder, tracked: Mapping[str, _TrackedFile]
+    git: GitClient, folder: ConfinedFolder, tracked: Mapping[str, _TrackedFile]
 ) -> list[FolderEntry]:
     """List the files that git does not ignore, one level at a time, so that no ignored folder is entered.
 
@@ -79,7 +79,7 @@ async def _unignored_files(
             seen += len(entries)
             entries = [entry for entry in entries if entry.path not in submodules]
             if untracked := b"".join(os.fsencode(f"./{entry.path}\0") for entry in entries if entry.path not in known):
-                output = await git.raw(
+                output = await git.run_bytes(
                     "check-ignore", "--no-index", "-z", "--stdin", stdin=untracked, GIT_WORK_TREE=shadow
                 )
                 ignored = set(os.fsdecode(output).split("\0"))

@@ -9,7 +9,7 @@ from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.projects.settings import ProjectSettings
 from agent.projects.workdir_manager import WorkdirManager
 from agent.sandbox import git
-from agent.tools.base import ApprovalRequired, Caller, CallPreview, Tool, ToolError, TransactionContext
+from agent.tools.base import ApprovalReason, Caller, CallPreview, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import code_block, escape_markdown, one_line, paragraphs
 from bot.features.coding import pull_requests
@@ -73,8 +73,8 @@ def open_pull_request_tool(workdirs: WorkdirManager, worktrees: WorktreeManager)
             text = paragraphs(text, code_block(loaded.files), _diff_for_prompt(loaded, context.guard))
         return CallPreview(text, ("change", "title", "description"), effect)
 
-    def caution(context: TransactionContext, **_: str) -> ApprovalRequired:
-        return ApprovalRequired("This publishes the change, which can't be taken back.")
+    def caution(context: TransactionContext, **_: str) -> ApprovalReason:
+        return ApprovalReason("This publishes the change, which can't be taken back.")
 
     def published_files(context: TransactionContext, change: str, **_: str) -> list[GuardedResource]:
         """Have the change's files judged again, since the rules or the turn's authors may have changed."""

@@ -26,7 +26,7 @@ from pathlib import Path
 from agent.matching.credential_files import is_credential_file
 from agent.matching.resources import GuardedResource, ResourceGuard, ResourceUse
 from agent.sandbox.confined_folder import ConfinedFolder, MissingFileError
-from agent.sandbox.git import GitError, GitRunner, lock_repository
+from agent.sandbox.git import GitClient, GitError, lock_repository
 from agent.tools.base import ToolError
 from bot.features.coding import snapshot
 from bot.features.coding.git_remote import MIRROR_FOLDER, GitRemote
@@ -103,9 +103,9 @@ class Worktree:
         return f"threadhand/{self.name}"
 
     @property
-    def git(self) -> GitRunner:
+    def git(self) -> GitClient:
         """The bot's own repository for this worktree, which no tool can reach."""
-        return GitRunner(self.home / f"{self.name}.git")
+        return GitClient(self.home / f"{self.name}.git")
 
     @property
     def exists(self) -> bool:
@@ -162,7 +162,7 @@ class Worktree:
 
     async def readable_tree(self, old: str, new: str, guard: ResourceGuard) -> tuple[str, list[str]]:
         """Return the tree `new` with each file that may not be read reset to `old`, and the paths of those files."""
-        fields = (await self.git.raw("diff-tree", "-r", "-z", old, new)).split(b"\0")[:-1]
+        fields = (await self.git.run_bytes("diff-tree", "-r", "-z", old, new)).split(b"\0")[:-1]
         commands = []
         left_out = []
         for details, name in zip(fields[::2], fields[1::2], strict=True):
@@ -194,7 +194,7 @@ class Worktree:
 
     async def patch(self, old: str, new: str) -> bytes:
         """Return a patch that `git apply` takes, binary files included."""
-        return await self.git.raw(*_DIFF, "--patch", "--binary", old, new)
+        return await self.git.run_bytes(*_DIFF, "--patch", "--binary", old, new)
 
     async def has_unpushed_work(self) -> bool:
         """Whether removing the checkout would lose anything, even a file that git ignores. True if in doubt."""
@@ -239,7 +239,7 @@ class Worktree:
         draft = self.home / f"{self.name}.draft"
         await asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
-        git = GitRunner(draft / ".git")
+        git = GitClient(draft / ".git")
         await self._create_repository(git, f"../../../{MIRROR_FOLDER}/objects", bare=False)
         (git.directory / "info").mkdir()
         tracked = await _tracked_paths(self.git, state.last_shared_commit)
@@ -247,7 +247,7 @@ class Worktree:
         await git("config", "user.name", name)
         await git("config", "user.email", email)
         if state.pushed:  # Pushed commits are in the bot's own repository, and not in the mirror.
-            pack = await self.git.raw(
+            pack = await self.git.run_bytes(
                 "pack-objects", "--revs", "--stdout", stdin=f"{state.pushed}\n^{state.base}\n".encode()
             )
             await git("index-pack", "--stdin", stdin=pack)
@@ -257,14 +257,14 @@ class Worktree:
         await git("read-tree", "--reset", "-u", "HEAD", GIT_WORK_TREE=str(draft))
         draft.rename(self.root)
 
-    async def _create_repository(self, git: GitRunner, objects: str, *, bare: bool) -> None:
+    async def _create_repository(self, git: GitClient, objects: str, *, bare: bool) -> None:
         """Create a repository that borrows the mirror's objects."""
         await git.create(objects, bare=bare)
         if (shallow := self.home / MIRROR_FOLDER / "shallow").exists():
             shutil.copy(shallow, git.directory)
 
     async def _changed_paths(self, old: str, new: str) -> list[str]:
-        return os.fsdecode(await self.git.raw("diff-tree", "-r", "-z", "--name-only", old, new)).split("\0")[:-1]
+        return os.fsdecode(await self.git.run_bytes("diff-tree", "-r", "-z", "--name-only", old, new)).split("\0")[:-1]
 
     def _has_untracked(self, tracked: Container[str]) -> bool:
         """Whether the checkout has a file that no commit has, apart from the caches that programs make again."""
@@ -311,8 +311,8 @@ def _git_attributes(tracked: Sequence[str]) -> bytes:
     return b"".join(lines)
 
 
-async def _tracked_paths(git: GitRunner, commit: str) -> list[str]:
-    return os.fsdecode(await git.raw("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")[:-1]
+async def _tracked_paths(git: GitClient, commit: str) -> list[str]:
+    return os.fsdecode(await git.run_bytes("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")[:-1]
 
 
 def list_worktrees(folder: Path) -> list[Worktree]:

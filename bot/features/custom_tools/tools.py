@@ -10,7 +10,7 @@ from agent.tools.base import Caller, CallPreview, Tool, ToolOutput, TransactionC
 from agent.tools.declared_parameters import arguments_schema, resolve_arguments
 from agent.util.formatting import code_block
 from agent.util.secret_redactor import SecretRedactor
-from bot.features.custom_tools.command_runner import CommandRunner
+from bot.features.custom_tools.command_executor import CommandExecutor
 from bot.features.custom_tools.command_template import FilledCommand
 from bot.features.custom_tools.request_sender import RequestSender
 from bot.features.custom_tools.settings import CustomToolSettings
@@ -25,7 +25,7 @@ def build_custom_tool(
     sender = RequestSender(
         tool_name=name, read_only=settings.read_only, timeout=settings.timeout, redact=redactor, reader=reader
     )
-    runner = CommandRunner(folder=folder, read_only=settings.read_only, timeout=settings.timeout, redact=redactor)
+    runner = CommandExecutor(folder=folder, read_only=settings.read_only, timeout=settings.timeout, redact=redactor)
     # If a reload changes these settings, the same arguments do something else, so an open prompt must be asked again.
     effect = (settings.method, settings.url, settings.headers, settings.body, settings.command, settings.env)
 

@@ -86,7 +86,7 @@ class ExportCommand:
         ctx.send_file(
             StoredFile(export.name, export.media_type, len(export.data), self.blobs.put(export.data)), secret=True
         )
-        goes_by_dm = ctx.channel.allowance.whispers and not ctx.direct_with
+        goes_by_dm = ctx.channel.allowance.has_private_replies and not ctx.direct_with
         notes = ("I am sending you the file in a DM.", *export.notes) if goes_by_dm else export.notes
         if notes:
             ctx.reply(" ".join(notes), visibility="private")

@@ -18,11 +18,11 @@ def _unsupported_error(reason: str) -> PydanticCustomError:
     return PydanticCustomError("unsupported", reason)
 
 
-def _unsupported(reason: str, *harmless: object) -> AfterValidator:
+def _unsupported(reason: str, *allowed_by_default: object) -> AfterValidator:
     """Return a validator that rejects a field unless it is empty or has one of the `harmless` values."""
 
     def check(value: object) -> object:
-        if value and value not in harmless:
+        if value and value not in allowed_by_default:
             raise _unsupported_error(reason)
         return value
 

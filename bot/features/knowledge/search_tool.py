@@ -36,7 +36,7 @@ def search_tool(base: KnowledgeBase, settings: KnowledgeSettings, root: Path, pr
         name=tool_name,
         serves=settings.serves,
         internal=True,
-        opened_in=settings.places or (),
+        places_open_to_outsiders=settings.places or (),
         opens=(lambda *_, **__: ()) if overlapping else None,
     )
     async def search(

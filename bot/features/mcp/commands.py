@@ -9,8 +9,8 @@ from agent.util.formatting import escape_markdown, one_line
 from bot.commands.common import time_ago
 from bot.features.mcp.client.supervisor import McpSupervisor
 from bot.features.mcp.oauth import confirmation
-from bot.features.mcp.oauth.confirmation import PendingSignIn, WrongCode
-from bot.runtime.command_registry import CommandRegistry, MessageRecognizer, StatusSection
+from bot.features.mcp.oauth.confirmation import PendingSignIn, WrongSignInCode
+from bot.runtime.command_registry import CommandRegistry, MessageInterceptor, StatusSection
 from bot.runtime.message_context import MessageContext
 from storage.files.keyring import Keyring
 from storage.queries import audit, sessions
@@ -27,7 +27,7 @@ _START_AGAIN = "Ask me again to get a new link."
 def add_commands(
     registry: CommandRegistry, *, servers: Mapping[str, McpSupervisor], keyring: Keyring, steering: SteeringService
 ) -> None:
-    registry.add_recognizer(MessageRecognizer(find=_find_code, run=SignInCodeHandler(keyring, steering).run))
+    registry.add_interceptor(MessageInterceptor(find=_find_code, run=SignInCodeHandler(keyring, steering).run))
     registry.add_status_section(StatusSection(position=600, lines=partial(_status_lines, servers)))
 
 
@@ -49,9 +49,9 @@ class SignInCodeHandler:
                 audit.add(ctx.conn, event)
                 _reply(ctx, f"You are signed in to {escape_markdown(pending.server)}.")
                 self._resume_thread(ctx, pending)
-            case WrongCode(tries_left=0):
+            case WrongSignInCode(tries_left=0):
                 _reply(ctx, f"That code is wrong, and it was the last try. {_START_AGAIN}")
-            case WrongCode(tries_left):
+            case WrongSignInCode(tries_left):
                 _reply(ctx, f"That code is wrong. Copy it from the page again. Tries left: {tries_left}.")
             case None:
                 _reply(ctx, f"No sign-in of yours waits for a code. It may have expired. {_START_AGAIN}")

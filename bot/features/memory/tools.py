@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agent.permissions import audiences
-from agent.tools.base import ApprovalRequired, Caller, CallPreview, Tool, ToolError, TransactionContext
+from agent.tools.base import ApprovalReason, Caller, CallPreview, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import code_block, escape_markdown, one_line
 from bot.features.memory import store
@@ -26,10 +26,10 @@ _BEFORE_JOINING = "[Not searched: what was said before everyone here had joined.
 
 
 def memory_tools(db: Database, service: MemoryService) -> list[Tool]:
-    def warn_if_for_project(context: TransactionContext, text: str, for_project: bool) -> ApprovalRequired | None:
+    def warn_if_for_project(context: TransactionContext, text: str, for_project: bool) -> ApprovalReason | None:
         project = escape_markdown(context.writer.session.project)
         reason = f"This is then known wherever people work in the project **{project}**, and not only here."
-        return ApprovalRequired(reason) if for_project and project else None
+        return ApprovalReason(reason) if for_project and project else None
 
     @tool(read_only=False, caution=warn_if_for_project)
     def remember(

@@ -7,7 +7,7 @@ from pydantic import Field
 from agent.permissions import audiences
 from agent.projects.registry import ProjectRegistry
 from agent.projects.settings import EVERYONE, NO_PROJECT
-from agent.tools.base import ApprovalRequired, Tool, ToolError, TransactionContext
+from agent.tools.base import ApprovalReason, Tool, ToolError, TransactionContext
 from agent.tools.decorator import tool
 from agent.util.formatting import escape_markdown
 from bot.features.project_tools import store
@@ -18,9 +18,9 @@ from storage.queries import prompts, sessions
 def create_project_tool(projects: ProjectRegistry) -> Tool:
     """Build the tool. Every call needs a person's approval, whatever the rules allow."""
 
-    def caution(context: TransactionContext, name: str, for_everyone: bool) -> ApprovalRequired:
+    def caution(context: TransactionContext, name: str, for_everyone: bool) -> ApprovalReason:
         who = "everyone" if for_everyone else f"{escape_markdown(context.turn.requester.name)} alone"
-        return ApprovalRequired(f"This makes a lasting folder on the server for {who}, and moves this session there.")
+        return ApprovalReason(f"This makes a lasting folder on the server for {who}, and moves this session there.")
 
     @tool(read_only=False, opt_in=True, attended=True, caution=caution)
     def create_project(

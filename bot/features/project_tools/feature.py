@@ -32,7 +32,7 @@ class ProjectToolsFeature(Feature[FeatureConfig]):
         registry.add_tools(file_editing_tools(core.workdirs), rank=62)
         registry.add_tools([python_tool(core.workdirs)], rank=100)
         registry.add_tools([create_project_tool(core.projects)], rank=120)
-        registry.keep_for_own_model(["read_file", "list_files", "search_files"])
+        registry.keep_tools_when_wrapped(["read_file", "list_files", "search_files"])
 
     def doctor_checks(self, settings: FeatureConfig, context: DoctorContext) -> dict[str, Check]:
         return {"shell": check_shells(context)}

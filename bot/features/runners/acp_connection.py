@@ -26,11 +26,11 @@ PERMISSION_REFUSED = schema.RequestPermissionResponse(outcome=schema.DeniedOutco
 _AUTH_REQUIRED_CODE = -32000
 
 
-class RunnerError(Exception):
+class AcpAgentError(Exception):
     """A runner failed. The message says how, and never quotes the runner."""
 
 
-class RunnerDeclinedError(RunnerError):
+class AcpAgentDeclinedError(AcpAgentError):
     """A runner answered a request with an error."""
 
 
@@ -106,7 +106,7 @@ class AcpConnection:
     async def open(self, acp_session_id: str) -> bool:
         """Load the runner's session with this id, or else create a new one. Return whether it was loaded."""
         if failure := await asyncio.shield(self._start_failure):
-            raise RunnerError(failure)
+            raise AcpAgentError(failure)
         try:
             async with asyncio.timeout(self.settings.start_timeout):
                 return await self._handshake(acp_session_id)
@@ -115,7 +115,7 @@ class AcpConnection:
             self._transport.mark_gone(
                 f"it did not answer within {format_duration(self.settings.start_timeout)}{printed}"
             )
-            raise RunnerError(self._transport.cause) from None
+            raise AcpAgentError(self._transport.cause) from None
 
     async def prompt(self, blocks: list[Any], listener: AcpListener) -> schema.PromptResponse:
         """Send a prompt, and pass the runner's updates to `listener` until it answers.
@@ -164,7 +164,7 @@ class AcpConnection:
             self._agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=client_info)
         )
         if initialized.protocol_version != acp.PROTOCOL_VERSION:
-            raise RunnerError(
+            raise AcpAgentError(
                 f"it speaks version {initialized.protocol_version} of the protocol, and I speak version 1"
             )
         self.capabilities = initialized.agent_capabilities or self.capabilities
@@ -172,7 +172,7 @@ class AcpConnection:
         cwd = self.launch.cwd
         loaded = False
         if acp_session_id and self.capabilities.load_session:
-            with suppress(RunnerDeclinedError):
+            with suppress(AcpAgentDeclinedError):
                 await self._request(self._agent.load_session(cwd=cwd, session_id=acp_session_id))
                 loaded = True
         if not loaded:
@@ -180,12 +180,12 @@ class AcpConnection:
         if mode := self.settings.mode:
             try:
                 await self._request(self._agent.set_session_mode(session_id=self.acp_session_id, mode_id=mode))
-            except RunnerDeclinedError:
-                raise RunnerError(f"it does not take the mode {mode}") from None
+            except AcpAgentDeclinedError:
+                raise AcpAgentError(f"it does not take the mode {mode}") from None
         return loaded
 
     async def _request(self, request: Coroutine[Any, Any, T]) -> T:
-        """Await a request to the runner, and turn every failure into a `RunnerError`."""
+        """Await a request to the runner, and turn every failure into a `AcpAgentError`."""
         try:
             return await request
         except ConnectionError:
@@ -193,7 +193,7 @@ class AcpConnection:
                 async with asyncio.timeout(CANCEL_SECONDS):
                     await self._transport.gone.wait()
             self._transport.mark_gone("it stopped reading")
-            raise RunnerError(self._transport.cause) from None
+            raise AcpAgentError(self._transport.cause) from None
         except acp.RequestError as error:
             log.warning("a runner answered with an error", runner=self.settings.label, cause=str(error)[:300])
             cause = (
@@ -201,10 +201,10 @@ class AcpConnection:
                 if error.code == _AUTH_REQUIRED_CODE
                 else "it reported an error, which is in the log"
             )
-            raise RunnerDeclinedError(cause) from None
+            raise AcpAgentDeclinedError(cause) from None
         except ValidationError:
             self._transport.mark_gone("its answer does not fit the Agent Client Protocol")
-            raise RunnerError(self._transport.cause) from None
+            raise AcpAgentError(self._transport.cause) from None
 
     async def _cancel(self, answer: asyncio.Task[Any]) -> None:
         """Ask the runner to stop. If it does not answer in time, its process is ended."""

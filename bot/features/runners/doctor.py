@@ -31,7 +31,7 @@ async def check_runner(context: DoctorContext, agent: str, settings: RunnerSetti
 
 
 async def _open_session(settings: RunnerSettings, launch: RunnerLaunchSpec) -> DoctorFinding:
-    from bot.features.runners.acp_connection import AcpConnection, RunnerError
+    from bot.features.runners.acp_connection import AcpAgentError, AcpConnection
 
     connection = AcpConnection(settings, launch)
     running = asyncio.create_task(connection.run())
@@ -39,7 +39,7 @@ async def _open_session(settings: RunnerSettings, launch: RunnerLaunchSpec) -> D
         await connection.open("")
         can = "can" if connection.capabilities.load_session else "cannot"
         return ok(f"{settings.label} opens a session, and {can} load one again")
-    except RunnerError as error:
+    except AcpAgentError as error:
         advice = _SANDBOX_ADVICE if settings.sandbox else ""
         return fault(f"{settings.label} opens no session, because {error}{connection.stderr_hint}", advice)
     finally:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from bot.features.runners.acp_connection import AcpConnection, RunnerError
+from bot.features.runners.acp_connection import AcpAgentError, AcpConnection
 
 
 class RunnerPool:
@@ -45,14 +45,14 @@ class RunnerPool:
     def _evict_if_full(self, agent: str, max_processes: int) -> list[AcpConnection]:
         """If the agent is at its limit, remove and return its longest idle connection.
 
-        Raises `RunnerError` if none is idle.
+        Raises `AcpAgentError` if none is idle.
         """
         others = {key: connection for key, connection in self._connections.items() if key[0] == agent}
         if len(others) < max_processes:
             return []
         idle = [(connection.idle_since, key) for key, connection in others.items() if connection.idle_since]
         if not idle:
-            raise RunnerError(f"all {max_processes} of its processes are at work. Try again later")
+            raise AcpAgentError(f"all {max_processes} of its processes are at work. Try again later")
         return [self._connections.pop(min(idle)[1])]
 
     def _start(self, key: tuple[str, str], connection: AcpConnection, replaced: list[AcpConnection]) -> None:

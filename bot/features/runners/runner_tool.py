@@ -20,7 +20,7 @@ from agent.projects.workdir_manager import WorkdirManager
 from agent.tools.base import Caller, CutOff, NestedAgentHost, ResultWithFacts, Tool, ToolError
 from agent.util import formatting, model_texts
 from bot.features.runners import prompt_builder, store
-from bot.features.runners.acp_connection import AcpConnection, RunnerDeclinedError, RunnerError
+from bot.features.runners.acp_connection import AcpAgentDeclinedError, AcpAgentError, AcpConnection
 from bot.features.runners.event_handler import MAX_ANSWER_CHARS, AcpEventHandler
 from bot.features.runners.model_adapter import RUNNER_TOOL
 from bot.features.runners.runner_launcher import RunnerLauncher
@@ -69,7 +69,7 @@ class RunnerTool:
             run=self._run,
             timeout=self.settings.timeout,
             in_project=True,
-            harmless=True,
+            allowed_by_default=True,
         )
 
     async def _run(self, _: dict[str, Any], caller: Caller) -> str | ResultWithFacts:
@@ -98,10 +98,10 @@ class RunnerTool:
                 blocks = await self._build_prompt(connection, caller.stage, path, stored)
                 stored = replace(stored, heard_to=path[-1].id)
                 if not await self._save(caller.session, connection, stored):
-                    raise RunnerError("the bot could not store that it was sending it")
+                    raise AcpAgentError("the bot could not store that it was sending it")
                 handler = AcpEventHandler(caller=caller, stage=caller.stage)
                 return await self._send_prompt(connection, blocks, handler, stored)
-        except RunnerError as error:
+        except AcpAgentError as error:
             raise ToolError(f"The runner {self.settings.label} did not get the request, because {error}.") from None
 
     def _load(self, conn: Connection, caller: Caller, folder: str) -> tuple[list[Message], RunnerSession]:
@@ -155,8 +155,8 @@ class RunnerTool:
         connection.sent_up_to = stored.heard_to
         try:
             answer = await connection.prompt(blocks, handler)
-        except RunnerError as error:
-            if isinstance(error, RunnerDeclinedError) and not handler.has_started_work:
+        except AcpAgentError as error:
+            if isinstance(error, AcpAgentDeclinedError) and not handler.has_started_work:
                 raise ToolError(f"The runner {self.settings.label} did no work, because {error}.") from None
             raise CutOff(str(error)) from None
         finally:

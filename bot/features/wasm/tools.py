@@ -100,7 +100,7 @@ class WasmToolSource:
     """The modules' tools, as a `ToolSource`, since a tool is withdrawn if its module turns out not to compile."""
 
     connecting = False
-    away = ()
+    unavailable_tool_patterns = ()
 
     def __init__(self, modules: Sequence[ConfiguredWasmModule]) -> None:
         self._tools = [(module, module.tool()) for module in modules]

@@ -15,7 +15,7 @@ from agent.llm.base import ModelError
 from agent.net.page_fetcher import FetchedPage, decode_body, fetch_page, host_scope, parse_url, url_resource
 from agent.net.settings import SearchSettings, WebSettings
 from agent.tools.base import (
-    ApprovalRequired,
+    ApprovalReason,
     Caller,
     ResultWithFacts,
     ResultWithFiles,
@@ -42,7 +42,7 @@ def web_tools(settings: WebSettings, reader: FileReader) -> list[Tool]:
 
 
 def _fetch_tool(settings: WebSettings, reader: FileReader) -> Tool:
-    def check_url_origin(context: TransactionContext, url: str, question: str) -> ApprovalRequired | None:
+    def check_url_origin(context: TransactionContext, url: str, question: str) -> ApprovalReason | None:
         return require_approval_if_untrusted(context, parse_url(url), settings.domains)
 
     @tool(

@@ -8,11 +8,11 @@ from agent.context.history import MAX_MESSAGES
 from agent.dispatch.base import WakeupTopic
 from agent.files.names import safe_name
 from agent.hooks.base import MessageIn
-from agent.hooks.runner import HookRunner
+from agent.hooks.executor import HookExecutor
 from agent.sessions.steering import SteeringService
 from agent.sessions.writer import SessionWriter
 from agent.turn import chore_worker
-from bot.inbound.ordering import overtaken_events
+from bot.inbound.ordering import earlier_unhandled_events
 from bot.inbound.routing import is_addressed
 from bot.runtime.command_registry import CommandRegistry, ParsedCommand
 from bot.runtime.message_context import MessageContext
@@ -73,7 +73,7 @@ class MessageEditService:
 
     steering: SteeringService
     commands: CommandRegistry
-    hooks: HookRunner
+    hooks: HookExecutor
     blobs: BlobStore
     keyring: Keyring
     deletion_listeners: Sequence[DeletionListener] = ()
@@ -113,7 +113,7 @@ class MessageEditService:
             return
 
         feedback.remove(ctx.conn, account, event.place, event.message)
-        for earlier in overtaken_events(ctx, event.place, self.commands):
+        for earlier in earlier_unhandled_events(ctx, event.place, self.commands):
             if earlier.event.message == event.message and not earlier.intent.is_urgent:
                 inbox.mark_handled(ctx.conn, earlier.inbox_id)
         for on_deletion in self.deletion_listeners:

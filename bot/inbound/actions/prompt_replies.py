@@ -25,7 +25,7 @@ class PromptReplyService:
         """Apply a click on one of a prompt's buttons, or a reaction to the prompt."""
         refusal = self.decide(ctx, event.prompt_id, DecisionChoice(event.choice), event.text)
         # Where a private reply takes a DM, a late reaction is not worth one: the prompt shows who decided.
-        if refusal and (refusal.private or ctx.channel.allowance.whispers):
+        if refusal and (refusal.private or ctx.channel.allowance.has_private_replies):
             ctx.reply(refusal.text, visibility="private")
 
     def decide(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import structlog
 
 from agent.hooks.base import MessageIn
-from agent.hooks.runner import HookRunner
+from agent.hooks.executor import HookExecutor
 from agent.permissions.directory import UserDirectory
 from bot.config.place_settings import PlaceSettings, settings_for_place
 from bot.inbound import routing
@@ -36,7 +36,7 @@ class EventEnricher:
     commands: CommandRegistry
     content_builder: MessageContentBuilder | None
     """None for a channel that has no shared places, such as the web chat or the terminal."""
-    hooks: HookRunner
+    hooks: HookExecutor
     places: Mapping[str, PlaceSettings]
     use_place_titles: bool
     """Whether the config names any place by its title, which then has to be looked up."""

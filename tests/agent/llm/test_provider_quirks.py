@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from agent.llm.base import ContextOverflowError, ModelError
 from agent.llm.settings import ModelParameters
-from agent.llm.streaming.marker_filter import MarkerFilter
+from agent.llm.streaming.markup_filter import ModelMarkupFilter
 from agent.tools.arguments import check_call
 from agent.tools.base import Tool
 from tests.support.fakes.model import KEY, FakeModel, Reason, Say, Use, both_apis, frame, refusal
@@ -143,7 +143,7 @@ async def test_reasoning_with_only_its_closing_tag_is_taken_back_and_next_time_h
 def test_where_the_chunks_end_makes_no_difference_to_think_tags(case, data):
     text, expected = case
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
-    reader = MarkerFilter(RecordingSink(), (), begins_in_thought=False)
+    reader = ModelMarkupFilter(RecordingSink(), (), begins_in_thought=False)
     for start, end in pairwise(cuts):
         reader.add(text[start:end])
     assert reader.finish() == (text if expected is None else expected)

@@ -8,7 +8,7 @@ import pytest
 
 from bot.config.base import Config
 from bot.data.backup import back_up, database_of
-from bot.data.restore import LockedCredentials, restore_backup
+from bot.data.restore import UndecryptableCredentials, restore_backup
 from storage.engine import direct, migrate
 from storage.lifecycle import archive
 from storage.queries import credentials
@@ -17,7 +17,7 @@ from tests.support.config import Settings
 pytestmark = pytest.mark.unmigrated
 
 SIGN_IN, LOGIN, VARIABLE = "ana/tokens/wiki", Path("matrix/@hand/credentials.json"), "SEALED_MCP_WIKI_KEY"
-NOTHING = LockedCredentials(matrix=False, sign_ins=0, variables=[])
+NOTHING = UndecryptableCredentials(matrix=False, sign_ins=0, variables=[])
 
 
 def installed(folder, **settings):
@@ -56,7 +56,7 @@ def test_the_file_alone_gives_no_credential_and_restores_the_rest(tmp_path, file
         assert secret not in everything
 
     new = installed(tmp_path / "new", database=database_url)
-    assert restore_backup(new, file, replace=False).locked == LockedCredentials(
+    assert restore_backup(new, file, replace=False).locked == UndecryptableCredentials(
         matrix=True, sign_ins=1, variables=[VARIABLE]
     )
     assert usable(new) == [None] * 3 and (new.data_dir / "files/00").read_text() == "old attachment"
@@ -86,7 +86,9 @@ def test_a_backup_still_opens_after_several_rotations(tmp_path, file):
 def test_a_backup_under_another_key_leaves_the_key_and_the_working_credentials_in_place(tmp_path, file):
     back_up(fill(installed(tmp_path / "old"), "old"), file)
     key = (new := fill(installed(tmp_path / "new"), "new")).keyring.file.read_bytes()
-    assert restore_backup(new, file, replace=True).locked == LockedCredentials(matrix=True, sign_ins=1, variables=[])
+    assert restore_backup(new, file, replace=True).locked == UndecryptableCredentials(
+        matrix=True, sign_ins=1, variables=[]
+    )
     assert new.keyring.file.read_bytes() == key and usable(new) == [None, "new key", "new login"]
 
 

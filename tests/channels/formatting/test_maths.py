@@ -150,7 +150,7 @@ BITS = [*"${}^_&x2 \n`<[]|", "$$", r"\(", r"\)", r"\[", r"\]", "\\\\", r"\frac",
 @given(st.lists(st.sampled_from(BITS), max_size=12).map("".join), st.sampled_from(["{}", "$${}$$", r"a \({}\)"]))
 def test_any_latex_is_shown_and_measured(latex, form):
     text = form.format(latex)
-    assert len(on_slack(text).encode()) <= blocks.measure(text)
+    assert len(on_slack(text).encode()) <= blocks.max_rendered_bytes(text)
     assert len(json.dumps([text, on_matrix(text)])) <= render.measure(text)
     assert not re.search("maths[0-9a-f]{16}", on_the_web(text) + on_matrix(text))
 

@@ -18,7 +18,7 @@ from channels.matrix import events, render
 from channels.slack import blocks
 from tests.support.fakes.slack_limits import message_error
 
-MEASURES = [len, blocks.measure, render.measure]
+MEASURES = [len, blocks.max_rendered_bytes, render.measure]
 prose = st.text("ab é漢🧵<&*#-\n", max_size=600)
 code_lines = st.lists(st.text("ab é漢<`", max_size=8).map("x{}".format), min_size=1, max_size=80)
 tricks = ["<", "!", "@", "#", "channel", ">", "[", "]", "(", ")", "http://x", ":", "\n", "`", "\\", " ", "a", "![a]"]
@@ -130,7 +130,7 @@ def test_no_text_can_ping_or_load_an_image(text):
 )
 def test_no_prefix_of_any_text_can_ping_a_channel(text):
     for end in range(len(text) + 1):
-        for piece in split_markdown(text[:end], 60, blocks.measure):
+        for piece in split_markdown(text[:end], 60, blocks.max_rendered_bytes):
             post = Post("m", "C1", "", "question", piece, piece, "id", options=(piece,), names=(("Ana", "slack:UANA"),))
             post = replace(post, progress=(ProgressLine("1", piece, "done"),))
             shown = blocks.render_message(post, {"#ops": "COPS"})
@@ -223,7 +223,7 @@ def test_code_in_a_prompt_or_in_plain_sections_is_unchanged(kind, plain):
 
 def test_disarming_leaves_ordinary_code_alone():
     code = "`a < b && vec![1]` <!DOCTYPE html> <!-- c --> <div> https://example.org/?a=1&b=2"
-    assert blocks.disarm(code) == code
+    assert blocks.neutralise_mentions_and_images(code) == code
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ async def test_a_draining_worker_keeps_its_heartbeat_and_takes_nothing_new(rig, 
 async def test_a_write_is_not_begun_by_a_process_that_stood_still_and_was_replaced(rig, sql, model, monkeypatch):
     model.answers(Say(Use("pay", to="ben")), Say("It is not known."))
     await rig.start(ALLOW)
-    monkeypatch.setattr("agent.turn.executor.FRESH_SECONDS", 0.2)
+    monkeypatch.setattr("agent.turn.executor.OWNERSHIP_CHECK_SECONDS", 0.2)
     write = rig.db.write
 
     async def freezing(fn, *arguments):

@@ -71,7 +71,7 @@ async def test_a_replica_keeps_to_a_limit_that_a_429_has_lowered(slots_of, monke
 
     async with here.hold("ana", background=False):
         async with here.hold("ana", background=False):
-            assert here.lower()
+            assert here.lower_limit()
         waiting = asyncio.create_task(call())
         await until(lambda: here.waiting)
     assert await waiting == 1

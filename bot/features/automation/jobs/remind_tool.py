@@ -21,7 +21,7 @@ MAX_CHARS = 1000
 
 
 def remind_tool(schedule_tools: ScheduleTools) -> Tool:
-    @tool(read_only=False, attended=True, harmless=True)
+    @tool(read_only=False, attended=True, allowed_by_default=True)
     def remind(
         context: TransactionContext,
         text: Annotated[str, Field(pattern=r"\S", max_length=MAX_CHARS, description="Shown to them as it is.")],

@@ -24,7 +24,7 @@ from bot.feature_api.cli_support import (
     run_with_database,
 )
 from bot.features.automation.settings import AutomationConfig, WebhookSettings
-from bot.features.automation.webhooks.receiver import DeliveryReceiver, load_delivery, read_body
+from bot.features.automation.webhooks.receiver import WebhookReceiver, load_delivery, read_body
 from storage.engine.database import Database
 from storage.files.blobs import BlobStore
 from storage.queries import runs
@@ -159,7 +159,7 @@ def replay(ctx: typer.Context, run_id: RunId, config: ConfigOption = None) -> No
 
 async def _replay(run_id: int, config: Config, db: Database) -> None:
     with _lookup_errors_as_start_errors():
-        receiver = DeliveryReceiver(LocalDispatcher(db, ()), _routes_of(config))
+        receiver = WebhookReceiver(LocalDispatcher(db, ()), _routes_of(config))
         new_id = await db.write(receiver.replay, run_id, time.time())
     print(f"It is queued as run {new_id}. A running server takes it up within seconds.")
 

@@ -17,7 +17,7 @@ from agent.util.secret_redactor import SecretRedactor
 from bot.features.automation.settings import WebhookSettings
 from bot.features.automation.webhooks import large_bodies, payloads
 from bot.features.automation.webhooks.callbacks import result_json
-from bot.features.automation.webhooks.receiver import DeliveryReceipt, DeliveryReceiver, RouteOverloadedError
+from bot.features.automation.webhooks.receiver import DeliveryReceipt, RouteOverloadedError, WebhookReceiver
 from bot.web.errors import json_error, unavailable_error
 from channels.webhook import deliveries, signatures
 from storage.engine.database import Database, StorageError
@@ -74,7 +74,7 @@ class WebhookEndpoint:
 
     db: Database
     blobs: BlobStore
-    receiver: DeliveryReceiver
+    receiver: WebhookReceiver
     redactor: SecretRedactor
     traffic: WebhookTraffic
 

@@ -1,4 +1,4 @@
-"""`DeliveryReceiver`: stores each webhook delivery once, together with its run, and replays stored deliveries."""
+"""`WebhookReceiver`: stores each webhook delivery once, together with its run, and replays stored deliveries."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from agent.dispatch.base import Dispatcher
 from bot.features.automation.runs.transaction import add_run
 from bot.features.automation.settings import HISTORY_SECONDS, WebhookSettings
 from bot.features.automation.webhooks import store
-from channels.webhook.deliveries import DeliveryIdentity
+from channels.webhook.deliveries import WebhookDuplicateKeys
 from storage.files.blobs import BlobStore
 from storage.queries import counters, runs
 from storage.records import StoredFile, WebhookDelivery
@@ -32,7 +32,7 @@ class DeliveryReceipt:
 
 
 @dataclass(frozen=True)
-class DeliveryReceiver:
+class WebhookReceiver:
     """Creates the runs of webhook deliveries, inside the caller's transaction."""
 
     dispatcher: Dispatcher
@@ -43,7 +43,7 @@ class DeliveryReceiver:
         self,
         conn: Connection,
         name: str,
-        identity: DeliveryIdentity,
+        identity: WebhookDuplicateKeys,
         headers: Mapping[str, str],
         body: bytes | StoredFile,
         now: float,
@@ -82,7 +82,7 @@ class DeliveryReceiver:
         return add_run(conn, self.dispatcher, f"webhook:{delivery.route}", now, replay_of=delivery.run_id).id
 
 
-def _find_duplicate(conn: Connection, route: str, identity: DeliveryIdentity, now: float) -> int | None:
+def _find_duplicate(conn: Connection, route: str, identity: WebhookDuplicateKeys, now: float) -> int | None:
     """Return the run of an earlier delivery with the same id, or with the same signed content under any id."""
     since = 0 if identity.lasting else now - SAME_BODY_SECONDS
     if run_id := store.run_with_key(conn, route, identity.key, since):

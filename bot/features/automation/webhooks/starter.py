@@ -1,4 +1,4 @@
-"""`DeliveryStarter`: starts the run of a stored webhook delivery."""
+"""`WebhookRunStarter`: starts the run of a stored webhook delivery."""
 
 import asyncio
 import hashlib
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeliveryStarter:
+class WebhookRunStarter:
     """Renders a delivery with its route's templates, picks its thread, and starts the post, prompt or workflows."""
 
     db: Database

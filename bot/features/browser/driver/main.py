@@ -22,9 +22,9 @@ from bot.features.browser.protocol import (
     BrowserBrokenError,
     BrowserCommand,
     BrowserRefusedError,
+    CheckElement,
     ClickOrType,
     DriverReply,
-    LocateElement,
     OpenPage,
     StartBrowser,
     TakeScreenshot,
@@ -73,7 +73,7 @@ async def _execute(controller: PageController, command: BrowserCommand) -> Drive
             await controller.start(command)
         case OpenPage():
             await controller.open(command)
-        case LocateElement():
+        case CheckElement():
             await controller.locate(command)
         case ClickOrType():
             await controller.click_or_type(command)

@@ -22,8 +22,8 @@ from bot.features.browser.page_outline import FIELD_ROLES, PageOutline, build_ou
 from bot.features.browser.protocol import (
     BrowserBrokenError,
     BrowserRefusedError,
+    CheckElement,
     ClickOrType,
-    LocateElement,
     OpenPage,
     PageSnapshot,
     StartBrowser,
@@ -127,7 +127,7 @@ class PageController:
         await devtools.detach()
         return str(picture["data"])
 
-    async def locate(self, command: LocateElement) -> None:
+    async def locate(self, command: CheckElement) -> None:
         """Raise `BrowserRefusedError` unless the element is still what the model saw, and can be used as it asks."""
         page = self._page
         expected = command.element

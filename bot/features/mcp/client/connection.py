@@ -16,7 +16,7 @@ from mcp.shared.exceptions import MCPError
 from agent.dispatch.base import Wakeup
 from agent.tools.base import Caller, CutOff, Tool, ToolError, ToolOutput
 from bot.features.mcp.client import elicitation, http_transport, stdio_transport, tool_catalog
-from bot.features.mcp.client.call_runner import CallNotSentError, McpCallRunner
+from bot.features.mcp.client.call_executor import CallNotSentError, McpCallExecutor
 from bot.features.mcp.client.call_tracker import InFlightCallTracker
 from bot.features.mcp.client.sdk_client import create_sdk_client
 from bot.features.mcp.client.supervisor import ConnectionRestart
@@ -42,7 +42,7 @@ class McpConnection:
     """
 
     def __init__(
-        self, name: str, settings: McpSettings, folder: Path, runner: McpCallRunner, on_change: Callable[[bool], None]
+        self, name: str, settings: McpSettings, folder: Path, runner: McpCallExecutor, on_change: Callable[[bool], None]
     ) -> None:
         """`on_change` is called with True when the server is connected, and with False when the connection is lost."""
         self.name = name
@@ -57,7 +57,7 @@ class McpConnection:
         self._tracker = InFlightCallTracker()
         self._watchdog = McpWatchdog(self._tracker)
         self._lost = asyncio.Event()
-        self._probe = stdio_transport.ProcessProbe()
+        self._probe = stdio_transport.ProcessExitDetector()
         self._tools_changed = False
         self._relist = Wakeup()
 

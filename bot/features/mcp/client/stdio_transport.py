@@ -43,7 +43,7 @@ _CLOSED_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, Connecti
 
 
 @dataclass
-class ProcessProbe:
+class ProcessExitDetector:
     """Detects that a server process has exited, before the event loop has noticed.
 
     A call that writes is then not sent at all, instead of being sent and having an unknown outcome.
@@ -64,7 +64,7 @@ class ProcessProbe:
 
 @asynccontextmanager
 async def open_stdio(
-    name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None], probe: ProcessProbe
+    name: str, settings: McpSettings, folder: Path, on_close: Callable[[], None], probe: ProcessExitDetector
 ) -> AsyncIterator[Any]:
     """Start the server, and yield the SDK's pair of message streams. On exit, end its whole process tree."""
     pipe = asyncio.subprocess.PIPE

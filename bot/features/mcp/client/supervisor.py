@@ -85,7 +85,7 @@ class McpSupervisor:
         return not self._attempt_ended.is_set() and time.monotonic() < self._wait_until
 
     @property
-    def away(self) -> Sequence[str]:
+    def unavailable_tool_patterns(self) -> Sequence[str]:
         """Patterns for the names of the tools that are unavailable because the server is not connected."""
         return [f"{self.name}__*"] if self.problem else []
 
@@ -149,10 +149,10 @@ class McpSupervisor:
             self._attempt_ended.clear()
 
     def _new_connection(self) -> "McpConnection":
-        from bot.features.mcp.client.call_runner import McpCallRunner
+        from bot.features.mcp.client.call_executor import McpCallExecutor
         from bot.features.mcp.client.connection import McpConnection
 
-        runner = McpCallRunner(self.name, self._reader, self._redact)
+        runner = McpCallExecutor(self.name, self._reader, self._redact)
         return McpConnection(self.name, self._settings, self._folder, runner, self._on_connection_change)
 
 

@@ -40,7 +40,7 @@ class PendingSignIn(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class WrongCode:
+class WrongSignInCode:
     """The result of entering a code that matches none of the person's pending sign-ins."""
 
     tries_left: int
@@ -58,7 +58,9 @@ def storage_name(owner_prefix: str, server: str) -> str:
     return f"{owner_prefix}{_KIND}/{server}"
 
 
-def redeem_code(conn: Connection, keys: Keyring, owner: str, code: str, now: float) -> PendingSignIn | WrongCode | None:
+def redeem_code(
+    conn: Connection, keys: Keyring, owner: str, code: str, now: float
+) -> PendingSignIn | WrongSignInCode | None:
     """Store the tokens of the owner's pending sign-in that has this code, and return that sign-in.
 
     A wrong code costs each of the owner's pending sign-ins one try. Returns None if the owner has no pending sign-in.
@@ -78,4 +80,4 @@ def redeem_code(conn: Connection, keys: Keyring, owner: str, code: str, now: flo
         updated = pending.model_copy(update={"tries_left": pending.tries_left - 1})
         new_value = updated.model_dump_json() if updated.tries_left else None
         credentials.put(conn, keys, name, new_value, now, math.ceil(pending.expires_at - now) or 1)
-    return WrongCode(max(pending.tries_left for pending in waiting.values()) - 1)
+    return WrongSignInCode(max(pending.tries_left for pending in waiting.values()) - 1)

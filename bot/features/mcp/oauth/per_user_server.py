@@ -18,7 +18,7 @@ from agent.tools.decorator import tool
 from agent.util.formatting import escape_markdown
 from agent.util.secret_redactor import SecretRedactor
 from bot.features.mcp.client import elicitation, http_transport, tool_catalog
-from bot.features.mcp.client.call_runner import McpCallRunner
+from bot.features.mcp.client.call_executor import McpCallExecutor
 from bot.features.mcp.client.sdk_client import create_sdk_client
 from bot.features.mcp.client.supervisor import describe_failure
 from bot.features.mcp.client.tool_catalog import McpToolCatalog
@@ -40,7 +40,7 @@ class PerUserMcpServer:
     """
 
     connecting = False
-    away = ()
+    unavailable_tool_patterns = ()
     problem: str | None = None
 
     def __init__(self, flow: OAuthFlow, directory: UserDirectory, reader: FileReader, redact: SecretRedactor) -> None:
@@ -86,7 +86,7 @@ class PerUserMcpServer:
             catalog_entry[self._catalog_key] = catalog.model_dump_json(by_alias=True)
         return await self.flow.hold_for_confirmation(token, invitation, callback, store.tokens | catalog_entry)
 
-    async def _refresh_catalog(self, client: Client, runner: McpCallRunner) -> None:
+    async def _refresh_catalog(self, client: Client, runner: McpCallExecutor) -> None:
         catalog = await _fetch_catalog(client, runner)
         self._set_catalog(catalog)
         self._listed_at = time.monotonic()
@@ -100,7 +100,7 @@ class PerUserMcpServer:
     async def _call(self, name: str | None, arguments: dict[str, Any], caller: Caller) -> ToolOutput:
         return await self._run_as_caller(caller, lambda client, runner: runner.run(client, name, arguments, caller))
 
-    async def _run_as_caller(self, caller: Caller, work: Callable[[Client, McpCallRunner], Awaitable[T]]) -> T:
+    async def _run_as_caller(self, caller: Caller, work: Callable[[Client, McpCallExecutor], Awaitable[T]]) -> T:
         owner = self._token_owner(caller)
         try:
             return await self._run_connected(self.flow.auth(owner), caller, work)
@@ -108,13 +108,13 @@ class PerUserMcpServer:
             raise ToolError(await self._send_sign_in_link(caller, owner, required.challenge)) from None
 
     async def _run_connected(
-        self, auth: UserAuth, caller: Caller | None, work: Callable[[Client, McpCallRunner], Awaitable[T]]
+        self, auth: UserAuth, caller: Caller | None, work: Callable[[Client, McpCallExecutor], Awaitable[T]]
     ) -> T:
         """Open a connection with `auth`, and run `work` on it. With no `caller`, a server's questions are cancelled."""
         work_started = False
         results = []
         redact = self._redact.copy()
-        runner = McpCallRunner(self._name, self._reader, redact)
+        runner = McpCallExecutor(self._name, self._reader, redact)
 
         async def elicit(context: object, params: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
             if not caller:
@@ -191,5 +191,5 @@ class PerUserMcpServer:
         ]
 
 
-async def _fetch_catalog(client: Client, runner: McpCallRunner) -> McpToolCatalog:
+async def _fetch_catalog(client: Client, runner: McpCallExecutor) -> McpToolCatalog:
     return await tool_catalog.fetch_catalog(client, runner.redact)

@@ -1,4 +1,4 @@
-"""`CommandRunner`: runs a custom tool's command, and turns its output into the tool's result."""
+"""`CommandExecutor`: runs a custom tool's command, and turns its output into the tool's result."""
 
 import asyncio
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from bot.features.custom_tools.command_template import FilledCommand
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommandRunner:
+class CommandExecutor:
     """Runs the commands of one custom tool on the host, in the config's folder, and redacts their output."""
 
     folder: Path

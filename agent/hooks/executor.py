@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import structlog
 
-from agent.hooks.base import AfterModel, BeforeTool, Hook, HookEvent, RevisableEvent, TurnEnd, TurnOrigin, Veto
+from agent.hooks.base import AfterModel, BeforeTool, Hook, HookEvent, HookTurnInfo, RevisableEvent, TurnEnd, Veto
 from agent.sessions.writer import SessionWriter
 from agent.util.durations import format_duration
 from agent.util.formatting import one_line
@@ -32,7 +32,7 @@ class _HookFailure:
 
 
 @dataclass(frozen=True)
-class HookRunner:
+class HookExecutor:
     """Runs the configured hooks in the config's order. A hook that fails is logged, and never crashes the turn."""
 
     hooks: Sequence[Hook] = ()
@@ -81,8 +81,8 @@ class HookRunner:
             coroutine.close()
 
 
-def turn_origin(session: Session, turn: Turn) -> TurnOrigin:
-    return TurnOrigin(session.id, turn.requester, session.places, session.project)
+def turn_origin(session: Session, turn: Turn) -> HookTurnInfo:
+    return HookTurnInfo(session.id, turn.requester, session.places, session.project)
 
 
 async def _run_hook(hook: Hook, event: HookEvent) -> object:

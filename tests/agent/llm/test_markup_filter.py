@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.llm.streaming.marker_filter import MarkerFilter
+from agent.llm.streaming.markup_filter import ModelMarkupFilter
 from tests.support.fakes.model import Say, Use, both_apis
 from tests.support.model_calls import RecordingSink
 
@@ -58,7 +58,7 @@ ORDINARY = [
 
 def filtered(text, data):
     shown = RecordingSink()
-    reader = MarkerFilter(shown, ["pay"], begins_in_thought=False)
+    reader = ModelMarkupFilter(shown, ["pay"], begins_in_thought=False)
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
     for start, end in pairwise(cuts):
         reader.add(text[start:end])

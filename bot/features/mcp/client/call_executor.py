@@ -37,7 +37,7 @@ class CallNotSentError(ToolError):
 
 
 @dataclass(frozen=True)
-class McpCallRunner:
+class McpCallExecutor:
     """Calls one server's tools, and converts their results and errors to what the agent understands."""
 
     server: str

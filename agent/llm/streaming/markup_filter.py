@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from agent.llm.base import TextSink
 from agent.llm.streaming import markers
-from agent.llm.streaming.code_tracker import CodeTracker
+from agent.llm.streaming.code_tracker import MarkdownCodeTracker
 
 _CLOSING_BY_OPENING = markers.THOUGHTS | markers.LEADING_THOUGHTS
 _MARKERS_LONGEST_FIRST = sorted(
@@ -29,7 +29,7 @@ _GPT_OSS_THOUGHT_WITHOUT_TOKENS = re.compile(r"\Aanalysis.*?assistantfinal", re.
 """What is left of a thought of gpt-oss when a server removes only the special tokens."""
 
 
-class MarkerFilter:
+class ModelMarkupFilter:
     """Removes the markers in `markers.py` from streamed text, with the thoughts and tool calls that they mark.
 
     The rest of the text goes to a `TextSink`. Text that may be the start of a marker is held back until more has come.
@@ -46,7 +46,7 @@ class MarkerFilter:
         self._tool_names = tool_names
         self._may_stream = not begins_in_thought
         self._answer: list[str] = []
-        self._code = CodeTracker()
+        self._code = MarkdownCodeTracker()
         self._at_start = True
         """True while the answer has nothing but white space."""
         self._had_thought = False
@@ -128,7 +128,7 @@ class MarkerFilter:
         elif self._closes_unopened_thought(marker, lookahead[len(marker) : len(marker) + 1]):
             self.found_unopened_thought |= not self._at_start
             self._at_start = True
-            self._code = CodeTracker()
+            self._code = MarkdownCodeTracker()
             self._end_thought()
         else:
             return self._at_start and marker in markers.WRAPPERS

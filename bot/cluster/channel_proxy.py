@@ -12,7 +12,7 @@ from channels.base import Channel, Post
 from channels.history import HasHistory
 
 
-class SharedChannel:
+class ClusterChannelProxy:
     """A proxy for a channel, whose look-ups run here while this replica holds the account, and else on the leader.
 
     The constructor copies the channel's public attributes by name, so the proxy meets exactly the same protocols. It
