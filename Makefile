@@ -27,7 +27,7 @@ capacity: $(VENV)/.dev
 	$(BIN)/python -m tests.bench.capacity
 
 chaos: $(VENV)/.dev
-	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.system.chaos $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

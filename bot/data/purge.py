@@ -119,9 +119,15 @@ class PurgeWorker:
             begin = True
             while not await self.db.write(index.purge, begin=begin, pages=MERGED_PAGES):
                 begin = False
+        # The log is emptied before the rewrite too, since a rewrite fails on a full disk.
+        await self._empty_write_ahead_log()
+        await asyncio.to_thread(vacuum.rewrite_if_small, self.database)
+        await self._empty_write_ahead_log()
+        await self.db.write(purges.remove, done)
+
+    async def _empty_write_ahead_log(self) -> None:
         while not await asyncio.to_thread(vacuum.truncate_write_ahead_log, self.database):
             await asyncio.sleep(1)
-        await self.db.write(purges.remove, done)
 
     def _purge_files(self) -> list[int]:
         with files_lock(self.config.data_dir):

@@ -7,6 +7,25 @@ from storage.engine.database import StorageError
 
 WAIT_SECONDS = 0.2
 """How long to wait for readers. It is short, because writers are blocked meanwhile."""
+QUICK_REWRITE_BYTES = 50_000_000
+"""The largest SQLite database that is rewritten while the bot runs. Writers wait meanwhile, and so does each ack."""
+
+
+def rewrite_if_small(target: sa.URL) -> None:
+    """Rewrite a small SQLite database with VACUUM. On a large one, or on PostgreSQL, do nothing.
+
+    `secure_delete` overwrites a deleted row. But when SQLite has moved that row between pages earlier, the old copy can
+    remain in the unused space of a page, and only a rewrite removes it.
+    """
+    if target.drivername != "sqlite":
+        return
+    try:
+        with sa.create_engine(target, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect() as conn:
+            size = conn.exec_driver_sql("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+            if size.scalar_one() <= QUICK_REWRITE_BYTES:
+                conn.exec_driver_sql("VACUUM")
+    except DBAPIError as error:
+        raise StorageError(f"{target.database}: {error.orig}") from error
 
 
 def truncate_write_ahead_log(target: sa.URL) -> bool:

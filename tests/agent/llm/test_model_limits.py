@@ -10,6 +10,7 @@ from tests.support.real.bot import model_config
 from tests.support.subagent_scripts import script_sessions, spawn
 from tests.support.waiting import until
 from tests.support.webhooks import TO_OPS
+from tests.support.webhooks import route as route
 
 
 @pytest.fixture(autouse=True)
