@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 import sqlalchemy as sa
 
-from agent.turn.services import MAX_RECOVERIES
+from agent.turn.machine import MAX_RECOVERIES
 from storage.engine.direct import database_url
 from tests.support.real.bot import LEDGER, Bot
 from tests.support.real.postgres import postgres
