@@ -39,7 +39,7 @@ async def status(app, slack):
 
 
 async def next_look(monkeypatch):
-    """Returns once the sentinel has read the parts' health, from start to end."""
+    """Returns once the watchdog has read the parts' health, from start to end."""
 
     async def counted(*arguments):
         looks.append(None)

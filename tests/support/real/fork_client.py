@@ -33,7 +33,7 @@ _SERVE = (
 def address():
     folder = tempfile.TemporaryDirectory()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-        listener.bind(path := f"{folder.name}/nursery")
+        listener.bind(path := f"{folder.name}/socket")
         listener.listen()
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", _SERVE, str(listener.fileno()), *_IMPORTED],

@@ -1,7 +1,7 @@
 """Runs a Python script as a real process, forked from one that has done its imports, which are most of a start.
 
-The nursery forks a keeper for each request, and the keeper the script. The keeper reports the script's id and its exit
-code, and kills it when the client hangs up. Run as `nursery.py SOCKET SCRIPT ...`, this file is such a client.
+The server forks a keeper for each request, and the keeper the script. The keeper reports the script's id and its exit
+code, and kills it when the client hangs up. Run as `fork_server.py SOCKET SCRIPT ...`, this file is such a client.
 """
 
 import json

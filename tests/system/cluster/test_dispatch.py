@@ -122,7 +122,7 @@ async def test_a_write_is_not_begun_by_a_process_that_stood_still_and_was_replac
     async def freezing(fn, *arguments):
         result = await write(fn, *arguments)
         if sql("SELECT 1 FROM calls WHERE state = 'started'"):
-            sql("UPDATE sessions SET epoch = epoch + 1")  # With no doorbell, which might come late.
+            sql("UPDATE sessions SET epoch = epoch + 1")  # With no wake-up, which might come late.
             time.sleep(0.3)
         return result
 
