@@ -61,7 +61,7 @@ async def test_a_replica_that_holds_nothing_takes_slacks_requests(replica, slack
     assert slack.finals(thread) == ["You said: Ana: hello"] and slack.whispered("UANA")
 
 
-async def test_a_decision_a_steer_and_a_stop_reach_a_worker_by_its_wake-up(replica, slack, model, no_sweeps):
+async def test_a_decision_a_steer_and_a_stop_reach_a_worker_by_its_wake_up(replica, slack, model, no_sweeps):
     await replica(cluster=no_sweeps | NO_TURNS)
     await replica(worker=True, cluster=no_sweeps)
     model.answers(Say(Use("remember", text="a")), Say("Kept. ", asyncio.Event()))
