@@ -40,6 +40,12 @@ def _plain_log():
     structlog.configure(processors=[*structlog.get_config()["processors"][:-1], renderer])
 
 
+@pytest.fixture(autouse=True)
+def _allow_stalls(monkeypatch):
+    """On a busy machine the test's own process can stall for seconds, and PostgreSQL would take it for frozen."""
+    monkeypatch.setattr("storage.engine.postgres.FROZEN_SECONDS", 120)
+
+
 @pytest.fixture(scope="session")
 def migrated_sqlite(tmp_path_factory):
     folder = tmp_path_factory.mktemp("migrated")

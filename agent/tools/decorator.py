@@ -48,7 +48,7 @@ def tool(
     opens: Callable[..., Sequence[GuardedResource]] | None = None,
     scope: Callable[..., ApprovalScope | None] | None = None,
     internal: bool = False,
-    **options: Unpack[ToolOptions],
+    **traits: Unpack[ToolOptions],
 ) -> Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a function. The model sees the function's name, docstring and parameters.
 
@@ -106,7 +106,7 @@ def tool(
             opens=with_validation(opens),
             scope=with_validation(scope),
             internal=internal,
-            **options,
+            **traits,
         )
 
     return build

@@ -74,7 +74,7 @@ async def test_a_front_is_off_and_not_imported_unless_it_is_named(start, monkeyp
 async def test_a_process_that_serves_no_http_starts_without_a_gateways_library(configured, monkeypatch):
     monkeypatch.setitem(sys.modules, "a2a", None)
     config = configured(http={"fronts": ["a2a"]}, slack=None)
-    async with run_app(config, {}, serves=False) as app:
+    async with run_app(config, {}, is_server=False) as app:
         await app.idle()
     [finding] = (await run_checks(config))["http"]
     assert finding.level == "fault"
